@@ -1,0 +1,34 @@
+"""Regression modelling with R's formulas and R's numbers."""
+
+from betahat import datasets
+from betahat.analysis.anova import anova
+from betahat.analysis.single_terms import add1, drop1
+from betahat.analysis.vif import vif
+from betahat.analysis.wald import wald
+from betahat.design.bases.public import bs, ns, poly
+from betahat.design.matrix import model_matrix
+from betahat.errors import BetahatError, BetahatWarning, DataError, FormulaError
+from betahat.models.fit import Fit
+from betahat.models.lm import LinearFit, lm
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BetahatError",
+    "BetahatWarning",
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "LinearFit",
+    "add1",
+    "anova",
+    "bs",
+    "datasets",
+    "drop1",
+    "lm",
+    "model_matrix",
+    "ns",
+    "poly",
+    "vif",
+    "wald",
+]

@@ -1,0 +1,67 @@
+"""Whether two fits may be compared by a test: the same rows, and one column space within the other."""
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design.expressions.values import as_factor, is_text, numeric
+from betahat.design.frame import Frame
+from betahat.errors import BetahatError
+from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.solve import least_squares
+
+# A test vector counts as inside a column space if no more than this share of it lies outside.
+_OUTSIDE = 1e-6
+
+
+def _response(frame: Frame) -> Floats:
+    assert frame.response is not None
+    return (
+        as_factor(frame.response).codes.astype(np.float64)
+        if is_text(frame.response)
+        else numeric(frame.response)
+    )
+
+
+def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
+    one, other = (np.array(absent) if values is None else values for values in (one, other))
+    return bool(np.allclose(one, other, rtol=1e-12, atol=0))
+
+
+def require_same_rows(one: LinearPredictorFit, other: LinearPredictorFit) -> None:
+    first, second = one._model.frame, other._model.frame
+    advice = "Fit them to the same rows: first drop those that lack any value that either uses."
+    if one.nobs != other.nobs:
+        raise BetahatError(
+            f"The models were fitted to different rows, {one.nobs} and {other.nobs} of them. {advice}"
+        )
+    if first.table.height == second.table.height and not np.array_equal(first.rows, second.rows):  # type: ignore[arg-type]
+        raise BetahatError(f"The models were fitted to different rows, although {one.nobs} each. {advice}")
+    if not _agree(_response(first), _response(second), 0.0):
+        labels = f"{one._model.response_label} and {other._model.response_label}"
+        raise BetahatError(
+            f"The models' responses, {labels}, have different values, or were fitted to different rows."
+        )
+    if not _agree(first.weights, second.weights, 1.0):
+        raise BetahatError("The models have different weights, so their deviances cannot be compared.")
+
+
+def require_nested(small: LinearPredictorFit, large: LinearPredictorFit) -> None:
+    """Regress a random vector of the small model's column space on the large model's columns."""
+    model, solution = small._model, small._solution
+    # Random coefficients of orthonormal columns give every direction the same chance to show.
+    direction = solution.decomposition.inverse[:, :-1] @ np.random.default_rng(0).normal(
+        size=model.design.width
+    )
+    vector = model.by_row(lambda rows: solution.basis.convert(model.block(rows)).dot(direction))
+    one, other = (
+        0.0 if fit._model.frame.offset is None else fit._model.frame.offset for fit in (small, large)
+    )
+    shift = np.zeros(small.nobs) + one - other
+    if np.linalg.norm(shift) > 1e-12 * np.linalg.norm(np.zeros(small.nobs) + one):
+        vector += shift * (np.linalg.norm(vector) or 1.0) / np.linalg.norm(shift)
+    outside = least_squares(large._model, vector, None).decomposition.rss
+    if outside > _OUTSIDE**2 * (vector @ vector):
+        raise BetahatError(
+            f"The models are not nested: {large.formula} cannot reproduce every fit of {small.formula}, "
+            "so no test compares them. Compare their aic instead."
+        )

@@ -1,0 +1,36 @@
+"""Generalised variance inflation factors (Fox and Monette, 1992)."""
+
+import numpy as np
+
+from betahat.analysis.submodels import require_terms
+from betahat.arrays import Floats
+from betahat.data.results import DataFrame
+from betahat.errors import BetahatError, listing, warn
+from betahat.models.fit import Fit
+
+
+def vif(fit: Fit) -> DataFrame:
+    """How much the other terms inflate each term's variance: for one column, 1 / (1 - R²)."""
+    fit = require_terms(fit, "vif")
+    design = fit._model.design
+    if len(design.terms.terms) < 2:
+        raise BetahatError("vif needs a model with at least two terms.")
+    if not fit._kept.all():
+        aliased = (name for name, kept in zip(design.names, fit._kept, strict=True) if not kept)
+        raise BetahatError(
+            f"Inflation is infinite where columns are aliased ({listing(aliased)}). Drop them first."
+        )
+    if not design.terms.intercept:
+        warn("The model has no intercept, so inflation is measured about zero and may not be meaningful.")
+    triangle, first = fit._solution.decomposition.triangle, int(design.terms.intercept)
+    spans = [design.columns([term]) for term in design.terms.terms]
+    # The volume of a term's centred columns, over that of their residuals on the other terms.
+    gvif = [
+        np.exp(_log_volume(triangle.factor[first:-1, span]) + _log_volume(triangle.inverse[span].T))
+        for span in spans
+    ]
+    return fit._table({"term": fit.terms, "gvif": np.array(gvif), "df": np.array(list(map(len, spans)))})
+
+
+def _log_volume(columns: Floats) -> float:
+    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())

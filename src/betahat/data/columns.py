@@ -1,0 +1,170 @@
+"""One column of any library, read as numbers or as a factor that nobody else can change."""
+
+import datetime
+import sys
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Ints
+from betahat.data.factor import MISSING, Factor, level_name, logical, merged
+from betahat.errors import DataError
+
+# Integers stay integers until arithmetic needs them, so that long identifiers stay distinct.
+Column: TypeAlias = Array | Factor
+
+_DAY = np.timedelta64(1, "D")
+
+
+def library_of(value: object) -> str:
+    """The library that a table or column comes from. Asking this way imports none of them."""
+    modules = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((module for module in modules if module in ("pandas", "polars", "pyarrow")), "")
+
+
+def read_column(values: Any, name: str, *, private: bool = False) -> Column:
+    """Read a series, array or list. Unless its memory is `private` already, it is copied."""
+    reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
+    try:
+        column = reader.get(library_of(values), _from_numpy)(values)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} cannot be used in a model: {error}.") from None
+    if private:
+        return column
+    if isinstance(column, Factor):
+        return Factor(column.codes.copy(), column.levels, column.kind)
+    return column.copy()
+
+
+def _from_numpy(values: Any) -> Column:
+    array: Array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise TypeError(f"it must hold one value for each row, but has shape {array.shape}")
+    if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray):
+        return _from_objects(values.ravel().tolist())
+    match array.dtype.kind:
+        case "f":
+            return array.astype(np.float64, copy=False)
+        case "i" | "u":
+            return array
+        case "b":
+            return logical(array)
+        case "M":
+            return np.asarray((array - np.datetime64(0, "D")) / _DAY)
+        case "m":
+            return np.asarray(array / _DAY)
+        case "S":
+            return _from_objects(np.char.decode(array).tolist())
+        case "U" | "T" | "O":
+            # NumPy turns the NaN in a list of text into "nan", so a list is read as it came.
+            return _from_objects(list(values) if isinstance(values, list | tuple) else array.tolist())
+    raise TypeError(f"its values are of type {array.dtype}")
+
+
+def _is_missing(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and value is pandas.NA) or bool(value != value)
+
+
+def _from_objects(values: list[Any]) -> Column:
+    code = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return _from_distinct(np.fromiter(map(code.__getitem__, values), np.intp, len(values)), list(code))
+
+
+def _from_distinct(codes: Ints, distinct: list[Any]) -> Column:
+    """Python objects are numbers, truth values or dates if they all are; otherwise they are text."""
+    is_present = np.array([not _is_missing(value) for value in distinct], dtype=bool)
+    if not is_present.all():
+        codes = np.append(np.where(is_present, np.cumsum(is_present) - 1, MISSING), MISSING)[codes]
+        distinct = [value for value, present in zip(distinct, is_present, strict=True) if present]
+
+    def all_are(kind: Any) -> bool:
+        return all(isinstance(value, kind) for value in distinct)
+
+    if distinct and all_are(bool | np.bool_):
+        return logical(np.array([*distinct, False])[codes], codes < 0)
+    if all_are(Number):
+        return np.array([*map(float, distinct), np.nan])[codes]
+    if all_are(datetime.date):
+        return _from_numpy(np.array([*map(_universal, distinct), None], dtype="datetime64[us]")[codes])
+    if all_are(datetime.timedelta):
+        return _from_numpy(np.array([*distinct, None], dtype="timedelta64[us]")[codes])
+    if any(isinstance(value, tuple) for value in distinct):
+        raise TypeError("its cells are tuples")
+    return merged(codes, [level_name(value) for value in distinct], "text")
+
+
+def _universal(moment: datetime.date) -> datetime.date:
+    if isinstance(moment, datetime.datetime) and moment.tzinfo is not None:
+        return moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return moment
+
+
+def _from_categories(codes: Ints, categories: list[Any], ordered: bool) -> Factor:
+    return merged(codes, [level_name(value) for value in categories], "ordered" if ordered else "factor")
+
+
+def _from_pandas(series: Any) -> Column:
+    import pandas as pd
+
+    if getattr(series, "ndim", 1) != 1:
+        return _from_numpy(series.to_numpy())
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_numpy(series.to_numpy())
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = getattr(series, "array", series).codes
+        return _from_categories(codes, dtype.categories.tolist(), dtype.ordered)
+    if isinstance(dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        return _from_arrow(pa.array(series))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_numpy(series.to_numpy(dtype=dtype.base))
+    if dtype.kind in "iuf":
+        is_exact = dtype.kind != "f" and not series.isna().any()
+        return _from_numpy(series.to_numpy() if is_exact else series.to_numpy(float, na_value=np.nan))
+    codes, distinct = series.factorize()
+    return _from_distinct(codes, distinct.tolist())
+
+
+def _from_polars(series: Any) -> Column:
+    import polars as pl
+
+    if isinstance(series, pl.DataFrame):
+        return _from_numpy(series.to_numpy())
+    dtype = series.dtype
+    if dtype == pl.Enum:
+        codes = series.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
+        return _from_categories(codes, dtype.categories.to_list(), ordered=False)
+    if dtype == pl.String or dtype == pl.Categorical:
+        # A polars Categorical has no order of its own; an Enum has.
+        text = series.cast(pl.String)
+        found = _from_polars(text.cast(pl.Enum(text.unique().drop_nulls())))
+        assert isinstance(found, Factor)
+        return merged(found.codes, found.levels, "text")
+    if dtype == pl.Boolean:
+        return logical(series.fill_null(False).to_numpy(), series.is_null().to_numpy())
+    if dtype.is_numeric() and (series.has_nulls() or not dtype.is_integer()):
+        series = series.cast(pl.Float64)
+    return _from_numpy(series.to_numpy())
+
+
+def _from_arrow(array: Any) -> Column:
+    import pyarrow as pa
+
+    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    if not (is_text or pa.types.is_dictionary(array.type)):
+        return _from_numpy(array.to_numpy(zero_copy_only=False))
+    encoded = array.dictionary_encode()
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.unify_dictionaries().combine_chunks()
+    codes = encoded.indices.cast(pa.int32()).fill_null(MISSING).to_numpy()
+    distinct = encoded.dictionary.to_pylist()
+    if is_text:
+        return merged(codes, distinct, "text")
+    factor = _from_categories(codes, distinct, array.type.ordered)
+    return factor.with_levels(tuple(level_name(value) for value in distinct if value is not None))

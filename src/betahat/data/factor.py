@@ -1,0 +1,103 @@
+"""A column of labels, held as integer codes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints, Mask, Rows
+from betahat.data.collation import collation_key
+from betahat.errors import DataError
+from betahat.text import r_number
+
+MISSING = -1
+# Looking here first settles which levels occur, in most data, without reading every row.
+_FIRST_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """`codes` index `levels`. The kind tells plain text from what someone declared to be a factor."""
+
+    codes: Ints
+    levels: tuple[str, ...]
+    kind: Literal["text", "logical", "factor", "ordered"]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Rows) -> "Factor":
+        return replace(self, codes=self.codes[rows])
+
+    @property
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def spread(self, per_level: Sequence[object] | Array, missing: object) -> Array:
+        """Give each row the entry of `per_level` for its level."""
+        return np.append(per_level, [missing])[self.codes]  # type: ignore[arg-type]
+
+    def labels(self) -> Array:
+        return self.spread(np.array(self.levels, dtype=object), None)
+
+    def occurring(self) -> tuple[str, ...]:
+        """The levels that some row has."""
+        for codes in (self.codes[:_FIRST_ROWS], self.codes):
+            seen = np.zeros(len(self.levels) + 1, dtype=bool)
+            seen[codes] = True
+            if seen[:-1].all():
+                return self.levels
+        return tuple(level for level, occurs in zip(self.levels, seen, strict=False) if occurs)
+
+    def with_levels(self, levels: tuple[str, ...]) -> "Factor":
+        """The same labels under other codes. A label that is not among `levels` becomes missing."""
+        if levels == self.levels:
+            return self
+        code = {level: place for place, level in enumerate(levels)}
+        codes = np.array([code.get(level, MISSING) for level in self.levels], dtype=np.int32)
+        return Factor(self.spread(codes, np.int32(MISSING)), levels, self.kind)
+
+
+def merged(codes: Ints, labels: Sequence[str], kind: Literal["text", "factor", "ordered"]) -> Factor:
+    """A factor from labels that may repeat. Plain text has no order of its own, so it is sorted."""
+    levels = dict.fromkeys(labels)
+    return Factor(codes, tuple(labels), kind).with_levels(
+        tuple(sorted(levels, key=collation_key) if kind == "text" else levels)
+    )
+
+
+def logical(truth: Mask, missing: Mask | None = None) -> Factor:
+    codes = truth.astype(np.int8)
+    return Factor(
+        codes if missing is None else np.where(missing, MISSING, codes), ("FALSE", "TRUE"), "logical"
+    )
+
+
+def level_name(value: object) -> str:
+    """The label of a value. A whole number has the same label as an integer and as a float."""
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else r_number(float(value))
+    return str(value)
+
+
+def factor_of_numbers(values: Floats | Ints) -> Factor:
+    """A level for each distinct number, in numerical order."""
+    codes: Ints
+    low, high = (values.min().item(), values.max().item()) if len(values) else (0, np.inf)
+    is_narrow = high - low <= len(values) and abs(low) < 2**53
+    if is_narrow and (values.dtype.kind != "f" or (values == np.rint(values)).all()):
+        # Counting is several times faster than sorting.
+        codes = values.astype(np.intp) - int(low)
+        seen = np.bincount(codes) > 0
+        distinct: Array = np.flatnonzero(seen) + int(low)
+        codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]
+    else:
+        distinct, codes = np.unique(values, return_inverse=True)
+        if np.isnan(distinct[-1:]).any():
+            distinct, codes = distinct[:-1], np.where(codes == len(distinct) - 1, MISSING, codes)
+        if values.dtype.kind == "f" and (np.abs(distinct[np.isfinite(distinct)]) >= 2**53).any():
+            raise DataError("numbers above 2^53 cannot be told apart as levels. Store them as text")
+    return merged(codes, [level_name(value) for value in distinct.tolist()], "factor")

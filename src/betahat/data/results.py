@@ -1,0 +1,24 @@
+"""Result tables, in the caller's data-frame library."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from betahat.arrays import Array
+
+# A pandas, polars or pyarrow table, whichever the caller used.
+DataFrame: TypeAlias = Any
+Columns: TypeAlias = Mapping[str, Array | Sequence[Any]]
+
+
+def make_table(library: str, columns: Columns) -> DataFrame:
+    if library == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(columns)
+    if library == "pyarrow":
+        import pyarrow as pa
+
+        return pa.table(dict(columns))
+    import polars as pl
+
+    return pl.DataFrame(dict(columns))

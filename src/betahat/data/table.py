@@ -1,0 +1,210 @@
+"""A snapshot of the user's table, whose columns are read when a formula first asks for them."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Ints
+from betahat.data.columns import Column, library_of, read_column
+from betahat.data.factor import Factor
+from betahat.data.results import Columns, DataFrame, make_table
+from betahat.errors import DataError, listing
+
+
+class Table(ABC):
+    # The library in which results are returned.
+    library: str
+
+    def __init__(self, native: Any, names: Iterable[object], height: int) -> None:
+        self._native = native
+        self.names = tuple(map(str, names))
+        self.height = height
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self._repeated = set()
+        if len(self._places) < len(self.names):
+            self._repeated = {name for name, times in Counter(self.names).items() if times > 1}
+        self._columns: dict[str, Column] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            if name in self._repeated:
+                raise DataError(f"The data has more than one column named {name!r}. Rename all but one.")
+            self._columns[name] = self._read(self._places[name], f"Column {name!r}")
+        return self._columns[name]
+
+    def beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        """The given rows with more columns, whose names get leading dots until they are free."""
+        return self._beside(rows, {_free_name(name, self._places): values for name, values in extra.items()})
+
+    @abstractmethod
+    def _read(self, place: int, name: str) -> Column: ...
+
+    @abstractmethod
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame: ...
+
+
+class _PandasTable(Table):
+    library = "pandas"
+
+    def __init__(self, frame: Any) -> None:
+        import pandas as pd
+
+        # From pandas 3 on, a write to the caller's frame copies first, so sharing memory is safe.
+        shares_safely = int(pd.__version__.partition(".")[0]) >= 3
+        super().__init__(frame.copy(deep=not shares_safely), frame.columns.tolist(), len(frame))
+        self._labels = frame.columns.tolist()
+
+    def _read(self, place: int, name: str) -> Column:
+        return read_column(self._native[self._labels[place]], name, private=True)
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        return (self._native if rows is None else self._native.iloc[rows]).assign(**extra)
+
+
+class _PolarsTable(Table):
+    library = "polars"
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame.clone(), frame.columns, frame.height)
+
+    def _read(self, place: int, name: str) -> Column:
+        # A polars or Arrow column can share memory with a NumPy array that the caller writes to.
+        return read_column(self._native.to_series(place), name)
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        return (self._native if rows is None else self._native[rows]).hstack(make_table("polars", extra))
+
+
+class _ArrowTable(Table):
+    library = "pyarrow"
+
+    def __init__(self, table: Any) -> None:
+        super().__init__(table, table.column_names, table.num_rows)
+
+    def _read(self, place: int, name: str) -> Column:
+        return read_column(self._native.column(place), name)
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        table = self._native if rows is None else self._native.take(rows)
+        for name, values in extra.items():
+            table = table.append_column(name, [values])
+        return table
+
+
+class _ColumnsTable(Table):
+    """Columns that are already our own."""
+
+    def __init__(
+        self, columns: Mapping[Any, Column | DataError], height: int, library: str = "polars"
+    ) -> None:
+        super().__init__(list(columns.values()), columns, height)
+        self.library = library
+
+    def _read(self, place: int, name: str) -> Column:
+        column: Column | DataError = self._native[place]
+        if isinstance(column, DataError):
+            raise column
+        return column
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        def plain(column: Column) -> Any:
+            column = column if rows is None else column[rows]
+            if not isinstance(column, Factor):
+                return column
+            is_logical = column.kind == "logical"
+            return (
+                column.spread(np.array([False, True], object), None) if is_logical else column.labels()
+            ).tolist()
+
+        pairs = zip(self.names, self._native, strict=True)
+        usable = {name: plain(column) for name, column in pairs if not isinstance(column, DataError)}
+        return make_table(self.library, {**usable, **extra})
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    columns: dict[Any, Column | DataError] = {}
+    for name, values in data.items():
+        try:
+            is_single = isinstance(values, str) or not hasattr(values, "__len__")
+            columns[name] = read_column([values] if is_single else values, f"Column {str(name)!r}")
+        except DataError as error:  # It matters only if the formula uses this column.
+            columns[name] = error
+    heights = {name: len(column) for name, column in columns.items() if not isinstance(column, DataError)}
+    height = max(heights.values(), default=0)
+    for name in heights:
+        if isinstance(data[name], str) or not hasattr(data[name], "__len__"):
+            columns[name] = columns[name][np.zeros(height, dtype=np.intp)]  # type: ignore[index]
+        elif heights[name] != height:
+            sizes = listing(f"{key} has {size}" for key, size in heights.items())
+            raise DataError(f"The columns differ in length: {sizes}.")
+    return _ColumnsTable(columns, height)
+
+
+def as_table(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    library = library_of(data)
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        import pyarrow as pa
+
+        return _ArrowTable(pa.table(data))
+    if library == "pandas" and data.ndim == 2:
+        return _PandasTable(data)
+    if library == "polars" and hasattr(data, "height"):
+        return _PolarsTable(data)
+    raise DataError(
+        f"The data must be a pandas, polars or pyarrow table, or a dict of arrays; got a {type(data).__name__}."
+    )
+
+
+def matrix_table(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
+    """A matrix of numbers as a table, with `y` as its last column.
+
+    Unless the matrix has names of its own, its columns take `names`, or x1, x2 and so on.
+    """
+    columns: dict[str, Column]
+    library = "polars"
+    if isinstance(matrix, Mapping) or (library_of(matrix) and len(getattr(matrix, "shape", ())) == 2):
+        table = as_table(matrix)
+        library, height = table.library, table.height
+        columns = {name: _numbers(name, table.column(name)) for name in names or table.names if name in table}
+    else:
+        try:
+            array: Array = np.array(matrix, dtype=np.float64, order="F")
+        except (TypeError, ValueError) as error:
+            raise DataError(f"X must be a dense matrix of numbers: {error}.") from None
+        if array.ndim not in (1, 2):
+            raise DataError(
+                f"X must be a matrix with a row for each observation; it has shape {array.shape}."
+            )
+        height, array = len(array), np.atleast_2d(array.T)
+        if names is not None and len(names) != len(array):
+            raise DataError(
+                f"The model was fitted to {len(names)} columns, but this matrix has {len(array)}."
+            )
+        columns = dict(zip(names or (f"x{j + 1}" for j in range(len(array))), array, strict=True))
+    if y is not None:
+        if len(y) != height:
+            raise DataError(f"X has {height:,} rows, but y has {len(y):,} values.")
+        columns[_free_name("y", columns)] = y
+    return _ColumnsTable(columns, height, library)
+
+
+def _numbers(name: str, column: Column) -> Array:
+    if isinstance(column, Factor) and column.kind != "logical":
+        raise DataError(f"X must hold numbers, but its column {name!r} does not. Use a formula for factors.")
+    return column.spread([0.0, 1.0], np.nan) if isinstance(column, Factor) else column
+
+
+def _free_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name = "." + name
+    return name

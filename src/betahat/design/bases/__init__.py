@@ -1,0 +1,1 @@
+"""Spline and polynomial bases: learned once, then evaluated row by row."""

@@ -1,0 +1,58 @@
+"""Powers of x, and polynomials that are orthonormal over the data, as R's `poly` gives them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, whole_number
+
+MAX_DEGREE = 100
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """The recurrence p[k+1] = ((x - centres[k]) p[k] - norms[k] p[k-1]) / norms[k+1], p[0] = 1 / norms[0].
+
+    Raw powers have neither centres nor norms.
+    """
+
+    width: int
+    centres: tuple[float, ...] = ()
+    norms: tuple[float, ...] = ()
+
+    def columns(self, x: Floats) -> Floats:
+        out = np.empty((self.width, len(x)))
+        if not self.norms:
+            out[0] = x
+            for power in range(1, self.width):
+                np.multiply(out[power - 1], x, out=out[power])
+            return out
+        before, current = np.zeros(1), np.array([1 / self.norms[0]])
+        for k, centre in enumerate(self.centres):
+            out[k] = ((x - centre) * current - self.norms[k] * before) / self.norms[k + 1]
+            before, current = current, out[k]
+        return out
+
+
+def learn_polynomial(x: Floats, name: str, *, degree: float, raw: bool) -> Polynomial:
+    """Find the recurrence for `x`, which has only finite values, by Stieltjes's procedure."""
+    degree = whole_number("degree", degree)
+    if degree > MAX_DEGREE:
+        raise BetahatError(f"degree may be {MAX_DEGREE} at most")
+    if raw:
+        return Polynomial(degree)
+    if len(np.unique(x[: 50 * degree])) <= degree and (distinct := len(np.unique(x))) <= degree:
+        raise BetahatError(
+            f"degree must be below the number of distinct values of {name}, which is {distinct}"
+        )
+    origin = float(x.mean())
+    centred = x - origin
+    centres, norms = [], [len(x) ** 0.5]
+    before, current = np.zeros(1), np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        centres.append(origin + float(np.sum(centred * current * current)))
+        following = (x - centres[-1]) * current - norms[-1] * before
+        norms.append(float(np.sqrt(np.sum(following * following))))
+        before, current = current, following / norms[-1]
+    return Polynomial(degree, tuple(centres), tuple(norms))

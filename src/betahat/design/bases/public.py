@@ -1,0 +1,99 @@
+"""`bh.ns`, `bh.bs` and `bh.poly`, which remember their knots when a formula's function calls them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat.arrays import Floats
+from betahat.data.columns import read_column
+from betahat.data.factor import Factor
+from betahat.design.bases.polynomials import Polynomial, learn_polynomial
+from betahat.design.bases.splines import Spline, learn_spline
+from betahat.errors import BetahatError, DataError
+
+Curve: TypeAlias = Spline | Polynomial
+
+# While a user's function runs: a list that records the bases it learns, or an iterator that replays them.
+_tape: ContextVar[list[Curve] | Iterator[Curve] | None] = ContextVar("tape", default=None)
+
+
+@contextmanager
+def tape(replay: Sequence[Curve] | None) -> Iterator[list[Curve]]:
+    """Hand out the bases in `replay` in order or, without any, record those that are learned."""
+    recorded: list[Curve] = []
+    token = _tape.set(recorded if replay is None else iter(replay))
+    try:
+        yield recorded
+    finally:
+        _tape.reset(token)
+
+
+def finite(x: Floats, name: str) -> Floats:
+    """The values from which a basis is learned."""
+    if not np.isfinite(x.sum()):
+        x = x[np.isfinite(x)]
+    if not len(x):
+        raise DataError(f"{name} has no finite values")
+    return x
+
+
+def _evaluate(values: Any, learn: Callable[[Floats], Curve]) -> Floats:
+    column = read_column([values] if np.isscalar(values) else values, "x", private=True)
+    if isinstance(column, Factor):
+        raise DataError("A basis needs numbers, but x holds text or categories.")
+    x = column.astype(np.float64, copy=False)
+    running = _tape.get()
+    with np.errstate(all="ignore"):
+        curve = next(running, None) if isinstance(running, Iterator) else learn(finite(x, "x"))
+        if curve is None:
+            raise BetahatError("The function builds more bases now than it did when the model was fitted.")
+        if isinstance(running, list):
+            running.append(curve)
+        if isinstance(curve, Spline):
+            curve.warn_if_extrapolated(x, "x")
+        return curve.columns(x).T
+
+
+def _spline(x: ArrayLike, knots: ArrayLike | None, boundary: ArrayLike | None, **options: Any) -> Floats:
+    inner, outer = (None if given is None else np.array(given, float).ravel() for given in (knots, boundary))
+    return _evaluate(x, lambda x: learn_spline(x, "x", knots=inner, boundary=outer, **options))
+
+
+def ns(
+    x: ArrayLike,
+    df: int | None = None,
+    *,
+    knots: ArrayLike | None = None,
+    boundary_knots: ArrayLike | None = None,
+    intercept: bool = False,
+) -> Floats:
+    """A natural cubic spline basis, one column for each function, linear beyond the boundary knots.
+
+    Without `knots`, `df` columns come from knots at quantiles of `x`.
+    """
+    return _spline(x, knots, boundary_knots, df=df, degree=3, intercept=intercept, natural=True)
+
+
+def bs(
+    x: ArrayLike,
+    df: int | None = None,
+    *,
+    knots: ArrayLike | None = None,
+    degree: int = 3,
+    boundary_knots: ArrayLike | None = None,
+    intercept: bool = False,
+) -> Floats:
+    """A B-spline basis, one column for each function.
+
+    Without `knots`, `df` columns come from knots at quantiles of `x`.
+    """
+    return _spline(x, knots, boundary_knots, df=df, degree=degree, intercept=intercept, natural=False)
+
+
+def poly(x: ArrayLike, degree: int = 1, *, raw: bool = False) -> Floats:
+    """Polynomials of degree 1 to `degree` that are orthonormal over `x` or, if `raw`, its powers."""
+    return _evaluate(x, lambda x: learn_polynomial(x, "x", degree=degree, raw=raw))

@@ -1,0 +1,189 @@
+"""Turns rows of a model frame into blocks, keeping factors and splines sparse.
+
+A term with a spline or a many-levelled factor gets a part of the block. Factors and splines each
+have raw values that sum to one, so the part of `ns(x):g` also serves `ns(x)` and `g`, free of charge.
+Every block has one more dense column than the model, for the response.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints, Rows
+from betahat.design.bases.splines import Spline
+from betahat.design.contrasts import Entries, contrast
+from betahat.design.design import Coded, Design
+from betahat.design.frame import Frame
+from betahat.design.variables import Source, Variable
+from betahat.errors import BetahatError
+from betahat.linalg.block import Block, Cells, Layout, Part
+
+# BLAS handles this many columns of a factor faster than a part would.
+_MOST_DENSE_COLUMNS = 4
+_MOST_DENSE_MIXING = 100_000
+_MOST_TABLE_ENTRIES = 200_000_000
+# A chunk of about this many numbers stays in cache, yet is long enough for threads not to queue
+# for the interpreter lock. It depends on the model alone, so results do not depend on the machine.
+_CHUNK_NUMBERS = 900_000
+_CHUNK_ROWS = (2_048, 32_768)
+
+
+def _extent(variable: Variable) -> tuple[int, int]:
+    """How many cells a variable has, and how many values in each."""
+    if variable.levels is not None:
+        return len(variable.levels), 1
+    if isinstance(variable.curve, Spline):
+        return len(variable.curve.breaks) - 1, variable.curve.degree + 1
+    return 1, len(variable.suffixes)
+
+
+def _sums_to_one(variable: Variable) -> bool:
+    return variable.levels is not None or isinstance(variable.curve, Spline)
+
+
+def _mixing(variable: Variable, coded: Coded | None) -> Entries:
+    """From a variable's raw values to its columns in a term, or to a 1 if the term lacks it."""
+    cells, values = _extent(variable)
+    if coded is None:
+        return Entries.of(np.ones((cells * values, 1)))
+    if isinstance(variable.curve, Spline):
+        return Entries.of(variable.curve.coefficients.reshape(cells * values, -1))
+    return contrast(coded.contrast or "dummy", cells * values)
+
+
+def _make_part(host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]]) -> Part:
+    """The part whose raw values are the products of `host`'s, the first variable varying fastest."""
+    cells, values = (prod(sizes) for sizes in zip(*map(_extent, host), strict=True))
+    pieces, width = [], 0
+    for columns, term in guests.items():
+        members = {member.variable.label: member for member in term}
+        row, column, amount = np.zeros(1, np.intp), np.array([width]), np.ones(1)
+        cell_step, value_step, column_step = values, 1, 1
+        for variable in host:
+            own_cells, own_values = _extent(variable)
+            entries = _mixing(variable, members.get(variable.label))
+            own_row = entries.rows // own_values * cell_step + entries.rows % own_values * value_step
+            row = (row + own_row[:, None]).ravel()
+            column = (column + column_step * entries.columns[:, None]).ravel()
+            amount = (amount * entries.values[:, None]).ravel()
+            cell_step, value_step = cell_step * own_cells, value_step * own_values
+            column_step *= entries.shape[1]
+        pieces.append((row, column, amount))
+        width += len(columns)
+    row, column, amount = map(np.concatenate, zip(*pieces, strict=True))
+    entries = Entries(row, column, amount, (cells * values, width))
+    mixing: Any
+    if prod(entries.shape) <= max(_MOST_DENSE_MIXING, 8 * len(amount)):
+        mixing = entries.toarray()
+    else:
+        from scipy.sparse import csr_array
+
+        mixing = csr_array((amount, (row, column)), shape=entries.shape)
+    return Part(cells, values, np.array([column for columns in guests for column in columns]), mixing)
+
+
+def _row_products(factors: Iterable[Floats]) -> Floats:
+    """Every product of one row from each matrix, the first matrix varying fastest."""
+    return reduce(lambda fast, slow: (slow[:, None] * fast).reshape(len(slow) * len(fast), -1), factors)
+
+
+class Encoder:
+    def __init__(self, design: Design) -> None:
+        spans = [range(*design.bounds[place : place + 2]) for place in range(len(design.coded))]
+        hosts: dict[tuple[Variable, ...], dict[range, Sequence[Coded]]] = {}
+        dense: dict[range, Sequence[Coded]] = {}
+        for columns, term in zip(reversed(spans), reversed(design.coded), strict=True):
+            own = tuple(member.variable for member in term)
+            if not any(map(_sums_to_one, own)):
+                dense[columns] = term
+            elif host := next((host for host in hosts if self._can_host(host, own)), None):
+                hosts[host][columns] = term
+            elif len(columns) <= _MOST_DENSE_COLUMNS and not any(isinstance(v.curve, Spline) for v in own):
+                dense[columns] = term
+            else:
+                hosts[own] = {columns: term}
+
+        self._intercept = design.terms.intercept
+        self._hosts = list(hosts)
+        self._dense = [[self._dense_member(member) for member in term] for term in reversed(dense.values())]
+        dense_columns = [0] * self._intercept + [c for columns in reversed(dense) for c in columns]
+        self._check_size(len(dense_columns))
+        parts = tuple(_make_part(host, guests) for host, guests in hosts.items())
+        self.layout = Layout(design.width + 1, np.array([*dense_columns, design.width]), parts)
+        numbers = len(dense_columns) + 1 + sum(part.values + 1 for part in parts)
+        rows = min(max(_CHUNK_NUMBERS // numbers, _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
+        # Clearing and adding a chunk's tables should cost less than filling them.
+        self._chunk_rows = max(rows, self.layout.table_size // numbers)
+
+    @staticmethod
+    def _can_host(host: tuple[Variable, ...], own: tuple[Variable, ...]) -> bool:
+        return set(own) <= set(host) and all(
+            _sums_to_one(variable) for variable in host if variable not in own
+        )
+
+    @staticmethod
+    def _dense_member(member: Coded) -> tuple[Variable, Floats | None]:
+        levels = member.variable.levels
+        return member.variable, None if levels is None else contrast(member.contrast, len(levels)).toarray().T
+
+    def _check_size(self, dense: int) -> None:
+        sizes = [prod(prod(_extent(variable)) for variable in host) for host in self._hosts]
+        entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2 + sum(sizes) * dense
+        if entries > _MOST_TABLE_ENTRIES:
+            raise BetahatError(
+                f"The model is too wide for memory: its splines and factors need {entries:,} sums, and the limit "
+                f"is {_MOST_TABLE_ENTRIES:,}. Use fewer knots, or merge levels."
+            )
+
+    def chunks(self, rows: int) -> list[slice]:
+        """Equal runs of rows: an even number of them, which suits most core counts."""
+        count = -(-rows // self._chunk_rows)
+        size = -(-rows // (count + count % 2)) if count > 1 else max(rows, 1)
+        return [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
+
+    def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
+        """The model's columns for a run of the frame's rows, and `response` or zeros after them."""
+        picked, count = frame.in_table(rows), rows.stop - rows.start
+        located: dict[Variable, tuple[Ints | None, Floats | None]] = {}
+
+        def raw(variable: Variable) -> tuple[Ints | None, Floats | None]:
+            if variable not in located:
+                located[variable] = _raw(variable, frame.sources[variable.label], picked)
+            return located[variable]
+
+        def columns(variable: Variable, coding: Floats | None) -> Floats:
+            codes, values = raw(variable)
+            return values if coding is None else coding.take(codes, axis=1)  # type: ignore[arg-type,return-value]
+
+        pieces = [np.ones((1, count))] * self._intercept
+        pieces += (_row_products(columns(*member) for member in term) for term in self._dense)
+        pieces.append(np.zeros((1, count)) if response is None else response[None])
+        dense = np.concatenate(pieces)
+
+        cells = []
+        for host, part in zip(self._hosts, self.layout.parts, strict=True):
+            starts, step = [], part.values
+            for variable in host:
+                if (own := raw(variable)[0]) is not None:
+                    starts.append(np.multiply(own, step, dtype=np.intp))
+                    step *= _extent(variable)[0]
+            factors = [values for variable in host if (values := raw(variable)[1]) is not None]
+            values = np.ascontiguousarray(_row_products(factors)) if factors else np.ones((1, count))
+            cells.append(Cells(reduce(np.add, starts), values))
+        return Block(self.layout, np.ascontiguousarray(dense), tuple(cells))
+
+
+def _raw(variable: Variable, source: Source, rows: Rows) -> tuple[Ints | None, Floats | None]:
+    """A variable's cells and values, each None where it is trivial."""
+    values = source[..., rows] if isinstance(rows, slice) else source.take(rows, axis=-1)
+    if variable.levels is not None:
+        return values, None
+    values = values.astype(np.float64, copy=False)
+    if isinstance(variable.curve, Spline):
+        return variable.curve.locate(values)
+    if variable.curve is not None:
+        return None, variable.curve.columns(values)
+    return None, values if values.ndim == 2 else values[None]

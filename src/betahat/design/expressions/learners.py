@@ -1,0 +1,315 @@
+"""The functions that learn from the data.
+
+A summary such as `mean` becomes a constant. Each of the others returns a `Transform`: a small
+record of what it learned, which from then on acts on each row alone.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.data.factor import MISSING, Factor, merged
+from betahat.design.bases.polynomials import Polynomial, learn_polynomial
+from betahat.design.bases.public import finite
+from betahat.design.bases.quantiles import quantiles
+from betahat.design.bases.splines import Spline, learn_spline
+from betahat.design.expressions.values import (
+    Expansion,
+    Value,
+    as_factor,
+    column,
+    flag,
+    is_logical,
+    is_number,
+    labels,
+    length,
+    numeric,
+    scalar,
+)
+from betahat.errors import DataError, listing, whole_number
+
+MAX_INTERVALS = 10_000
+
+
+def known_levels(value: Value, levels: tuple[str, ...]) -> Factor:
+    """`value` coded by `levels`, which must include all of its own."""
+    factor = as_factor(value)
+    if factor.levels != levels and (unseen := sorted(set(factor.occurring()) - set(levels))):
+        raise DataError(
+            f"the model has never seen the level{'s' * (len(unseen) > 1)} {listing(map(repr, unseen))}. "
+            f"It knows {listing(map(repr, levels))}. Drop those rows, or fit again with them"
+        )
+    return factor.with_levels(levels)
+
+
+@dataclass(frozen=True)
+class Standardize:
+    centre: float
+    scale: float
+
+    def __call__(self, x: Value) -> Value:
+        return (column(x) - self.centre) / self.scale
+
+
+@dataclass(frozen=True)
+class Categorize:
+    """Make a factor. With `levels`, any other value is missing and each level takes its label."""
+
+    ordered: bool
+    levels: tuple[str, ...] | None = None
+    labels: tuple[str, ...] | None = None
+    first: str | None = None
+
+    def __call__(self, x: Value) -> Value:
+        factor = as_factor(x)
+        if self.levels is not None:
+            factor = merged(factor.with_levels(self.levels).codes, self.labels or self.levels, "factor")
+        if self.first in factor.levels:
+            factor = factor.with_levels(tuple(sorted(factor.levels, key=lambda level: level != self.first)))
+        return replace(factor, kind="ordered" if self.ordered else "factor")
+
+
+@dataclass(frozen=True)
+class LevelNumbers:
+    """The place of each level, counted from one; without `levels`, the number that text spells."""
+
+    levels: tuple[str, ...] | None
+
+    def __call__(self, x: Value) -> Value:
+        if self.levels is not None:
+            return known_levels(x, self.levels).spread(np.arange(1.0, len(self.levels) + 1), np.nan)
+        if isinstance(x, Factor) and x.kind != "logical":
+            return x.spread([float(level) if is_number(level) else np.nan for level in x.levels], np.nan)
+        return numeric(x)
+
+
+@dataclass(frozen=True)
+class Cut:
+    breaks: tuple[float, ...]
+    labels: tuple[str, ...] | None
+    right: bool
+    include_lowest: bool
+    ordered: bool
+
+    def __call__(self, value: Value) -> Value:
+        x, last = column(value), len(self.breaks) - 2
+        codes = np.searchsorted(self.breaks, x, side="left" if self.right else "right") - 1
+        if self.include_lowest:
+            codes[x == self.breaks[0 if self.right else -1]] = 0 if self.right else last
+        codes[codes > last] = MISSING
+        if self.labels is None:
+            return np.where(codes < 0, np.nan, codes + 1.0)
+        return merged(codes, self.labels, "ordered" if self.ordered else "factor")
+
+
+Transform: TypeAlias = Standardize | Categorize | LevelNumbers | Cut | Spline | Polynomial
+
+
+def transform(learned: Transform, x: Value, name: str) -> Value:
+    if isinstance(learned, Spline):
+        learned.warn_if_extrapolated(column(x), name)
+    return Expansion(learned, column(x)) if isinstance(learned, Spline | Polynomial) else learned(x)
+
+
+def _present(x: Value, fewest: int = 1) -> Floats:
+    values = column(x)
+    if np.isnan(values.sum()):
+        values = values[~np.isnan(values)]
+    if len(values) < fewest:
+        raise DataError("there are too few values that are not missing")
+    return values
+
+
+def _quantile(
+    x: Value, probs: Value | None = None, na_rm: Value | None = None, names: Value | None = None
+) -> Value:
+    probabilities = np.linspace(0, 1, 5) if probs is None else column(probs)
+    if not ((probabilities >= -1e-14) & (probabilities <= 1 + 1e-14)).all():
+        raise DataError("probs must lie between 0 and 1")
+    return quantiles(_present(x), probabilities.clip(0, 1))
+
+
+def _overall(function: Callable[..., float]) -> Callable[..., Value]:
+    def summary(x: Value, *others: Value, na_rm: Value | None = None) -> Value:
+        return np.array([function([function(_present(part)) for part in (x, *others)])])
+
+    return summary
+
+
+# A summary always skips missing values, so na.rm is accepted and changes nothing.
+SUMMARIES: dict[str, Callable[..., Value]] = {
+    "mean": lambda x, *, na_rm=None: _present(x).mean(keepdims=True),
+    "sd": lambda x, na_rm=None: _present(x, 2).std(ddof=1, keepdims=True),
+    "median": lambda x, na_rm=None: quantiles(_present(x), np.array([0.5])),
+    "min": _overall(np.min),
+    "max": _overall(np.max),
+    "quantile": _quantile,
+}
+
+
+def _scale(name: str, x: Value, center: Value | None = None, scale: Value | None = None) -> Transform:
+    values = finite(column(x), name)
+
+    def setting(given: Value | None, argument: str, learned: Callable[[], float], neutral: float) -> float:
+        if given is None or is_logical(given):
+            return float(learned()) if flag(given, argument, default=True) else neutral
+        return scalar(given, argument)
+
+    centre = setting(center, "center", values.mean, 0.0)
+    spread = setting(scale, "scale", lambda: np.sqrt(np.sum((values - centre) ** 2) / (len(values) - 1)), 1.0)
+    if not abs(spread) > 1e-15 * abs(centre):
+        raise DataError(f"{name} is constant, so it cannot be scaled")
+    return Standardize(centre, spread)
+
+
+def _is_ordered(x: Value) -> bool:
+    return isinstance(x, Factor) and x.kind == "ordered"
+
+
+def _factor(
+    name: str,
+    x: Value,
+    levels: Value | None = None,
+    labels_: Value | None = None,
+    ordered: Value | None = None,
+) -> Categorize:
+    is_ordered = flag(ordered, "ordered", _is_ordered(x))
+    if levels is None and labels_ is None:
+        return Categorize(is_ordered)
+    chosen = as_factor(x).occurring() if levels is None else labels(levels)
+    if len(set(chosen)) < len(chosen):
+        raise DataError("a level is given twice")
+    names = chosen if labels_ is None else labels(labels_)
+    if len(names) == 1 < len(chosen):
+        names = tuple(f"{names[0]}{place}" for place in range(1, len(chosen) + 1))
+    if len(names) != len(chosen):
+        raise DataError(f"there are {len(chosen)} levels but {len(names)} labels")
+    return Categorize(is_ordered, chosen, names)
+
+
+def _ordered(name: str, x: Value, levels: Value | None = None, labels_: Value | None = None) -> Transform:
+    return replace(_factor(name, x, levels, labels_), ordered=True)
+
+
+def _relevel(name: str, x: Value, ref: Value) -> Transform:
+    if not isinstance(x, Factor) or x.kind == "ordered":
+        raise DataError(f"{name} must be an unordered factor; wrap it in factor(..., ordered = FALSE)")
+    if isinstance(ref, Factor):
+        first = "".join(labels(ref)[:1])
+    else:  # As in R, a number is the place of the level, not its label.
+        first = "".join(x.levels[whole_number("ref", scalar(ref, "ref")) - 1 :][:1])
+    if length(ref) != 1 or first not in x.levels:
+        raise DataError(f"ref must be one of the levels of {name}, in quotes: {listing(map(repr, x.levels))}")
+    return Categorize(ordered=False, first=first)
+
+
+def _as_numeric(name: str, x: Value) -> Transform:
+    return LevelNumbers(x.levels if isinstance(x, Factor) and x.kind in ("factor", "ordered") else None)
+
+
+def _cut(
+    name: str,
+    x: Value,
+    breaks: Value,
+    labels_: Value | None = None,
+    include_lowest: Value | None = None,
+    right: Value | None = None,
+    dig_lab: Value | None = None,
+    ordered_result: Value | None = None,
+) -> Transform:
+    edges = np.sort(column(breaks))
+    count = whole_number("breaks", float(edges[0]), 2) if len(edges) == 1 else len(edges) - 1
+    if not 0 < count <= MAX_INTERVALS:
+        raise DataError(f"there must be between 1 and {MAX_INTERVALS:,} intervals")
+    if len(edges) == 1:
+        values = finite(column(x), name)
+        low, high = values.min(), values.max()
+        margin = (high - low or abs(low) or 1.0) / 1000
+        edges = (
+            np.linspace(low, high, count + 1)
+            if high > low
+            else np.linspace(low - margin, high + margin, count + 1)
+        )
+        edges[[0, -1]] = low - margin, high + margin
+    if not (edges[1:] > edges[:-1]).all():
+        raise DataError("the breaks must all differ")
+    is_right, is_closed = flag(right, "right", default=True), flag(include_lowest, "include.lowest")
+    names: tuple[str, ...] | None
+    if labels_ is None:
+        digits = 3 if dig_lab is None else whole_number("dig.lab", scalar(dig_lab, "dig.lab"))
+        names = _interval_names(edges, min(digits, 17), is_right, is_closed)
+    elif is_logical(labels_) and not flag(labels_, "labels"):
+        names = None
+    elif len(names := labels(labels_)) != count:
+        raise DataError(f"there are {count} intervals but {len(names)} labels")
+    return Cut(tuple(edges.tolist()), names, is_right, is_closed, flag(ordered_result, "ordered_result"))
+
+
+def _interval_names(edges: Floats, digits: int, right: bool, include_lowest: bool) -> tuple[str, ...]:
+    # R pads a positive infinity with a space.
+    texts = [{np.inf: " Inf", -np.inf: "-Inf"}.get(edge) or f"{edge + 0.0:.{digits}g}" for edge in edges]
+    if len(set(texts)) < len(texts):
+        return _interval_names(edges, digits + 1, right, include_lowest)
+    names = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(texts)]
+    if include_lowest:
+        end = 0 if right else -1
+        names[end] = f"[{names[end][1:-1]}]"
+    return tuple(names)
+
+
+def _poly(name: str, x: Value, degree: Value | None = None, *, raw: Value | None = None) -> Transform:
+    order = 1 if degree is None else scalar(degree, "degree")
+    return learn_polynomial(finite(column(x), name), name, degree=order, raw=flag(raw, "raw"))
+
+
+def _bs(
+    name: str,
+    x: Value,
+    df: Value | None = None,
+    knots: Value | None = None,
+    degree: Value | None = None,
+    intercept: Value | None = None,
+    boundary_knots: Value | None = None,
+    *,
+    _natural: bool = False,
+) -> Transform:
+    return learn_spline(
+        finite(column(x), name),
+        name,
+        df=None if df is None else scalar(df, "df"),
+        knots=None if knots is None else column(knots),
+        boundary=None if boundary_knots is None else column(boundary_knots),
+        degree=3 if degree is None else scalar(degree, "degree"),
+        intercept=flag(intercept, "intercept"),
+        natural=_natural,
+    )
+
+
+def _ns(
+    name: str,
+    x: Value,
+    df: Value | None = None,
+    knots: Value | None = None,
+    intercept: Value | None = None,
+    boundary_knots: Value | None = None,
+) -> Transform:
+    return _bs(name, x, df, knots, None, intercept, boundary_knots, _natural=True)
+
+
+# Each takes the text of its first argument, for messages, and then R's arguments.
+LEARNERS: dict[str, Callable[..., Transform]] = {
+    "scale": _scale,
+    "factor": _factor,
+    "as.factor": lambda name, x: _factor(name, x),
+    "ordered": _ordered,
+    "relevel": _relevel,
+    "as.numeric": _as_numeric,
+    "cut": _cut,
+    "poly": _poly,
+    "bs": _bs,
+    "ns": _ns,
+}

@@ -1,0 +1,245 @@
+"""Evaluate an expression on the training data, and keep what it learns there as a plan."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import Factor, logical
+from betahat.design.expressions.learners import LEARNERS, SUMMARIES, LevelNumbers, transform
+from betahat.design.expressions.plan import (
+    Apply,
+    Constant,
+    Evaluator,
+    Learned,
+    Plan,
+    Read,
+    UserCall,
+    apply,
+    unknown_column,
+)
+from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
+from betahat.design.expressions.user import from_python
+from betahat.design.expressions.values import Value, is_na, length
+from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing, row_name
+from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
+
+_PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
+_SPELLINGS = {
+    "C": "factor",
+    "as.ordered": "ordered",
+    "as.double": "as.numeric",
+    "ceil": "ceiling",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arcsinh": "asinh",
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "where": "ifelse",
+    "power": "^",
+    "isnan": "is.na",
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {**ROWWISE, **OF_CONSTANTS, **SUMMARIES, **LEARNERS}
+_KEYWORDS: dict[str, Value] = {
+    "TRUE": logical(np.array([True])),
+    "FALSE": logical(np.array([False])),
+    "NA": logical(np.array([False]), np.array([True])),
+}
+_CONSTANTS: dict[str, Value] = {
+    "T": _KEYWORDS["TRUE"],
+    "F": _KEYWORDS["FALSE"],
+    **dict.fromkeys(["pi", "np.pi"], np.array([np.pi])),
+    **dict.fromkeys(["NaN", "np.nan"], np.array([np.nan])),
+    "np.inf": np.array([np.inf]),
+}
+
+
+class Result(NamedTuple):
+    plan: Plan
+    value: Value
+
+
+def _constant(value: Value) -> Result:
+    return Result(Constant(value), value)
+
+
+@contextmanager
+def blaming(text: str) -> Iterator[None]:
+    """Complete the errors that know what is wrong but not where; they lack a final full stop."""
+    try:
+        yield
+    except BetahatError as error:
+        if str(error).endswith((".", "?")):
+            raise
+        raise type(error)(f"In {text}, {error}.") from error.__cause__
+
+
+@cache
+def _signature(function: str) -> inspect.Signature:
+    signature = inspect.signature(_FUNCTIONS[function])
+    parameters = [p for p in signature.parameters.values() if p.name != "name" and p.name[0] != "_"]
+    return signature.replace(parameters=parameters)
+
+
+def _match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
+    """Pair arguments with parameters as R does: by name or its unique start, then by position."""
+    parameters = _signature(function).parameters
+    spelt = {name.rstrip("_"): name for name, p in parameters.items() if p.kind != p.VAR_POSITIONAL}
+    named: dict[str, Expression] = {}
+    for given, argument in zip(node.names, node.arguments, strict=True):
+        if given:
+            key = given.lower().replace(".", "_")
+            fits = [key] if key in spelt else [name for name in spelt if name.startswith(key)]
+            if len(fits) != 1 or spelt[fits[0]] in named:
+                raise FormulaError(
+                    f"{given} is not an argument, or is given twice. There are: {listing(spelt)}"
+                )
+            named[spelt[fits[0]]] = argument
+    unnamed = [argument for given, argument in zip(node.names, node.arguments, strict=True) if not given]
+    matched: list[tuple[str, Expression]] = []
+    for name, parameter in parameters.items():
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            matched, unnamed = [("", argument) for argument in (*(a for _, a in matched), *unnamed)], []
+        elif name in named:
+            matched.append((name, named[name]))
+        elif unnamed and parameter.kind != parameter.KEYWORD_ONLY:
+            matched.append((name, unnamed.pop(0)))
+        elif parameter.default is parameter.empty:
+            raise FormulaError(f"the argument {name.rstrip('_')} is missing")
+    if unnamed:
+        raise FormulaError(f"the argument {deparse(unnamed[0])} is one too many")
+    optional = {name for name, parameter in parameters.items() if parameter.default is None}
+    return [(name, value) for name, value in matched if name not in optional or value != Keyword("NULL")]
+
+
+class Learner(Evaluator):
+    def learn(self, node: Expression, *, setting: bool = False) -> Result:
+        """`setting` marks an argument such as knots, where an array from `env` is never a column."""
+        match node:
+            case Name(name):
+                return self._name(name, setting)
+            case Number(value):
+                return _constant(np.array([value]))
+            case Text(text):
+                return _constant(Factor(np.zeros(1, np.intp), (text,), "text"))
+            case Keyword(word):
+                if word not in _KEYWORDS:
+                    raise FormulaError(f"{word} is not a value")
+                return _constant(_KEYWORDS[word])
+        with blaming(deparse(node)):
+            if isinstance(node, Sum):
+                return self._rowwise(
+                    "sum", [self.learn(part, setting=setting) for part in node.parts], node.signs
+                )
+            return self._call(node, setting)
+
+    def _name(self, name: str, setting: bool) -> Result:
+        if name in self.table:
+            return Result(Read(name), self.table.column(name))
+        if name in self.env and not callable(self.env[name]):
+            value = from_python(self.env[name], f"env[{name!r}]")
+            is_column = length(value) == self.table.height > 1 and not setting
+            return Result(Read(name), value) if is_column else _constant(value)
+        if name in _CONSTANTS:
+            return _constant(_CONSTANTS[name])
+        raise unknown_column(name, self.table)
+
+    def value(self, plan: Plan) -> Value:
+        return self._name(plan.name, setting=False).value if isinstance(plan, Read) else super().value(plan)
+
+    def _call(self, node: Call, setting: bool) -> Result:
+        if callable(self.env.get(node.function)):
+            return self._user(node)
+        function = node.function
+        for prefix in _PREFIXES:
+            function = function.removeprefix(prefix)
+        function = _SPELLINGS.get(function, function)
+        if function == "cbind" and node.arguments:
+            pairs = zip(node.names, node.arguments, strict=True)
+            names = [
+                name or (argument.name if isinstance(argument, Name) else "") for name, argument in pairs
+            ]
+            return self._rowwise(function, [self.learn(argument) for argument in node.arguments], names)
+        if function not in _FUNCTIONS:
+            raise FormulaError(
+                f"There is no function named {node.function!r}.{did_you_mean(function, [*_FUNCTIONS, *self.env])} "
+                f"Supply your own with env={{{node.function!r}: function}}."
+            )
+        matched = _match_arguments(function, node)
+        names = [name for name, _ in matched]
+        has_settings = function in LEARNERS or function in ("%in%", "quantile")
+        results = [
+            self.learn(argument, setting=setting or function in OF_CONSTANTS or (has_settings and place > 0))
+            for place, (_, argument) in enumerate(matched)
+        ]
+        fixed = 0 if function in OF_CONSTANTS else 1 if has_settings else len(results)
+        for (_, argument), result in zip(matched[fixed:], results[fixed:], strict=True):
+            if not isinstance(result.plan, Constant):
+                raise FormulaError(f"{deparse(argument)} must be a constant, not a column")
+        if function in ROWWISE:
+            return self._rowwise(function, results, names)
+        positional = [result.value for name, result in zip(names, results, strict=True) if not name]
+        keywords = {name: result.value for name, result in zip(names, results, strict=True) if name}
+        if function in LEARNERS:
+            text = deparse(matched[0][1])
+            learned = LEARNERS[function](text, **keywords)
+            value = transform(learned, results[0].value, text)
+            is_constant = isinstance(results[0].plan, Constant)
+            return _constant(value) if is_constant else Result(Learned(learned, results[0].plan, text), value)
+        if function in SUMMARIES:
+            self._refuse_undefined(results)
+        return _constant(_FUNCTIONS[function](*positional, **keywords))
+
+    def _refuse_undefined(self, results: Sequence[Result]) -> None:
+        """A summary skips missing values, but may not pass over undefined ones in silence."""
+        for plan, value in results:
+            if (
+                not isinstance(plan, Read | Constant)
+                and (rows := is_na(value) & ~self.lacks_input(plan)).any()
+            ):
+                raise DataError(f"the argument is undefined in {row_name(int(rows.argmax()))}")
+
+    def _rowwise(self, function: str, results: Sequence[Result], names: Sequence[str]) -> Result:
+        if function in COMPARISONS and function not in ("==", "!="):
+            results = self._by_level_order(results)
+        plans, values = zip(*results, strict=True)
+        is_constant = all(isinstance(plan, Constant) for plan in plans)
+        lengths = {length(value) for plan, value in results if isinstance(plan, Constant)} - {1}
+        if function != "%in%" and len(lengths) > is_constant:
+            raise DataError(
+                f"a vector of {max(lengths)} values cannot be recycled along the others. "
+                "To test for one of several values, use %in%"
+            )
+        value = apply(function, values, names)
+        return _constant(value) if is_constant else Result(Apply(function, plans, tuple(names)), value)
+
+    @staticmethod
+    def _by_level_order(results: Sequence[Result]) -> Sequence[Result]:
+        """Compare an ordered factor by its levels' places, which new data may not carry."""
+        for _, value in results:
+            if isinstance(value, Factor) and value.kind == "ordered":
+                places = LevelNumbers(value.levels)
+                return [
+                    _constant(places(side))
+                    if isinstance(plan, Constant)
+                    else Result(Learned(places, plan, ""), places(side))
+                    for plan, side in results
+                ]
+        return results
+
+    def _user(self, node: Call) -> Result:
+        results = [self.learn(argument) for argument in node.arguments]
+        plan = UserCall(
+            node.function, tuple(result.plan for result in results), node.names, (), rowwise=False
+        )
+        function = self.user_function(plan, [result.value for result in results])
+        value, curves = function.run(None)
+        if length(value) != self.table.height or all(isinstance(step, Constant) for step in plan.arguments):
+            # Anything but a value for each row is a summary, such as a choice of knots.
+            return _constant(value)
+        return Result(replace(plan, curves=curves, rowwise=function.is_rowwise(value, curves)), value)

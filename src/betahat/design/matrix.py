@@ -1,0 +1,48 @@
+"""The model matrix in full, for those who ask to see it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.data.table import as_table
+from betahat.design.contrasts import read_contrasts
+from betahat.design.design import Design, make_design
+from betahat.design.encoder import Encoder
+from betahat.design.expressions.user import Environment
+from betahat.design.frame import Frame, Inputs, learn_frame
+from betahat.errors import BetahatError
+from betahat.formula.terms import read_terms
+
+MAX_ENTRIES = 1_000_000_000
+_ENTRIES_AT_ONCE = 4_000_000
+
+
+def model_matrix(
+    formula: str,
+    data: Any,
+    *,
+    contrasts: Mapping[str, str] | None = None,
+    env: Mapping[str, Any] | None = None,
+) -> DataFrame:
+    """A table of the model's columns, for the rows that lack nothing. The response is optional."""
+    table = as_table(data)
+    terms = read_terms(formula, table.names)
+    variables, frame = learn_frame(terms, Inputs(table, Environment(env)))
+    design = make_design(terms, variables, read_contrasts(contrasts, variables))
+    return matrix_table(design, Encoder(design), frame)
+
+
+def matrix_table(design: Design, encoder: Encoder, frame: Frame) -> DataFrame:
+    if len(frame) * design.width > MAX_ENTRIES:
+        raise BetahatError(
+            f"A model matrix of {len(frame):,} rows and {design.width:,} columns is too large for memory; "
+            f"the limit is {MAX_ENTRIES:,} entries. Fitting does not need it."
+        )
+    matrix = np.empty((design.width, len(frame)))
+    step = _ENTRIES_AT_ONCE // (design.width + sum(part.size for part in encoder.layout.parts) + 1) + 1
+    for start in range(0, len(frame), step):
+        rows = slice(start, min(start + step, len(frame)))
+        matrix[:, rows] = encoder.encode(frame, rows).toarray()[:-1]
+    return make_table(frame.table.library, dict(zip(design.names, matrix, strict=True)))

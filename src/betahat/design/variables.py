@@ -1,0 +1,103 @@
+"""A model's variables: learned from the training rows, and evaluated again on any others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Mask
+from betahat.data.factor import Factor
+from betahat.design.bases.public import Curve
+from betahat.design.expressions.learners import known_levels
+from betahat.design.expressions.learning import blaming
+from betahat.design.expressions.plan import Evaluator, Plan, UserCall, steps
+from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_number, is_na, numeric
+from betahat.errors import BetahatError, DataError, listing
+
+# Plain text with more distinct values than this is checked for being numbers in disguise.
+_FEW_LEVELS = 20
+
+# What the encoder reads: level codes, the x of a basis, or one or more columns of numbers.
+Source: TypeAlias = Array
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A factor has `levels`, a basis has a `curve`, and anything else is plain numbers."""
+
+    label: str
+    plan: Plan
+    suffixes: tuple[str, ...] = ("",)
+    curve: Curve | None = None
+    levels: tuple[str, ...] | None = None
+    ordered: bool = False
+
+    def source(self, value: Value) -> Source:
+        """Check that a value is of this variable's kind, and keep what the encoder reads of it."""
+        if isinstance(value, Expansion):
+            return value.x
+        if self.levels is not None:
+            return known_levels(value, self.levels).codes
+        numbers = value if isinstance(value, np.ndarray) else numeric(value)
+        if (width := len(np.atleast_2d(numbers))) != len(self.suffixes):
+            raise DataError(f"the model was fitted with {len(self.suffixes)} columns, but there are {width}")
+        return numbers
+
+    def evaluate(self, evaluator: Evaluator) -> Value:
+        """The value on new data."""
+        for step in steps(self.plan):
+            if isinstance(step, UserCall) and not step.rowwise:
+                raise BetahatError(
+                    f"The model cannot be used on new data: what {step.function} gives for a row in {self.label} "
+                    "depends on the other rows. Write it with the formula's own functions, such as mean and "
+                    "scale, whose results are remembered, or compute the column beforehand."
+                )
+        with blaming(self.label):
+            return evaluator.value(self.plan)
+
+
+def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[Variable, Source]:
+    """The variable that a training value makes, given the rows that are `used`."""
+    if isinstance(value, Factor):
+        levels = _levels(label, value if used is None else value[np.flatnonzero(used)])
+        return Variable(label, plan, levels=levels, ordered=value.kind == "ordered"), value.with_levels(
+            levels
+        ).codes
+    if isinstance(value, Expansion):
+        return Variable(label, plan, _numbered(value.curve.width), value.curve), value.x
+    if isinstance(value, NamedColumns):
+        return Variable(label, plan, value.names if len(value.names) > 1 else ("",)), value.columns
+    return Variable(label, plan, _numbered(len(value)) if value.ndim == 2 else ("",)), value
+
+
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(1, width + 1))) if width > 1 else ("",)
+
+
+def _levels(label: str, factor: Factor) -> tuple[str, ...]:
+    if factor.kind == "logical":  # R keeps both levels, and a constant one is merely aliased.
+        return factor.levels
+    levels = factor.occurring()
+    if len(levels) == 1:
+        raise DataError(
+            f"{label} has only one level, {levels[0]!r}, in the rows used, so it has no effect to estimate. "
+            "Drop it from the formula."
+        )
+    if factor.kind == "text" and len(levels) > _FEW_LEVELS:
+        words = [level for level in levels if not is_number(level)]
+        if 10 * len(words) <= len(levels):
+            others = f" but for {listing(map(repr, words))}. Correct those cells" if words else ". Convert it"
+            raise DataError(
+                f"{label} is text, yet its {len(levels):,} distinct values are numbers{others}, "
+                f"or write factor({label}) if each value is a level."
+            )
+    return levels
+
+
+def undefined_rows(evaluator: Evaluator, plan: Plan, value: Value, unusable: Mask) -> Mask:
+    """Those of the `unusable` rows that are not merely missing."""
+    return unusable & ~(is_na(value) & evaluator.lacks_input(plan))
+
+
+Variables: TypeAlias = Mapping[str, Variable]

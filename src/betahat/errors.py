@@ -1,0 +1,83 @@
+"""The errors and warnings that betahat raises, and the phrases that their messages share."""
+
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+from typing import TypeVar
+
+Choice = TypeVar("Choice")
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class BetahatError(ValueError):
+    """Something in the data, the formula or the arguments prevents an answer."""
+
+
+class FormulaError(BetahatError):
+    """A formula cannot be read, or names something that does not exist."""
+
+
+class DataError(BetahatError):
+    """The data cannot be used as the model asks."""
+
+
+class BetahatWarning(UserWarning):
+    """There is an answer, but something about it deserves a look."""
+
+
+def warn(message: str) -> None:
+    """Warn, blaming the first caller outside this package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, BetahatWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items with commas, cutting a long list short."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def row_name(position: int) -> str:
+    """Name a row for both those who count from one and those who count from zero."""
+    return f"row {position + 1} (position {position})"
+
+
+def choose(argument: str, value: Choice, choices: Collection[Choice]) -> Choice:
+    """Return `value`, having checked that it is one of `choices`."""
+    if not isinstance(value, str | int) or value not in choices:
+        raise BetahatError(f"{argument} must be one of {listing(map(repr, choices), 12)}; got {value!r}.")
+    return value
+
+
+def whole_number(argument: str, value: object, least: int = 1) -> int:
+    """Return `value` as an int, having checked that it is one and at least `least`."""
+    from numbers import Real
+
+    if not isinstance(value, Real) or not float(value).is_integer() or float(value) < least:
+        raise BetahatError(f"{argument} must be a whole number, at least {least}; got {value!r}.")
+    return int(float(value))
+
+
+def probability(argument: str, value: float) -> float:
+    """Return `value`, having checked that it lies strictly between 0 and 1."""
+    from numbers import Real
+
+    if not isinstance(value, Real) or not 0 < value < 1:
+        raise BetahatError(f"{argument} must lie between 0 and 1, as 0.95 does; got {value!r}.")
+    return value

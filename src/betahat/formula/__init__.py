@@ -1,0 +1,1 @@
+"""R's formula language: syntax and terms. Nothing here sees data."""

@@ -1,0 +1,138 @@
+"""The expression tree of a formula, and its text as R would print it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from betahat.text import r_number
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Keyword:
+    """TRUE, FALSE, NA or NULL."""
+
+    word: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A function, an operator or parentheses. `names` holds each argument's name, or ""."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sum:
+    """A run of + and -, kept flat so that a formula of 10,000 terms is not 10,000 deep."""
+
+    parts: tuple["Expression", ...]
+    signs: tuple[str, ...]
+
+
+Expression: TypeAlias = Name | Number | Text | Keyword | Call | Sum
+
+DOT = Name(".")
+KEYWORDS: dict[str, Expression] = {
+    "TRUE": Keyword("TRUE"),
+    "True": Keyword("TRUE"),
+    "FALSE": Keyword("FALSE"),
+    "False": Keyword("FALSE"),
+    "NA": Keyword("NA"),
+    "NULL": Keyword("NULL"),
+    "None": Keyword("NULL"),
+    "Inf": Number(float("inf")),
+}
+IDENTIFIER = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
+
+_TIGHT_OPERATORS = frozenset([":", "^", "/", "%%", "%/%"])
+_SPACED_OPERATORS = frozenset(["*", "%in%", "<", "<=", ">", ">=", "==", "!=", "&", "|"])
+_R_RESERVED = frozenset(["if", "else", "repeat", "while", "function", "for", "next", "break", "in", "NaN"])
+_plain_name = re.compile(rf"(?!_){IDENTIFIER}").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    response: Expression | None
+    predictors: Expression
+
+    def __str__(self) -> str:
+        left = "" if self.response is None else deparse(self.response) + " "
+        return f"{left}~ {deparse(self.predictors)}"
+
+
+def call(function: str, *arguments: Expression) -> Call:
+    return Call(function, arguments, ("",) * len(arguments))
+
+
+def children(node: Expression) -> tuple[Expression, ...]:
+    return node.arguments if isinstance(node, Call) else node.parts if isinstance(node, Sum) else ()
+
+
+def walk(node: Expression) -> Iterator[Expression]:
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
+def names_in(node: Expression) -> list[str]:
+    """The names that an expression reads, each once, in order of appearance."""
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Name)))
+
+
+def substitute(node: Expression, old: Expression, new: Expression) -> Expression:
+    if isinstance(node, Call):
+        return Call(node.function, tuple(substitute(part, old, new) for part in node.arguments), node.names)
+    if isinstance(node, Sum):
+        return Sum(tuple(substitute(part, old, new) for part in node.parts), node.signs)
+    return new if node == old else node
+
+
+def _quoted(text: str, quote: str) -> str:
+    for plain, escaped in (("\\", "\\\\"), (quote, "\\" + quote), ("\n", "\\n"), ("\t", "\\t")):
+        text = text.replace(plain, escaped)
+    return quote + text + quote
+
+
+def deparse(node: Expression) -> str:
+    """The text by which R names an expression. The tree keeps its parentheses, so none are added."""
+    match node:
+        case Name(name):
+            is_plain = _plain_name(name) and name not in KEYWORDS and name not in _R_RESERVED
+            return name if is_plain else _quoted(name, "`")
+        case Number(value):
+            return r_number(value)
+        case Text(value):
+            return _quoted(value, '"')
+        case Keyword(word):
+            return word
+        case Sum(parts, signs):
+            rest = (f" {sign} {deparse(part)}" for sign, part in zip(signs[1:], parts[1:], strict=True))
+            return deparse(parts[0]) + "".join(rest)
+        case Call("(", (inner,)):
+            return f"({deparse(inner)})"
+        case Call("+" | "-" | "!" as operator, (operand,)):
+            return operator + deparse(operand)
+        case Call(operator, (left, right)) if operator in _TIGHT_OPERATORS:
+            return f"{deparse(left)}{operator}{deparse(right)}"
+        case Call(operator, (left, right)) if operator in _SPACED_OPERATORS:
+            return f"{deparse(left)} {operator} {deparse(right)}"
+    pairs = zip(node.names, map(deparse, node.arguments), strict=True)
+    return f"{node.function}({', '.join(f'{name} = {text}' if name else text for name, text in pairs)})"

@@ -1,0 +1,270 @@
+"""What a formula's operators mean: its terms, in R's order and under R's labels.
+
+The algebra is Wilkinson and Rogers's (1973). While it is worked out, a term is a bit mask over
+the variables in order of first appearance, which is also their order within a label.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import or_
+from typing import TypeAlias
+
+from betahat.errors import FormulaError, warn
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import (
+    DOT,
+    Call,
+    Expression,
+    Keyword,
+    Name,
+    Number,
+    Sum,
+    Text,
+    call,
+    deparse,
+    names_in,
+    substitute,
+)
+
+MAX_TERMS = 50_000
+
+# The labels of the variables that a term multiplies.
+Term: TypeAlias = tuple[str, ...]
+
+
+def label(term: Term) -> str:
+    return ":".join(term)
+
+
+def contains(larger: Term, smaller: Term) -> bool:
+    """Whether `smaller` is marginal to `larger`, as a is to a:b."""
+    return len(smaller) < len(larger) and set(smaller) <= set(larger)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A formula with its operators and its dot expanded."""
+
+    response: Expression | None
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[str, ...]
+    # Every variable that the formula mentions by its label, also those that it subtracts.
+    expressions: Mapping[str, Expression]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(map(label, self.terms))
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        used = {variable for term in self.terms for variable in term}
+        return tuple(variable for variable in self.expressions if variable in used)
+
+    def with_terms(self, terms: Iterable[Term]) -> "Terms":
+        return replace(self, terms=tuple(sorted(terms, key=len)))
+
+    def droppable(self) -> list[Term]:
+        """The terms that no other term contains."""
+        interactions = [term for term in self.terms if len(term) > 1]
+        return [term for term in self.terms if not any(contains(other, term) for other in interactions)]
+
+    def addable(self, scope: Iterable[Term]) -> list[Term]:
+        """The terms of `scope` that are absent, and contain no other absent term of it."""
+        present = set(map(frozenset, self.terms))
+        absent = [term for term in scope if frozenset(term) not in present]
+        return [term for term in absent if len(term) == 1 or not any(contains(term, t) for t in absent)]
+
+    def right_side(self) -> Expression:
+        parts: list[Expression] = [self._product(term) for term in self.terms]
+        parts += [self.expressions[offset] for offset in self.offsets]
+        if not parts:
+            return Number(float(self.intercept))
+        signs = ["+"] * len(parts)
+        if not self.intercept:
+            parts.append(Number(1.0))
+            signs.append("-")
+        return Sum(tuple(parts), tuple(signs))
+
+    def _product(self, term: Term) -> Expression:
+        nodes = (self.expressions[variable] for variable in term)
+        guarded = (call("(", node) if _is_logical_operator(node) else node for node in nodes)
+        return reduce(lambda left, right: call(":", left, right), guarded)
+
+    def __str__(self) -> str:
+        left = "" if self.response is None else deparse(self.response) + " "
+        return f"{left}~ {deparse(self.right_side())}"
+
+
+def _is_logical_operator(node: Expression) -> bool:
+    return isinstance(node, Call) and node.function in (
+        "<",
+        "<=",
+        ">",
+        ">=",
+        "==",
+        "!=",
+        "&",
+        "!",
+        "%%",
+        "%/%",
+    )
+
+
+class _Expansion:
+    def __init__(self, dot: Sequence[str]) -> None:
+        self.expressions: dict[str, Expression] = {}
+        self.intercept = True
+        self._bits: dict[str, int] = {}
+        self._dot = dot
+        self._subtracting = False
+
+    def terms(self, node: Expression) -> list[int]:
+        match node:
+            case Name("."):
+                return self._distinct(self._variable(Name(name)) for name in self._dot)
+            case Name():
+                return [self._variable(node)]
+            case Sum(parts, signs):
+                return self._sum(parts, signs)
+            case Number(0 | 1 as value):
+                self.intercept = bool(value) != self._subtracting
+                return []
+            case Number() | Text() | Keyword():
+                raise FormulaError(
+                    f"{deparse(node)} cannot be a term. Arithmetic goes inside I(), as in I(2 * x), "
+                    "and a column's name in `backticks`."
+                )
+            case Call("(" | "+", (inner,)):
+                return self.terms(inner)
+            case Call("-", (inner,)):
+                return self._sum((inner,), ("-",))
+            case Call("^", (base, exponent)):
+                return self._power(base, exponent)
+            case Call(":" | "*" | "/" | "%in%" as operator, (left, right)):
+                return self._combine(operator, self.terms(left), self.terms(right), node)
+            case Call("|"):
+                raise FormulaError(
+                    f"Random and absorbed effects, as in {deparse(node)}, are not supported. "
+                    "Add a group with + factor(g), or write I(a | b) for a logical or."
+                )
+        return [self._variable(node)]
+
+    def _variable(self, node: Expression) -> int:
+        text = deparse(node)
+        if text not in self._bits:
+            self._bits[text] = 1 << len(self._bits)
+            self.expressions[text] = node
+        return self._bits[text]
+
+    def _sum(self, parts: Sequence[Expression], signs: Sequence[str]) -> list[int]:
+        total: dict[int, None] = {}
+        for part, sign in zip(parts, signs, strict=True):
+            self._subtracting ^= sign == "-"
+            terms = self.terms(part)
+            self._subtracting ^= sign == "-"
+            if sign == "+":
+                total.update(dict.fromkeys(terms))
+                _limit(total)
+            else:
+                for term in terms:
+                    total.pop(term, None)
+        return list(total)
+
+    def _combine(self, operator: str, left: list[int], right: list[int], node: Expression) -> list[int]:
+        if operator != "*" and not (left and right):
+            raise FormulaError(
+                f"Each side of {operator} needs a variable in {deparse(node)}. Arithmetic goes inside I()."
+            )
+        if operator == "/":
+            outer = reduce(or_, left)
+            return self._distinct([*left, *(outer | term for term in right)])
+        if operator == "%in%":
+            outer = reduce(or_, right)
+            return self._distinct(term | outer for term in left)
+        crossed = self._distinct(one | other for one in left for other in right)
+        return crossed if operator == ":" else self._distinct([*left, *right, *crossed])
+
+    def _power(self, base: Expression, exponent: Expression) -> list[int]:
+        if not (isinstance(exponent, Number) and exponent.value.is_integer() and exponent.value >= 1):
+            whole = deparse(call("^", base, exponent))
+            raise FormulaError(f"^ crosses terms and needs a whole number. For a power write I({whole}).")
+        terms = factors = self.terms(base)
+        if len(factors) == 1 and base != DOT:
+            whole = deparse(call("^", base, exponent))
+            warn(f"{whole} means just {deparse(base)} in a formula. For a power write I({whole}).")
+        for _ in range(min(int(exponent.value), len(factors)) - 1):
+            terms = self._distinct(one | other for one in factors for other in terms)
+        return terms
+
+    @staticmethod
+    def _distinct(terms: Iterable[int]) -> list[int]:
+        seen: dict[int, None] = {}
+        for term in terms:
+            seen[term] = None
+            _limit(seen)
+        return list(seen)
+
+
+def _limit(terms: Collection[int]) -> None:
+    if len(terms) > MAX_TERMS:
+        raise FormulaError(
+            f"The formula expands past the limit of {MAX_TERMS:,} terms. Cross fewer variables, or lower the power."
+        )
+
+
+def _members(mask: int, variables: Sequence[str]) -> Term:
+    members = []
+    while mask:
+        lowest = mask & -mask
+        members.append(variables[lowest.bit_length() - 1])
+        mask ^= lowest
+    return tuple(members)
+
+
+def _expand(response: Expression | None, predictors: Expression, columns: Sequence[str]) -> Terms:
+    in_response = () if response is None else names_in(response)
+    expansion = _Expansion([name for name in columns if name not in in_response])
+    masks = expansion.terms(predictors)
+    expressions = expansion.expressions
+    variables = list(expressions)
+    terms = sorted((_members(mask, variables) for mask in masks), key=len)
+
+    offsets = [
+        text for text, node in expressions.items() if isinstance(node, Call) and node.function == "offset"
+    ]
+    for term in terms if offsets else ():
+        if len(term) > 1 and any(variable in offsets for variable in term):
+            raise FormulaError(f"An offset cannot be part of an interaction, as it is in {label(term)}.")
+    offsets = [offset for offset in offsets if (offset,) in terms]
+    left_out = {(offset,) for offset in offsets}
+    if response is not None and (own := (deparse(response),)) in terms:
+        warn(f"The response {label(own)} is also on the right of the formula, and is left out there.")
+        left_out.add(own)
+    kept = tuple(term for term in terms if term not in left_out)
+    return Terms(response, kept, expansion.intercept, tuple(offsets), expressions)
+
+
+def read_terms(formula: str, columns: Sequence[str]) -> Terms:
+    """Expand a formula, in which a dot stands for the `columns` that the response does not use."""
+    parsed = parse_formula(formula)
+    return _expand(parsed.response, parsed.predictors, columns)
+
+
+def update_terms(old: Terms, formula: str) -> Terms:
+    """Expand a formula in which a dot stands for the same side of `old`."""
+    parsed = parse_formula(formula)
+    response = old.response
+    if parsed.response is not None and old.response is not None:
+        response = substitute(parsed.response, DOT, old.response)
+    predictors = substitute(parsed.predictors, DOT, call("(", old.right_side()))
+    return _expand(response, predictors, ())
+
+
+def merge_terms(base: Terms, other: Terms, added: Iterable[Term]) -> Terms:
+    """`base` with some of `other`'s terms after its own."""
+    expressions = {**base.expressions, **other.expressions}
+    place = {variable: place for place, variable in enumerate(expressions)}
+    reordered = (tuple(sorted(term, key=place.__getitem__)) for term in added)
+    return replace(base, expressions=expressions).with_terms([*base.terms, *reordered])

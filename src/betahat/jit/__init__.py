@@ -1,0 +1,68 @@
+"""Kernels that are written once, and run by NumPy until compiling them would pay.
+
+Loading Numba costs about half a second, which is longer than most fits. So a kernel starts as
+plain Python, in which `each_row` yields one slice and every statement acts on whole arrays. Once
+kernels have used `PAYBACK_SECONDS` that way, Numba compiles the same source, and `each_row` yields
+integers. Both do the same operations in the same order, so the results agree to the last bit.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import update_wrapper
+from time import perf_counter
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+PAYBACK_SECONDS = 0.2
+
+
+class Kernel(Generic[Arguments, Result]):
+    """Decorates a function that both NumPy and Numba can run."""
+
+    seconds_uncompiled: ClassVar[float] = 0.0
+
+    def __init__(self, source: Callable[Arguments, Result]) -> None:
+        self.source = source
+        self._compiled: Callable[Arguments, Result] | None = None
+        update_wrapper(self, source)
+
+    @property
+    def compiled(self) -> Callable[Arguments, Result]:
+        if self._compiled is None:
+            from betahat.jit.compiler import compile_kernel
+
+            self._compiled = compile_kernel(self.source)
+        return self._compiled
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if Kernel.seconds_uncompiled >= PAYBACK_SECONDS:
+            return self.compiled(*args, **kwargs)
+        start = perf_counter()
+        result = self.source(*args, **kwargs)
+        Kernel.seconds_uncompiled += perf_counter() - start
+        return result
+
+
+def each_row(count: int) -> Iterable[Any]:
+    return (slice(count),)
+
+
+def pick(table: Floats, at: Any) -> Any:
+    """table[at], for an index that is known not to be negative."""
+    return table.take(at)
+
+
+def add_at(table: Floats, at: Any, amount: Any) -> None:
+    """table[at] += amount, where an index may come up more than once."""
+    np.add.at(table, at, amount)
+
+
+def add_four_at(table: Floats, at: Any, scale: Any, amounts: tuple[Any, Any, Any, Any]) -> None:
+    """table[at : at + 4] += scale * amounts, which compiles to one vector instruction."""
+    for step, amount in enumerate(amounts):
+        add_at(table[step:], at, scale * amount)

@@ -1,0 +1,77 @@
+"""Numba's side of the kernel primitives. Importing this module loads Numba.
+
+Numba's cache notices a change in a kernel's own file only: after editing this one, delete the
+`__pycache__` folders.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import extending
+
+from betahat import jit
+
+# Numba has no annotations, and reads a typing function's signature literally.
+overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+
+
+def compile_kernel(source: Callable[..., Any]) -> Any:
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(source, cache=True, **options)
+    except RuntimeError:  # No folder for the cache is writable.
+        return numba.njit(source, **options)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of table[at], without the test for a negative index."""
+    table = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(table.data, [arguments[1]])
+
+
+@intrinsic
+def _load(_: Any, table: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments))
+
+    return numba.float64(table, numba.intp), generate
+
+
+@intrinsic
+def _add_scaled(_: Any, table: Any, at: Any, scale: Any, amounts: Any) -> Any:
+    lanes = ir.VectorType(ir.DoubleType(), len(amounts))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        scales = values = ir.Constant(lanes, None)
+        for lane in range(lanes.count):
+            index = ir.IntType(32)(lane)
+            scales = builder.insert_element(scales, arguments[2], index)
+            values = builder.insert_element(values, builder.extract_value(arguments[3], lane), index)
+        target = builder.bitcast(_address(context, builder, signature, arguments), lanes.as_pointer())
+        total = builder.fadd(builder.load(target, align=8), builder.fmul(scales, values))
+        builder.store(total, target, align=8)
+
+    return numba.void(table, numba.intp, scale, amounts), generate
+
+
+@overload(jit.each_row, inline="always", strict=False)
+def _each_row(count: Any) -> Any:
+    return lambda count: range(count)
+
+
+@overload(jit.pick, inline="always", strict=False)
+def _pick(table: Any, at: Any) -> Any:
+    return lambda table, at: _load(table, at)
+
+
+@overload(jit.add_at, inline="always", strict=False)
+def _add_at(table: Any, at: Any, amount: Any) -> Any:
+    return lambda table, at, amount: _add_scaled(table, at, 1.0, (amount,))
+
+
+@overload(jit.add_four_at, inline="always", strict=False)
+def _add_four_at(table: Any, at: Any, scale: Any, amounts: Any) -> Any:
+    return lambda table, at, scale, amounts: _add_scaled(table, at, scale, amounts)

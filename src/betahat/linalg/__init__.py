@@ -1,0 +1,1 @@
+"""Least squares on blocks of rows: arrays in, arrays out."""

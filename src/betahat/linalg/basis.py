@@ -1,0 +1,97 @@
+"""A change of columns that makes a model matrix well conditioned.
+
+The working columns are U = A W, for a unit upper triangular W, so the first j of them span what
+the first j model columns span. Most are a model column minus a constant. The few that nearly
+depend on earlier ones are replaced by their residuals on those, computed in extended precision.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints, Mask
+from betahat.linalg import extended
+from betahat.linalg.block import Block, Layout, Part
+from betahat.linalg.factorize import invert_upper
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    model: Layout
+    # What is subtracted from each column. It is zero unless the first column is all ones.
+    shift: Floats
+    replaced: Ints
+    # The columns of W for the replaced columns.
+    recipes: Floats
+
+    @staticmethod
+    def centring(sample: Block, intercept: bool) -> "Basis":
+        """Centre the dense columns at their means in `sample`, if an intercept can make up for it."""
+        layout = sample.layout
+        shift = np.zeros(layout.width)
+        if intercept:
+            shift[layout.dense[1:]] = sample.dense[1:].sum(axis=1) / len(sample)
+        return Basis(layout, shift, np.empty(0, np.intp), np.empty((layout.width, 0)))
+
+    def replacing(self, columns: Ints, recipes: Floats) -> "Basis":
+        shift = self.shift.copy()
+        shift[columns] = 0.0
+        others = ~np.isin(self.replaced, columns)
+        replaced = np.concatenate([self.replaced[others], columns])
+        return Basis(self.model, shift, replaced, np.hstack([self.recipes[:, others], recipes]))
+
+    def only(self, wanted: Mask) -> "Basis":
+        """The same basis, without the cost of replacing columns that are not `wanted`."""
+        keep = wanted[self.replaced]
+        return (
+            self if keep.all() else Basis(self.model, self.shift, self.replaced[keep], self.recipes[:, keep])
+        )
+
+    @cached_property
+    def _kept_dense(self) -> Mask:
+        return ~np.isin(self.model.dense, self.replaced)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The layout of the working columns, among which the replaced ones are dense."""
+        if not len(self.replaced):
+            return self.model
+        parts = []
+        for part in self.model.parts:
+            keep = np.flatnonzero(~np.isin(part.columns, self.replaced))
+            parts.append(Part(part.cells, part.values, part.columns[keep], part.mixing[:, keep]))
+        dense = np.concatenate([self.model.dense[self._kept_dense], self.replaced])
+        return Layout(self.model.width, dense, tuple(parts))
+
+    def convert(self, block: Block) -> Block:
+        """Turn a block of model columns into working columns, reusing its memory."""
+        dense = block.dense
+        if not len(self.replaced):
+            dense -= self.shift[self.model.dense, None]
+            return block
+        leading, correction = extended.product(self.recipes[self.model.dense].T, dense)
+        residuals = block.add_parts_dot(leading, self.recipes) + correction
+        shifted = dense[self._kept_dense] - self.shift[self.model.dense[self._kept_dense], None]
+        return Block(self.layout, np.vstack([shifted, residuals]), block.cells)
+
+    def to_model(self, working: Floats) -> Floats:
+        """W times a vector or matrix: the model's coefficients, from those of the working columns."""
+        model = working.copy()
+        if len(self.replaced):
+            model[self.replaced] = 0.0
+            model += self.recipes @ working[self.replaced]
+        model[0] -= self.shift @ working
+        return model
+
+    def response_in_working_columns(self) -> Floats:
+        """What was taken from the last column to make its working column, in terms of the others."""
+        taken = np.zeros(self.model.width)
+        taken[0] = self.shift[-1]
+        if (self.replaced == len(taken) - 1).any():
+            taken = invert_upper(self.matrix())[:, -1]
+        taken[-1] = 0.0
+        return taken
+
+    def matrix(self) -> Floats:
+        return self.to_model(np.eye(self.model.width))

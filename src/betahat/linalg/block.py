@@ -1,0 +1,205 @@
+"""Some rows of a model matrix, in a form that leaves out the zeros.
+
+Numeric columns are dense. A factor, a spline or a product of them is a *part*: each row falls in
+one cell (a level, or the interval between two knots) and has a few values there. The part's model
+columns are fixed combinations of those raw values, so the combining is done once on the small
+sums, never on the rows. Arrays hold a row of the model matrix in each of their columns.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.linalg.kernels import add_bilinear, add_linear, add_products
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    cells: int
+    values: int
+    columns: Ints
+    # (cells * values) × columns: an array, or a SciPy sparse array when it is large.
+    mixing: Any
+
+    @property
+    def size(self) -> int:
+        return self.cells * self.values
+
+    def mix_diagonal(self, blocks: Floats) -> Floats:
+        """mixing' D mixing, for the block-diagonal D that has one of `blocks` for each cell."""
+        if isinstance(self.mixing, np.ndarray):
+            scaled = blocks @ self.mixing.reshape(self.cells, self.values, len(self.columns))
+            return np.asarray(self.mixing.T @ scaled.reshape(self.mixing.shape))
+        from scipy.sparse import bsr_array
+
+        diagonal = bsr_array((blocks, np.arange(self.cells), np.arange(self.cells + 1))).tocsr()
+        return np.asarray((self.mixing.T @ diagonal @ self.mixing).toarray())
+
+    def unmix_diagonal(self, matrix: Floats) -> Floats:
+        """The blocks on the diagonal of mixing · matrix · mixing'."""
+        half = self.mixing @ matrix
+        rows = [slice(value, None, self.values) for value in range(self.values)]
+        blocks = np.array([[(self.mixing[a] * half[b]).sum(axis=1) for b in rows] for a in rows])
+        return np.ascontiguousarray(blocks.transpose(2, 0, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the dense rows and the parts of a block sit among the model's `width` columns."""
+
+    width: int
+    dense: Ints
+    parts: tuple[Part, ...]
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """Each pair of parts, the second being the one whose values fill vector registers best."""
+        order = sorted(range(len(self.parts)), key=lambda place: self.parts[place].values)
+        return list(combinations(order, 2))
+
+    @property
+    def table_size(self) -> int:
+        """How many numbers the sums over the parts take."""
+        crossed = sum(self.parts[a].size * self.parts[b].size for a, b in self.pairs)
+        return crossed + sum(part.size * (part.values + len(self.dense)) for part in self.parts)
+
+    def gram(self, moments: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """X'WX from the sums of `Block.moments`, and the size against which each column is rounded."""
+        if not self.parts and (self.dense[1:] > self.dense[:-1]).all():
+            return moments[0], np.sqrt(moments[0].diagonal())
+        tables = iter(moments)
+        gram, scale = np.empty((self.width, self.width)), np.empty(self.width)
+
+        def place(rows: Ints, columns: Ints, values: Floats) -> None:
+            gram[rows[:, None], columns] = values
+            gram[columns[:, None], rows] = values.T
+
+        place(self.dense, self.dense, next(tables))
+        scale[self.dense] = gram[self.dense, self.dense]
+        for part in self.parts:
+            own = next(tables)
+            place(part.columns, part.columns, part.mix_diagonal(own))
+            place(part.columns, self.dense, part.mixing.T @ next(tables))
+            scale[part.columns] = (part.mixing * part.mixing).T @ own.diagonal(0, 1, 2).ravel()
+        for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
+            place(left.columns, right.columns, left.mixing.T @ next(tables) @ right.mixing)
+        return gram, np.sqrt(scale)
+
+    def quadratic_form(self, matrix: Floats) -> list[Floats]:
+        """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
+        tables = [matrix[self.dense[:, None], self.dense]]
+        for part in self.parts:
+            tables.append(part.unmix_diagonal(matrix[part.columns[:, None], part.columns]))
+            tables.append(part.mixing @ (2 * matrix[part.columns[:, None], self.dense]))
+        for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
+            tables.append(left.mixing @ (2 * matrix[left.columns[:, None], right.columns]) @ right.mixing.T)
+        return [np.ascontiguousarray(table) for table in tables]
+
+
+class Cells(NamedTuple):
+    """A part's rows: the raw column at which each row's values start, and those values."""
+
+    starts: Ints
+    values: Floats
+
+
+class _Product(NamedTuple):
+    """One table of sums, and the operands that a kernel needs to address it."""
+
+    shape: tuple[int, ...]
+    starts: Ints
+    step: int
+    left: Floats
+    right: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    layout: Layout
+    dense: Floats
+    cells: tuple[Cells, ...]
+
+    def __len__(self) -> int:
+        return int(self.dense.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.dense.nbytes + sum(starts.nbytes + values.nbytes for starts, values in self.cells)
+
+    def _products(self) -> Iterator[_Product]:
+        parts, dense = self.layout.parts, len(self.dense)
+        for part, (starts, values) in zip(parts, self.cells, strict=True):
+            yield _Product(
+                (part.cells, part.values, part.values), starts * part.values, part.values, values, values
+            )
+            yield _Product((part.size, dense), starts * dense, dense, values, self.dense)
+        for a, b in self.layout.pairs:
+            left, right, step = self.cells[a], self.cells[b], parts[b].size
+            yield _Product(
+                (parts[a].size, step), left.starts * step + right.starts, step, left.values, right.values
+            )
+
+    def moments(self, weights: Floats | None = None) -> list[Floats]:
+        """Weighted sums of products of the raw values. Those of several blocks add up."""
+        block = self
+        if weights is not None:
+            root = np.sqrt(weights)
+            block = Block(self.layout, self.dense * root, tuple(Cells(s, v * root) for s, v in self.cells))
+        moments = [block.dense @ block.dense.T]
+        for shape, *operands in block._products():
+            moments.append(np.zeros(shape))
+            add_products(moments[-1].reshape(-1), *operands)
+        return moments
+
+    def quadratic(self, form: Sequence[Floats]) -> Floats:
+        """x'Ax for each row x, where `form` is A from `Layout.quadratic_form`."""
+        out: Floats = np.einsum("ji,ji->i", form[0] @ self.dense, self.dense)
+        for table, (_, *operands) in zip(form[1:], self._products(), strict=True):
+            add_bilinear(out, table.reshape(-1), *operands)
+        return out
+
+    def dot(self, coefficients: Floats) -> Floats:
+        """X b; for a matrix B, the transpose of X B."""
+        return self.add_parts_dot(coefficients[self.layout.dense].T @ self.dense, coefficients)
+
+    def add_parts_dot(self, out: Floats, coefficients: Floats) -> Floats:
+        """Add the parts' share of `dot` to `out`."""
+        for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
+            raw = np.ascontiguousarray(np.atleast_2d((part.mixing @ coefficients[part.columns]).T))
+            for row, table in zip(np.atleast_2d(out), raw, strict=True):
+                add_linear(row, table, starts, values)
+        return out
+
+    def group_sums(self, amounts: Floats, groups: Ints, count: int) -> Floats:
+        """The sum of amount × row over each of `count` groups of rows."""
+        sums = np.empty((count, self.layout.width))
+        groups, dense = groups.astype(np.intp, copy=False), len(self.dense)
+        table = np.zeros((count, dense))
+        add_products(table.reshape(-1), groups * dense, dense, amounts[None], self.dense)
+        sums[:, self.layout.dense] = table
+        for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
+            table = np.zeros((count, part.size))
+            add_products(table.reshape(-1), groups * part.size + starts, part.size, amounts[None], values)
+            sums[:, part.columns] = table @ part.mixing
+        return sums
+
+    def toarray(self) -> Floats:
+        """The rows in full."""
+        matrix = np.empty((self.layout.width, len(self)))
+        matrix[self.layout.dense] = self.dense
+        for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
+            raw = np.zeros((part.size, len(self)))
+            raw[starts + np.arange(part.values)[:, None], np.arange(len(self))] = values
+            matrix[part.columns] = part.mixing.T @ raw
+        return matrix
+
+
+def add_all(total: list[Floats], more: list[Floats]) -> list[Floats]:
+    for table, addition in zip(total, more, strict=True):
+        table += addition
+    return total

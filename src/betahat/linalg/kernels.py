@@ -1,0 +1,41 @@
+"""The loops over rows that BLAS has no routine for.
+
+Each takes operands in which a row has a cell and a few values: `cells[i]` and `values[:, i]`. In
+a table, a cell's values sit side by side, so value `a` of cell `c` is entry `c * len(values) + a`.
+"""
+
+from betahat.arrays import Floats, Ints
+from betahat.jit import Kernel, add_at, add_four_at, each_row, pick
+
+
+@Kernel
+def add_products(table: Floats, starts: Ints, step: int, left: Floats, right: Floats) -> None:
+    """For each row i, add left[a, i] * right[b, i] to table[starts[i] + a * step + b]."""
+    whole_fours = len(right) - len(right) % 4
+    for b in range(0, whole_fours, 4):
+        for i in each_row(len(starts)):
+            four = (right[b, i], right[b + 1, i], right[b + 2, i], right[b + 3, i])
+            start = starts[i] + b
+            for a in range(len(left)):
+                add_four_at(table, start + a * step, left[a, i], four)
+    for b in range(whole_fours, len(right)):
+        for a in range(len(left)):
+            for i in each_row(len(starts)):
+                add_at(table, starts[i] + (a * step + b), left[a, i] * right[b, i])
+
+
+@Kernel
+def add_bilinear(out: Floats, table: Floats, starts: Ints, step: int, left: Floats, right: Floats) -> None:
+    """For each row i, add to out[i] the sum of left[a, i] * table[starts[i] + a * step + b] * right[b, i]."""
+    for a in range(len(left)):
+        for b in range(len(right)):
+            for i in each_row(len(starts)):
+                out[i] += left[a, i] * pick(table, starts[i] + (a * step + b)) * right[b, i]
+
+
+@Kernel
+def add_linear(out: Floats, table: Floats, starts: Ints, values: Floats) -> None:
+    """For each row i, add to out[i] the sum of table[starts[i] + a] * values[a, i]."""
+    for a in range(len(values)):
+        for i in each_row(len(starts)):
+            out[i] += pick(table, starts[i] + a) * values[a, i]

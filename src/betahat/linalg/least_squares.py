@@ -1,0 +1,146 @@
+"""Least squares from passes over blocks of rows, as accurate as a QR of the whole matrix.
+
+A pass sums the Gram matrix of the working columns, and its Cholesky factor shows how much each
+column amplifies rounding errors. Usually none does, and one pass is all. Otherwise the offending
+columns are replaced by their residuals on the earlier ones and the pass is repeated: this is
+Cholesky QR with reorthogonalisation (Yamamoto, Nakatsukasa, Yanagisawa and Fukaya, 2015), applied
+only to the columns that need it, so that factors and splines stay sparse.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints, Mask
+from betahat.errors import BetahatError
+from betahat.linalg import extended
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block
+from betahat.linalg.factorize import invert_upper, ordered_cholesky
+from betahat.linalg.triangle import Triangle
+
+# A column is aliased when its residual on the earlier ones is this share of its own spread, ...
+ALIAS_SHARE = 1e-9
+# ... or is no more than rounding in the sum of the columns that reproduce it.
+_ROUNDING = 1e-14
+_EPSILON = float(np.finfo(np.float64).eps)
+# A Gram matrix cannot measure a residual below this share of its column.
+_RESOLUTION = 3e-5
+_MOST_PASSES = 40
+
+# Sums `Block.moments` over all rows, in the working columns of a basis.
+Pass: TypeAlias = Callable[[Basis], list[Floats]]
+
+
+class Overflow(BetahatError):
+    """The squares of a column's values do not fit in a float."""
+
+    def __init__(self, column: int) -> None:
+        super().__init__(column)
+        self.column = column
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition:
+    """Weighted [X y] as the working columns of `basis`, whose triangle is `factor`."""
+
+    basis: Basis
+    factor: Floats
+    inverse: Floats
+    tolerance: Floats
+    # Each model column's norm about its mean, if there is an intercept, and about zero.
+    spread: Floats
+    magnitude: Floats
+
+    @cached_property
+    def kept(self) -> Mask:
+        """The columns that have a coefficient: neither the aliased ones nor the response."""
+        kept: Mask = self.factor.diagonal() != 0
+        kept[-1] = False
+        return kept
+
+    @cached_property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.kept))
+
+    @property
+    def rss(self) -> float:
+        return float(self.factor[-1, -1] ** 2)
+
+    def annihilators(self, columns: Ints) -> Floats:
+        """The combinations of model columns that give these columns' residuals on the earlier ones."""
+        diagonal = columns, np.arange(len(columns))
+        above = self.factor[:, columns]
+        above[diagonal] = 0.0
+        steps = -self.inverse @ above
+        steps[diagonal] = 1.0
+        return self.basis.to_model(steps)
+
+    @cached_property
+    def unscaled_covariance(self) -> Floats:
+        """The inverse Gram matrix of the kept working columns, with zeros for the others."""
+        root = self.inverse[:, :-1]
+        return root @ root.T
+
+    @cached_property
+    def triangle(self) -> Triangle:
+        return Triangle(self.factor @ invert_upper(self.basis.matrix()), self.tolerance[:-1])
+
+
+def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
+    """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased."""
+    width = basis.model.width
+    # Rounding errors grow by about this factor: 12 digits remain where passes are cheap, else 10.
+    most_amplification = 1e4 if rows * width**2 < 1e7 else 1e6
+    aliased = np.zeros(width, dtype=bool)
+    for attempt in range(_MOST_PASSES):
+        gram, scale = basis.layout.gram(one_pass(basis))
+        if not np.isfinite(scale.sum()):
+            raise Overflow(int(np.argmin(np.isfinite(scale))))
+        if attempt == 0:
+            spread, magnitude = scale, scale + np.abs(basis.shift) * scale[0]
+        tolerance = _tolerance(basis, spread, magnitude)
+        resolution = _RESOLUTION * scale
+        factor = ordered_cholesky(gram, np.where(aliased, np.inf, np.maximum(tolerance, resolution)))
+        inverse = invert_upper(factor)
+        result = Decomposition(basis, factor, inverse, tolerance, spread, magnitude)
+
+        skipped = factor.diagonal() == 0
+        weak = (scale * scale) @ (inverse * inverse) > most_amplification
+        if skipped.any():
+            aliased |= skipped & (resolution <= tolerance)
+            aliased[-1] = False
+            weak |= skipped & ~aliased & (resolution > tolerance)
+            # A column that has turned out to be aliased may not be part of another's recipe.
+            weak[basis.replaced[basis.recipes[aliased].any(axis=0) & ~aliased[basis.replaced]]] = True
+        # No float64 coefficients could bring the response's residual below its rounding.
+        weak[-1] &= scale[-1] > 32 * tolerance[-1]
+        if not weak.any():
+            return result
+        columns = np.flatnonzero(weak)
+        recipes = result.annihilators(columns)
+        recipes[aliased] = 0.0
+        basis = basis.replacing(columns, recipes)
+    raise BetahatError("The model's columns are too close to dependent to be solved. Centre or drop some.")
+
+
+def _tolerance(basis: Basis, spread: Floats, magnitude: Floats) -> Floats:
+    summed = magnitude
+    if len(basis.replaced):
+        summed = magnitude.copy()
+        summed[basis.replaced] = magnitude @ np.abs(basis.recipes)
+    tolerance = np.maximum(ALIAS_SHARE * spread, _ROUNDING * summed)
+    # The response is never aliased: it is only fitted exactly, to the last bit.
+    tolerance[-1] = _EPSILON / 16 * summed[-1]
+    return tolerance
+
+
+def exact_score(block: Block, weights: Floats | None, recipes: Floats) -> Floats:
+    """The products of the columns `block @ recipes` with the last of them, in extended precision."""
+    leading, correction = extended.product(recipes.T, block.dense)
+    main, rest = (part[-1] * (1.0 if weights is None else weights) for part in (leading, correction))
+    head, tail = extended.product(leading, main[:, None])
+    return np.asarray(head[:, 0] + (tail[:, 0] + leading @ rest + correction @ (main + rest)))

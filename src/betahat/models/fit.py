@@ -1,0 +1,192 @@
+"""What every fitted model offers, and what those with coefficients add."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from math import inf, log
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat.arrays import Floats, read_only
+from betahat.data.results import Columns, DataFrame, make_table
+from betahat.errors import choose
+from betahat.models import distributions
+from betahat.models.coefficients import Coefficients
+from betahat.text import Report
+
+RESIDUALS = ("response", "pearson", "deviance", "working")
+
+
+class Fit(ABC):
+    """A fitted model. It never changes; `refit` and `update` return new ones."""
+
+    _title: ClassVar[str]
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("A fit cannot be changed. update() and refit() return a new one.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what can be computed again."""
+        lazy = {
+            name for name in self.__dict__ if isinstance(getattr(type(self), name, None), cached_property)
+        }
+        return {name: value for name, value in self.__dict__.items() if name not in lazy}
+
+    @property
+    @abstractmethod
+    def _library(self) -> str: ...
+
+    def _table(self, columns: Columns) -> DataFrame:
+        return make_table(self._library, columns)
+
+    def _row(self, **values: float) -> DataFrame:
+        return self._table({name: np.array([value]) for name, value in values.items()})
+
+    @property
+    @abstractmethod
+    def formula(self) -> str:
+        """The formula, with any dot spelled out."""
+
+    @property
+    @abstractmethod
+    def nobs(self) -> int:
+        """The number of rows used: those with no missing value and a weight above zero."""
+
+    @property
+    @abstractmethod
+    def deviance(self) -> float:
+        """For a Gaussian fit, the weighted residual sum of squares."""
+
+    @property
+    @abstractmethod
+    def fitted(self) -> Floats:
+        """The fitted values of the rows used, on the response scale."""
+
+    @abstractmethod
+    def residuals(self, kind: str = "response") -> Floats:
+        """The "response", "pearson", "deviance" or "working" residuals of the rows used."""
+
+    @abstractmethod
+    def predict(self, newdata: Any = None) -> Floats:
+        """One value for each row of `newdata`, NaN where none can be computed."""
+
+    @abstractmethod
+    def glance(self) -> DataFrame:
+        """One row of figures about the whole fit."""
+
+    @abstractmethod
+    def augment(self) -> DataFrame:
+        """The rows used, with their fitted values, residuals and influence."""
+
+    @abstractmethod
+    def summary(self) -> Report:
+        """A report to print."""
+
+    @abstractmethod
+    def refit(self, y: ArrayLike) -> Self:
+        """The same model on a new response, given for the rows used and on the scale of `fitted`."""
+
+    @abstractmethod
+    def update(self, formula: str | None = None, data: Any = None) -> Self:
+        """Fit again with another formula, in which a dot stands for the old side, or other data."""
+
+    def _brief(self) -> Report:
+        return Report((f"{self._title}: {self.formula}",))
+
+    def __repr__(self) -> str:
+        return repr(self._brief())
+
+    def _repr_html_(self) -> str:
+        return self._brief()._repr_html_()
+
+
+class ParametricFit(Fit):
+    """A fit that has coefficients, and a covariance matrix for them."""
+
+    @property
+    @abstractmethod
+    def coef(self) -> Coefficients:
+        """The estimates by name; NaN for an aliased column."""
+
+    @property
+    @abstractmethod
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+
+    @property
+    @abstractmethod
+    def df_residual(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def loglik(self) -> float: ...
+
+    @property
+    def _estimates_dispersion(self) -> bool:
+        return True
+
+    @property
+    def _df_tests(self) -> float:
+        """The degrees of freedom of t, or infinity where the normal distribution applies."""
+        return self.df_residual if self._estimates_dispersion else inf
+
+    @cached_property
+    def _std_errors(self) -> Floats:
+        return read_only(np.sqrt(self.vcov.diagonal()))
+
+    @property
+    def sigma(self) -> float:
+        """The square root of the deviance for each residual degree of freedom."""
+        return float(np.sqrt(self.deviance / self.df_residual)) if self.df_residual > 0 else np.nan
+
+    @property
+    def _parameters(self) -> float:
+        return self.nobs - self.df_residual + self._estimates_dispersion
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self._parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        return log(self.nobs) * self._parameters - 2 * self.loglik
+
+    def _tests(self) -> dict[str, Floats]:
+        estimate = np.asarray(self.coef)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = estimate / self._std_errors
+        p_value = distributions.two_sided_p(statistic, self._df_tests)
+        return {
+            "estimate": estimate,
+            "std_error": self._std_errors,
+            "statistic": statistic,
+            "p_value": p_value,
+        }
+
+    def _wald_limits(self, level: float) -> dict[str, Floats]:
+        estimate, margin = (
+            np.asarray(self.coef),
+            distributions.critical_value(level, self._df_tests) * self._std_errors,
+        )
+        return {"conf_low": estimate - margin, "conf_high": estimate + margin}
+
+    def tidy(self, level: float = 0.95) -> DataFrame:
+        """A row for each coefficient, with its Wald test and interval."""
+        return self._table({"term": list(self.coef), **self._tests(), **self._wald_limits(level)})
+
+    def confint(self, level: float = 0.95, method: str = "wald") -> DataFrame:
+        """An interval for each coefficient."""
+        choose("method", method, ("wald", "profile"))
+        limits = self._wald_limits(level) if method == "wald" else self._profile_limits(level)
+        return self._table({"term": list(self.coef), **limits})
+
+    @abstractmethod
+    def _profile_limits(self, level: float) -> dict[str, Floats]: ...
+
+    @abstractmethod
+    def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
+        """Responses drawn from the fitted model, of shape (nsim, nobs)."""
+
+    def _brief(self) -> Report:
+        return Report((*super()._brief().lines, "", *repr(self.coef).splitlines()))

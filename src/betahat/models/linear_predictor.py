@@ -1,0 +1,268 @@
+"""What the fits share whose mean depends on the data through X b: covariance, bands and influence."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat import progress
+from betahat.arrays import Floats, Mask, read_only
+from betahat.data.columns import library_of
+from betahat.data.results import DataFrame, make_table
+from betahat.design.matrix import matrix_table
+from betahat.errors import choose, listing, row_name, warn
+from betahat.linalg.block import Block
+from betahat.models import distributions, sandwich
+from betahat.models.coefficients import Coefficients
+from betahat.models.fit import RESIDUALS, ParametricFit
+from betahat.models.model import Model
+from betahat.models.scales import undo
+from betahat.models.solve import Solution
+from betahat.text import count
+
+# A leverage this close to 1 is 1, given the ten digits that a solution is sure to have.
+_FULL_LEVERAGE = 1 - 1e-9
+
+
+class LinearPredictorFit(ParametricFit):
+    _model: Model
+    _solution: Solution
+    _vcov_kind: str
+
+    def __init__(self, model: Model, solution: Solution, vcov: str) -> None:
+        self.__dict__.update(_model=model, _solution=solution, _vcov_kind=vcov)
+
+    @abstractmethod
+    def _fit(self, model: Model) -> Self:
+        """Fit another model in the same way."""
+
+    @property
+    @abstractmethod
+    def _dispersion(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def _working_weights(self) -> Floats | None: ...
+
+    @abstractmethod
+    def _residuals(self, kind: str) -> Floats: ...
+
+    @abstractmethod
+    def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]: ...
+
+    @property
+    def _library(self) -> str:
+        return self._model.frame.table.library
+
+    @property
+    def formula(self) -> str:
+        return str(self._model.design.terms)
+
+    @property
+    def terms(self) -> list[str]:
+        """The labels of the terms, without the intercept."""
+        return list(self._model.design.terms.labels)
+
+    @property
+    def nobs(self) -> int:
+        return len(self._model.frame)
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self._solution.decomposition.rank
+
+    @property
+    def df_residual(self) -> int:
+        return self.nobs - self.rank
+
+    @property
+    def _kept(self) -> Mask:
+        return self._solution.decomposition.kept[:-1]
+
+    @cached_property
+    def coef(self) -> Coefficients:
+        return Coefficients(
+            self._model.design.names, np.where(self._kept, self._solution.coefficients[:-1], np.nan)
+        )
+
+    def refit(self, y: ArrayLike) -> Self:
+        return self._fit(self._model.with_response(y))
+
+    def update(self, formula: str | None = None, data: Any = None) -> Self:
+        with progress.task("update"):
+            return self._fit(self._model.updated(formula, data))
+
+    def model_matrix(self) -> DataFrame:
+        """The model's columns in the rows used."""
+        return matrix_table(self._model.design, self._model.encoder, self._model.frame)
+
+    # Covariance
+
+    @property
+    def _is_classical(self) -> bool:
+        return self._vcov_kind == "classical" and self._model.frame.cluster is None
+
+    @cached_property
+    def _df_tests(self) -> float:
+        cluster = self._model.frame.cluster
+        if cluster is None or not self._estimates_dispersion:
+            return super()._df_tests
+        return sandwich.cluster_count(cluster) - 1
+
+    @cached_property
+    def _working_vcov(self) -> Floats:
+        """The covariance of the working columns' coefficients, in which nothing cancels badly."""
+        bread = self._solution.decomposition.unscaled_covariance
+        if self._is_classical:
+            return self._dispersion * bread
+        if not self.df_residual:
+            return np.full_like(bread, np.nan)
+        weights = self._working_weights
+        scores = self._residuals("working") * (1.0 if weights is None else weights)
+        meat = sandwich.meat(
+            self._model, self._solution.basis, self._vcov_kind, scores, self.rank, lambda: self._leverage
+        )
+        return bread @ meat @ bread
+
+    @cached_property
+    def vcov(self) -> Floats:
+        to_model = self._solution.basis.to_model
+        matrix = to_model(to_model(self._working_vcov).T)[:-1, :-1]
+        matrix = (matrix + matrix.T) / 2
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0))
+        if self.rank < len(matrix):
+            matrix[~self._kept] = matrix[:, ~self._kept] = np.nan
+        return read_only(matrix)
+
+    # Rows
+
+    @cached_property
+    def _training_link(self) -> Floats:
+        return read_only(self._link(self._model)[0])
+
+    def _link(self, model: Model, *, std_error: bool = False) -> Floats:
+        """The linear predictor in the rows of `model` and, below it, perhaps its standard error."""
+        solution, offset = self._solution, model.frame.offset
+        form = solution.basis.layout.quadratic_form(self._working_vcov) if std_error else None
+        relations = None if model is self._model else self._alias_relations
+        broken = np.zeros(0 if relations is None else relations.shape[1], dtype=bool)
+
+        def work(rows: slice) -> Floats:
+            block = model.block(rows)
+            outside = None if relations is None else self._breaks_relations(block, relations)
+            block = solution.basis.convert(block)
+            link = block.dot(solution.working) + (0.0 if offset is None else offset[rows])
+            out = (
+                link[None]
+                if form is None
+                else np.array([link, np.sqrt(np.maximum(block.quadratic(form), 0.0))])
+            )
+            if outside is not None:
+                broken[outside.any(axis=1)] = True
+                out[:, outside.any(axis=0)] = np.nan
+            return out
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            out = model.by_row(work, (1 + std_error,))
+        if broken.any():
+            names = np.array(model.design.names, dtype=object)[~self._kept][broken]
+            lost = np.isnan(out[0])
+            warn(
+                f"The data cannot tell the effect of {listing(names)} from the other columns', and "
+                f"{count(int(lost.sum()), 'new row')} would need it, first "
+                f"{row_name(model.frame.position(int(lost.argmax())))}. The result there is NaN."
+            )
+        return out
+
+    @cached_property
+    def _alias_relations(self) -> Floats | None:
+        """For each aliased column, the combination of columns that is zero in all the rows used."""
+        aliased = np.flatnonzero(~self._kept)
+        return self._solution.decomposition.annihilators(aliased) if len(aliased) else None
+
+    def _breaks_relations(self, block: Block, relations: Floats) -> Mask:
+        found, weights = self._solution.decomposition, self._working_weights
+        typical = 1 / np.sqrt(self.nobs if weights is None else weights.sum())
+        allowed = typical * (
+            1e-6 * found.spread[:-1][~self._kept] + 1e-11 * found.magnitude @ np.abs(relations)
+        )
+        far_out = 1e-11 * np.abs(relations[block.layout.dense]).T @ np.abs(block.dense)
+        return np.asarray(np.abs(block.dot(relations)) > allowed[:, None] + far_out)
+
+    def _predict_link(self, newdata: Any) -> Floats:
+        if newdata is None:
+            return self._training_link.copy()
+        model = self._model.on(newdata)
+        return model.frame.scatter(self._link(model)[0])
+
+    def _wald_band(
+        self, model: Model, level: float, extra_variance: Floats | float = 0.0
+    ) -> dict[str, Floats]:
+        critical = distributions.critical_value(level, self._df_tests)
+        link, std_error = self._link(model, std_error=True)
+        margin = critical * np.sqrt(std_error * std_error + extra_variance)
+        return {"fit": link, "std_error": std_error, "lower": link - margin, "upper": link + margin}
+
+    def interval(
+        self,
+        newdata: Any = None,
+        kind: str = "confidence",
+        level: float = 0.95,
+        *,
+        back_transform: bool = False,
+        weights: Any = None,
+    ) -> DataFrame:
+        """A band for each row: for the mean ("confidence") or a new response ("prediction", "empirical").
+
+        `std_error` is that of `fit` in all three. `weights` are the new rows', for a prediction band.
+        `back_transform` undoes a log or sqrt written around the response.
+        """
+        choose("kind", kind, ("confidence", "prediction", "empirical"))
+        model = self._model if newdata is None else self._model.on(newdata)
+        band = self._band(model, kind, level, weights)
+        if back_transform:
+            assert model.design.terms.response is not None
+            inverse = undo(model.design.terms.response)
+            std_error = band["std_error"] * inverse.slope(band["fit"])
+            band = {name: inverse.value(values) for name, values in band.items()} | {"std_error": std_error}
+        if newdata is None:
+            return self._table(band)
+        library = model.frame.table.library if library_of(newdata) else self._library
+        return make_table(library, {name: model.frame.scatter(values) for name, values in band.items()})
+
+    def _empirical_band(self, model: Model, level: float) -> dict[str, Floats]:
+        band = self._wald_band(model, level)
+        low, high = np.quantile(self._residuals("response"), [(1 - level) / 2, (1 + level) / 2])
+        return band | {"lower": band["fit"] + low, "upper": band["fit"] + high}
+
+    def residuals(self, kind: str = "response") -> Floats:
+        return self._residuals(choose("kind", kind, RESIDUALS))
+
+    @cached_property
+    def _leverage(self) -> Floats:
+        model, basis, weights = self._model, self._solution.basis, self._working_weights
+        form = basis.layout.quadratic_form(self._solution.decomposition.unscaled_covariance)
+        leverage = model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
+        leverage *= 1.0 if weights is None else weights
+        leverage[leverage > _FULL_LEVERAGE] = 1.0
+        return read_only(np.maximum(leverage, 0.0))
+
+    def augment(self) -> DataFrame:
+        leverage, deviance = self._leverage, self._residuals("deviance")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slack = np.where(leverage < 1, 1 - leverage, np.nan)
+            without_row = self.deviance - np.nan_to_num(deviance * deviance / slack)
+            columns = {
+                "fitted": self.fitted.copy(),
+                "resid": self.residuals(),
+                "hat": leverage.copy(),
+                "sigma": np.sqrt(np.maximum(without_row, 0.0) / (self.df_residual - 1 or np.nan)),
+                "cooksd": (self._residuals("pearson") / slack) ** 2
+                * leverage
+                / (self._dispersion * self.rank),
+                "std_resid": deviance / np.sqrt(self._dispersion * slack),
+            }
+        return self._model.frame.table.beside(self._model.frame.rows, columns)

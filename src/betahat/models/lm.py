@@ -1,0 +1,219 @@
+"""The linear model."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from betahat import progress as progress_bar
+from betahat import text
+from betahat.arrays import Floats
+from betahat.data.results import DataFrame
+from betahat.design.expressions.learning import blaming
+from betahat.design.expressions.values import column
+from betahat.design.frame import evaluate_weights, per_row
+from betahat.errors import DataError, choose, warn, whole_number
+from betahat.linalg.triangle import Triangle
+from betahat.models import distributions, sandwich, summary
+from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.model import Model, prepare
+from betahat.models.solve import least_squares
+
+
+def lm(
+    formula: Any,
+    data: Any,
+    *,
+    weights: Any = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+    contrasts: Mapping[str, str] | None = None,
+    env: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> "LinearFit":
+    """Fit a linear model by least squares, from a formula and a table or from `(X, y)` as they are.
+
+    `weights` and `cluster` are each a column, an expression or an array. `vcov` is "classical" or
+    "HC0" to "HC3". `contrasts` maps a factor to its coding, and `env` supplies other names.
+    """
+    with progress_bar.task("lm", progress):
+        model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
+        return fit_linear(model, "HC1" if vcov == "classical" and cluster is not None else vcov)
+
+
+def numeric_response(model: Model) -> Floats:
+    assert model.frame.response is not None
+    with blaming(f"the response {model.response_label}"):
+        return column(model.frame.response)
+
+
+def fit_linear(model: Model, vcov: str) -> "LinearFit":
+    sandwich.check_kind(vcov, model)
+    frame, y = model.frame, numeric_response(model)
+    solution = least_squares(model, y if frame.offset is None else y - frame.offset, frame.weights)
+    fit = LinearFit(model, solution, vcov)
+    if model.design.width > fit.nobs or not fit.df_residual:
+        warn(
+            f"The model has {text.count(model.design.width, 'column')} but only {text.count(fit.nobs, 'row')}: "
+            f"{fit.rank:,} coefficients are fitted, which leaves {fit.df_residual:,} degrees of freedom for error."
+        )
+    return fit
+
+
+class LinearFit(LinearPredictorFit):
+    """The result of `lm`."""
+
+    _title = "Linear model"
+
+    def _fit(self, model: Model) -> Self:
+        return fit_linear(model, self._vcov_kind)  # type: ignore[return-value]
+
+    @property
+    def _triangle(self) -> Triangle:
+        return self._solution.decomposition.triangle
+
+    @property
+    def _working_weights(self) -> Floats | None:
+        return self._model.frame.weights
+
+    @property
+    def deviance(self) -> float:
+        return self._solution.decomposition.rss if self.df_residual else 0.0
+
+    @property
+    def _dispersion(self) -> float:
+        return self.sigma**2
+
+    @cached_property
+    def loglik(self) -> float:
+        weights, n = self._working_weights, self.nobs
+        with np.errstate(divide="ignore"):
+            unweighted = -n / 2 * (np.log(2 * np.pi * self.deviance / n) + 1)
+        return float(unweighted + (0.0 if weights is None else np.log(weights).sum() / 2))
+
+    @property
+    def fitted(self) -> Floats:
+        return self._training_link
+
+    def _residuals(self, kind: str) -> Floats:
+        residuals, weights = numeric_response(self._model) - self.fitted, self._working_weights
+        return (
+            residuals if weights is None or kind in ("response", "working") else residuals * np.sqrt(weights)
+        )
+
+    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
+        """One value for each row of `newdata`, NaN where none can be computed. Both scales are the same."""
+        choose("scale", scale, ("response", "link"))
+        return self._predict_link(newdata)
+
+    def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
+        if kind == "empirical":
+            return self._empirical_band(model, level)
+        if kind == "confidence":
+            return self._wald_band(model, level)
+        return self._wald_band(model, level, self._dispersion / self._new_weights(model, weights))
+
+    def _new_weights(self, model: Model, weights: Any) -> Floats | float:
+        given = np.full(model.frame.table.height, weights) if isinstance(weights, int | float) else weights
+        if (read := per_row(given, "weights")) is not None:
+            values = evaluate_weights(read, model.frame.table, model.inputs.env)[
+                model.frame.in_table(slice(None))
+            ]
+            if (values <= 0).any():
+                raise DataError("The weights of new rows must be above zero.")
+            return values
+        if self._working_weights is None:
+            return 1.0
+        if model is self._model:
+            return self._working_weights
+        warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
+        return 1.0
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        # A linear model's sum of squares is exactly quadratic.
+        return self._wald_limits(level)
+
+    def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
+        weights = self._working_weights
+        spread = self.sigma if weights is None else self.sigma / np.sqrt(weights)
+        noise = np.random.default_rng(seed).standard_normal((whole_number("nsim", nsim), self.nobs))
+        return self.fitted + spread * noise
+
+    @property
+    def _is_perfect(self) -> bool:
+        """Whether the residuals are no more than rounding."""
+        return bool(
+            self.df_residual and self.deviance <= (1e-15 * self._solution.decomposition.magnitude[-1]) ** 2
+        )
+
+    def _tests(self) -> dict[str, Floats]:
+        if self._is_perfect:
+            warn("The fit is essentially perfect, so its standard errors and tests reflect only rounding.")
+        return super()._tests()
+
+    @cached_property
+    def _overall(self) -> dict[str, float]:
+        """R² and the F test, against the model that has only the constant."""
+        constant = self._model.constant_columns
+        df = self.rank - len(constant)
+        if not df:
+            return {
+                "r_squared": 0.0,
+                "adj_r_squared": 0.0,
+                "statistic": np.nan,
+                "p_value": np.nan,
+                "df": np.nan,
+            }
+        if self._model.design.terms.intercept or not len(constant):
+            explained = np.sum(self._triangle.effects[len(constant) :] ** 2)
+        else:
+            explained = np.float64(self._triangle.select(constant).rss - self.deviance)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            total = explained + self.deviance
+            statistic, p_value = distributions.joint_test(explained / self._dispersion, df, self.df_residual)
+            adjusted = 1 - self._dispersion * (self.nobs - len(constant)) / total
+            figures = explained / total, adjusted, statistic, p_value
+        return dict(
+            zip(("r_squared", "adj_r_squared", "statistic", "p_value"), map(float, figures), strict=True)
+        ) | {"df": df}
+
+    def glance(self) -> DataFrame:
+        overall = self._overall
+        return self._row(
+            r_squared=overall["r_squared"],
+            adj_r_squared=overall["adj_r_squared"],
+            sigma=self.sigma,
+            statistic=overall["statistic"],
+            p_value=overall["p_value"],
+            df=overall["df"],
+            loglik=self.loglik,
+            aic=self.aic,
+            bic=self.bic,
+            deviance=self.deviance,
+            df_residual=self.df_residual,
+            nobs=self.nobs,
+        )
+
+    def summary(self) -> text.Report:
+        frame, overall = self._model.frame, self._overall
+        lines = [
+            f"{self._title}: {self.formula}",
+            "",
+            *summary.residual_lines(
+                "Residuals" if frame.weights is None else "Weighted residuals", self._residuals("pearson")
+            ),
+            *summary.coefficient_lines(list(self.coef), self._tests(), "t"),
+            *summary.covariance_lines(self._vcov_kind, frame),
+            f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
+        ]
+        if overall["df"] > 0:
+            about_zero = (
+                "" if len(self._model.constant_columns) else " (about zero, as there is no intercept)"
+            )
+            lines += [
+                f"R-squared: {text.number(overall['r_squared'])}, adjusted: {text.number(overall['adj_r_squared'])}{about_zero}",
+                f"F statistic{'' if self._is_classical else ' (classical)'}: {text.number(overall['statistic'])} on "
+                f"{overall['df']:,} and {self.df_residual:,} degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
+            ]
+        return text.Report((*lines, *summary.row_lines(frame)))

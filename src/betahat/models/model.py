@@ -1,0 +1,153 @@
+"""A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats, Ints
+from betahat.data.columns import read_column
+from betahat.data.factor import MISSING, Factor
+from betahat.data.table import Table, as_table, matrix_table
+from betahat.design.contrasts import read_contrasts
+from betahat.design.design import Design, make_design
+from betahat.design.encoder import Encoder
+from betahat.design.expressions.user import Environment, from_python
+from betahat.design.expressions.values import Value, length, numeric, unusable_rows
+from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row
+from betahat.errors import BetahatError, DataError, FormulaError, row_name
+from betahat.formula.syntax import Name, deparse
+from betahat.formula.terms import Term, Terms, read_terms, update_terms
+from betahat.linalg.block import Block
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    encoder: Encoder
+    frame: Frame
+    inputs: Inputs
+    # Whether it came as a matrix, whose columns new data may give by position.
+    from_matrix: bool = False
+
+    @property
+    def response_label(self) -> str:
+        assert self.design.terms.response is not None
+        return deparse(self.design.terms.response)
+
+    @property
+    def constant_columns(self) -> Ints:
+        """The intercept's column, if there is one. In a matrix, a constant column plays that part."""
+        if self.design.terms.intercept or not self.from_matrix:
+            return self.design.columns([], intercept=True)
+        for term in self.design.terms.terms:
+            x = self.frame.sources[term[0]][..., self.frame.in_table(slice(None))].reshape(-1)
+            if len(term) == 1 and x[0] == x[-1] != 0 and (x == x[0]).all():
+                return self.design.columns([term])
+        return np.empty(0, np.intp)
+
+    def block(self, rows: slice, response: Floats | None = None) -> Block:
+        return self.encoder.encode(self.frame, rows, response)
+
+    def fold(self, work: Callable[[slice], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        """Do `work` on each chunk of rows, on several threads, and merge the results in order."""
+        return parallel.fold(work, self.encoder.chunks(len(self.frame)), merge)
+
+    def by_row(self, work: Callable[[slice], Floats], leading: tuple[int, ...] = ()) -> Floats:
+        """Join the values that `work` gives for each chunk's rows."""
+        out = np.empty((*leading, len(self.frame)))
+
+        def fill(rows: slice) -> None:
+            out[..., rows] = work(rows)
+
+        self.fold(fill, lambda *_: None)
+        return out
+
+    def new_table(self, newdata: Any) -> Table:
+        return matrix_table(newdata, self.inputs.table.names[:-1]) if self.from_matrix else as_table(newdata)
+
+    def on(self, newdata: Any) -> "Model":
+        """The same design on the rows of `newdata` that it can be computed for."""
+        frame = new_frame(
+            self.design.variables, self.design.terms.offsets, self.new_table(newdata), self.inputs.env
+        )
+        return replace(self, frame=frame)
+
+    def recoded(self, terms: Iterable[Term], contrasts: Mapping[str, str] | None = None) -> "Model":
+        """Other terms in the same variables, on the same rows."""
+        old = self.design
+        design = make_design(
+            old.terms.with_terms(terms), old.variables, old.contrasts if contrasts is None else contrasts
+        )
+        return replace(self, design=design, encoder=Encoder(design))
+
+    def with_response(self, y: Any) -> "Model":
+        response = from_python(y, "y")
+        if length(response) != len(self.frame):
+            raise DataError(f"y has {length(response):,} values, but the fit uses {len(self.frame):,} rows.")
+        if (unusable := unusable_rows(response)) is not None:
+            raise DataError(f"y is missing or infinite in {row_name(int(unusable.argmax()))}.")
+        inputs = replace(self.inputs, response=_over_table(response, self.frame))
+        return replace(self, frame=replace(self.frame, response=response), inputs=inputs)
+
+    def updated(self, formula: str | None, data: Any) -> "Model":
+        old = self.design.terms
+        terms = old if formula is None else update_terms(old, formula)
+        inputs = self.inputs
+        if data is not None:
+            inputs = replace(inputs, table=as_table(data), response=None, allowed=None)
+        elif inputs.response is not None and terms.response != old.response:
+            raise BetahatError(
+                "This fit's response came from refit(), so a formula cannot change it. Refit instead."
+            )
+        return self.relearned(terms, inputs)
+
+    def relearned(self, terms: Terms, inputs: Inputs) -> "Model":
+        variables, frame = learn_frame(terms, inputs)
+        design = make_design(terms, variables, self.design.contrasts)
+        return Model(design, Encoder(design), frame, inputs, self.from_matrix)
+
+
+def _over_table(value: Value, frame: Frame) -> Value:
+    if isinstance(value, Factor):
+        codes = np.nan_to_num(frame.scatter(value.codes.astype(np.float64)), nan=MISSING)
+        return replace(value, codes=codes.astype(np.intp))
+    return frame.scatter(numeric(value))
+
+
+def _matrix_terms(matrix: Any, y: Any) -> tuple[Terms, Table]:
+    table = matrix_table(matrix, y=read_column(y, "y"))
+    expressions = {deparse(Name(name)): Name(name) for name in table.names[:-1]}
+    return Terms(
+        Name(table.names[-1]), tuple((label,) for label in expressions), False, (), expressions
+    ), table
+
+
+def prepare(
+    formula: Any,
+    data: Any,
+    *,
+    weights: Any,
+    cluster: Any,
+    contrasts: Mapping[str, str] | None,
+    env: Mapping[str, Any] | None,
+) -> Model:
+    """The model of a formula and a table, or of a matrix and a response."""
+    from_matrix = not isinstance(formula, str)
+    if from_matrix and (isinstance(data, str) or not hasattr(formula, "__len__")):
+        raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
+    if from_matrix:
+        terms, table = _matrix_terms(formula, data)
+    else:
+        table = as_table(data)
+        terms = read_terms(formula, table.names)
+    if terms.response is None:
+        raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
+    inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
+    variables, frame = learn_frame(terms, inputs)
+    design = make_design(terms, variables, read_contrasts(contrasts, variables))
+    return Model(design, Encoder(design), frame, inputs, from_matrix)

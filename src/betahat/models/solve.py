@@ -1,0 +1,98 @@
+"""Weighted least squares for a model, by passes over its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import DataError, listing
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block, add_all
+from betahat.linalg.least_squares import Decomposition, Overflow, decompose, exact_score
+from betahat.models.model import Model
+
+_SAMPLE_ROWS = 64
+_MOST_REFINEMENT_WORK = 1e9
+# Squares below this lose digits to underflow.
+_SMALLEST = 1e-140
+
+
+def part(values: Floats | None, rows: slice) -> Floats | None:
+    return None if values is None else values[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    decomposition: Decomposition
+    # The coefficients of the working columns and of the model's. Both end in a zero for the response.
+    working: Floats
+    coefficients: Floats
+
+    @cached_property
+    def basis(self) -> Basis:
+        return self.decomposition.basis.only(self.decomposition.kept)
+
+
+def starting_basis(model: Model, block: Callable[[slice], Block]) -> tuple[Basis, Callable[[slice], Block]]:
+    """A basis centred on the model's rows, and a `block` that does not encode a small model twice."""
+    rows = len(model.frame)
+    is_small = len(model.encoder.chunks(rows)) == 1
+    sample = block(slice(0, rows if is_small else _SAMPLE_ROWS))
+    spare = [sample] if is_small else []
+    return Basis.centring(
+        sample, model.design.terms.intercept
+    ), lambda run: spare.pop() if spare else block(run)
+
+
+def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
+    basis, block = starting_basis(model, lambda rows: model.block(rows, y[rows]))
+
+    def one_pass(basis: Basis) -> list[Floats]:
+        return model.fold(lambda rows: basis.convert(block(rows)).moments(part(weights, rows)), add_all)
+
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = decompose(one_pass, basis, len(model.frame))
+    except Overflow as error:
+        name = (*model.design.names, model.response_label)[error.column]
+        raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None
+    _refuse_underflow(model, found, block)
+
+    coefficients = -found.annihilators(np.array([model.design.width]))[:, 0]
+    working = found.inverse[:, :-1] @ found.factor[:-1, -1] + found.basis.response_in_working_columns()
+    is_cheap = not basis.model.parts and len(y) * basis.model.width**2 < _MOST_REFINEMENT_WORK
+    if is_cheap and found.kept[found.basis.replaced].any():
+        coefficients = _refined(model, found, coefficients, block, weights)
+    coefficients[-1] = 0.0
+    return Solution(found, working, coefficients)
+
+
+def _refined(
+    model: Model,
+    found: Decomposition,
+    coefficients: Floats,
+    block: Callable[[slice], Block],
+    weights: Floats | None,
+) -> Floats:
+    """One step of iterative refinement in extended precision (Björck, 1967).
+
+    It gains digits only in a coefficient that is thousands of times smaller than its standard error.
+    """
+    recipes, root = found.basis.matrix(), found.inverse[:, :-1]
+    recipes[:, -1] = -coefficients
+    score = model.fold(lambda rows: exact_score(block(rows), part(weights, rows), recipes), np.add)
+    return coefficients + found.basis.to_model(root @ (score @ root))
+
+
+def _refuse_underflow(model: Model, found: Decomposition, block: Callable[[slice], Block]) -> None:
+    """Tell a column that is too small to square from one that is zero."""
+    dense = model.encoder.layout.dense
+    if (suspect := found.magnitude[dense] < _SMALLEST).any():
+        nonzero = model.fold(lambda rows: block(rows).dense[suspect].any(axis=1), np.logical_or)
+        if nonzero.any():
+            names = [
+                (*model.design.names, model.response_label)[column] for column in dense[suspect][nonzero]
+            ]
+            raise DataError(f"The values of {listing(names)} are too small to be squared. Rescale them.")

@@ -1,0 +1,50 @@
+"""The pieces of a printed summary."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from betahat import text
+from betahat.arrays import Floats
+from betahat.design.bases.quantiles import quantiles
+from betahat.design.frame import Frame
+from betahat.errors import listing
+from betahat.models.sandwich import cluster_count
+
+
+def residual_lines(title: str, residuals: Floats) -> list[str]:
+    five = quantiles(residuals, np.linspace(0, 1, 5))
+    return [
+        f"{title}:",
+        *text.table(["Min", "1Q", "Median", "3Q", "Max"], [list(map(text.number, five))], 0),
+        "",
+    ]
+
+
+def coefficient_lines(names: Sequence[str], tests: Mapping[str, Floats], letter: str) -> list[str]:
+    if not names:
+        return ["No coefficients.", ""]
+    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "   "]
+    rows = (
+        [name, text.number(b, 5), text.number(se, 5), text.number(t), text.p_value(p), text.stars(p).ljust(3)]
+        for name, b, se, t, p in zip(names, *tests.values(), strict=True)
+    )
+    lines = ["Coefficients:", *text.table(header, rows)]
+    if (tests["p_value"] < 0.1).any():
+        lines.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
+    if aliased := [name for name, b in zip(names, tests["estimate"], strict=True) if np.isnan(b)]:
+        lines.append(
+            f"Not estimable, being aliased with earlier columns ({len(aliased):,}): {listing(aliased)}"
+        )
+    return [*lines, ""]
+
+
+def covariance_lines(kind: str, frame: Frame) -> list[str]:
+    if frame.cluster is not None:
+        return [f"Standard errors: {kind}, over {cluster_count(frame.cluster):,} clusters"]
+    return [] if kind == "classical" else [f"Standard errors: {kind}"]
+
+
+def row_lines(frame: Frame) -> list[str]:
+    left_out = "".join(f"; {rows:,} left out for {reason}" for reason, rows in frame.left_out.items())
+    return [f"{text.count(len(frame), 'row')} used{left_out}"]

@@ -1,0 +1,103 @@
+"""Work on several threads, with results that do not depend on how many there are.
+
+A pool lives for one call, because a pool kept in the module would hang in a forked child.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from betahat import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Beyond this the interpreter lock and the memory bus limit a pass, not the cores.
+MOST_THREADS = 16
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread. The setting is global, so the last caller to leave restores it."""
+
+    def __init__(self) -> None:
+        self._limit: Any = None
+        self.forget_callers()
+
+    def forget_callers(self) -> None:
+        if self._limit is not None:
+            self._limit.restore_original_limits()
+        self._lock, self._callers, self._limit = threading.Lock(), 0, None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit = _blas().limit(limits=1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.restore_original_limits()
+                self._limit = None
+
+
+serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.forget_callers)
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[Any]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with serial_blas:
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def fold(
+    work: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
+) -> Result:
+    """Do `work` on each of one or more items, and merge the results in the items' order."""
+    if len(items) == 1:
+        return work(items[0])
+    threads = min(thread_count(), len(items))
+    with progress.task("betahat") as task, _pool(threads) as pool:
+        # Few results wait at once, so memory does not grow with the number of items.
+        ahead = 3 * threads
+        waiting = deque(pool.submit(copy_context().run, work, item) for item in items[:ahead])
+        total: Result = waiting.popleft().result()
+        for done in range(1, len(items)):
+            if done - 1 + ahead < len(items):
+                waiting.append(pool.submit(copy_context().run, work, items[done - 1 + ahead]))
+            task.show(done, len(items))
+            total = merge(total, waiting.popleft().result())
+        return total
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], *, threaded: bool = True) -> list[Result]:
+    """The result of `work` for each item."""
+    if not (threaded and items):
+        return [work(item) for item in items]
+    return fold(lambda item: [work(item)], items, list.__iadd__)

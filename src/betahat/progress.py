@@ -1,0 +1,58 @@
+"""A progress bar that appears only once work has run long enough for someone to wonder."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic
+from typing import Any
+
+PATIENCE_SECONDS = 1.0
+
+
+class Task:
+    """One call of the user's, which may take several stages."""
+
+    def __init__(self, label: str, wanted: bool) -> None:
+        self._label = label
+        self._wanted = wanted
+        self._due = monotonic() + PATIENCE_SECONDS
+        self._bar: Any = None
+
+    def show(self, done: float, total: float | None) -> None:
+        if self._bar is None:
+            if not (self._wanted and monotonic() >= self._due and _someone_is_watching()):
+                return
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=self._label, total=total, leave=False, miniters=0)
+        if done < self._bar.n or total != self._bar.total:
+            self._bar.total = total
+            self._bar.reset()
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+_current: ContextVar[Task | None] = ContextVar("task", default=None)
+
+
+def _someone_is_watching() -> bool:
+    return sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+
+
+@contextmanager
+def task(label: str, wanted: bool = True) -> Iterator[Task]:
+    """The running task, or a new one: the outermost call names the bar and can turn it off."""
+    if running := _current.get():
+        yield running
+        return
+    new = Task(label, wanted)
+    token = _current.set(new)
+    try:
+        yield new
+    finally:
+        _current.reset(token)
+        new.close()
