@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable
+from numbers import Real
 from types import FrameType
 from typing import TypeVar
 
@@ -26,6 +27,20 @@ class DataError(BetahatError):
 
 class BetahatWarning(UserWarning):
     """There is an answer, but something about it deserves a look."""
+
+
+class blaming:
+    """Completes the errors that know what is wrong but not where: those without a final full stop."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, BetahatError) and not str(error).endswith((".", "?")):
+            raise type(error)(f"In {self._place}, {error}.") from error.__cause__
 
 
 def warn(message: str) -> None:
@@ -67,8 +82,6 @@ def choose(argument: str, value: Choice, choices: Collection[Choice]) -> Choice:
 
 def whole_number(argument: str, value: object, least: int = 1) -> int:
     """Return `value` as an int, having checked that it is one and at least `least`."""
-    from numbers import Real
-
     if not isinstance(value, Real) or not float(value).is_integer() or float(value) < least:
         raise BetahatError(f"{argument} must be a whole number, at least {least}; got {value!r}.")
     return int(float(value))
@@ -76,8 +89,6 @@ def whole_number(argument: str, value: object, least: int = 1) -> int:
 
 def probability(argument: str, value: float) -> float:
     """Return `value`, having checked that it lies strictly between 0 and 1."""
-    from numbers import Real
-
     if not isinstance(value, Real) or not 0 < value < 1:
         raise BetahatError(f"{argument} must lie between 0 and 1, as 0.95 does; got {value!r}.")
     return value

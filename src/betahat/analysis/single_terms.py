@@ -60,7 +60,8 @@ def widened(fit: LinearPredictorFit, terms: Terms) -> LinearPredictorFit:
     model = fit._model.relearned(terms, fit._model.inputs)
     if len(model.frame) < fit.nobs:
         warn(
-            f"The new terms have missing values, so all models use {len(model.frame):,} of the {fit.nobs:,} rows."
+            f"The new terms have missing values, so all models use "
+            f"{len(model.frame):,} of the {fit.nobs:,} rows."
         )
     return fit._fit(model)
 

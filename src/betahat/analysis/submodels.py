@@ -71,7 +71,7 @@ class LinearSubmodels(Submodels):
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
         with np.errstate(divide="ignore"):
-            return self.fit.nobs * np.log(deviance / self.fit.nobs) + penalty * rank
+            return np.asarray(self.fit.nobs * np.log(deviance / self.fit.nobs) + penalty * rank)
 
 
 def require_terms(fit: object, caller: str) -> LinearPredictorFit:
@@ -87,5 +87,6 @@ def submodels(fit: LinearPredictorFit) -> Submodels:
 def warn_if_robust(fit: LinearPredictorFit, caller: str) -> None:
     if not fit._is_classical:
         warn(
-            f"{caller} uses the classical variance, not this fit's robust one. wald(fit, 'term') uses the robust one."
+            f"{caller} uses the classical variance, not this fit's robust one. "
+            "wald(fit, 'term') uses the robust one."
         )

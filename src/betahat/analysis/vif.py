@@ -6,6 +6,7 @@ from betahat.analysis.submodels import require_terms
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, listing, warn
+from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 
 
@@ -33,4 +34,4 @@ def vif(fit: Fit) -> DataFrame:
 
 
 def _log_volume(columns: Floats) -> float:
-    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(2 * np.log(np.abs(r_factor(columns).diagonal())).sum())

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from functools import cache
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -19,7 +20,12 @@ _DAY = np.timedelta64(1, "D")
 
 def library_of(value: object) -> str:
     """The library that a table or column comes from. Asking this way imports none of them."""
-    modules = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+@cache
+def _library_of_type(own: type) -> str:
+    modules = (kind.__module__.partition(".")[0] for kind in own.__mro__)
     return next((module for module in modules if module in ("pandas", "polars", "pyarrow")), "")
 
 

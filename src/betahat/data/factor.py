@@ -79,20 +79,22 @@ def level_name(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else r_number(float(value))
+        number = float(value)
+        return str(int(number)) if number.is_integer() and abs(number) < 2**53 else r_number(number)
     return str(value)
 
 
 def factor_of_numbers(values: Floats | Ints) -> Factor:
     """A level for each distinct number, in numerical order."""
     codes: Ints
-    low, high = (values.min().item(), values.max().item()) if len(values) else (0, np.inf)
-    is_narrow = high - low <= len(values) and abs(low) < 2**53
-    if is_narrow and (values.dtype.kind != "f" or (values == np.rint(values)).all()):
+    distinct: Array
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, np.inf)
+    is_narrow = high - low <= len(values) and abs(low) < 2**52
+    if is_narrow and (values.dtype.kind != "f" or np.array_equal(values, np.rint(values))):
         # Counting is several times faster than sorting.
         codes = values.astype(np.intp) - int(low)
         seen = np.bincount(codes) > 0
-        distinct: Array = np.flatnonzero(seen) + int(low)
+        distinct = np.flatnonzero(seen) + int(low)
         codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]
     else:
         distinct, codes = np.unique(values, return_inverse=True)

@@ -10,8 +10,10 @@ import numpy as np
 from betahat.arrays import Array, Ints
 from betahat.data.columns import Column, library_of, read_column
 from betahat.data.factor import Factor
-from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
 from betahat.errors import DataError, listing
+
+_FEW_CELLS = 50_000
 
 
 class Table(ABC):
@@ -53,12 +55,16 @@ class _PandasTable(Table):
     library = "pandas"
 
     def __init__(self, frame: Any) -> None:
-        import pandas as pd
-
-        # From pandas 3 on, a write to the caller's frame copies first, so sharing memory is safe.
-        shares_safely = int(pd.__version__.partition(".")[0]) >= 3
-        super().__init__(frame.copy(deep=not shares_safely), frame.columns.tolist(), len(frame))
         self._labels = frame.columns.tolist()
+        # From pandas 3 on, a write to the caller's frame copies first, so sharing memory is safe.
+        super().__init__(frame.copy(deep=not is_pandas_3()), self._labels, len(frame))
+        if frame.size <= _FEW_CELLS and not self._repeated:
+            # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
+            kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes.array}
+            if kinds <= {"f", "i"}:
+                columns = np.array(frame.to_numpy(np.float64).T, order="C")
+                if kinds == {"f"} or not (np.abs(columns) >= 2**53).any():
+                    self._columns = dict(zip(self.names, columns, strict=True))
 
     def _read(self, place: int, name: str) -> Column:
         return read_column(self._native[self._labels[place]], name, private=True)
@@ -161,7 +167,8 @@ def as_table(data: Any) -> Table:
     if library == "polars" and hasattr(data, "height"):
         return _PolarsTable(data)
     raise DataError(
-        f"The data must be a pandas, polars or pyarrow table, or a dict of arrays; got a {type(data).__name__}."
+        f"The data must be a pandas, polars or pyarrow table, or a dict of arrays; "
+        f"got a {type(data).__name__}."
     )
 
 

@@ -110,7 +110,8 @@ def make_design(
     if bounds[-1] > most_columns:
         width, widest = max(zip(widths, terms.terms, strict=True))
         raise BetahatError(
-            f"The model is too wide for memory: it has {bounds[-1]:,} columns, and the limit is {most_columns:,}. "
+            f"The model is too wide for memory: it has {bounds[-1]:,} columns, "
+            f"and the limit is {most_columns:,}. "
             f"The widest term is {label(widest)}, with {width:,}. Drop terms, or merge levels."
         )
     names = [INTERCEPT] * terms.intercept

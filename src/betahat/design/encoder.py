@@ -5,7 +5,7 @@ have raw values that sum to one, so the part of `ns(x):g` also serves `ns(x)` an
 Every block has one more dense column than the model, for the response.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -85,9 +85,12 @@ def _make_part(host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]]
     return Part(cells, values, np.array([column for columns in guests for column in columns]), mixing)
 
 
-def _row_products(factors: Iterable[Floats]) -> Floats:
+def _row_products(factors: Sequence[Floats]) -> Floats:
     """Every product of one row from each matrix, the first matrix varying fastest."""
-    return reduce(lambda fast, slow: (slow[:, None] * fast).reshape(len(slow) * len(fast), -1), factors)
+    products = factors[0]
+    for slower in factors[1:]:
+        products = (slower[:, None] * products).reshape(len(slower) * len(products), products.shape[1])
+    return products
 
 
 class Encoder:
@@ -134,8 +137,8 @@ class Encoder:
         entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2 + sum(sizes) * dense
         if entries > _MOST_TABLE_ENTRIES:
             raise BetahatError(
-                f"The model is too wide for memory: its splines and factors need {entries:,} sums, and the limit "
-                f"is {_MOST_TABLE_ENTRIES:,}. Use fewer knots, or merge levels."
+                f"The model is too wide for memory: its splines and factors need {entries:,} sums, "
+                f"and the limit is {_MOST_TABLE_ENTRIES:,}. Use fewer knots, or merge levels."
             )
 
     def chunks(self, rows: int) -> list[slice]:
@@ -159,7 +162,7 @@ class Encoder:
             return values if coding is None else coding.take(codes, axis=1)  # type: ignore[arg-type,return-value]
 
         pieces = [np.ones((1, count))] * self._intercept
-        pieces += (_row_products(columns(*member) for member in term) for term in self._dense)
+        pieces += [_row_products([columns(*member) for member in term]) for term in self._dense]
         pieces.append(np.zeros((1, count)) if response is None else response[None])
         dense = np.concatenate(pieces)
 

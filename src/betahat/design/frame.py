@@ -11,12 +11,12 @@ from betahat.arrays import Floats, Ints, Mask, Rows
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
 from betahat.data.table import Table
-from betahat.design.expressions.learning import Learner, blaming
+from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_factor, column, is_na, length, take, unusable_rows
 from betahat.design.variables import Source, Variable, Variables, describe, undefined_rows
-from betahat.errors import DataError, FormulaError, listing, row_name, warn
+from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, deparse, names_in, walk
 from betahat.formula.terms import Terms
@@ -186,7 +186,8 @@ def _complete_rows(learner: Learner, items: Sequence[_Evaluated], allowed: Mask 
     for item, _, undefined in faulty:
         if (rows := undefined & complete).any():
             raise DataError(
-                f"{_describe_undefined(learner, item, rows)}. Leave such rows out of the data, or change the term."
+                f"{_describe_undefined(learner, item, rows)}. "
+                "Leave such rows out of the data, or change the term."
             )
     if not complete.any():
         worst = sorted(faulty, key=lambda fault: -int(fault[1].sum()))

@@ -10,10 +10,9 @@ from betahat.arrays import Array, Mask
 from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.learning import blaming
 from betahat.design.expressions.plan import Evaluator, Plan, UserCall, steps
-from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_number, is_na, numeric
-from betahat.errors import BetahatError, DataError, listing
+from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
+from betahat.errors import BetahatError, DataError, blaming, listing
 
 # Plain text with more distinct values than this is checked for being numbers in disguise.
 _FEW_LEVELS = 20
@@ -49,7 +48,8 @@ class Variable:
         for step in steps(self.plan):
             if isinstance(step, UserCall) and not step.rowwise:
                 raise BetahatError(
-                    f"The model cannot be used on new data: what {step.function} gives for a row in {self.label} "
+                    f"The model cannot be used on new data: what {step.function} gives for a row in "
+                    f"{self.label} "
                     "depends on the other rows. Write it with the formula's own functions, such as mean and "
                     "scale, whose results are remembered, or compute the column beforehand."
                 )

@@ -208,15 +208,14 @@ class _Parser:
         return Call(function, tuple(arguments), tuple(names))
 
 
-def parse_formula(source: str) -> Formula:
+def require_text(source: str) -> str:
     if not isinstance(source, str):
         raise FormulaError(f'The formula must be a string such as "y ~ x"; got a {type(source).__name__}.')
-    return _parse_formula(source)
+    return source
 
 
-@lru_cache(maxsize=256)
-def _parse_formula(source: str) -> Formula:
-    return _Parser(source).formula()
+def parse_formula(source: str) -> Formula:
+    return _Parser(require_text(source)).formula()
 
 
 @lru_cache(maxsize=256)

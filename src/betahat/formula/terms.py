@@ -6,12 +6,12 @@ the variables in order of first appearance, which is also their order within a l
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import or_
 from typing import TypeAlias
 
 from betahat.errors import FormulaError, warn
-from betahat.formula.parser import parse_formula
+from betahat.formula.parser import parse_formula, require_text
 from betahat.formula.syntax import (
     DOT,
     Call,
@@ -116,6 +116,7 @@ class _Expansion:
     def __init__(self, dot: Sequence[str]) -> None:
         self.expressions: dict[str, Expression] = {}
         self.intercept = True
+        self.warnings: list[str] = []
         self._bits: dict[str, int] = {}
         self._dot = dot
         self._subtracting = False
@@ -193,7 +194,9 @@ class _Expansion:
         terms = factors = self.terms(base)
         if len(factors) == 1 and base != DOT:
             whole = deparse(call("^", base, exponent))
-            warn(f"{whole} means just {deparse(base)} in a formula. For a power write I({whole}).")
+            self.warnings.append(
+                f"{whole} means just {deparse(base)} in a formula. For a power write I({whole})."
+            )
         for _ in range(min(int(exponent.value), len(factors)) - 1):
             terms = self._distinct(one | other for one in factors for other in terms)
         return terms
@@ -210,7 +213,8 @@ class _Expansion:
 def _limit(terms: Collection[int]) -> None:
     if len(terms) > MAX_TERMS:
         raise FormulaError(
-            f"The formula expands past the limit of {MAX_TERMS:,} terms. Cross fewer variables, or lower the power."
+            f"The formula expands past the limit of {MAX_TERMS:,} terms. "
+            "Cross fewer variables, or lower the power."
         )
 
 
@@ -223,7 +227,16 @@ def _members(mask: int, variables: Sequence[str]) -> Term:
     return tuple(members)
 
 
-def _expand(response: Expression | None, predictors: Expression, columns: Sequence[str]) -> Terms:
+_Expanded: TypeAlias = tuple[Terms, list[str]]
+
+
+def _after_warnings(terms: Terms, warnings: list[str]) -> Terms:
+    for message in warnings:
+        warn(message)
+    return terms
+
+
+def _expand(response: Expression | None, predictors: Expression, columns: Sequence[str]) -> _Expanded:
     in_response = () if response is None else names_in(response)
     expansion = _Expansion([name for name in columns if name not in in_response])
     masks = expansion.terms(predictors)
@@ -240,16 +253,23 @@ def _expand(response: Expression | None, predictors: Expression, columns: Sequen
     offsets = [offset for offset in offsets if (offset,) in terms]
     left_out = {(offset,) for offset in offsets}
     if response is not None and (own := (deparse(response),)) in terms:
-        warn(f"The response {label(own)} is also on the right of the formula, and is left out there.")
+        expansion.warnings.append(
+            f"The response {label(own)} is also on the right of the formula, and is left out there."
+        )
         left_out.add(own)
     kept = tuple(term for term in terms if term not in left_out)
-    return Terms(response, kept, expansion.intercept, tuple(offsets), expressions)
+    return Terms(response, kept, expansion.intercept, tuple(offsets), expressions), expansion.warnings
 
 
-def read_terms(formula: str, columns: Sequence[str]) -> Terms:
-    """Expand a formula, in which a dot stands for the `columns` that the response does not use."""
+@lru_cache(maxsize=64)
+def _read(formula: str, columns: tuple[str, ...]) -> _Expanded:
     parsed = parse_formula(formula)
     return _expand(parsed.response, parsed.predictors, columns)
+
+
+def read_terms(formula: str, columns: tuple[str, ...]) -> Terms:
+    """Expand a formula, in which a dot stands for the `columns` that the response does not use."""
+    return _after_warnings(*_read(require_text(formula), columns))
 
 
 def update_terms(old: Terms, formula: str) -> Terms:
@@ -259,7 +279,7 @@ def update_terms(old: Terms, formula: str) -> Terms:
     if parsed.response is not None and old.response is not None:
         response = substitute(parsed.response, DOT, old.response)
     predictors = substitute(parsed.predictors, DOT, call("(", old.right_side()))
-    return _expand(response, predictors, ())
+    return _after_warnings(*_expand(response, predictors, ()))
 
 
 def merge_terms(base: Terms, other: Terms, added: Iterable[Term]) -> Terms:

@@ -86,7 +86,7 @@ class Basis:
 
     def response_in_working_columns(self) -> Floats:
         """What was taken from the last column to make its working column, in terms of the others."""
-        taken = np.zeros(self.model.width)
+        taken: Floats = np.zeros(self.model.width)
         taken[0] = self.shift[-1]
         if (self.replaced == len(taken) - 1).any():
             taken = invert_upper(self.matrix())[:, -1]

@@ -150,17 +150,17 @@ class Block:
         if weights is not None:
             root = np.sqrt(weights)
             block = Block(self.layout, self.dense * root, tuple(Cells(s, v * root) for s, v in self.cells))
-        moments = [block.dense @ block.dense.T]
-        for shape, *operands in block._products():
+        moments: list[Floats] = [block.dense @ block.dense.T]
+        for shape, starts, step, left, right in block._products():
             moments.append(np.zeros(shape))
-            add_products(moments[-1].reshape(-1), *operands)
+            add_products(moments[-1].reshape(-1), starts, step, left, right)
         return moments
 
     def quadratic(self, form: Sequence[Floats]) -> Floats:
         """x'Ax for each row x, where `form` is A from `Layout.quadratic_form`."""
         out: Floats = np.einsum("ji,ji->i", form[0] @ self.dense, self.dense)
-        for table, (_, *operands) in zip(form[1:], self._products(), strict=True):
-            add_bilinear(out, table.reshape(-1), *operands)
+        for table, (_, starts, step, left, right) in zip(form[1:], self._products(), strict=True):
+            add_bilinear(out, table.reshape(-1), starts, step, left, right)
         return out
 
     def dot(self, coefficients: Floats) -> Floats:

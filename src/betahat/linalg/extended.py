@@ -18,7 +18,7 @@ def _head(values: Floats, axis: int, bits: int) -> Floats:
     """Round to `bits` bits of the largest entry along `axis`."""
     largest = np.abs(values).max(axis=axis, keepdims=True, initial=0.0)
     rounder = _power_of_two_above(largest) * 2.0 ** (53 - bits)
-    return (values + rounder) - rounder
+    return np.asarray((values + rounder) - rounder)
 
 
 def product(left: Floats, right: Floats) -> tuple[Floats, Floats]:

@@ -52,6 +52,10 @@ def ordered_cholesky(gram: Floats, floor: Floats) -> Floats:
     return triangle
 
 
+def r_factor(columns: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def ordered_basis(columns: Floats, floor: Floats) -> Floats:
     """Orthonormal columns that span the same leading subspaces, with zeros for the dependent ones."""
     height, width = columns.shape

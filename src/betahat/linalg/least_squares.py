@@ -93,8 +93,8 @@ class Decomposition:
 def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
     """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased."""
     width = basis.model.width
-    # Rounding errors grow by about this factor: 12 digits remain where passes are cheap, else 10.
-    most_amplification = 1e4 if rows * width**2 < 1e7 else 1e6
+    # Rounding errors grow by about this factor: 13 digits remain where passes are cheap, else 10.
+    most_amplification = 1e3 if rows * width**2 < 1e7 else 1e6
     aliased = np.zeros(width, dtype=bool)
     for attempt in range(_MOST_PASSES):
         gram, scale = basis.layout.gram(one_pass(basis))
@@ -132,7 +132,7 @@ def _tolerance(basis: Basis, spread: Floats, magnitude: Floats) -> Floats:
     if len(basis.replaced):
         summed = magnitude.copy()
         summed[basis.replaced] = magnitude @ np.abs(basis.recipes)
-    tolerance = np.maximum(ALIAS_SHARE * spread, _ROUNDING * summed)
+    tolerance: Floats = np.maximum(ALIAS_SHARE * spread, _ROUNDING * summed)
     # The response is never aliased: it is only fitted exactly, to the last bit.
     tolerance[-1] = _EPSILON / 16 * summed[-1]
     return tolerance

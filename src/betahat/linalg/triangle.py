@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
-from betahat.linalg.factorize import invert_upper, ordered_basis
+from betahat.linalg.factorize import invert_upper, ordered_basis, r_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Triangle:
         """The triangle of the model that has only these columns, in this order."""
         chosen = self.factor[:, np.append(columns, -1)]
         tolerance = self.tolerance[columns]
-        factor = np.linalg.qr(chosen, mode="r")
+        factor = r_factor(chosen)
         if not (np.abs(factor.diagonal()[:-1]) > tolerance).all():
             basis = ordered_basis(chosen[:, :-1], tolerance)
             factor = np.zeros_like(factor)

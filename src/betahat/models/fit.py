@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat.arrays import Floats, read_only
+from betahat.arrays import Floats
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.errors import choose
 from betahat.models import distributions
@@ -131,9 +131,9 @@ class ParametricFit(Fit):
         """The degrees of freedom of t, or infinity where the normal distribution applies."""
         return self.df_residual if self._estimates_dispersion else inf
 
-    @cached_property
-    def _std_errors(self) -> Floats:
-        return read_only(np.sqrt(self.vcov.diagonal()))
+    @property
+    @abstractmethod
+    def _std_errors(self) -> Floats: ...
 
     @property
     def sigma(self) -> float:

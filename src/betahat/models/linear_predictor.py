@@ -137,6 +137,13 @@ class LinearPredictorFit(ParametricFit):
             matrix[~self._kept] = matrix[:, ~self._kept] = np.nan
         return read_only(matrix)
 
+    @cached_property
+    def _std_errors(self) -> Floats:
+        if not self._is_classical:
+            return read_only(np.sqrt(self.vcov.diagonal()))
+        root = self._solution.basis.to_model(self._solution.decomposition.inverse[:, :-1])[:-1]
+        return read_only(np.where(self._kept, np.sqrt(self._dispersion * np.vecdot(root, root)), np.nan))
+
     # Rows
 
     @cached_property

@@ -10,10 +10,9 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.design.expressions.learning import blaming
 from betahat.design.expressions.values import column
 from betahat.design.frame import evaluate_weights, per_row
-from betahat.errors import DataError, choose, warn, whole_number
+from betahat.errors import DataError, blaming, choose, warn, whole_number
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
 from betahat.models.linear_predictor import LinearPredictorFit
@@ -55,8 +54,9 @@ def fit_linear(model: Model, vcov: str) -> "LinearFit":
     fit = LinearFit(model, solution, vcov)
     if model.design.width > fit.nobs or not fit.df_residual:
         warn(
-            f"The model has {text.count(model.design.width, 'column')} but only {text.count(fit.nobs, 'row')}: "
-            f"{fit.rank:,} coefficients are fitted, which leaves {fit.df_residual:,} degrees of freedom for error."
+            f"The model has {text.count(model.design.width, 'column')} but only "
+            f"{text.count(fit.nobs, 'row')}: {fit.rank:,} coefficients are fitted, which leaves "
+            f"{fit.df_residual:,} degrees of freedom for error."
         )
     return fit
 
@@ -208,12 +208,14 @@ class LinearFit(LinearPredictorFit):
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
         ]
         if overall["df"] > 0:
-            about_zero = (
-                "" if len(self._model.constant_columns) else " (about zero, as there is no intercept)"
+            r_squared, adjusted, statistic = (
+                text.number(overall[name]) for name in ("r_squared", "adj_r_squared", "statistic")
             )
+            about_zero = "" if len(self._model.constant_columns) else " (about zero: there is no intercept)"
+            classical = "" if self._is_classical else " (classical)"
             lines += [
-                f"R-squared: {text.number(overall['r_squared'])}, adjusted: {text.number(overall['adj_r_squared'])}{about_zero}",
-                f"F statistic{'' if self._is_classical else ' (classical)'}: {text.number(overall['statistic'])} on "
-                f"{overall['df']:,} and {self.df_residual:,} degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
+                f"R-squared: {r_squared}, adjusted: {adjusted}{about_zero}",
+                f"F statistic{classical}: {statistic} on {overall['df']:,} and {self.df_residual:,} "
+                f"degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
             ]
         return text.Report((*lines, *summary.row_lines(frame)))

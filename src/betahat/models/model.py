@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat import parallel
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Array, Floats, Ints
 from betahat.data.columns import read_column
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table, as_table, matrix_table
@@ -56,6 +56,10 @@ class Model:
     def fold(self, work: Callable[[slice], Result], merge: Callable[[Result, Result], Result]) -> Result:
         """Do `work` on each chunk of rows, on several threads, and merge the results in order."""
         return parallel.fold(work, self.encoder.chunks(len(self.frame)), merge)
+
+    def total(self, work: Callable[[slice], Array]) -> Array:
+        """The sum of the arrays that `work` gives for each chunk."""
+        return self.fold(work, lambda total, more: total + more)
 
     def by_row(self, work: Callable[[slice], Floats], leading: tuple[int, ...] = ()) -> Floats:
         """Join the values that `work` gives for each chunk's rows."""

@@ -56,10 +56,10 @@ def meat(
 
 def _between_clusters(model: Model, basis: Basis, scores: Floats, codes: Ints) -> Floats:
     def sums_of(model: Model, scores: Floats, groups: Ints, count: int) -> Floats:
-        sums = model.fold(
-            lambda run: basis.convert(model.block(run)).group_sums(scores[run], groups[run], count), np.add
+        sums = model.total(
+            lambda run: basis.convert(model.block(run)).group_sums(scores[run], groups[run], count)
         )
-        return sums.T @ sums
+        return np.asarray(sums.T @ sums)
 
     count = int(codes.max()) + 1
     batch = max(_CLUSTER_SUMS // (basis.layout.width + sum(part.size for part in basis.layout.parts)), 1)

@@ -82,7 +82,7 @@ def _refined(
     """
     recipes, root = found.basis.matrix(), found.inverse[:, :-1]
     recipes[:, -1] = -coefficients
-    score = model.fold(lambda rows: exact_score(block(rows), part(weights, rows), recipes), np.add)
+    score = model.total(lambda rows: exact_score(block(rows), part(weights, rows), recipes))
     return coefficients + found.basis.to_model(root @ (score @ root))
 
 
@@ -90,7 +90,7 @@ def _refuse_underflow(model: Model, found: Decomposition, block: Callable[[slice
     """Tell a column that is too small to square from one that is zero."""
     dense = model.encoder.layout.dense
     if (suspect := found.magnitude[dense] < _SMALLEST).any():
-        nonzero = model.fold(lambda rows: block(rows).dense[suspect].any(axis=1), np.logical_or)
+        nonzero = model.total(lambda rows: np.count_nonzero(block(rows).dense[suspect], axis=1)) > 0
         if nonzero.any():
             names = [
                 (*model.design.names, model.response_label)[column] for column in dense[suspect][nonzero]

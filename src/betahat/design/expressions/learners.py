@@ -133,6 +133,18 @@ def _quantile(
     return quantiles(_present(x), probabilities.clip(0, 1))
 
 
+def _mean(x: Value, *, na_rm: Value | None = None) -> Value:
+    return np.array([_present(x).mean()])
+
+
+def _sd(x: Value, na_rm: Value | None = None) -> Value:
+    return np.array([_present(x, 2).std(ddof=1)])
+
+
+def _median(x: Value, na_rm: Value | None = None) -> Value:
+    return _quantile(x, np.array([0.5]))
+
+
 def _overall(function: Callable[..., float]) -> Callable[..., Value]:
     def summary(x: Value, *others: Value, na_rm: Value | None = None) -> Value:
         return np.array([function([function(_present(part)) for part in (x, *others)])])
@@ -142,9 +154,9 @@ def _overall(function: Callable[..., float]) -> Callable[..., Value]:
 
 # A summary always skips missing values, so na.rm is accepted and changes nothing.
 SUMMARIES: dict[str, Callable[..., Value]] = {
-    "mean": lambda x, *, na_rm=None: _present(x).mean(keepdims=True),
-    "sd": lambda x, na_rm=None: _present(x, 2).std(ddof=1, keepdims=True),
-    "median": lambda x, na_rm=None: quantiles(_present(x), np.array([0.5])),
+    "mean": _mean,
+    "sd": _sd,
+    "median": _median,
     "min": _overall(np.min),
     "max": _overall(np.max),
     "quantile": _quantile,

@@ -1,8 +1,7 @@
 """Evaluate an expression on the training data, and keep what it learns there as a plan."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ from betahat.design.expressions.plan import (
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, is_na, length
-from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing, row_name
+from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
 
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
@@ -66,17 +65,6 @@ class Result(NamedTuple):
 
 def _constant(value: Value) -> Result:
     return Result(Constant(value), value)
-
-
-@contextmanager
-def blaming(text: str) -> Iterator[None]:
-    """Complete the errors that know what is wrong but not where; they lack a final full stop."""
-    try:
-        yield
-    except BetahatError as error:
-        if str(error).endswith((".", "?")):
-            raise
-        raise type(error)(f"In {text}, {error}.") from error.__cause__
 
 
 @cache
@@ -167,7 +155,8 @@ class Learner(Evaluator):
             return self._rowwise(function, [self.learn(argument) for argument in node.arguments], names)
         if function not in _FUNCTIONS:
             raise FormulaError(
-                f"There is no function named {node.function!r}.{did_you_mean(function, [*_FUNCTIONS, *self.env])} "
+                f"There is no function named {node.function!r}."
+                f"{did_you_mean(function, [*_FUNCTIONS, *self.env])} "
                 f"Supply your own with env={{{node.function!r}: function}}."
             )
         matched = _match_arguments(function, node)

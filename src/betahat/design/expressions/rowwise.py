@@ -85,7 +85,7 @@ def _round(x: Value, digits: Value | None = None) -> Value:
 
 def _plogis(q: Value, location: Value | None = None, scale: Value | None = None) -> Value:
     z = numeric(q) - (0 if location is None else numeric(location))
-    return 1 / (1 + np.exp(-z / (1 if scale is None else numeric(scale))))
+    return np.asarray(1 / (1 + np.exp(-z / (1 if scale is None else numeric(scale)))))
 
 
 def _extreme(keeping_na: np.ufunc, skipping_na: np.ufunc) -> Callable[..., Value]:

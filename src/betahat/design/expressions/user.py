@@ -96,7 +96,9 @@ class UserFunction:
                     **{name: value for name, value in given if name},
                 )
             except Exception as error:
-                raise DataError(f"the function raised {type(error).__name__}: {error}") from error
+                raise DataError(
+                    f"the function raised {type(error).__name__}: {str(error).rstrip('.?')}"
+                ) from error
         return from_python(result, "the function's value"), tuple(learned)
 
     def is_rowwise(self, whole: Value, curves: Sequence[Curve]) -> bool:
