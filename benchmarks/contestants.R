@@ -1,0 +1,89 @@
+# The R contestants, and their worker. They keep the contract of contestants.py and worker.py,
+# except that a contestant is named after its package, with "R" for R's own functions.
+library(splines)
+
+lm_base <- function(data, formula, options) {
+  robust <- !is.null(options$vcov)
+  if (robust && !requireNamespace("sandwich", quietly = TRUE)) return(NULL)
+  formula <- as.formula(formula)
+  weights <- if (!is.null(options$weights)) data[[options$weights]]
+  list(
+    fit = function() {
+      model <- lm(formula, data, weights = weights)
+      se <- if (robust) sqrt(diag(sandwich::vcovHC(model, options$vcov))) else coef(summary(model))[, 2]
+      list(model, se)
+    },
+    answer = function(found) c(deviance(found[[1]]), found[[2]][["w"]])
+  )
+}
+
+lm_speedglm <- function(data, formula, options) {
+  if (!is.null(options$vcov)) return(NULL)  # It has no HC3.
+  formula <- as.formula(formula)
+  incomplete <- anyNA(data)
+  weights <- if (!is.null(options$weights)) list(weights = as.name(options$weights))
+  list(
+    fit = function() {
+      rows <- if (incomplete) data[complete.cases(data), ] else data
+      summary(do.call(speedglm::speedlm, c(list(formula, quote(rows)), weights)))
+    },
+    answer = function(found) c(found$RSS, found$coefficients["w", 2])
+  )
+}
+
+lm_fixest <- function(data, formula, options) {
+  formula <- as.formula(if (is.null(options$absorbed)) formula else options$absorbed)
+  weights <- if (!is.null(options$weights)) data[[options$weights]]
+  vcov <- if (is.null(options$vcov)) "iid" else options$vcov
+  fixest::setFixest_nthreads(0)
+  list(
+    fit = function() fixest::feols(formula, data, weights = weights, vcov = vcov, notes = FALSE),
+    answer = function(model) c(deviance(model), fixest::se(model)[["w"]])
+  )
+}
+
+tasks <- list(
+  lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest)
+)
+
+read_pairs <- function(path) {
+  pairs <- strsplit(readLines(path), "\t", fixed = TRUE)
+  setNames(lapply(pairs, `[`, 2), vapply(pairs, `[`, "", 1))
+}
+
+read_table <- function(folder) {
+  kinds <- read_pairs(file.path(folder, "columns.tsv"))
+  as.data.frame(Map(function(name, kind) {
+    path <- file.path(folder, paste0(name, ".f64"))
+    values <- readBin(path, "double", file.size(path) / 8)
+    if (kind == "number") return(values)
+    labels <- sprintf("L%05d", 0:max(values))[ifelse(values < 0, NA, values + 1)]
+    if (kind == "text") labels else factor(labels)
+  }, names(kinds), kinds))
+}
+
+main <- function(action, ...) {
+  given <- c(...)
+  if (action == "list") {
+    for (name in names(tasks[[given[1]]])) {
+      package <- if (name == "R") "base" else name
+      if (nzchar(system.file(package = package))) cat("@", name, format(packageVersion(package)), "\n")
+    }
+    return(invisible())
+  }
+  job <- read_pairs(file.path(given[2], "job.tsv"))
+  data <- read_table(given[2])
+  contestant <- tasks[[job$task]][[given[1]]](data, job$formula, job)
+  if (is.null(contestant)) return(invisible())
+  budget <- as.numeric(job$seconds)
+  times <- numeric()
+  while (sum(times[-1]) < budget || (length(times) < 4 && sum(times) < 10 * budget)) {
+    found <- NULL
+    start <- Sys.time()
+    found <- contestant$fit()
+    times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+  }
+  cat("\n@", sprintf("%.17g", c(min(times), contestant$answer(found))), "\n")
+}
+
+do.call(main, as.list(commandArgs(trailingOnly = TRUE)))

@@ -1,0 +1,92 @@
+"""The jobs: synthetic data, and the question that every contestant answers about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of labels: a categorical, or plain text. The code -1 is a missing value."""
+
+    codes: np.ndarray
+    text: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    make: Callable[[np.random.Generator, int], dict[str, np.ndarray | Labels]]
+    rows: int
+    formula: str
+    # Picks the contestants, in contestants.py and contestants.R.
+    task: str = "lm"
+    # Strings and numbers that the contestants read.
+    options: dict[str, str | float] = field(default_factory=dict)
+    # --scale goes no lower, so that the model stays estimable.
+    fewest_rows: int = 2_000
+
+
+def correlated(rng, rows, width):
+    common = rng.standard_normal(rows)
+    names = ["w", *(f"x{j}" for j in range(1, width))]
+    columns = {name: common + rng.standard_normal(rows) for name in names}
+    mean = sum(column / (j + 1) for j, column in enumerate(columns.values()))
+    return {"y": mean + rng.standard_normal(rows), **columns}
+
+
+def curves(rng, rows):
+    x, z, w = rng.gamma(4.0, size=rows), rng.standard_normal(rows), rng.standard_normal(rows)
+    g, h = rng.integers(10, size=rows), rng.integers(20, size=rows)
+    y = np.log1p(x) * (1 + g / 5) + np.tanh(z) + h / 20 + w / 2 + rng.standard_normal(rows)
+    return {"y": y, "x": x, "z": z, "w": w, "g": Labels(g), "h": Labels(h)}
+
+
+def survey(rng, rows):
+    x, w = rng.standard_normal((2, rows))
+    g, h = rng.integers(8, size=rows), rng.integers(40, size=rows)
+    weight = rng.uniform(0.5, 4, rows)
+    y = x * g / 8 + h / 40 + w + rng.standard_normal(rows) / np.sqrt(weight)
+    x[rng.random(rows) < 0.05] = np.nan
+    h[rng.random(rows) < 0.03] = -1
+    return {"y": y, "x": x, "w": w, "g": Labels(g, text=True), "h": Labels(h, text=True), "weight": weight}
+
+
+def groups(rng, rows):
+    x, w = rng.standard_normal((2, rows))
+    g = rng.permutation(rows) % 2_000
+    y = rng.standard_normal(2_000)[g] + x + w + rng.standard_normal(rows)
+    return {"y": y, "x": x, "w": w, "g": Labels(g)}
+
+
+def far_from_zero(rng, rows):
+    x, w = rng.uniform(10, 20, rows), rng.standard_normal(rows)
+    return {"y": np.sin(x) + w + rng.standard_normal(rows), "x": x, "w": w}
+
+
+def additive(width):
+    return "y ~ w + " + " + ".join(f"x{j}" for j in range(1, width))
+
+
+SPLINES = "y ~ ns(x, df = 6) * g + ns(z, df = 4) + h + w"
+# "absorbed" is the same model for the peers that can project a factor out instead of coding it.
+SPLINE_OPTIONS = {"absorbed": "y ~ ns(x, df = 6) + ns(x, df = 6):g + ns(z, df = 4) + w | g + h"}
+
+JOBS = {
+    "lm-tiny": Job(partial(correlated, width=7), 50, additive(7), fewest_rows=50),
+    "lm-book": Job(curves, 11_000, SPLINES, options=SPLINE_OPTIONS),
+    "lm-dense": Job(partial(correlated, width=50), 1_000_000, additive(50)),
+    "lm-spline": Job(curves, 1_000_000, SPLINES, options=SPLINE_OPTIONS),
+    "lm-text": Job(
+        survey,
+        500_000,
+        "y ~ x * g + h + w",
+        options={"weights": "weight", "absorbed": "y ~ x + x:g + w | g + h"},
+    ),
+    "lm-levels": Job(
+        groups, 50_000, "y ~ x + w + g", options={"absorbed": "y ~ x + w | g"}, fewest_rows=4_000
+    ),
+    "lm-powers": Job(far_from_zero, 1_000_000, "y ~ w + x + " + " + ".join(f"I(x^{k})" for k in range(2, 7))),
+    "lm-hc3": Job(partial(correlated, width=20), 500_000, additive(20), options={"vcov": "HC3"}),
+}
