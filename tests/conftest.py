@@ -1,0 +1,25 @@
+import pytest
+from r_answers import Answers, Session
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--ask-r", action="store_true", help="ask Rscript for R's answers, and store them")
+
+
+@pytest.fixture(scope="session")
+def r_session(request):
+    session = Session() if request.config.getoption("--ask-r") else None
+    yield session
+    if session:
+        session.close()
+
+
+@pytest.fixture(scope="module")
+def r(request, r_session):
+    """Gives R's value for a string of R code. See `r_answers`."""
+    answers = Answers(f"{request.path.parent.name}.{request.path.stem.removeprefix('test_')}", r_session)
+    yield answers
+    if r_session:
+        answers.save()

@@ -1,0 +1,38 @@
+# Reads R code, one JSON string on each line, and writes each value as one line of JSON.
+
+invisible(Sys.setlocale("LC_CTYPE", "C.UTF-8"))
+invisible(Sys.setlocale("LC_COLLATE", "C.UTF-8"))
+icuSetCollate(locale = "en_US")
+options(warn = -1)
+library(splines)
+
+rows <- read.csv("synthetic.csv", check.names = FALSE, stringsAsFactors = TRUE)
+d <- rows[1:60, ]
+new <- rows[-(1:60), ]
+for (name in c("states", "titanic", "eustock")) {
+  assign(name, read.csv(sprintf("../../src/betahat/datasets/%s.csv", name), stringsAsFactors = TRUE))
+}
+
+digest <- function(x) unname(sin(outer(1:3, seq_len(NROW(x)))) %*% as.matrix(x))
+
+# A model matrix in brief.
+design <- function(formula, data = d, ...) {
+  x <- model.matrix(formula, model.frame(formula, data, drop.unused.levels = TRUE), ...)
+  list(names = I(as.character(colnames(x))), rows = nrow(x), digest = digest(x))
+}
+
+# A broom table under betahat's column names.
+columns <- function(table) {
+  names(table) <- tolower(gsub(".", "_", sub("^[.]", "", names(table)), fixed = TRUE))
+  lapply(table, function(column) I(unname(column)))
+}
+
+input <- file("stdin", "r")
+while (length(line <- readLines(input, 1))) {
+  reply <- tryCatch(
+    list(value = eval(parse(text = jsonlite::fromJSON(line)), new.env())),
+    error = function(problem) list(error = conditionMessage(problem))
+  )
+  cat(jsonlite::toJSON(reply, digits = I(12), na = "null", auto_unbox = TRUE), "\n")
+  flush(stdout())
+}
