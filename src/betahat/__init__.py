@@ -7,8 +7,16 @@ from betahat.analysis.vif import vif
 from betahat.analysis.wald import wald
 from betahat.design.bases.public import bs, ns, poly
 from betahat.design.matrix import model_matrix
-from betahat.errors import BetahatError, BetahatWarning, DataError, FormulaError
+from betahat.errors import (
+    BetahatError,
+    BetahatWarning,
+    ConvergenceError,
+    DataError,
+    FormulaError,
+    SeparationWarning,
+)
 from betahat.models.fit import Fit
+from betahat.models.glm.fit import GeneralizedLinearFit, glm
 from betahat.models.lm import LinearFit, lm
 
 __version__ = "0.1.0"
@@ -16,15 +24,19 @@ __version__ = "0.1.0"
 __all__ = [
     "BetahatError",
     "BetahatWarning",
+    "ConvergenceError",
     "DataError",
     "Fit",
     "FormulaError",
+    "GeneralizedLinearFit",
     "LinearFit",
+    "SeparationWarning",
     "add1",
     "anova",
     "bs",
     "datasets",
     "drop1",
+    "glm",
     "lm",
     "model_matrix",
     "ns",

@@ -3,7 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Real
 from types import FrameType
 from typing import TypeVar
@@ -11,6 +13,7 @@ from typing import TypeVar
 Choice = TypeVar("Choice")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 class BetahatError(ValueError):
@@ -25,8 +28,16 @@ class DataError(BetahatError):
     """The data cannot be used as the model asks."""
 
 
+class ConvergenceError(BetahatError):
+    """The search for the best fit ended without finding it."""
+
+
 class BetahatWarning(UserWarning):
     """There is an answer, but something about it deserves a look."""
+
+
+class SeparationWarning(BetahatWarning):
+    """Some coefficients are infinite, because the model fits some rows perfectly."""
 
 
 class blaming:
@@ -43,13 +54,25 @@ class blaming:
             raise type(error)(f"In {self._place}, {error}.") from error.__cause__
 
 
-def warn(message: str) -> None:
+@contextmanager
+def already_warned() -> Iterator[None]:
+    """Keep quiet while fitting variations of a model whose own fit has given its warnings."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def warn(message: str, kind: type[BetahatWarning] = BetahatWarning) -> None:
     """Warn, blaming the first caller outside this package."""
+    if _is_quiet.get():
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, BetahatWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -62,6 +62,14 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.forget_callers)
+
+
+def blas_for(width: int) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread for matrices of middling width.
+
+    BLAS would use threads on them, gain nothing, and stall for many times the work on a busy machine.
+    """
+    return serial_blas if 24 < width < 600 else nullcontext()
 
 
 @contextmanager

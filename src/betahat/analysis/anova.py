@@ -5,14 +5,15 @@ from itertools import pairwise
 import numpy as np
 
 from betahat import progress
-from betahat.analysis.nesting import require_nested, require_same_rows
+from betahat.analysis.nesting import require_nested, require_same_family, require_same_rows
 from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_if_robust
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.errors import BetahatError, choose, listing
+from betahat.errors import BetahatError, already_warned, choose, listing
 from betahat.formula.terms import contains
 from betahat.models.distributions import joint_test
 from betahat.models.fit import Fit
+from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 
 
@@ -47,13 +48,14 @@ def _after_non_relatives(models: Submodels) -> list[Drop]:
 def _after_all_others(fit: LinearPredictorFit) -> list[Drop]:
     design = fit._model.design
     if not fit._kept.all():
-        aliased = (name for name, kept in zip(design.names, fit._kept, strict=True) if not kept)
+        aliased = design.named(~fit._kept)
         raise BetahatError(
             f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). Use type=2."
         )
     factors = [label for label, variable in design.variables.items() if variable.levels is not None]
     if factors:
-        fit = fit._fit(fit._model.recoded(design.terms.terms, dict.fromkeys(factors, "sum")))
+        with already_warned():
+            fit = fit._fit(fit._model.recoded(design.terms.terms, dict.fromkeys(factors, "sum")))
     models = submodels(fit)
     return [models.last(design.columns([term])) for term in design.terms.terms]
 
@@ -63,23 +65,45 @@ def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
         drops = _after_all_others(fit)
     else:
         drops = submodels(fit).in_order() if kind == 1 else _after_non_relatives(submodels(fit))
+    if isinstance(fit, GeneralizedLinearFit):
+        return _deviance_table(fit, drops, with_null=kind == 1)
     # As in R, a sequential table leaves out a term that is wholly aliased.
-    rows = [(label, *drop) for label, drop in zip(fit.terms, drops, strict=True) if drop.df or kind != 1]
+    rows = [
+        (label, drop.df, drop.deviance if drop.df else np.nan)
+        for label, drop in zip(fit.terms, drops, strict=True)
+        if drop.df or kind != 1
+    ]
     labels, df, sumsq = zip(*rows, ("Residuals", fit.df_residual, fit.deviance), strict=True)
-    return _variance_table(fit, list(labels), np.array(df), np.array(sumsq))
-
-
-def _variance_table(fit: LinearPredictorFit, labels: list[str], df: Ints, sumsq: Floats) -> DataFrame:
-    sumsq[:-1][df[:-1] == 0] = np.nan
-    statistic, p_value = joint_test(np.append(sumsq[:-1], np.nan) / fit._dispersion, df, fit.df_residual)
     return fit._table(
         {
-            "term": labels,
+            "term": list(labels),
+            "df": np.array(df),
+            "sumsq": np.array(sumsq),
+            "meansq": np.divide(sumsq, df),
+            **_tests(fit, np.append(sumsq[:-1], np.nan), np.array(df)),
+        }
+    )
+
+
+def _tests(largest: LinearPredictorFit, fall: Floats, df: Floats) -> dict[str, Floats]:
+    statistic, p_value = joint_test(fall / largest._dispersion, df, largest._df_dispersion)
+    return {"statistic": statistic, "p_value": p_value}
+
+
+def _deviance_table(fit: GeneralizedLinearFit, drops: list[Drop], with_null: bool) -> DataFrame:
+    rows: list[tuple[float, ...]] = list(drops)
+    if with_null:
+        rank, deviance = submodels(fit).deviance(fit._model.design.columns([], intercept=True))
+        rows.insert(0, (np.nan, np.nan, rank, deviance))
+    df, fall, ranks, remaining = np.array(rows).reshape(-1, 4).T
+    return fit._table(
+        {
+            "term": ["NULL"] * with_null + fit.terms,
             "df": df,
-            "sumsq": sumsq,
-            "meansq": sumsq / df,
-            "statistic": statistic,
-            "p_value": p_value,
+            "deviance": fall,
+            "df_residual": fit.nobs - ranks.astype(np.int64),
+            "residual_deviance": remaining,
+            **_tests(fit, fall, df),
         }
     )
 
@@ -87,19 +111,15 @@ def _variance_table(fit: LinearPredictorFit, labels: list[str], df: Ints, sumsq:
 def _compare(fits: list[LinearPredictorFit]) -> DataFrame:
     largest = min(fits, key=lambda fit: fit.df_residual)
     for one, other in pairwise(fits):
+        require_same_family(one, other)
         require_same_rows(one, other)
         require_nested(*sorted((one, other), key=lambda fit: fit.rank))
     df_residual = np.array([fit.df_residual for fit in fits])
     deviance = np.array([fit.deviance for fit in fits])
     df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))
-    statistic, p_value = joint_test(fall / largest._dispersion, df, largest.df_residual)
+    left, lost = (
+        ("residual_deviance", "deviance") if isinstance(fits[0], GeneralizedLinearFit) else ("rss", "sumsq")
+    )
     return largest._table(
-        {
-            "df_residual": df_residual,
-            "rss": deviance,
-            "df": df,
-            "sumsq": fall,
-            "statistic": statistic,
-            "p_value": p_value,
-        }
+        {"df_residual": df_residual, left: deviance, "df": df, lost: fall, **_tests(largest, fall, df)}
     )

@@ -3,9 +3,8 @@
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.expressions.values import as_factor, is_text, numeric
-from betahat.design.frame import Frame
 from betahat.errors import BetahatError
+from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.solve import least_squares
 
@@ -13,13 +12,19 @@ from betahat.models.solve import least_squares
 _OUTSIDE = 1e-6
 
 
-def _response(frame: Frame) -> Floats:
-    assert frame.response is not None
+def _family(fit: LinearPredictorFit) -> str:
     return (
-        as_factor(frame.response).codes.astype(np.float64)
-        if is_text(frame.response)
-        else numeric(frame.response)
+        f"{fit.family} with the {fit.link} link"
+        if isinstance(fit, GeneralizedLinearFit)
+        else "gaussian with the identity link"
     )
+
+
+def require_same_family(one: LinearPredictorFit, other: LinearPredictorFit) -> None:
+    if _family(one) != _family(other):
+        raise BetahatError(
+            f"The models are not nested: one is {_family(one)}, and the other {_family(other)}."
+        )
 
 
 def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
@@ -36,18 +41,18 @@ def require_same_rows(one: LinearPredictorFit, other: LinearPredictorFit) -> Non
         )
     if first.table.height == second.table.height and not np.array_equal(first.rows, second.rows):  # type: ignore[arg-type]
         raise BetahatError(f"The models were fitted to different rows, although {one.nobs} each. {advice}")
-    if not _agree(_response(first), _response(second), 0.0):
+    if not _agree(one._y, other._y, 0.0):
         labels = f"{one._model.response_label} and {other._model.response_label}"
         raise BetahatError(
             f"The models' responses, {labels}, have different values, or were fitted to different rows."
         )
-    if not _agree(first.weights, second.weights, 1.0):
+    if not _agree(one._prior_weights, other._prior_weights, 1.0):
         raise BetahatError("The models have different weights, so their deviances cannot be compared.")
 
 
 def require_nested(small: LinearPredictorFit, large: LinearPredictorFit) -> None:
     """Regress a random vector of the small model's column space on the large model's columns."""
-    model, solution = small._model, small._solution
+    model, solution = small._model, small._structure
     # Random coefficients of orthonormal columns give every direction the same chance to show.
     direction = solution.decomposition.inverse[:, :-1] @ np.random.default_rng(0).normal(
         size=model.design.width

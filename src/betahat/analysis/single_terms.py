@@ -1,17 +1,21 @@
 """The effect of dropping or adding one term at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from betahat import progress
-from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_if_robust
+from betahat.analysis.submodels import Submodels, require_terms, submodels, warn_if_robust
+from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.errors import BetahatError, FormulaError, listing, warn
+from betahat.errors import BetahatError, FormulaError, already_warned, listing, warn
 from betahat.formula.terms import Term, Terms, label, merge_terms, update_terms
 from betahat.models.distributions import joint_test
 from betahat.models.fit import Fit
+from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.model import Model
 
 
 def read_scope(terms: Terms, scope: str | Sequence[str]) -> Terms:
@@ -37,7 +41,10 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
     models = submodels(fit)
     with progress.task("drop1"):
         drops = [models.last(models.design.columns([term])) for term in dropped]
-    return _table(models, fit.rank, fit.deviance, dropped, drops, direction=-1)
+    df, change = np.array([drop[:2] for drop in drops]).reshape(-1, 2).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        test = joint_test(change / fit._dispersion, df, fit._df_dispersion)
+    return _table(models, dropped, -df, change, test)
 
 
 def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
@@ -49,43 +56,48 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
     if not added:
         raise BetahatError(f"The scope {scope!r} has no term that the model lacks.")
     with progress.task("add1"):
-        models = submodels(widened(fit, merge_terms(terms, upper, added)))
-        own = models.design.columns(terms.terms, intercept=True)
-        drops = [models.gain(models.design.columns([term]), own) for term in added]
-        return _table(models, *models.deviance(own), added, drops, direction=1)
+        model = widened(fit, merge_terms(terms, upper, added))
+        with already_warned():
+            whole = submodels(fit._fit(model))
+            if len(model.frame) < fit.nobs:
+                fit = fit._fit(model.recoded(terms.terms))
+        own = model.design.columns(terms.terms, intercept=True)
+        drops = [whole.gain(model.design.columns([term]), own) for term in added]
+        dispersion = [whole.dispersion(np.union1d(own, model.design.columns([term]))) for term in added]
+    df, change, ranks, _ = np.array(drops).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        test = joint_test(change / dispersion, df, fit.nobs - ranks if fit._estimates_dispersion else np.inf)
+    return _table(submodels(fit), added, df, -change, test)
 
 
-def widened(fit: LinearPredictorFit, terms: Terms) -> LinearPredictorFit:
-    """A fit with more terms, on the same rows as far as the new terms allow."""
-    model = fit._model.relearned(terms, fit._model.inputs)
+def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
+    """The fit's model with more terms, on the same rows as far as the new terms allow."""
+    model = fit._model.relearned(terms, replace(fit._model.inputs, allowed=fit._model.frame.mask))
     if len(model.frame) < fit.nobs:
         warn(
-            f"The new terms have missing values, so all models use "
+            "The new terms have missing values, so all models use "
             f"{len(model.frame):,} of the {fit.nobs:,} rows."
         )
-    return fit._fit(model)
+    return model
 
 
 def _table(
-    models: Submodels, rank: int, deviance: float, terms: list[Term], drops: list[Drop], direction: int
+    models: Submodels, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
 ) -> DataFrame:
+    """`df` and `change` are what each term's model adds to the fit's rank and deviance."""
     fit = models.fit
-    df, change = np.array([(0, 0.0), *drops]).T
-    ranks, deviances = rank + direction * df, np.maximum(deviance - direction * change, 0.0)
-    df[0] = change[0] = np.nan
-    df_residual = fit.nobs - np.maximum(ranks, rank)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic, p_value = joint_test(
-            change / (np.minimum(deviances, deviance) / df_residual), df, df_residual
-        )
+    deviances = np.maximum(fit.deviance + np.append(0.0, change), 0.0)
+    if isinstance(fit, GeneralizedLinearFit):
+        sizes = {"deviance": deviances}
+    else:
+        sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
     return fit._table(
         {
             "term": ["<none>", *map(label, terms)],
-            "df": df,
-            "sumsq": change,
-            "rss": deviances,
-            "aic": models.criterion(deviances, ranks),
-            "statistic": statistic,
-            "p_value": p_value,
+            "df": np.append(np.nan, np.abs(df)),
+            **sizes,
+            "aic": models.criterion(deviances, fit.rank + np.append(0.0, df)),
+            "statistic": np.append(np.nan, test[0]),
+            "p_value": np.append(np.nan, test[1]),
         }
     )

@@ -17,9 +17,13 @@ def vif(fit: Fit) -> DataFrame:
     if len(design.terms.terms) < 2:
         raise BetahatError("vif needs a model with at least two terms.")
     if not fit._kept.all():
-        aliased = (name for name, kept in zip(design.names, fit._kept, strict=True) if not kept)
+        aliased = design.named(~fit._kept)
         raise BetahatError(
             f"Inflation is infinite where columns are aliased ({listing(aliased)}). Drop them first."
+        )
+    if not fit._has_std_error.all():
+        raise BetahatError(
+            f"There is no variance to inflate for {listing(design.named(~fit._has_std_error))}."
         )
     if not design.terms.intercept:
         warn("The model has no intercept, so inflation is measured about zero and may not be meaningful.")

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, compress, product
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Ints
+from betahat.arrays import Ints, Mask
 from betahat.design.contrasts import suffixes
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, listing, warn
@@ -50,6 +50,9 @@ class Design:
     @cached_property
     def _places(self) -> dict[frozenset[str], int]:
         return {frozenset(term): place for place, term in enumerate(self.terms.terms)}
+
+    def named(self, columns: Mask) -> list[str]:
+        return list(compress(self.names, columns))
 
     def columns(self, terms: Iterable[Term], *, intercept: bool = False) -> Ints:
         """The columns of `terms`, in that order, after the intercept's if it is wanted."""

@@ -62,6 +62,11 @@ class Frame:
     def __len__(self) -> int:
         return self.table.height if self.rows is None else len(self.rows)
 
+    @property
+    def mask(self) -> Mask | None:
+        """Which of the table's rows are in use, or None for all."""
+        return None if self.rows is None else np.bincount(self.rows, minlength=self.table.height) > 0
+
     def in_table(self, rows: Rows) -> Rows:
         return rows if self.rows is None else self.rows[rows]
 
@@ -122,6 +127,8 @@ def _describe_undefined(evaluator: Evaluator, item: _Evaluated, rows: Mask) -> s
                 else f"{name} = {r_number(cell[0])}"
             )
     what = "undefined" if is_na(item.value)[first[0]] else "infinite"
+    if isinstance(item.value, Factor) and item.value.kind != "logical":
+        what = "undefined (outside its levels or breaks)"
     others = int(rows.sum()) - 1
     return (
         f"{item.label} is {what} in {row_name(int(first[0]))}"

@@ -31,7 +31,7 @@ class Basis:
         layout = sample.layout
         shift = np.zeros(layout.width)
         if intercept:
-            shift[layout.dense[1:]] = sample.dense[1:].sum(axis=1) / len(sample)
+            shift[layout.dense[1:]] = sample.dense[1:].sum(axis=1) / max(len(sample), 1)
         return Basis(layout, shift, np.empty(0, np.intp), np.empty((layout.width, 0)))
 
     def replacing(self, columns: Ints, recipes: Floats) -> "Basis":
@@ -49,10 +49,6 @@ class Basis:
         )
 
     @cached_property
-    def _kept_dense(self) -> Mask:
-        return ~np.isin(self.model.dense, self.replaced)
-
-    @cached_property
     def layout(self) -> Layout:
         """The layout of the working columns, among which the replaced ones are dense."""
         if not len(self.replaced):
@@ -61,8 +57,7 @@ class Basis:
         for part in self.model.parts:
             keep = np.flatnonzero(~np.isin(part.columns, self.replaced))
             parts.append(Part(part.cells, part.values, part.columns[keep], part.mixing[:, keep]))
-        dense = np.concatenate([self.model.dense[self._kept_dense], self.replaced])
-        return Layout(self.model.width, dense, tuple(parts))
+        return Layout(self.model.width, np.union1d(self.model.dense, self.replaced), tuple(parts))
 
     def convert(self, block: Block) -> Block:
         """Turn a block of model columns into working columns, reusing its memory."""
@@ -71,9 +66,13 @@ class Basis:
             dense -= self.shift[self.model.dense, None]
             return block
         leading, correction = extended.product(self.recipes[self.model.dense].T, dense)
+        working = np.empty((len(self.layout.dense), len(block)))
+        working[np.searchsorted(self.layout.dense, self.model.dense)] = (
+            dense - self.shift[self.model.dense, None]
+        )
         residuals = block.add_parts_dot(leading, self.recipes) + correction
-        shifted = dense[self._kept_dense] - self.shift[self.model.dense[self._kept_dense], None]
-        return Block(self.layout, np.vstack([shifted, residuals]), block.cells)
+        working[np.searchsorted(self.layout.dense, self.replaced)] = residuals
+        return Block(self.layout, working, block.cells)
 
     def to_model(self, working: Floats) -> Floats:
         """W times a vector or matrix: the model's coefficients, from those of the working columns."""
@@ -95,3 +94,13 @@ class Basis:
 
     def matrix(self) -> Floats:
         return self.to_model(np.eye(self.model.width))
+
+    def to_working(self, model: Floats) -> Floats:
+        """The inverse of `to_model`."""
+        return self.model_factor(np.eye(self.model.width)) @ model
+
+    def model_factor(self, factor: Floats) -> Floats:
+        """`factor` times the inverse of W: the model columns' triangle, from the working columns'."""
+        if len(self.replaced):
+            return factor @ invert_upper(self.matrix())
+        return factor + factor[:, :1] * self.shift

@@ -53,6 +53,7 @@ class Layout:
     """Where the dense rows and the parts of a block sit among the model's `width` columns."""
 
     width: int
+    # In rising order, so the response comes last.
     dense: Ints
     parts: tuple[Part, ...]
 
@@ -62,40 +63,51 @@ class Layout:
         order = sorted(range(len(self.parts)), key=lambda place: self.parts[place].values)
         return list(combinations(order, 2))
 
+    def dense_first(self, part: Part) -> bool:
+        """Whether the part's values, rather than the dense ones, should fill the vector registers."""
+        return part.values % 4 == 0 and len(self.dense) % 4 != 0
+
     @property
     def table_size(self) -> int:
         """How many numbers the sums over the parts take."""
         crossed = sum(self.parts[a].size * self.parts[b].size for a, b in self.pairs)
         return crossed + sum(part.size * (part.values + len(self.dense)) for part in self.parts)
 
-    def gram(self, moments: Sequence[Floats]) -> tuple[Floats, Floats]:
-        """X'WX from the sums of `Block.moments`, and the size against which each column is rounded."""
-        if not self.parts and (self.dense[1:] > self.dense[:-1]).all():
-            return moments[0], np.sqrt(moments[0].diagonal())
+    def gram(self, moments: Sequence[Floats]) -> Floats:
+        """X'WX from the sums of `Block.moments`."""
+        if not self.parts:
+            return moments[0]
         tables = iter(moments)
-        gram, scale = np.empty((self.width, self.width)), np.empty(self.width)
+        gram = np.empty((self.width, self.width))
 
         def place(rows: Ints, columns: Ints, values: Floats) -> None:
             gram[rows[:, None], columns] = values
             gram[columns[:, None], rows] = values.T
 
         place(self.dense, self.dense, next(tables))
-        scale[self.dense] = gram[self.dense, self.dense]
         for part in self.parts:
-            own = next(tables)
-            place(part.columns, part.columns, part.mix_diagonal(own))
-            place(part.columns, self.dense, part.mixing.T @ next(tables))
-            scale[part.columns] = (part.mixing * part.mixing).T @ own.diagonal(0, 1, 2).ravel()
+            place(part.columns, part.columns, part.mix_diagonal(next(tables)))
+            crossed = next(tables)
+            place(self.dense, part.columns, (crossed if self.dense_first(part) else crossed.T) @ part.mixing)
         for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
             place(left.columns, right.columns, left.mixing.T @ next(tables) @ right.mixing)
-        return gram, np.sqrt(scale)
+        return gram
+
+    def scale(self, moments: Sequence[Floats]) -> Floats:
+        """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
+        squares = np.empty(self.width)
+        squares[self.dense] = moments[0].diagonal()
+        for part, own in zip(self.parts, moments[1::2], strict=False):
+            squares[part.columns] = (part.mixing * part.mixing).T @ own.diagonal(0, 1, 2).ravel()
+        return np.sqrt(squares)
 
     def quadratic_form(self, matrix: Floats) -> list[Floats]:
         """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
         tables = [matrix[self.dense[:, None], self.dense]]
         for part in self.parts:
             tables.append(part.unmix_diagonal(matrix[part.columns[:, None], part.columns]))
-            tables.append(part.mixing @ (2 * matrix[part.columns[:, None], self.dense]))
+            crossed = part.mixing @ (2 * matrix[part.columns[:, None], self.dense])
+            tables.append(crossed.T if self.dense_first(part) else crossed)
         for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
             tables.append(left.mixing @ (2 * matrix[left.columns[:, None], right.columns]) @ right.mixing.T)
         return [np.ascontiguousarray(table) for table in tables]
@@ -131,35 +143,52 @@ class Block:
     def nbytes(self) -> int:
         return self.dense.nbytes + sum(starts.nbytes + values.nbytes for starts, values in self.cells)
 
-    def _products(self) -> Iterator[_Product]:
+    def _products(self, weights: Floats | None, weighted_dense: Floats) -> Iterator[_Product]:
         parts, dense = self.layout.parts, len(self.dense)
-        for part, (starts, values) in zip(parts, self.cells, strict=True):
-            yield _Product(
-                (part.cells, part.values, part.values), starts * part.values, part.values, values, values
-            )
-            yield _Product((part.size, dense), starts * dense, dense, values, self.dense)
+        weighted = [values if weights is None else values * weights for _, values in self.cells]
+        for part, (starts, values), left in zip(parts, self.cells, weighted, strict=True):
+            size = part.values
+            yield _Product((part.cells, size, size), starts * size, size, left, values)
+            if self.layout.dense_first(part):
+                yield _Product((dense, part.size), starts, part.size, weighted_dense, values)
+            else:
+                yield _Product((part.size, dense), starts * dense, dense, values, weighted_dense)
         for a, b in self.layout.pairs:
-            left, right, step = self.cells[a], self.cells[b], parts[b].size
-            yield _Product(
-                (parts[a].size, step), left.starts * step + right.starts, step, left.values, right.values
-            )
+            step = parts[b].size
+            starts = self.cells[a].starts * step
+            starts += self.cells[b].starts
+            yield _Product((parts[a].size, step), starts, step, weighted[a], self.cells[b].values)
 
-    def moments(self, weights: Floats | None = None) -> list[Floats]:
-        """Weighted sums of products of the raw values. Those of several blocks add up."""
-        block = self
+    def moments(
+        self, weights: Floats | None = None, score: Floats | None = None, *, signed: bool = False
+    ) -> list[Floats]:
+        """Weighted sums of products of the raw values. Those of several blocks add up.
+
+        A `score` takes the place of the weighted response, and its own square is not summed.
+        Weights may be negative only if `signed`.
+        """
+        dense = weighted = self.dense
         if weights is not None:
-            root = np.sqrt(weights)
-            block = Block(self.layout, self.dense * root, tuple(Cells(s, v * root) for s, v in self.cells))
-        moments: list[Floats] = [block.dense @ block.dense.T]
-        for shape, starts, step, left, right in block._products():
-            moments.append(np.zeros(shape))
-            add_products(moments[-1].reshape(-1), starts, step, left, right)
+            weighted = dense * weights if signed or self.cells else dense
+            # BLAS does half the work for a matrix times its own transpose.
+            dense = dense if signed else dense * np.sqrt(weights)
+        moments: list[Floats] = [(weighted if signed else dense) @ dense.T]
+        if score is not None:
+            moments[0][-1] = moments[0][:, -1] = self.dense @ score
+        if self.cells:
+            if score is not None:
+                weighted[-1] = score
+            for shape, starts, step, left, right in self._products(weights, weighted):
+                moments.append(np.zeros(shape))
+                add_products(moments[-1].reshape(-1), starts, step, left, right)
         return moments
 
     def quadratic(self, form: Sequence[Floats]) -> Floats:
         """x'Ax for each row x, where `form` is A from `Layout.quadratic_form`."""
         out: Floats = np.einsum("ji,ji->i", form[0] @ self.dense, self.dense)
-        for table, (_, starts, step, left, right) in zip(form[1:], self._products(), strict=True):
+        for table, (_, starts, step, left, right) in zip(
+            form[1:], self._products(None, self.dense), strict=True
+        ):
             add_bilinear(out, table.reshape(-1), starts, step, left, right)
         return out
 

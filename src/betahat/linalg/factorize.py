@@ -59,6 +59,8 @@ def r_factor(columns: Floats) -> Floats:
 def ordered_basis(columns: Floats, floor: Floats) -> Floats:
     """Orthonormal columns that span the same leading subspaces, with zeros for the dependent ones."""
     height, width = columns.shape
+    if not width:
+        return columns
     if width <= height:
         basis, triangle = np.linalg.qr(columns)
         if (np.abs(triangle.diagonal()) > floor).all():

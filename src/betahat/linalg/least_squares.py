@@ -8,7 +8,7 @@ only to the columns that need it, so that factors and splines stay sparse.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -85,19 +85,34 @@ class Decomposition:
         root = self.inverse[:, :-1]
         return root @ root.T
 
+    def reweighted(self, gram: Floats, rows: int) -> "Decomposition | None":
+        """The same kept columns under other weights, unless their `gram` is too ill-conditioned for that."""
+        gram, scale = gram.copy(), np.sqrt(gram.diagonal())
+        gram[-1] = gram[:, -1] = 0.0
+        gram[-1, -1] = 1.0
+        factor = ordered_cholesky(gram, np.append(np.where(self.kept, _RESOLUTION * scale, np.inf)[:-1], 0.0))
+        inverse = invert_upper(factor)
+        if not factor.diagonal()[self.kept].all() or _is_weak(inverse, scale, rows).any():
+            return None
+        return replace(self, basis=self.basis.only(self.kept), factor=factor, inverse=inverse)
+
     @cached_property
     def triangle(self) -> Triangle:
-        return Triangle(self.factor @ invert_upper(self.basis.matrix()), self.tolerance[:-1])
+        return Triangle(self.basis.model_factor(self.factor), self.tolerance[:-1])
+
+
+def _is_weak(inverse: Floats, scale: Floats, rows: int) -> Mask:
+    """The columns that amplify rounding too much: 13 digits must remain where passes are cheap, else 10."""
+    most = 1e3 if rows * len(scale) ** 2 < 1e7 else 1e6
+    return np.asarray((scale * scale) @ (inverse * inverse) > most)
 
 
 def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
     """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased."""
-    width = basis.model.width
-    # Rounding errors grow by about this factor: 13 digits remain where passes are cheap, else 10.
-    most_amplification = 1e3 if rows * width**2 < 1e7 else 1e6
-    aliased = np.zeros(width, dtype=bool)
+    aliased = np.zeros(basis.model.width, dtype=bool)
     for attempt in range(_MOST_PASSES):
-        gram, scale = basis.layout.gram(one_pass(basis))
+        moments = one_pass(basis)
+        gram, scale = basis.layout.gram(moments), basis.layout.scale(moments)
         if not np.isfinite(scale.sum()):
             raise Overflow(int(np.argmin(np.isfinite(scale))))
         if attempt == 0:
@@ -109,7 +124,7 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
         result = Decomposition(basis, factor, inverse, tolerance, spread, magnitude)
 
         skipped = factor.diagonal() == 0
-        weak = (scale * scale) @ (inverse * inverse) > most_amplification
+        weak = _is_weak(inverse, scale, rows)
         if skipped.any():
             aliased |= skipped & (resolution <= tolerance)
             aliased[-1] = False

@@ -127,9 +127,13 @@ class ParametricFit(Fit):
         return True
 
     @property
+    def _df_dispersion(self) -> float:
+        return self.df_residual if self._estimates_dispersion else inf
+
+    @property
     def _df_tests(self) -> float:
         """The degrees of freedom of t, or infinity where the normal distribution applies."""
-        return self.df_residual if self._estimates_dispersion else inf
+        return self._df_dispersion
 
     @property
     @abstractmethod

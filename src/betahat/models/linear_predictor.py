@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from betahat import progress
 from betahat.arrays import Floats, Mask, read_only
 from betahat.data.columns import library_of
 from betahat.data.results import DataFrame, make_table
+from betahat.design.frame import evaluate_weights, per_row
 from betahat.design.matrix import matrix_table
-from betahat.errors import choose, listing, row_name, warn
-from betahat.linalg.block import Block
+from betahat.errors import DataError, choose, warn
 from betahat.models import distributions, sandwich
 from betahat.models.coefficients import Coefficients
+from betahat.models.estimable import inestimable_rows
 from betahat.models.fit import RESIDUALS, ParametricFit
 from betahat.models.model import Model
 from betahat.models.scales import undo
@@ -28,15 +30,32 @@ _FULL_LEVERAGE = 1 - 1e-9
 
 class LinearPredictorFit(ParametricFit):
     _model: Model
-    _solution: Solution
     _vcov_kind: str
 
-    def __init__(self, model: Model, solution: Solution, vcov: str) -> None:
-        self.__dict__.update(_model=model, _solution=solution, _vcov_kind=vcov)
+    def __init__(self, model: Model, vcov: str, **parts: object) -> None:
+        self.__dict__.update(parts, _model=model, _vcov_kind=vcov)
+
+    @property
+    @abstractmethod
+    def _solution(self) -> Solution:
+        """The weighted least squares problem that the fit solves, at its final weights."""
+
+    @property
+    def _structure(self) -> Solution:
+        """One with any positive weights, which shows which columns are aliased."""
+        return self._solution
 
     @abstractmethod
     def _fit(self, model: Model) -> Self:
         """Fit another model in the same way."""
+
+    @property
+    @abstractmethod
+    def _y(self) -> Floats: ...
+
+    @property
+    def _prior_weights(self) -> Floats | None:
+        return self._model.frame.weights
 
     @property
     @abstractmethod
@@ -72,7 +91,7 @@ class LinearPredictorFit(ParametricFit):
     @property
     def rank(self) -> int:
         """The number of coefficients that are not aliased."""
-        return self._solution.decomposition.rank
+        return self._structure.decomposition.rank
 
     @property
     def df_residual(self) -> int:
@@ -80,13 +99,27 @@ class LinearPredictorFit(ParametricFit):
 
     @property
     def _kept(self) -> Mask:
-        return self._solution.decomposition.kept[:-1]
+        return self._structure.decomposition.kept[:-1]
+
+    @property
+    def _estimates(self) -> Floats:
+        return self._solution.coefficients[:-1]
 
     @cached_property
     def coef(self) -> Coefficients:
-        return Coefficients(
-            self._model.design.names, np.where(self._kept, self._solution.coefficients[:-1], np.nan)
-        )
+        return Coefficients(self._model.design.names, np.where(self._kept, self._estimates, np.nan))
+
+    @property
+    def _has_std_error(self) -> Mask:
+        return np.isfinite(self.coef) & self._solution.decomposition.kept[:-1]
+
+    def _warn_if_too_wide(self) -> None:
+        width = self._model.design.width
+        if width > self.nobs or (not self.df_residual and self._estimates_dispersion):
+            warn(
+                f"The model has {count(width, 'column')} but only {count(self.nobs, 'row')}: {self.rank:,} "
+                f"coefficients are fitted, which leaves {self.df_residual:,} degrees of freedom for error."
+            )
 
     def refit(self, y: ArrayLike) -> Self:
         return self._fit(self._model.with_response(y))
@@ -133,8 +166,8 @@ class LinearPredictorFit(ParametricFit):
         matrix = to_model(to_model(self._working_vcov).T)[:-1, :-1]
         matrix = (matrix + matrix.T) / 2
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0))
-        if self.rank < len(matrix):
-            matrix[~self._kept] = matrix[:, ~self._kept] = np.nan
+        lacking = ~self._has_std_error
+        matrix[lacking] = matrix[:, lacking] = np.nan
         return read_only(matrix)
 
     @cached_property
@@ -142,7 +175,9 @@ class LinearPredictorFit(ParametricFit):
         if not self._is_classical:
             return read_only(np.sqrt(self.vcov.diagonal()))
         root = self._solution.basis.to_model(self._solution.decomposition.inverse[:, :-1])[:-1]
-        return read_only(np.where(self._kept, np.sqrt(self._dispersion * np.vecdot(root, root)), np.nan))
+        return read_only(
+            np.where(self._has_std_error, np.sqrt(self._dispersion * np.vecdot(root, root)), np.nan)
+        )
 
     # Rows
 
@@ -154,50 +189,25 @@ class LinearPredictorFit(ParametricFit):
         """The linear predictor in the rows of `model` and, below it, perhaps its standard error."""
         solution, offset = self._solution, model.frame.offset
         form = solution.basis.layout.quadratic_form(self._working_vcov) if std_error else None
-        relations = None if model is self._model else self._alias_relations
-        broken = np.zeros(0 if relations is None else relations.shape[1], dtype=bool)
 
         def work(rows: slice) -> Floats:
-            block = model.block(rows)
-            outside = None if relations is None else self._breaks_relations(block, relations)
-            block = solution.basis.convert(block)
+            block = solution.basis.convert(model.block(rows))
             link = block.dot(solution.working) + (0.0 if offset is None else offset[rows])
-            out = (
+            return (
                 link[None]
                 if form is None
                 else np.array([link, np.sqrt(np.maximum(block.quadratic(form), 0.0))])
             )
-            if outside is not None:
-                broken[outside.any(axis=1)] = True
-                out[:, outside.any(axis=0)] = np.nan
-            return out
 
         with np.errstate(over="ignore", invalid="ignore"):
             out = model.by_row(work, (1 + std_error,))
-        if broken.any():
-            names = np.array(model.design.names, dtype=object)[~self._kept][broken]
-            lost = np.isnan(out[0])
-            warn(
-                f"The data cannot tell the effect of {listing(names)} from the other columns', and "
-                f"{count(int(lost.sum()), 'new row')} would need it, first "
-                f"{row_name(model.frame.position(int(lost.argmax())))}. The result there is NaN."
-            )
+            self._take_limits(model, out)
+            if model is not self._model:
+                out[:, inestimable_rows(self._structure, model)] = np.nan
         return out
 
-    @cached_property
-    def _alias_relations(self) -> Floats | None:
-        """For each aliased column, the combination of columns that is zero in all the rows used."""
-        aliased = np.flatnonzero(~self._kept)
-        return self._solution.decomposition.annihilators(aliased) if len(aliased) else None
-
-    def _breaks_relations(self, block: Block, relations: Floats) -> Mask:
-        found, weights = self._solution.decomposition, self._working_weights
-        typical = 1 / np.sqrt(self.nobs if weights is None else weights.sum())
-        allowed = typical * (
-            1e-6 * found.spread[:-1][~self._kept] + 1e-11 * found.magnitude @ np.abs(relations)
-        )
-        far_out = 1e-11 * np.abs(relations[block.layout.dense]).T @ np.abs(block.dense)
-        return np.asarray(np.abs(block.dot(relations)) > allowed[:, None] + far_out)
+    def _take_limits(self, model: Model, link: Floats) -> None:
+        """Write in what infinite coefficients make of the rows. Most fits have none."""
 
     def _predict_link(self, newdata: Any) -> Floats:
         if newdata is None:
@@ -229,7 +239,11 @@ class LinearPredictorFit(ParametricFit):
         """
         choose("kind", kind, ("confidence", "prediction", "empirical"))
         model = self._model if newdata is None else self._model.on(newdata)
-        band = self._band(model, kind, level, weights)
+        band = (
+            self._empirical_band(model, level)
+            if kind == "empirical"
+            else self._band(model, kind, level, weights)
+        )
         if back_transform:
             assert model.design.terms.response is not None
             inverse = undo(model.design.terms.response)
@@ -240,8 +254,24 @@ class LinearPredictorFit(ParametricFit):
         library = model.frame.table.library if library_of(newdata) else self._library
         return make_table(library, {name: model.frame.scatter(values) for name, values in band.items()})
 
+    def _new_weights(self, model: Model, weights: Any) -> Floats | float:
+        given = np.full(model.frame.table.height, weights) if isinstance(weights, Real) else weights
+        if (read := per_row(given, "weights")) is not None:
+            values = evaluate_weights(read, model.frame.table, model.inputs.env)[
+                model.frame.in_table(slice(None))
+            ]
+            if (values <= 0).any():
+                raise DataError("The weights of new rows must be above zero.")
+            return values
+        if self._model.frame.weights is None:
+            return 1.0
+        if model is self._model:
+            return self._model.frame.weights
+        warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
+        return 1.0
+
     def _empirical_band(self, model: Model, level: float) -> dict[str, Floats]:
-        band = self._wald_band(model, level)
+        band = self._band(model, "confidence", level, None)
         low, high = np.quantile(self._residuals("response"), [(1 - level) / 2, (1 + level) / 2])
         return band | {"lower": band["fit"] + low, "upper": band["fit"] + high}
 

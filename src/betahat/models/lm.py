@@ -10,14 +10,12 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.design.expressions.values import column
-from betahat.design.frame import evaluate_weights, per_row
-from betahat.errors import DataError, blaming, choose, warn, whole_number
+from betahat.errors import choose, warn, whole_number
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model, prepare
-from betahat.models.solve import least_squares
+from betahat.models.solve import Solution, least_squares
 
 
 def lm(
@@ -41,23 +39,12 @@ def lm(
         return fit_linear(model, "HC1" if vcov == "classical" and cluster is not None else vcov)
 
 
-def numeric_response(model: Model) -> Floats:
-    assert model.frame.response is not None
-    with blaming(f"the response {model.response_label}"):
-        return column(model.frame.response)
-
-
 def fit_linear(model: Model, vcov: str) -> "LinearFit":
     sandwich.check_kind(vcov, model)
-    frame, y = model.frame, numeric_response(model)
+    frame, y = model.frame, model.numeric_response()
     solution = least_squares(model, y if frame.offset is None else y - frame.offset, frame.weights)
-    fit = LinearFit(model, solution, vcov)
-    if model.design.width > fit.nobs or not fit.df_residual:
-        warn(
-            f"The model has {text.count(model.design.width, 'column')} but only "
-            f"{text.count(fit.nobs, 'row')}: {fit.rank:,} coefficients are fitted, which leaves "
-            f"{fit.df_residual:,} degrees of freedom for error."
-        )
+    fit = LinearFit(model, vcov, _least_squares=solution)
+    fit._warn_if_too_wide()
     return fit
 
 
@@ -65,9 +52,18 @@ class LinearFit(LinearPredictorFit):
     """The result of `lm`."""
 
     _title = "Linear model"
+    _least_squares: Solution
+
+    @property
+    def _solution(self) -> Solution:
+        return self._least_squares
 
     def _fit(self, model: Model) -> Self:
         return fit_linear(model, self._vcov_kind)  # type: ignore[return-value]
+
+    @property
+    def _y(self) -> Floats:
+        return self._model.numeric_response()
 
     @property
     def _triangle(self) -> Triangle:
@@ -97,7 +93,7 @@ class LinearFit(LinearPredictorFit):
         return self._training_link
 
     def _residuals(self, kind: str) -> Floats:
-        residuals, weights = numeric_response(self._model) - self.fitted, self._working_weights
+        residuals, weights = self._y - self.fitted, self._working_weights
         return (
             residuals if weights is None or kind in ("response", "working") else residuals * np.sqrt(weights)
         )
@@ -108,27 +104,9 @@ class LinearFit(LinearPredictorFit):
         return self._predict_link(newdata)
 
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
-        if kind == "empirical":
-            return self._empirical_band(model, level)
         if kind == "confidence":
             return self._wald_band(model, level)
         return self._wald_band(model, level, self._dispersion / self._new_weights(model, weights))
-
-    def _new_weights(self, model: Model, weights: Any) -> Floats | float:
-        given = np.full(model.frame.table.height, weights) if isinstance(weights, int | float) else weights
-        if (read := per_row(given, "weights")) is not None:
-            values = evaluate_weights(read, model.frame.table, model.inputs.env)[
-                model.frame.in_table(slice(None))
-            ]
-            if (values <= 0).any():
-                raise DataError("The weights of new rows must be above zero.")
-            return values
-        if self._working_weights is None:
-            return 1.0
-        if model is self._model:
-            return self._working_weights
-        warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
-        return 1.0
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         # A linear model's sum of squares is exactly quadratic.

@@ -15,9 +15,9 @@ from betahat.design.contrasts import read_contrasts
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.expressions.user import Environment, from_python
-from betahat.design.expressions.values import Value, length, numeric, unusable_rows
+from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
 from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row
-from betahat.errors import BetahatError, DataError, FormulaError, row_name
+from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
 from betahat.formula.syntax import Name, deparse
 from betahat.formula.terms import Term, Terms, read_terms, update_terms
 from betahat.linalg.block import Block
@@ -38,6 +38,11 @@ class Model:
     def response_label(self) -> str:
         assert self.design.terms.response is not None
         return deparse(self.design.terms.response)
+
+    def numeric_response(self) -> Floats:
+        assert self.frame.response is not None
+        with blaming(f"the response {self.response_label}"):
+            return column(self.frame.response)
 
     @property
     def constant_columns(self) -> Ints:

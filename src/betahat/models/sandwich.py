@@ -51,7 +51,7 @@ def meat(
             return np.full((basis.layout.width,) * 2, np.nan)
         weights /= slack if kind == "HC2" else slack * slack
     moments = model.fold(lambda run: basis.convert(model.block(run)).moments(weights[run]), add_all)
-    return correction * basis.layout.gram(moments)[0]
+    return correction * basis.layout.gram(moments)
 
 
 def _between_clusters(model: Model, basis: Basis, scores: Floats, codes: Ints) -> Floats:

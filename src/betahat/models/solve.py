@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat import parallel
 from betahat.arrays import Floats
 from betahat.errors import DataError, listing
 from betahat.linalg.basis import Basis
@@ -29,31 +30,30 @@ class Solution:
     # The coefficients of the working columns and of the model's. Both end in a zero for the response.
     working: Floats
     coefficients: Floats
+    total_weight: float
 
     @cached_property
     def basis(self) -> Basis:
         return self.decomposition.basis.only(self.decomposition.kept)
 
 
-def starting_basis(model: Model, block: Callable[[slice], Block]) -> tuple[Basis, Callable[[slice], Block]]:
+def _starting_basis(model: Model, block: Callable[[slice], Block]) -> tuple[Basis, Callable[[slice], Block]]:
     """A basis centred on the model's rows, and a `block` that does not encode a small model twice."""
     rows = len(model.frame)
     is_small = len(model.encoder.chunks(rows)) == 1
     sample = block(slice(0, rows if is_small else _SAMPLE_ROWS))
     spare = [sample] if is_small else []
-    return Basis.centring(
-        sample, model.design.terms.intercept
-    ), lambda run: spare.pop() if spare else block(run)
+    basis = Basis.centring(sample, model.design.terms.intercept)
+    return basis, lambda run: spare.pop() if spare else block(run)
 
 
 def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
-    basis, block = starting_basis(model, lambda rows: model.block(rows, y[rows]))
-
     def one_pass(basis: Basis) -> list[Floats]:
         return model.fold(lambda rows: basis.convert(block(rows)).moments(part(weights, rows)), add_all)
 
     try:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), parallel.blas_for(model.encoder.layout.width):
+            basis, block = _starting_basis(model, lambda rows: model.block(rows, y[rows]))
             found = decompose(one_pass, basis, len(model.frame))
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]
@@ -66,7 +66,7 @@ def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
     if is_cheap and found.kept[found.basis.replaced].any():
         coefficients = _refined(model, found, coefficients, block, weights)
     coefficients[-1] = 0.0
-    return Solution(found, working, coefficients)
+    return Solution(found, working, coefficients, len(y) if weights is None else float(weights.sum()))
 
 
 def _refined(

@@ -1,5 +1,6 @@
 """The pieces of a printed summary."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -48,3 +49,7 @@ def covariance_lines(kind: str, frame: Frame) -> list[str]:
 def row_lines(frame: Frame) -> list[str]:
     left_out = "".join(f"; {rows:,} left out for {reason}" for reason, rows in frame.left_out.items())
     return [f"{text.count(len(frame), 'row')} used{left_out}"]
+
+
+def note_lines(notes: Sequence[str]) -> list[str]:
+    return [line for note in notes for line in (*textwrap.wrap(note, 100), "")]

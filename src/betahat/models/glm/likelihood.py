@@ -1,0 +1,142 @@
+"""A generalised linear model's deviance and its derivatives, each from one pass over the rows."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block, add_all
+from betahat.models.glm.response import Response
+from betahat.models.model import Model
+from betahat.models.solve import part
+from betahat.solvers.families import Family
+from betahat.solvers.newton import Point, Scales
+
+# Encoded rows are kept between passes up to the first size, and after the fit up to the second.
+_BYTES_WHILE_FITTING = 400_000_000
+_BYTES_AT_REST = 40_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingRows:
+    """A model's rows in the working columns of a basis. Fits to other responses share them."""
+
+    model: Model
+    basis: Basis
+    _kept: dict[int, Block] = field(default_factory=dict)
+
+    def block(self, rows: slice) -> Block:
+        block = self._kept.get(rows.start)
+        if block is None:
+            block = self.basis.convert(self.model.block(rows))
+            if block.nbytes * rows.stop <= _BYTES_WHILE_FITTING * len(block):
+                self._kept[rows.start] = block
+        return block
+
+    def rest(self) -> None:
+        if len(self._kept) > 1 and sum(block.nbytes for block in [*self._kept.values()]) > _BYTES_AT_REST:
+            self._kept.clear()
+
+    def dot(self, coefficients: Floats) -> Floats:
+        return self.model.by_row(lambda rows: self.block(rows).dot(coefficients))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_kept": {}}
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    rows: WorkingRows
+    family: Family
+    response: Response
+    # The gain that ends the search, as a share of the dispersion.
+    tolerance: float = 1e-9
+
+    @property
+    def model(self) -> Model:
+        return self.rows.model
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.family.is_canonical
+
+    def subset(self, rows: Ints) -> "Likelihood":
+        model = replace(self.model, frame=self.model.frame.subset(rows))
+        return Likelihood(WorkingRows(model, self.rows.basis), self.family, self.response.subset(rows))
+
+    def eta(self, coefficients: Floats) -> Floats:
+        offset = self.model.frame.offset
+        return self.rows.dot(coefficients) + (0.0 if offset is None else offset)
+
+    def information(self, eta: Floats) -> Floats:
+        """Each row's expected information: the working weights."""
+        response = self.response
+        return self.family.derivatives(
+            response.y, response.weights, eta, self.family.link.mean(eta)
+        ).information
+
+    def pearson(self, eta: Floats) -> Floats:
+        """Each row's residual over its standard deviation at dispersion one."""
+        mean, response = self.family.link.mean(eta), self.response
+        return (response.y - mean.value) * np.sqrt(
+            response.full_weights / self.family.distribution.variance(mean)
+        )
+
+    def at(self, coefficients: Floats, *, observed: bool) -> Point:
+        family, response, offset = self.family, self.response, self.model.frame.offset
+
+        def work(rows: slice) -> _Sums:
+            block, y, weights = self.rows.block(rows), response.y[rows], part(response.weights, rows)
+            eta = block.dot(coefficients)
+            if offset is not None:
+                eta += offset[rows]
+            mean = family.link.mean(eta)
+            deviance = family.deviance(y, weights, mean)
+            if not (deviance < np.inf and family.accepts(eta, mean.value)):
+                return _INVALID
+            score, information = family.derivatives(y, weights, eta, mean, observed=observed)
+            least = float(information.min(initial=np.inf))
+            return _Sums(deviance, block.moments(information, score, signed=least < 0), least)
+
+        deviance, moments, least = self.model.fold(work, _merge)
+        gram = self.rows.basis.layout.gram(moments) if moments else np.empty((1, 0))
+        return Point(coefficients, deviance, gram[-1], gram, least)
+
+    @cached_property
+    def signal(self) -> float:
+        return self.family.distribution.signal(self.response.y, self.response.full_weights)
+
+    @cached_property
+    def unit(self) -> float:
+        """For counts, a change in deviance that the lightest row would notice."""
+        weights = self.response.weights
+        lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
+        return min(lightest, self.signal / max(len(self.response.y), 1))
+
+    def scales(self, deviance: float) -> Scales:
+        dispersion = deviance / max(len(self.response.y), 1) if self.family.estimates_dispersion else np.inf
+        if self.family.distribution.is_discrete:
+            dispersion, rounded = min(dispersion, self.unit), self.signal
+        else:
+            rounded = (abs(deviance) * self.signal) ** 0.5
+        stall = 1e-22 * self.signal
+        return Scales(self.tolerance * dispersion, stall, 1e-13 * deviance + 1e-15 * rounded + stall)
+
+
+class _Sums(NamedTuple):
+    deviance: float
+    moments: list[Floats]
+    least_information: float
+
+
+_INVALID = _Sums(np.inf, [], 0.0)
+
+
+def _merge(total: _Sums, more: _Sums) -> _Sums:
+    if not (total.moments and more.moments):
+        return _INVALID
+    least = min(total.least_information, more.least_information)
+    return _Sums(total.deviance + more.deviance, add_all(total.moments, more.moments), least)

@@ -1,0 +1,91 @@
+"""Profile-likelihood intervals: where the best fit with a coefficient held becomes too much worse."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from betahat import progress
+from betahat.arrays import Floats
+from betahat.models.glm.climb import climb
+from betahat.models.glm.estimate import Estimate
+from betahat.models.glm.restricted import Restrictions
+from betahat.solvers.newton import Subspace
+
+_MOST_DOUBLINGS = 12
+_MOST_HALVINGS = 30
+
+
+def profile_limits(estimate: Estimate, std_errors: Floats, critical: float, dispersion: float) -> Floats:
+    """The lower and the upper limit of each coefficient."""
+    whole = Restrictions(estimate)
+    finite = whole if estimate.overlap is None else Restrictions(estimate.overlap)
+    kept = np.flatnonzero(estimate.structure.decomposition.kept)
+    limits = np.full((2, len(std_errors)), np.nan)
+    with progress.task("profile") as task, np.errstate(all="ignore"):
+        for done, column in enumerate(kept if dispersion > 0 else ()):
+            task.show(done, len(kept))
+            value = estimate.coefficients[column]
+            profile = _Profile(finite if np.isfinite(value) else whole, int(column))
+
+            @cache
+            def excess(held: float, profile: _Profile = profile) -> float:
+                rise = max(profile.deviance(held) - estimate.finite.top.deviance, 0.0)
+                return min(float(np.sqrt(rise / dispersion)), 1e3) - critical
+
+            if np.isfinite(value):
+                stride = critical * (std_errors[column] if not estimate.finite.top.on_edge else profile.unit)
+                limits[:, column] = [_crossing(excess, value, side * stride) for side in (-1, 1)]
+            else:
+                stride, inside = np.copysign(profile.unit, value), profile.origin
+                for _ in range(_MOST_DOUBLINGS):
+                    if excess(inside) < 0:
+                        limits[:, column] = sorted([_crossing(excess, inside, -stride), value])
+                        break
+                    inside, stride = inside + stride, 2 * stride
+    return limits
+
+
+class _Profile:
+    """The least deviance for each value of one coefficient."""
+
+    def __init__(self, restrictions: Restrictions, column: int) -> None:
+        estimate = restrictions.estimate
+        found = estimate.structure.decomposition
+        others = np.flatnonzero(found.kept)
+        span = restrictions.span(others[others != column])
+        own = restrictions.columns[:, column]
+        # The other coefficients follow this one as they would in a linear model.
+        self._slope = own - restrictions.nearest(own, span)
+        self._likelihood, self._subspace = estimate.likelihood, Subspace(span)
+        start = estimate.structure.working if estimate.separation else estimate.top.coefficients
+        self.origin = float(estimate.structure.basis.to_model(start)[column])
+        self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
+        self._solved = {self.origin: start}
+
+    def deviance(self, held: float) -> float:
+        """Infinite where no valid fit is within reach."""
+        target = held
+        for _ in range(_MOST_HALVINGS):
+            known = min(self._solved, key=lambda value: abs(value - target))
+            point = self._likelihood.at(self._solved[known] + (target - known) * self._slope, observed=True)
+            if point.deviance == np.inf:  # Approach in shorter steps, which the valid region allows.
+                target = (known + target) / 2
+                continue
+            top = climb(self._likelihood, point, self._subspace)
+            self._solved[target] = top.coefficients
+            if target == held:
+                return top.deviance
+            target = held
+        return np.inf
+
+
+def _crossing(excess: Callable[[float], float], inside: float, stride: float) -> float:
+    """Where `excess` turns positive, going from `inside` in the direction of `stride`."""
+    from scipy.optimize import brentq
+
+    for _ in range(_MOST_DOUBLINGS):
+        if excess(inside + stride) > 0:
+            return float(brentq(excess, inside, inside + stride, xtol=1e-8 * abs(stride)))
+        inside, stride = inside + stride, 2 * stride
+    return float(np.copysign(np.inf, stride))

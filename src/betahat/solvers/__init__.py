@@ -1,0 +1,1 @@
+"""Numerical methods for the models: arrays in, arrays out."""

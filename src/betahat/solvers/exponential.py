@@ -1,0 +1,209 @@
+"""The exponential families: variance, deviance, likelihood and random draws (McCullagh and Nelder, 1989)."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from betahat.arrays import Floats, Mask
+from betahat.errors import BetahatError
+from betahat.solvers.links import Mean
+
+
+def _log_gamma(x: Floats | float) -> Floats:
+    from scipy.special import gammaln
+
+    return np.asarray(gammaln(x))
+
+
+def _y_log_ratio(y: Floats, mean: Floats | float) -> Floats:
+    """y log(y / mean), which is zero where y is."""
+    return np.asarray(y * np.log((y + (y == 0)) / mean))
+
+
+class Distribution(ABC):
+    # The links that it takes, the canonical one first.
+    links: ClassVar[tuple[str, ...]]
+    # The open range of its mean.
+    low: ClassVar[float] = 0.0
+    high: ClassVar[float] = np.inf
+    # Whether a response may lie at an end of that range.
+    is_discrete: ClassVar[bool] = False
+    support: ClassVar[str] = "above zero"
+
+    def outside(self, y: Floats) -> Mask:
+        return (y < self.low) | (y > self.high) if self.is_discrete else y <= self.low
+
+    def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
+        """Means inside the range, close to the responses."""
+        return y
+
+    def signal(self, y: Floats, weights: Floats) -> float:
+        """About the weighted sum of y² / variance, against which the deviance is rounded."""
+        return float(weights.sum())
+
+    @abstractmethod
+    def variance(self, mean: Mean) -> Floats: ...
+
+    @abstractmethod
+    def variance_slope(self, mean: Floats) -> Floats | float: ...
+
+    @abstractmethod
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        """Half of each row's deviance, before its weight."""
+
+    @abstractmethod
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        """The log-likelihood of any fit with this deviance. A dispersion is taken as R's AIC takes it."""
+
+    @abstractmethod
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        """Responses whose variance is the variance function over `precision`."""
+
+
+class Gaussian(Distribution):
+    links = ("identity", "log", "inverse", "sqrt")
+    low = -np.inf
+
+    def signal(self, y: Floats, weights: Floats) -> float:
+        return float(weights @ (y * y))
+
+    def variance(self, mean: Mean) -> Floats:
+        return np.ones_like(mean.value)
+
+    def variance_slope(self, mean: Floats) -> float:
+        return 0.0
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        return 0.5 * (y - mean.value) ** 2
+
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        return float(np.log(weights).sum() - len(y) * (np.log(2 * np.pi * deviance / len(y)) + 1)) / 2
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        return mean + random.standard_normal(shape) / np.sqrt(precision)
+
+
+class Binomial(Distribution):
+    """The response is the share of successes."""
+
+    links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+    high = 1.0
+    is_discrete = True
+    support = "between 0 and 1"
+
+    def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
+        return (weights * y + 0.5) / (weights + 1)
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.complement
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 - 2 * mean
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        failures = 1 - y
+        if not y @ failures:  # Each row is all successes or all failures, so one logarithm serves.
+            return -np.log(y * mean.value + failures * mean.complement)
+        return _y_log_ratio(y, mean.value) + _y_log_ratio(failures, mean.complement)
+
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        mixed = np.flatnonzero(y * (1 - y))
+        y, weights, trials = y[mixed], weights[mixed], trials[mixed]
+        ways = _log_gamma(trials + 1) - _log_gamma(trials * y + 1) - _log_gamma(trials * (1 - y) + 1)
+        return (
+            float(weights @ (ways / trials + _y_log_ratio(y, 1.0) + _y_log_ratio(1 - y, 1.0))) - deviance / 2
+        )
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        trials = np.rint(precision)
+        if not np.allclose(trials, precision, rtol=1e-9, atol=0):
+            raise BetahatError("Binomial responses can be simulated only from whole numbers of trials.")
+        if (trials == 1).all():
+            return (random.random(shape) < mean).astype(np.float64)
+        return np.asarray(random.binomial(trials.astype(np.int64), mean, shape) / trials)
+
+
+class Poisson(Distribution):
+    links = ("log", "identity", "sqrt")
+    is_discrete = True
+    support = "zero or more"
+
+    def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
+        return y + min(average or 1.0, 1.0) / 2
+
+    def signal(self, y: Floats, weights: Floats) -> float:
+        return float(weights @ y) or float(weights.sum())
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value
+
+    def variance_slope(self, mean: Floats) -> float:
+        return 1.0
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        return _y_log_ratio(y, mean.value) - (y - mean.value)
+
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        return float(weights @ (_y_log_ratio(y, 1.0) - y - _log_gamma(y + 1))) - deviance / 2
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        return np.asarray(random.poisson(mean * precision, shape) / precision)
+
+
+class Gamma(Distribution):
+    links = ("inverse", "log", "identity", "sqrt")
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.value
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 2 * mean
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        ratio = y / mean.value
+        return np.asarray((ratio - 1) - np.log(ratio))
+
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        total = weights.sum()
+        shape = total / np.float64(deviance)
+        return float(total * (shape * np.log(shape) - shape - _log_gamma(shape) - 0.5) - weights @ np.log(y))
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        # A very skewed draw can underflow to zero, which no gamma model accepts back.
+        return np.maximum(random.gamma(precision, mean / precision, shape), 1e-200 * mean)
+
+
+class InverseGaussian(Distribution):
+    links = ("inverse_squared", "inverse", "log", "identity", "sqrt")
+
+    def signal(self, y: Floats, weights: Floats) -> float:
+        return float(np.sum(weights / y))
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.value * mean.value
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 3 * mean * mean
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        return np.asarray(0.5 * (y / mean.value - 1) ** 2 / y)
+
+    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+        total = weights.sum()
+        return -float(total * (np.log(2 * np.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        return random.wald(mean, precision, shape)

@@ -1,0 +1,120 @@
+"""A family is a distribution and a link. It gives each row's share of the deviance and its derivatives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, choose, listing
+from betahat.solvers.exponential import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
+from betahat.solvers.links import LINKS, Link, Mean
+
+DISTRIBUTIONS: dict[str, Distribution] = {
+    "gaussian": Gaussian(),
+    "binomial": Binomial(),
+    "poisson": Poisson(),
+    "gamma": Gamma(),
+    "inverse_gaussian": InverseGaussian(),
+    "quasibinomial": Binomial(),
+    "quasipoisson": Poisson(),
+}
+_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian", "1/mu^2": "inverse_squared"}
+
+
+class Derivatives(NamedTuple):
+    """Of each row's log-likelihood by its eta, at dispersion one: the first, and minus the second."""
+
+    score: Floats
+    information: Floats
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    link: Link
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.name]
+
+    @property
+    def is_quasi(self) -> bool:
+        return self.name.startswith("quasi")
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.is_quasi or not self.distribution.is_discrete
+
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether the observed and the expected information are the same."""
+        return self.link.name == self.distribution.links[0]
+
+    @cached_property
+    def _slope_is_variance(self) -> bool:
+        return self.is_canonical and self.link.name in ("identity", "log", "logit")
+
+    @cached_property
+    def is_constrained(self) -> bool:
+        """Whether some values of eta give no valid mean."""
+        low, high = self.link.limits
+        reaches_past = (low is None and self.distribution.low > -np.inf) or (
+            high is None and self.distribution.high < np.inf
+        )
+        return reaches_past or self.link.needs_positive_eta
+
+    def accepts(self, eta: Floats, mean: Floats) -> bool:
+        if not (self.is_constrained and len(eta)):
+            return True
+        in_range = self.distribution.low < mean.min() and mean.max() < self.distribution.high
+        return bool(in_range and not (self.link.needs_positive_eta and eta.min() <= 0))
+
+    def deviance(self, y: Floats, weights: Floats | None, mean: Mean) -> float:
+        halves = self.distribution.half_deviance(y, mean)
+        return 2 * float(halves.sum() if weights is None else halves @ weights)
+
+    def derivatives(
+        self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean, *, observed: bool = False
+    ) -> Derivatives:
+        """With the expected information, as in iteratively reweighted least squares, or the observed."""
+        score, information = y - mean.value, mean.slope
+        if not self._slope_is_variance:
+            ratio = mean.slope / self.distribution.variance(mean)
+            score, information = score * ratio, information * ratio
+            if observed and not self.is_canonical:
+                turn = self.link.bend(eta, mean.value) - ratio * self.distribution.variance_slope(mean.value)
+                information -= score * turn
+        return (
+            Derivatives(score, information)
+            if weights is None
+            else Derivatives(score * weights, information * weights)
+        )
+
+    def escapes(self, y: Floats) -> Floats:
+        """For each row, -1 or 1 if its likelihood keeps rising as eta runs off that way, else 0."""
+        low, high = self.link.limits
+        ways = np.zeros(len(y))
+        if self.distribution.is_discrete:
+            ways += 0 if high is None else y == high
+            ways -= 0 if low is None else y == low
+        return ways
+
+    def inverse_link(self, eta: Floats) -> Floats:
+        """The mean, with its exact limit where eta is infinite."""
+        with np.errstate(all="ignore"):
+            mean = np.array(self.link.mean(eta).value)
+        for end, limit in zip((-np.inf, np.inf), self.link.limits, strict=True):
+            if limit is not None:
+                mean[eta == end] = limit
+        return mean
+
+
+def read_family(family: str, link: str | None) -> Family:
+    name = choose("family", _R_SPELLINGS.get(str(family), family), DISTRIBUTIONS)
+    allowed = DISTRIBUTIONS[name].links
+    link = allowed[0] if link is None else choose("link", _R_SPELLINGS.get(str(link), link), LINKS)
+    if link not in allowed:
+        raise BetahatError(f"The {name} family cannot take the {link} link. It takes: {listing(allowed)}.")
+    return Family(name, LINKS[link])

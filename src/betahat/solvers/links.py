@@ -1,0 +1,138 @@
+"""Link functions: from the mean to the linear predictor eta, and back with derivatives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+
+# exp of this is finite, and so is its product with most numbers.
+_LARGEST_EXPONENT = 600.0
+
+
+class Mean(NamedTuple):
+    value: Floats
+    # The derivative of the mean by eta.
+    slope: Floats
+    # 1 - value, where the link can give it without cancellation.
+    rest: Floats | None = None
+
+    @property
+    def complement(self) -> Floats:
+        return 1 - self.value if self.rest is None else self.rest
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    eta: Callable[[Floats], Floats]
+    mean: Callable[[Floats], Mean]
+    # The mean's second derivative over its first, as a function of eta and the mean.
+    bend: Callable[[Floats, Floats], Floats | float]
+    # The means at eta = -inf and +inf, where those are finite limits of a link that has no pole.
+    limits: tuple[float | None, float | None] = (None, None)
+    needs_positive_eta: bool = False
+
+    def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:
+        return link_named, (self.name,)
+
+
+def _clipped(eta: Floats, low: float, high: float) -> Floats:
+    return np.minimum(np.maximum(eta, low), high)
+
+
+def _log(eta: Floats) -> Mean:
+    mean = np.exp(np.maximum(eta, -_LARGEST_EXPONENT))
+    return Mean(mean, mean)
+
+
+def _logit(eta: Floats) -> Mean:
+    odds = np.exp(_clipped(eta, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    rest = np.reciprocal(odds + 1)
+    mean = odds * rest
+    return Mean(mean, mean * rest, rest)
+
+
+def _probit(eta: Floats) -> Mean:
+    from scipy.special import ndtr
+
+    eta = _clipped(eta, -35.0, 35.0)
+    tail = ndtr(-np.abs(eta))
+    middle = 1 - 2 * tail
+    upper = middle * (eta > 0)
+    return Mean(tail + upper, np.exp(-0.5 * eta * eta) / np.sqrt(2 * np.pi), tail + (middle - upper))
+
+
+def _normal_quantile(mean: Floats) -> Floats:
+    from scipy.special import ndtri
+
+    return np.asarray(ndtri(mean))
+
+
+def _cloglog(eta: Floats) -> Mean:
+    hazard = np.exp(_clipped(eta, -_LARGEST_EXPONENT, np.log(_LARGEST_EXPONENT)))
+    rest = np.exp(-hazard)
+    return Mean(-np.expm1(-hazard), hazard * rest, rest)
+
+
+def _cauchit(eta: Floats) -> Mean:
+    eta = _clipped(eta, -1e100, 1e100)
+    return Mean(np.arctan2(1, -eta) / np.pi, (1 / np.pi) / (1 + eta * eta), np.arctan2(1, eta) / np.pi)
+
+
+def _inverse(eta: Floats) -> Mean:
+    mean = 1 / eta
+    return Mean(mean, -mean * mean)
+
+
+def _inverse_squared(eta: Floats) -> Mean:
+    mean = 1 / np.sqrt(eta)
+    return Mean(mean, -0.5 * mean / eta)
+
+
+_PROBABILITY = (0.0, 1.0)
+
+LINKS = {
+    link.name: link
+    for link in (
+        Link("identity", lambda mu: mu, lambda eta: Mean(eta, np.ones_like(eta)), lambda eta, mu: 0.0),
+        Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None)),
+        Link("logit", lambda mu: np.log(mu / (1 - mu)), _logit, lambda eta, mu: 1 - 2 * mu, _PROBABILITY),
+        Link("probit", _normal_quantile, _probit, lambda eta, mu: -_clipped(eta, -35.0, 35.0), _PROBABILITY),
+        Link(
+            "cloglog",
+            lambda mu: np.log(-np.log1p(-mu)),
+            _cloglog,
+            lambda eta, mu: 1 - np.exp(np.minimum(eta, np.log(_LARGEST_EXPONENT))),
+            _PROBABILITY,
+        ),
+        Link(
+            "cauchit",
+            lambda mu: np.tan(np.pi * (mu - 0.5)),
+            _cauchit,
+            lambda eta, mu: -2 * eta / (1 + eta * eta),
+            _PROBABILITY,
+        ),
+        Link("inverse", lambda mu: 1 / mu, _inverse, lambda eta, mu: -2 * mu),
+        Link(
+            "inverse_squared",
+            lambda mu: 1 / (mu * mu),
+            _inverse_squared,
+            lambda eta, mu: -1.5 / eta,
+            needs_positive_eta=True,
+        ),
+        Link(
+            "sqrt",
+            np.sqrt,
+            lambda eta: Mean(eta * eta, 2 * eta),
+            lambda eta, mu: 1 / eta,
+            needs_positive_eta=True,
+        ),
+    )
+}
+
+
+def link_named(name: str) -> Link:
+    return LINKS[name]
