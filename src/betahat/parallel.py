@@ -64,12 +64,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.forget_callers)
 
 
-def blas_for(width: int) -> AbstractContextManager[None]:
-    """Hold BLAS to one thread for matrices of middling width.
+def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, unless the problem is too small for it to use more, or wide enough to gain.
 
-    BLAS would use threads on them, gain nothing, and stall for many times the work on a busy machine.
+    Between the two its threads gain nothing, and after each call they spin on the cores that ours need.
     """
-    return serial_blas if 24 < width < 600 else nullcontext()
+    return serial_blas if width < 600 and rows * width * width > 200_000 else nullcontext()
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
 
 def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
     """The fit's model with more terms, on the same rows as far as the new terms allow."""
-    model = fit._model.relearned(terms, replace(fit._model.inputs, allowed=fit._model.frame.mask))
+    model = fit._model.relearned(terms, replace(fit._model.same_inputs, allowed=fit._model.frame.mask))
     if len(model.frame) < fit.nobs:
         warn(
             "The new terms have missing values, so all models use "

@@ -110,13 +110,13 @@ class Encoder:
                 hosts[own] = {columns: term}
 
         self._intercept = design.terms.intercept
-        self._hosts = list(hosts)
+        self._hosts = sorted(hosts, key=lambda host: prod(_extent(variable)[1] for variable in host))
         self._dense = [[self._dense_member(member) for member in term] for term in reversed(dense.values())]
         dense_columns = [0] * self._intercept + [c for columns in reversed(dense) for c in columns]
         self._check_size(len(dense_columns))
-        parts = tuple(_make_part(host, guests) for host, guests in hosts.items())
+        parts = tuple(_make_part(host, hosts[host]) for host in self._hosts)
         self.layout = Layout(design.width + 1, np.array([*dense_columns, design.width]), parts)
-        numbers = len(dense_columns) + 1 + sum(part.values + 1 for part in parts)
+        numbers = self.layout.numbers_per_row
         rows = min(max(_CHUNK_NUMBERS // numbers, _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
         # Clearing and adding a chunk's tables should cost less than filling them.
         self._chunk_rows = max(rows, self.layout.table_size // numbers)

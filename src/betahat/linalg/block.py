@@ -8,14 +8,16 @@ sums, never on the rows. Arrays hold a row of the model matrix in each of their 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Array, Floats, Ints
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
+from betahat.linalg.scratch import scaled
+
+_NARROW = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,22 +57,21 @@ class Layout:
     width: int
     # In rising order, so the response comes last.
     dense: Ints
+    # By rising number of values, so that the later of two fills the vector registers best.
     parts: tuple[Part, ...]
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """Each pair of parts, the second being the one whose values fill vector registers best."""
-        order = sorted(range(len(self.parts)), key=lambda place: self.parts[place].values)
-        return list(combinations(order, 2))
 
     def dense_first(self, part: Part) -> bool:
         """Whether the part's values, rather than the dense ones, should fill the vector registers."""
         return part.values % 4 == 0 and len(self.dense) % 4 != 0
 
     @property
+    def numbers_per_row(self) -> int:
+        return len(self.dense) + sum(part.values + 1 for part in self.parts)
+
+    @property
     def table_size(self) -> int:
         """How many numbers the sums over the parts take."""
-        crossed = sum(self.parts[a].size * self.parts[b].size for a, b in self.pairs)
+        crossed = sum(one.size * other.size for one, other in combinations(self.parts, 2))
         return crossed + sum(part.size * (part.values + len(self.dense)) for part in self.parts)
 
     def gram(self, moments: Sequence[Floats]) -> Floats:
@@ -85,31 +86,34 @@ class Layout:
             gram[columns[:, None], rows] = values.T
 
         place(self.dense, self.dense, next(tables))
-        for part in self.parts:
+        for first, part in enumerate(self.parts):
             place(part.columns, part.columns, part.mix_diagonal(next(tables)))
             crossed = next(tables)
             place(self.dense, part.columns, (crossed if self.dense_first(part) else crossed.T) @ part.mixing)
-        for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
-            place(left.columns, right.columns, left.mixing.T @ next(tables) @ right.mixing)
+            for other in self.parts[first + 1 :]:
+                place(part.columns, other.columns, part.mixing.T @ next(tables) @ other.mixing)
         return gram
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
         squares = np.empty(self.width)
         squares[self.dense] = moments[0].diagonal()
-        for part, own in zip(self.parts, moments[1::2], strict=False):
-            squares[part.columns] = (part.mixing * part.mixing).T @ own.diagonal(0, 1, 2).ravel()
+        own = 1
+        for first, part in enumerate(self.parts):
+            squares[part.columns] = (part.mixing * part.mixing).T @ moments[own].diagonal(0, 1, 2).ravel()
+            own += 1 + len(self.parts) - first
         return np.sqrt(squares)
 
     def quadratic_form(self, matrix: Floats) -> list[Floats]:
         """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
         tables = [matrix[self.dense[:, None], self.dense]]
-        for part in self.parts:
-            tables.append(part.unmix_diagonal(matrix[part.columns[:, None], part.columns]))
-            crossed = part.mixing @ (2 * matrix[part.columns[:, None], self.dense])
+        for first, part in enumerate(self.parts):
+            rows = matrix[part.columns]
+            tables.append(part.unmix_diagonal(rows[:, part.columns]))
+            crossed = part.mixing @ (2 * rows[:, self.dense])
             tables.append(crossed.T if self.dense_first(part) else crossed)
-        for left, right in ((self.parts[a], self.parts[b]) for a, b in self.pairs):
-            tables.append(left.mixing @ (2 * matrix[left.columns[:, None], right.columns]) @ right.mixing.T)
+            for other in self.parts[first + 1 :]:
+                tables.append(part.mixing @ (2 * rows[:, other.columns]) @ other.mixing.T)
         return [np.ascontiguousarray(table) for table in tables]
 
 
@@ -139,48 +143,63 @@ class Block:
     def __len__(self) -> int:
         return int(self.dense.shape[1])
 
-    @property
-    def nbytes(self) -> int:
-        return self.dense.nbytes + sum(starts.nbytes + values.nbytes for starts, values in self.cells)
+    def moved_to(self, memory: Floats) -> "Block":
+        """A copy that lives in `memory`, which has `numbers_per_row` numbers for each row."""
+        free = memory.reshape(-1)
+
+        def moved(array: Array) -> Array:
+            nonlocal free
+            place, free = free[: array.size].view(array.dtype)[: array.size], free[array.size :]
+            place[:] = array.reshape(-1)
+            return place.reshape(array.shape)
+
+        return Block(self.layout, moved(self.dense), tuple(Cells(*map(moved, cells)) for cells in self.cells))
 
     def _products(self, weights: Floats | None, weighted_dense: Floats) -> Iterator[_Product]:
         parts, dense = self.layout.parts, len(self.dense)
-        weighted = [values if weights is None else values * weights for _, values in self.cells]
-        for part, (starts, values), left in zip(parts, self.cells, weighted, strict=True):
+        for place, (part, (starts, values)) in enumerate(zip(parts, self.cells, strict=True)):
             size = part.values
+            left = values if weights is None else scaled(values, weights, "part")
             yield _Product((part.cells, size, size), starts * size, size, left, values)
             if self.layout.dense_first(part):
                 yield _Product((dense, part.size), starts, part.size, weighted_dense, values)
             else:
                 yield _Product((part.size, dense), starts * dense, dense, values, weighted_dense)
-        for a, b in self.layout.pairs:
-            step = parts[b].size
-            starts = self.cells[a].starts * step
-            starts += self.cells[b].starts
-            yield _Product((parts[a].size, step), starts, step, weighted[a], self.cells[b].values)
+            for other, right in zip(parts[place + 1 :], self.cells[place + 1 :], strict=True):
+                crossed = starts * other.size
+                crossed += right.starts
+                yield _Product((part.size, other.size), crossed, other.size, left, right.values)
 
     def moments(
         self, weights: Floats | None = None, score: Floats | None = None, *, signed: bool = False
     ) -> list[Floats]:
         """Weighted sums of products of the raw values. Those of several blocks add up.
 
+        The dense columns' table comes first. Then each part has one with itself, one with the dense
+        columns, and one with each later part.
+
         A `score` takes the place of the weighted response, and its own square is not summed.
         Weights may be negative only if `signed`.
         """
         dense = weighted = self.dense
-        if weights is not None:
-            weighted = dense * weights if signed or self.cells else dense
-            # BLAS does half the work for a matrix times its own transpose.
-            dense = dense if signed else dense * np.sqrt(weights)
-        moments: list[Floats] = [(weighted if signed else dense) @ dense.T]
-        if score is not None:
-            moments[0][-1] = moments[0][:, -1] = self.dense @ score
-        if self.cells:
+        # BLAS does half the work for a matrix times its own transpose, which repays a square root.
+        by_root = weights is not None and not signed and len(dense) > _NARROW
+        if weights is not None and (self.cells or not by_root):
+            weighted = scaled(dense, weights, "dense")
             if score is not None:
                 weighted[-1] = score
-            for shape, starts, step, left, right in self._products(weights, weighted):
-                moments.append(np.zeros(shape))
-                add_products(moments[-1].reshape(-1), starts, step, left, right)
+        if weights is not None and by_root:
+            rooted = scaled(dense, np.sqrt(weights), "root")
+            gram = rooted @ rooted.T
+            if score is not None:
+                gram[-1] = dense @ score
+        else:
+            gram = weighted @ dense.T
+        gram[:, -1] = gram[-1]
+        moments: list[Floats] = [gram]
+        for shape, starts, step, left, right in self._products(weights, weighted):
+            moments.append(np.zeros(shape))
+            add_products(moments[-1].reshape(-1), starts, step, left, right)
         return moments
 
     def quadratic(self, form: Sequence[Floats]) -> Floats:

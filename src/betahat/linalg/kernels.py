@@ -36,6 +36,14 @@ def add_bilinear(out: Floats, table: Floats, starts: Ints, step: int, left: Floa
 @Kernel
 def add_linear(out: Floats, table: Floats, starts: Ints, values: Floats) -> None:
     """For each row i, add to out[i] the sum of table[starts[i] + a] * values[a, i]."""
-    for a in range(len(values)):
+    whole_fours = len(values) - len(values) % 4
+    for a in range(0, whole_fours, 4):
+        for i in each_row(len(starts)):
+            at = starts[i] + a
+            first = pick(table, at) * values[a, i] + pick(table, at + 1) * values[a + 1, i]
+            out[i] += first + (
+                pick(table, at + 2) * values[a + 2, i] + pick(table, at + 3) * values[a + 3, i]
+            )
+    for a in range(whole_fours, len(values)):
         for i in each_row(len(starts)):
             out[i] += pick(table, starts[i] + a) * values[a, i]

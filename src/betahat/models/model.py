@@ -1,6 +1,7 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -33,6 +34,8 @@ class Model:
     inputs: Inputs
     # Whether it came as a matrix, whose columns new data may give by position.
     from_matrix: bool = False
+    # Whether the frame's response came from `refit`, and not from the table.
+    is_refitted: bool = False
 
     @property
     def response_label(self) -> str:
@@ -54,6 +57,12 @@ class Model:
             if len(term) == 1 and x[0] == x[-1] != 0 and (x == x[0]).all():
                 return self.design.columns([term])
         return np.empty(0, np.intp)
+
+    @contextmanager
+    def solving(self) -> Iterator[None]:
+        """The setting for a solver, which looks for overflow and undefined values itself."""
+        with np.errstate(all="ignore"), parallel.blas_for(len(self.frame), self.design.width):
+            yield
 
     def block(self, rows: slice, response: Floats | None = None) -> Block:
         return self.encoder.encode(self.frame, rows, response)
@@ -100,13 +109,21 @@ class Model:
             raise DataError(f"y has {length(response):,} values, but the fit uses {len(self.frame):,} rows.")
         if (unusable := unusable_rows(response)) is not None:
             raise DataError(f"y is missing or infinite in {row_name(int(unusable.argmax()))}.")
-        inputs = replace(self.inputs, response=_over_table(response, self.frame))
-        return replace(self, frame=replace(self.frame, response=response), inputs=inputs)
+        frame = replace(self.frame, response=response)
+        return Model(self.design, self.encoder, frame, self.inputs, self.from_matrix, is_refitted=True)
+
+    @property
+    def same_inputs(self) -> Inputs:
+        """The inputs from which other terms would get this model's response."""
+        assert self.frame.response is not None
+        if not self.is_refitted:
+            return self.inputs
+        return replace(self.inputs, response=_over_table(self.frame.response, self.frame))
 
     def updated(self, formula: str | None, data: Any) -> "Model":
         old = self.design.terms
         terms = old if formula is None else update_terms(old, formula)
-        inputs = self.inputs
+        inputs = self.same_inputs
         if data is not None:
             inputs = replace(inputs, table=as_table(data), response=None, allowed=None)
         elif inputs.response is not None and terms.response != old.response:

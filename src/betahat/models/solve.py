@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat import parallel
 from betahat.arrays import Floats
 from betahat.errors import DataError, listing
 from betahat.linalg.basis import Basis
@@ -52,7 +51,7 @@ def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
         return model.fold(lambda rows: basis.convert(block(rows)).moments(part(weights, rows)), add_all)
 
     try:
-        with np.errstate(over="ignore", invalid="ignore"), parallel.blas_for(model.encoder.layout.width):
+        with model.solving():
             basis, block = _starting_basis(model, lambda rows: model.block(rows, y[rows]))
             found = decompose(one_pass, basis, len(model.frame))
     except Overflow as error:

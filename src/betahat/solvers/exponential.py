@@ -181,7 +181,7 @@ class Gamma(Distribution):
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
     ) -> Floats:
         # A very skewed draw can underflow to zero, which no gamma model accepts back.
-        return np.maximum(random.gamma(precision, mean / precision, shape), 1e-200 * mean)
+        return np.asarray(np.maximum(random.gamma(precision, mean / precision, shape), 1e-200 * mean))
 
 
 class InverseGaussian(Distribution):

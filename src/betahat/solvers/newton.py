@@ -77,9 +77,13 @@ class Iterate(NamedTuple):
     step: Floats
     # The fall in deviance that the step promises: the square of Newton's decrement.
     gain: float
-    # Whether that is not much below the last one, as it would be near a maximum.
-    is_slow: bool
+    # That over the last step's; zero for the first.
+    ratio: float
     converged: bool
+
+    @property
+    def is_slow(self) -> bool:
+        return self.ratio > 0.05
 
 
 def iterates(objective: Objective, point: Point, subspace: Subspace) -> Iterator[Iterate]:
@@ -93,8 +97,11 @@ def iterates(objective: Objective, point: Point, subspace: Subspace) -> Iterator
             enough *= 1e-7
         if step is None or not (gain := abs(float(point.score @ step))) < np.inf:
             return
-        converged = gain <= enough or earlier <= gain <= stall
-        yield Iterate(point, step, gain, gain > 0.05 * earlier, converged)
+        ratio = gain / earlier
+        # Near the maximum each ratio is the square of the last, which tells what the step will leave.
+        leaves_little = 0 < gain * ratio**2 <= 1e-8 * enough and gain <= 100 * enough
+        converged = gain <= enough or leaves_little or earlier <= gain <= stall
+        yield Iterate(point, step, gain, ratio, converged)
         if converged or (better := _downhill(objective, point, step, gain, noise)) is None:
             return
         point, earlier = better, gain

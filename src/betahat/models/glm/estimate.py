@@ -9,9 +9,10 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError, listing
 from betahat.models.glm.climb import Climb, climb
-from betahat.models.glm.likelihood import Likelihood, WorkingRows
+from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import Response
 from betahat.models.glm.separation import Separation, Watch
+from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model
 from betahat.models.solve import Solution, least_squares
 from betahat.solvers.families import Family
@@ -21,6 +22,7 @@ from betahat.solvers.newton import Point, Subspace
 _SAMPLE_SHARE = 1 / 24
 _SAMPLE_ROWS_PER_COLUMN = 200
 _SAMPLE_FROM_ROWS = 100_000
+_SAMPLE_RUN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,9 @@ class Estimate:
         """The weighted least squares problem at the maximum, with the expected information."""
         likelihood, top, basis = self.likelihood, self.top, self.structure.basis
         point, rows = top.last.point, len(likelihood.response.y)
-        # The last point's information serves if the last step moved eta by less than about 1e-7.
-        is_close = top.last.gain <= 1e-5 * rows * likelihood.scales(top.deviance).enough
-        with np.errstate(all="ignore"):
+        # The last step changes the information by a share of about `ratio`.
+        is_close = 0 < top.last.ratio < 1e-7 or top.last.gain <= 1e-6 * likelihood.scales(top.deviance).enough
+        with likelihood.model.solving():
             if not (likelihood.is_canonical and is_close):
                 point = likelihood.at(top.coefficients, observed=False)
             model = basis.to_model(top.coefficients)
@@ -66,7 +68,6 @@ class Estimate:
                 weights = likelihood.information(eta)
                 # Regressing X b on X gives b back, in working columns that suit these weights.
                 solution = least_squares(likelihood.model, likelihood.rows.dot(top.coefficients), weights)
-        likelihood.rows.rest()
         return solution
 
 
@@ -77,7 +78,7 @@ def all_columns(structure: Solution) -> Subspace:
 
 def estimate(model: Model, family: Family, response: Response, start: Floats | None = None) -> Estimate:
     """Fit from `start`, which is over the model's columns, or else from the data."""
-    with np.errstate(all="ignore"):
+    with model.solving():
         if start is None and (sampled := _from_sample(model, family, response)):
             likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), family, response)
             if (point := likelihood.at(sampled.top.coefficients, observed=True)).deviance < np.inf:
@@ -95,9 +96,9 @@ def estimate(model: Model, family: Family, response: Response, start: Floats | N
 
 def re_estimate(earlier: Estimate, model: Model, response: Response) -> Estimate:
     """Fit another response in the same rows, reusing their encoding and starting from the earlier fit."""
-    likelihood = replace(earlier.likelihood, response=response)
+    likelihood = Likelihood(earlier.likelihood.rows, earlier.likelihood.family, response)
     if earlier.separation is None and not earlier.top.on_edge:
-        with np.errstate(all="ignore"):
+        with model.solving():
             point = likelihood.at(earlier.top.coefficients, observed=True)
             # From far away the data are the better guide, and the likelihood may have several maxima.
             if point.deviance <= 2 * earlier.top.deviance:
@@ -158,9 +159,11 @@ def _from_sample(model: Model, family: Family, response: Response) -> Estimate |
     size = max(int(rows * _SAMPLE_SHARE), _SAMPLE_ROWS_PER_COLUMN * width)
     if rows < max(_SAMPLE_FROM_ROWS, 8 * size):
         return None
-    # One row from each stretch, so that the sample neither misses a stretch nor keeps step with a period.
-    stride = rows // size
-    sample: Ints = np.arange(size) * stride + np.random.default_rng(0).integers(stride, size=size)
+    # A short run from each stretch: runs are cheap to fetch, and their random places follow no period.
+    runs = size // _SAMPLE_RUN
+    stretch = rows // runs
+    starts = np.arange(runs) * stretch + np.random.default_rng(0).integers(stretch - _SAMPLE_RUN, size=runs)
+    sample: Ints = (starts[:, None] + np.arange(_SAMPLE_RUN)).reshape(-1)
     model, response = replace(model, frame=model.frame.subset(sample)), response.subset(sample)
     structure = _first_step(model, family, response)
     if structure.decomposition.rank < width:
@@ -179,8 +182,11 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point) -> Estima
     if watch.found is None:
         if top.last.is_slow and not likelihood.family.distribution.is_discrete:
             _refuse_runaway(likelihood, structure, top)
-        likelihood.rows.rest()
-        return Estimate(likelihood, structure, top)
+        found = Estimate(likelihood, structure, top)
+        if likelihood.rows.is_large:  # Finish with the encoded rows before they go.
+            _ = found.solution
+            likelihood.rows.rest()
+        return found
     likelihood.rows.rest()
     rest = likelihood.subset(np.flatnonzero(watch.found.limits(likelihood.model) == 0))
     inner = estimate(rest.model, rest.family, rest.response)

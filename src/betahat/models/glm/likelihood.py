@@ -1,50 +1,19 @@
 """A generalised linear model's deviance and its derivatives, each from one pass over the rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.linalg.basis import Basis
-from betahat.linalg.block import Block, add_all
+from betahat.linalg.block import add_all
 from betahat.models.glm.response import Response
+from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model
 from betahat.models.solve import part
 from betahat.solvers.families import Family
 from betahat.solvers.newton import Point, Scales
-
-# Encoded rows are kept between passes up to the first size, and after the fit up to the second.
-_BYTES_WHILE_FITTING = 400_000_000
-_BYTES_AT_REST = 40_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class WorkingRows:
-    """A model's rows in the working columns of a basis. Fits to other responses share them."""
-
-    model: Model
-    basis: Basis
-    _kept: dict[int, Block] = field(default_factory=dict)
-
-    def block(self, rows: slice) -> Block:
-        block = self._kept.get(rows.start)
-        if block is None:
-            block = self.basis.convert(self.model.block(rows))
-            if block.nbytes * rows.stop <= _BYTES_WHILE_FITTING * len(block):
-                self._kept[rows.start] = block
-        return block
-
-    def rest(self) -> None:
-        if len(self._kept) > 1 and sum(block.nbytes for block in [*self._kept.values()]) > _BYTES_AT_REST:
-            self._kept.clear()
-
-    def dot(self, coefficients: Floats) -> Floats:
-        return self.model.by_row(lambda rows: self.block(rows).dot(coefficients))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_kept": {}}
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ def profile_limits(estimate: Estimate, std_errors: Floats, critical: float, disp
     finite = whole if estimate.overlap is None else Restrictions(estimate.overlap)
     kept = np.flatnonzero(estimate.structure.decomposition.kept)
     limits = np.full((2, len(std_errors)), np.nan)
-    with progress.task("profile") as task, np.errstate(all="ignore"):
+    with progress.task("profile") as task, estimate.likelihood.model.solving():
         for done, column in enumerate(kept if dispersion > 0 else ()):
             task.show(done, len(kept))
             value = estimate.coefficients[column]

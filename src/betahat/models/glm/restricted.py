@@ -50,7 +50,7 @@ class Restrictions:
         likelihood = estimate.likelihood
         if near is None:
             near = estimate.structure.working if estimate.separation else estimate.top.coefficients
-        with np.errstate(all="ignore"):
+        with likelihood.model.solving():
             point = likelihood.at(self.nearest(near, span), observed=True)
             if point.deviance == np.inf or not likelihood.is_canonical:
                 levels = (

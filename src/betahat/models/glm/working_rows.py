@@ -1,0 +1,54 @@
+"""A model's rows in the working columns of a basis, kept between passes as far as a budget allows."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block
+from betahat.models.model import Model
+
+_NUMBERS_WHILE_FITTING = 50_000_000
+_NUMBERS_AT_REST = 5_000_000
+
+
+class WorkingRows:
+    """Fits to other responses, and to fewer columns, share these."""
+
+    def __init__(self, model: Model, basis: Basis) -> None:
+        self.model = model
+        self.basis = basis
+        self._clear()
+
+    def _clear(self) -> None:
+        layout = self.basis.layout
+        # Dense columns are gathered again faster than fresh memory can be had for them.
+        budget = _NUMBERS_WHILE_FITTING if layout.parts else _NUMBERS_AT_REST
+        # One large array gets huge pages, which many small ones would not. Unused pages cost nothing.
+        rows = min(len(self.model.frame), budget // layout.numbers_per_row)
+        self._store: tuple[dict[int, Block], Floats] = {}, np.empty((rows, layout.numbers_per_row))
+
+    def block(self, rows: slice) -> Block:
+        kept, memory = self._store
+        block = kept.get(rows.start)
+        if block is None:
+            block = self.basis.convert(self.model.block(rows))
+            if rows.stop <= len(memory):
+                block = kept[rows.start] = block.moved_to(memory[rows])
+        return block
+
+    @property
+    def is_large(self) -> bool:
+        return self._store[1].size > _NUMBERS_AT_REST
+
+    def rest(self) -> None:
+        """Give back the memory, unless it is little."""
+        if self.is_large:
+            self._clear()
+
+    def dot(self, coefficients: Floats) -> Floats:
+        return self.model.by_row(lambda rows: self.block(rows).dot(coefficients))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkingRows, (self.model, self.basis)
