@@ -71,21 +71,40 @@ class Family:
         in_range = self.distribution.low < mean.min() and mean.max() < self.distribution.high
         return bool(in_range and not (self.link.needs_positive_eta and eta.min() <= 0))
 
-    def deviance(self, y: Floats, weights: Floats | None, mean: Mean) -> float:
+    def half_deviances(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
+        """Half of each row's deviance, before its weight.
+
+        Beyond the link's reach it goes on as the parabola that it has there. That is exact for the
+        canonical links, so one wild row keeps its true pull however far out it lies.
+        """
         halves = self.distribution.half_deviance(y, mean)
+        if mean.excess is None:
+            return halves
+        score, information = self.derivatives(
+            y, None, eta - mean.excess, mean._replace(excess=None), observed=True
+        )
+        return halves + mean.excess * (information * mean.excess / 2 - score)
+
+    def deviance(self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean) -> float:
+        halves = self.half_deviances(y, eta, mean)
         return 2 * float(halves.sum() if weights is None else halves @ weights)
 
     def derivatives(
         self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean, *, observed: bool = False
     ) -> Derivatives:
         """With the expected information, as in iteratively reweighted least squares, or the observed."""
-        score, information = y - mean.value, mean.slope
+        score, expected = y - mean.value, mean.slope
+        information = expected
         if not self._slope_is_variance:
             ratio = mean.slope / self.distribution.variance(mean)
-            score, information = score * ratio, information * ratio
-            if observed and not self.is_canonical:
-                turn = self.link.bend(eta, mean.value) - ratio * self.distribution.variance_slope(mean.value)
-                information -= score * turn
+            score = score * ratio
+            information = expected = expected * ratio
+            if not self.is_canonical and (observed or mean.excess is not None):
+                bend = self.link.bend(eta if mean.excess is None else eta - mean.excess, mean.value)
+                information = expected - score * (bend - ratio * self.distribution.variance_slope(mean.value))
+        if mean.excess is not None:
+            score = score - information * mean.excess
+        information = information if observed else expected
         return (
             Derivatives(score, information)
             if weights is None

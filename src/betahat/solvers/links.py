@@ -9,7 +9,7 @@ import numpy as np
 from betahat.arrays import Floats
 
 # exp of this is finite, and so is its product with most numbers.
-_LARGEST_EXPONENT = 600.0
+_FAR = 600.0
 
 
 class Mean(NamedTuple):
@@ -18,6 +18,8 @@ class Mean(NamedTuple):
     slope: Floats
     # 1 - value, where the link can give it without cancellation.
     rest: Floats | None = None
+    # How far eta lies beyond the link's reach, if it does in any row. The rest is taken at the reach.
+    excess: Floats | None = None
 
     @property
     def complement(self) -> Floats:
@@ -28,28 +30,34 @@ class Mean(NamedTuple):
 class Link:
     name: str
     eta: Callable[[Floats], Floats]
-    mean: Callable[[Floats], Mean]
+    _mean: Callable[[Floats], Mean]
     # The mean's second derivative over its first, as a function of eta and the mean.
     bend: Callable[[Floats, Floats], Floats | float]
     # The means at eta = -inf and +inf, where those are finite limits of a link that has no pole.
     limits: tuple[float | None, float | None] = (None, None)
+    # The range of eta in which nothing underflows.
+    reach: tuple[float, float] | None = None
     needs_positive_eta: bool = False
+
+    def mean(self, eta: Floats) -> Mean:
+        if self.reach is None or (
+            self.reach[0] <= eta.min(initial=0.0) and eta.max(initial=0.0) <= self.reach[1]
+        ):
+            return self._mean(eta)
+        within = eta.clip(*self.reach)
+        return self._mean(within)._replace(excess=eta - within)
 
     def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:
         return link_named, (self.name,)
 
 
-def _clipped(eta: Floats, low: float, high: float) -> Floats:
-    return np.minimum(np.maximum(eta, low), high)
-
-
 def _log(eta: Floats) -> Mean:
-    mean = np.exp(np.maximum(eta, -_LARGEST_EXPONENT))
+    mean = np.exp(eta)
     return Mean(mean, mean)
 
 
 def _logit(eta: Floats) -> Mean:
-    odds = np.exp(_clipped(eta, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    odds = np.exp(eta)
     rest = np.reciprocal(odds + 1)
     mean = odds * rest
     return Mean(mean, mean * rest, rest)
@@ -58,7 +66,6 @@ def _logit(eta: Floats) -> Mean:
 def _probit(eta: Floats) -> Mean:
     from scipy.special import ndtr
 
-    eta = _clipped(eta, -35.0, 35.0)
     tail = ndtr(-np.abs(eta))
     middle = 1 - 2 * tail
     upper = middle * (eta > 0)
@@ -72,13 +79,12 @@ def _normal_quantile(mean: Floats) -> Floats:
 
 
 def _cloglog(eta: Floats) -> Mean:
-    hazard = np.exp(_clipped(eta, -_LARGEST_EXPONENT, np.log(_LARGEST_EXPONENT)))
+    hazard = np.exp(eta)
     rest = np.exp(-hazard)
     return Mean(-np.expm1(-hazard), hazard * rest, rest)
 
 
 def _cauchit(eta: Floats) -> Mean:
-    eta = _clipped(eta, -1e100, 1e100)
     return Mean(np.arctan2(1, -eta) / np.pi, (1 / np.pi) / (1 + eta * eta), np.arctan2(1, eta) / np.pi)
 
 
@@ -98,15 +104,23 @@ LINKS = {
     link.name: link
     for link in (
         Link("identity", lambda mu: mu, lambda eta: Mean(eta, np.ones_like(eta)), lambda eta, mu: 0.0),
-        Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None)),
-        Link("logit", lambda mu: np.log(mu / (1 - mu)), _logit, lambda eta, mu: 1 - 2 * mu, _PROBABILITY),
-        Link("probit", _normal_quantile, _probit, lambda eta, mu: -_clipped(eta, -35.0, 35.0), _PROBABILITY),
+        Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None), (-_FAR, np.inf)),
+        Link(
+            "logit",
+            lambda mu: np.log(mu / (1 - mu)),
+            _logit,
+            lambda eta, mu: 1 - 2 * mu,
+            _PROBABILITY,
+            (-_FAR, _FAR),
+        ),
+        Link("probit", _normal_quantile, _probit, lambda eta, mu: -eta, _PROBABILITY, (-36.0, 36.0)),
         Link(
             "cloglog",
             lambda mu: np.log(-np.log1p(-mu)),
             _cloglog,
-            lambda eta, mu: 1 - np.exp(np.minimum(eta, np.log(_LARGEST_EXPONENT))),
+            lambda eta, mu: 1 - np.exp(eta),
             _PROBABILITY,
+            (-_FAR, np.log(_FAR)),
         ),
         Link(
             "cauchit",

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Array, Floats
 
 _MOST_SHORTENINGS = 60
+_SHORTENINGS_BEFORE_DAMPING = 4
 
 
 class Point(NamedTuple):
@@ -47,6 +48,12 @@ class Subspace:
     """Where steps may go: along some of the coordinates, or along the columns of a matrix."""
 
     span: slice | Array
+    # The triangle of an information matrix that is sound in all those directions.
+    factor: Floats
+
+    @property
+    def metric(self) -> Floats:
+        return self.factor[:-1].T @ self.factor[:-1]
 
     def solve(self, point: Point, check: bool) -> Floats | None:
         """The Newton step, or None if `check` finds that it would not lead to a maximum."""
@@ -58,7 +65,7 @@ class Subspace:
         # A ridge the size of rounding keeps a direction that has lost its information solvable.
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal *= 1 + 1e-14
-        diagonal += 1e-300
+        diagonal += 1e-200
         try:
             if check:
                 np.linalg.cholesky(matrix)
@@ -101,19 +108,39 @@ def iterates(objective: Objective, point: Point, subspace: Subspace) -> Iterator
         # Near the maximum each ratio is the square of the last, which tells what the step will leave.
         leaves_little = 0 < gain * ratio**2 <= 1e-8 * enough and gain <= 100 * enough
         converged = gain <= enough or leaves_little or earlier <= gain <= stall
-        yield Iterate(point, step, gain, ratio, converged)
-        if converged or (better := _downhill(objective, point, step, gain, noise)) is None:
+        yield (iterate := Iterate(point, step, gain, ratio, converged))
+        if converged or (better := _downhill(objective, iterate, subspace, noise)) is None:
             return
         point, earlier = better, gain
 
 
-def _downhill(objective: Objective, point: Point, step: Floats, gain: float, noise: float) -> Point | None:
+def _downhill(objective: Objective, iterate: Iterate, subspace: Subspace, noise: float) -> Point | None:
+    point, step, gain = iterate.point, iterate.step, iterate.gain
     length = 1.0
-    for _ in range(_MOST_SHORTENINGS):
+    for attempt in range(_MOST_SHORTENINGS):
         trial = objective.at(point.coefficients + length * step, observed=True)
         rise = trial.deviance - point.deviance
         if rise <= noise - 1e-4 * length * gain:
             return trial
         # The minimum of the parabola through what is known, kept within safe bounds.
         length *= min(max(length * gain / (rise + 2 * length * gain), 0.1), 0.5) if rise < np.inf else 0.5
+        if attempt == _SHORTENINGS_BEFORE_DAMPING and (damped := _damped(objective, point, subspace, noise)):
+            return damped
+    return None
+
+
+def _damped(objective: Objective, point: Point, subspace: Subspace, noise: float) -> Point | None:
+    """A Levenberg-Marquardt step.
+
+    A direction that has lost its information makes Newton's step so long that shortening it would
+    stop all the other directions too. Damping holds back that direction alone.
+    """
+    for damping in 10.0 ** np.arange(-6, 3):
+        step = subspace.solve(
+            point._replace(information=point.information + damping * subspace.metric), check=True
+        )
+        if step is not None:
+            trial = objective.at(point.coefficients + step, observed=True)
+            if trial.deviance < point.deviance - max(noise, 0.1 * float(point.score @ step)):
+                return trial
     return None

@@ -73,7 +73,10 @@ class Estimate:
 
 def all_columns(structure: Solution) -> Subspace:
     kept = structure.decomposition.kept
-    return Subspace(slice(-1) if structure.decomposition.rank == len(kept) - 1 else np.flatnonzero(kept))
+    return Subspace(
+        slice(-1) if structure.decomposition.rank == len(kept) - 1 else np.flatnonzero(kept),
+        structure.decomposition.factor,
+    )
 
 
 def estimate(model: Model, family: Family, response: Response, start: Floats | None = None) -> Estimate:

@@ -176,8 +176,8 @@ class GeneralizedLinearFit(LinearPredictorFit):
             return 0.0
         with np.errstate(all="ignore"):
             eta = self._family.link.eta(np.array([response.average])) if len(constant) else offset
-            mean = self._family.link.mean(np.zeros(1) if eta is None else eta)
-            return self._family.deviance(response.y, response.weights, mean)
+            eta = np.zeros(1) if eta is None else eta
+            return self._family.deviance(response.y, response.weights, eta, self._family.link.mean(eta))
 
     def glance(self) -> DataFrame:
         names = "null_deviance df_null loglik aic bic deviance df_residual nobs dispersion"
@@ -217,7 +217,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
             return self._in_overlap(self._estimate.likelihood.information(self._training_link))
 
     def _residuals(self, kind: str) -> Floats:
-        response, distribution = self._response, self._family.distribution
+        response = self._response
         residuals = response.y - self.fitted
         if kind == "response":
             return residuals
@@ -227,7 +227,9 @@ class GeneralizedLinearFit(LinearPredictorFit):
             mean = self._family.link.mean(self._training_link)
             if kind == "working":
                 return self._in_overlap(residuals / mean.slope)
-            squares = 2 * response.full_weights * distribution.half_deviance(response.y, mean)
+            squares = (
+                2 * response.full_weights * self._family.half_deviances(response.y, self._training_link, mean)
+            )
             return self._in_overlap(np.copysign(np.sqrt(np.maximum(squares, 0.0)), residuals))
 
     def residuals(self, kind: str = "deviance") -> Floats:

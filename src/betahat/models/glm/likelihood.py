@@ -63,7 +63,7 @@ class Likelihood:
             if offset is not None:
                 eta += offset[rows]
             mean = family.link.mean(eta)
-            deviance = family.deviance(y, weights, mean)
+            deviance = family.deviance(y, weights, eta, mean)
             if not (deviance < np.inf and family.accepts(eta, mean.value)):
                 return _INVALID
             score, information = family.derivatives(y, weights, eta, mean, observed=observed)

@@ -57,7 +57,7 @@ class _Profile:
         own = restrictions.columns[:, column]
         # The other coefficients follow this one as they would in a linear model.
         self._slope = own - restrictions.nearest(own, span)
-        self._likelihood, self._subspace = estimate.likelihood, Subspace(span)
+        self._likelihood, self._subspace = estimate.likelihood, Subspace(span, found.factor)
         start = estimate.structure.working if estimate.separation else estimate.top.coefficients
         self.origin = float(estimate.structure.basis.to_model(start)[column])
         self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))

@@ -38,7 +38,9 @@ class Restrictions:
         """The point of `span` whose linear predictor is nearest to `target`'s, in the fit's own weights."""
         point = self.estimate.top.last.point
         if self.estimate.separation is None and self.estimate.likelihood.is_canonical:
-            step = Subspace(span).solve(point._replace(score=point.information @ target), check=False)
+            step = Subspace(span, self._found.factor).solve(
+                point._replace(score=point.information @ target), check=False
+            )
             if step is not None:
                 return step
         factor = self._found.factor[:-1]
@@ -62,4 +64,4 @@ class Restrictions:
                 raise ConvergenceError(
                     "A smaller model has no valid means under this link, so it cannot be fitted."
                 )
-            return Restriction(span.shape[1], climb(likelihood, point, Subspace(span)))
+            return Restriction(span.shape[1], climb(likelihood, point, Subspace(span, self._found.factor)))
