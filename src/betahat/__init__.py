@@ -2,6 +2,10 @@
 
 from betahat import datasets
 from betahat.analysis.anova import anova
+from betahat.analysis.selection.compare import compare
+from betahat.analysis.selection.stepwise import Selection, eliminate, step
+from betahat.analysis.selection.subsets import regsubsets
+from betahat.analysis.selection.subsets_result import Subsets
 from betahat.analysis.single_terms import add1, drop1
 from betahat.analysis.vif import vif
 from betahat.analysis.wald import wald
@@ -30,17 +34,23 @@ __all__ = [
     "FormulaError",
     "GeneralizedLinearFit",
     "LinearFit",
+    "Selection",
     "SeparationWarning",
+    "Subsets",
     "add1",
     "anova",
     "bs",
+    "compare",
     "datasets",
     "drop1",
+    "eliminate",
     "glm",
     "lm",
     "model_matrix",
     "ns",
     "poly",
+    "regsubsets",
+    "step",
     "vif",
     "wald",
 ]

@@ -55,7 +55,7 @@ def _after_all_others(fit: LinearPredictorFit) -> list[Drop]:
     factors = [label for label, variable in design.variables.items() if variable.levels is not None]
     if factors:
         with already_warned():
-            fit = fit._fit(fit._model.recoded(design.terms.terms, dict.fromkeys(factors, "sum")))
+            fit = fit._fit(fit._model.recoded(design.terms, dict.fromkeys(factors, "sum")))
     models = submodels(fit)
     return [models.last(design.columns([term])) for term in design.terms.terms]
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.errors import BetahatError
+from betahat.models.fit import Fit
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.solve import least_squares
@@ -32,8 +33,8 @@ def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
     return bool(np.allclose(one, other, rtol=1e-12, atol=0))
 
 
-def require_same_rows(one: LinearPredictorFit, other: LinearPredictorFit) -> None:
-    first, second = one._model.frame, other._model.frame
+def require_same_rows(one: Fit, other: Fit) -> None:
+    first, second = one._frame, other._frame
     advice = "Fit them to the same rows: first drop those that lack any value that either uses."
     if one.nobs != other.nobs:
         raise BetahatError(
@@ -42,7 +43,7 @@ def require_same_rows(one: LinearPredictorFit, other: LinearPredictorFit) -> Non
     if first.table.height == second.table.height and not np.array_equal(first.rows, second.rows):  # type: ignore[arg-type]
         raise BetahatError(f"The models were fitted to different rows, although {one.nobs} each. {advice}")
     if not _agree(one._y, other._y, 0.0):
-        labels = f"{one._model.response_label} and {other._model.response_label}"
+        labels = " and ".join(fit.formula.partition(" ~")[0] for fit in (one, other))
         raise BetahatError(
             f"The models' responses, {labels}, have different values, or were fitted to different rows."
         )

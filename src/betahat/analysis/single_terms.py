@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from betahat import progress
-from betahat.analysis.submodels import Submodels, require_terms, submodels, warn_if_robust
+from betahat.analysis.submodels import require_terms, submodels, warn_if_robust
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, warn
@@ -18,10 +18,15 @@ from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
 
 
-def read_scope(terms: Terms, scope: str | Sequence[str]) -> Terms:
-    """A scope is a formula, in which a dot is the fit's own terms, or a list of terms."""
+def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
+    """A scope is a formula or a list of terms. A dot is the fit's terms or, if it has none, every column."""
+    if not isinstance(scope, str | list | tuple) or not all(isinstance(part, str) for part in scope):
+        raise FormulaError(f'A scope must be a formula such as "~ . + x", or a list of terms; got {scope!r}.')
+    terms = fit._model.design.terms
     text = scope if isinstance(scope, str) else " + ".join(scope)
-    return update_terms(terms, text if "~" in text else f"~ {text}")
+    return update_terms(
+        terms, text if "~" in text else f"~ {text}", () if terms.terms else fit._frame.table.names
+    )
 
 
 def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
@@ -32,7 +37,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
     dropped = terms.droppable()
     if scope is not None:
         own = {frozenset(term): term for term in terms.terms}
-        wanted = read_scope(terms, scope).terms
+        wanted = read_scope(fit, scope).terms
         if absent := [label(term) for term in wanted if frozenset(term) not in own]:
             raise FormulaError(
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
@@ -44,30 +49,30 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
     df, change = np.array([drop[:2] for drop in drops]).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
         test = joint_test(change / fit._dispersion, df, fit._df_dispersion)
-    return _table(models, dropped, -df, change, test)
+    return _table(fit, dropped, -df, change, test)
 
 
 def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
     """Test each term of `scope` that could join the model, by adding it."""
     fit = require_terms(fit, "add1")
     warn_if_robust(fit, "add1")
-    terms, upper = fit._model.design.terms, read_scope(fit._model.design.terms, scope)
+    terms, upper = fit._model.design.terms, read_scope(fit, scope)
     added = terms.addable(upper.terms)
     if not added:
         raise BetahatError(f"The scope {scope!r} has no term that the model lacks.")
     with progress.task("add1"):
         model = widened(fit, merge_terms(terms, upper, added))
         with already_warned():
-            whole = submodels(fit._fit(model))
+            whole = submodels(fit, model)
             if len(model.frame) < fit.nobs:
-                fit = fit._fit(model.recoded(terms.terms))
+                fit = fit._fit(model.recoded(terms))
         own = model.design.columns(terms.terms, intercept=True)
         drops = [whole.gain(model.design.columns([term]), own) for term in added]
         dispersion = [whole.dispersion(np.union1d(own, model.design.columns([term]))) for term in added]
     df, change, ranks, _ = np.array(drops).T
     with np.errstate(divide="ignore", invalid="ignore"):
         test = joint_test(change / dispersion, df, fit.nobs - ranks if fit._estimates_dispersion else np.inf)
-    return _table(submodels(fit), added, df, -change, test)
+    return _table(fit, added, df, -change, test)
 
 
 def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
@@ -82,21 +87,25 @@ def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
 
 
 def _table(
-    models: Submodels, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
+    fit: LinearPredictorFit, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
 ) -> DataFrame:
     """`df` and `change` are what each term's model adds to the fit's rank and deviance."""
-    fit = models.fit
     deviances = np.maximum(fit.deviance + np.append(0.0, change), 0.0)
-    if isinstance(fit, GeneralizedLinearFit):
-        sizes = {"deviance": deviances}
-    else:
-        sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
+    ranks = fit.rank + np.append(0.0, df)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        aic = submodels(fit).criterion(deviances, ranks)
+        if isinstance(fit, GeneralizedLinearFit):
+            sizes = {"deviance": deviances}
+            if fit._estimates_dispersion and fit.family != "gaussian":  # R holds the dispersion here.
+                aic = fit.aic + (deviances - fit.deviance) / fit.dispersion + 2 * (ranks - fit.rank)
+        else:
+            sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
     return fit._table(
         {
             "term": ["<none>", *map(label, terms)],
             "df": np.append(np.nan, np.abs(df)),
             **sizes,
-            "aic": models.criterion(deviances, fit.rank + np.append(0.0, df)),
+            "aic": aic,
             "statistic": np.append(np.nan, test[0]),
             "p_value": np.append(np.nan, test[1]),
         }

@@ -1,10 +1,10 @@
 """The columns that a model's terms stand for: their coding, order and names, as in R."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, compress, product
+from itertools import compress, product
 from math import prod
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Design:
     names: tuple[str, ...]
     # Term k has the columns from bounds[k] up to bounds[k + 1].
     bounds: tuple[int, ...]
+    # For the place of each pinned term, which of its columns are in the model.
+    picks: Mapping[int, Ints]
 
     @property
     def width(self) -> int:
@@ -61,7 +63,11 @@ class Design:
         return np.array([0] * (intercept and self.terms.intercept) + chosen, dtype=np.intp)
 
 
-def _code(terms: Terms, variables: Variables, contrasts: Mapping[str, str]) -> list[tuple[Coded, ...]]:
+def contrast_of(factor: Variable, contrasts: Mapping[str, str]) -> str:
+    return contrasts.get(factor.label, "poly" if factor.ordered else "treatment")
+
+
+def code_terms(terms: Terms, variables: Variables, contrasts: Mapping[str, str]) -> list[tuple[Coded, ...]]:
     """A factor takes contrasts where an earlier term holds the rest of its term, else all its levels.
 
     That is Chambers and Hastie's (1992) rule. Without an intercept, the first factor that would take
@@ -78,8 +84,10 @@ def _code(terms: Terms, variables: Variables, contrasts: Mapping[str, str]) -> l
                 rest = members - {variable.label}
                 kind = "dummy"
                 if rest in earlier or any(rest <= other for other in earlier):
-                    default = "poly" if variable.ordered else "treatment"
-                    kind = "dummy" if needs_intercept else contrasts.get(variable.label, default)
+                    kind = "dummy" if needs_intercept else contrast_of(variable, contrasts)
+                kind = (
+                    terms.pins[members].codings.get(variable.label, kind) if members in terms.pins else kind
+                )
                 needs_intercept = False
             row.append(Coded(variable, kind))
         earlier.add(members)
@@ -103,24 +111,44 @@ def _unique(names: list[str]) -> list[str]:
     return names
 
 
+def assemble(
+    terms: Terms,
+    variables: Variables,
+    contrasts: Mapping[str, str],
+    coded: Sequence[tuple[Coded, ...]],
+    most_columns: int,
+) -> Design:
+    endings = [[member.suffixes for member in term] for term in coded]
+    widths = [prod(map(len, term)) for term in endings]
+    if (total := terms.intercept + sum(widths)) > most_columns:
+        widest = ":".join(member.variable.label for member in coded[widths.index(max(widths))])
+        raise BetahatError(
+            f"The model is too wide for memory: it has {total:,} columns, and the limit is {most_columns:,}. "
+            f"The widest term is {widest}, with {max(widths):,}. Drop terms, or merge levels."
+        )
+    names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
+    for place, term in enumerate(coded):
+        columns = name_parts(term)
+        if terms.pins and (pin := terms.pins.get(frozenset(name for name, _ in columns[0]))):
+            picks[place] = np.flatnonzero([frozenset(column) in pin.columns for column in columns])
+            if len(picks[place]) < len(pin.columns):
+                raise BetahatError(
+                    f"This data lacks a level of {label(terms.terms[place])} that the model uses."
+                )
+            columns = [columns[pick] for pick in picks[place]]
+        names += [":".join(map("".join, column)) for column in columns]
+        bounds.append(len(names))
+    used = {name: variables[name] for name in (*terms.variables, *terms.offsets)}
+    return Design(terms, used, contrasts, tuple(coded), tuple(_unique(names)), tuple(bounds), picks)
+
+
+def name_parts(term: Sequence[Coded]) -> list[tuple[tuple[str, str], ...]]:
+    """Each column's pairs of variable and suffix. The first variable varies fastest."""
+    pairs = [[(member.variable.label, suffix) for suffix in member.suffixes] for member in reversed(term)]
+    return [column[::-1] for column in product(*pairs)]
+
+
 def make_design(
     terms: Terms, variables: Variables, contrasts: Mapping[str, str], most_columns: int = MAX_COLUMNS
 ) -> Design:
-    coded = _code(terms, variables, contrasts)
-    endings = [[member.suffixes for member in term] for term in coded]
-    widths = [prod(map(len, term)) for term in endings]
-    bounds = tuple(accumulate(widths, initial=int(terms.intercept)))
-    if bounds[-1] > most_columns:
-        width, widest = max(zip(widths, terms.terms, strict=True))
-        raise BetahatError(
-            f"The model is too wide for memory: it has {bounds[-1]:,} columns, "
-            f"and the limit is {most_columns:,}. "
-            f"The widest term is {label(widest)}, with {width:,}. Drop terms, or merge levels."
-        )
-    names = [INTERCEPT] * terms.intercept
-    for term, ending in zip(terms.terms, endings, strict=True):
-        pieces = [[name + suffix for suffix in own] for name, own in zip(term, ending, strict=True)]
-        # The first variable varies fastest.
-        names += (":".join(reversed(parts)) for parts in product(*reversed(pieces)))
-    used = {name: variables[name] for name in (*terms.variables, *terms.offsets)}
-    return Design(terms, used, contrasts, tuple(coded), tuple(_unique(names)), bounds)
+    return assemble(terms, variables, contrasts, code_terms(terms, variables, contrasts), most_columns)

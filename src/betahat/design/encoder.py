@@ -44,6 +44,11 @@ def _sums_to_one(variable: Variable) -> bool:
     return variable.levels is not None or isinstance(variable.curve, Spline)
 
 
+def _is_narrow(term: Sequence[Coded]) -> bool:
+    has_spline = any(isinstance(member.variable.curve, Spline) for member in term)
+    return not has_spline and prod(len(member.suffixes) for member in term) <= _MOST_DENSE_COLUMNS
+
+
 def _mixing(variable: Variable, coded: Coded | None) -> Entries:
     """From a variable's raw values to its columns in a term, or to a 1 if the term lacks it."""
     cells, values = _extent(variable)
@@ -54,13 +59,15 @@ def _mixing(variable: Variable, coded: Coded | None) -> Entries:
     return contrast(coded.contrast or "dummy", cells * values)
 
 
-def _make_part(host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]]) -> Part:
+def _make_part(
+    host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]], picks: Mapping[range, Ints]
+) -> Part:
     """The part whose raw values are the products of `host`'s, the first variable varying fastest."""
     cells, values = (prod(sizes) for sizes in zip(*map(_extent, host), strict=True))
     pieces, width = [], 0
     for columns, term in guests.items():
         members = {member.variable.label: member for member in term}
-        row, column, amount = np.zeros(1, np.intp), np.array([width]), np.ones(1)
+        row, column, amount = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
         cell_step, value_step, column_step = values, 1, 1
         for variable in host:
             own_cells, own_values = _extent(variable)
@@ -71,7 +78,10 @@ def _make_part(host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]]
             amount = (amount * entries.values[:, None]).ravel()
             cell_step, value_step = cell_step * own_cells, value_step * own_values
             column_step *= entries.shape[1]
-        pieces.append((row, column, amount))
+        if columns in picks:
+            kept = np.isin(column, picks[columns])
+            row, column, amount = row[kept], np.searchsorted(picks[columns], column[kept]), amount[kept]
+        pieces.append((row, width + column, amount))
         width += len(columns)
     row, column, amount = map(np.concatenate, zip(*pieces, strict=True))
     entries = Entries(row, column, amount, (cells * values, width))
@@ -96,6 +106,7 @@ def _row_products(factors: Sequence[Floats]) -> Floats:
 class Encoder:
     def __init__(self, design: Design) -> None:
         spans = [range(*design.bounds[place : place + 2]) for place in range(len(design.coded))]
+        picks = {spans[place]: pick for place, pick in design.picks.items()}
         hosts: dict[tuple[Variable, ...], dict[range, Sequence[Coded]]] = {}
         dense: dict[range, Sequence[Coded]] = {}
         for columns, term in zip(reversed(spans), reversed(design.coded), strict=True):
@@ -104,17 +115,20 @@ class Encoder:
                 dense[columns] = term
             elif host := next((host for host in hosts if self._can_host(host, own)), None):
                 hosts[host][columns] = term
-            elif len(columns) <= _MOST_DENSE_COLUMNS and not any(isinstance(v.curve, Spline) for v in own):
+            elif _is_narrow(term):
                 dense[columns] = term
             else:
                 hosts[own] = {columns: term}
 
         self._intercept = design.terms.intercept
         self._hosts = sorted(hosts, key=lambda host: prod(_extent(variable)[1] for variable in host))
-        self._dense = [[self._dense_member(member) for member in term] for term in reversed(dense.values())]
+        self._dense = [
+            ([self._dense_member(member) for member in term], picks.get(columns, slice(None)))
+            for columns, term in reversed(dense.items())
+        ]
         dense_columns = [0] * self._intercept + [c for columns in reversed(dense) for c in columns]
         self._check_size(len(dense_columns))
-        parts = tuple(_make_part(host, hosts[host]) for host in self._hosts)
+        parts = tuple(_make_part(host, hosts[host], picks) for host in self._hosts)
         self.layout = Layout(design.width + 1, np.array([*dense_columns, design.width]), parts)
         numbers = self.layout.numbers_per_row
         rows = min(max(_CHUNK_NUMBERS // numbers, _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
@@ -162,7 +176,7 @@ class Encoder:
             return values if coding is None else coding.take(codes, axis=1)  # type: ignore[arg-type,return-value]
 
         pieces = [np.ones((1, count))] * self._intercept
-        pieces += [_row_products([columns(*member) for member in term]) for term in self._dense]
+        pieces += [_row_products([columns(*member) for member in term])[pick] for term, pick in self._dense]
         pieces.append(np.zeros((1, count)) if response is None else response[None])
         dense = np.concatenate(pieces)
 

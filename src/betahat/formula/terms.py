@@ -5,10 +5,10 @@ the variables in order of first appearance, which is also their order within a l
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from operator import or_
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from betahat.errors import FormulaError, warn
 from betahat.formula.parser import parse_formula, require_text
@@ -42,6 +42,14 @@ def contains(larger: Term, smaller: Term) -> bool:
     return len(smaller) < len(larger) and set(smaller) <= set(larger)
 
 
+class Pin(NamedTuple):
+    """A term as a subset search took it from a larger model: coded as it was there, and perhaps in part."""
+
+    codings: Mapping[str, str]
+    # Each column, as the pairs of variable and suffix in its name.
+    columns: frozenset[frozenset[tuple[str, str]]]
+
+
 @dataclass(frozen=True)
 class Terms:
     """A formula with its operators and its dot expanded."""
@@ -52,6 +60,7 @@ class Terms:
     offsets: tuple[str, ...]
     # Every variable that the formula mentions by its label, also those that it subtracts.
     expressions: Mapping[str, Expression]
+    pins: Mapping[frozenset[str], Pin] = field(default_factory=dict)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -65,9 +74,20 @@ class Terms:
     def with_terms(self, terms: Iterable[Term]) -> "Terms":
         return replace(self, terms=tuple(sorted(terms, key=len)))
 
+    def relabelled(self) -> "Terms":
+        """The terms as their own formula would label them: variables in order of first appearance."""
+        order = dict.fromkeys(variable for term in (*self.terms, self.offsets) for variable in term)
+        return merge_terms(
+            replace(self, terms=(), expressions={name: self.expressions[name] for name in order}),
+            self,
+            self.terms,
+        )
+
     def droppable(self) -> list[Term]:
         """The terms that no other term contains."""
         interactions = [term for term in self.terms if len(term) > 1]
+        if not interactions:
+            return list(self.terms)
         return [term for term in self.terms if not any(contains(other, term) for other in interactions)]
 
     def addable(self, scope: Iterable[Term]) -> list[Term]:
@@ -272,14 +292,18 @@ def read_terms(formula: str, columns: tuple[str, ...]) -> Terms:
     return _after_warnings(*_read(require_text(formula), columns))
 
 
-def update_terms(old: Terms, formula: str) -> Terms:
-    """Expand a formula in which a dot stands for the same side of `old`."""
+def update_terms(old: Terms, formula: str, columns: Sequence[str] = ()) -> Terms:
+    """Expand a formula in which a dot is the same side of `old` or, on the right, any `columns`."""
     parsed = parse_formula(formula)
     response = old.response
     if parsed.response is not None and old.response is not None:
         response = substitute(parsed.response, DOT, old.response)
-    predictors = substitute(parsed.predictors, DOT, call("(", old.right_side()))
-    return _after_warnings(*_expand(response, predictors, ()))
+    predictors = (
+        parsed.predictors if columns else substitute(parsed.predictors, DOT, call("(", old.right_side()))
+    )
+    new = _after_warnings(*_expand(response, predictors, columns))
+    present = set(map(frozenset, new.terms))
+    return replace(new, pins={term: pin for term, pin in old.pins.items() if term in present})
 
 
 def merge_terms(base: Terms, other: Terms, added: Iterable[Term]) -> Terms:

@@ -39,13 +39,27 @@ class Kernel(Generic[Arguments, Result]):
             self._compiled = compile_kernel(self.source)
         return self._compiled
 
+    @staticmethod
+    def is_compiling() -> bool:
+        return Kernel.seconds_uncompiled >= PAYBACK_SECONDS
+
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if Kernel.seconds_uncompiled >= PAYBACK_SECONDS:
+        if Kernel.is_compiling():
             return self.compiled(*args, **kwargs)
         start = perf_counter()
         result = self.source(*args, **kwargs)
         Kernel.seconds_uncompiled += perf_counter() - start
         return result
+
+
+# The functions that kernels call, until the compiler has been told of them.
+new_helpers: list[Callable[..., Any]] = []
+
+
+def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Marks a plain function that kernels may call."""
+    new_helpers.append(function)
+    return function
 
 
 def each_row(count: int) -> Iterable[Any]:

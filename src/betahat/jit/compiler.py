@@ -1,9 +1,10 @@
 """Numba's side of the kernel primitives. Importing this module loads Numba.
 
-Numba's cache notices a change in a kernel's own file only: after editing this one, delete the
-`__pycache__` folders.
+Numba's cache notices a change in a kernel's own file only: after editing this one, or a helper in
+another file, delete the `__pycache__` folders.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,16 @@ from betahat import jit
 # Numba has no annotations, and reads a typing function's signature literally.
 overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+register_jitable: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.register_jitable
+_registering = threading.Lock()
 
 
 def compile_kernel(source: Callable[..., Any]) -> Any:
     options = {"nogil": True, "error_model": "numpy"}
+    with _registering:
+        while jit.new_helpers:
+            # Helpers allocate nothing, and counting references to their arrays would cost more than they do.
+            register_jitable(error_model="numpy", _nrt=False)(jit.new_helpers.pop())
     try:
         return numba.njit(source, cache=True, **options)
     except RuntimeError:  # No folder for the cache is writable.

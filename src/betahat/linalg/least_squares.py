@@ -85,7 +85,7 @@ class Decomposition:
         root = self.inverse[:, :-1]
         return root @ root.T
 
-    def reweighted(self, gram: Floats, rows: int) -> "Decomposition | None":
+    def reweighted(self, gram: Floats, rows: float = np.inf) -> "Decomposition | None":
         """The same kept columns under other weights, unless their `gram` is too ill-conditioned for that."""
         gram, scale = gram.copy(), np.sqrt(gram.diagonal())
         gram[-1] = gram[:, -1] = 0.0
@@ -101,7 +101,7 @@ class Decomposition:
         return Triangle(self.basis.model_factor(self.factor), self.tolerance[:-1])
 
 
-def _is_weak(inverse: Floats, scale: Floats, rows: int) -> Mask:
+def _is_weak(inverse: Floats, scale: Floats, rows: float) -> Mask:
     """The columns that amplify rounding too much: 13 digits must remain where passes are cheap, else 10."""
     most = 1e3 if rows * len(scale) ** 2 < 1e7 else 1e6
     return np.asarray((scale * scale) @ (inverse * inverse) > most)
@@ -142,12 +142,16 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
     raise BetahatError("The model's columns are too close to dependent to be solved. Centre or drop some.")
 
 
+def alias_tolerance(spread: Floats, magnitude: Floats) -> Floats:
+    return np.asarray(np.maximum(ALIAS_SHARE * spread, _ROUNDING * magnitude))
+
+
 def _tolerance(basis: Basis, spread: Floats, magnitude: Floats) -> Floats:
     summed = magnitude
     if len(basis.replaced):
         summed = magnitude.copy()
         summed[basis.replaced] = magnitude @ np.abs(basis.recipes)
-    tolerance: Floats = np.maximum(ALIAS_SHARE * spread, _ROUNDING * summed)
+    tolerance = alias_tolerance(spread, summed)
     # The response is never aliased: it is only fitted exactly, to the last bit.
     tolerance[-1] = _EPSILON / 16 * summed[-1]
     return tolerance

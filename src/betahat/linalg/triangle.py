@@ -1,12 +1,15 @@
 """The R factor of weighted [X y], which answers every question about subsets of X's columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
 from betahat.linalg.factorize import invert_upper, ordered_basis, r_factor
+from betahat.linalg.projection import Groups, bounds_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,23 +43,43 @@ class Triangle:
         return invert_upper(self.factor[:-1, :-1])
 
     def select(self, columns: Ints) -> "Triangle":
-        """The triangle of the model that has only these columns, in this order."""
-        chosen = self.factor[:, np.append(columns, -1)]
-        tolerance = self.tolerance[columns]
-        factor = r_factor(chosen)
-        if not (np.abs(factor.diagonal()[:-1]) > tolerance).all():
-            basis = ordered_basis(chosen[:, :-1], tolerance)
-            factor = np.zeros_like(factor)
-            factor[:-1] = np.triu(basis.T @ chosen)
-            factor[-1, -1] = np.linalg.norm(chosen[:, -1] - basis @ factor[:-1, -1])
+        """The triangle of the model that has only these columns, in this order.
+
+        This needs only that `factor` has the right Gram matrix, so it may be of any shape.
+        """
+        chosen, tolerance = self.factor[:, np.append(columns, -1)], self.tolerance[columns]
+        if len(chosen) > len(columns):
+            factor = r_factor(chosen)
+            if (np.abs(factor.diagonal()[:-1]) > tolerance).all():
+                return Triangle(factor, tolerance)
+        basis = ordered_basis(chosen[:, :-1], tolerance)
+        factor = np.zeros((len(columns) + 1,) * 2)
+        factor[:-1] = np.triu(basis.T @ chosen)
+        factor[-1, -1] = np.linalg.norm(chosen[:, -1] - basis @ factor[:-1, -1])
         return Triangle(factor, tolerance)
 
-    def cost_of_dropping(self, columns: Ints) -> tuple[int, float]:
-        """How much the rank falls and the residual sum of squares rises without these columns."""
+    def groups(self, groups: Sequence[Sequence[int] | Ints]) -> Groups:
+        """Groups of X's columns, with the response as their target."""
+        every, bounds = _joined(groups)
+        return Groups(self.factor.T[every], self.factor[:, -1], bounds, self.tolerance[every])
+
+    def dual(self, groups: Sequence[Sequence[int] | Ints]) -> Groups:
+        """Groups of the inverse's rows, which span what their columns add to all the others."""
+        every, bounds = _joined(groups)
+        return Groups(self.inverse[every], self.effects, bounds, np.zeros(len(every)))
+
+    def dropping(self, groups: Sequence[Sequence[int] | Ints]) -> tuple[Ints, Floats]:
+        """How much the rank falls and the residual sum of squares rises without each group of columns."""
         if self.kept.all():
-            # The rows of the inverse span what these columns add to the others.
-            directions = np.linalg.qr(self.inverse[columns].T).Q
-            return len(columns), float(np.sum((self.effects @ directions) ** 2))
-        smaller = self.select(np.setdiff1d(np.arange(len(self.tolerance)), columns))
-        lost = self.rank - smaller.rank
-        return lost, max(smaller.rss - self.rss, 0.0) if lost else 0.0
+            return self.dual(groups).explained()
+        smaller = [self.select(np.setdiff1d(np.arange(len(self.tolerance)), group)) for group in groups]
+        lost = np.array([self.rank - one.rank for one in smaller], dtype=np.intp)
+        return lost, np.array([max(one.rss - self.rss, 0.0) for one in smaller]) * (lost > 0)
+
+    def adding(self, groups: Sequence[Sequence[int] | Ints], given: Ints) -> tuple[Ints, Floats]:
+        """How much the rank rises and the residual sum of squares falls if each group joins `given`."""
+        return self.groups(groups).after(self.groups([given]).directions(0)).explained()
+
+
+def _joined(groups: Sequence[Sequence[int] | Ints]) -> tuple[Ints, Ints]:
+    return np.fromiter(chain.from_iterable(groups), np.intp), bounds_of(list(map(len, groups)))

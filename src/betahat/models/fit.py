@@ -1,6 +1,6 @@
 """What every fitted model offers, and what those with coefficients add."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import cached_property
 from math import inf, log
 from typing import Any, ClassVar, NoReturn, Self
@@ -8,17 +8,18 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 from betahat.data.results import Columns, DataFrame, make_table
+from betahat.design.frame import Frame
 from betahat.errors import choose
 from betahat.models import distributions
 from betahat.models.coefficients import Coefficients
-from betahat.text import Report
+from betahat.text import Printable, Report
 
 RESIDUALS = ("response", "pearson", "deviance", "working")
 
 
-class Fit(ABC):
+class Fit(Printable):
     """A fitted model. It never changes; `refit` and `update` return new ones."""
 
     _title: ClassVar[str]
@@ -35,7 +36,31 @@ class Fit(ABC):
 
     @property
     @abstractmethod
-    def _library(self) -> str: ...
+    def _frame(self) -> Frame: ...
+
+    @property
+    @abstractmethod
+    def _y(self) -> Floats: ...
+
+    @property
+    def _prior_weights(self) -> Floats | None:
+        return self._frame.weights
+
+    @property
+    def _is_discrete(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _merits(self) -> dict[str, float]:
+        """Those of the figures in `compare` that apply, and `rss` if Cp does."""
+
+    @abstractmethod
+    def _held_out(self, training: Ints, test: Ints) -> Floats:
+        """Predictions for some of the rows used, from the same model fitted to others of them."""
+
+    @property
+    def _library(self) -> str:
+        return self._frame.table.library
 
     def _table(self, columns: Columns) -> DataFrame:
         return make_table(self._library, columns)
@@ -91,14 +116,8 @@ class Fit(ABC):
     def update(self, formula: str | None = None, data: Any = None) -> Self:
         """Fit again with another formula, in which a dot stands for the old side, or other data."""
 
-    def _brief(self) -> Report:
+    def _report(self) -> Report:
         return Report((f"{self._title}: {self.formula}",))
-
-    def __repr__(self) -> str:
-        return repr(self._brief())
-
-    def _repr_html_(self) -> str:
-        return self._brief()._repr_html_()
 
 
 class ParametricFit(Fit):
@@ -192,5 +211,5 @@ class ParametricFit(Fit):
     def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
         """Responses drawn from the fitted model, of shape (nsim, nobs)."""
 
-    def _brief(self) -> Report:
-        return Report((*super()._brief().lines, "", *repr(self.coef).splitlines()))
+    def _report(self) -> Report:
+        return Report((*super()._report().lines, "", *repr(self.coef).splitlines()))

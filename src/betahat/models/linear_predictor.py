@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat import progress
-from betahat.arrays import Floats, Mask, read_only
+from betahat.arrays import Floats, Ints, Mask, read_only
 from betahat.data.columns import library_of
 from betahat.data.results import DataFrame, make_table
-from betahat.design.frame import evaluate_weights, per_row
+from betahat.design.frame import Frame, evaluate_weights, per_row
 from betahat.design.matrix import matrix_table
 from betahat.errors import DataError, choose, warn
 from betahat.models import distributions, sandwich
@@ -51,14 +51,6 @@ class LinearPredictorFit(ParametricFit):
 
     @property
     @abstractmethod
-    def _y(self) -> Floats: ...
-
-    @property
-    def _prior_weights(self) -> Floats | None:
-        return self._model.frame.weights
-
-    @property
-    @abstractmethod
     def _dispersion(self) -> float: ...
 
     @property
@@ -72,8 +64,8 @@ class LinearPredictorFit(ParametricFit):
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]: ...
 
     @property
-    def _library(self) -> str:
-        return self._model.frame.table.library
+    def _frame(self) -> Frame:
+        return self._model.frame
 
     @property
     def formula(self) -> str:
@@ -286,6 +278,21 @@ class LinearPredictorFit(ParametricFit):
         leverage *= 1.0 if weights is None else weights
         leverage[leverage > _FULL_LEVERAGE] = 1.0
         return read_only(np.maximum(leverage, 0.0))
+
+    def _merits(self) -> dict[str, float]:
+        return {"df": self.rank, "aic": self.aic, "bic": self.bic}
+
+    def _least_squares_merits(self) -> dict[str, float]:
+        """Leaving out a row divides its residual by one minus its leverage."""
+        slack = np.where(self._leverage < 1, 1 - self._leverage, np.nan)
+        return {"rss": self.deviance, "loocv": float(np.mean((self._residuals("pearson") / slack) ** 2))}
+
+    def _means(self, eta: Floats) -> Floats:
+        return eta
+
+    def _held_out(self, training: Ints, test: Ints) -> Floats:
+        fit = self._fit(self._model.subset(training))
+        return fit._means(fit._link(self._model.subset(test))[0])
 
     def augment(self) -> DataFrame:
         leverage, deviance = self._leverage, self._residuals("deviance")

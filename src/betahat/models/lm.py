@@ -41,8 +41,7 @@ def lm(
 
 def fit_linear(model: Model, vcov: str) -> "LinearFit":
     sandwich.check_kind(vcov, model)
-    frame, y = model.frame, model.numeric_response()
-    solution = least_squares(model, y if frame.offset is None else y - frame.offset, frame.weights)
+    solution = least_squares(model, model.response_less_offset(), model.frame.weights)
     fit = LinearFit(model, vcov, _least_squares=solution)
     fit._warn_if_too_wide()
     return fit
@@ -156,6 +155,9 @@ class LinearFit(LinearPredictorFit):
             zip(("r_squared", "adj_r_squared", "statistic", "p_value"), map(float, figures), strict=True)
         ) | {"df": df}
 
+    def _merits(self) -> dict[str, float]:
+        return self._overall | super()._merits() | self._least_squares_merits()
+
     def glance(self) -> DataFrame:
         overall = self._overall
         return self._row(
@@ -196,4 +198,4 @@ class LinearFit(LinearPredictorFit):
                 f"F statistic{classical}: {statistic} on {overall['df']:,} and {self.df_residual:,} "
                 f"degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
             ]
-        return text.Report((*lines, *summary.row_lines(frame)))
+        return text.Report((*lines, *summary.row_lines(frame), *summary.part_lines(self._model.design)))

@@ -1,6 +1,6 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -13,14 +13,15 @@ from betahat.data.columns import read_column
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table, as_table, matrix_table
 from betahat.design.contrasts import read_contrasts
-from betahat.design.design import Design, make_design
+from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.expressions.user import Environment, from_python
 from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
 from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row
+from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
 from betahat.formula.syntax import Name, deparse
-from betahat.formula.terms import Term, Terms, read_terms, update_terms
+from betahat.formula.terms import Terms, read_terms, update_terms
 from betahat.linalg.block import Block
 
 Result = TypeVar("Result")
@@ -46,6 +47,10 @@ class Model:
         assert self.frame.response is not None
         with blaming(f"the response {self.response_label}"):
             return column(self.frame.response)
+
+    def response_less_offset(self) -> Floats:
+        y, offset = self.numeric_response(), self.frame.offset
+        return y if offset is None else y - offset
 
     @property
     def constant_columns(self) -> Ints:
@@ -95,13 +100,19 @@ class Model:
         )
         return replace(self, frame=frame)
 
-    def recoded(self, terms: Iterable[Term], contrasts: Mapping[str, str] | None = None) -> "Model":
-        """Other terms in the same variables, on the same rows."""
-        old = self.design
-        design = make_design(
-            old.terms.with_terms(terms), old.variables, old.contrasts if contrasts is None else contrasts
-        )
+    def subset(self, rows: Ints) -> "Model":
+        return replace(self, frame=self.frame.subset(rows))
+
+    def with_design(self, design: Design) -> "Model":
         return replace(self, design=design, encoder=Encoder(design))
+
+    def recoded(self, terms: Terms, contrasts: Mapping[str, str] | None = None) -> "Model":
+        """Other terms in the same variables, on the same rows."""
+        contrasts = self.design.contrasts if contrasts is None else contrasts
+        return self.with_design(make_design(terms, self.design.variables, contrasts))
+
+    def with_columns(self, columns: Ints) -> "Model":
+        return self.recoded(pinned_terms(self.design, columns))
 
     def with_response(self, y: Any) -> "Model":
         response = from_python(y, "y")
@@ -161,6 +172,7 @@ def prepare(
     cluster: Any,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
+    most_columns: int = MAX_COLUMNS,
 ) -> Model:
     """The model of a formula and a table, or of a matrix and a response."""
     from_matrix = not isinstance(formula, str)
@@ -175,5 +187,5 @@ def prepare(
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
     inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
     variables, frame = learn_frame(terms, inputs)
-    design = make_design(terms, variables, read_contrasts(contrasts, variables))
+    design = make_design(terms, variables, read_contrasts(contrasts, variables), most_columns)
     return Model(design, Encoder(design), frame, inputs, from_matrix)

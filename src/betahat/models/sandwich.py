@@ -1,7 +1,6 @@
 """Covariances that do not rely on the model's variance (Zeileis, 2006; Zeileis, Köll and Graham, 2020)."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -69,6 +68,5 @@ def _between_clusters(model: Model, basis: Basis, scores: Floats, codes: Ints) -
     total = np.zeros((basis.layout.width,) * 2)
     for rows in np.split(order, np.searchsorted(codes[order], np.arange(batch, count, batch))):
         if len(rows):
-            some = replace(model, frame=model.frame.subset(rows))
-            total += sums_of(some, scores[rows], codes[rows] % batch, batch)
+            total += sums_of(model.subset(rows), scores[rows], codes[rows] % batch, batch)
     return total

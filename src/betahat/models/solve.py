@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.design.design import MAX_COLUMNS
 from betahat.errors import DataError, listing
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, add_all
-from betahat.linalg.least_squares import Decomposition, Overflow, decompose, exact_score
+from betahat.linalg.least_squares import Decomposition, Overflow, alias_tolerance, decompose, exact_score
+from betahat.linalg.triangle import Triangle
 from betahat.models.model import Model
 
 _SAMPLE_ROWS = 64
@@ -66,6 +68,21 @@ def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
         coefficients = _refined(model, found, coefficients, block, weights)
     coefficients[-1] = 0.0
     return Solution(found, working, coefficients, len(y) if weights is None else float(weights.sum()))
+
+
+def compressed(model: Model) -> Triangle:
+    """The linear model's weighted [X y] in few rows: its triangle or, if it is wide, the rows themselves."""
+    frame, y = model.frame, model.response_less_offset()
+    if model.design.width < len(frame):
+        if model.design.width > MAX_COLUMNS:
+            raise DataError(f"With more rows than columns, the limit is {MAX_COLUMNS:,} columns.")
+        return least_squares(model, y, frame.weights).decomposition.triangle
+    columns = model.block(slice(0, len(frame)), y).toarray()
+    spread = np.ptp(columns, axis=1) if model.design.terms.intercept else np.abs(columns).max(axis=1)
+    root = np.ones(len(frame)) if frame.weights is None else np.sqrt(frame.weights)
+    columns *= root
+    tolerance = alias_tolerance(spread * np.linalg.norm(root) / 4, np.linalg.norm(columns, axis=1))
+    return Triangle(columns.T, tolerance[:-1])
 
 
 def _refined(

@@ -8,8 +8,10 @@ import numpy as np
 from betahat import text
 from betahat.arrays import Floats
 from betahat.design.bases.quantiles import quantiles
+from betahat.design.design import Design
 from betahat.design.frame import Frame
 from betahat.errors import listing
+from betahat.formula.terms import label
 from betahat.models.sandwich import cluster_count
 
 
@@ -53,3 +55,8 @@ def row_lines(frame: Frame) -> list[str]:
 
 def note_lines(notes: Sequence[str]) -> list[str]:
     return [line for note in notes for line in (*textwrap.wrap(note, 100), "")]
+
+
+def part_lines(design: Design) -> list[str]:
+    labels = [label(term) for term in design.terms.terms if frozenset(term) in design.terms.pins]
+    return [f"Of {listing(labels)}, the model has only the columns shown."] if labels else []

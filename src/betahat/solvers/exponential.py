@@ -53,8 +53,14 @@ class Distribution(ABC):
         """Half of each row's deviance, before its weight."""
 
     @abstractmethod
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+        """The part of the log-likelihood that no fit changes, and the amount of data."""
+
+    def loglik(self, deviance: Floats, constant: float, amount: float) -> Floats:
         """The log-likelihood of any fit with this deviance. A dispersion is taken as R's AIC takes it."""
+        if self.is_discrete:
+            return constant - deviance / 2
+        return np.asarray(constant - amount / 2 * (np.log(2 * np.pi * deviance / amount) + 1))
 
     @abstractmethod
     def draw(
@@ -79,8 +85,8 @@ class Gaussian(Distribution):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return 0.5 * (y - mean.value) ** 2
 
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
-        return float(np.log(weights).sum() - len(y) * (np.log(2 * np.pi * deviance / len(y)) + 1)) / 2
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+        return float(np.log(weights).sum()) / 2, len(y)
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
@@ -111,13 +117,12 @@ class Binomial(Distribution):
             return -np.log(y * mean.value + failures * mean.complement)
         return _y_log_ratio(y, mean.value) + _y_log_ratio(failures, mean.complement)
 
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
         mixed = np.flatnonzero(y * (1 - y))
-        y, weights, trials = y[mixed], weights[mixed], trials[mixed]
+        y, trials = y[mixed], trials[mixed]
         ways = _log_gamma(trials + 1) - _log_gamma(trials * y + 1) - _log_gamma(trials * (1 - y) + 1)
-        return (
-            float(weights @ (ways / trials + _y_log_ratio(y, 1.0) + _y_log_ratio(1 - y, 1.0))) - deviance / 2
-        )
+        saturated = ways / trials + _y_log_ratio(y, 1.0) + _y_log_ratio(1 - y, 1.0)
+        return float(weights[mixed] @ saturated), float(weights.sum())
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
@@ -150,8 +155,8 @@ class Poisson(Distribution):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return _y_log_ratio(y, mean.value) - (y - mean.value)
 
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
-        return float(weights @ (_y_log_ratio(y, 1.0) - y - _log_gamma(y + 1))) - deviance / 2
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+        return float(weights @ (_y_log_ratio(y, 1.0) - y - _log_gamma(y + 1))), float(weights.sum())
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
@@ -172,10 +177,12 @@ class Gamma(Distribution):
         ratio = y / mean.value
         return np.asarray((ratio - 1) - np.log(ratio))
 
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
-        total = weights.sum()
-        shape = total / np.float64(deviance)
-        return float(total * (shape * np.log(shape) - shape - _log_gamma(shape) - 0.5) - weights @ np.log(y))
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+        return -float(weights @ np.log(y)), float(weights.sum())
+
+    def loglik(self, deviance: Floats, constant: float, amount: float) -> Floats:
+        shape = amount / deviance
+        return np.asarray(constant + amount * (shape * np.log(shape) - shape - _log_gamma(shape) - 0.5))
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
@@ -199,9 +206,8 @@ class InverseGaussian(Distribution):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return np.asarray(0.5 * (y / mean.value - 1) ** 2 / y)
 
-    def loglik(self, y: Floats, weights: Floats, trials: Floats, deviance: float) -> float:
-        total = weights.sum()
-        return -float(total * (np.log(2 * np.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+        return -1.5 * float(weights @ np.log(y)), float(weights.sum())
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]

@@ -56,6 +56,11 @@ class Family:
     def _slope_is_variance(self) -> bool:
         return self.is_canonical and self.link.name in ("identity", "log", "logit")
 
+    @property
+    def is_self_concordant(self) -> bool:
+        """Whether the logarithm of a row's observed information changes no faster than its eta."""
+        return self._slope_is_variance or (self.name, self.link.name) == ("gamma", "log")
+
     @cached_property
     def is_constrained(self) -> bool:
         """Whether some values of eta give no valid mean."""

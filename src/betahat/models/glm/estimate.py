@@ -86,8 +86,7 @@ def estimate(model: Model, family: Family, response: Response, start: Floats | N
             likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), family, response)
             if (point := likelihood.at(sampled.top.coefficients, observed=True)).deviance < np.inf:
                 return _search(likelihood, sampled.structure, point)
-        structure = _first_step(model, family, response)
-        likelihood = Likelihood(WorkingRows(model, structure.basis), family, response)
+        likelihood, structure = set_up(model, family, response)
         if start is None:
             return _search(likelihood, structure, best_start(likelihood, structure.working))
         given = np.where(structure.decomposition.kept, np.append(start, 0.0), 0.0)
@@ -107,6 +106,12 @@ def re_estimate(earlier: Estimate, model: Model, response: Response) -> Estimate
             if point.deviance <= 2 * earlier.top.deviance:
                 return _search(likelihood, earlier.structure, point)
     return estimate(model, likelihood.family, response)
+
+
+def set_up(model: Model, family: Family, response: Response) -> tuple[Likelihood, Solution]:
+    with model.solving():
+        structure = _first_step(model, family, response)
+    return Likelihood(WorkingRows(model, structure.basis), family, response), structure
 
 
 def _first_step(model: Model, family: Family, response: Response) -> Solution:
@@ -167,11 +172,11 @@ def _from_sample(model: Model, family: Family, response: Response) -> Estimate |
     stretch = rows // runs
     starts = np.arange(runs) * stretch + np.random.default_rng(0).integers(stretch - _SAMPLE_RUN, size=runs)
     sample: Ints = (starts[:, None] + np.arange(_SAMPLE_RUN)).reshape(-1)
-    model, response = replace(model, frame=model.frame.subset(sample)), response.subset(sample)
-    structure = _first_step(model, family, response)
+    model, response = model.subset(sample), response.subset(sample)
+    likelihood, structure = set_up(model, family, response)
     if structure.decomposition.rank < width:
         return None
-    likelihood = Likelihood(WorkingRows(model, structure.basis), family, response, tolerance=1.0)
+    likelihood = replace(likelihood, tolerance=1.0)
     try:
         top = climb(likelihood, best_start(likelihood, structure.working), all_columns(structure))
     except ConvergenceError:

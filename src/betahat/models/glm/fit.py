@@ -127,7 +127,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
 
     @cached_property
     def _restrictions(self) -> Restrictions:
-        return Restrictions(self._estimate)
+        return Restrictions.of(self._estimate)
 
     # The whole fit
 
@@ -154,13 +154,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
     @cached_property
     def loglik(self) -> float:
         """NaN for a quasi family, which has no likelihood."""
-        if self._family.is_quasi:
-            return np.nan
-        response = self._response
-        weights = response.full_weights
-        with np.errstate(all="ignore"):
-            trials = weights if response.trials is None else response.trials
-            return self._family.distribution.loglik(response.y, weights, trials, self.deviance)
+        return float(self._estimate.likelihood.loglik(np.array(self.deviance)))
 
     @property
     def df_null(self) -> int:
@@ -178,6 +172,14 @@ class GeneralizedLinearFit(LinearPredictorFit):
             eta = self._family.link.eta(np.array([response.average])) if len(constant) else offset
             eta = np.zeros(1) if eta is None else eta
             return self._family.deviance(response.y, response.weights, eta, self._family.link.mean(eta))
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self._family.distribution.is_discrete
+
+    def _merits(self) -> dict[str, float]:
+        is_linear = (self.family, self.link) == ("gaussian", "identity")
+        return super()._merits() | (self._least_squares_merits() if is_linear else {})
 
     def glance(self) -> DataFrame:
         names = "null_deviance df_null loglik aic bic deviance df_residual nobs dispersion"

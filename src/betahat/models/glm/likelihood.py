@@ -1,6 +1,6 @@
 """A generalised linear model's deviance and its derivatives, each from one pass over the rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,12 +33,27 @@ class Likelihood:
         return self.family.is_canonical
 
     def subset(self, rows: Ints) -> "Likelihood":
-        model = replace(self.model, frame=self.model.frame.subset(rows))
-        return Likelihood(WorkingRows(model, self.rows.basis), self.family, self.response.subset(rows))
+        return Likelihood(
+            WorkingRows(self.model.subset(rows), self.rows.basis), self.family, self.response.subset(rows)
+        )
 
     def eta(self, coefficients: Floats) -> Floats:
         offset = self.model.frame.offset
         return self.rows.dot(coefficients) + (0.0 if offset is None else offset)
+
+    @cached_property
+    def _loglik_sums(self) -> tuple[float, ...]:
+        response, weights = self.response, self.response.full_weights
+        return self.family.distribution.loglik_sums(
+            response.y, weights, weights if response.trials is None else response.trials
+        )
+
+    def loglik(self, deviance: Floats) -> Floats:
+        """The log-likelihood of any fit with this deviance; NaN for a quasi family."""
+        if self.family.is_quasi:
+            return np.full_like(deviance, np.nan)
+        with np.errstate(all="ignore"):
+            return np.asarray(self.family.distribution.loglik(deviance, *self._loglik_sums))
 
     def information(self, eta: Floats) -> Floats:
         """Each row's expected information: the working weights."""

@@ -10,7 +10,6 @@ from betahat.arrays import Floats
 from betahat.models.glm.climb import climb
 from betahat.models.glm.estimate import Estimate
 from betahat.models.glm.restricted import Restrictions
-from betahat.solvers.newton import Subspace
 
 _MOST_DOUBLINGS = 12
 _MOST_HALVINGS = 30
@@ -18,8 +17,8 @@ _MOST_HALVINGS = 30
 
 def profile_limits(estimate: Estimate, std_errors: Floats, critical: float, dispersion: float) -> Floats:
     """The lower and the upper limit of each coefficient."""
-    whole = Restrictions(estimate)
-    finite = whole if estimate.overlap is None else Restrictions(estimate.overlap)
+    whole = Restrictions.of(estimate)
+    finite = whole if estimate.overlap is None else Restrictions.of(estimate.overlap)
     kept = np.flatnonzero(estimate.structure.decomposition.kept)
     limits = np.full((2, len(std_errors)), np.nan)
     with progress.task("profile") as task, estimate.likelihood.model.solving():
@@ -50,16 +49,16 @@ class _Profile:
     """The least deviance for each value of one coefficient."""
 
     def __init__(self, restrictions: Restrictions, column: int) -> None:
-        estimate = restrictions.estimate
-        found = estimate.structure.decomposition
+        structure, whole = restrictions.structure, restrictions.whole
+        found = structure.decomposition
         others = np.flatnonzero(found.kept)
         span = restrictions.span(others[others != column])
         own = restrictions.columns[:, column]
         # The other coefficients follow this one as they would in a linear model.
-        self._slope = own - restrictions.nearest(own, span)
-        self._likelihood, self._subspace = estimate.likelihood, Subspace(span, found.factor)
-        start = estimate.structure.working if estimate.separation else estimate.top.coefficients
-        self.origin = float(estimate.structure.basis.to_model(start)[column])
+        self._slope = own - restrictions.nearest(own, span, whole)
+        self._likelihood, self._subspace = restrictions.likelihood, restrictions.subspace(span)
+        start = structure.working if whole is None else whole.coefficients
+        self.origin = float(structure.basis.to_model(start)[column])
         self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
         self._solved = {self.origin: start}
 

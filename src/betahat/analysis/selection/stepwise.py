@@ -1,0 +1,197 @@
+"""Stepwise search by a criterion, and backward elimination by tests."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import log
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betahat import progress as progress_bar
+from betahat import text
+from betahat.analysis.selection.walk import Walk
+from betahat.analysis.single_terms import read_scope, widened
+from betahat.analysis.submodels import require_terms, warn_if_robust
+from betahat.arrays import Floats
+from betahat.data.results import DataFrame
+from betahat.errors import BetahatError, FormulaError, choose, listing, probability
+from betahat.formula.terms import Term, label, merge_terms
+from betahat.models.distributions import joint_test
+from betahat.models.fit import Fit
+from betahat.models.linear_predictor import LinearPredictorFit
+
+Scope = str | Sequence[str] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(text.Printable):
+    """The chosen `fit`, and the `history` of the steps that led to it."""
+
+    fit: LinearPredictorFit
+    _title: str
+    _steps: Mapping[str, Sequence[Any]]
+
+    @property
+    def history(self) -> DataFrame:
+        is_text = ("action", "term")
+        return self.fit._table(
+            {name: list(v) if name in is_text else np.array(v, float) for name, v in self._steps.items()}
+        )
+
+    def _report(self) -> text.Report:
+        def cell(name: str, value: Any) -> str:
+            if isinstance(value, str):
+                return value
+            if np.isnan(value):
+                return ""
+            return (
+                f"{value:.0f}"
+                if name == "df"
+                else text.p_value(value)
+                if name == "p_value"
+                else text.number(value, 6)
+            )
+
+        rows = [
+            [cell(*pair) for pair in zip(self._steps, row, strict=True)]
+            for row in zip(*self._steps.values(), strict=True)
+        ]
+        table = (
+            text.table(list(self._steps), rows, labels=1 + ("action" in self._steps))
+            if rows
+            else ["No term was dropped."]
+        )
+        return text.Report(
+            (f"{self._title}, on {self.fit.nobs:,} rows", "", *table, "", f"Chosen: {self.fit.formula}")
+        )
+
+
+def _columns(names: str, rows: list[tuple[Any, ...]]) -> dict[str, Sequence[Any]]:
+    return {name: tuple(row[k] for row in rows) for k, name in enumerate(names.split())}
+
+
+def _penalty(criterion: str | float, rows: int) -> float:
+    if isinstance(criterion, Real) and 0 <= float(criterion) < np.inf:
+        return float(criterion)
+    if not (isinstance(criterion, str) and criterion.lower() in ("aic", "bic")):
+        raise BetahatError(f'criterion must be "aic", "bic" or a penalty of zero or more; got {criterion!r}.')
+    return 2.0 if criterion.lower() == "aic" else log(rows)
+
+
+def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tuple[set[frozenset[str]], Scope]:
+    """The terms that must stay, and the upper scope."""
+    if not (
+        isinstance(scope, tuple | list) and len(scope) == 2 and any(s is None or "~" in s for s in scope)
+    ):
+        return set(), scope  # type: ignore[return-value]
+    lower = () if scope[0] is None else read_scope(fit, scope[0]).terms
+    own = set(map(frozenset, fit._model.design.terms.terms))
+    if absent := [label(term) for term in lower if frozenset(term) not in own]:
+        raise FormulaError(
+            f"The lower scope has {listing(absent)}, which the fit lacks. Start from a fit that has it."
+        )
+    return set(map(frozenset, lower)), scope[1]
+
+
+def step(
+    fit: Fit,
+    scope: Scope | tuple[Scope, Scope] = None,
+    *,
+    direction: str | None = None,
+    criterion: str | float = "aic",
+    progress: bool = True,
+) -> Selection:
+    """Drop or add the term that lowers the criterion most, until none does.
+
+    `scope` is the largest formula, or `(smallest, largest)`. `direction` is "backward" (the default
+    without a scope), "forward" or "both". `criterion` is "aic", "bic" or a penalty for each parameter.
+    """
+    fit = require_terms(fit, "step")
+    direction = direction or ("backward" if scope is None else "both")
+    choose("direction", direction, ("backward", "forward", "both"))
+    _penalty(criterion, fit.nobs)
+    if np.isnan(fit.loglik):
+        raise BetahatError(
+            "This fit has no likelihood, so it has no AIC. Use eliminate(), which goes by F tests."
+        )
+    kept, upper = _limits(fit, scope)
+    if direction == "forward" and upper is None:
+        raise BetahatError('A forward search needs a scope to add from, as in step(fit, "~ a + b + c").')
+    with progress_bar.task("step", progress) as task, np.errstate(divide="ignore", invalid="ignore"):
+        model = fit._model
+        if upper is not None:
+            own, wider = model.design.terms, read_scope(fit, upper)
+            present = set(map(frozenset, own.terms))
+            if direction != "backward" and (
+                new := [term for term in wider.terms if frozenset(term) not in present]
+            ):
+                model = widened(fit, merge_terms(own, wider, new))
+        walk, penalty = Walk(fit, model), _penalty(criterion, len(model.frame))
+
+        def score(rank: Floats, deviance: Floats) -> Floats:
+            return walk.models.criterion(deviance, rank, penalty)
+
+        value = float(score(np.array(walk.rank), np.array(walk.deviance)))
+        if not np.isfinite(value) or (fit._estimates_dispersion and walk.rank >= len(model.frame)):
+            raise BetahatError(
+                "The starting model fits perfectly, so its AIC is not finite. Start from a smaller one."
+            )
+        rows: list[tuple[Any, ...]] = [("start", "", np.nan, walk.deviance, value)]
+        while True:
+            task.show(len(rows), None)
+            drops: list[Term] = [] if direction == "forward" else walk.terms.droppable()
+            drops = [term for term in drops if frozenset(term) not in kept] if kept else drops
+            adds = [] if direction == "backward" else walk.terms.addable(model.design.terms.terms)
+            if not (move := walk.best_move(drops, adds, score, value - 1e-12 * abs(value))):
+                break
+            value = value if np.isnan(move.score) else move.score
+            rows.append(
+                (
+                    "drop" if move.term in drops else "add",
+                    label(move.term),
+                    abs(move.rank - walk.rank),
+                    move.deviance,
+                    value,
+                )
+            )
+            walk.take(move)
+        name = criterion.upper() if isinstance(criterion, str) else f"a penalty of {penalty:g}"
+        return Selection(
+            walk.fit(),
+            f"Stepwise search ({direction}) by {name}",
+            _columns("action term df deviance criterion", rows),
+        )
+
+
+def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Selection:
+    """Drop the term with the largest p-value, as `drop1` gives it, until all are at most `alpha`."""
+    fit = require_terms(fit, "eliminate")
+    probability("alpha", alpha)
+    warn_if_robust(fit, "eliminate")
+    if fit._estimates_dispersion and not fit._dispersion > 0:
+        raise BetahatError(
+            "The starting model fits perfectly, so no term can be tested. Start from a smaller one."
+        )
+    with progress_bar.task("eliminate", progress) as task, np.errstate(divide="ignore", invalid="ignore"):
+        walk = Walk(fit, fit._model)
+
+        def test(rank: Floats | int, deviance: Floats | float) -> tuple[Floats, Floats]:
+            df_error = fit.nobs - walk.rank if fit._estimates_dispersion else np.inf
+            return joint_test((deviance - walk.deviance) / dispersion, walk.rank - rank, df_error)
+
+        rows: list[tuple[Any, ...]] = []
+        while True:
+            task.show(len(rows), None)
+            dispersion = walk.models.dispersion(walk.columns)
+            if not (
+                move := walk.best_move(walk.terms.droppable(), [], lambda *model: -test(*model)[1], -alpha)
+            ):
+                break
+            rows.append(
+                (label(move.term), walk.rank - move.rank, *map(float, test(move.rank, move.deviance)))
+            )
+            walk.take(move)
+        return Selection(
+            walk.fit(), f"Backward elimination at {alpha:g}", _columns("term df statistic p_value", rows)
+        )

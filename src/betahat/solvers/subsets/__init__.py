@@ -1,0 +1,1 @@
+"""Searches for the best subsets of groups of columns, called units."""

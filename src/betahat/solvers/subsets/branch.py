@@ -1,0 +1,104 @@
+"""Exact best subsets by branch and bound: safe roots for the inner loop, and its work on threads."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Array, Ints
+from betahat.jit import Kernel
+from betahat.linalg.projection import Groups, bounds_of
+from betahat.linalg.triangle import Triangle
+from betahat.solvers.subsets.board import Board, limit, record
+from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Root, search
+
+# The inner loop works with an inverse Gram matrix, in which this much can cancel.
+_MOST_INFLATION = 1e5
+# Nodes in a thread's first and longest turn. Between turns the threads share what they found.
+_FIRST_TURN, _LONGEST_TURN = 3_000, 60_000
+_UNCOMPILED_TURN = 100
+
+
+def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None]) -> None:
+    """Fill the board. `report` is told of progress, in subsets visited.
+
+    Units that are aliased, or nearly so, are branched on here, where each node gets a QR
+    factorisation of its own. Once none of them is free, the inner loop takes over.
+    """
+    whole = Triangle(np.vstack([units.vectors, units.target]).T, units.tolerance)
+    widths = np.diff(units.bounds)
+    waiting = [np.full(len(units), FREE, dtype=np.int8)]
+    while waiting:
+        state = waiting.pop()
+        report(1)
+        fixed, free = np.flatnonzero(state == FIXED), np.flatnonzero(state == FREE)
+        triangle = whole.select(units.rows(np.concatenate([fixed, free])))
+        start = int(widths[fixed].sum())
+        kept = triangle.kept
+        if (~kept[:start] & np.repeat(widths[fixed] == 1, widths[fixed])).any():
+            continue  # Each subset below has a column that adds nothing.
+        fewest = int(kept[:start].sum())
+        if triangle.rss > max(
+            limit(board, size, fewest) for size in range(len(fixed), len(fixed) + len(free) + 1)
+        ):
+            continue
+        inverse, own = triangle.inverse[start:], triangle.factor[start:-1, start:-1]
+        inflation = np.where(kept[start:], np.vecdot(inverse, inverse) * np.vecdot(own.T, own.T), np.inf)
+        if inflation.max(initial=0.0) > _MOST_INFLATION:
+            worst = np.repeat(free, widths[free])[inflation.argmax()]
+            for choice in (FIXED, DROPPED):
+                waiting.append(state.copy())
+                waiting[-1][worst] = choice
+            continue
+        dual = Groups(inverse, triangle.effects, bounds_of(widths[free]), np.zeros(len(inverse)))
+        # The units that are fixed first go first, so that the inner loop can skip their columns.
+        order = np.argsort(-dual.explained()[1], kind="stable")
+        dual = dual.only(order)
+        gram, coefficients = dual.vectors @ dual.vectors.T, dual.vectors @ dual.target
+        size = len(fixed) + len(free)
+        root = Root(
+            gram, coefficients, dual.bounds, free[order], state != DROPPED, triangle.rss, size, triangle.rank
+        )
+        _share_out(root, board, report)
+
+
+def _share_out(root: Root, board: Board, report: Callable[[int], None]) -> None:
+    size = len(root.places)
+    tasks = np.full((1, size), FREE, dtype=np.int8)
+    turn = _FIRST_TURN
+
+    def work(job: tuple[Board, Array]) -> tuple[Array, int]:
+        own, given = job
+        # A stop leaves at most one task for each free unit at each level.
+        stack = np.empty((len(given) + size * (size + 1) // 2 + 1, size), dtype=np.int8)
+        stack[: len(given)] = given
+        count, visited = search(root, own, stack, len(given), budget)
+        return stack[:count], visited
+
+    while len(tasks):
+        threads = min(parallel.thread_count(), len(tasks)) if Kernel.is_compiling() else 1
+        budget = turn if Kernel.is_compiling() else _UNCOMPILED_TURN
+        boards = [board, *(board.copy() for _ in range(threads - 1))]
+        results = parallel.each(work, [(own, tasks[k::threads]) for k, own in enumerate(boards)])
+        for other in boards[1:]:
+            merge(board, other)
+        tasks = _in_order(np.concatenate([left for left, _ in results]))
+        report(sum(visited for _, visited in results))
+        turn = min(2 * turn, _LONGEST_TURN)
+
+
+def _in_order(tasks: Array) -> Array:
+    """Small subtrees last, to be taken first: that keeps the list short, and tightens the bounds early."""
+    free: Ints = np.count_nonzero(tasks == FREE, axis=1)
+    return tasks[np.argsort(-free, kind="stable")]
+
+
+@Kernel
+def merge(board: Board, other: Board) -> None:
+    for row in range(len(other.rss)):
+        for place in range(other.rss.shape[1]):
+            if other.rss[row, place] < np.inf:
+                members, units = other.members[row, place], 0
+                for unit in range(len(members)):
+                    units += members[unit]
+                record(board, other.rss[row, place], members, units, other.columns[row, place])
