@@ -10,6 +10,8 @@ from numbers import Real
 from types import FrameType
 from typing import TypeVar
 
+import numpy as np
+
 Choice = TypeVar("Choice")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -115,3 +117,12 @@ def probability(argument: str, value: float) -> float:
     if not isinstance(value, Real) or not 0 < value < 1:
         raise BetahatError(f"{argument} must lie between 0 and 1, as 0.95 does; got {value!r}.")
     return value
+
+
+def generator(seed: "int | np.random.Generator | None") -> "np.random.Generator":
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise BetahatError(
+            f"seed must be a whole number from zero up, or a NumPy generator; got {seed!r}."
+        ) from None

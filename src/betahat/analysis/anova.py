@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat import progress
 from betahat.analysis.nesting import require_nested, require_same_family, require_same_rows
-from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_if_robust
+from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_about_tests
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, already_warned, choose, listing
@@ -27,7 +27,7 @@ def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
     fits = [require_terms(one, "anova") for one in (fit, *others)]
     if others and type != 1:
         raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
-    warn_if_robust(fits[-1], "anova")
+    warn_about_tests(fits[-1], "anova")
     with progress.task("anova"), np.errstate(divide="ignore", invalid="ignore"):
         return _compare(fits) if others else _terms_table(fits[0], type)
 

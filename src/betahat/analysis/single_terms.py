@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from betahat import progress
-from betahat.analysis.submodels import require_terms, submodels, warn_if_robust
+from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
+from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, warn
@@ -32,7 +33,7 @@ def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
 def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
     """Test each term that no other term contains, or each term of `scope`, by dropping it."""
     fit = require_terms(fit, "drop1")
-    warn_if_robust(fit, "drop1")
+    warn_about_tests(fit, "drop1")
     terms = fit._model.design.terms
     dropped = terms.droppable()
     if scope is not None:
@@ -43,10 +44,17 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
             )
         dropped = [own[frozenset(term)] for term in wanted]
-    models = submodels(fit)
     with progress.task("drop1"):
-        drops = [models.last(models.design.columns([term])) for term in dropped]
-    df, change = np.array([drop[:2] for drop in drops]).reshape(-1, 2).T
+        models, walk = submodels(fit), Walk(fit, fit._model)
+        # Without a term the others may be coded anew. A term within another only gives up its columns.
+        recoded = set(terms.droppable()) if walk.is_recoded else set()
+        drops = [
+            np.subtract(walk.models.deviance(walk.columns_after(term)), (fit.rank, fit.deviance)) * (-1, 1)
+            if term in recoded
+            else models.last(models.design.columns([term]))[:2]
+            for term in dropped
+        ]
+    df, change = np.array(drops).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
         test = joint_test(change / fit._dispersion, df, fit._df_dispersion)
     return _table(fit, dropped, -df, change, test)
@@ -55,21 +63,21 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
 def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
     """Test each term of `scope` that could join the model, by adding it."""
     fit = require_terms(fit, "add1")
-    warn_if_robust(fit, "add1")
+    warn_about_tests(fit, "add1")
     terms, upper = fit._model.design.terms, read_scope(fit, scope)
     added = terms.addable(upper.terms)
     if not added:
         raise BetahatError(f"The scope {scope!r} has no term that the model lacks.")
     with progress.task("add1"):
         model = widened(fit, merge_terms(terms, upper, added))
-        with already_warned():
-            whole = submodels(fit, model)
-            if len(model.frame) < fit.nobs:
+        if len(model.frame) < fit.nobs:
+            with already_warned():
                 fit = fit._fit(model.recoded(terms))
-        own = model.design.columns(terms.terms, intercept=True)
-        drops = [whole.gain(model.design.columns([term]), own) for term in added]
-        dispersion = [whole.dispersion(np.union1d(own, model.design.columns([term]))) for term in added]
-    df, change, ranks, _ = np.array(drops).T
+        walk = Walk(fit, model)
+        larger = [walk.columns_after(term) for term in walk.terms.addable(model.design.terms.terms)]
+        outcomes = [(*walk.models.deviance(own, walk.columns), walk.models.dispersion(own)) for own in larger]
+    ranks, deviances, dispersion = np.array(outcomes).T
+    df, change = ranks - fit.rank, np.maximum(fit.deviance - deviances, 0.0) * (ranks != fit.rank)
     with np.errstate(divide="ignore", invalid="ignore"):
         test = joint_test(change / dispersion, df, fit.nobs - ranks if fit._estimates_dispersion else np.inf)
     return _table(fit, added, df, -change, test)

@@ -206,7 +206,8 @@ def submodels(fit: LinearPredictorFit, model: Model | None = None) -> Submodels:
     return LinearSubmodels(fit, model or fit._model)
 
 
-def warn_if_robust(fit: LinearPredictorFit, caller: str) -> None:
+def warn_about_tests(fit: LinearPredictorFit, caller: str) -> None:
+    fit._warn_if_perfect()
     if not fit._is_classical:
         warn(
             f"{caller} uses the classical variance, not this fit's robust one. "

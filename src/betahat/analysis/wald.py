@@ -25,6 +25,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         raise BetahatError(
             'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'
         )
+    fit._warn_if_perfect()
     rows = np.vstack([_restrictions(fit, hypothesis) for hypothesis in hypotheses])
     weights, constants = rows[:, :-1], rows[:, -1]
     used, estimates = weights.any(axis=0), np.asarray(fit.coef)

@@ -4,7 +4,6 @@ It follows the three levels of the Unicode Collation Algorithm: letters first, t
 """
 
 import unicodedata
-from functools import cache
 
 _PUNCTUATION = "\t\n\v\f\r _-–—,;:!¡?¿.…·'‘’\"“”«»()[]{}§¶@*/\\&#%‰`´^°©®+±÷×<=>¬|~−≤≥¢$£¥€"
 _ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304"
@@ -14,27 +13,32 @@ _SPELT_OUT = str.maketrans(
 )
 
 
-@cache
-def _weights(character: str) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
-    letters: list[int] = []
-    accents: list[int] = []
+def _weights(character: str) -> tuple[str, str, str]:
+    """A character's weight at each level, as text that sorts by code point."""
     if character in _PUNCTUATION:
-        return (_PUNCTUATION.index(character),), (0,), (0,)
+        return "\0" + chr(_PUNCTUATION.index(character)), "\0", "\0"
+    letters = accents = ""
     for part in unicodedata.normalize("NFKD", character).casefold().translate(_SPELT_OUT):
         if unicodedata.combining(part):
-            accents.append(_ACCENTS.index(part) + 1 if part in _ACCENTS else ord(part))
+            accents += chr(_ACCENTS.index(part) + 1) if part in _ACCENTS else part
         else:
-            letters.append(ord(part) + (0x200000 if part.isalnum() else len(_PUNCTUATION)))
-            accents.append(0)
-    return tuple(letters), tuple(accents), (int(character.isupper()),) * len(letters)
+            letters += part if part.isalnum() else "\1" + part
+            accents += "\0"
+    return letters, accents, chr(character.isupper()) * len(letters)
 
 
-def collation_key(text: str) -> tuple[list[int], list[int], list[int], str]:
-    letters: list[int] = []
-    accents: list[int] = []
-    cases: list[int] = []
-    for letter, accent, case in map(_weights, text):
-        letters += letter
-        accents += accent
-        cases += case
-    return letters, accents, cases, text
+class _Level(dict[int, str]):
+    """A table for `str.translate` that fills itself."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, _weights(chr(code))[self._level])
+
+
+_LETTERS, _ACCENT_MARKS, _CASES = map(_Level, range(3))
+
+
+def collation_key(text: str) -> tuple[str, str, str, str]:
+    return text.translate(_LETTERS), text.translate(_ACCENT_MARKS), text.translate(_CASES), text

@@ -34,7 +34,7 @@ def read_column(values: Any, name: str, *, private: bool = False) -> Column:
     reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
     try:
         column = reader.get(library_of(values), _from_numpy)(values)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{name} cannot be used in a model: {error}.") from None
     if private:
         return column
@@ -94,7 +94,7 @@ def _from_distinct(codes: Ints, distinct: list[Any]) -> Column:
         return logical(np.array([*distinct, False])[codes], codes < 0)
     if all_are(Number):
         return np.array([*map(float, distinct), np.nan])[codes]
-    if all_are(datetime.date):
+    if all_are(datetime.date | np.datetime64):
         return _from_numpy(np.array([*map(_universal, distinct), None], dtype="datetime64[us]")[codes])
     if all_are(datetime.timedelta):
         return _from_numpy(np.array([*distinct, None], dtype="timedelta64[us]")[codes])
@@ -154,7 +154,7 @@ def _from_polars(series: Any) -> Column:
         return merged(found.codes, found.levels, "text")
     if dtype == pl.Boolean:
         return logical(series.fill_null(False).to_numpy(), series.is_null().to_numpy())
-    if dtype.is_numeric() and (series.has_nulls() or not dtype.is_integer()):
+    if dtype.is_numeric() and (series.has_nulls() or not dtype.is_integer() or "128" in str(dtype)):
         series = series.cast(pl.Float64)
     return _from_numpy(series.to_numpy())
 

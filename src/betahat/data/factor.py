@@ -23,6 +23,8 @@ class Factor:
     codes: Ints
     levels: tuple[str, ...]
     kind: Literal["text", "logical", "factor", "ordered"]
+    # Whether it is text written in a formula.
+    is_literal: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)

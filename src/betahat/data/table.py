@@ -14,6 +14,8 @@ from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
 from betahat.errors import DataError, listing
 
 _FEW_CELLS = 50_000
+# A table up to this size is copied whole, so that not even writing to its memory can reach a fit.
+_COPIED_CELLS = 2_000_000
 
 
 class Table(ABC):
@@ -56,9 +58,12 @@ class _PandasTable(Table):
 
     def __init__(self, frame: Any) -> None:
         self._labels = frame.columns.tolist()
-        # From pandas 3 on, a write to the caller's frame copies first, so sharing memory is safe.
-        super().__init__(frame.copy(deep=not is_pandas_3()), self._labels, len(frame))
-        if frame.size <= _FEW_CELLS and not self._repeated:
+        cells = len(frame) * len(self._labels)
+        # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
+        super().__init__(
+            frame.copy(deep=cells <= _COPIED_CELLS or not is_pandas_3()), self._labels, len(frame)
+        )
+        if cells <= _FEW_CELLS and not self._repeated:
             # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
             kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes.array}
             if kinds <= {"f", "i"}:
@@ -70,14 +75,18 @@ class _PandasTable(Table):
         return read_column(self._native[self._labels[place]], name, private=True)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        return (self._native if rows is None else self._native.iloc[rows]).assign(**extra)
+        frame = self._native if rows is None else self._native.iloc[rows]
+        return frame.set_axis(frame.columns.to_flat_index(), axis=1).assign(**extra)
 
 
 class _PolarsTable(Table):
     library = "polars"
 
     def __init__(self, frame: Any) -> None:
-        super().__init__(frame.clone(), frame.columns, frame.height)
+        is_small = frame.height * frame.width <= _COPIED_CELLS
+        super().__init__(
+            frame.reverse().reverse() if is_small else frame.clone(), frame.columns, frame.height
+        )
 
     def _read(self, place: int, name: str) -> Column:
         # A polars or Arrow column can share memory with a NumPy array that the caller writes to.
@@ -91,6 +100,12 @@ class _ArrowTable(Table):
     library = "pyarrow"
 
     def __init__(self, table: Any) -> None:
+        import pyarrow as pa
+
+        if table.num_rows * table.num_columns <= _COPIED_CELLS:
+            for place, field in enumerate(table.schema):
+                if pa.types.is_primitive(field.type) and table.num_rows:
+                    table = table.set_column(place, field, pa.concat_arrays(table.column(place).chunks))
         super().__init__(table, table.column_names, table.num_rows)
 
     def _read(self, place: int, name: str) -> Column:
@@ -158,6 +173,8 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     library = library_of(data)
+    if library == "polars" and hasattr(data, "collect"):
+        raise DataError("The data is a lazy table. Call its collect() first.")
     if library == "pyarrow" and hasattr(data, "column_names"):
         import pyarrow as pa
 
@@ -172,31 +189,32 @@ def as_table(data: Any) -> Table:
     )
 
 
-def matrix_table(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
+def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
     """A matrix of numbers as a table, with `y` as its last column.
 
     Unless the matrix has names of its own, its columns take `names`, or x1, x2 and so on.
     """
+    is_table = isinstance(matrix, Mapping) or (library_of(matrix) and len(getattr(matrix, "shape", ())) == 2)
+    if is_table and names is not None and set(names) & set((table := as_table(matrix)).names):
+        return table
     columns: dict[str, Column]
-    library = "polars"
-    if isinstance(matrix, Mapping) or (library_of(matrix) and len(getattr(matrix, "shape", ())) == 2):
+    if is_table and names is None:
         table = as_table(matrix)
         library, height = table.library, table.height
-        columns = {name: _numbers(name, table.column(name)) for name in names or table.names if name in table}
+        columns = {
+            name: _numbers(f"In a matrix, column {name!r}", table.column(name)) for name in table.names
+        }
     else:
-        try:
-            array: Array = np.array(matrix, dtype=np.float64, order="F")
-        except (TypeError, ValueError) as error:
-            raise DataError(f"X must be a dense matrix of numbers: {error}.") from None
-        if array.ndim not in (1, 2):
+        if is_table and not all(name.isdigit() for name in as_table(matrix).names):
             raise DataError(
-                f"X must be a matrix with a row for each observation; it has shape {array.shape}."
+                f"The model's columns are {listing(names or ())}. Use those names, or a plain matrix."
             )
-        height, array = len(array), np.atleast_2d(array.T)
+        library, array = "polars", read_matrix(matrix, "X")
         if names is not None and len(names) != len(array):
             raise DataError(
                 f"The model was fitted to {len(names)} columns, but this matrix has {len(array)}."
             )
+        height = array.shape[1]
         columns = dict(zip(names or (f"x{j + 1}" for j in range(len(array))), array, strict=True))
     if y is not None:
         if len(y) != height:
@@ -205,9 +223,25 @@ def matrix_table(matrix: Any, names: Sequence[str] | None = None, y: Column | No
     return _ColumnsTable(columns, height, library)
 
 
+def read_matrix(matrix: Any, name: str) -> Array:
+    """A private copy of a matrix of numbers, with a row for each of its columns."""
+    try:
+        array = np.asanyarray(matrix)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must be a dense matrix of numbers: {error}.") from None
+    if array.ndim not in (1, 2) or not array.shape[-1] + (array.ndim == 1):
+        raise DataError(
+            f"{name} must be a dense matrix with a row for each observation, not of shape {array.shape}."
+        )
+    columns = np.atleast_2d(array.T)
+    if type(array) in (np.ndarray, np.matrix) and array.dtype.kind in "fiub":
+        return np.array(columns, dtype=np.float64, order="C")
+    return np.array([_numbers(name, read_column(own, name)) for own in columns], dtype=np.float64)
+
+
 def _numbers(name: str, column: Column) -> Array:
     if isinstance(column, Factor) and column.kind != "logical":
-        raise DataError(f"X must hold numbers, but its column {name!r} does not. Use a formula for factors.")
+        raise DataError(f"{name} must hold numbers, not text or categories.")
     return column.spread([0.0, 1.0], np.nan) if isinstance(column, Factor) else column
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress, product
 from math import prod
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from betahat.design.contrasts import suffixes
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, listing, warn
 from betahat.formula.terms import Term, Terms, label
+from betahat.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
 # A fit holds several square matrices of this size, at 0.8 GB each.
@@ -124,7 +124,8 @@ def assemble(
         widest = ":".join(member.variable.label for member in coded[widths.index(max(widths))])
         raise BetahatError(
             f"The model is too wide for memory: it has {total:,} columns, and the limit is {most_columns:,}. "
-            f"The widest term is {widest}, with {max(widths):,}. Drop terms, or merge levels."
+            + (f"The widest term is {widest}, with {max(widths):,}. " if max(widths) > 1 else "")
+            + "Drop terms, or merge levels."
         )
     names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
     for place, term in enumerate(coded):

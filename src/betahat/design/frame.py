@@ -18,7 +18,7 @@ from betahat.design.expressions.values import Value, as_factor, column, is_na, l
 from betahat.design.variables import Source, Variable, Variables, describe, undefined_rows
 from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
 from betahat.formula.parser import parse_expression
-from betahat.formula.syntax import Call, Expression, Name, deparse, names_in, walk
+from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in, walk
 from betahat.formula.terms import Terms
 from betahat.text import count, r_number
 
@@ -158,6 +158,8 @@ def _evaluate_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, _
             terms.response if inputs.response is None else inputs.response,
         )
     wanted |= {label: (label, terms.expressions[label]) for label in (*terms.variables, *terms.offsets)}
+    if isinstance(inputs.cluster, str) and isinstance(_expression(inputs.cluster, table), Sum):
+        raise FormulaError("cluster takes one column. Clustering in two ways at once is not supported.")
     for role, given in (("weights", inputs.weights), ("cluster", inputs.cluster)):
         if given is not None:
             wanted[" " + role] = (

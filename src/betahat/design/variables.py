@@ -10,7 +10,7 @@ from betahat.arrays import Array, Mask
 from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.plan import Evaluator, Plan, UserCall, steps
+from betahat.design.expressions.plan import Constant, Evaluator, Plan
 from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
 from betahat.errors import BetahatError, DataError, blaming, listing
 
@@ -45,14 +45,10 @@ class Variable:
 
     def evaluate(self, evaluator: Evaluator) -> Value:
         """The value on new data."""
-        for step in steps(self.plan):
-            if isinstance(step, UserCall) and not step.rowwise:
-                raise BetahatError(
-                    f"The model cannot be used on new data: what {step.function} gives for a row in "
-                    f"{self.label} "
-                    "depends on the other rows. Write it with the formula's own functions, such as mean and "
-                    "scale, whose results are remembered, or compute the column beforehand."
-                )
+        if isinstance(self.plan, Constant):
+            raise BetahatError(
+                f"{self.label} is a list of values for the fit's own rows, so it has none for new data."
+            )
         with blaming(self.label):
             return evaluator.value(self.plan)
 

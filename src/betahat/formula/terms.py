@@ -6,7 +6,7 @@ the variables in order of first appearance, which is also their order within a l
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple, TypeAlias
 
@@ -26,8 +26,11 @@ from betahat.formula.syntax import (
     names_in,
     substitute,
 )
+from betahat.lazy import cached_property
 
 MAX_TERMS = 50_000
+# Crossing makes many terms more than once; this bounds the work of finding that out.
+_PAIRS_FOR_A_TERM = 40
 
 # The labels of the variables that a term multiplies.
 Term: TypeAlias = tuple[str, ...]
@@ -204,7 +207,7 @@ class _Expansion:
         if operator == "%in%":
             outer = reduce(or_, right)
             return self._distinct(term | outer for term in left)
-        crossed = self._distinct(one | other for one in left for other in right)
+        crossed = self._crossed(left, right)
         return crossed if operator == ":" else self._distinct([*left, *right, *crossed])
 
     def _power(self, base: Expression, exponent: Expression) -> list[int]:
@@ -218,8 +221,12 @@ class _Expansion:
                 f"{whole} means just {deparse(base)} in a formula. For a power write I({whole})."
             )
         for _ in range(min(int(exponent.value), len(factors)) - 1):
-            terms = self._distinct(one | other for one in factors for other in terms)
+            terms = self._crossed(factors, terms)
         return terms
+
+    def _crossed(self, left: list[int], right: list[int]) -> list[int]:
+        _limit(range(len(left) * len(right) // _PAIRS_FOR_A_TERM))
+        return self._distinct(one | other for one in left for other in right)
 
     @staticmethod
     def _distinct(terms: Iterable[int]) -> list[int]:

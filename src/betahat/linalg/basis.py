@@ -6,11 +6,11 @@ depend on earlier ones are replaced by their residuals on those, computed in ext
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
+from betahat.lazy import cached_property
 from betahat.linalg import extended
 from betahat.linalg.block import Block, Layout, Part
 from betahat.linalg.factorize import invert_upper
@@ -26,12 +26,13 @@ class Basis:
     recipes: Floats
 
     @staticmethod
-    def centring(sample: Block, intercept: bool) -> "Basis":
+    def centring(sample: Block, weights: Floats | None, intercept: bool) -> "Basis":
         """Centre the dense columns at their means in `sample`, if an intercept can make up for it."""
         layout = sample.layout
         shift = np.zeros(layout.width)
-        if intercept:
-            shift[layout.dense[1:]] = sample.dense[1:].sum(axis=1) / max(len(sample), 1)
+        if intercept and len(sample):
+            sums = sample.dense.sum(axis=1) if weights is None else sample.dense @ weights
+            shift[layout.dense[1:]] = sums[1:] / (sums[0] or 1.0)
         return Basis(layout, shift, np.empty(0, np.intp), np.empty((layout.width, 0)))
 
     def replacing(self, columns: Ints, recipes: Floats) -> "Basis":

@@ -59,7 +59,7 @@ def r_factor(columns: Floats) -> Floats:
 def ordered_basis(columns: Floats, floor: Floats) -> Floats:
     """Orthonormal columns that span the same leading subspaces, with zeros for the dependent ones."""
     height, width = columns.shape
-    if not width:
+    if not columns.size:
         return columns
     if width <= height:
         basis, triangle = np.linalg.qr(columns)

@@ -9,13 +9,13 @@ only to the columns that need it, so that factors and splines stay sparse.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import BetahatError
+from betahat.lazy import cached_property
 from betahat.linalg import extended
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block
@@ -117,6 +117,9 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
             raise Overflow(int(np.argmin(np.isfinite(scale))))
         if attempt == 0:
             spread, magnitude = scale, scale + np.abs(basis.shift) * scale[0]
+            if basis.shift.any():  # The shift came from a sample, and may be far from the mean.
+                spread = np.sqrt(np.abs(scale**2 - (gram[0] / scale[0]) ** 2))
+                spread[0] = scale[0]
         tolerance = _tolerance(basis, spread, magnitude)
         resolution = _RESOLUTION * scale
         factor = ordered_cholesky(gram, np.where(aliased, np.inf, np.maximum(tolerance, resolution)))

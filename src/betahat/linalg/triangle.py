@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
+from betahat.lazy import cached_property
 from betahat.linalg.factorize import invert_upper, ordered_basis, r_factor
 from betahat.linalg.projection import Groups, bounds_of
 
@@ -72,9 +72,17 @@ class Triangle:
         """How much the rank falls and the residual sum of squares rises without each group of columns."""
         if self.kept.all():
             return self.dual(groups).explained()
-        smaller = [self.select(np.setdiff1d(np.arange(len(self.tolerance)), group)) for group in groups]
-        lost = np.array([self.rank - one.rank for one in smaller], dtype=np.intp)
-        return lost, np.array([max(one.rss - self.rss, 0.0) for one in smaller]) * (lost > 0)
+        lost, rise = np.zeros(len(groups), dtype=np.intp), np.zeros(len(groups))
+        aliased = np.flatnonzero(~self.kept)
+        for place, group in enumerate(groups):
+            own = self.dual([group]).directions(0)
+            # Aliased columns outside the group may stand in for some of what it adds.
+            others = np.setdiff1d(aliased, group)
+            restored = ordered_basis(own @ self.factor[:-1, others], self.tolerance[others])
+            if count := len(own) - np.count_nonzero(restored.any(axis=0)):
+                along = own @ self.effects
+                lost[place], rise[place] = count, np.sum((along - restored @ (along @ restored)) ** 2)
+        return lost, rise
 
     def adding(self, groups: Sequence[Sequence[int] | Ints], given: Ints) -> tuple[Ints, Floats]:
         """How much the rank rises and the residual sum of squares falls if each group joins `given`."""

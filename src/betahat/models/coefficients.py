@@ -1,7 +1,6 @@
 """A fit's coefficients, by name and as an array."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from betahat import text
 from betahat.arrays import Array, Floats
 from betahat.errors import did_you_mean
+from betahat.lazy import cached_property
 
 
 class Coefficients(Mapping[str, float]):

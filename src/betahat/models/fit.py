@@ -1,7 +1,6 @@
 """What every fitted model offers, and what those with coefficients add."""
 
 from abc import abstractmethod
-from functools import cached_property
 from math import inf, log
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -12,6 +11,7 @@ from betahat.arrays import Floats, Ints
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.design.frame import Frame
 from betahat.errors import choose
+from betahat.lazy import cached_property
 from betahat.models import distributions
 from betahat.models.coefficients import Coefficients
 from betahat.text import Printable, Report
@@ -24,8 +24,10 @@ class Fit(Printable):
 
     _title: ClassVar[str]
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("A fit cannot be changed. update() and refit() return a new one.")
+
+    __delattr__ = __setattr__
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what can be computed again."""
@@ -175,7 +177,11 @@ class ParametricFit(Fit):
     def bic(self) -> float:
         return log(self.nobs) * self._parameters - 2 * self.loglik
 
+    def _warn_if_perfect(self) -> None:
+        """Warn if the residuals are no more than rounding, in a fit that estimates their variance."""
+
     def _tests(self) -> dict[str, Floats]:
+        self._warn_if_perfect()
         estimate = np.asarray(self.coef)
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = estimate / self._std_errors

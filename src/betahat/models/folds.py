@@ -9,7 +9,7 @@ from betahat.arrays import Ints
 from betahat.data.columns import read_column
 from betahat.design.expressions.values import as_factor
 from betahat.design.frame import Frame
-from betahat.errors import BetahatError, blaming, whole_number
+from betahat.errors import BetahatError, blaming, generator, whole_number
 
 
 def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | None) -> Ints:
@@ -17,7 +17,7 @@ def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | Non
     if isinstance(folds, Real):
         if (count := whole_number("folds", folds, 2)) > len(frame):
             raise BetahatError(f"There are {count:,} folds but only {len(frame):,} rows.")
-        return np.random.default_rng(seed).permutation(len(frame)) % count
+        return generator(seed).permutation(len(frame)) % count
     is_column = isinstance(folds, str) and folds in frame.table
     with blaming("folds"):
         labels = as_factor(frame.table.column(folds) if is_column else read_column(folds, "folds"))

@@ -1,7 +1,6 @@
 """What the fits share whose mean depends on the data through X b: covariance, bands and influence."""
 
 from abc import abstractmethod
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -14,7 +13,8 @@ from betahat.data.columns import library_of
 from betahat.data.results import DataFrame, make_table
 from betahat.design.frame import Frame, evaluate_weights, per_row
 from betahat.design.matrix import matrix_table
-from betahat.errors import DataError, choose, warn
+from betahat.errors import DataError, choose, row_name, warn
+from betahat.lazy import cached_property
 from betahat.models import distributions, sandwich
 from betahat.models.coefficients import Coefficients
 from betahat.models.estimable import inestimable_rows
@@ -147,6 +147,9 @@ class LinearPredictorFit(ParametricFit):
             return np.full_like(bread, np.nan)
         weights = self._working_weights
         scores = self._residuals("working") * (1.0 if weights is None else weights)
+        # Scores are squared against squared columns, which could leave the range of a float.
+        size = float(np.abs(scores).max()) or 1.0
+        scores, bread = scores / size, bread * size
         meat = sandwich.meat(
             self._model, self._solution.basis, self._vcov_kind, scores, self.rank, lambda: self._leverage
         )
@@ -193,6 +196,10 @@ class LinearPredictorFit(ParametricFit):
 
         with np.errstate(over="ignore", invalid="ignore"):
             out = model.by_row(work, (1 + std_error,))
+            if (overflown := np.isinf(out[0])).any():
+                row = row_name(model.frame.position(int(overflown.argmax())))
+                warn(f"The result overflows in {row}, so it is NaN.")
+                out[:, overflown] = np.nan
             self._take_limits(model, out)
             if model is not self._model:
                 out[:, inestimable_rows(self._structure, model)] = np.nan
@@ -238,9 +245,12 @@ class LinearPredictorFit(ParametricFit):
         )
         if back_transform:
             assert model.design.terms.response is not None
-            inverse = undo(model.design.terms.response)
-            std_error = band["std_error"] * inverse.slope(band["fit"])
-            band = {name: inverse.value(values) for name, values in band.items()} | {"std_error": std_error}
+            inverse = undo(model.design.terms.response, model.inputs.env)
+            with np.errstate(over="ignore", invalid="ignore"):
+                std_error = band["std_error"] * inverse.slope(band["fit"])
+                band = {name: inverse.value(values) for name, values in band.items()} | {
+                    "std_error": std_error
+                }
         if newdata is None:
             return self._table(band)
         library = model.frame.table.library if library_of(newdata) else self._library

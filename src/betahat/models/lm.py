@@ -1,7 +1,6 @@
 """The linear model."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,8 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.errors import choose, warn, whole_number
+from betahat.errors import choose, generator, warn, whole_number
+from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
 from betahat.models.linear_predictor import LinearPredictorFit
@@ -114,20 +114,15 @@ class LinearFit(LinearPredictorFit):
     def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
         weights = self._working_weights
         spread = self.sigma if weights is None else self.sigma / np.sqrt(weights)
-        noise = np.random.default_rng(seed).standard_normal((whole_number("nsim", nsim), self.nobs))
+        noise = generator(seed).standard_normal((whole_number("nsim", nsim), self.nobs))
         return self.fitted + spread * noise
 
-    @property
-    def _is_perfect(self) -> bool:
-        """Whether the residuals are no more than rounding."""
-        return bool(
-            self.df_residual and self.deviance <= (1e-15 * self._solution.decomposition.magnitude[-1]) ** 2
-        )
-
-    def _tests(self) -> dict[str, Floats]:
-        if self._is_perfect:
+    def _warn_if_perfect(self) -> None:
+        if (
+            self.df_residual
+            and self.sigma <= 1e-15 * self._solution.decomposition.magnitude[-1] / self.df_residual**0.5
+        ):
             warn("The fit is essentially perfect, so its standard errors and tests reflect only rounding.")
-        return super()._tests()
 
     @cached_property
     def _overall(self) -> dict[str, float]:

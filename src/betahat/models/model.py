@@ -11,7 +11,7 @@ from betahat import parallel
 from betahat.arrays import Array, Floats, Ints
 from betahat.data.columns import read_column
 from betahat.data.factor import MISSING, Factor
-from betahat.data.table import Table, as_table, matrix_table
+from betahat.data.table import Table, as_table, table_of_matrix
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
@@ -33,8 +33,8 @@ class Model:
     encoder: Encoder
     frame: Frame
     inputs: Inputs
-    # Whether it came as a matrix, whose columns new data may give by position.
-    from_matrix: bool = False
+    # If it came as a matrix, the names of its columns, which new data may give by position.
+    matrix_names: tuple[str, ...] | None = None
     # Whether the frame's response came from `refit`, and not from the table.
     is_refitted: bool = False
 
@@ -55,7 +55,7 @@ class Model:
     @property
     def constant_columns(self) -> Ints:
         """The intercept's column, if there is one. In a matrix, a constant column plays that part."""
-        if self.design.terms.intercept or not self.from_matrix:
+        if self.design.terms.intercept or not self.matrix_names:
             return self.design.columns([], intercept=True)
         for term in self.design.terms.terms:
             x = self.frame.sources[term[0]][..., self.frame.in_table(slice(None))].reshape(-1)
@@ -91,7 +91,7 @@ class Model:
         return out
 
     def new_table(self, newdata: Any) -> Table:
-        return matrix_table(newdata, self.inputs.table.names[:-1]) if self.from_matrix else as_table(newdata)
+        return table_of_matrix(newdata, self.matrix_names) if self.matrix_names else as_table(newdata)
 
     def on(self, newdata: Any) -> "Model":
         """The same design on the rows of `newdata` that it can be computed for."""
@@ -121,7 +121,7 @@ class Model:
         if (unusable := unusable_rows(response)) is not None:
             raise DataError(f"y is missing or infinite in {row_name(int(unusable.argmax()))}.")
         frame = replace(self.frame, response=response)
-        return Model(self.design, self.encoder, frame, self.inputs, self.from_matrix, is_refitted=True)
+        return Model(self.design, self.encoder, frame, self.inputs, self.matrix_names, is_refitted=True)
 
     @property
     def same_inputs(self) -> Inputs:
@@ -133,9 +133,16 @@ class Model:
 
     def updated(self, formula: str | None, data: Any) -> "Model":
         old = self.design.terms
+        if not isinstance(formula, str | None):
+            raise FormulaError("update takes a formula first. Give other data as update(data=...).")
         terms = old if formula is None else update_terms(old, formula)
         inputs = self.same_inputs
         if data is not None:
+            if not (isinstance(inputs.weights, str | None) and isinstance(inputs.cluster, str | None)):
+                raise BetahatError(
+                    "This fit's weights or clusters came as an array, which belongs to the old rows. "
+                    "Fit the new data afresh, or name a column for them."
+                )
             inputs = replace(inputs, table=as_table(data), response=None, allowed=None)
         elif inputs.response is not None and terms.response != old.response:
             raise BetahatError(
@@ -146,7 +153,7 @@ class Model:
     def relearned(self, terms: Terms, inputs: Inputs) -> "Model":
         variables, frame = learn_frame(terms, inputs)
         design = make_design(terms, variables, self.design.contrasts)
-        return Model(design, Encoder(design), frame, inputs, self.from_matrix)
+        return Model(design, Encoder(design), frame, inputs, self.matrix_names)
 
 
 def _over_table(value: Value, frame: Frame) -> Value:
@@ -157,7 +164,7 @@ def _over_table(value: Value, frame: Frame) -> Value:
 
 
 def _matrix_terms(matrix: Any, y: Any) -> tuple[Terms, Table]:
-    table = matrix_table(matrix, y=read_column(y, "y"))
+    table = table_of_matrix(matrix, y=read_column(y, "y"))
     expressions = {deparse(Name(name)): Name(name) for name in table.names[:-1]}
     return Terms(
         Name(table.names[-1]), tuple((label,) for label in expressions), False, (), expressions
@@ -188,4 +195,4 @@ def prepare(
     inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
     variables, frame = learn_frame(terms, inputs)
     design = make_design(terms, variables, read_contrasts(contrasts, variables), most_columns)
-    return Model(design, Encoder(design), frame, inputs, from_matrix)
+    return Model(design, Encoder(design), frame, inputs, table.names[:-1] if from_matrix else None)

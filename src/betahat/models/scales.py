@@ -1,6 +1,6 @@
 """Undoing a transformation written around the response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +29,12 @@ _INVERSES = {
 }
 
 
-def undo(response: Expression) -> Inverse:
+def undo(response: Expression, redefined: Container[str]) -> Inverse:
     match response:
+        case Call(function) if function in redefined:
+            pass
         case Call("(" | "I", (inner,)):
-            return undo(inner)
+            return undo(inner, redefined)
         case Call("log", (_, Number(base))) if base > 1:
             return _power_of(base)
         case Call(function, (_,)) if function.removeprefix("np.") in _INVERSES:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design.design import MAX_COLUMNS
 from betahat.errors import DataError, listing
+from betahat.lazy import cached_property
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, add_all
 from betahat.linalg.least_squares import Decomposition, Overflow, alias_tolerance, decompose, exact_score
@@ -38,13 +38,15 @@ class Solution:
         return self.decomposition.basis.only(self.decomposition.kept)
 
 
-def _starting_basis(model: Model, block: Callable[[slice], Block]) -> tuple[Basis, Callable[[slice], Block]]:
+def _starting_basis(
+    model: Model, block: Callable[[slice], Block], weights: Floats | None
+) -> tuple[Basis, Callable[[slice], Block]]:
     """A basis centred on the model's rows, and a `block` that does not encode a small model twice."""
     rows = len(model.frame)
     is_small = len(model.encoder.chunks(rows)) == 1
     sample = block(slice(0, rows if is_small else _SAMPLE_ROWS))
     spare = [sample] if is_small else []
-    basis = Basis.centring(sample, model.design.terms.intercept)
+    basis = Basis.centring(sample, part(weights, slice(len(sample))), model.design.terms.intercept)
     return basis, lambda run: spare.pop() if spare else block(run)
 
 
@@ -54,7 +56,7 @@ def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
 
     try:
         with model.solving():
-            basis, block = _starting_basis(model, lambda rows: model.block(rows, y[rows]))
+            basis, block = _starting_basis(model, lambda rows: model.block(rows, y[rows]), weights)
             found = decompose(one_pass, basis, len(model.frame))
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]

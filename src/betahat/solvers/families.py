@@ -1,13 +1,13 @@
 """A family is a distribution and a link. It gives each row's share of the deviance and its derivatives."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats
 from betahat.errors import BetahatError, choose, listing
+from betahat.lazy import cached_property
 from betahat.solvers.exponential import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
 from betahat.solvers.links import LINKS, Link, Mean
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from betahat import progress as progress_bar
 from betahat import text
-from betahat.analysis.selection.walk import Walk
 from betahat.analysis.single_terms import read_scope, widened
-from betahat.analysis.submodels import require_terms, warn_if_robust
+from betahat.analysis.submodels import require_terms, warn_about_tests
+from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, choose, listing, probability
@@ -168,7 +168,7 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
     """Drop the term with the largest p-value, as `drop1` gives it, until all are at most `alpha`."""
     fit = require_terms(fit, "eliminate")
     probability("alpha", alpha)
-    warn_if_robust(fit, "eliminate")
+    warn_about_tests(fit, "eliminate")
     if fit._estimates_dispersion and not fit._dispersion > 0:
         raise BetahatError(
             "The starting model fits perfectly, so no term can be tested. Start from a smaller one."

@@ -6,7 +6,6 @@ unlike powers of x, makes that matrix non-negative for B-splines, so nothing can
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import comb
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design.bases.quantiles import quantiles
 from betahat.errors import BetahatError, listing, warn, whole_number
+from betahat.lazy import cached_property
 from betahat.text import r_number
 
 MAX_DEGREE = 20
@@ -48,10 +48,7 @@ class Spline:
         if not self.natural:
             return table
         # Keep the combinations whose second derivative vanishes at both ends.
-        lengths = self.breaks[[1, -1]] - self.breaks[[0, -2]]
-        curvature = (
-            np.array([1.0, -2.0, 1.0]) @ np.array([table[0, :3], table[-1, 1:]]) / lengths[:, None] ** 2
-        )
+        curvature = np.array([1.0, -2.0, 1.0]) @ np.array([table[0, :3], table[-1, 1:]])
         return np.asarray(table @ np.linalg.qr(curvature.T + 0.0, mode="complete").Q[:, 2:])
 
     def locate(self, x: Floats) -> tuple[Ints, Floats]:

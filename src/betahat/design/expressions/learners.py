@@ -173,8 +173,8 @@ def _scale(name: str, x: Value, center: Value | None = None, scale: Value | None
 
     centre = setting(center, "center", values.mean, 0.0)
     spread = setting(scale, "scale", lambda: np.sqrt(np.sum((values - centre) ** 2) / (len(values) - 1)), 1.0)
-    if not abs(spread) > 1e-15 * abs(centre):
-        raise DataError(f"{name} is constant, so it cannot be scaled")
+    if not 1e-15 * abs(centre) < abs(spread) < np.inf:
+        raise DataError(f"{name} is constant or too extreme, so it cannot be scaled")
     return Standardize(centre, spread)
 
 

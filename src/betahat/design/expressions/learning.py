@@ -19,6 +19,7 @@ from betahat.design.expressions.plan import (
     Read,
     UserCall,
     apply,
+    kind_of,
     unknown_column,
 )
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
@@ -106,6 +107,8 @@ def _match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
 
 
 class Learner(Evaluator):
+    is_new = False
+
     def learn(self, node: Expression, *, setting: bool = False) -> Result:
         """`setting` marks an argument such as knots, where an array from `env` is never a column."""
         match node:
@@ -114,7 +117,7 @@ class Learner(Evaluator):
             case Number(value):
                 return _constant(np.array([value]))
             case Text(text):
-                return _constant(Factor(np.zeros(1, np.intp), (text,), "text"))
+                return _constant(Factor(np.zeros(1, np.intp), (text,), "text", is_literal=True))
             case Keyword(word):
                 if word not in _KEYWORDS:
                     raise FormulaError(f"{word} is not a value")
@@ -128,17 +131,18 @@ class Learner(Evaluator):
 
     def _name(self, name: str, setting: bool) -> Result:
         if name in self.table:
-            return Result(Read(name), self.table.column(name))
+            value: Value = self.table.column(name)
+            return Result(Read(name, kind_of(value)), value)
         if name in self.env and not callable(self.env[name]):
             value = from_python(self.env[name], f"env[{name!r}]")
             is_column = length(value) == self.table.height > 1 and not setting
-            return Result(Read(name), value) if is_column else _constant(value)
+            return Result(Read(name, kind_of(value)), value) if is_column else _constant(value)
         if name in _CONSTANTS:
             return _constant(_CONSTANTS[name])
         raise unknown_column(name, self.table)
 
-    def value(self, plan: Plan) -> Value:
-        return self._name(plan.name, setting=False).value if isinstance(plan, Read) else super().value(plan)
+    def _column(self, name: str) -> Value:
+        return self._name(name, setting=False).value
 
     def _call(self, node: Call, setting: bool) -> Result:
         if callable(self.env.get(node.function)):

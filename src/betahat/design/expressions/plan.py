@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from betahat.arrays import Mask
+from betahat.data.factor import Factor, logical, merged
 from betahat.data.table import Table
 from betahat.design.bases.public import Curve
-from betahat.design.expressions.learners import Transform, transform
+from betahat.design.expressions.learners import Categorize, Transform, transform
 from betahat.design.expressions.rowwise import ROWWISE, bind_columns
 from betahat.design.expressions.user import UserFunction
-from betahat.design.expressions.values import Value, column, is_na, length
-from betahat.errors import DataError, FormulaError, did_you_mean, listing
+from betahat.design.expressions.values import Value, as_factor, column, is_na, is_text, length, numeric
+from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing
 
 
 @dataclass(frozen=True, eq=False)
 class Read:
+    """A column, and the kind that it had in training: "number", or that of a `Factor`."""
+
     name: str
+    kind: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +58,30 @@ class UserCall:
 Plan: TypeAlias = Read | Constant | Apply | Learned | UserCall
 
 
-def unknown_column(name: str, table: Table, kind: type[Exception] = FormulaError) -> Exception:
+def unknown_column(name: str, table: Table) -> FormulaError:
     hint = did_you_mean(name, table.names) or f" The columns are: {listing(table.names, 12)}."
-    return kind(f"The data has no column named {name!r}.{hint}")
+    return FormulaError(f"The data has no column named {name!r}.{hint}")
+
+
+def kind_of(value: Value) -> str:
+    return value.kind if isinstance(value, Factor) else "number"
+
+
+def _of_kind(value: Value, name: str, kind: str) -> Value:
+    """A column of new data as the kind that it had in training, where that is beyond doubt."""
+    if kind_of(value) == kind:
+        return value
+    if kind not in ("number", "logical"):
+        factor = as_factor(value)
+        return merged(factor.codes, factor.levels, kind)  # type: ignore[arg-type]
+    numbers = (
+        np.full(length(value), np.nan) if is_na(value).all() else None if is_text(value) else numeric(value)
+    )
+    if numbers is None or (kind == "logical" and (numbers * (1 - numbers) != 0)[~np.isnan(numbers)].any()):
+        wanted = "numbers" if kind == "number" else "true or false"
+        found = f"{listing(as_factor(value).levels, 4)} as {'text' if is_text(value) else 'numbers'}"
+        raise DataError(f"{name} held {wanted} when the model was fitted, but now has {found}")
+    return numbers if kind == "number" else logical(numbers == 1, np.isnan(numbers))
 
 
 def apply(function: str, values: Sequence[Value], names: Sequence[str]) -> Value:
@@ -84,20 +109,41 @@ def columns_read(plan: Plan) -> list[str]:
 class Evaluator:
     table: Table
     env: Mapping[str, Any]
+    is_new: ClassVar[bool] = True
 
     def value(self, plan: Plan) -> Value:
         match plan:
             case Constant(value):
                 return value
-            case Read(name):
-                if name not in self.table:
-                    raise unknown_column(name, self.table)
-                return self.table.column(name)
+            case Read(name, kind):
+                return _of_kind(self._column(name), name, kind)
+            case Learned(Categorize() as learned, Read(name)):  # Labels are labels, in whatever form.
+                return learned(self._column(name))
             case Learned(learned, argument, text):
                 return transform(learned, self.value(argument), text)
             case Apply(function, arguments, names):
                 return apply(function, [self.value(argument) for argument in arguments], names)
-        return self.check_length(self.user_function(plan).run(plan.curves)[0])
+        if plan.function not in self.env:
+            raise FormulaError(f"the function {plan.function} is no longer in env")
+        call = self.user_function(plan)
+        value = self.check_length(call.run(plan.curves)[0])
+        # What a function does with a missing or extreme value may show only on new data.
+        if self.is_new and not (plan.rowwise and call.is_rowwise(value, plan.curves)):
+            raise BetahatError(
+                f"what {plan.function} gives for a row depends on the other rows, so the model cannot be "
+                "used on new data. Use the formula's own functions, such as mean and scale, whose results "
+                "are remembered, or compute the column beforehand"
+            )
+        return value
+
+    def _column(self, name: str) -> Value:
+        if name in self.table:
+            return self.table.column(name)
+        if name in self.env:
+            raise FormulaError(
+                f"{name} came from env with a value for each row, so new data needs it as a column"
+            )
+        raise unknown_column(name, self.table)
 
     def user_function(self, plan: UserCall, values: Sequence[Value] | None = None) -> UserFunction:
         values = [self.value(argument) for argument in plan.arguments] if values is None else values
@@ -115,9 +161,10 @@ class Evaluator:
         In any other row, the expression itself is undefined.
         """
         match plan:
-            case Constant() | Read():
-                missing = is_na(self.value(plan))
-                return missing if isinstance(plan, Read) else np.array([missing.any()])
+            case Constant(value):
+                return np.array([is_na(value).any()])
+            case Read(name):
+                return is_na(self._column(name))
             case Learned(_, argument):
                 return self.lacks_input(argument)
             case Apply("is.na" | "%in%"):

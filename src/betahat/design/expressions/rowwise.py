@@ -5,12 +5,13 @@ A function's Python parameters are R's arguments, in lower case with underscores
 
 import operator
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Array, Floats
 from betahat.data.factor import MISSING, Factor, logical, merged
 from betahat.design.expressions.values import (
     NamedColumns,
@@ -20,6 +21,7 @@ from betahat.design.expressions.values import (
     flag,
     is_logical,
     is_na,
+    is_number,
     is_text,
     labels,
     length,
@@ -71,7 +73,10 @@ def _log(x: Value, base: Value | None = None) -> Value:
 
 def _round(x: Value, digits: Value | None = None) -> Value:
     values = numeric(x)
-    places = 0 if digits is None else round(scalar(digits, "digits"))
+    places = 0 if digits is None else scalar(digits, "digits")
+    if not abs(places) <= 100:
+        raise DataError("digits must lie between -100 and 100")
+    places = round(places)
     rounded = np.round(values, places)
     if places > 0:
         # Scaling can make a false tie: R takes whichever neighbour is nearer in float arithmetic.
@@ -102,10 +107,46 @@ def _on_common_levels(*values: Value) -> list[Factor]:
     return [factor.with_levels(levels) for factor in factors]
 
 
+def _as_date(x: Value) -> Value:
+    """Days since 1970, from dates or from text such as "2020-01-05"."""
+    if not (isinstance(x, Factor) and is_text(x)):
+        return np.floor(numeric(x))
+    return x.spread([_days(level) for level in x.levels], np.nan)
+
+
+def _days(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise DataError(f"{text!r} is neither a number nor a date written as 2020-01-31") from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(
+        days=1
+    )
+
+
+def _alike(x: Value, y: Value) -> tuple[Value, Value]:
+    """Quoted text that meets numbers stands for a number or a date."""
+
+    def read(one: Value, other: Value) -> Value:
+        if isinstance(one, Factor) and is_text(one) and not isinstance(other, Factor) and one.is_literal:
+            return one.spread(
+                [float(level) if is_number(level) else _days(level) for level in one.levels], np.nan
+            )
+        return one
+
+    return read(x, y), read(y, x)
+
+
+def _numbers(value: Value) -> Array:
+    """Integers stay as they are, so that long identifiers compare exactly."""
+    return value if isinstance(value, np.ndarray) and value.dtype.kind in "iu" else column(value)
+
+
 def _comparison(test: Callable[[Any, Any], Any]) -> Callable[[Value, Value], Value]:
     def function(x: Value, y: Value) -> Value:
+        x, y = _alike(x, y)
         if not (is_text(x) or is_text(y)):
-            return logical(test(column(x), column(y)), is_na(x) | is_na(y))
+            return logical(test(_numbers(x), _numbers(y)), is_na(x) | is_na(y))
         kinds = {value.kind if isinstance(value, Factor) else "number" for value in (x, y)}
         if test not in (operator.eq, operator.ne) and kinds != {"text"}:
             raise DataError("only numbers, text and ordered factors have an order, each among their own kind")
@@ -126,6 +167,7 @@ def _connective(decisive: bool) -> Callable[[Value, Value], Value]:
 
 
 def _is_in(x: Value, table: Value) -> Value:
+    x, table = _alike(x, table)
     if not (is_text(x) or is_text(table)):
         return logical(np.isin(column(x), column(table)) | (is_na(x) & is_na(table).any()))
     factor, wanted = as_factor(x), set(labels(table))
@@ -151,7 +193,9 @@ def _combine(*parts: Value) -> Value:
     if not any(map(is_text, parts)):
         return np.concatenate([np.empty(0), *map(column, parts)])
     factors = _on_common_levels(*parts)
-    return Factor(np.concatenate([factor.codes for factor in factors]), factors[0].levels, "text")
+    return Factor(
+        np.concatenate([factor.codes for factor in factors]), factors[0].levels, "text", is_literal=True
+    )
 
 
 def _seq(
@@ -174,7 +218,7 @@ def _seq(
 
 
 def bind_columns(parts: list[Value], names: list[str]) -> Value:
-    rows = max(map(length, parts))
+    rows = next((length(part) for part in parts if length(part) != 1), 1)
     matrices = [np.atleast_2d(numeric(part)) for part in parts]
     suffixes = [
         suffix
@@ -219,6 +263,7 @@ ROWWISE: dict[str, Callable[..., Value]] = {
     "%in%": _is_in,
     "is.na": lambda x: logical(is_na(x)),
     "as.character": _as_character,
+    "as.Date": _as_date,
     "ifelse": _ifelse,
     "log": _log,
     "round": _round,

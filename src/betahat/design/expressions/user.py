@@ -1,26 +1,27 @@
 """Names and functions that the user supplies through `env=`."""
 
 import pickle
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Ints
+from betahat.arrays import Ints, Mask
 from betahat.data.columns import read_column
-from betahat.data.factor import Factor
+from betahat.data.factor import MISSING, Factor
+from betahat.data.table import read_matrix
 from betahat.design.bases.public import Curve, tape
-from betahat.design.expressions.values import Value, is_logical, is_na, is_text, length, numeric, take
-from betahat.errors import BetahatError, DataError
+from betahat.design.expressions.values import Value, is_logical, is_na, length, numeric, take
+from betahat.errors import BetahatError, DataError, already_warned
 
 
 class Environment(Mapping[str, Any]):
     """A snapshot of `env`, which can be pickled even if it holds lambdas."""
 
     def __init__(self, given: Mapping[str, Any] | None) -> None:
-        if not isinstance(given, Mapping | None):
+        if not isinstance(given, Mapping | None) or not all(isinstance(name, str) for name in given or ()):
             raise BetahatError(f"env must be a dict of names; got a {type(given).__name__}.")
         self._entries = {
             name: value.copy() if isinstance(value, np.ndarray | list) or hasattr(value, "iloc") else value
@@ -39,26 +40,28 @@ class Environment(Mapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return _unpickle, (cloudpickle.dumps(self._entries),)
+        entries = {}
+        for name, value in self._entries.items():
+            # Most such entries are not the model's. If one is, using it afterwards says that it is gone.
+            with suppress(TypeError, pickle.PicklingError):
+                entries[name] = cloudpickle.dumps(value)
+        return _unpickle, (entries,)
 
 
-def _unpickle(entries: bytes) -> Environment:
-    return Environment(pickle.loads(entries))
+def _unpickle(entries: Mapping[str, bytes]) -> Environment:
+    return Environment({name: pickle.loads(value) for name, value in entries.items()})
 
 
 def from_python(value: Any, name: str) -> Value:
     if isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         return read_column([value.item() if isinstance(value, np.ndarray) else value], name)
     if len(getattr(value, "shape", ())) == 2:
-        try:
-            return np.array(np.asarray(value).T, dtype=np.float64, order="C")
-        except (TypeError, ValueError):
-            raise DataError(f"{name} is a matrix, so it must hold numbers") from None
-    return read_column(value, name)
+        return read_matrix(value, name)
+    return read_column(list(value) if isinstance(value, set | frozenset) else value, name)
 
 
 def _to_python(value: Value, is_constant: bool) -> Any:
-    if isinstance(value, Factor) and (is_text(value) or not value.missing.any()):
+    if isinstance(value, Factor):
         array = numeric(value) == 1 if is_logical(value) else value.labels()
     else:
         array = numeric(value).T.copy()  # The function may write to its argument.
@@ -99,7 +102,14 @@ class UserFunction:
                 raise DataError(
                     f"the function raised {type(error).__name__}: {str(error).rstrip('.?')}"
                 ) from error
-        return from_python(result, "the function's value"), tuple(learned)
+        value = from_python(result, "the function's value")
+        # An array of truth values cannot say "missing", so the function's answer there means nothing.
+        for _, argument, is_constant in self._arguments:
+            if is_logical(argument) and not is_constant:
+                missing = is_na(argument if rows is None else take(argument, rows))
+                if missing.any() and length(value) == len(missing):
+                    value = _blanked(value, missing)
+        return value, tuple(learned)
 
     def is_rowwise(self, whole: Value, curves: Sequence[Curve]) -> bool:
         """Whether rows get the values in `whole` when they come alone, or in other company.
@@ -108,6 +118,8 @@ class UserFunction:
         where clipping at a quantile and filling with a mean show.
         """
         count = length(whole)
+        if not count:
+            return True
         sample = np.random.default_rng(0).choice(count, min(count, 200), replace=False)
         singles = set(sample[:4].tolist())
         for _, value, is_constant in self._arguments:
@@ -116,11 +128,16 @@ class UserFunction:
                 singles.add(int(is_na(value).argmax()))
                 with suppress(ValueError):  # Every value is missing.
                     singles |= {int(np.nanargmin(numbers)), int(np.nanargmax(numbers))}
-        with warnings.catch_warnings(), suppress(BetahatError):
-            warnings.simplefilter("ignore")
+        with already_warned(), suppress(BetahatError):
             probes = [sample, sample[: count // 2 + 1], *(np.array([row]) for row in singles)]
             return all(_same(self.run(curves, rows)[0], whole, rows) for rows in probes)
         return False
+
+
+def _blanked(value: Value, rows: Mask) -> Value:
+    if isinstance(value, Factor):
+        return replace(value, codes=np.where(rows, MISSING, value.codes))
+    return np.where(rows, np.nan, numeric(value))
 
 
 def _same(part: Value, whole: Value, rows: Ints) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError, listing
+from betahat.lazy import cached_property
 from betahat.models.glm.climb import Climb, climb
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import Response

@@ -1,7 +1,6 @@
 """The generalised linear model."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,17 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats, read_only
 from betahat.data.results import DataFrame
-from betahat.errors import BetahatError, SeparationWarning, choose, listing, row_name, warn, whole_number
+from betahat.errors import (
+    BetahatError,
+    SeparationWarning,
+    choose,
+    generator,
+    listing,
+    row_name,
+    warn,
+    whole_number,
+)
+from betahat.lazy import cached_property
 from betahat.models import distributions, sandwich, summary
 from betahat.models.estimable import broken_relations
 from betahat.models.glm.estimate import Estimate, estimate, re_estimate
@@ -287,7 +296,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
             raise BetahatError("The fit leaves no estimate of the dispersion, so it cannot be simulated.")
         response, shape = self._response, (whole_number("nsim", nsim), self.nobs)
         precision = response.full_weights / self.dispersion if response.trials is None else response.trials
-        return self._family.distribution.draw(np.random.default_rng(seed), self.fitted, precision, shape)
+        return self._family.distribution.draw(generator(seed), self.fitted, precision, shape)
 
     # Reports
 

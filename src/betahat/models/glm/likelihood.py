@@ -1,12 +1,12 @@
 """A generalised linear model's deviance and its derivatives, each from one pass over the rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
+from betahat.lazy import cached_property
 from betahat.linalg.block import add_all
 from betahat.models.glm.response import Response
 from betahat.models.glm.working_rows import WorkingRows

@@ -1,12 +1,12 @@
 """Fits with only some of a model's columns, or with one coefficient held, on the rows already encoded."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError
+from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models.glm.climb import Climb, climb
 from betahat.models.glm.estimate import Estimate, level_starts

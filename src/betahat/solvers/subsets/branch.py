@@ -10,12 +10,12 @@ from betahat.jit import Kernel
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
 from betahat.solvers.subsets.board import Board, limit, record
-from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Root, search
+from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Root, Steps, search
 
 # The inner loop works with an inverse Gram matrix, in which this much can cancel.
 _MOST_INFLATION = 1e5
 # Nodes in a thread's first and longest turn. Between turns the threads share what they found.
-_FIRST_TURN, _LONGEST_TURN = 3_000, 60_000
+_FIRST_TURN, _LONGEST_TURN = 1_000, 20_000
 _UNCOMPILED_TURN = 100
 
 
@@ -53,16 +53,21 @@ def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None])
         dual = Groups(inverse, triangle.effects, bounds_of(widths[free]), np.zeros(len(inverse)))
         # The units that are fixed first go first, so that the inner loop can skip their columns.
         order = np.argsort(-dual.explained()[1], kind="stable")
-        dual = dual.only(order)
-        gram, coefficients = dual.vectors @ dual.vectors.T, dual.vectors @ dual.target
-        size = len(fixed) + len(free)
+        rows, effects = dual.rows(order), triangle.effects[start:]
         root = Root(
-            gram, coefficients, dual.bounds, free[order], state != DROPPED, triangle.rss, size, triangle.rank
+            bounds_of(widths[free[order]]),
+            free[order],
+            state != DROPPED,
+            len(fixed) + len(free),
+            triangle.rank,
+            triangle.rss,
+            triangle.rss + float(effects @ effects),
         )
-        _share_out(root, board, report)
+        steps = Steps.start(inverse[rows], triangle.effects), Steps.start(own.T[rows], effects)
+        _share_out(root, steps, board, report)
 
 
-def _share_out(root: Root, board: Board, report: Callable[[int], None]) -> None:
+def _share_out(root: Root, steps: tuple[Steps, Steps], board: Board, report: Callable[[int], None]) -> None:
     size = len(root.places)
     tasks = np.full((1, size), FREE, dtype=np.int8)
     turn = _FIRST_TURN
@@ -72,7 +77,7 @@ def _share_out(root: Root, board: Board, report: Callable[[int], None]) -> None:
         # A stop leaves at most one task for each free unit at each level.
         stack = np.empty((len(given) + size * (size + 1) // 2 + 1, size), dtype=np.int8)
         stack[: len(given)] = given
-        count, visited = search(root, own, stack, len(given), budget)
+        count, visited = search(root, steps[0].copy(), steps[1].copy(), own, stack, len(given), budget)
         return stack[:count], visited
 
     while len(tasks):

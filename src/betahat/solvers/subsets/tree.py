@@ -3,11 +3,12 @@
 A node is a subset, some of whose units are fixed and the others free. With the free ones in
 order of what dropping them would cost, child j drops the j-th and fixes those before it. So the
 children with the largest subtrees have the worst fits, and no subset below a child fits better
-than it does: most subtrees are never entered.
+than it does: most subtrees are never entered. The smallest subsets below a child, which are the
+fixed units alone or with one more, are the hardest to rule out that way, so they are computed.
 
-Dropping a column is one step of a Cholesky factorisation of the inverse Gram matrix. Only that
-step's column and the diagonal are computed, so a node costs a few vector operations for each
-column dropped above it, not an update of the whole matrix.
+Dropping a column is one step of a Cholesky factorisation of the inverse Gram matrix, and fixing
+one is the same step on the Gram matrix. Only that step's column and the diagonal are computed, so
+a node costs a few vector operations for each step above it, not an update of the whole matrix.
 """
 
 from typing import NamedTuple
@@ -19,123 +20,140 @@ from betahat.jit import Kernel, each_row, helper
 from betahat.solvers.subsets.board import Board, limit, record
 
 FREE, FIXED, DROPPED = 0, 1, 2
+# A sum of squares that comes from subtracting gains may be off by this share of them.
+_ROUNDING = 1e-8
+
+
+class Steps(NamedTuple):
+    """A partial Cholesky factorisation of `matrix`, with a row of each of the others for every step."""
+
+    matrix: Floats
+    cholesky: Floats
+    diagonal: Floats
+    right_side: Floats
+
+    @staticmethod
+    def start(vectors: Floats, target: Floats) -> "Steps":
+        steps = Steps(vectors @ vectors.T, *np.empty((3, len(vectors) + 1, len(vectors))))
+        steps.diagonal[0], steps.right_side[0] = steps.matrix.diagonal(), vectors @ target
+        return steps
+
+    def copy(self) -> "Steps":
+        return Steps(self.matrix, self.cholesky.copy(), self.diagonal.copy(), self.right_side.copy())
 
 
 class Root(NamedTuple):
-    """The top of a tree. The matrix and the coefficients cover the free units' columns only."""
+    """The top of a tree. `bounds` divides the free units' columns, which are all that the steps cover."""
 
-    inverse_gram: Floats
-    coefficients: Floats
     bounds: Ints
     # Each free unit's place on the board, and all the units of the subset there.
     places: Ints
     members: Array
-    rss: float
     units: int
     columns: int
-
-
-class Path(NamedTuple):
-    """A row of each for every column dropped on the way to a node."""
-
-    cholesky: Floats
-    diagonal: Floats
-    coefficients: Floats
+    rss: float
+    rss_without_free: float
 
 
 @helper
-def _drop_column(root: Root, path: Path, depth: int, column: int, first: int) -> float:
-    """Take the step from `depth`, for the columns from `first` on. Returns the rise in the sum of squares."""
-    new, source = path.cholesky[depth, first:], root.inverse_gram[column, first:]
+def _step(steps: Steps, depth: int, column: int, first: int) -> float:
+    """Take the step from `depth`, for the columns from `first` on. Returns the sum of squares it moves."""
+    earlier = steps.cholesky
+    new, source = earlier[depth, first:], steps.matrix[column, first:]
     for i in each_row(len(new)):
         new[i] = source[i]
     for t in range(0, depth - 3, 4):
         a, b, c, d = (
-            path.cholesky[t, first:],
-            path.cholesky[t + 1, first:],
-            path.cholesky[t + 2, first:],
-            path.cholesky[t + 3, first:],
+            earlier[t, first:],
+            earlier[t + 1, first:],
+            earlier[t + 2, first:],
+            earlier[t + 3, first:],
         )
-        at = column - first
-        wa, wb, wc, wd = a[at], b[at], c[at], d[at]
+        wa, wb, wc, wd = a[column - first], b[column - first], c[column - first], d[column - first]
         for i in each_row(len(new)):
             new[i] -= (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
     for t in range(depth - depth % 4, depth):
-        a, wa = path.cholesky[t, first:], path.cholesky[t, column]
+        a, wa = earlier[t, first:], earlier[t, column]
         for i in each_row(len(new)):
             new[i] -= wa * a[i]
-    scale = 1 / np.sqrt(path.diagonal[depth, column])
-    effect: float = path.coefficients[depth, column] * scale
-    old_diagonal, diagonal = path.diagonal[depth, first:], path.diagonal[depth + 1, first:]
-    old_coefficients, coefficients = path.coefficients[depth, first:], path.coefficients[depth + 1, first:]
+    scale = 1 / np.sqrt(steps.diagonal[depth, column])
+    effect: float = steps.right_side[depth, column] * scale
+    old_diagonal, diagonal = steps.diagonal[depth, first:], steps.diagonal[depth + 1, first:]
+    old_side, side = steps.right_side[depth, first:], steps.right_side[depth + 1, first:]
     for i in each_row(len(new)):
         new[i] *= scale
         diagonal[i] = old_diagonal[i] - new[i] * new[i]
-        coefficients[i] = old_coefficients[i] - effect * new[i]
+        side[i] = old_side[i] - effect * new[i]
     return effect * effect
 
 
 @helper
-def _drop_unit(root: Root, path: Path, depth: int, unit: int, first: int) -> float:
-    rise = 0.0
-    for column in range(root.bounds[unit], root.bounds[unit + 1]):
-        rise += _drop_column(root, path, depth + column - root.bounds[unit], column, first)
-    return rise
+def _take(steps: Steps, depth: int, start: int, stop: int, first: int) -> float:
+    moved = 0.0
+    for column in range(start, stop):
+        moved += _step(steps, depth + column - start, column, first)
+    return moved
+
+
+@helper
+def _would_move(steps: Steps, depth: int, start: int, stop: int) -> float:
+    if stop > start + 1:
+        return _take(steps, depth, start, stop, start)
+    return float(steps.right_side[depth, start] ** 2 / steps.diagonal[depth, start])
 
 
 @Kernel
-def search(root: Root, board: Board, tasks: Array, count: int, budget: int) -> tuple[int, int]:
+def search(
+    root: Root, dropping: Steps, fixing: Steps, board: Board, tasks: Array, count: int, budget: int
+) -> tuple[int, int]:
     """Work through the first `count` rows of `tasks`, last first, for about `budget` nodes.
 
     A task marks each unit as free, fixed or dropped. What is left undone goes back as more tasks.
     Returns how many there are then, and how many nodes were visited.
     """
-    size, width, bounds = len(root.places), len(root.coefficients), root.bounds
-    path = Path(np.empty((width + 1, width)), np.empty((width + 1, width)), np.empty((width + 1, width)))
-    for column in range(width):
-        path.diagonal[0, column] = root.inverse_gram[column, column]
-        path.coefficients[0, column] = root.coefficients[column]
-    members = np.empty(len(root.members), np.bool_)
-    # For each level of the path: the free units in order, and the costs of dropping them.
+    size, bounds = len(root.places), root.bounds
+    members, is_dropped = np.empty(len(root.members), np.bool_), np.empty(size, np.bool_)
+    # For each level of the path: the free units in order and their costs, and how far it has got.
     order, cost = np.empty((size + 1, size), np.intp), np.empty((size + 1, size))
-    free, cursor = np.empty(size + 1, np.intp), np.empty(size + 1, np.intp)
-    depths, fixed_columns = np.empty(size + 1, np.intp), np.empty(size + 1, np.intp)
-    rss, loosest = np.empty(size + 1), np.empty(size + 1)
-    state = np.empty(size, np.int8)
-    visited = 0
+    free, cursor, firsts, dropped, fixed, ready = np.empty((6, size + 1), np.intp)
+    rss, loosest = np.empty((2, size + 1))
+    # For each number of fixed columns: the sum of squares with those alone, less a margin for rounding.
+    alone = np.empty(bounds[size] + 1)
+    alone[0] = root.rss_without_free * (1 - _ROUNDING)
+    columns_outside, visited = root.columns - bounds[size], 0
 
     while count > 0 and visited < budget:
         count -= 1
-        free[0], depths[0], rss[0], top_units = 0, 0, root.rss, root.units
+        free[0], firsts[0], dropped[0], fixed[0], rss[0], top_units = 0, 0, 0, 0, root.rss, root.units
         for unit in range(size):
-            state[unit] = tasks[count, unit]
-            if state[unit] == FREE:
+            start, stop = bounds[unit], bounds[unit + 1]
+            is_dropped[unit] = tasks[count, unit] == DROPPED
+            if is_dropped[unit]:
+                rss[0] += _take(dropping, dropped[0], start, stop, 0)
+                dropped[0] += stop - start
+                top_units -= 1
+            elif tasks[count, unit] == FIXED:
+                alone[fixed[0] + stop - start] = alone[fixed[0]] - _take(fixing, fixed[0], start, stop, 0)
+                fixed[0] += stop - start
+            else:
                 order[0, free[0]] = unit
                 free[0] += 1
-            elif state[unit] == DROPPED:
-                rss[0] += _drop_unit(root, path, depths[0], unit, 0)
-                depths[0] += bounds[unit + 1] - bounds[unit]
-                top_units -= 1
         level, is_new = 0, True
 
         while level >= 0:
-            depth, units = depths[level], top_units - level
+            units, depth = top_units - level, dropped[level]
             if is_new:
                 is_new, visited = False, visited + 1
                 if rss[level] <= limit(board, units, root.columns - depth):
                     for place in range(len(members)):
                         members[place] = root.members[place]
                     for unit in range(size):
-                        members[root.places[unit]] = state[unit] != DROPPED
+                        members[root.places[unit]] = not is_dropped[unit]
                     record(board, rss[level], members, units, root.columns - depth)
                 # The parent's order is nearly right, which suits an insertion sort.
                 for place in range(free[level]):
                     unit = order[level, place]
-                    column = bounds[unit]
-                    if bounds[unit + 1] == column + 1:
-                        own = path.coefficients[depth, column] ** 2 / path.diagonal[depth, column]
-                    else:
-                        own = _drop_unit(root, path, depth, unit, column)
+                    own = _would_move(dropping, depth, bounds[unit], bounds[unit + 1])
                     while place > 0 and cost[level, place - 1] < own:
                         cost[level, place], order[level, place] = (
                             cost[level, place - 1],
@@ -143,42 +161,57 @@ def search(root: Root, board: Board, tasks: Array, count: int, budget: int) -> t
                         )
                         place -= 1
                     cost[level, place], order[level, place] = own, unit
-                cursor[level], fixed_columns[level], loosest[level] = (
-                    free[level],
-                    root.columns - depth,
-                    -np.inf,
-                )
+                cursor[level], ready[level], loosest[level] = free[level], 0, -np.inf
+                held = bounds[size] - depth
             else:
-                state[order[level, cursor[level]]] = FREE
+                is_dropped[order[level, cursor[level]]] = False
+                held = fixed[level + 1]
 
-            # The next child that could improve on any size in its subtree.
-            j, columns, bound = cursor[level] - 1, fixed_columns[level], loosest[level]
-            while j >= 0:
-                unit = order[level, j]
-                columns -= bounds[unit + 1] - bounds[unit]
-                bound = max(bound, limit(board, units - free[level] + j, columns))
-                if rss[level] + cost[level, j] <= bound:
-                    break
+            # Find the next child that could improve on some size. `held` counts the columns it would fix.
+            j, beyond, is_worthy = cursor[level], loosest[level], False
+            while j > 0 and not is_worthy:
                 j -= 1
-            cursor[level], fixed_columns[level], loosest[level] = j, columns, bound
-            if j < 0:
+                held -= bounds[order[level, j] + 1] - bounds[order[level, j]]
+                least, columns, later = units - free[level] + j, columns_outside + held, free[level] - j - 1
+                child = rss[level] + cost[level, j]
+                if later >= 2:
+                    beyond = max(beyond, limit(board, least + 2, columns + 2))
+                smallest = limit(board, least, columns)
+                next_up = limit(board, least + 1, columns + 1) if later else -np.inf
+                is_worthy = child <= beyond
+                if is_worthy or child <= max(smallest, next_up):
+                    at = fixed[level]
+                    for place in range(ready[level], j):
+                        start, stop = bounds[order[level, place]], bounds[order[level, place] + 1]
+                        alone[at + stop - start] = alone[at] - _take(fixing, at, start, stop, firsts[level])
+                        at += stop - start
+                    ready[level] = size
+                    is_worthy = is_worthy or max(child, alone[held]) <= smallest
+                    if not is_worthy and child <= next_up:
+                        gain = 0.0
+                        for place in range(j + 1, free[level]):
+                            unit = order[level, place]
+                            gain = max(gain, _would_move(fixing, held, bounds[unit], bounds[unit + 1]))
+                        is_worthy = alone[held] - gain <= next_up
+            if not is_worthy:
                 level -= 1
                 continue
 
             unit, later = order[level, j], free[level] - j - 1
-            state[unit] = DROPPED
-            first = unit
+            cursor[level], loosest[level], is_dropped[unit], first = j, beyond, True, unit
             for place in range(later):
                 order[level + 1, place] = order[level, j + 1 + place]
                 first = min(first, order[level + 1, place])
+            free[level + 1], fixed[level + 1], firsts[level + 1] = later, held, bounds[first]
             if visited >= budget:
                 for other in range(size):
-                    tasks[count, other] = DROPPED if state[other] == DROPPED else FIXED
+                    tasks[count, other] = DROPPED if is_dropped[other] else FIXED
                 for place in range(later):
                     tasks[count, order[level + 1, place]] = FREE
                 count += 1
                 continue
-            rss[level + 1] = rss[level] + _drop_unit(root, path, depth, unit, bounds[first])
-            free[level + 1], depths[level + 1] = later, depth + bounds[unit + 1] - bounds[unit]
+            start, stop = bounds[unit], bounds[unit + 1]
+            rss[level + 1] = rss[level] + _take(dropping, depth, start, stop, bounds[first])
+            dropped[level + 1] = depth + stop - start
             level, is_new = level + 1, True
     return count, visited

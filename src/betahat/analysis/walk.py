@@ -33,16 +33,16 @@ class Walk:
         self.terms: Terms = model.design.terms.with_terms(fit._model.design.terms.terms)
         # Dropping a term can change how another is coded, so each coding that may come up gets columns.
         design = every_coding(model.design, self.terms)
-        self._is_recoded = design is not model.design
+        self.is_recoded = design is not model.design
         with already_warned():
-            self.models = submodels(fit, model.with_design(design) if self._is_recoded else model)
+            self.models = submodels(fit, model.with_design(design) if self.is_recoded else model)
         self._spans = dict(zip(design.coded, map(range, design.bounds, design.bounds[1:]), strict=True))
         self._term_spans = dict(zip(model.design.terms.terms, self._spans.values(), strict=False))
         self.columns = self._columns(self.terms)
         self.rank, self.deviance = self.models.deviance(self.columns)
 
     def _columns(self, terms: Terms) -> Ints:
-        if self._is_recoded:
+        if self.is_recoded:
             design = self._model.design
             spans = [self._spans[coded] for coded in code_terms(terms, design.variables, design.contrasts)]
         else:
@@ -57,13 +57,14 @@ class Walk:
             [other for other in own if other != term] if term in own else [*own, term]
         )
 
+    def columns_after(self, term: Term) -> Ints:
+        """The columns of the model that lacks this term if the current one has it, and the reverse."""
+        return self._columns(self._toggled(term))
+
     def _outlook(self, drops: Sequence[Term], adds: Sequence[Term]) -> tuple[Floats, Floats]:
         """The rank after each move, and a deviance that it cannot get below."""
-        if self._is_recoded:
-            exact = [
-                self.models.deviance(self._columns(self._toggled(term)), self.columns)
-                for term in (*drops, *adds)
-            ]
+        if self.is_recoded:
+            exact = [self.models.deviance(self.columns_after(term), self.columns) for term in (*drops, *adds)]
             ranks, deviances = np.array(exact).T
             return ranks, deviances
         spans = self._term_spans
@@ -90,7 +91,7 @@ class Walk:
             margin = 0.0 if best is None else 1e-10 * abs(to_beat) * (1 if k < moves.index(best.term) else -1)
             if not hopes[k] < to_beat + abs(margin):
                 break
-            rank, deviance = self.models.deviance(self._columns(self._toggled(moves[k])), self.columns)
+            rank, deviance = self.models.deviance(self.columns_after(moves[k]), self.columns)
             if (value := float(score(np.array(rank), np.array(deviance)))) < to_beat + margin:
                 best, to_beat = Move(moves[k], rank, deviance, value), value
         return best
