@@ -27,6 +27,22 @@ columns <- function(table) {
   lapply(table, function(column) I(unname(column)))
 }
 
+# R's glm at its maximum. By default it stops some digits short, with the weights of the step before.
+exact_glm <- function(...) {
+  call <- sys.call()
+  call[[1]] <- quote(glm)
+  # A smaller epsilon would also shrink the tolerance that finds aliased columns.
+  call$control <- list(epsilon = 1e-11, maxit = 200)
+  m <- eval(call, parent.frame())
+  for (pass in 1:30) {
+    call$start <- replace(coef(m), is.na(coef(m)), 0)
+    m <- eval(call, parent.frame())
+  }
+  stopifnot(m$converged)
+  m$call$start <- NULL
+  m
+}
+
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1))) {
   reply <- tryCatch(
