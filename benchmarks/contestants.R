@@ -42,8 +42,41 @@ lm_fixest <- function(data, formula, options) {
   )
 }
 
+read_family <- function(options) get(sub("gamma", "Gamma", options$family))(options$link)
+
+# speedglm is called as glm is.
+glm_through <- function(fitter) function(data, formula, options) {
+  formula <- as.formula(formula)
+  family <- read_family(options)
+  list(
+    fit = function() summary(fitter(formula, data = data, family = family)),
+    answer = function(found) c(found$deviance, found$coefficients["w", 1])
+  )
+}
+
+glm_fixest <- function(data, formula, options) {
+  formula <- as.formula(if (is.null(options$absorbed)) formula else options$absorbed)
+  family <- read_family(options)
+  fixest::setFixest_nthreads(0)
+  list(
+    fit = function() fixest::feglm(formula, data, family, vcov = "iid", notes = FALSE),
+    answer = function(model) c(deviance(model), coef(model)[["w"]])
+  )
+}
+
+refit_base <- function(data, formula, options) {
+  family <- binomial()
+  model <- glm(as.formula(formula), family, data)
+  x <- model.matrix(model)
+  responses <- data[paste0("y", 0:199)]
+  refit <- function(y) glm.fit(x, y, start = coef(model), family = family)$coefficients[["w"]]
+  list(fit = function() vapply(responses, refit, 0), answer = function(found) c(mean(found), sd(found)))
+}
+
 tasks <- list(
-  lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest)
+  lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest),
+  glm = list(R = glm_through(glm), speedglm = glm_through(speedglm::speedglm), fixest = glm_fixest),
+  refit = list(R = refit_base)
 )
 
 read_pairs <- function(path) {

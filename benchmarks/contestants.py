@@ -4,7 +4,9 @@ A contestant is given a table, a formula and the job's options. It prepares what
 two functions: `fit`, which is timed, and `answer`, which turns the result into the numbers that are
 compared. It returns None for a job that it cannot express.
 
-The answer to "lm" is the weighted residual sum of squares and the standard error of w.
+The answer to "lm" is the weighted residual sum of squares and the standard error of w. The answer to
+"glm" is the deviance and the coefficient of w, since peers differ in how they estimate a dispersion. The
+answer to "refit" is the mean and the standard deviation of that coefficient over the refits.
 """
 
 import re
@@ -88,11 +90,10 @@ def lm_pyfixest(data, formula, weights=None, vcov="iid", absorbed=None, **_):
     return lambda: pf.feols(formula, data, weights=weights, vcov=vcov, ssc=correction), answer
 
 
-def lm_rustystats(data, formula, weights=None, vcov=None, **_):
+def for_rustystats(formula, data):
+    """A polars table, and the formula as terms and interactions."""
     import polars as pl
-    import rustystats as rs
 
-    incomplete = data.isna().any(axis=None)
     table, terms, interactions = pl.from_pandas(data), {}, []
     for term in formula.partition(" ~ ")[2].split(" + "):
         members = {}
@@ -106,6 +107,14 @@ def lm_rustystats(data, formula, weights=None, vcov=None, **_):
         terms |= members
         if len(members) > 1:
             interactions.append({**members, "include_main": False})
+    return table, terms, interactions
+
+
+def lm_rustystats(data, formula, weights=None, vcov=None, **_):
+    import rustystats as rs
+
+    incomplete = data.isna().any(axis=None)
+    table, terms, interactions = for_rustystats(formula, data)
 
     def fit():
         rows = table.drop_nulls() if incomplete else table
@@ -116,6 +125,95 @@ def lm_rustystats(data, formula, weights=None, vcov=None, **_):
     return fit, lambda found: (found[0].deviance, found[1][found[0].feature_names.index("w")])
 
 
+def glm_betahat(data, formula, family, link, **_):
+    import betahat as bh
+
+    def fit():
+        model = bh.glm(formula, data, family, link=link)
+        model.tidy()
+        return model
+
+    return fit, lambda model: (model.deviance, model.coef["w"])
+
+
+def glm_statsmodels(data, formula, family, link, **_):
+    import statsmodels.formula.api as smf
+    from statsmodels.genmod import families
+
+    formula, family = in_python(formula, data), getattr(families, family.title())
+
+    def fit():
+        result = smf.glm(formula, data, family=family(getattr(families.links, link.title())())).fit()
+        return result, result.bse
+
+    return fit, lambda found: (found[0].deviance, found[0].params["w"])
+
+
+def glm_glum(data, formula, family, link, **_):
+    from glum import GeneralizedLinearRegressor
+
+    options = {"family": family, "link": link, "formula": in_python(formula, data), "drop_first": True}
+
+    def fit():
+        return GeneralizedLinearRegressor(**options, robust=False).fit(data, store_covariance_matrix=True)
+
+    def answer(model):
+        deviance = model.family_instance.deviance(data["y"].to_numpy(copy=True), model.predict(data))
+        return deviance, model.coef_[list(model.feature_names_).index("w")]
+
+    return fit, answer
+
+
+def glm_pyfixest(data, formula, family, link, absorbed=None, **_):
+    import pyfixest as pf
+
+    if family == "gamma":  # It has no such family.
+        return None
+    formula = in_python(absorbed or formula, data)
+
+    def fit():
+        if family == "poisson":
+            return pf.fepois(formula, data, vcov="iid")
+        return pf.feglm(formula, data, family=link, vcov="iid")
+
+    return fit, lambda model: (np.sum(model.deviance), model.coef()["w"])
+
+
+def glm_rustystats(data, formula, family, link, **_):
+    import rustystats as rs
+
+    table, terms, interactions = for_rustystats(formula, data)
+
+    def fit():
+        result = rs.glm_dict("y", terms, table, interactions=interactions, family=family, link=link).fit()
+        return result, result.bse()
+
+    return fit, lambda found: (found[0].deviance, found[0].params[found[0].feature_names.index("w")])
+
+
+def replicates(data):
+    return [np.asarray(data[f"y{j}"]) for j in range(200)]
+
+
+def spread(values):
+    return np.mean(values), np.std(values, ddof=1)
+
+
+def refit_betahat(data, formula):
+    import betahat as bh
+
+    model, responses = bh.glm(formula, data, "binomial"), replicates(data)
+    return lambda: [model.refit(y).coef["w"] for y in responses], spread
+
+
+def refit_statsmodels(data, formula):
+    import statsmodels.api as sm
+
+    model, responses = sm.GLM.from_formula(formula, data, family=sm.families.Binomial()), replicates(data)
+    start, w = model.fit().params.to_numpy(), model.exog_names.index("w")
+    return lambda: [sm.GLM(y, model.exog, model.family).fit(start).params[w] for y in responses], spread
+
+
 TASKS = {
     "lm": {
         "betahat": lm_betahat,
@@ -124,4 +222,12 @@ TASKS = {
         "pyfixest": lm_pyfixest,
         "rustystats": lm_rustystats,
     },
+    "glm": {
+        "betahat": glm_betahat,
+        "statsmodels": glm_statsmodels,
+        "glum": glm_glum,
+        "pyfixest": glm_pyfixest,
+        "rustystats": glm_rustystats,
+    },
+    "refit": {"betahat": refit_betahat, "statsmodels": refit_statsmodels},
 }

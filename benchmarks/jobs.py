@@ -65,6 +65,30 @@ def far_from_zero(rng, rows):
     return {"y": np.sin(x) + w + rng.standard_normal(rows), "x": x, "w": w}
 
 
+def counts(rng, rows):
+    columns = correlated(rng, rows, 30)
+    return columns | {"y": rng.poisson(np.exp(columns["y"] / 10))}
+
+
+def events(rng, rows):
+    columns = curves(rng, rows)
+    return columns | {"y": columns["y"] + rng.logistic(size=rows) > 3.5}
+
+
+def costs(rng, rows):
+    x, w = rng.lognormal(size=rows), rng.standard_normal(rows)
+    g, h = rng.integers(6, size=rows), rng.integers(25, size=rows)
+    y = rng.gamma(0.7, np.sqrt(x) * np.exp(5 + g / 4 + h / 25 + w / 3))
+    return {"y": y, "x": np.log(x), "w": w, "g": Labels(g), "h": Labels(h)}
+
+
+def replicates(rng, rows):
+    """The response y, and 200 more from the same logistic model. Every contestant refits the same ones."""
+    columns = correlated(rng, rows, 10)
+    eta = (columns["w"] + columns["x1"] - columns["x2"]) / 2
+    return columns | {name: rng.logistic(size=rows) < eta for name in ("y", *(f"y{j}" for j in range(200)))}
+
+
 def additive(width):
     return "y ~ w + " + " + ".join(f"x{j}" for j in range(1, width))
 
@@ -89,4 +113,16 @@ JOBS = {
     ),
     "lm-powers": Job(far_from_zero, 1_000_000, "y ~ w + x + " + " + ".join(f"I(x^{k})" for k in range(2, 7))),
     "lm-hc3": Job(partial(correlated, width=20), 500_000, additive(20), options={"vcov": "HC3"}),
+    "glm-dense": Job(counts, 1_000_000, additive(30), "glm", {"family": "poisson", "link": "log"}),
+    "glm-spline": Job(
+        events, 500_000, SPLINES, "glm", {"family": "binomial", "link": "logit", **SPLINE_OPTIONS}, 20_000
+    ),
+    "glm-gamma": Job(
+        costs,
+        300_000,
+        "y ~ x * g + h + w",
+        "glm",
+        {"family": "gamma", "link": "log", "absorbed": "y ~ x + x:g + w | g + h"},
+    ),
+    "refit": Job(replicates, 1_000, additive(10), "refit", fewest_rows=1_000),
 }
