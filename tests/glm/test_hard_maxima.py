@@ -33,7 +33,12 @@ def test_a_maximum_on_the_edge(family, link, y):
         )
 
     bounds = (-9, -1e-12) if link == "log" else (1e-12, 1 - 1e-12 if family == "binomial" else 20)
-    best = optimize.minimize(deviance, [np.mean(bounds)] * 2, bounds=[bounds] * 2, tol=1e-14)
+    # From one start alone the search can stop where every mean is zero, which is no minimum.
+    searches = (
+        optimize.minimize(deviance, [share * np.mean(bounds)] * 2, bounds=[bounds] * 2, tol=1e-14)
+        for share in (1, 0.2)
+    )
+    best = min(searches, key=lambda search: search.fun)
     with pytest.warns(bh.BetahatWarning, match="on the edge"):
         fit = bh.glm("y ~ x", {"y": y, "x": x}, family, link=link)
     assert fit.deviance == pytest.approx(best.fun, rel=1e-7)

@@ -131,7 +131,9 @@ def test_drop1_where_the_smaller_model_is_separated_too(link):
 
 def test_drop1_of_a_quasi_fit_without_any_residual():
     fit = bh.glm("y ~ x + z", {"y": [0, 1, 1, 1], "x": [0, 2, 3, 4], "z": [0, 0, 1, 0]}, "quasibinomial")
-    assert bh.drop1(fit)["deviance"].to_list() == pytest.approx([0, 2 * np.log(27 / 4), 0], abs=1e-6)
+    with pytest.warns(bh.BetahatWarning, match="perfect"):
+        table = bh.drop1(fit)
+    assert table["deviance"].to_list() == pytest.approx([0, 2 * np.log(27 / 4), 0], abs=1e-6)
 
 
 def test_the_profile_interval_of_an_empty_cell():

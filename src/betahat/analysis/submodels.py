@@ -10,10 +10,10 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.errors import BetahatError, warn
 from betahat.linalg.triangle import Triangle
-from betahat.models.glm.estimate import set_up
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.glm.response import read_response
 from betahat.models.glm.restricted import Restriction, Restrictions
+from betahat.models.glm.starts import set_up
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.lm import LinearFit
 from betahat.models.model import Model
@@ -58,7 +58,12 @@ class Submodels(ABC):
         """What `columns` add to the model that has the `given` ones."""
         small_rank, small = self.deviance(given)
         rank, large = self.deviance(np.union1d(given, columns), given)
-        return Drop(rank - small_rank, max(small - large, 0.0) if rank > small_rank else 0.0, rank, large)
+        return Drop(
+            rank - small_rank,
+            float(np.maximum(small - large, 0.0)) if rank > small_rank else 0.0,
+            rank,
+            large,
+        )
 
     def last(self, columns: Ints) -> Drop:
         """What `columns` add to all the others."""
@@ -137,7 +142,7 @@ class GeneralizedSubmodels(Submodels):
         if model is fit._model:
             self._restrictions = fit._restrictions
             self._known[np.arange(model.design.width).tobytes()] = Restriction(
-                fit.rank, fit._estimate.top._replace(deviance=fit.deviance)
+                fit.rank, fit.deviance, self._restrictions.whole, fit._estimate
             )
         else:
             model, response = read_response(model, fit._family)
@@ -153,15 +158,14 @@ class GeneralizedSubmodels(Submodels):
         return self._known[key]
 
     def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
-        rank, top = self._restricted(columns, near)
-        return rank, top.deviance
+        return self._restricted(columns, near)[:2]
 
     def outlook(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
         """Wald's and Rao's statistics bound the change in deviance (Bach, 2010), so few moves need a fit."""
-        rank, top = self._restricted(columns)
+        rank, deviance, top, _ = self._restricted(columns)
         # Each holds a square matrix, and a search has no more use for the others.
         self._known = {columns.tobytes(): self._known[columns.tobytes()]}
-        whole, reach = self._restrictions.quadratic(top) or (
+        whole, reach = (top and self._restrictions.quadratic(top)) or (
             self._restrictions.structure.decomposition.triangle,
             np.inf,
         )
@@ -174,13 +178,17 @@ class GeneralizedSubmodels(Submodels):
             np.nan_to_num(0.999 * rise) * changes,
             np.where(distance < 1, 1.001 * fall * changes, -np.inf),
         )
-        return rank + ranks, np.maximum(top.deviance * (1 - 1e-9) + least, 0.0)
+        return rank + ranks, np.maximum(deviance * (1 - 1e-9) + least, 0.0)
 
     def dispersion(self, columns: Ints) -> float:
         likelihood = self._restrictions.likelihood
         if not likelihood.family.estimates_dispersion:
             return 1.0
-        rank, top = self._restricted(columns)
+        rank, _, top, afresh = self._restricted(columns)
+        if afresh:
+            likelihood, top = afresh.finite.likelihood, afresh.finite.top
+        if top is None:
+            return np.nan
         pearson = likelihood.pearson(likelihood.eta(top.coefficients))
         return float(pearson @ pearson) / (self.rows - rank) if rank < self.rows else np.nan
 
@@ -188,7 +196,7 @@ class GeneralizedSubmodels(Submodels):
         likelihood = self._restrictions.likelihood
         misfit = -2 * likelihood.loglik(deviance)
         if likelihood.family.estimates_dispersion:
-            misfit = np.where(deviance > 0, misfit + 2, -np.inf)
+            misfit = np.where(deviance <= 0, -np.inf, misfit + 2)
         return np.asarray(misfit + penalty * rank)
 
 

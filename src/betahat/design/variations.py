@@ -1,7 +1,7 @@
 """Designs for model selection: one with every smaller model's columns, and one with only some."""
 
 from dataclasses import replace
-from itertools import product
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -59,3 +59,22 @@ def pinned_terms(design: Design, columns: Ints) -> Terms:
             codings = {member.variable.label: member.contrast for member in coded}
             pins[frozenset(codings)] = Pin(codings, frozenset(frozenset(every[pick]) for pick in picks))
     return replace(terms, pins=pins)
+
+
+def only_columns(design: Design, columns: Ints) -> Design:
+    """A design for fitting alone, whose terms no longer describe it."""
+    places = np.searchsorted(design.bounds, columns, side="right") - 1
+    chosen = sorted(set(places.tolist()) - {-1})
+    own = [columns[places == place] - design.bounds[place] for place in chosen]
+    intercept = bool((places < 0).any())
+    return replace(
+        design,
+        terms=replace(design.terms, intercept=intercept),
+        coded=tuple(design.coded[place] for place in chosen),
+        names=tuple(design.names[column] for column in columns),
+        bounds=tuple(accumulate(map(len, own), initial=int(intercept))),
+        picks={
+            k: design.picks[place][own[k]] if place in design.picks else own[k]
+            for k, place in enumerate(chosen)
+        },
+    )

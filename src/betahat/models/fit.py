@@ -17,6 +17,7 @@ from betahat.models.coefficients import Coefficients
 from betahat.text import Printable, Report
 
 RESIDUALS = ("response", "pearson", "deviance", "working")
+PERFECT_FIT = "The fit is essentially perfect, so its standard errors and tests reflect only rounding."
 
 
 class Fit(Printable):

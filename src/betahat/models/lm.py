@@ -13,6 +13,7 @@ from betahat.errors import choose, generator, warn, whole_number
 from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
+from betahat.models.fit import PERFECT_FIT
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model, prepare
 from betahat.models.solve import Solution, least_squares
@@ -122,7 +123,7 @@ class LinearFit(LinearPredictorFit):
             self.df_residual
             and self.sigma <= 1e-15 * self._solution.decomposition.magnitude[-1] / self.df_residual**0.5
         ):
-            warn("The fit is essentially perfect, so its standard errors and tests reflect only rounding.")
+            warn(PERFECT_FIT)
 
     @cached_property
     def _overall(self) -> dict[str, float]:

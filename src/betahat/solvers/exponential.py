@@ -36,7 +36,7 @@ class Distribution(ABC):
 
     def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
         """Means inside the range, close to the responses."""
-        return y
+        return np.maximum(y, 1e-10 * average) if self.low == 0 else y
 
     def signal(self, y: Floats, weights: Floats) -> float:
         """About the weighted sum of y² / variance, against which the deviance is rounded."""
@@ -212,4 +212,4 @@ class InverseGaussian(Distribution):
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
     ) -> Floats:
-        return random.wald(mean, precision, shape)
+        return np.asarray(np.maximum(random.wald(mean, precision, shape), 1e-200 * mean))

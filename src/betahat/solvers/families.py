@@ -70,6 +70,25 @@ class Family:
         )
         return reaches_past or self.link.needs_positive_eta
 
+    @cached_property
+    def edges(self) -> list[tuple[float, float]]:
+        """The ends of the valid eta that a maximum can lie on, each with the sign of the way in."""
+        if not self.is_constrained or self.name == "gamma":
+            return []
+        if self.distribution.high == np.inf:
+            return [(0.0, 1.0)]
+        return [(0.0, -1.0)] if self.link.name == "log" else [(0.0, 1.0), (1.0, -1.0)]
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether the log-likelihood is sure to have one maximum at most."""
+        if self.distribution.is_discrete:
+            return self.link.name != "cauchit"
+        return self.is_canonical or (self.name, self.link.name) in (
+            ("gamma", "log"),
+            ("inverse_gaussian", "inverse"),
+        )
+
     def accepts(self, eta: Floats, mean: Floats) -> bool:
         if not (self.is_constrained and len(eta)):
             return True

@@ -106,7 +106,7 @@ def iterates(objective: Objective, point: Point, subspace: Subspace) -> Iterator
             return
         ratio = gain / earlier
         # Near the maximum each ratio is the square of the last, which tells what the step will leave.
-        leaves_little = 0 < gain * ratio**2 <= 1e-8 * enough and gain <= 100 * enough
+        leaves_little = 0 < gain * ratio * ratio <= 1e-8 * enough and gain <= 100 * enough
         converged = gain <= enough or leaves_little or earlier <= gain <= stall
         yield (iterate := Iterate(point, step, gain, ratio, converged))
         if converged or (better := _downhill(objective, iterate, subspace, noise)) is None:

@@ -10,6 +10,7 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats, read_only
 from betahat.data.results import DataFrame
+from betahat.data.table import read_matrix
 from betahat.errors import (
     BetahatError,
     SeparationWarning,
@@ -23,6 +24,7 @@ from betahat.errors import (
 from betahat.lazy import cached_property
 from betahat.models import distributions, sandwich, summary
 from betahat.models.estimable import broken_relations
+from betahat.models.fit import PERFECT_FIT
 from betahat.models.glm.estimate import Estimate, estimate, re_estimate
 from betahat.models.glm.profile import profile_limits
 from betahat.models.glm.response import Response, read_response
@@ -54,7 +56,7 @@ def glm(
     chosen = read_family(family, link)
     with progress_bar.task("glm", progress):
         model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
-        first = None if start is None else np.nan_to_num(np.asarray(start, dtype=np.float64))
+        first = None if start is None else np.nan_to_num(read_matrix(np.ravel(start), "start")[0])
         if first is not None and first.shape != (model.design.width,):
             raise BetahatError(f"start needs one number for each of: {listing(model.design.names)}.")
         return fit_glm(model, chosen, "HC0" if vcov == "classical" and cluster is not None else vcov, first)
@@ -160,6 +162,19 @@ class GeneralizedLinearFit(LinearPredictorFit):
     def _dispersion(self) -> float:
         return self.dispersion
 
+    @property
+    def sigma(self) -> float:
+        """The square root of the dispersion."""
+        return float(np.sqrt(self.dispersion))
+
+    def _warn_if_perfect(self) -> None:
+        if (
+            self._estimates_dispersion
+            and self.df_residual
+            and self.deviance <= 1e-28 * self._estimate.likelihood.signal
+        ):
+            warn(PERFECT_FIT)
+
     @cached_property
     def loglik(self) -> float:
         """NaN for a quasi family, which has no likelihood."""
@@ -174,7 +189,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
         """The deviance with only the offset and, if the model has one, the intercept."""
         constant, offset, response = self._model.constant_columns, self._model.frame.offset, self._response
         if len(constant) and offset is not None:
-            return self._restrictions.fit(constant).top.deviance
+            return self._restrictions.fit(constant).deviance
         if len(constant) and (response.y == response.y[0]).all():
             return 0.0
         with np.errstate(all="ignore"):

@@ -23,6 +23,8 @@ class Likelihood:
     response: Response
     # The gain that ends the search, as a share of the dispersion.
     tolerance: float = 1e-9
+    # The weight of a logarithmic barrier that keeps eta off the family's edges.
+    barrier: float = 0.0
 
     @property
     def model(self) -> Model:
@@ -82,6 +84,10 @@ class Likelihood:
             if not (deviance < np.inf and family.accepts(eta, mean.value)):
                 return _INVALID
             score, information = family.derivatives(y, weights, eta, mean, observed=observed)
+            for edge, inward in family.edges if self.barrier else ():
+                weight, room = self.barrier * (family.escapes(y) == 0), inward * (eta - edge)
+                deviance -= 2 * float(weight @ np.log(room))
+                score, information = score + inward * weight / room, information + weight / room**2
             least = float(information.min(initial=np.inf))
             return _Sums(deviance, block.moments(information, score, signed=least < 0), least)
 
@@ -100,14 +106,19 @@ class Likelihood:
         lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
         return min(lightest, self.signal / max(len(self.response.y), 1))
 
+    def dispersion_near(self, deviance: float) -> float:
+        """A rough dispersion, as the unit in which changes of deviance are judged."""
+        estimated = (
+            abs(deviance) / max(len(self.response.y), 1) if self.family.estimates_dispersion else np.inf
+        )
+        return min(estimated, self.unit) if self.family.distribution.is_discrete else estimated
+
     def scales(self, deviance: float) -> Scales:
-        dispersion = deviance / max(len(self.response.y), 1) if self.family.estimates_dispersion else np.inf
-        if self.family.distribution.is_discrete:
-            dispersion, rounded = min(dispersion, self.unit), self.signal
-        else:
-            rounded = (abs(deviance) * self.signal) ** 0.5
-        stall = 1e-22 * self.signal
-        return Scales(self.tolerance * dispersion, stall, 1e-13 * deviance + 1e-15 * rounded + stall)
+        size, stall = abs(deviance), 1e-22 * self.signal
+        rounded = self.signal if self.family.distribution.is_discrete else (size * self.signal) ** 0.5
+        return Scales(
+            self.tolerance * self.dispersion_near(size), stall, 1e-13 * size + 1e-15 * rounded + stall
+        )
 
 
 class _Sums(NamedTuple):

@@ -7,12 +7,12 @@ import numpy as np
 
 from betahat import progress
 from betahat.arrays import Floats
-from betahat.models.glm.climb import climb
+from betahat.errors import ConvergenceError, warn
 from betahat.models.glm.estimate import Estimate
 from betahat.models.glm.restricted import Restrictions
 
 _MOST_DOUBLINGS = 12
-_MOST_HALVINGS = 30
+_MOST_HALVINGS = 12
 
 
 def profile_limits(estimate: Estimate, std_errors: Floats, critical: float, dispersion: float) -> Floats:
@@ -28,21 +28,32 @@ def profile_limits(estimate: Estimate, std_errors: Floats, critical: float, disp
             profile = _Profile(finite if np.isfinite(value) else whole, int(column))
 
             @cache
-            def excess(held: float, profile: _Profile = profile) -> float:
-                rise = max(profile.deviance(held) - estimate.finite.top.deviance, 0.0)
+            def excess(held: float, profile: _Profile = profile, value: float = value) -> float:
+                rise = (
+                    0.0 if held == value else max(profile.deviance(held) - estimate.finite.top.deviance, 0.0)
+                )
                 return min(float(np.sqrt(rise / dispersion)), 1e3) - critical
 
-            if np.isfinite(value):
-                stride = critical * (std_errors[column] if not estimate.finite.top.on_edge else profile.unit)
-                limits[:, column] = [_crossing(excess, value, side * stride) for side in (-1, 1)]
-            else:
-                stride, inside = np.copysign(profile.unit, value), profile.origin
-                for _ in range(_MOST_DOUBLINGS):
-                    if excess(inside) < 0:
-                        limits[:, column] = sorted([_crossing(excess, inside, -stride), value])
-                        break
-                    inside, stride = inside + stride, 2 * stride
+            scale = std_errors[column] if estimate.finite.is_plain else profile.unit
+            try:
+                limits[:, column] = _limits(excess, value, critical * scale, profile)
+            except ConvergenceError:
+                name = estimate.likelihood.model.design.names[column]
+                warn(f"Some fits with {name} held did not converge, so its profile interval is NaN.")
     return limits
+
+
+def _limits(
+    excess: Callable[[float], float], value: float, stride: float, profile: "_Profile"
+) -> list[float]:
+    if np.isfinite(value):
+        return [_crossing(excess, value, side * stride) for side in (-1, 1)]
+    stride, inside = float(np.copysign(profile.unit, value)), profile.origin
+    for _ in range(_MOST_DOUBLINGS):
+        if excess(inside) < 0:
+            return sorted([_crossing(excess, inside, -stride), value])
+        inside, stride = inside + stride, 2 * stride
+    raise ConvergenceError
 
 
 class _Profile:
@@ -56,26 +67,32 @@ class _Profile:
         own = restrictions.columns[:, column]
         # The other coefficients follow this one as they would in a linear model.
         self._slope = own - restrictions.nearest(own, span, whole)
-        self._likelihood, self._subspace = restrictions.likelihood, restrictions.subspace(span)
+        self._restrictions, self._span, self._own, self._others = (
+            restrictions,
+            span,
+            own,
+            others[others != column],
+        )
         start = structure.working if whole is None else whole.coefficients
         self.origin = float(structure.basis.to_model(start)[column])
         self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
         self._solved = {self.origin: start}
 
     def deviance(self, held: float) -> float:
-        """Infinite where no valid fit is within reach."""
+        """Infinite where there is no valid fit."""
         target = held
         for _ in range(_MOST_HALVINGS):
             known = min(self._solved, key=lambda value: abs(value - target))
-            point = self._likelihood.at(self._solved[known] + (target - known) * self._slope, observed=True)
-            if point.deviance == np.inf:  # Approach in shorter steps, which the valid region allows.
+            start = self._solved[known] + (target - known) * self._slope
+            if top := self._restrictions.quickly(start, self._span):
+                self._solved[target] = top.coefficients
+                if target == held:
+                    return top.deviance
+                target = held
+            elif target == held and (afresh := self._restrictions.afresh(self._others, held * self._own)):
+                return afresh.finite.top.deviance
+            else:  # Approach in shorter steps, which the valid region may allow.
                 target = (known + target) / 2
-                continue
-            top = climb(self._likelihood, point, self._subspace)
-            self._solved[target] = top.coefficients
-            if target == held:
-                return top.deviance
-            target = held
         return np.inf
 
 
@@ -83,8 +100,10 @@ def _crossing(excess: Callable[[float], float], inside: float, stride: float) ->
     """Where `excess` turns positive, going from `inside` in the direction of `stride`."""
     from scipy.optimize import brentq
 
-    for _ in range(_MOST_DOUBLINGS):
+    for doubling in range(_MOST_DOUBLINGS):
         if excess(inside + stride) > 0:
             return float(brentq(excess, inside, inside + stride, xtol=1e-8 * abs(stride)))
+        if doubling > 4 and abs(excess(inside + stride) - excess(inside)) < 1e-5:
+            break  # The deviance has levelled off.
         inside, stride = inside + stride, 2 * stride
     return float(np.copysign(np.inf, stride))

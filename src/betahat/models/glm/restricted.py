@@ -1,37 +1,47 @@
 """Fits with only some of a model's columns, or with one coefficient held, on the rows already encoded."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
+from betahat.design.variations import only_columns
 from betahat.errors import ConvergenceError
 from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models.glm.climb import Climb, climb
-from betahat.models.glm.estimate import Estimate, level_starts
+from betahat.models.glm.estimate import Estimate, estimate
 from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.starts import NoValidStart
 from betahat.models.solve import Solution
-from betahat.solvers.newton import Subspace
+from betahat.solvers.newton import Iterate, Subspace
+
+# A search this slow is heading for infinity or an edge, which takes the whole of `estimate`.
+_MOST_SLOW_STEPS = 6
 
 
 class Restriction(NamedTuple):
     rank: int
-    top: Climb
+    # NaN if the model has no valid means.
+    deviance: float
+    # Its maximum in the whole model's working columns, if it is an ordinary one.
+    top: Climb | None
+    # Otherwise, a fit of its own.
+    afresh: Estimate | None = None
 
 
 class Restrictions:
-    """`whole` is the fit with every column, if there is a finite one to start from."""
+    """`whole` is the fit with every column, if it is an ordinary one to start from."""
 
     def __init__(self, likelihood: Likelihood, structure: Solution, whole: Climb | None = None) -> None:
         self.likelihood, self.structure, self.whole = likelihood, structure, whole
         self._found = structure.decomposition
 
     @staticmethod
-    def of(estimate: Estimate) -> "Restrictions":
-        return Restrictions(
-            estimate.likelihood, estimate.structure, None if estimate.separation else estimate.top
-        )
+    def of(whole: Estimate) -> "Restrictions":
+        return Restrictions(whole.likelihood, whole.structure, whole.top if whole.is_plain else None)
 
     @cached_property
     def columns(self) -> Floats:
@@ -57,24 +67,44 @@ class Restrictions:
 
     def fit(self, columns: Ints, near: Climb | None = None) -> Restriction:
         """The fit with only these columns, started from another fit or from the whole one."""
-        likelihood, span = self.likelihood, self.span(columns)
-        if near is None or near.last.is_slow or near.on_edge:  # Those are poor guides.
-            near = self.whole
+        span, near = self.span(columns), near or self.whole
         target = self.structure.working if near is None else near.coefficients
-        with likelihood.model.solving():
-            point = likelihood.at(self.nearest(target, span, near), observed=True)
-            if point.deviance == np.inf or not likelihood.is_canonical:
-                levels = (self.nearest(level, span, None) for level in level_starts(likelihood))
-                point = min(
-                    point,
-                    *(likelihood.at(level, observed=True) for level in levels),
-                    key=lambda point: point.deviance,
-                )
-            if point.deviance == np.inf:
-                raise ConvergenceError(
-                    "A smaller model has no valid means under this link, so it cannot be fitted."
-                )
-            return Restriction(span.shape[1], climb(likelihood, point, self.subspace(span)))
+        with self.likelihood.model.solving():
+            if top := self.quickly(self.nearest(target, span, near), span):
+                return Restriction(span.shape[1], top.deviance, top)
+            afresh = self.afresh(columns)
+        return Restriction(span.shape[1], afresh.finite.top.deviance if afresh else np.nan, None, afresh)
+
+    def quickly(self, start: Floats, span: Floats) -> Climb | None:
+        """The maximum along `span` from `start`, if it is the only one and plain Newton steps reach it."""
+        likelihood, slow_steps = self.likelihood, 0
+        if (
+            not likelihood.family.is_concave
+            or (point := likelihood.at(start, observed=True)).deviance == np.inf
+        ):
+            return None
+
+        def gives_up(iterate: Iterate) -> bool:
+            nonlocal slow_steps
+            slow_steps += iterate.is_slow
+            return slow_steps > _MOST_SLOW_STEPS
+
+        with suppress(ConvergenceError):
+            top = climb(likelihood, point, self.subspace(span), gives_up)
+            if top.last.converged and not (top.last.is_slow or top.on_edge):
+                return top
+        return None
+
+    def afresh(self, columns: Ints, held: Floats | None = None) -> Estimate | None:
+        """A fit of these columns from the data, with `held` added to eta. None if it has no valid means."""
+        likelihood, model = self.likelihood, self.likelihood.model
+        if held is not None:
+            model = replace(model, frame=replace(model.frame, offset=likelihood.eta(held)))
+        with suppress(NoValidStart):
+            return estimate(
+                model.with_design(only_columns(model.design, columns)), likelihood.family, likelihood.response
+            )
+        return None
 
     def quadratic(self, at: Climb) -> tuple[Triangle, float] | None:
         """The least squares problem that matches the deviance near a fit, and how fast the match decays.
