@@ -73,10 +73,33 @@ refit_base <- function(data, formula, options) {
   list(fit = function() vapply(responses, refit, 0), answer = function(found) c(mean(found), sd(found)))
 }
 
+subsets_leaps <- function(data, formula, options) {
+  width <- ncol(data) - 1
+  if (width > 50) return(NULL)  # It would not finish.
+  formula <- as.formula(formula)
+  list(
+    fit = function() summary(leaps::regsubsets(formula, data, nvmax = width, really.big = TRUE)),
+    answer = function(found) found$rss
+  )
+}
+
+step_base <- function(data, formula, options) {
+  formula <- as.formula(formula)
+  list(
+    fit = function() {
+      model <- if (is.null(options$family)) lm(formula, data) else glm(formula, read_family(options), data)
+      step(model, trace = 0)
+    },
+    answer = function(model) c(deviance(model), model$rank)
+  )
+}
+
 tasks <- list(
   lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest),
   glm = list(R = glm_through(glm), speedglm = glm_through(speedglm::speedglm), fixest = glm_fixest),
-  refit = list(R = refit_base)
+  refit = list(R = refit_base),
+  subsets = list(leaps = subsets_leaps),
+  step = list(R = step_base)
 )
 
 read_pairs <- function(path) {

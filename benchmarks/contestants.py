@@ -6,7 +6,8 @@ compared. It returns None for a job that it cannot express.
 
 The answer to "lm" is the weighted residual sum of squares and the standard error of w. The answer to
 "glm" is the deviance and the coefficient of w, since peers differ in how they estimate a dispersion. The
-answer to "refit" is the mean and the standard deviation of that coefficient over the refits.
+answer to "refit" is the mean and the standard deviation of that coefficient over the refits. The answer to
+"subsets" is each size's least sum of squares, and to "step" the chosen model's deviance and rank.
 """
 
 import re
@@ -214,6 +215,21 @@ def refit_statsmodels(data, formula):
     return lambda: [sm.GLM(y, model.exog, model.family).fit(start).params[w] for y in responses], spread
 
 
+def subsets_betahat(data, formula):
+    import betahat as bh
+
+    return lambda: bh.regsubsets(formula, data).tidy(), lambda table: table["rss"].to_numpy()
+
+
+def step_betahat(data, formula, family=None, link=None):
+    import betahat as bh
+
+    def fit():
+        return bh.step(bh.glm(formula, data, family, link=link) if family else bh.lm(formula, data)).fit
+
+    return fit, lambda model: (model.deviance, model.rank)
+
+
 TASKS = {
     "lm": {
         "betahat": lm_betahat,
@@ -230,4 +246,6 @@ TASKS = {
         "rustystats": glm_rustystats,
     },
     "refit": {"betahat": refit_betahat, "statsmodels": refit_statsmodels},
+    "subsets": {"betahat": subsets_betahat},
+    "step": {"betahat": step_betahat},
 }

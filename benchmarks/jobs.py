@@ -89,6 +89,23 @@ def replicates(rng, rows):
     return columns | {name: rng.logistic(size=rows) < eta for name in ("y", *(f"y{j}" for j in range(200)))}
 
 
+def candidates(rng, rows, width, correlation=0.5, effect=0.2):
+    """Equally correlated predictors, of which every third has an effect."""
+    common, *own = rng.standard_normal((width + 1, rows))
+    x = np.sqrt(correlation) * common + np.sqrt(1 - correlation) * np.array(own)
+    effects = effect * rng.uniform(0.5, 1.5, width) * rng.choice([-1, 1], width) * (np.arange(width) % 3 == 0)
+    return {"y": effects @ x + rng.standard_normal(rows), **{f"x{j}": column for j, column in enumerate(x)}}
+
+
+def candidate_events(rng, rows):
+    columns = candidates(rng, rows, 20)
+    return columns | {"y": columns["y"] > 0}
+
+
+def subsets(width, **design):
+    return Job(partial(candidates, width=width, **design), 1_000, "y ~ .", "subsets", fewest_rows=1_000)
+
+
 def additive(width):
     return "y ~ w + " + " + ".join(f"x{j}" for j in range(1, width))
 
@@ -125,4 +142,10 @@ JOBS = {
         {"family": "gamma", "link": "log", "absorbed": "y ~ x + x:g + w | g + h"},
     ),
     "refit": Job(replicates, 1_000, additive(10), "refit", fewest_rows=1_000),
+    "subsets-40": subsets(40),
+    "subsets-60": subsets(60),
+    "subsets-noise": subsets(40, effect=0.0),
+    "subsets-correlated": subsets(40, correlation=0.95),
+    "step-lm": Job(partial(candidates, width=40), 20_000, "y ~ .", "step"),
+    "step-glm": Job(candidate_events, 10_000, "y ~ .", "step", {"family": "binomial", "link": "logit"}),
 }
