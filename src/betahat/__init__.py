@@ -22,6 +22,9 @@ from betahat.errors import (
 from betahat.models.fit import Fit
 from betahat.models.glm.fit import GeneralizedLinearFit, glm
 from betahat.models.lm import LinearFit, lm
+from betahat.models.net.cross_validation import CrossValidation, cv_glmnet
+from betahat.models.net.path import Path, glmnet
+from betahat.models.penalized.fit import PenalizedFit, penalized
 
 __version__ = "0.1.0"
 
@@ -29,11 +32,14 @@ __all__ = [
     "BetahatError",
     "BetahatWarning",
     "ConvergenceError",
+    "CrossValidation",
     "DataError",
     "Fit",
     "FormulaError",
     "GeneralizedLinearFit",
     "LinearFit",
+    "Path",
+    "PenalizedFit",
     "Selection",
     "SeparationWarning",
     "Subsets",
@@ -41,13 +47,16 @@ __all__ = [
     "anova",
     "bs",
     "compare",
+    "cv_glmnet",
     "datasets",
     "drop1",
     "eliminate",
     "glm",
+    "glmnet",
     "lm",
     "model_matrix",
     "ns",
+    "penalized",
     "poly",
     "regsubsets",
     "step",

@@ -115,7 +115,7 @@ def whole_number(argument: str, value: object, least: int = 1) -> int:
 def probability(argument: str, value: float) -> float:
     """Return `value`, having checked that it lies strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < value < 1:
-        raise BetahatError(f"{argument} must lie between 0 and 1, as 0.95 does; got {value!r}.")
+        raise BetahatError(f"{argument} must lie between 0 and 1; got {value!r}.")
     return value
 
 

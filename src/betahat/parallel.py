@@ -8,8 +8,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import copy_context
-from functools import cache
+from contextvars import ContextVar, copy_context
+from functools import cache, reduce
 from typing import Any, TypeVar
 
 from betahat import progress
@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 # Beyond this the interpreter lock and the memory bus limit a pass, not the cores.
 MOST_THREADS = 16
+_is_worker = ContextVar("is_worker", default=False)
 
 
 def thread_count() -> int:
@@ -84,22 +85,34 @@ def _pool(threads: int) -> Iterator[Any]:
             pool.shutdown(cancel_futures=True)
 
 
+def runs(count: int, most: int) -> list[slice]:
+    """Equal runs of at most `most` items: an even number of them, which suits most core counts."""
+    pieces = -(-count // most)
+    size = -(-count // (pieces + pieces % 2)) if pieces > 1 else max(count, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
 def fold(
     work: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
 ) -> Result:
     """Do `work` on each of one or more items, and merge the results in the items' order."""
-    if len(items) == 1:
-        return work(items[0])
+    if len(items) == 1 or _is_worker.get():  # A worker has no cores to spare for a pool of its own.
+        return reduce(merge, map(work, items))
+
+    def in_worker(item: Item) -> Result:
+        _is_worker.set(True)
+        return work(item)
+
     threads = min(thread_count(), len(items))
     with progress.task("betahat") as task, _pool(threads) as pool:
         # Few results wait at once, so memory does not grow with the number of items.
         ahead = 3 * threads
-        waiting = deque(pool.submit(copy_context().run, work, item) for item in items[:ahead])
+        waiting = deque(pool.submit(copy_context().run, in_worker, item) for item in items[:ahead])
         total: Result = waiting.popleft().result()
         for done in range(1, len(items)):
             if done - 1 + ahead < len(items):
-                waiting.append(pool.submit(copy_context().run, work, items[done - 1 + ahead]))
-            task.show(done, len(items))
+                waiting.append(pool.submit(copy_context().run, in_worker, items[done - 1 + ahead]))
+            task.show_pass(done, len(items))
             total = merge(total, waiting.popleft().result())
         return total
 

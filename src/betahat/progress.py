@@ -18,8 +18,18 @@ class Task:
         self._wanted = wanted
         self._due = monotonic() + PATIENCE_SECONDS
         self._bar: Any = None
+        self._has_stages = False
 
     def show(self, done: float, total: float | None) -> None:
+        self._has_stages = True
+        self._draw(done, total)
+
+    def show_pass(self, done: float, total: float) -> None:
+        """Progress within one pass over the data, unless the call counts larger steps of its own."""
+        if not self._has_stages:
+            self._draw(done, total)
+
+    def _draw(self, done: float, total: float | None) -> None:
         if self._bar is None:
             if not (self._wanted and monotonic() >= self._due and _someone_is_watching()):
                 return

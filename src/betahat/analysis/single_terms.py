@@ -56,7 +56,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
         ]
     df, change = np.array(drops).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
-        test = joint_test(change / fit._dispersion, df, fit._df_dispersion)
+        test = joint_test(change / fit._dispersion, np.maximum(df, 0), fit._df_dispersion)
     return _table(fit, dropped, -df, change, test)
 
 
@@ -77,9 +77,12 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
         larger = [walk.columns_after(term) for term in walk.terms.addable(model.design.terms.terms)]
         outcomes = [(*walk.models.deviance(own, walk.columns), walk.models.dispersion(own)) for own in larger]
     ranks, deviances, dispersion = np.array(outcomes).T
-    df, change = ranks - fit.rank, np.maximum(fit.deviance - deviances, 0.0) * (ranks != fit.rank)
+    df, change = ranks - fit.rank, fit.deviance - deviances
+    change[np.abs(change) <= 1e-12 * fit.deviance] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
-        test = joint_test(change / dispersion, df, fit.nobs - ranks if fit._estimates_dispersion else np.inf)
+        test = joint_test(
+            change / dispersion, np.maximum(df, 0), fit.nobs - ranks if fit._estimates_dispersion else np.inf
+        )
     return _table(fit, added, df, -change, test)
 
 

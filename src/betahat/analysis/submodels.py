@@ -36,6 +36,8 @@ class Submodels(ABC):
         self.fit = fit
         self.design = model.design
         self.rows = len(model.frame)
+        # A deviance below this is rounding, in which no model is better than another.
+        self.rounding = 0.0
 
     @abstractmethod
     def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
@@ -98,6 +100,7 @@ class LinearSubmodels(Submodels):
     def __init__(self, fit: LinearFit, model: Model) -> None:
         super().__init__(fit, model)
         self._whole = (fit if model is fit._model else fit._fit(model))._triangle
+        self.rounding = self._whole.rounding
         self._latest = np.arange(model.design.width).tobytes(), self._whole
 
     def _select(self, columns: Ints) -> Triangle:
@@ -131,7 +134,9 @@ class LinearSubmodels(Submodels):
         ]
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
-        return np.asarray(self.rows * np.log(deviance / self.rows) + penalty * rank)
+        return np.asarray(
+            self.rows * np.log(np.maximum(deviance, self.rounding) / self.rows) + penalty * rank
+        )
 
 
 class GeneralizedSubmodels(Submodels):
@@ -148,6 +153,7 @@ class GeneralizedSubmodels(Submodels):
             model, response = read_response(model, fit._family)
             self._restrictions = Restrictions(*set_up(model, fit._family, response))
         super().__init__(fit, model)
+        self.rounding = 1e-28 * self._restrictions.likelihood.signal
 
     def _restricted(self, columns: Ints, near: Ints | None = None) -> Restriction:
         key = np.sort(columns).tobytes()
@@ -194,14 +200,12 @@ class GeneralizedSubmodels(Submodels):
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
         likelihood = self._restrictions.likelihood
-        misfit = -2 * likelihood.loglik(deviance)
-        if likelihood.family.estimates_dispersion:
-            misfit = np.where(deviance <= 0, -np.inf, misfit + 2)
-        return np.asarray(misfit + penalty * rank)
+        misfit = -2 * likelihood.loglik(np.maximum(deviance, self.rounding))
+        return np.asarray(misfit + 2 * likelihood.family.estimates_dispersion + penalty * rank)
 
 
 def require_terms(fit: object, caller: str) -> LinearPredictorFit:
-    if not isinstance(fit, LinearPredictorFit):
+    if not isinstance(fit, LinearFit | GeneralizedLinearFit):
         raise BetahatError(f"{caller} needs a fit from lm or glm; got {type(fit).__name__}.")
     return fit
 

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from betahat.analysis.submodels import require_terms
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
@@ -20,7 +19,8 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
 
     Without "=", a hypothesis is "= 0". A term's label says that all its coefficients are zero.
     """
-    fit = require_terms(fit, "wald")
+    if not isinstance(fit, LinearPredictorFit):
+        raise BetahatError(f"wald needs a fit from lm, glm or penalized; got {type(fit).__name__}.")
     if not hypotheses or not all(isinstance(hypothesis, str) for hypothesis in hypotheses):
         raise BetahatError(
             'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'

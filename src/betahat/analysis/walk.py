@@ -39,6 +39,9 @@ class Walk:
         self._spans = dict(zip(design.coded, map(range, design.bounds, design.bounds[1:]), strict=True))
         self._term_spans = dict(zip(model.design.terms.terms, self._spans.values(), strict=False))
         self.columns = self._columns(self.terms)
+        # In a matrix, a constant column stands for the intercept.
+        constant = model.constant_columns.tolist()
+        self._constant = {term for term, span in self._term_spans.items() if span.start in constant}
         self.rank, self.deviance = self.models.deviance(self.columns)
 
     def _columns(self, terms: Terms) -> Ints:
@@ -50,6 +53,9 @@ class Walk:
         return np.array(
             [0] * terms.intercept + sorted(column for span in spans for column in span), dtype=np.intp
         )
+
+    def droppable(self) -> list[Term]:
+        return [term for term in self.terms.droppable() if term not in self._constant]
 
     def _toggled(self, term: Term) -> Terms:
         own = self.terms.terms
@@ -81,10 +87,14 @@ class Walk:
             return None
         ranks, deviances = self._outlook(drops, adds)
         is_idle = ranks == self.rank
+        if self.is_recoded:  # Another coding can span another space of the same rank.
+            is_idle &= np.isclose(deviances, self.deviance, rtol=1e-7, atol=0)
         if is_idle[: len(drops)].any():
             term = drops[np.flatnonzero(is_idle[: len(drops)])[-1]]
             return Move(term, self.rank, self.deviance, np.nan)
-        hopes = np.where(is_idle, np.inf, score(ranks, deviances))
+        hopes = np.where(
+            is_idle, np.inf, np.nan_to_num(score(ranks, deviances), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        )
         best = None
         for k in np.argsort(hopes, kind="stable").tolist():
             # Among moves that differ only by rounding, the first in the formula wins.

@@ -189,23 +189,27 @@ def as_table(data: Any) -> Table:
     )
 
 
+def is_table(data: Any) -> bool:
+    """Whether `data` has named columns, as a plain matrix has not."""
+    return isinstance(data, Mapping) or (bool(library_of(data)) and len(getattr(data, "shape", ())) == 2)
+
+
 def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
     """A matrix of numbers as a table, with `y` as its last column.
 
     Unless the matrix has names of its own, its columns take `names`, or x1, x2 and so on.
     """
-    is_table = isinstance(matrix, Mapping) or (library_of(matrix) and len(getattr(matrix, "shape", ())) == 2)
-    if is_table and names is not None and set(names) & set((table := as_table(matrix)).names):
+    if is_table(matrix) and names is not None and set(names) & set((table := as_table(matrix)).names):
         return table
     columns: dict[str, Column]
-    if is_table and names is None:
+    if is_table(matrix) and names is None:
         table = as_table(matrix)
         library, height = table.library, table.height
         columns = {
             name: _numbers(f"In a matrix, column {name!r}", table.column(name)) for name in table.names
         }
     else:
-        if is_table and not all(name.isdigit() for name in as_table(matrix).names):
+        if is_table(matrix) and not all(name.isdigit() for name in as_table(matrix).names):
             raise DataError(
                 f"The model's columns are {listing(names or ())}. Use those names, or a plain matrix."
             )
@@ -237,6 +241,12 @@ def read_matrix(matrix: Any, name: str) -> Array:
     if type(array) in (np.ndarray, np.matrix) and array.dtype.kind in "fiub":
         return np.array(columns, dtype=np.float64, order="C")
     return np.array([_numbers(name, read_column(own, name)) for own in columns], dtype=np.float64)
+
+
+def read_vector(values: Any, name: str) -> Array:
+    """A private copy of one or more numbers."""
+    is_single = isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+    return _numbers(name, read_column(np.ravel(values) if is_single else values, name)).astype(np.float64)
 
 
 def _numbers(name: str, column: Column) -> Array:

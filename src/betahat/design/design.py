@@ -53,6 +53,12 @@ class Design:
     def _places(self) -> dict[frozenset[str], int]:
         return {frozenset(term): place for place, term in enumerate(self.terms.terms)}
 
+    @cached_property
+    def term_columns(self) -> dict[str, Sequence[int]]:
+        """The columns of each term by its label, and the intercept's."""
+        own: dict[str, Sequence[int]] = {INTERCEPT: range(1)} if self.terms.intercept else {}
+        return own | dict(zip(self.terms.labels, map(range, self.bounds, self.bounds[1:]), strict=True))
+
     def named(self, columns: Mask) -> list[str]:
         return list(compress(self.names, columns))
 

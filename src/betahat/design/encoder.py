@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat import parallel
 from betahat.arrays import Floats, Ints, Rows
 from betahat.design.bases.splines import Spline
 from betahat.design.contrasts import Entries, contrast
@@ -156,10 +157,7 @@ class Encoder:
             )
 
     def chunks(self, rows: int) -> list[slice]:
-        """Equal runs of rows: an even number of them, which suits most core counts."""
-        count = -(-rows // self._chunk_rows)
-        size = -(-rows // (count + count % 2)) if count > 1 else max(rows, 1)
-        return [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
+        return parallel.runs(rows, self._chunk_rows)
 
     def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
         """The model's columns for a run of the frame's rows, and `response` or zeros after them."""

@@ -11,6 +11,7 @@ from betahat.arrays import Floats, Ints, Mask, Rows
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
 from betahat.data.table import Table
+from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
 from betahat.design.expressions.user import Environment
@@ -58,6 +59,8 @@ class Frame:
     cluster: Factor | None = None
     # How many rows were left out for each reason.
     left_out: Mapping[str, int] = field(default_factory=dict)
+    # How the response was computed, for rows that are to be scored.
+    response_plan: Plan | None = None
 
     def __len__(self) -> int:
         return self.table.height if self.rows is None else len(self.rows)
@@ -225,7 +228,9 @@ def learn_frame(terms: Terms, inputs: Inputs) -> tuple[Variables, Frame]:
         variables[label], sources[label] = describe(label, items[label].plan, items[label].value, used)
     variables |= {label: Variable(label, items[label].plan) for label in terms.offsets}
 
-    roles: dict[str, Any] = {"response": items[" response"].value} if " response" in items else {}
+    roles: dict[str, Any] = {}
+    if response := items.get(" response"):
+        roles = {"response": response.value, "response_plan": response.plan}
     for role, convert in (("weights", column), ("cluster", as_factor)):
         if item := items.get(" " + role):
             with blaming(item.label):
@@ -270,3 +275,36 @@ def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: E
                     warn(f"{_describe_undefined(evaluator, item, undefined)}, so the result there is NaN.")
     frame = Frame(table, sources, None, _offset([sources[label] for label in offsets]))
     return frame.subset(np.flatnonzero(~unusable)) if unusable.any() else frame
+
+
+def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) -> Frame:
+    """A frame of new data with its response and weights, without the rows that lack them."""
+    assert training.response_plan is not None
+    if not isinstance(inputs.weights, str | None):
+        raise DataError("To score new rows, the weights must be a column or an expression, not an array.")
+    evaluator, rows = (
+        Evaluator(frame.table, inputs.env),
+        np.arange(frame.table.height)[frame.in_table(slice(None))],
+    )
+    with np.errstate(all="ignore"), blaming(label):
+        value = Variable(label, training.response_plan).evaluate(evaluator)
+        if isinstance(own := training.response, Factor):
+            levels = own.levels if len(own.levels) == 2 else own.occurring()
+            value = replace(
+                known_levels(value, levels), kind="logical" if own.kind == "logical" else "factor"
+            )
+        item = _Evaluated(label, training.response_plan, value, unusable_rows(value))
+        if item.unusable is not None and (undefined := _undefined(evaluator, item)).any():
+            raise DataError(f"{_describe_undefined(evaluator, item, undefined)} of the new data.")
+    frame = replace(frame, response=take(value, rows))
+    lacking = is_na(take(value, rows))
+    if inputs.weights is not None:
+        frame = replace(
+            frame, weights=(weights := evaluate_weights(inputs.weights, frame.table, inputs.env)[rows])
+        )
+        if (weights < 0).any():
+            raise DataError("The weights of the new rows may not be negative.")
+        lacking |= ~(weights > 0)
+    if lacking.all():
+        raise DataError("The new data has no row with all that the model uses.")
+    return leave_out(frame, lacking, "missing values")

@@ -1,4 +1,4 @@
-"""Designs for model selection: one with every smaller model's columns, and one with only some."""
+"""Designs made from another: with more of its terms' columns, with fewer, or with a constant."""
 
 from dataclasses import replace
 from itertools import accumulate, product
@@ -6,7 +6,16 @@ from itertools import accumulate, product
 import numpy as np
 
 from betahat.arrays import Ints
-from betahat.design.design import MAX_COLUMNS, Coded, Design, assemble, code_terms, contrast_of, name_parts
+from betahat.design.design import (
+    INTERCEPT,
+    MAX_COLUMNS,
+    Coded,
+    Design,
+    assemble,
+    code_terms,
+    contrast_of,
+    name_parts,
+)
 from betahat.errors import already_warned
 from betahat.formula.terms import Pin, Terms
 
@@ -77,4 +86,14 @@ def only_columns(design: Design, columns: Ints) -> Design:
             k: design.picks[place][own[k]] if place in design.picks else own[k]
             for k, place in enumerate(chosen)
         },
+    )
+
+
+def with_constant(design: Design) -> Design:
+    """The design with a column of ones first, but coded as it was."""
+    if design.terms.intercept:
+        return design
+    bounds = tuple(bound + 1 for bound in design.bounds)
+    return replace(
+        design, terms=replace(design.terms, intercept=True), names=(INTERCEPT, *design.names), bounds=bounds
     )

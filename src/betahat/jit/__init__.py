@@ -71,6 +71,11 @@ def pick(table: Floats, at: Any) -> Any:
     return table.take(at)
 
 
+def dot(left: Floats, right: Floats) -> float:
+    """The one primitive that sums in another order when compiled, and so differs in rounding."""
+    return float(left @ right)
+
+
 def add_at(table: Floats, at: Any, amount: Any) -> None:
     """table[at] += amount, where an index may come up more than once."""
     np.add.at(table, at, amount)

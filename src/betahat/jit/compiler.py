@@ -82,3 +82,14 @@ def _add_at(table: Any, at: Any, amount: Any) -> Any:
 @overload(jit.add_four_at, inline="always", strict=False)
 def _add_four_at(table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return lambda table, at, scale, amounts: _add_scaled(table, at, scale, amounts)
+
+
+@overload(jit.dot, jit_options={"fastmath": {"reassoc", "contract"}, "_nrt": False}, strict=False)
+def _dot(left: Any, right: Any) -> Any:
+    def total(left: Any, right: Any) -> float:
+        result = 0.0
+        for i in range(len(left)):
+            result += left[i] * right[i]
+        return result
+
+    return total

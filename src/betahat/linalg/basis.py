@@ -98,7 +98,11 @@ class Basis:
 
     def to_working(self, model: Floats) -> Floats:
         """The inverse of `to_model`."""
-        return self.model_factor(np.eye(self.model.width)) @ model
+        if len(self.replaced):
+            return invert_upper(self.matrix()) @ model
+        working = model.copy()
+        working[0] += self.shift @ model
+        return working
 
     def model_factor(self, factor: Floats) -> Floats:
         """`factor` times the inverse of W: the model columns' triangle, from the working columns'."""

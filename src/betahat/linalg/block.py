@@ -246,6 +246,18 @@ class Block:
             matrix[part.columns] = part.mixing.T @ raw
         return matrix
 
+    def tosparse(self) -> Any:
+        """The rows as a SciPy sparse array."""
+        from scipy import sparse
+
+        pieces, rows = [sparse.csr_array(self.dense)], np.arange(len(self))
+        for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
+            places = (starts + np.arange(part.values)[:, None]).ravel(), np.tile(rows, part.values)
+            raw = sparse.csr_array((values.ravel(), places), shape=(part.size, len(self)))
+            pieces.append(sparse.csr_array(part.mixing.T) @ raw)
+        order = np.argsort(np.concatenate([self.layout.dense, *(part.columns for part in self.layout.parts)]))
+        return sparse.csr_array(sparse.vstack(pieces, format="csr"))[order]
+
 
 def add_all(total: list[Floats], more: list[Floats]) -> list[Floats]:
     for table, addition in zip(total, more, strict=True):

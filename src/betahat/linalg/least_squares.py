@@ -79,12 +79,6 @@ class Decomposition:
         steps[diagonal] = 1.0
         return self.basis.to_model(steps)
 
-    @cached_property
-    def unscaled_covariance(self) -> Floats:
-        """The inverse Gram matrix of the kept working columns, with zeros for the others."""
-        root = self.inverse[:, :-1]
-        return root @ root.T
-
     def reweighted(self, gram: Floats, rows: float = np.inf) -> "Decomposition | None":
         """The same kept columns under other weights, unless their `gram` is too ill-conditioned for that."""
         gram, scale = gram.copy(), np.sqrt(gram.diagonal())

@@ -33,6 +33,11 @@ class Triangle:
         return float(self.factor[-1, -1] ** 2)
 
     @property
+    def rounding(self) -> float:
+        """A residual sum of squares below this is rounding alone."""
+        return 1e-28 * float(self.factor[:, -1] @ self.factor[:, -1])
+
+    @property
     def effects(self) -> Floats:
         """Their squares are what each column takes from the residual sum of squares, in order."""
         return self.factor[:-1, -1]

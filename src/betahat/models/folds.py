@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.arrays import Ints
 from betahat.data.columns import read_column
+from betahat.design.expressions.plan import unknown_column
 from betahat.design.expressions.values import as_factor
 from betahat.design.frame import Frame
 from betahat.errors import BetahatError, blaming, generator, whole_number
@@ -18,7 +19,8 @@ def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | Non
         if (count := whole_number("folds", folds, 2)) > len(frame):
             raise BetahatError(f"There are {count:,} folds but only {len(frame):,} rows.")
         return generator(seed).permutation(len(frame)) % count
-    is_column = isinstance(folds, str) and folds in frame.table
+    if (is_column := isinstance(folds, str)) and folds not in frame.table:
+        raise unknown_column(folds, frame.table)
     with blaming("folds"):
         labels = as_factor(frame.table.column(folds) if is_column else read_column(folds, "folds"))
     if len(labels) not in (len(frame), frame.table.height):

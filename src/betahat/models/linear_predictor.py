@@ -86,8 +86,12 @@ class LinearPredictorFit(ParametricFit):
         return self._structure.decomposition.rank
 
     @property
-    def df_residual(self) -> int:
-        return self.nobs - self.rank
+    def _df_model(self) -> float:
+        return self.rank
+
+    @property
+    def df_residual(self) -> float:
+        return self.nobs - self._df_model
 
     @property
     def _kept(self) -> Mask:
@@ -114,7 +118,10 @@ class LinearPredictorFit(ParametricFit):
             )
 
     def refit(self, y: ArrayLike) -> Self:
-        return self._fit(self._model.with_response(y))
+        return self._fit(self._with_response(y))
+
+    def _with_response(self, y: ArrayLike) -> Model:
+        return self._model.with_response(y)
 
     def update(self, formula: str | None = None, data: Any = None) -> Self:
         with progress.task("update"):
@@ -140,7 +147,7 @@ class LinearPredictorFit(ParametricFit):
     @cached_property
     def _working_vcov(self) -> Floats:
         """The covariance of the working columns' coefficients, in which nothing cancels badly."""
-        bread = self._solution.decomposition.unscaled_covariance
+        bread = self._solution.unscaled_covariance
         if self._is_classical:
             return self._dispersion * bread
         if not self.df_residual:
@@ -151,7 +158,7 @@ class LinearPredictorFit(ParametricFit):
         size = float(np.abs(scores).max()) or 1.0
         scores, bread = scores / size, bread * size
         meat = sandwich.meat(
-            self._model, self._solution.basis, self._vcov_kind, scores, self.rank, lambda: self._leverage
+            self._model, self._solution.basis, self._vcov_kind, scores, self._df_model, lambda: self._leverage
         )
         return bread @ meat @ bread
 
@@ -169,7 +176,7 @@ class LinearPredictorFit(ParametricFit):
     def _std_errors(self) -> Floats:
         if not self._is_classical:
             return read_only(np.sqrt(self.vcov.diagonal()))
-        root = self._solution.basis.to_model(self._solution.decomposition.inverse[:, :-1])[:-1]
+        root = self._solution.basis.to_model(self._solution.root)[:-1]
         return read_only(
             np.where(self._has_std_error, np.sqrt(self._dispersion * np.vecdot(root, root)), np.nan)
         )
@@ -283,14 +290,14 @@ class LinearPredictorFit(ParametricFit):
     @cached_property
     def _leverage(self) -> Floats:
         model, basis, weights = self._model, self._solution.basis, self._working_weights
-        form = basis.layout.quadratic_form(self._solution.decomposition.unscaled_covariance)
+        form = basis.layout.quadratic_form(self._solution.unscaled_covariance)
         leverage = model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
         leverage *= 1.0 if weights is None else weights
         leverage[leverage > _FULL_LEVERAGE] = 1.0
         return read_only(np.maximum(leverage, 0.0))
 
     def _merits(self) -> dict[str, float]:
-        return {"df": self.rank, "aic": self.aic, "bic": self.bic}
+        return {"df": self._df_model, "aic": self.aic, "bic": self.bic}
 
     def _least_squares_merits(self) -> dict[str, float]:
         """Leaving out a row divides its residual by one minus its leverage."""
@@ -316,7 +323,7 @@ class LinearPredictorFit(ParametricFit):
                 "sigma": np.sqrt(np.maximum(without_row, 0.0) / (self.df_residual - 1 or np.nan)),
                 "cooksd": (self._residuals("pearson") / slack) ** 2
                 * leverage
-                / (self._dispersion * self.rank),
+                / (self._dispersion * self._df_model),
                 "std_resid": deviance / np.sqrt(self._dispersion * slack),
             }
         return self._model.frame.table.beside(self._model.frame.rows, columns)

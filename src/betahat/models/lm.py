@@ -37,7 +37,7 @@ def lm(
     """
     with progress_bar.task("lm", progress):
         model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
-        return fit_linear(model, "HC1" if vcov == "classical" and cluster is not None else vcov)
+        return fit_linear(model, sandwich.default_kind(vcov, cluster, "HC1"))
 
 
 def fit_linear(model: Model, vcov: str) -> "LinearFit":

@@ -17,7 +17,7 @@ from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.expressions.user import Environment, from_python
 from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
-from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row
+from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row, with_responses
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
 from betahat.formula.syntax import Name, deparse
@@ -98,6 +98,11 @@ class Model:
         frame = new_frame(
             self.design.variables, self.design.terms.offsets, self.new_table(newdata), self.inputs.env
         )
+        return replace(self, frame=frame)
+
+    def scored_on(self, newdata: Any) -> "Model":
+        """The same design on the rows of `newdata` that also have a response."""
+        frame = with_responses(self.on(newdata).frame, self.frame, self.response_label, self.inputs)
         return replace(self, frame=frame)
 
     def subset(self, rows: Ints) -> "Model":

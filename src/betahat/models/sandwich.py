@@ -16,6 +16,10 @@ KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
 _CLUSTER_SUMS = 2_000_000
 
 
+def default_kind(kind: str, cluster: object, with_clusters: str) -> str:
+    return with_clusters if cluster is not None and isinstance(kind, str) and kind == "classical" else kind
+
+
 def check_kind(kind: str, model: Model) -> str:
     choose("vcov", kind, KINDS)
     if model.frame.cluster is not None:
@@ -31,7 +35,7 @@ def cluster_count(cluster: Factor) -> int:
 
 
 def meat(
-    model: Model, basis: Basis, kind: str, scores: Floats, rank: int, leverage: Callable[[], Floats]
+    model: Model, basis: Basis, kind: str, scores: Floats, rank: float, leverage: Callable[[], Floats]
 ) -> Floats:
     """The variance of the sum over rows of score × working row, with the correction `kind`."""
     rows, cluster = len(model.frame), model.frame.cluster

@@ -37,6 +37,15 @@ class Solution:
     def basis(self) -> Basis:
         return self.decomposition.basis.only(self.decomposition.kept)
 
+    @property
+    def root(self) -> Floats:
+        """Times its own transpose, it is the working coefficients' covariance at dispersion one."""
+        return self.decomposition.inverse[:, :-1]
+
+    @cached_property
+    def unscaled_covariance(self) -> Floats:
+        return self.root @ self.root.T
+
 
 def _starting_basis(
     model: Model, block: Callable[[slice], Block], weights: Floats | None

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.errors import BetahatError, choose, listing
+from betahat.errors import BetahatError, choose, listing, row_name, warn
 from betahat.lazy import cached_property
 from betahat.solvers.exponential import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
 from betahat.solvers.links import LINKS, Link, Mean
+from betahat.text import count
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     "gaussian": Gaussian(),
@@ -38,6 +39,11 @@ class Family:
     @cached_property
     def distribution(self) -> Distribution:
         return DISTRIBUTIONS[self.name]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the deviance is a sum of squares of a linear model's residuals."""
+        return self.name == "gaussian" and self.link.name == "identity"
 
     @property
     def is_quasi(self) -> bool:
@@ -151,6 +157,18 @@ class Family:
         for end, limit in zip((-np.inf, np.inf), self.link.limits, strict=True):
             if limit is not None:
                 mean[eta == end] = limit
+        return mean
+
+    def checked_means(self, eta: Floats) -> Floats:
+        """The means of new rows, with a warning if some are impossible."""
+        mean = self.inverse_link(eta)
+        invalid = (mean < self.distribution.low) | (mean > self.distribution.high)
+        if (invalid := invalid | (self.link.needs_positive_eta & (eta < 0))).any():
+            warn(
+                f"The {self.link.name} link gives no valid {self.name} mean in "
+                f"{count(int(invalid.sum()), 'row')}, first {row_name(int(invalid.argmax()))}: "
+                "the model does not hold that far from its data."
+            )
         return mean
 
 

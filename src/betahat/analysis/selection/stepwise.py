@@ -11,7 +11,7 @@ import numpy as np
 from betahat import progress as progress_bar
 from betahat import text
 from betahat.analysis.single_terms import read_scope, widened
-from betahat.analysis.submodels import require_terms, warn_about_tests
+from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
 from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
@@ -81,10 +81,12 @@ def _penalty(criterion: str | float, rows: int) -> float:
 
 def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tuple[set[frozenset[str]], Scope]:
     """The terms that must stay, and the upper scope."""
+    is_two = isinstance(scope, tuple | list) and len(scope) == 2
     if not (
-        isinstance(scope, tuple | list) and len(scope) == 2 and any(s is None or "~" in s for s in scope)
+        is_two and (isinstance(scope, tuple) or any(not isinstance(s, str) or "~" in s for s in scope or ()))
     ):
         return set(), scope  # type: ignore[return-value]
+    assert scope is not None
     lower = () if scope[0] is None else read_scope(fit, scope[0]).terms
     own = set(map(frozenset, fit._model.design.terms.terms))
     if absent := [label(term) for term in lower if frozenset(term) not in own]:
@@ -133,14 +135,16 @@ def step(
             return walk.models.criterion(deviance, rank, penalty)
 
         value = float(score(np.array(walk.rank), np.array(walk.deviance)))
-        if not np.isfinite(value) or (fit._estimates_dispersion and walk.rank >= len(model.frame)):
+        if fit._estimates_dispersion and (
+            walk.deviance <= walk.models.rounding or walk.rank >= len(model.frame)
+        ):
             raise BetahatError(
                 "The starting model fits perfectly, so its AIC is not finite. Start from a smaller one."
             )
         rows: list[tuple[Any, ...]] = [("start", "", np.nan, walk.deviance, value)]
         while True:
             task.show(len(rows), None)
-            drops: list[Term] = [] if direction == "forward" else walk.terms.droppable()
+            drops: list[Term] = [] if direction == "forward" else walk.droppable()
             drops = [term for term in drops if frozenset(term) not in kept] if kept else drops
             adds = [] if direction == "backward" else walk.terms.addable(model.design.terms.terms)
             if not (move := walk.best_move(drops, adds, score, value - 1e-12 * abs(value))):
@@ -169,7 +173,7 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
     fit = require_terms(fit, "eliminate")
     probability("alpha", alpha)
     warn_about_tests(fit, "eliminate")
-    if fit._estimates_dispersion and not fit._dispersion > 0:
+    if fit._estimates_dispersion and not (fit.df_residual and fit.deviance > submodels(fit).rounding):
         raise BetahatError(
             "The starting model fits perfectly, so no term can be tested. Start from a smaller one."
         )
@@ -178,15 +182,15 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
 
         def test(rank: Floats | int, deviance: Floats | float) -> tuple[Floats, Floats]:
             df_error = fit.nobs - walk.rank if fit._estimates_dispersion else np.inf
-            return joint_test((deviance - walk.deviance) / dispersion, walk.rank - rank, df_error)
+            return joint_test(
+                (deviance - walk.deviance) / dispersion, np.maximum(walk.rank - rank, 0), df_error
+            )
 
         rows: list[tuple[Any, ...]] = []
         while True:
             task.show(len(rows), None)
             dispersion = walk.models.dispersion(walk.columns)
-            if not (
-                move := walk.best_move(walk.terms.droppable(), [], lambda *model: -test(*model)[1], -alpha)
-            ):
+            if not (move := walk.best_move(walk.droppable(), [], lambda *model: -test(*model)[1], -alpha)):
                 break
             rows.append(
                 (label(move.term), walk.rank - move.rank, *map(float, test(move.rank, move.deviance)))

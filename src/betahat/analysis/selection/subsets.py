@@ -56,6 +56,13 @@ def regsubsets(
     choose("unit", unit, ("column", "term"))
     if (nbest := whole_number("nbest", nbest)) > MAX_NBEST:
         raise BetahatError(f"nbest may be {MAX_NBEST:,} at most.")
+    names = (
+        [force_in]
+        if isinstance(force_in, str) or not isinstance(force_in, Iterable | None)
+        else list(() if force_in is None else force_in)
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise BetahatError(f"force_in must be the names of terms or columns; got {force_in!r}.")
     with progress_bar.task("regsubsets", progress) as task:
         model = prepare(
             formula,
@@ -66,7 +73,7 @@ def regsubsets(
             env=env,
             most_columns=MAX_PREDICTORS,
         )
-        forced, free = _split(model, unit, [force_in] if isinstance(force_in, str) else list(force_in))
+        forced, free = _split(model, unit, names)
         most = len(forced) + len(free) if max_size is None else whole_number("max_size", max_size)
         if most < len(forced):
             raise BetahatError(f"max_size is {most}, but force_in alone has {len(forced)} {unit}s.")
@@ -122,7 +129,7 @@ def _search(
         raise BetahatError(
             f"Backward search starts from all {model.design.width:,} columns, "
             f"which {rows:,} rows cannot fit. "
-            'Use method="forward", or max_size.'
+            'Use method="forward", or an exhaustive search with max_size.'
         )
     if is_wide or not whole.kept.all():
         aliased = ~whole.kept if not is_wide else np.zeros(model.design.width, dtype=bool)
@@ -156,8 +163,16 @@ def _search(
             Subset(tuple(sorted(own) if forced else own), rss, count) for rss, own, count in found if own
         )
 
-    variance = np.nan if is_wide else whole.rss / (rows - rank)
-    return Subsets(model, method, subsets(slice(most + 1)), subsets(slice(most + 1, None)), null, variance)
+    variance = np.nan if is_wide else max(whole.rss, whole.rounding) / (rows - rank)
+    return Subsets(
+        model,
+        method,
+        subsets(slice(most + 1)),
+        subsets(slice(most + 1, None)),
+        null,
+        variance,
+        whole.rounding,
+    )
 
 
 def _exact_search(units: Groups, most: int, lacks_bounds: bool) -> Search:

@@ -46,19 +46,21 @@ class Subsets(text.Printable):
     _by_columns: tuple[Subset, ...]
     _null_rss: float
     _variance: float
+    _rounding: float
 
     def _figures(self, subsets: tuple[Subset, ...]) -> dict[str, Floats]:
         rows, constants = len(self._model.frame), len(self._model.constant_columns)
         rss, rank = np.array([subset[1:] for subset in subsets]).reshape(-1, 2).T
         with np.errstate(divide="ignore", invalid="ignore"):
-            unexplained = rss / self._null_rss
+            judged = np.maximum(rss, self._rounding)
+            unexplained = judged / self._null_rss
             misfit = np.where(rank < rows, rows * np.log(unexplained), np.nan)
             return {
                 "rss": rss,
                 "r_squared": 1 - unexplained,
                 "adj_r_squared": 1
                 - unexplained * (rows - constants) / np.where(rank < rows, rows - rank, np.nan),
-                "cp": rss / self._variance - rows + 2 * rank,
+                "cp": judged / self._variance - rows + 2 * rank,
                 "aic": misfit + 2 * rank,
                 "bic": misfit + np.log(rows) * rank,
             }

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from betahat.arrays import Floats
 from betahat.data.columns import read_column
 from betahat.data.factor import Factor
-from betahat.data.table import read_matrix
+from betahat.data.table import read_vector
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
 from betahat.errors import BetahatError, DataError
@@ -60,9 +60,7 @@ def _evaluate(values: Any, learn: Callable[[Floats], Curve]) -> Floats:
 
 
 def _spline(x: ArrayLike, knots: ArrayLike | None, boundary: ArrayLike | None, **options: Any) -> Floats:
-    inner, outer = (
-        None if given is None else read_matrix(np.ravel(given), "The knots")[0] for given in (knots, boundary)
-    )
+    inner, outer = (None if given is None else read_vector(given, "The knots") for given in (knots, boundary))
     return _evaluate(x, lambda x: learn_spline(x, "x", knots=inner, boundary=outer, **options))
 
 

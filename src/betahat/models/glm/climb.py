@@ -16,6 +16,10 @@ MOST_ITERATIONS = 200
 # A search that is still going after this many steps in a bounded region is probably stuck at its edge.
 _ITERATIONS_BEFORE_BARRIER = 12
 _BARRIER_WEIGHTS = 10.0 ** -np.arange(1, 10)
+EDGE_NOTE = (
+    "The maximum lies on the edge of what the link allows: some fitted means are at the end of their "
+    "range. Standard errors and Wald tests are unreliable there."
+)
 
 
 class Stuck(ConvergenceError):

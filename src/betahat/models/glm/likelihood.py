@@ -39,6 +39,10 @@ class Likelihood:
             WorkingRows(self.model.subset(rows), self.rows.basis), self.family, self.response.subset(rows)
         )
 
+    def from_working(self, coefficients: Floats) -> Floats:
+        """The argument of `at` that comes nearest to these coefficients of the working columns."""
+        return coefficients
+
     def eta(self, coefficients: Floats) -> Floats:
         offset = self.model.frame.offset
         return self.rows.dot(coefficients) + (0.0 if offset is None else offset)

@@ -117,6 +117,6 @@ class Restrictions:
             return None
         response = found.factor @ point.coefficients + point.score @ found.inverse * found.kept
         factor = np.column_stack([found.factor @ self.columns, response])
-        form = found.basis.layout.quadratic_form(found.unscaled_covariance)
+        form = found.basis.layout.quadratic_form(found.inverse[:, :-1] @ found.inverse[:, :-1].T)
         variances = likelihood.model.by_row(lambda rows: likelihood.rows.block(rows).quadratic(form))
         return Triangle(factor, self._found.triangle.tolerance), float(np.sqrt(variances.max()))

@@ -67,7 +67,10 @@ def starts(likelihood: Likelihood, coefficients: Floats) -> list[Point]:
     """The point at `coefficients` or a level one: the better or, if there may be several maxima, both."""
     points = [likelihood.at(coefficients, observed=True)]
     if points[0].deviance == np.inf or not likelihood.is_canonical:
-        levels = (likelihood.at(level, observed=True) for level in _level_starts(likelihood))
+        levels = (
+            likelihood.at(likelihood.from_working(level), observed=True)
+            for level in _level_starts(likelihood)
+        )
         points.append(min(levels, key=lambda point: point.deviance))
     points = sorted((point for point in points if point.deviance < np.inf), key=lambda point: point.deviance)
     family = likelihood.family

@@ -1,0 +1,148 @@
+"""Choosing the elastic net's lambda by cross-validation."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from betahat import parallel, text
+from betahat import progress as progress_bar
+from betahat.arrays import Floats, Ints, read_only
+from betahat.data.results import DataFrame, make_table
+from betahat.models.coefficients import Coefficients
+from betahat.models.folds import assign_folds
+from betahat.models.net.job import Job, Options, read_job, require_variation
+from betahat.models.net.path import Path, trace
+from betahat.models.net.problem import Net, from_moments
+
+# As in R: with fewer rows in a fold, the standard error comes from the rows and not from the folds.
+_FEWEST_GROUPED = 3
+# As in R: a held-out probability is kept this far from 0 and 1.
+_LEAST_PROBABILITY = 1e-5
+_MOST_FOLD_SUMS = 50_000_000
+
+
+def cv_glmnet(
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    folds: Any = 10,
+    seed: int | np.random.Generator | None = None,
+    progress: bool = True,
+    **options: Unpack[Options],
+) -> "CrossValidation":
+    """A `glmnet` path, with the mean held-out deviance at each lambda.
+
+    `folds` is a count, a column's name, or a label for each row.
+    """
+    with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
+        job = read_job(formula, data, family, **options)
+        fold = assign_folds(folds, job.predictors.model.frame, seed)
+        count = int(fold.max()) + 1
+        is_grouped = len(fold) >= _FEWEST_GROUPED * count
+        with job.solving():
+            if is_grouped and job.uses_gram and count * job.predictors.width**2 <= _MOST_FOLD_SUMS:
+                path, errors, weights = _from_sums(job, fold)
+            else:
+                path, errors, weights = _from_rows(job, fold, is_grouped)
+        estimate = np.average(errors, axis=0, weights=weights)
+        variance = np.average((errors - estimate) ** 2, axis=0, weights=weights) / (len(errors) - 1)
+    return CrossValidation(path, read_only(estimate), read_only(np.sqrt(variance)))
+
+
+def _coefficients(net: Net, lambdas: Floats) -> Floats:
+    return net.to_user(np.array([found.coefficients for found in net.follow(lambdas)]))
+
+
+def _from_sums(job: Job, fold: Ints) -> tuple[Path, Floats, Floats]:
+    """One pass gives each fold's sums of products, and those give every fit and every error."""
+    sums, shift = job.moments(fold)
+    whole = sums.sum(axis=0)
+    path = trace(job, from_moments(job.settings, whole, shift, whole))
+
+    def error(own: Floats) -> Floats:
+        coefs = _coefficients(from_moments(job.settings, whole - own, shift, whole), path.lambdas)
+        residual = np.column_stack([-coefs, np.ones(len(coefs))])
+        residual[:, 0] += residual @ shift
+        return np.asarray(np.maximum(np.vecdot(residual @ own, residual), 0.0) / own[0, 0])
+
+    return path, np.array(parallel.each(error, list(sums), threaded=len(whole) > 30)), sums[:, 0, 0]
+
+
+def _from_rows(job: Job, fold: Ints, is_grouped: bool) -> tuple[Path, Floats, Floats]:
+    family, response = job.settings.family, job.response
+    tests = [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+    for k in range(len(tests)):
+        require_variation(
+            response.subset(np.flatnonzero(fold != k)), family, f" outside fold {k + 1} of {len(tests)}"
+        )
+    path, weights, matrix = trace(job, job.net()), response.full_weights, job.matrix
+
+    def deviances(k: int) -> Floats:
+        test = tests[k]
+        coefs = _coefficients(job.net(np.flatnonzero(fold != k)), path.lambdas)
+        eta = coefs[:, 1:] @ matrix[:, test] + coefs[:, :1] + job.offset[test]
+        if family.distribution.high == 1:
+            eta = eta.clip(*family.link.eta(np.array([_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY])))
+        rows = np.nan_to_num(
+            2 * family.half_deviances(response.y[test], eta, family.link.mean(eta)), nan=np.inf, posinf=np.inf
+        )
+        return np.average(rows, axis=1, weights=weights[test])[None] if is_grouped else rows.T
+
+    errors = parallel.each(deviances, range(len(tests)), threaded=len(fold) * job.predictors.width > 100_000)
+    sizes = np.bincount(fold, weights) if is_grouped else weights[np.concatenate(tests)]
+    return path, np.concatenate(errors), sizes.astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(text.Printable):
+    """The result of `cv_glmnet`: the `path` on all rows, and the held-out error at each of its lambdas."""
+
+    path: Path
+    estimate: Floats
+    std_error: Floats
+
+    @property
+    def _best(self) -> int:
+        return int(self.estimate.argmin())
+
+    @property
+    def _simplest(self) -> int:
+        return int(np.argmax(self.estimate <= self.estimate[self._best] + self.std_error[self._best]))
+
+    @property
+    def lam_min(self) -> float:
+        """The lambda with the least error."""
+        return float(self.path.lambdas[self._best])
+
+    @property
+    def lam_1se(self) -> float:
+        """The largest lambda whose error is within one standard error of the least."""
+        return float(self.path.lambdas[self._simplest])
+
+    def coef(self, lam: float | None = None) -> Coefficients:
+        """The coefficients at `lam`, by default `lam_1se`."""
+        return self.path.coef(self.lam_1se if lam is None else lam)
+
+    def predict(
+        self, newdata: Any, lam: float | None = None, *, scale: str = "response", offset: Any = None
+    ) -> Floats:
+        """Predictions at `lam`, by default `lam_1se`."""
+        return self.path.predict(newdata, self.lam_1se if lam is None else lam, scale=scale, offset=offset)
+
+    def tidy(self) -> DataFrame:
+        columns = {"lam": self.path.lambdas, "estimate": self.estimate, "std_error": self.std_error}
+        return make_table(self.path._library, {name: values.copy() for name, values in columns.items()})
+
+    def _report(self) -> text.Report:
+        rows = (
+            [
+                name,
+                *map(text.number, (self.path.lambdas[k], self.estimate[k], self.std_error[k])),
+                str(self.path._df[k]),
+            ]
+            for name, k in (("lam_min", self._best), ("lam_1se", self._simplest))
+        )
+        table = text.table(["", "lam", "mean deviance", "std_error", "df"], rows)
+        return text.Report((f"{self.path._title}, cross-validated on {self.path.nobs:,} rows", "", *table))

@@ -1,0 +1,158 @@
+"""The arguments of an elastic net, checked, and the problems that they pose."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat import parallel
+from betahat.arrays import Floats, Ints
+from betahat.data.table import read_vector
+from betahat.errors import BetahatError, DataError, listing, probability, whole_number
+from betahat.lazy import cached_property
+from betahat.models.glm.response import Response, read_response
+from betahat.models.net.predictors import (
+    Moments,
+    Predictors,
+    on_rows_of,
+    read_predictors,
+)
+from betahat.models.net.problem import Net, Settings, from_moments, from_rows
+from betahat.models.penalty_weights import column_weights
+from betahat.solvers.families import Family, read_family
+
+MAX_LAMBDAS = 10_000
+# Least squares works from the Gram matrix up to this width, if there are as many rows.
+_MOST_GRAM_COLUMNS = 2_000
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `glmnet` and `cv_glmnet`. `read_job` has their defaults."""
+
+    link: str | None
+    # 1 is the lasso, and 0 ridge regression.
+    alpha: float
+    lambdas: ArrayLike | None
+    nlambda: int
+    lambda_min_ratio: float | None
+    # One for each column, or by term. 0 leaves a column unpenalised, and infinity keeps it out.
+    penalty_factor: ArrayLike | Mapping[str, float] | None
+    standardize: bool
+    intercept: bool
+    weights: Any
+    # For a matrix; a formula holds its own.
+    offset: Any
+    # Whether to rescale the factors and the ridge term as R does.
+    rescale: bool
+    contrasts: Mapping[str, str] | None
+    env: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What `glmnet` was asked, checked."""
+
+    predictors: Predictors
+    response: Response
+    settings: Settings
+    lambdas: Floats | None
+    nlambda: int
+    lambda_min_ratio: float
+
+    @property
+    def uses_gram(self) -> bool:
+        family, width = self.settings.family, len(self.settings.factors)
+        return family.is_linear and width <= min(len(self.response.y), _MOST_GRAM_COLUMNS)
+
+    def solving(self) -> AbstractContextManager[None]:
+        """A wide problem is one long matrix-vector product after another, which BLAS's threads do well."""
+        return parallel.blas_for(len(self.response.y), self.predictors.width)
+
+    def moments(self, fold: Ints | None) -> Moments:
+        return self.predictors.moments(
+            self.predictors.model.response_less_offset(), self.response.weights, fold
+        )
+
+    @cached_property
+    def matrix(self) -> Any:
+        return self.predictors.matrix()
+
+    @cached_property
+    def offset(self) -> Floats:
+        offset = self.predictors.model.frame.offset
+        return np.zeros(len(self.response.y)) if offset is None else offset
+
+    def net(self, rows: Ints | None = None) -> Net:
+        """The problem on all the rows used, or on some of them."""
+        if rows is None and self.uses_gram:
+            sums, shift = self.moments(None)
+            return from_moments(self.settings, sums[0], shift, sums[0])
+        own = slice(None) if rows is None else rows
+        matrix = self.matrix if rows is None else self.matrix[:, rows]
+        return from_rows(
+            self.settings, matrix, self.response.y[own], self.response.full_weights[own], self.offset[own]
+        )
+
+
+def require_variation(response: Response, family: Family, where: str) -> None:
+    distribution, low, high = family.distribution, response.y.min(), response.y.max()
+    if distribution.is_discrete and (high == distribution.low or low == distribution.high):
+        what = "only one class" if distribution.high == 1 else "only zeros"
+        raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
+
+
+def read_job(
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    alpha: float = 1.0,
+    lambdas: ArrayLike | None = None,
+    nlambda: int = 100,
+    lambda_min_ratio: float | None = None,
+    penalty_factor: ArrayLike | Mapping[str, float] | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    rescale: bool = True,
+    contrasts: Mapping[str, str] | None = None,
+    env: Mapping[str, Any] | None = None,
+) -> Job:
+    chosen = read_family(family, link)
+    if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
+        raise BetahatError(f"alpha must lie between 0 (ridge) and 1 (lasso); got {alpha!r}.")
+    given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()
+    if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
+        raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
+    predictors, allows_intercept = read_predictors(formula, data, weights, offset, contrasts, env)
+    model, response = read_response(predictors.model, chosen)
+    require_variation(response, chosen, "")
+    predictors = on_rows_of(predictors, model)
+    if not predictors.width:
+        raise BetahatError("The elastic net needs at least one predictor.")
+    factors = column_weights(
+        penalty_factor, "penalty_factor", predictors.width, predictors.groups, default=1.0
+    )
+    if rescale:  # As in R, where a column that is kept out counts as 1.
+        factors = factors * (len(factors) / (np.where(np.isinf(factors), 1.0, factors).sum() or len(factors)))
+    settings = Settings(
+        chosen, float(alpha), factors, bool(standardize), bool(intercept and allows_intercept), bool(rescale)
+    )
+    ratio = 1e-4 if len(response.y) >= predictors.width else 1e-2
+    ratio = ratio if lambda_min_ratio is None else probability("lambda_min_ratio", lambda_min_ratio)
+    return Job(predictors, response, settings, given, int(nlambda), ratio)
+
+
+def read_lambdas(given: ArrayLike, argument: str) -> Floats:
+    values = read_vector(given, argument)
+    if not (len(values) and ((values >= 0) & (values < np.inf)).all()):
+        raise BetahatError(
+            f"{argument} must be finite and may not be negative; got {listing(values.tolist()) or 'none'}."
+        )
+    return values

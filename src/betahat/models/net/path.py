@@ -1,0 +1,150 @@
+"""The elastic net along a path of lambdas."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat import progress as progress_bar
+from betahat import text
+from betahat.arrays import Floats, Ints, read_only
+from betahat.data.results import DataFrame, make_table
+from betahat.data.table import read_vector
+from betahat.design.design import INTERCEPT
+from betahat.errors import BetahatError, DataError, choose
+from betahat.lazy import cached_property
+from betahat.models.coefficients import Coefficients
+from betahat.models.net.job import Job, Options, read_job, read_lambdas
+from betahat.models.net.predictors import (
+    FormulaPredictors,
+    Predictors,
+    WithOffset,
+)
+from betahat.models.net.problem import Net
+from betahat.models.summary import row_lines
+from betahat.solvers.families import Family
+
+
+def glmnet(
+    formula: Any, data: Any, family: str = "gaussian", *, progress: bool = True, **options: Unpack[Options]
+) -> "Path":
+    """The elastic net at each of many lambdas, from a formula or from `(X, y)`, with X dense or sparse.
+
+    It minimises the mean deviance over two, plus lambda * sum(factor * (alpha |b| + (1 - alpha) b² / 2)).
+    `Options` describes the other arguments.
+    """
+    with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
+        job = read_job(formula, data, family, **options)
+        with job.solving():
+            return trace(job, job.net())
+
+
+def _has_levelled_off(ratios: list[float], family: Family) -> bool:
+    """R's rules for ending a path of its own choosing."""
+    if len(ratios) < 5:
+        return False
+    if family.name == "poisson":
+        return ratios[-1] > 0.999 or ratios[-1] - ratios[-5] < 1e-4 * ratios[-1]
+    return ratios[-1] > 0.999 or ratios[-1] - ratios[-2] < 1e-5 * (
+        ratios[-1] if family.name == "gaussian" else 1
+    )
+
+
+def trace(job: Job, net: Net) -> "Path":
+    lambdas = job.lambdas
+    if lambdas is None:
+        if not net.largest_lambda > 0:
+            raise DataError(
+                "No penalised column is related to the response, so there is no path. Give lambdas=."
+            )
+        lambdas = net.largest_lambda * job.lambda_min_ratio ** np.linspace(0, 1, job.nlambda)
+    coefs, ratios = np.empty((len(lambdas), job.predictors.width + 1)), []
+    with progress_bar.task("glmnet") as task:
+        for k, found in enumerate(net.follow(lambdas)):
+            task.show(k, len(lambdas))
+            coefs[k] = found.coefficients
+            ratios.append(max(1 - found.loss / net.null.loss, 0.0) if net.null.loss > 0 else 0.0)
+            if job.lambdas is None and _has_levelled_off(ratios, job.settings.family):
+                break
+    count = len(ratios)
+    coefs = read_only(net.to_user(coefs[:count]))
+    return Path(
+        read_only(lambdas[:count]), coefs, read_only(np.array(ratios)), job.predictors.detached(), net
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(text.Printable):
+    """The result of `glmnet`. `coefs` has a row for each of the falling `lambdas`, the intercept first."""
+
+    lambdas: Floats
+    coefs: Floats
+    dev_ratio: Floats
+    _predictors: Predictors
+    _net: Net
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return (INTERCEPT, *self._predictors.names)
+
+    @property
+    def nobs(self) -> int:
+        return len(self._predictors.model.frame)
+
+    @property
+    def _library(self) -> str:
+        return self._predictors.model.frame.table.library
+
+    def _solved_at(self, lam: float) -> Floats:
+        if len(lams := read_lambdas(lam, "lam")) != 1:
+            raise BetahatError("lam must be one number. The whole path is in coefs.")
+        above = int(np.count_nonzero(self.lambdas >= lams[0])) - 1
+        if above >= 0 and self.lambdas[above] == lams[0]:
+            return np.array(self.coefs[above])
+        start = None if above < 0 else (float(self.lambdas[above]), self._net.to_solver(self.coefs[above]))
+        with np.errstate(all="ignore"):
+            return self._net.to_user(next(self._net.follow(lams, start)).coefficients)
+
+    def coef(self, lam: float) -> Coefficients:
+        """The coefficients at any lambda: solved there, not interpolated."""
+        return Coefficients(self.names, self._solved_at(lam))
+
+    def predict(
+        self, newdata: Any, lam: float, *, scale: str = "response", offset: ArrayLike | None = None
+    ) -> Floats:
+        """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor."""
+        choose("scale", scale, ("response", "link"))
+        if offset is not None:
+            if isinstance(self._predictors, FormulaPredictors) or self._predictors.model.frame.offset is None:
+                raise BetahatError("offset= is for a path that was fitted to a matrix with an offset.")
+            newdata = WithOffset(newdata, read_vector(offset, "offset"))
+        with np.errstate(all="ignore"):
+            eta = self._predictors.link(newdata, self._solved_at(lam))
+        return eta if scale == "link" else self._net.settings.family.checked_means(eta)
+
+    @property
+    def _df(self) -> Ints:
+        return np.asarray(np.count_nonzero(self.coefs[:, 1:], axis=1), dtype=np.int64)
+
+    def tidy(self) -> DataFrame:
+        """For each lambda, how many coefficients are not zero, and the share of the deviance explained."""
+        columns = {"lam": self.lambdas.copy(), "df": self._df, "dev_ratio": self.dev_ratio.copy()}
+        return make_table(self._library, columns)
+
+    @property
+    def _title(self) -> str:
+        settings = self._net.settings
+        kind = {1.0: "Lasso", 0.0: "Ridge"}.get(settings.alpha, f"Elastic net (alpha = {settings.alpha:g})")
+        return f"{kind} path, {settings.family.name}: {text.count(self._predictors.width, 'column')}"
+
+    def _report(self) -> text.Report:
+        shown = np.unique(np.linspace(0, len(self.lambdas) - 1, 12).round().astype(int)).tolist()
+        rows = (
+            [text.number(self.lambdas[k]), str(self._df[k]), text.number(self.dev_ratio[k])] for k in shown
+        )
+        more = [f"{len(shown)} of {len(self.lambdas)} lambdas shown; tidy() has all."] * (
+            len(shown) < len(self.lambdas)
+        )
+        table = text.table(["lam", "df", "dev_ratio"], rows, labels=0)
+        return text.Report((self._title, *row_lines(self._predictors.model.frame), "", *table, *more))

@@ -1,0 +1,290 @@
+"""The elastic net's predictors, from a formula or straight from a matrix that may be very wide or sparse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Array, Floats, Ints, Mask
+from betahat.data.table import is_table, read_matrix
+from betahat.design.frame import leave_out
+from betahat.design.variations import with_constant
+from betahat.errors import DataError, row_name, warn
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import add_all
+from betahat.models.model import Model, prepare
+from betahat.models.solve import part
+
+MAX_COLUMNS = 1_000_000
+MAX_DENSE_NUMBERS = 1_000_000_000
+_NUMBERS_AT_ONCE = 800_000
+
+
+class Moments(NamedTuple):
+    """For each fold, the weighted products of the columns [1, X, y] less `shift`."""
+
+    sums: Floats
+    shift: Floats
+
+
+class Predictors(ABC):
+    """`model` has the rows, the response, the weights and any offset."""
+
+    model: Model
+    width: int
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments: ...
+
+    @abstractmethod
+    def matrix(self) -> Any:
+        """Columns × rows: an array or a CSR array, which may be the caller's own memory."""
+
+    @abstractmethod
+    def link(self, newdata: Any, coefficients: Floats) -> Floats:
+        """The linear predictor of new rows, from coefficients that start with the intercept."""
+
+    @abstractmethod
+    def groups(self) -> Mapping[str, Sequence[int]]:
+        """The columns that each term's label stands for."""
+
+    def detached(self) -> "Predictors":
+        """What a result may keep: nothing that the caller could still write to."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaPredictors(Predictors):
+    # Its design starts with a constant, whether or not the formula has one.
+    model: Model
+    width: int
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.model.design.names[1:]
+
+    def groups(self) -> Mapping[str, Sequence[int]]:
+        return {
+            label: [j - 1 for j in own] for label, own in self.model.design.term_columns.items() if own[0]
+        }
+
+    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments:
+        first = slice(0, min(len(y), 256))
+        basis = Basis.centring(self.model.block(first, y[first]), part(weights, first), intercept=True)
+
+        def sums(model: Model, y: Floats, weights: Floats | None) -> Floats:
+            return basis.layout.gram(
+                model.fold(
+                    lambda run: basis.convert(model.block(run, y[run])).moments(part(weights, run)), add_all
+                )
+            )
+
+        if fold is None:
+            return Moments(sums(self.model, y, weights)[None], basis.shift)
+        members = (np.flatnonzero(fold == k) for k in range(fold.max() + 1))
+        each = [
+            sums(self.model.subset(rows), y[rows], None if weights is None else weights[rows])
+            for rows in members
+        ]
+        return Moments(np.array(each), basis.shift)
+
+    def matrix(self) -> Any:
+        model, layout = self.model, self.model.encoder.layout
+        if 5 * layout.numbers_per_row < layout.width:
+            from scipy import sparse
+
+            pieces = model.fold(lambda run: [model.block(run).tosparse()], list.__iadd__)
+            return sparse.csr_array(sparse.hstack(pieces, format="csr"))[1:-1]
+        if layout.width * len(model.frame) > MAX_DENSE_NUMBERS:
+            raise DataError(
+                f"The model matrix would have over {MAX_DENSE_NUMBERS:,} numbers, too many for memory."
+            )
+        return model.by_row(lambda run: model.block(run).toarray()[1:-1], (layout.width - 2,))
+
+    def link(self, newdata: Any, coefficients: Floats) -> Floats:
+        model = self.model if newdata is None else self.model.on(newdata)
+        link = model.by_row(lambda run: model.block(run).dot(np.append(coefficients, 0.0)))
+        link += 0.0 if model.frame.offset is None else model.frame.offset
+        return link if newdata is None else model.frame.scatter(link)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPredictors(Predictors):
+    model: Model
+    width: int
+    # The rows used × columns, as the caller gave them.
+    values: Any
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [f"x{j}" for j in range(1, self.width + 1)]
+
+    def groups(self) -> Mapping[str, Sequence[int]]:
+        return {name: (j,) for j, name in enumerate(self.names)}
+
+    def detached(self) -> Predictors:
+        return replace(self, values=None)
+
+    def matrix(self) -> Any:
+        return self.values.T if isinstance(self.values, np.ndarray) else self.values.T.tocsr()
+
+    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments:
+        is_dense = isinstance(self.values, np.ndarray)
+        sample = self.values[:: max(len(y) // 64, 1)] if is_dense else np.zeros((1, self.width))
+        # Columns that lie about zero go to BLAS as they are, which saves copying them.
+        shift = sample.mean(axis=0) * (np.abs(sample.mean(axis=0)) > 3 * sample.std(axis=0)).any()
+        y_shift, folds = float(np.average(y, weights=weights)), 1 if fold is None else int(fold.max()) + 1
+
+        def work(run: slice) -> Floats:
+            x, sides, root = (
+                self.values[run],
+                np.array([np.ones(len(y[run])), y[run] - y_shift]),
+                part(weights, run),
+            )
+            if shift.any():
+                x = x - shift
+            if root is not None:
+                x, sides = x * np.sqrt(root)[:, None], sides * np.sqrt(root)
+            bounds = [0, sides.shape[1]]
+            if fold is not None:
+                order = np.argsort(fold[run], kind="stable")
+                x = (
+                    x.T.take(order, axis=1).T
+                    if is_dense and not x.flags.c_contiguous
+                    else (x if is_dense else x.tocsr())[order]
+                )
+                sides, bounds = (
+                    sides[:, order],
+                    np.searchsorted(fold[run][order], np.arange(folds + 1)).tolist(),
+                )
+            sums = np.empty((folds, self.width + 2, self.width + 2))
+            ends = [0, -1]
+            for own, (start, stop) in zip(sums, pairwise(bounds), strict=True):
+                rows, edge = (x if folds == 1 else x[start:stop]), sides[:, start:stop]
+                own[1:-1, 1:-1] = rows.T @ rows if is_dense else (rows.T @ rows).toarray()
+                own[ends, 1:-1] = edge @ rows
+                own[1:-1, ends], own[np.ix_(ends, ends)] = own[ends, 1:-1].T, edge @ edge.T
+            return sums
+
+        size = max(_NUMBERS_AT_ONCE // self.width, 4 * folds * self.width) if is_dense else len(y)
+        sums = parallel.fold(work, parallel.runs(len(y), size), lambda total, more: total.__iadd__(more))
+        return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
+
+    def link(self, newdata: Any, coefficients: Floats) -> Floats:
+        if newdata is None:
+            raise DataError("A path fitted to a matrix does not keep it. Pass the matrix to predict.")
+        if self.model.frame.offset is not None and not isinstance(newdata, WithOffset):
+            raise DataError("The path was fitted with an offset, so predict needs offset= for the new rows.")
+        matrix, offset = newdata if isinstance(newdata, WithOffset) else (newdata, 0.0)
+        values = _as_matrix(matrix)
+        if values.shape[1] != self.width:
+            raise DataError(
+                f"The path was fitted to {self.width:,} columns, but this matrix has {values.shape[1]:,}."
+            )
+        link: Floats = values @ coefficients[1:] + coefficients[0] + offset
+        missing, infinite = _faulty_rows(values)
+        if infinite.any():
+            warn(f"X is infinite in {row_name(int(infinite.argmax()))}, so the result there is NaN.")
+        return np.where(missing | infinite, np.nan, link)
+
+
+class WithOffset(NamedTuple):
+    matrix: Any
+    offset: Floats
+
+
+def _as_matrix(matrix: Any) -> Any:
+    if hasattr(matrix, "tocsr"):
+        from scipy import sparse
+
+        return sparse.csr_array(matrix, dtype=np.float64)
+    is_ready = type(matrix) is np.ndarray and matrix.dtype == np.float64 and matrix.ndim == 2
+    return matrix if is_ready and matrix.flags.forc and matrix.shape[1] else read_matrix(matrix, "X").T
+
+
+def _faulty_rows(values: Any) -> tuple[Mask, Mask]:
+    """The rows with a missing value, and those with an infinite one."""
+    is_dense = isinstance(values, np.ndarray)
+    flat: Array = values.reshape(-1, order="A") if is_dense else values.data
+    none = np.zeros(values.shape[0], dtype=bool)
+    with np.errstate(all="ignore"):
+        if (
+            sum(parallel.each(lambda run: flat[run] @ flat[run], parallel.runs(len(flat), 4_000_000)))
+            < np.inf
+        ):
+            return none, none
+    if is_dense:
+        return np.isnan(values).any(axis=1), np.isinf(values).any(axis=1)
+    rows = np.repeat(np.arange(len(none)), np.diff(values.indptr))
+    return np.isin(np.arange(len(none)), rows[np.isnan(flat)]), np.isin(
+        np.arange(len(none)), rows[np.isinf(flat)]
+    )
+
+
+def read_predictors(
+    formula: Any,
+    data: Any,
+    weights: Any,
+    offset: Any,
+    contrasts: Mapping[str, str] | None,
+    env: Mapping[str, Any] | None,
+) -> tuple[Predictors, bool]:
+    """The predictors, and whether the formula allows an intercept."""
+    if isinstance(formula, str) or is_table(formula) or isinstance(data, str):
+        if offset is not None:
+            raise DataError(
+                "With a formula or a table, write the offset in the formula, as in y ~ x + offset(log(t))."
+            )
+        model = prepare(
+            formula,
+            data,
+            weights=weights,
+            cluster=None,
+            contrasts=contrasts,
+            env=env,
+            most_columns=MAX_COLUMNS,
+        )
+        design = with_constant(model.design)
+        allowed = model.design.terms.intercept or model.matrix_names is not None
+        return FormulaPredictors(model.with_design(design), design.width - 1), allowed
+    values = _as_matrix(formula)
+    y = read_matrix(data, "y") if len(getattr(data, "shape", ())) == 2 else [data]
+    table = {"y": y[0]} if len(y) == 1 else {f"y{k}": column for k, column in enumerate(y)}
+    response = "y" if len(y) == 1 else f"cbind({', '.join(table)})"
+    table |= {} if offset is None else {"offset": offset}
+    model = prepare(
+        f"{response} ~ {'1' if offset is None else 'offset(offset)'}",
+        table,
+        weights=weights,
+        cluster=None,
+        contrasts=None,
+        env=None,
+    )
+    if values.shape[0] != model.frame.table.height:
+        raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
+    missing, infinite = (rows[model.frame.in_table(slice(None))] for rows in _faulty_rows(values))
+    if (infinite & ~missing).any():
+        raise DataError(
+            f"X is infinite in {row_name(model.frame.position(int((infinite & ~missing).argmax())))}."
+        )
+    return MatrixPredictors(
+        replace(model, frame=leave_out(model.frame, missing, "missing values")), values.shape[1], values
+    ), True
+
+
+def on_rows_of(predictors: Predictors, model: Model) -> Predictors:
+    """The predictors in the rows that `model` has left."""
+    if isinstance(predictors, MatrixPredictors):
+        rows = model.frame.rows
+        return MatrixPredictors(
+            model, predictors.width, predictors.values if rows is None else predictors.values[rows]
+        )
+    return FormulaPredictors(model, predictors.width)

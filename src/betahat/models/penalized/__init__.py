@@ -1,0 +1,1 @@
+"""Fits with a quadratic penalty."""

@@ -1,0 +1,143 @@
+"""A penalised model's solution for any lambda."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import ConvergenceError, listing
+from betahat.linalg.basis import Basis
+from betahat.linalg.factorize import invert_upper, ordered_cholesky
+from betahat.linalg.least_squares import Decomposition
+from betahat.linalg.spectrum import Spectrum, Split
+from betahat.linalg.triangle import Triangle
+from betahat.models.glm.climb import Climb, climb
+from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.starts import starts
+from betahat.models.solve import Solution
+from betahat.solvers.newton import Point, Subspace
+
+
+@dataclass(frozen=True, eq=False)
+class _Penalised(Likelihood):
+    """The penalised deviance in the spectrum's coordinates, where a huge penalty cannot swamp the rest."""
+
+    span: Floats = field(kw_only=True)
+    ridge: Floats = field(kw_only=True)
+
+    def from_working(self, coefficients: Floats) -> Floats:
+        return np.linalg.lstsq(self.span, coefficients)[0]
+
+    def at(self, coefficients: Floats, *, observed: bool) -> Point:
+        point = super().at(self.span @ coefficients, observed=observed)
+        if point.deviance == np.inf:
+            return point._replace(coefficients=coefficients)
+        pull = self.ridge * coefficients
+        information = self.span.T @ point.information @ self.span + np.diag(self.ridge)
+        value = point.deviance + float(pull @ coefficients)
+        return Point(
+            coefficients, value, point.score @ self.span - pull, information, point.least_row_information
+        )
+
+
+class Shrunk(NamedTuple):
+    lam: float
+    # The working columns' coefficients, and a root of their covariance at dispersion one.
+    working: Floats
+    root: Floats
+    deviance: float
+    edf: float
+    on_edge: bool = False
+
+
+class Problem:
+    """`first` is weighted least squares on the model: for a linear model, the unpenalised fit itself."""
+
+    def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
+        self.likelihood, self._first = likelihood, first
+        self.structure = _structure(first, penalty)
+        kept = np.flatnonzero(self.structure.decomposition.kept)
+        self.spectrum = Spectrum.of(
+            first.decomposition.triangle.factor, kept, Split.of(penalty[np.ix_(kept, kept)])
+        )
+        self.span = first.basis.to_working(self.spectrum.directions)
+        self._latest: Floats | None = None
+
+    def solve(self, lam: float) -> Shrunk:
+        spectrum = self.spectrum
+        if not self.likelihood.family.is_linear:
+            return self._climb(lam)
+        root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
+        working = self.span @ spectrum.solution(lam)
+        return Shrunk(lam, working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
+
+    def _climb(self, lam: float) -> Shrunk:
+        spectrum, own = self.spectrum, self.likelihood
+        used = slice(spectrum.free if lam == np.inf else None)
+        span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
+        objective = _Penalised(own.rows, own.family, own.response, span=span, ridge=ridge)
+        subspace = Subspace(
+            slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
+        )
+        # A tuning search comes down from large lambdas, and each solution starts the next.
+        start = spectrum.solution(lam) if self._latest is None or not own.family.is_concave else self._latest
+        top = min(
+            (climb(objective, point, subspace) for point in starts(objective, start[used])),
+            key=lambda top: top.deviance,
+        )
+        self._refuse_runaway(top, span)
+        self._latest = np.append(top.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
+        point = own.at(span @ top.coefficients, observed=False)
+        data = span.T @ point.information @ span
+        inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
+        edf = float(np.sum(inverse * (data @ inverse)))
+        return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, top.on_edge)
+
+    def _refuse_runaway(self, top: Climb, span: Floats) -> None:
+        """A step that gains nothing, yet still moves some rows far, is on its way to infinity."""
+        last, likelihood = top.last, self.likelihood
+        is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
+        if is_suspect and likelihood.family.link.limits[0] is not None and not top.on_edge:
+            step = span @ last.step
+            if np.abs(likelihood.rows.dot(step)).max() > 0.1:
+                sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
+                names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
+                raise ConvergenceError(
+                    f"The penalty does not hold {listing(names)}, which would be infinite, "
+                    "as under separation. Penalise them too, with lam above zero, or use glm."
+                )
+
+    def solution(self, shrunk: Shrunk) -> "PenalisedSolution":
+        basis = self._first.basis
+        found = replace(self.structure.decomposition, basis=basis)
+        return PenalisedSolution(
+            found, shrunk.working, basis.to_model(shrunk.working), self._first.total_weight, shrunk.root
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedSolution(Solution):
+    shrunk_root: Floats
+
+    @property
+    def root(self) -> Floats:
+        return self.shrunk_root
+
+
+def _structure(first: Solution, penalty: Floats) -> Solution:
+    """The columns that neither the data nor the penalty determines are the aliased ones."""
+    found = first.decomposition
+    if found.kept[:-1].all() or not penalty.any():
+        return first
+    # Any positive weight on the penalty gives the same answer, so take one that suits each column's size.
+    rows = (penalty @ Split.of(penalty).penalised).T
+    sizes = np.where(found.spread[:-1] > 0, found.spread[:-1], 1.0)
+    rows /= np.abs(rows / sizes).max(axis=1, keepdims=True)
+    stacked = np.vstack([found.triangle.factor, np.column_stack([rows, np.zeros(len(rows))])])
+    tolerance = np.maximum(found.tolerance[:-1], 1e-10 * np.linalg.norm(rows, axis=0))
+    factor = Triangle(stacked, tolerance).select(np.arange(len(penalty))).factor
+    layout = found.basis.model
+    plain = Basis(layout, np.zeros(layout.width), np.empty(0, np.intp), np.empty((layout.width, 0)))
+    whole = Decomposition(plain, factor, invert_upper(factor), found.tolerance, found.spread, found.magnitude)
+    return replace(first, decomposition=whole)

@@ -1,0 +1,130 @@
+"""Choosing lambda: the criteria, and the search for the least value of one."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat import progress
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, ConvergenceError
+from betahat.models.glm.likelihood import Likelihood
+from betahat.models.penalized.problem import Problem, Shrunk
+from betahat.models.solve import part
+
+CRITERIA = ("gcv", "loocv", "validation")
+# Lambda runs this many powers of ten past those at which it begins and ends to matter.
+_MARGIN = 4.0
+_MOST_GRID = 60
+
+# For some lambdas, a row of effective degrees of freedom and a row of the criterion.
+Criterion = Callable[[Floats], Floats]
+
+
+def _gcv(rows: int, deviance: Floats, edf: Floats) -> Floats:
+    return np.where(edf < rows - 1e-6, rows * deviance / (rows - edf) ** 2, np.inf)
+
+
+def _of_linear_model(problem: Problem, name: str, held_out: Likelihood | None) -> Criterion:
+    spectrum, scored = problem.spectrum, held_out or problem.likelihood
+    y, weights, rows = scored.model.response_less_offset(), scored.response.weights, len(scored.response.y)
+
+    def errors(lams: Floats) -> Floats:
+        coordinates, variances = spectrum.solution(lams), 1 / (spectrum.strengths + spectrum.ridge(lams))
+
+        def work(run: slice) -> Floats:
+            block, own = scored.rows.block(run), part(weights, run)
+            if name == "validation":
+                residuals = y[run] - block.dot(problem.span @ coordinates.T)
+            else:
+                columns = block.dot(problem.span)
+                slack = 1 - variances @ (columns * columns) * (1.0 if own is None else own)
+                residuals = (y[run] - coordinates @ columns) / np.where(slack > 1e-9, slack, np.nan)
+            return np.asarray(residuals**2 @ (np.ones(len(block)) if own is None else own))
+
+        return np.asarray(scored.model.total(work) / rows)
+
+    def criterion(lams: Floats) -> Floats:
+        edf = spectrum.retained(lams).sum(axis=1)
+        return np.array([edf, _gcv(rows, spectrum.rss(lams), edf) if name == "gcv" else errors(lams)])
+
+    return criterion
+
+
+def _mean_deviance(likelihood: Likelihood, eta: Floats) -> float:
+    family, response = likelihood.family, likelihood.response
+    mean = family.link.mean(eta)
+    return (
+        family.deviance(response.y, response.weights, eta, mean) / len(eta)
+        if family.accepts(eta, mean.value)
+        else np.inf
+    )
+
+
+def _leave_one_out(likelihood: Likelihood, fit: Shrunk) -> float:
+    """Each row's eta after one Newton step away from it (Rad and Maleki, 2020)."""
+    family, response, rows = likelihood.family, likelihood.response, likelihood.rows
+    eta, form = likelihood.eta(fit.working), rows.basis.layout.quadratic_form(fit.root @ fit.root.T)
+    score, information = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
+    variance = likelihood.model.by_row(lambda run: rows.block(run).quadratic(form))
+    slack = 1 - information * variance
+    return _mean_deviance(likelihood, eta - score * variance / np.where(slack > 1e-9, slack, np.nan))
+
+
+def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> Criterion:
+    own = problem.likelihood
+
+    def one(lam: float) -> tuple[float, float]:
+        try:
+            fit = problem.solve(lam)
+        except ConvergenceError:  # Too little penalty for this data.
+            return np.nan, np.inf
+        if held_out:
+            return fit.edf, _mean_deviance(held_out, held_out.eta(fit.working))
+        if name == "loocv":
+            return fit.edf, _leave_one_out(own, fit)
+        return fit.edf, float(_gcv(len(own.response.y), np.array(fit.deviance), np.array(fit.edf)))
+
+    def criterion(lams: Floats) -> Floats:
+        rows: list[tuple[float, float]] = []
+        with progress.task("penalized") as task:
+            for lam in lams.tolist():
+                task.show(len(rows), len(lams))
+                rows.append(one(lam))
+        return np.array(rows).T
+
+    return criterion
+
+
+def tune(problem: Problem, name: str, held_out: Likelihood | None) -> dict[str, Floats]:
+    """Each lambda tried, with its edf and criterion: a grid, then Brent's search near its best."""
+    from scipy.optimize import minimize_scalar
+
+    strengths = problem.spectrum.strengths[problem.spectrum.free :]
+    if not strengths.any():
+        raise BetahatError("The penalty changes nothing in this fit, so there is no lam to choose.")
+    is_linear = problem.likelihood.family.is_linear
+    criterion = (_of_linear_model if is_linear else _of_any_family)(problem, name, held_out)
+    low, high = np.log10([strengths[strengths > 0].min(), strengths.max()]) + np.array([-_MARGIN, _MARGIN])
+    grid = np.linspace(high, low, min(int((high - low) * (4 if is_linear else 2)) + 1, _MOST_GRID))
+    tried = []
+
+    def values(lams: Floats) -> Floats:
+        edf, value = criterion(lams)
+        tried.append(np.array([lams, edf, np.where(np.isnan(value), np.inf, value)]))
+        return np.asarray(tried[-1][2])
+
+    on_grid = values(np.append(np.inf, 10**grid))[1:]
+    if on_grid.min() < np.inf:
+        # Past either end the criterion may still be falling toward its limit.
+        ends = np.concatenate([[high + _MARGIN], grid, [low - _MARGIN]])[on_grid.argmin() + np.array([2, 0])]
+        ceiling = on_grid[on_grid < np.inf].max()
+        minimize_scalar(
+            lambda power: min(values(np.array([10**power]))[0], ceiling), bounds=ends, options={"xatol": 1e-6}
+        )
+    table = np.hstack(tried)
+    if table[2].min() == np.inf:
+        problem.solve(np.inf)  # If the fits failed, this says why.
+        raise BetahatError(
+            f"The {name} criterion is undefined for every lam, because some rows are fitted exactly."
+        )
+    return dict(zip(("lam", "edf", "criterion"), table[:, np.argsort(table[0])], strict=True))

@@ -1,0 +1,119 @@
+"""Standardised predictors, dense or sparse, with a row of the array for each of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Array, Floats, Ints, Mask
+from betahat.lazy import cached_property
+
+_NUMBERS_AT_ONCE = 250_000
+# Up to this many rows, single precision screens columns well enough, in half the memory traffic.
+_SINGLE_PRECISION_ROWS = 5_000
+
+
+class Scaling(NamedTuple):
+    """The solver's column is (x - centre) / scale. It is zero where the column is not `usable`."""
+
+    centre: Floats
+    scale: Floats
+    # What `standardize` divides by: the standard deviation or, for a constant, its size.
+    spread: Floats
+    usable: Mask
+
+    @staticmethod
+    def of(
+        mean: Floats, variance: Floats, rounding: Floats | float, intercept: bool, *, centred: bool
+    ) -> "Scaling":
+        is_constant = variance <= rounding + (1e-14 * mean) ** 2
+        variance = np.where(is_constant, 0.0, variance)
+        usable = ~is_constant if intercept else ~is_constant | (mean * mean > rounding)
+        centre = mean if intercept and centred else np.zeros_like(mean)
+        scale = np.where(usable, np.sqrt(variance + (mean - centre) ** 2), np.inf)
+        return Scaling(centre, scale, np.where(is_constant, np.abs(mean), np.sqrt(variance)), usable)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    # An array, or a SciPy CSR array. The first row is the constant.
+    matrix: Any
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    def take(self, columns: Ints) -> "Columns":
+        return Columns(self.matrix[columns])
+
+    def gram(self, weights: Floats, other: "Columns | None" = None) -> Floats:
+        """The weighted products of these columns with `other`'s, or with themselves."""
+        if self.is_sparse:
+            return np.asarray(((self.matrix * weights) @ (other or self).matrix.T).toarray())
+        if other is not None:
+            return np.asarray((self.matrix * weights) @ other.matrix.T)
+
+        def work(rows: slice) -> Floats:
+            rooted = self.matrix[:, rows] * np.sqrt(weights[rows])
+            return np.asarray(rooted @ rooted.T)
+
+        return parallel.fold(work, self.chunks, lambda total, more: total + more)
+
+    @cached_property
+    def chunks(self) -> list[slice]:
+        rows = self.matrix.shape[1]
+        return (
+            [slice(None)]
+            if self.is_sparse
+            else parallel.runs(rows, max(_NUMBERS_AT_ONCE // len(self), 2_000))
+        )
+
+    @cached_property
+    def _single(self) -> Array | None:
+        is_worthwhile = not self.is_sparse and self.matrix.shape[1] <= _SINGLE_PRECISION_ROWS
+        return self.matrix.astype(np.float32) if is_worthwhile and self.matrix.size > 200_000 else None
+
+    def screen(self, score: Floats, weights: Floats) -> tuple[Floats, float]:
+        """Each column's product with `score`, and a bound on its rounding error."""
+        if self._single is None or not (size := np.sqrt(np.sum(score * score / weights))):
+            return np.asarray(self.matrix @ score), 0.0
+        products = self._single @ (score / size).astype(np.float32)
+        return products.astype(np.float64) * size, float((len(score) + 2) * 2.0**-24 * size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"matrix": self.matrix}
+
+
+def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns, Scaling]:
+    """A private copy of columns × rows, under weights that sum to one. Sparse columns are not centred."""
+    if not isinstance(matrix, np.ndarray):
+        from scipy import sparse
+
+        mean, square = matrix @ weights, (matrix * matrix) @ weights
+        scaling = Scaling.of(mean, square - mean * mean, 1e-13 * square, intercept, centred=False)
+        ones = sparse.csr_array(np.full((1, len(weights)), float(intercept)))
+        scaled = sparse.diags_array(1 / scaling.scale) @ matrix
+        return Columns(sparse.csr_array(sparse.vstack([ones, scaled], format="csr"))), scaling
+
+    out = np.empty((len(matrix) + 1, len(weights)))
+    out[0] = intercept
+
+    def work(columns: slice) -> Scaling:
+        own = out[1:][columns]
+        own[:] = matrix[columns]
+        first = own[:, 0].copy()
+        own -= first[:, None]  # A constant is then exactly zero.
+        rest = own @ weights
+        own -= rest[:, None]
+        scaling = Scaling.of(first + rest, (own * own) @ weights, 0.0, intercept, centred=True)
+        if not intercept:
+            own[:] = matrix[columns]
+        own *= 1 / scaling.scale[:, None]
+        return scaling
+
+    pieces = parallel.each(work, parallel.runs(len(matrix), max(_NUMBERS_AT_ONCE // 4 // len(weights), 4)))
+    return Columns(out), Scaling(*map(np.concatenate, zip(*pieces, strict=True)))

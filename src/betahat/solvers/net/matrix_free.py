@@ -1,0 +1,73 @@
+"""The elastic net with too many non-zero coefficients to hold their Gram matrix.
+
+Each step fixes the signs, takes a damped Newton step by conjugate gradients, and sets to zero what
+changed sign (Keskar, Nocedal, Öztoprak and Wächter, 2016). Only products with the columns are needed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import ConvergenceError
+from betahat.solvers.net.columns import Columns
+from betahat.solvers.net.loss import Loss
+from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.working_set import NOT_CONVERGED, TOLERANCE, Solved
+
+_MOST_STEPS = 5_000
+_MOST_PRODUCTS = 200
+
+
+def _conjugate_gradients(
+    times: Callable[[Floats], Floats], pull: Floats, diagonal: Floats, share: float
+) -> Floats:
+    step, rest = np.zeros_like(pull), pull.copy()
+    direction = rest / diagonal
+    size = first = rest @ direction
+    for _ in range(_MOST_PRODUCTS):
+        image = times(direction)
+        length = size / (direction @ image)
+        step += length * direction
+        rest -= length * image
+        scaled = rest / diagonal
+        size, before = rest @ scaled, size
+        if size <= share * share * first:
+            break
+        direction = scaled + size / before * direction
+    return step
+
+
+def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floats, size: float) -> Solved:
+    linear = b @ columns.matrix
+    value, rows_score = loss.at(linear)
+    damping = 1e-4
+    for _ in range(_MOST_STEPS):
+        pull = penalty.pull(b, columns.matrix @ rows_score, lam)
+        if np.abs(pull).max() <= TOLERANCE * size:
+            return Solved(b, float(value))
+        free = np.flatnonzero((b != 0) | (pull != 0))
+        matrix = columns.matrix if len(free) >= len(b) - 1 else columns.take(free).matrix
+        free = np.arange(len(b)) if matrix is columns.matrix else free
+        own, curvature, start = penalty.of(free), loss.curvature(linear), b[free]
+        ridge, typical = lam * own.l2 + damping * curvature.sum(), curvature.sum()
+
+        def times(
+            v: Floats, matrix: Floats = matrix, curvature: Floats = curvature, ridge: Floats = ridge
+        ) -> Floats:
+            return np.asarray(matrix @ (curvature * (v @ matrix)) + ridge * v)
+
+        is_settled = not ((start == 0) & (pull[free] != 0) & (own.l1 > 0)).any()
+        step = _conjugate_gradients(times, pull[free], typical + ridge, 1e-3 if is_settled else 0.1)
+        signs, objective = np.sign(np.where(start == 0, pull[free], start)), value + own.value(start, lam)
+        for length in 0.5 ** np.arange(8):
+            trial = start + length * step
+            trial[(trial * signs <= 0) & (own.l1 > 0)] = 0.0
+            trial_linear = trial @ matrix
+            trial_value, trial_score = loss.at(trial_linear)
+            if trial_value + own.value(trial, lam) <= objective * (1 + 1e-14):
+                b, linear, value, rows_score = b.copy(), trial_linear, trial_value, trial_score
+                b[free] = trial
+                break
+        damping = max(damping / 4, 1e-10) if length == 1 else damping / length
+    raise ConvergenceError(NOT_CONVERGED.format(lam))

@@ -1,0 +1,237 @@
+"""The exact minimum of b'Hb / 2 - c'b + lam * sum(l1 |b| + l2 b² / 2), by an active-set method.
+
+Given the non-zero coefficients and their signs, the minimum solves a linear system. The method
+steps toward it, drops a coefficient that reaches zero on the way, and admits those whose gradient
+exceeds their penalty (Osborne, Presnell and Turlach, 2000). It updates the system's Cholesky
+factor as they come and go. Unlike coordinate descent, it is not slowed by correlated columns.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.errors import ConvergenceError
+from betahat.jit import Kernel, dot, each_row, helper
+
+# The factor is of a matrix with this share added to its diagonal, so that it exists for dependent
+# columns too. The gradient is always the true one, so the answer is unaffected.
+_LIFT = 1e-13
+_TOLERANCE = 1e-11
+_ADMITTED_AT_ONCE = 24
+
+
+class Penalty(NamedTuple):
+    """Each column's weights at lam = 1."""
+
+    l1: Floats
+    l2: Floats
+
+    def of(self, columns: Ints) -> "Penalty":
+        return Penalty(self.l1[columns], self.l2[columns])
+
+    def value(self, b: Floats, lam: float) -> float:
+        return lam * float(self.l1 @ np.abs(b) + self.l2 @ (b * b) / 2)
+
+    def pull(self, b: Floats, score: Floats, lam: float | Floats) -> Floats:
+        """The steepest way down, from the loss's own. It is zero at the minimum, and nowhere else."""
+        bound = lam * self.l1
+        smooth = score - lam * self.l2 * b
+        return np.asarray(smooth - np.where(b == 0, smooth.clip(-bound, bound), np.sign(b) * bound))
+
+
+class _State(NamedTuple):
+    b: Floats
+    # The non-zero columns in the factor's order, and the sign of each.
+    active: Ints
+    signs: Floats
+    upper: Floats
+
+
+@helper
+def _solve_lower(upper: Floats, z: Floats, count: int) -> None:
+    for k in range(count):
+        z[k] /= upper[k, k]
+        later, row, value = z[k + 1 : count], upper[k, k + 1 : count], z[k]
+        for i in each_row(len(later)):
+            later[i] -= value * row[i]
+
+
+@helper
+def _remove(state: _State, place: int, count: int) -> None:
+    """Delete a column of the factor, and restore the triangle by Givens rotations."""
+    upper = state.upper
+    for k in range(count):
+        start = max(place, k - 1)
+        to, source = upper[k, start : count - 1], upper[k, start + 1 : count]
+        for i in each_row(len(to)):
+            to[i] = source[i]
+    for k in range(place, count - 1):
+        state.active[k], state.signs[k] = state.active[k + 1], state.signs[k + 1]
+        top, bottom = upper[k, k : count - 1], upper[k + 1, k : count - 1]
+        norm = np.sqrt(top[0] * top[0] + bottom[0] * bottom[0])
+        cosine, sine = top[0] / norm, bottom[0] / norm
+        for i in each_row(len(top)):
+            top[i], bottom[i] = cosine * top[i] + sine * bottom[i], cosine * bottom[i] - sine * top[i]
+
+
+@helper
+def _descend(state: _State, l1: Floats, pull: Floats, step: Floats, count: int) -> int:
+    """Move to the minimum over the active columns, dropping those that would change sign."""
+    while True:
+        for k in each_row(count):
+            step[k] = pull[k]
+        _solve_lower(state.upper, step, count)
+        for k in range(count - 1, -1, -1):
+            step[k] = (step[k] - dot(state.upper[k, k + 1 : count], step[k + 1 : count])) / state.upper[k, k]
+        length, blocking = 1.0, -1
+        for k in range(count):
+            j = state.active[k]
+            if l1[j] > 0 and state.signs[k] * (state.b[j] + length * step[k]) < 0:
+                length, blocking = -state.b[j] / step[k], k
+        for k in range(count):
+            state.b[state.active[k]] += length * step[k]
+        if blocking < 0:
+            return count
+        state.b[state.active[blocking]] = 0.0
+        _remove(state, blocking, count)
+        count -= 1
+        for k in range(count):
+            pull[k] = (1 - length) * pull[k + (k >= blocking)]
+
+
+@Kernel
+def _minimise(
+    hessian: Floats, targets: Floats, penalty: Penalty, lams: Floats, state: _State, count: int, out: Floats
+) -> int:
+    """Solve for each lam with its row of `targets`. Returns the active count, or -1 if it is going round."""
+    width = targets.shape[1]
+    b, active, upper = state.b, state.active, state.upper
+    product, excess, pull, work = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
+    is_current = False
+    for t in range(len(lams)):
+        lam, target, size = lams[t], targets[t], 0.0
+        for j in range(width):
+            size = max(size, abs(target[j]))
+        for turn in range(100 + 10 * width + 1):
+            if turn == 100 + 10 * width:
+                return -1
+            rounding = 0.0
+            for k in range(count):
+                rounding += 1e-14 * abs(b[active[k]]) * hessian[active[k], active[k]]
+            if not is_current:
+                for i in each_row(width):
+                    product[i] = 0.0
+                for k in range(count):
+                    row, value = hessian[active[k], :width], b[active[k]]
+                    for i in each_row(width):
+                        product[i] += value * row[i]
+            is_current, tolerance, worst = True, _TOLERANCE * size + rounding, 0.0
+            for i in each_row(width):
+                excess[i] = np.abs(target[i] - product[i]) - lam * penalty.l1[i]
+            for k in range(count):
+                j = active[k]
+                pull[k] = (
+                    target[j] - product[j] - lam * (penalty.l2[j] * b[j] + penalty.l1[j] * state.signs[k])
+                )
+                worst, excess[j] = max(worst, abs(pull[k])), 0.0
+
+            if worst <= tolerance:
+                before, least = count, tolerance
+                for _ in range(_ADMITTED_AT_ONCE):
+                    j = 0
+                    for other in range(width):
+                        j = other if excess[other] > excess[j] * (1 + 1e-12) + 1e-3 * tolerance else j
+                    amount, excess[j] = excess[j], 0.0
+                    if amount <= least:
+                        break
+                    least = max(least, 0.3 * amount * (penalty.l1[j] > 0))
+                    for k in range(count):
+                        work[k] = hessian[j, active[k]]
+                    _solve_lower(upper, work, count)
+                    own = hessian[j, j] + lam * penalty.l2[j]
+                    pivot = own - dot(work[:count], work[:count])
+                    # A column that repeats one just admitted may well not be needed.
+                    if count == before or pivot > 1e-10 * own:
+                        for k in range(count):
+                            upper[k, count] = work[k]
+                        upper[count, count] = np.sqrt(max(pivot, 0.0) + _LIFT * own + 1e-300)
+                        active[count], state.signs[count] = j, np.sign(target[j] - product[j])
+                        pull[count] = state.signs[count] * amount
+                        count += 1
+                if count == before:
+                    break
+            count, is_current = _descend(state, penalty.l1, pull, work, count), False
+        for i in each_row(width):
+            out[t, i] = b[i]
+    return count
+
+
+class Quadratic:
+    """Keeps its solution and its factor from one call to the next. Columns can be added between calls."""
+
+    _hessian: Floats
+    _state: _State
+    _count: int
+
+    def __init__(self, hessian: Floats, start: Floats) -> None:
+        self.width = 0
+        self._allocate(len(hessian))
+        self.width = len(hessian)
+        self._hessian[:], self._state.b[:] = hessian, start
+        active = np.flatnonzero(start)
+        self._count = len(active)
+        self._state.active[: len(active)], self._state.signs[: len(active)] = active, np.sign(start[active])
+        # The ridge weight with which the factor was made.
+        self._factored_at = np.nan
+
+    def _allocate(self, room: int) -> None:
+        hessian = np.empty((room, room))
+        state = _State(np.zeros(room), np.empty(room, np.intp), np.empty(room), np.empty((room, room)))
+        if width := self.width:
+            count = self._count
+            hessian[:width, :width], state.b[:width] = self.hessian, self._state.b[:width]
+            state.active[:width], state.signs[:width] = self._state.active[:width], self._state.signs[:width]
+            state.upper[:count, :count] = self._state.upper[:count, :count]
+        self._hessian, self._state = hessian, state
+
+    @property
+    def hessian(self) -> Floats:
+        return self._hessian[: self.width, : self.width]
+
+    def extend(self, rows: Floats) -> None:
+        """Add columns, given their rows of the larger Hessian."""
+        old, new = self.width, rows.shape[1]
+        if new > len(self._hessian):
+            self._allocate(2 * new + 8)
+        self._hessian[old:new, :new], self._hessian[:old, old:new] = rows, rows[:, :old].T
+        self.width = new
+
+    def _factor(self, ridge: Floats) -> None:
+        active = self._state.active[: self._count]
+        matrix = self._hessian[active[:, None], active]
+        matrix.reshape(-1)[:: len(active) + 1] += _LIFT * matrix.diagonal() + ridge[active]
+        try:
+            self._state.upper[: len(active), : len(active)] = np.linalg.cholesky(matrix).T
+        except np.linalg.LinAlgError:
+            self._state.b[:], self._count = 0.0, 0
+
+    def minimise(self, targets: Floats, penalty: Penalty, lams: Floats) -> Floats:
+        """A row of coefficients for each lam, with `targets` as c: one row for all, or one for each."""
+        out = np.empty((len(lams), self.width))
+        targets = np.array(np.broadcast_to(targets, out.shape), order="C")
+        has_ridge = bool(penalty.l2.any())
+        # A ridge term changes the factor with lam. A wide problem returns often, to be interruptible.
+        size = 1 if has_ridge or self.width > 400 else len(lams)
+        for run in (slice(start, start + size) for start in range(0, len(lams), size)):
+            if self._factored_at != (ridge := lams[run.start] * has_ridge):
+                self._factor(ridge * penalty.l2)
+                self._factored_at = ridge
+            self._count = _minimise(
+                self._hessian, targets[run], penalty, lams[run], self._state, self._count, out[run]
+            )
+            if self._count < 0:
+                raise ConvergenceError(
+                    "The elastic net did not converge: its columns are too nearly dependent."
+                )
+        return out
