@@ -182,7 +182,10 @@ class Gamma(Distribution):
 
     def loglik(self, deviance: Floats, constant: float, amount: float) -> Floats:
         shape = amount / deviance
-        return np.asarray(constant + amount * (shape * np.log(shape) - shape - _log_gamma(shape) - 0.5))
+        # For a large shape the direct form cancels, and Stirling's series is exact.
+        series = np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape)
+        each = np.where(shape > 1e4, series, shape * np.log(shape) - shape - _log_gamma(shape))
+        return np.asarray(constant + amount * (each - 0.5))
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]

@@ -8,6 +8,7 @@ import numpy as np
 from betahat import parallel
 from betahat.arrays import Array, Floats, Ints, Mask
 from betahat.lazy import cached_property
+from betahat.linalg.scratch import scaled
 
 _NUMBERS_AT_ONCE = 250_000
 # Up to this many rows, single precision screens columns well enough, in half the memory traffic.
@@ -58,7 +59,7 @@ class Columns:
             return np.asarray((self.matrix * weights) @ other.matrix.T)
 
         def work(rows: slice) -> Floats:
-            rooted = self.matrix[:, rows] * np.sqrt(weights[rows])
+            rooted = scaled(self.matrix[:, rows], np.sqrt(weights[rows]), "root")
             return np.asarray(rooted @ rooted.T)
 
         return parallel.fold(work, self.chunks, lambda total, more: total + more)
@@ -96,8 +97,8 @@ def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns
         mean, square = matrix @ weights, (matrix * matrix) @ weights
         scaling = Scaling.of(mean, square - mean * mean, 1e-13 * square, intercept, centred=False)
         ones = sparse.csr_array(np.full((1, len(weights)), float(intercept)))
-        scaled = sparse.diags_array(1 / scaling.scale) @ matrix
-        return Columns(sparse.csr_array(sparse.vstack([ones, scaled], format="csr"))), scaling
+        rescaled = sparse.diags_array(1 / scaling.scale) @ matrix
+        return Columns(sparse.csr_array(sparse.vstack([ones, rescaled], format="csr"))), scaling
 
     out = np.empty((len(matrix) + 1, len(weights)))
     out[0] = intercept

@@ -10,11 +10,13 @@ from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.loss import Loss
 from betahat.solvers.net.quadratic import Penalty, Quadratic
 
-# A solution meets the optimality conditions to this share of the residuals' size, then takes one more step.
+# A solution meets the optimality conditions to this share of the residuals' size.
 TOLERANCE = 1e-7
 _LAST_STEP = 1e-5
 _MOST_NEWTON_STEPS = 200
-_MOST_AT_ONCE = 12
+_MOST_AT_ONCE = 16
+# The Hessian is made again once the rows' weights have moved by this share.
+_DRIFT = 0.02
 # An old Hessian serves as long as each step with it shrinks the error by this much.
 _CONTRACTION = 0.4
 
@@ -38,16 +40,19 @@ class WorkingSet:
         self._at_once = 2
         # The loss and the score near `b`, and the coefficients at which they were taken.
         self._known: tuple[Floats, Floats] | None = None
-        self._reweigh()
+        self._reweigh(self._curvature_at(self.b))
         self._target = self._store @ self._weighted_response
 
     @property
     def _weighted_response(self) -> Floats:
         return (self._loss.y - self._loss.offset) * self._loss.weights
 
-    def _reweigh(self) -> None:
-        self._curvature = self._loss.curvature(self.b @ self.columns.matrix)
-        self._quadratic = Quadratic(self.columns.gram(self._curvature), self.b)
+    def _reweigh(self, curvature: Floats) -> None:
+        self._curvature = curvature
+        self._quadratic = Quadratic(self.columns.gram(curvature), self.b)
+
+    def _curvature_at(self, b: Floats) -> Floats:
+        return self._loss.curvature(b @ self.columns.matrix)
 
     def admit(self, new: Ints) -> None:
         added, old = self._all.take(new), len(self.members)
@@ -91,36 +96,37 @@ class WorkingSet:
 
         Returns the first of them that got there. Nothing here guards against a step going uphill.
         """
-        if len(lams) > 1:
-            self._reweigh()
         at, score = self._known or (self.b, self._loss.with_gradient(self.columns, self.b[None])[1][0])
-        b = self._step(penalty, lams, at, score)
-        values, errors, open_, count = (
-            np.empty(len(lams)),
-            np.full(len(lams), np.inf),
-            np.arange(len(lams)),
-            len(lams),
-        )
+        if len(lams) > 1:
+            # The Hessian halfway along suits the whole run best.
+            halfway = self._curvature_at(self._step(penalty, lams[len(lams) // 2 :][:1], at, score)[0])
+            if (
+                np.inf > np.abs(halfway - self._curvature).sum() > _DRIFT * self._curvature.sum()
+                and halfway.min() >= 0
+            ):
+                self._reweigh(halfway)
+        b, count = self._step(penalty, lams, at, score), len(lams)
+        values, errors, unsolved = np.empty(count), np.full(count, np.inf), np.arange(count)
         known: dict[int, tuple[Floats, Floats]] = {}
-        while len(open_):
-            values[open_], scores = self._loss.with_gradient(self.columns, b[open_])
-            error = np.abs(penalty.pull(b[open_], scores, lams[open_, None])).max(axis=1)
-            is_hopeful = (values[open_] < np.inf) & (
-                error < np.maximum(_CONTRACTION * errors[open_], 1e-3 * TOLERANCE * self._size)
-            )
-            is_hopeful &= errors[open_] >= 1e-3 * TOLERANCE * self._size
+        while len(unsolved):
+            values[unsolved], scores = self._loss.with_gradient(self.columns, b[unsolved])
+            error = np.abs(penalty.pull(b[unsolved], scores, lams[unsolved, None])).max(axis=1)
+            is_hopeful = (values[unsolved] < np.inf) & (error < _CONTRACTION * errors[unsolved])
             if not is_hopeful.all():
-                count = int(open_[is_hopeful.argmin()])
-                before = open_ < count
-                open_, scores, error = open_[before], scores[before], error[before]
-                if not len(open_):
+                count, first = int(unsolved[is_hopeful.argmin()]), is_hopeful.argmin()
+                if not first:
                     break
-            known |= {k: (b[k].copy(), row) for k, row in zip(open_.tolist(), scores, strict=True)}
-            moved = self._step(penalty, lams[open_], b[open_], scores)
-            values[open_] -= np.vecdot(scores, moved - b[open_])
-            is_solved = self._is_solved(error, moved - b[open_])
-            b[open_], errors[open_] = moved, error
-            open_ = open_[~is_solved]
+                unsolved, scores, error = unsolved[:first], scores[:first], error[:first]
+            known |= {k: (b[k].copy(), row) for k, row in zip(unsolved.tolist(), scores, strict=True)}
+            moved = self._step(penalty, lams[unsolved], b[unsolved], scores)
+            values[unsolved] -= np.vecdot(scores, moved - b[unsolved])
+            # The step shrinks the error as the last one did, but at most a twentieth is taken on trust.
+            left = error * np.where(
+                errors[unsolved] < np.inf, np.maximum(error / errors[unsolved], 0.05), 1.0
+            )
+            is_solved = self._is_solved(left, moved - b[unsolved])
+            b[unsolved], errors[unsolved] = moved, error
+            unsolved = unsolved[~is_solved]
         self._known = known[count - 1] if count else None
         return [Solved(b[k], float(values[k])) for k in range(count)]
 
@@ -128,7 +134,7 @@ class WorkingSet:
         """Proximal Newton steps with a line search (Lee, Sun and Saunders, 2014)."""
         value, score = (part[0] for part in self._loss.with_gradient(self.columns, self.b[None]))
         for _ in range(_MOST_NEWTON_STEPS if value < np.inf else 0):
-            self._reweigh()
+            self._reweigh(self._curvature_at(self.b))
             moved = self._step(penalty, np.array([lam]), self.b, score)[0]
             step, objective = moved - self.b, value + penalty.value(self.b, lam)
             if self._is_solved(np.abs(penalty.pull(self.b, score, lam)).max(), step):
