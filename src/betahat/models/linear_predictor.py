@@ -1,26 +1,21 @@
 """What the fits share whose mean depends on the data through X b: covariance, bands and influence."""
 
 from abc import abstractmethod
-from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from betahat import progress
 from betahat.arrays import Floats, Ints, Mask, read_only
-from betahat.data.columns import library_of
-from betahat.data.results import DataFrame, make_table
-from betahat.design.frame import Frame, evaluate_weights, per_row
+from betahat.data.results import DataFrame
 from betahat.design.matrix import matrix_table
-from betahat.errors import DataError, choose, row_name, warn
+from betahat.errors import row_name, warn
 from betahat.lazy import cached_property
 from betahat.models import distributions, sandwich
 from betahat.models.coefficients import Coefficients
 from betahat.models.estimable import inestimable_rows
-from betahat.models.fit import RESIDUALS, ParametricFit
+from betahat.models.fit import ParametricFit
 from betahat.models.model import Model
-from betahat.models.scales import undo
+from betahat.models.model_fit import BandedFit
 from betahat.models.solve import Solution
 from betahat.text import count
 
@@ -28,12 +23,11 @@ from betahat.text import count
 _FULL_LEVERAGE = 1 - 1e-9
 
 
-class LinearPredictorFit(ParametricFit):
-    _model: Model
+class LinearPredictorFit(BandedFit, ParametricFit):
     _vcov_kind: str
 
     def __init__(self, model: Model, vcov: str, **parts: object) -> None:
-        self.__dict__.update(parts, _model=model, _vcov_kind=vcov)
+        super().__init__(model, _vcov_kind=vcov, **parts)
 
     @property
     @abstractmethod
@@ -45,10 +39,6 @@ class LinearPredictorFit(ParametricFit):
         """One with any positive weights, which shows which columns are aliased."""
         return self._solution
 
-    @abstractmethod
-    def _fit(self, model: Model) -> Self:
-        """Fit another model in the same way."""
-
     @property
     @abstractmethod
     def _dispersion(self) -> float: ...
@@ -57,28 +47,10 @@ class LinearPredictorFit(ParametricFit):
     @abstractmethod
     def _working_weights(self) -> Floats | None: ...
 
-    @abstractmethod
-    def _residuals(self, kind: str) -> Floats: ...
-
-    @abstractmethod
-    def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]: ...
-
-    @property
-    def _frame(self) -> Frame:
-        return self._model.frame
-
-    @property
-    def formula(self) -> str:
-        return str(self._model.design.terms)
-
     @property
     def terms(self) -> list[str]:
         """The labels of the terms, without the intercept."""
         return list(self._model.design.terms.labels)
-
-    @property
-    def nobs(self) -> int:
-        return len(self._model.frame)
 
     @property
     def rank(self) -> int:
@@ -116,16 +88,6 @@ class LinearPredictorFit(ParametricFit):
                 f"The model has {count(width, 'column')} but only {count(self.nobs, 'row')}: {self.rank:,} "
                 f"coefficients are fitted, which leaves {self.df_residual:,} degrees of freedom for error."
             )
-
-    def refit(self, y: ArrayLike) -> Self:
-        return self._fit(self._with_response(y))
-
-    def _with_response(self, y: ArrayLike) -> Model:
-        return self._model.with_response(y)
-
-    def update(self, formula: str | None = None, data: Any = None) -> Self:
-        with progress.task("update"):
-            return self._fit(self._model.updated(formula, data))
 
     def model_matrix(self) -> DataFrame:
         """The model's columns in the rows used."""
@@ -228,64 +190,6 @@ class LinearPredictorFit(ParametricFit):
         link, std_error = self._link(model, std_error=True)
         margin = critical * np.sqrt(std_error * std_error + extra_variance)
         return {"fit": link, "std_error": std_error, "lower": link - margin, "upper": link + margin}
-
-    def interval(
-        self,
-        newdata: Any = None,
-        kind: str = "confidence",
-        level: float = 0.95,
-        *,
-        back_transform: bool = False,
-        weights: Any = None,
-    ) -> DataFrame:
-        """A band for each row: for the mean ("confidence") or a new response ("prediction", "empirical").
-
-        `std_error` is that of `fit` in all three. `weights` are the new rows', for a prediction band.
-        `back_transform` undoes a log or sqrt written around the response.
-        """
-        choose("kind", kind, ("confidence", "prediction", "empirical"))
-        model = self._model if newdata is None else self._model.on(newdata)
-        band = (
-            self._empirical_band(model, level)
-            if kind == "empirical"
-            else self._band(model, kind, level, weights)
-        )
-        if back_transform:
-            assert model.design.terms.response is not None
-            inverse = undo(model.design.terms.response, model.inputs.env)
-            with np.errstate(over="ignore", invalid="ignore"):
-                std_error = band["std_error"] * inverse.slope(band["fit"])
-                band = {name: inverse.value(values) for name, values in band.items()} | {
-                    "std_error": std_error
-                }
-        if newdata is None:
-            return self._table(band)
-        library = model.frame.table.library if library_of(newdata) else self._library
-        return make_table(library, {name: model.frame.scatter(values) for name, values in band.items()})
-
-    def _new_weights(self, model: Model, weights: Any) -> Floats | float:
-        given = np.full(model.frame.table.height, weights) if isinstance(weights, Real) else weights
-        if (read := per_row(given, "weights")) is not None:
-            values = evaluate_weights(read, model.frame.table, model.inputs.env)[
-                model.frame.in_table(slice(None))
-            ]
-            if (values <= 0).any():
-                raise DataError("The weights of new rows must be above zero.")
-            return values
-        if self._model.frame.weights is None:
-            return 1.0
-        if model is self._model:
-            return self._model.frame.weights
-        warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
-        return 1.0
-
-    def _empirical_band(self, model: Model, level: float) -> dict[str, Floats]:
-        band = self._band(model, "confidence", level, None)
-        low, high = np.quantile(self._residuals("response"), [(1 - level) / 2, (1 + level) / 2])
-        return band | {"lower": band["fit"] + low, "upper": band["fit"] + high}
-
-    def residuals(self, kind: str = "response") -> Floats:
-        return self._residuals(choose("kind", kind, RESIDUALS))
 
     @cached_property
     def _leverage(self) -> Floats:

@@ -16,6 +16,7 @@ from betahat.models import distributions, sandwich, summary
 from betahat.models.fit import PERFECT_FIT
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model, prepare
+from betahat.models.model_fit import least_squares_residuals
 from betahat.models.solve import Solution, least_squares
 
 
@@ -93,10 +94,7 @@ class LinearFit(LinearPredictorFit):
         return self._training_link
 
     def _residuals(self, kind: str) -> Floats:
-        residuals, weights = self._y - self.fitted, self._working_weights
-        return (
-            residuals if weights is None or kind in ("response", "working") else residuals * np.sqrt(weights)
-        )
+        return least_squares_residuals(self._y - self.fitted, self._prior_weights, kind)
 
     def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
         """One value for each row of `newdata`, NaN where none can be computed. Both scales are the same."""

@@ -68,13 +68,13 @@ def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floa
                 descend(matrix, curvature, rows_score, Penalty(lam * own.l1, lam * own.l2), start, tolerance)
                 - start
             )
-            signs: Floats = np.zeros(len(free))
+            signs = np.zeros(len(free))
         else:
             is_settled = not ((start == 0) & (pull[free] != 0) & (own.l1 > 0)).any()
             step = _on_signs(
                 matrix, curvature, lam * own.l2 + damping * curvature.sum(), pull[free], is_settled
             )
-            signs = np.where(start == 0, np.sign(pull[free]), np.sign(start)) * (own.l1 > 0)
+            signs = np.asarray(np.where(start == 0, np.sign(pull[free]), np.sign(start)) * (own.l1 > 0))
             step[(signs == 0) & (own.l1 > 0)] = 0.0
         objective = value + own.value(start, lam)
         for length in 0.5 ** np.arange(30 if columns.is_sparse else 8):
