@@ -94,12 +94,39 @@ step_base <- function(data, formula, options) {
   )
 }
 
+path_glmnet <- function(data, formula, options) {
+  alpha <- as.numeric(options$alpha)
+  list(
+    fit = function() {
+      glmnet::glmnet(data$X, data$y, options$family, alpha = alpha, lambda = data$lambdas, standardize = FALSE)
+    },
+    answer = function(path) {
+      last <- length(path$lambda)
+      b <- path$beta[, last]
+      eta <- path$a0[[last]] + as.vector(data$X %*% b)
+      losses <- if (options$family == "binomial") log1p(exp(eta)) - data$y * eta else (data$y - eta)^2 / 2
+      mean(losses) + min(data$lambdas) * sum(alpha * abs(b) + (1 - alpha) * b^2 / 2)
+    }
+  )
+}
+
+cv_glmnet <- function(data, formula, options) {
+  list(
+    fit = function() {
+      glmnet::cv.glmnet(data$X, data$y, lambda = data$lambdas, foldid = data$fold + 1, standardize = FALSE)
+    },
+    answer = function(found) tail(found$cvm, 1)
+  )
+}
+
 tasks <- list(
   lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest),
   glm = list(R = glm_through(glm), speedglm = glm_through(speedglm::speedglm), fixest = glm_fixest),
   refit = list(R = refit_base),
   subsets = list(leaps = subsets_leaps),
-  step = list(R = step_base)
+  step = list(R = step_base),
+  path = list(glmnet = path_glmnet),
+  cv = list(glmnet = cv_glmnet)
 )
 
 read_pairs <- function(path) {
@@ -107,11 +134,27 @@ read_pairs <- function(path) {
   setNames(lapply(pairs, `[`, 2), vapply(pairs, `[`, "", 1))
 }
 
+read_values <- function(name, folder) {
+  path <- file.path(folder, paste0(name, ".f64"))
+  readBin(path, "double", file.size(path) / 8)
+}
+
+read_arrays <- function(folder, is_sparse) {
+  arrays <- sapply(names(read_pairs(file.path(folder, "columns.tsv"))), read_values, folder, simplify = FALSE)
+  rows <- length(arrays$y)
+  if (is_sparse) {
+    cells <- matrix(arrays$X, ncol = 3)
+    arrays$X <- Matrix::sparseMatrix(cells[, 1] + 1, cells[, 2] + 1, x = cells[, 3], dims = c(rows, rows))
+  } else {
+    arrays$X <- matrix(arrays$X, rows)
+  }
+  arrays
+}
+
 read_table <- function(folder) {
   kinds <- read_pairs(file.path(folder, "columns.tsv"))
   as.data.frame(Map(function(name, kind) {
-    path <- file.path(folder, paste0(name, ".f64"))
-    values <- readBin(path, "double", file.size(path) / 8)
+    values <- read_values(name, folder)
     if (kind == "number") return(values)
     labels <- sprintf("L%05d", 0:max(values))[ifelse(values < 0, NA, values + 1)]
     if (kind == "text") labels else factor(labels)
@@ -128,7 +171,7 @@ main <- function(action, ...) {
     return(invisible())
   }
   job <- read_pairs(file.path(given[2], "job.tsv"))
-  data <- read_table(given[2])
+  data <- if (is.na(job$formula)) read_arrays(given[2], !is.null(job$sparse)) else read_table(given[2])
   contestant <- tasks[[job$task]][[given[1]]](data, job$formula, job)
   if (is.null(contestant)) return(invisible())
   budget <- as.numeric(job$seconds)

@@ -8,6 +8,9 @@ The answer to "lm" is the weighted residual sum of squares and the standard erro
 "glm" is the deviance and the coefficient of w, since peers differ in how they estimate a dispersion. The
 answer to "refit" is the mean and the standard deviation of that coefficient over the refits. The answer to
 "subsets" is each size's least sum of squares, and to "step" the chosen model's deviance and rank.
+
+"path" and "cv" are given arrays in place of a table. The answer to "path" is the elastic net's objective
+at the last lambda, and to "cv" the mean held-out squared error there.
 """
 
 import re
@@ -230,6 +233,83 @@ def step_betahat(data, formula, family=None, link=None):
     return fit, lambda model: (model.deviance, model.rank)
 
 
+def objective(data, family, alpha, intercept, slopes):
+    y, eta, alpha = data["y"], intercept + data["X"] @ slopes, float(alpha)
+    losses = np.logaddexp(0, eta) - y * eta if family == "binomial" else (y - eta) ** 2 / 2
+    penalty = alpha * np.abs(slopes).sum() + (1 - alpha) * (slopes @ slopes) / 2
+    return [losses.mean() + data["lambdas"][-1] * penalty]
+
+
+def path_betahat(data, family, alpha, **_):
+    import betahat as bh
+
+    def fit():
+        options = {"alpha": float(alpha), "lambdas": data["lambdas"], "standardize": False}
+        return bh.glmnet(data["X"], data["y"], family, **options).coefs
+
+    return fit, lambda coefs: objective(data, family, alpha, coefs[-1, 0], coefs[-1, 1:])
+
+
+def adelie_path(data, family, alpha, weights=None):
+    import adelie as ad
+
+    x = data["X"] if isinstance(data["X"], np.ndarray) else ad.matrix.sparse(data["X"])
+    model = getattr(ad.glm, family)(data["y"], weights=weights)
+    options = {"early_exit": False, "progress_bar": False}
+    return ad.grpnet(x, model, alpha=float(alpha), lmda_path=data["lambdas"], **options)
+
+
+def path_adelie(data, family, alpha, **_):
+    def answer(state):
+        return objective(data, family, alpha, state.intercepts[-1], state.betas[-1].toarray()[0])
+
+    return lambda: adelie_path(data, family, alpha), answer
+
+
+def path_sklearn(data, family, alpha, **_):
+    from sklearn.linear_model import enet_path
+
+    x, y = data["X"], data["y"]
+    if family != "gaussian" or x.shape[1] >= len(y):  # It has no logistic path, and a wide one takes minutes.
+        return None
+
+    def fit():  # The columns are centred already.
+        return enet_path(x, y - y.mean(), l1_ratio=float(alpha), alphas=data["lambdas"])[1]
+
+    return fit, lambda coefs: objective(data, family, alpha, y.mean(), coefs[:, -1])
+
+
+def cv_betahat(data, **_):
+    import betahat as bh
+
+    options = {"lambdas": data["lambdas"], "folds": data["fold"], "standardize": False}
+    return lambda: bh.cv_glmnet(data["X"], data["y"], **options), lambda found: found.estimate[-1:]
+
+
+def cv_adelie(data, family, alpha, **_):
+    """Its own cv_grpnet cannot be given the folds, so each is held out by weights of zero."""
+
+    def squares(out):
+        state = adelie_path(data, family, alpha, ~out / np.sum(~out))
+        predicted = state.betas @ data["X"][out].T + state.intercepts[:, None]
+        return np.sum((data["y"][out] - predicted) ** 2, axis=1)
+
+    def fit():
+        return sum(squares(data["fold"] == k) for k in np.unique(data["fold"])) / len(data["y"])
+
+    return fit, lambda errors: errors[-1:]
+
+
+def cv_sklearn(data, **_):
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    def fit():
+        return LassoCV(alphas=data["lambdas"], cv=PredefinedSplit(data["fold"])).fit(data["X"], data["y"])
+
+    return fit, lambda model: [model.mse_path_[-1].mean()]
+
+
 TASKS = {
     "lm": {
         "betahat": lm_betahat,
@@ -248,4 +328,6 @@ TASKS = {
     "refit": {"betahat": refit_betahat, "statsmodels": refit_statsmodels},
     "subsets": {"betahat": subsets_betahat},
     "step": {"betahat": step_betahat},
+    "path": {"betahat": path_betahat, "adelie": path_adelie, "sklearn": path_sklearn},
+    "cv": {"betahat": cv_betahat, "adelie": cv_adelie, "sklearn": cv_sklearn},
 }

@@ -19,6 +19,7 @@ class Labels:
 class Job:
     make: Callable[[np.random.Generator, int], dict[str, np.ndarray | Labels]]
     rows: int
+    # Empty for a job whose data is arrays, and not a table.
     formula: str
     # Picks the contestants, in contestants.py and contestants.R.
     task: str = "lm"
@@ -102,6 +103,37 @@ def candidate_events(rng, rows):
     return columns | {"y": columns["y"] > 0}
 
 
+def falling_grid(products, y, alpha, least):
+    """100 lambdas from the one that keeps every column out, given X' times the centred response."""
+    return np.abs(products).max() / len(y) / alpha * np.geomspace(1, least, 100)
+
+
+def dense_net(rng, rows, width, family, alpha, least):
+    """Standardised predictors with correlation 0.3, of which 20 have an effect."""
+    x = np.sqrt(0.7) * rng.standard_normal((width, rows)) + np.sqrt(0.3) * rng.standard_normal(rows)
+    x = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
+    eta = (np.linspace(0.1, 0.6, 20) * np.resize([1, -1], 20)) @ x[:20]
+    y = 1.0 * (rng.logistic(size=rows) < eta) if family == "binomial" else eta + rng.standard_normal(rows)
+    lambdas = falling_grid(x @ (y - y.mean()), y, alpha, least)
+    return {"X": x, "y": y, "lambdas": lambdas, "fold": rng.permutation(rows) % 10}
+
+
+def sparse_net(rng, rows):
+    """A square matrix with 10 values a row on average. One column in a hundred has an effect."""
+    j, i = np.divmod(np.unique(rng.integers(rows * rows, size=10 * rows)), rows)
+    values = rng.standard_normal(len(i))
+    effects = 2 * rng.standard_normal(rows) * (np.arange(rows) % 100 == 0)
+    y = np.bincount(i, values * effects[j], rows) + rng.standard_normal(rows)
+    lambdas = falling_grid(np.bincount(j, values * (y - y.mean())[i]), y, 1.0, 0.01)
+    return {"X": np.array([i, j, values]), "y": y, "lambdas": lambdas}
+
+
+def net(rows, width, task="path", family="gaussian", alpha=1.0):
+    is_wide = width > rows
+    make = partial(dense_net, width=width, family=family, alpha=alpha, least=0.01 if is_wide else 0.001)
+    return Job(make, rows, "", task, {"family": family, "alpha": alpha}, 100 if is_wide else 2_000)
+
+
 def subsets(width, **design):
     return Job(partial(candidates, width=width, **design), 1_000, "y ~ .", "subsets", fewest_rows=1_000)
 
@@ -148,4 +180,10 @@ JOBS = {
     "subsets-correlated": subsets(40, correlation=0.95),
     "step-lm": Job(partial(candidates, width=40), 20_000, "y ~ .", "step"),
     "step-glm": Job(candidate_events, 10_000, "y ~ .", "step", {"family": "binomial", "link": "logit"}),
+    "lasso-tall": net(200_000, 200),
+    "lasso-wide": net(500, 10_000),
+    "lasso-logit": net(50_000, 100, family="binomial"),
+    "lasso-cv": net(100_000, 100, "cv"),
+    "net-wide-logit": net(500, 10_000, family="binomial", alpha=0.5),
+    "lasso-sparse": Job(sparse_net, 100_000, "", "path", {"family": "gaussian", "alpha": 1, "sparse": 1}),
 }

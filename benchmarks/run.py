@@ -20,6 +20,8 @@ OWN_WORKER = (sys.executable, str(HERE / "worker.py"))
 LIBRARIES = ("pandas", "polars", "pyarrow", "dict")
 # Answers agree when no number differs by more than this share of itself.
 TOLERANCE = 1e-6
+# By default the peers stop the elastic net's search early, so their answers confirm ours less closely.
+NET_TOLERANCE = 1e-2
 
 
 class Result(NamedTuple):
@@ -87,7 +89,7 @@ def duration(result, reference):
     return text if reference.note or distance <= TOLERANCE else f"{text} (off by {distance:.0e})"
 
 
-def race(contestants, folder, args):
+def race(job, contestants, folder, args):
     """A row of the table, and whether betahat answered as some peer did, if any did."""
     results = {
         name: measure(worker, "best", name, folder, "pandas", args.timeout)
@@ -100,13 +102,18 @@ def race(contestants, folder, args):
         return row, not ours.note
     fastest = min(peers, key=lambda name: peers[name].figure)
     row["Ratio"] = f"{peers[fastest].figure / ours.figure:.3g}× {fastest}"
-    return row, any(result.distance(ours) <= TOLERANCE for result in peers.values())
+    if job.task == "path" and any(peer.answer[0] < ours.answer[0] * (1 - 1e-9) for peer in peers.values()):
+        return row, False
+    tolerance = NET_TOLERANCE if job.task in ("path", "cv") else TOLERANCE
+    return row, any(result.distance(ours) <= tolerance for result in peers.values())
 
 
-def alone(folder, args):
+def alone(job, folder, args):
     """A row of betahat's own figures, and whether all the runs gave one answer."""
     libraries = [name for name in LIBRARIES if name == "dict" or find_spec(name)]
     runs = {name: ("best", name) for name in (libraries if args.inputs else ["pandas"])}
+    if not job.formula:
+        runs = {"arrays": ("best", "arrays")}
     if args.first_call:
         runs["First call"] = ("first", "pandas")
     if args.memory:
@@ -175,14 +182,14 @@ def main():
             folder = Path(temporary, name)
             write_job(job, rows, folder, args)
             if args.inputs or args.first_call or args.memory:
-                row, is_sound = alone(folder, args)
+                row, is_sound = alone(job, folder, args)
             else:
                 contestants = installed(job.task, workers)
                 if args.peers:
                     wanted = {"betahat", *args.peers.split(",")}
                     contestants = {peer: found for peer, found in contestants.items() if peer in wanted}
                 versions |= {peer: version for peer, (_, version) in contestants.items()}
-                row, is_sound = race(contestants, folder, args)
+                row, is_sound = race(job, contestants, folder, args)
         table.append({"Job": name, "Rows": f"{rows:,}", **row})
         if not is_sound:
             faulty.append(name)

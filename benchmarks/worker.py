@@ -44,6 +44,17 @@ def read_table(folder, library):
     return module.table(arrays | {name: arrays[name].dictionary_encode() for name in factors})
 
 
+def read_arrays(folder, is_sparse):
+    """X is stored column by column or, if it is sparse, as its values' rows, columns and sizes."""
+    arrays = {name: np.fromfile(folder / f"{name}.f64") for name in read_pairs(folder / "columns.tsv")}
+    rows = len(arrays["y"])
+    if not is_sparse:
+        return arrays | {"X": arrays["X"].reshape(-1, rows).T}
+    i, j, values = arrays["X"].reshape(3, -1)
+    places = i.astype(np.int32), j.astype(np.int32)
+    return arrays | {"X": import_module("scipy.sparse").csc_matrix((values, places), (rows, rows))}
+
+
 def resident_bytes(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * int(next(line for line in lines if line.startswith(field)).split()[1])
@@ -52,7 +63,8 @@ def resident_bytes(field):
 def measure(action, name, folder, library):
     job = read_pairs(Path(folder, "job.tsv"))
     task, budget = job.pop("task"), float(job.pop("seconds"))
-    data = read_table(Path(folder), library)
+    is_sparse = job.pop("sparse", False)
+    data = read_table(Path(folder), library) if job["formula"] else read_arrays(Path(folder), is_sparse)
     if action == "memory":
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # Linux: forget this process's peak so far.
@@ -80,6 +92,6 @@ def measure(action, name, folder, library):
 if __name__ == "__main__":
     if sys.argv[1] == "list":
         for module in filter(find_spec, TASKS[sys.argv[2]]):
-            print("@", module, version(module))
+            print("@", module, version("scikit-learn" if module == "sklearn" else module))
     else:
         measure(*sys.argv[1:])

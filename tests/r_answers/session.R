@@ -43,6 +43,11 @@ exact_glm <- function(...) {
   m
 }
 
+# glmnet at its minimum. By default it stops well short.
+exact_net <- function(fitter, ...) {
+  fitter(..., control = list(thresh = 1e-22, maxit = 1e8, epsnr = 1e-14, mxitnr = 500))
+}
+
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1))) {
   reply <- tryCatch(
