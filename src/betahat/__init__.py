@@ -24,6 +24,7 @@ from betahat.models.glm.fit import GeneralizedLinearFit, glm
 from betahat.models.lm import LinearFit, lm
 from betahat.models.net.cross_validation import CrossValidation, cv_glmnet
 from betahat.models.net.path import Path, glmnet
+from betahat.models.nls.fit import NonlinearFit, nls
 from betahat.models.penalized.fit import PenalizedFit, penalized
 
 __version__ = "0.1.0"
@@ -38,6 +39,7 @@ __all__ = [
     "FormulaError",
     "GeneralizedLinearFit",
     "LinearFit",
+    "NonlinearFit",
     "Path",
     "PenalizedFit",
     "Selection",
@@ -55,6 +57,7 @@ __all__ = [
     "glmnet",
     "lm",
     "model_matrix",
+    "nls",
     "ns",
     "penalized",
     "poly",

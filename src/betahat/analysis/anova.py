@@ -1,5 +1,6 @@
 """Analysis of variance: the terms of one model, or several nested models."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,8 @@ from betahat.models.distributions import joint_test
 from betahat.models.fit import Fit
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.nls.fit import NonlinearFit
+from betahat.models.normal_errors import NormalErrors, WaldFit
 
 
 def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
@@ -24,12 +27,20 @@ def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
     after all the others, with factors coded to sum to zero.
     """
     choose("type", type, (1, 2, 3))
+    if others and any(isinstance(one, NonlinearFit) for one in (fit, *others)):
+        return _compare([_least_squares_fit(one) for one in (fit, *others)])
     fits = [require_terms(one, "anova") for one in (fit, *others)]
     if others and type != 1:
         raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
     warn_about_tests(fits[-1], "anova")
     with progress.task("anova"), np.errstate(divide="ignore", invalid="ignore"):
         return _compare(fits) if others else _terms_table(fits[0], type)
+
+
+def _least_squares_fit(fit: Fit) -> WaldFit:
+    if not isinstance(fit, NormalErrors):
+        raise BetahatError(f"anova compares an nls fit with others from nls or lm; got {type(fit).__name__}.")
+    return fit
 
 
 def _after_non_relatives(models: Submodels) -> list[Drop]:
@@ -85,8 +96,9 @@ def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
     )
 
 
-def _tests(largest: LinearPredictorFit, fall: Floats, df: Floats) -> dict[str, Floats]:
-    statistic, p_value = joint_test(fall / largest._dispersion, df, largest._df_dispersion)
+def _tests(largest: WaldFit, fall: Floats, df: Floats) -> dict[str, Floats]:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic, p_value = joint_test(fall / largest._dispersion, df, largest._df_dispersion)
     return {"statistic": statistic, "p_value": p_value}
 
 
@@ -108,12 +120,12 @@ def _deviance_table(fit: GeneralizedLinearFit, drops: list[Drop], with_null: boo
     )
 
 
-def _compare(fits: list[LinearPredictorFit]) -> DataFrame:
+def _compare(fits: Sequence[WaldFit]) -> DataFrame:
     largest = min(fits, key=lambda fit: fit.df_residual)
     for one, other in pairwise(fits):
         require_same_family(one, other)
         require_same_rows(one, other)
-        require_nested(*sorted((one, other), key=lambda fit: fit.rank))
+        require_nested(*sorted((one, other), key=lambda fit: -fit.df_residual))
     df_residual = np.array([fit.df_residual for fit in fits])
     deviance = np.array([fit.deviance for fit in fits])
     df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))

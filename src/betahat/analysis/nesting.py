@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.errors import BetahatError
-from betahat.models.fit import Fit
+from betahat.models.fit import Fit, ParametricFit
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.solve import least_squares
@@ -13,7 +13,7 @@ from betahat.models.solve import least_squares
 _OUTSIDE = 1e-6
 
 
-def _family(fit: LinearPredictorFit) -> str:
+def _family(fit: Fit) -> str:
     return (
         f"{fit.family} with the {fit.link} link"
         if isinstance(fit, GeneralizedLinearFit)
@@ -21,7 +21,7 @@ def _family(fit: LinearPredictorFit) -> str:
     )
 
 
-def require_same_family(one: LinearPredictorFit, other: LinearPredictorFit) -> None:
+def require_same_family(one: Fit, other: Fit) -> None:
     if _family(one) != _family(other):
         raise BetahatError(
             f"The models are not nested: one is {_family(one)}, and the other {_family(other)}."
@@ -51,7 +51,20 @@ def require_same_rows(one: Fit, other: Fit) -> None:
         raise BetahatError("The models have different weights, so their deviances cannot be compared.")
 
 
-def require_nested(small: LinearPredictorFit, large: LinearPredictorFit) -> None:
+def require_nested(small: ParametricFit, large: ParametricFit) -> None:
+    if isinstance(small, LinearPredictorFit) and isinstance(large, LinearPredictorFit):
+        is_nested = _spans(large, small)
+    else:  # Between nonlinear models, only what nesting implies can be checked.
+        gain = small.deviance - large.deviance
+        is_nested = abs(gain) <= 1e-8 * small.deviance or (gain > 0 and small.df_residual > large.df_residual)
+    if not is_nested:
+        raise BetahatError(
+            f"The models are not nested: {large.formula} cannot reproduce every fit of {small.formula}, "
+            "so no test compares them. Compare their aic instead."
+        )
+
+
+def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
     """Regress a random vector of the small model's column space on the large model's columns."""
     model, solution = small._model, small._structure
     # Random coefficients of orthonormal columns give every direction the same chance to show.
@@ -66,8 +79,4 @@ def require_nested(small: LinearPredictorFit, large: LinearPredictorFit) -> None
     if np.linalg.norm(shift) > 1e-12 * np.linalg.norm(np.zeros(small.nobs) + one):
         vector += shift * (np.linalg.norm(vector) or 1.0) / np.linalg.norm(shift)
     outside = least_squares(large._model, vector, None).decomposition.rss
-    if outside > _OUTSIDE**2 * (vector @ vector):
-        raise BetahatError(
-            f"The models are not nested: {large.formula} cannot reproduce every fit of {small.formula}, "
-            "so no test compares them. Compare their aic instead."
-        )
+    return bool(outside <= _OUTSIDE**2 * (vector @ vector))

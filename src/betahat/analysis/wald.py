@@ -10,7 +10,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
 from betahat.models.distributions import joint_test
-from betahat.models.fit import Fit
+from betahat.models.fit import Fit, ParametricFit
 from betahat.models.linear_predictor import LinearPredictorFit
 
 
@@ -19,8 +19,8 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
 
     Without "=", a hypothesis is "= 0". A term's label says that all its coefficients are zero.
     """
-    if not isinstance(fit, LinearPredictorFit):
-        raise BetahatError(f"wald needs a fit from lm, glm or penalized; got {type(fit).__name__}.")
+    if not isinstance(fit, ParametricFit):
+        raise BetahatError(f"wald needs a fit with coefficients; got {type(fit).__name__}.")
     if not hypotheses or not all(isinstance(hypothesis, str) for hypothesis in hypotheses):
         raise BetahatError(
             'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'
@@ -30,7 +30,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
     weights, constants = rows[:, :-1], rows[:, -1]
     used, estimates = weights.any(axis=0), np.asarray(fit.coef)
     if len(unknown := np.flatnonzero(used & ~np.isfinite(estimates))):
-        names = listing(fit._model.design.names[column] for column in unknown)
+        names = listing(list(fit.coef)[column] for column in unknown)
         raise BetahatError(f"No hypothesis can involve {names}, for which there is no finite estimate.")
     if np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)) < len(weights):
         raise BetahatError(
@@ -38,9 +38,14 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         )
 
     # Orthonormal restrictions on the working columns keep an ill-conditioned model's test accurate.
-    directions, triangle = np.linalg.qr(fit._solution.basis.matrix()[:-1].T @ weights.T)
+    if isinstance(fit, LinearPredictorFit):
+        to_model, vcov = fit._solution.basis.matrix()[:-1], fit._working_vcov
+    else:
+        to_model = np.diag(fit._std_errors)
+        vcov = fit.vcov / np.outer(fit._std_errors, fit._std_errors)
+    directions, triangle = np.linalg.qr(to_model.T @ weights.T)
     departure = np.linalg.solve(triangle.T, weights[:, used] @ estimates[used] + constants)
-    covariance = directions.T @ fit._working_vcov @ directions
+    covariance = directions.T @ vcov @ directions
     statistic, p_value = joint_test(_distance(departure, covariance), len(rows), fit._df_tests)
     return fit._row(df=len(rows), statistic=float(statistic), p_value=float(p_value))
 
@@ -57,16 +62,14 @@ def _distance(departure: Floats, covariance: Floats) -> float:
     return float(np.sum((departure / spread @ axes) ** 2 / variances))
 
 
-def _restrictions(fit: LinearPredictorFit, hypothesis: str) -> Floats:
+def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     """Rows of weights, each followed by a constant, whose sums are zero under the hypothesis."""
-    design = fit._model.design
-    names, labels = design.names, design.terms.labels
+    names = tuple(fit.coef)
     whole = re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
-    if whole in labels and whole not in names:
-        columns = design.columns([design.terms.terms[labels.index(whole)]])
-        return np.eye(len(names), len(names) + 1)[
-            columns[fit._kept[columns]] if fit._kept[columns].any() else columns
-        ]
+    if isinstance(fit, LinearPredictorFit) and whole not in names and whole in fit._model.design.term_columns:
+        columns = np.array(fit._model.design.term_columns[whole])
+        kept = columns[fit._kept[columns]]
+        return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
 
     # Names can hold any character, so each is swapped for its number before the parser sees it.
     place = {

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
+from betahat.linalg.factorize import gram_of
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
 from betahat.linalg.scratch import scaled
 
@@ -190,11 +191,11 @@ class Block:
                 weighted[-1] = score
         if weights is not None and by_root:
             rooted = scaled(dense, np.sqrt(weights), "root")
-            gram = rooted @ rooted.T
+            gram: Floats = rooted @ rooted.T
             if score is not None:
                 gram[-1] = dense @ score
         else:
-            gram = weighted @ dense.T
+            gram = gram_of(dense) if weights is None else weighted @ dense.T
         gram[:, -1] = gram[-1]
         moments: list[Floats] = [gram]
         for shape, starts, step, left, right in self._products(weights, weighted):

@@ -56,6 +56,27 @@ def r_factor(columns: Floats) -> Floats:
     return np.asarray(np.linalg.qr(columns, mode="r"))
 
 
+def gram_of(rows: Floats) -> Floats:
+    """rows @ rows.T. For a few long rows, BLAS's routine for that is slower than its general one."""
+    if not 1 < len(rows) <= 6 or rows.shape[1] < 2_000:
+        return rows @ rows.T
+    gram = np.empty((len(rows), len(rows)))
+    gram[1:] = rows[1:] @ rows.T
+    gram[0, 0], gram[0, 1:] = rows[0] @ rows[0], gram[1:, 0]
+    return gram
+
+
+def quick_r_factor(rows: Floats) -> Floats:
+    """The R factor of the transpose: from the Gram matrix if that keeps ten digits, else by reflections."""
+    if rows.shape[1] > 2_000:
+        with suppress(np.linalg.LinAlgError):
+            gram = gram_of(rows)
+            triangle = np.linalg.cholesky(gram).T
+            if (gram.diagonal() @ invert_upper(triangle) ** 2 < 1e6).all():
+                return triangle
+    return r_factor(rows.T)
+
+
 def ordered_basis(columns: Floats, floor: Floats) -> Floats:
     """Orthonormal columns that span the same leading subspaces, with zeros for the dependent ones."""
     height, width = columns.shape

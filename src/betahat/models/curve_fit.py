@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats, Ints, read_only
-from betahat.data.results import DataFrame
 from betahat.errors import choose
 from betahat.lazy import cached_property
 from betahat.models.model import Model
@@ -40,14 +39,6 @@ class CurveFit(ModelFit):
             return self.fitted.copy()
         model = self._on(newdata)
         return model.frame.scatter(self._mean(model))
-
-    def _influence(self) -> dict[str, Floats]:
-        """The columns that `augment` has besides `fitted` and `resid`."""
-        return {}
-
-    def augment(self) -> DataFrame:
-        columns = {"fitted": self.fitted.copy(), "resid": self.residuals(), **self._influence()}
-        return self._frame.table.beside(self._frame.rows, columns)
 
     @property
     def _r_squared(self) -> float:

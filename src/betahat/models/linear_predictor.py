@@ -10,20 +10,16 @@ from betahat.data.results import DataFrame
 from betahat.design.matrix import matrix_table
 from betahat.errors import row_name, warn
 from betahat.lazy import cached_property
-from betahat.models import distributions, sandwich
+from betahat.models import sandwich
 from betahat.models.coefficients import Coefficients
 from betahat.models.estimable import inestimable_rows
-from betahat.models.fit import ParametricFit
 from betahat.models.model import Model
-from betahat.models.model_fit import BandedFit
+from betahat.models.normal_errors import FULL_LEVERAGE, WaldFit
 from betahat.models.solve import Solution
 from betahat.text import count
 
-# A leverage this close to 1 is 1, given the ten digits that a solution is sure to have.
-_FULL_LEVERAGE = 1 - 1e-9
 
-
-class LinearPredictorFit(BandedFit, ParametricFit):
+class LinearPredictorFit(WaldFit):
     _vcov_kind: str
 
     def __init__(self, model: Model, vcov: str, **parts: object) -> None:
@@ -38,10 +34,6 @@ class LinearPredictorFit(BandedFit, ParametricFit):
     def _structure(self) -> Solution:
         """One with any positive weights, which shows which columns are aliased."""
         return self._solution
-
-    @property
-    @abstractmethod
-    def _dispersion(self) -> float: ...
 
     @property
     @abstractmethod
@@ -177,19 +169,17 @@ class LinearPredictorFit(BandedFit, ParametricFit):
     def _take_limits(self, model: Model, link: Floats) -> None:
         """Write in what infinite coefficients make of the rows. Most fits have none."""
 
+    def _with_std_error(self, model: Model) -> Floats:
+        return self._link(model, std_error=True)
+
+    def _influence(self) -> dict[str, Floats]:
+        return self._influence_of(self._leverage)
+
     def _predict_link(self, newdata: Any) -> Floats:
         if newdata is None:
             return self._training_link.copy()
         model = self._model.on(newdata)
         return model.frame.scatter(self._link(model)[0])
-
-    def _wald_band(
-        self, model: Model, level: float, extra_variance: Floats | float = 0.0
-    ) -> dict[str, Floats]:
-        critical = distributions.critical_value(level, self._df_tests)
-        link, std_error = self._link(model, std_error=True)
-        margin = critical * np.sqrt(std_error * std_error + extra_variance)
-        return {"fit": link, "std_error": std_error, "lower": link - margin, "upper": link + margin}
 
     @cached_property
     def _leverage(self) -> Floats:
@@ -197,7 +187,7 @@ class LinearPredictorFit(BandedFit, ParametricFit):
         form = basis.layout.quadratic_form(self._solution.unscaled_covariance)
         leverage = model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
         leverage *= 1.0 if weights is None else weights
-        leverage[leverage > _FULL_LEVERAGE] = 1.0
+        leverage[leverage > FULL_LEVERAGE] = 1.0
         return read_only(np.maximum(leverage, 0.0))
 
     def _merits(self) -> dict[str, float]:
@@ -214,20 +204,3 @@ class LinearPredictorFit(BandedFit, ParametricFit):
     def _held_out(self, training: Ints, test: Ints) -> Floats:
         fit = self._fit(self._model.subset(training))
         return fit._means(fit._link(self._model.subset(test))[0])
-
-    def augment(self) -> DataFrame:
-        leverage, deviance = self._leverage, self._residuals("deviance")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            slack = np.where(leverage < 1, 1 - leverage, np.nan)
-            without_row = self.deviance - np.nan_to_num(deviance * deviance / slack)
-            columns = {
-                "fitted": self.fitted.copy(),
-                "resid": self.residuals(),
-                "hat": leverage.copy(),
-                "sigma": np.sqrt(np.maximum(without_row, 0.0) / (self.df_residual - 1 or np.nan)),
-                "cooksd": (self._residuals("pearson") / slack) ** 2
-                * leverage
-                / (self._dispersion * self._df_model),
-                "std_resid": deviance / np.sqrt(self._dispersion * slack),
-            }
-        return self._model.frame.table.beside(self._model.frame.rows, columns)

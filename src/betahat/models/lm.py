@@ -9,7 +9,7 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.errors import choose, generator, warn, whole_number
+from betahat.errors import choose, warn
 from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
@@ -17,6 +17,7 @@ from betahat.models.fit import PERFECT_FIT
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model, prepare
 from betahat.models.model_fit import least_squares_residuals
+from betahat.models.normal_errors import NormalErrors
 from betahat.models.solve import Solution, least_squares
 
 
@@ -49,7 +50,7 @@ def fit_linear(model: Model, vcov: str) -> "LinearFit":
     return fit
 
 
-class LinearFit(LinearPredictorFit):
+class LinearFit(LinearPredictorFit, NormalErrors):
     """The result of `lm`."""
 
     _title = "Linear model"
@@ -79,17 +80,6 @@ class LinearFit(LinearPredictorFit):
         return self._solution.decomposition.rss if self.df_residual else 0.0
 
     @property
-    def _dispersion(self) -> float:
-        return self.sigma**2
-
-    @cached_property
-    def loglik(self) -> float:
-        weights, n = self._working_weights, self.nobs
-        with np.errstate(divide="ignore"):
-            unweighted = -n / 2 * (np.log(2 * np.pi * self.deviance / n) + 1)
-        return float(unweighted + (0.0 if weights is None else np.log(weights).sum() / 2))
-
-    @property
     def fitted(self) -> Floats:
         return self._training_link
 
@@ -101,20 +91,9 @@ class LinearFit(LinearPredictorFit):
         choose("scale", scale, ("response", "link"))
         return self._predict_link(newdata)
 
-    def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
-        if kind == "confidence":
-            return self._wald_band(model, level)
-        return self._wald_band(model, level, self._dispersion / self._new_weights(model, weights))
-
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         # A linear model's sum of squares is exactly quadratic.
         return self._wald_limits(level)
-
-    def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
-        weights = self._working_weights
-        spread = self.sigma if weights is None else self.sigma / np.sqrt(weights)
-        noise = generator(seed).standard_normal((whole_number("nsim", nsim), self.nobs))
-        return self.fitted + spread * noise
 
     def _warn_if_perfect(self) -> None:
         if (

@@ -20,7 +20,7 @@ from betahat.design.expressions.values import Value, column, length, numeric, un
 from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row, with_responses
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
-from betahat.formula.syntax import Name, deparse
+from betahat.formula.syntax import Expression, Name, deparse
 from betahat.formula.terms import Terms, read_terms, update_terms
 from betahat.linalg.block import Block
 
@@ -141,19 +141,23 @@ class Model:
         if not isinstance(formula, str | None):
             raise FormulaError("update takes a formula first. Give other data as update(data=...).")
         terms = old if formula is None else update_terms(old, formula)
+        return self.relearned(terms, self.inputs_for(terms.response, data))
+
+    def inputs_for(self, response: Expression | None, data: Any) -> Inputs:
+        """The inputs of an update that has this response, and perhaps other data."""
         inputs = self.same_inputs
-        if data is not None:
-            if not (isinstance(inputs.weights, str | None) and isinstance(inputs.cluster, str | None)):
+        if data is None:
+            if inputs.response is not None and response != self.design.terms.response:
                 raise BetahatError(
-                    "This fit's weights or clusters came as an array, which belongs to the old rows. "
-                    "Fit the new data afresh, or name a column for them."
+                    "This fit's response came from refit(), so a formula cannot change it. Refit instead."
                 )
-            inputs = replace(inputs, table=as_table(data), response=None, allowed=None)
-        elif inputs.response is not None and terms.response != old.response:
+            return inputs
+        if not (isinstance(inputs.weights, str | None) and isinstance(inputs.cluster, str | None)):
             raise BetahatError(
-                "This fit's response came from refit(), so a formula cannot change it. Refit instead."
+                "This fit's weights or clusters came as an array, which belongs to the old rows. "
+                "Fit the new data afresh, or name a column for them."
             )
-        return self.relearned(terms, inputs)
+        return replace(inputs, table=as_table(data), response=None, allowed=None)
 
     def relearned(self, terms: Terms, inputs: Inputs) -> "Model":
         variables, frame = learn_frame(terms, inputs)
@@ -198,6 +202,16 @@ def prepare(
     if terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
     inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
+    return build(terms, inputs, contrasts, most_columns, table.names[:-1] if from_matrix else None)
+
+
+def build(
+    terms: Terms,
+    inputs: Inputs,
+    contrasts: Mapping[str, str] | None,
+    most_columns: int = MAX_COLUMNS,
+    matrix_names: tuple[str, ...] | None = None,
+) -> Model:
     variables, frame = learn_frame(terms, inputs)
     design = make_design(terms, variables, read_contrasts(contrasts, variables), most_columns)
-    return Model(design, Encoder(design), frame, inputs, table.names[:-1] if from_matrix else None)
+    return Model(design, Encoder(design), frame, inputs, matrix_names)

@@ -56,6 +56,14 @@ class ModelFit(Fit):
     @abstractmethod
     def _residuals(self, kind: str) -> Floats: ...
 
+    def _influence(self) -> dict[str, Floats]:
+        """The columns that `augment` has besides `fitted` and `resid`."""
+        return {}
+
+    def augment(self) -> DataFrame:
+        columns = {"fitted": self.fitted.copy(), "resid": self.residuals(), **self._influence()}
+        return self._frame.table.beside(self._frame.rows, columns)
+
     def _on(self, newdata: Any) -> Model:
         """The model in the rows of `newdata` that it can be computed for, or in its own."""
         return self._model if newdata is None else self._model.on(newdata)

@@ -50,7 +50,7 @@ _KEYWORDS: dict[str, Value] = {
     "FALSE": logical(np.array([False])),
     "NA": logical(np.array([False]), np.array([True])),
 }
-_CONSTANTS: dict[str, Value] = {
+CONSTANTS: dict[str, Value] = {
     "T": _KEYWORDS["TRUE"],
     "F": _KEYWORDS["FALSE"],
     **dict.fromkeys(["pi", "np.pi"], np.array([np.pi])),
@@ -68,6 +68,12 @@ def _constant(value: Value) -> Result:
     return Result(Constant(value), value)
 
 
+def builtin_name(function: str) -> str:
+    for prefix in _PREFIXES:
+        function = function.removeprefix(prefix)
+    return _SPELLINGS.get(function, function)
+
+
 @cache
 def _signature(function: str) -> inspect.Signature:
     signature = inspect.signature(_FUNCTIONS[function])
@@ -75,7 +81,7 @@ def _signature(function: str) -> inspect.Signature:
     return signature.replace(parameters=parameters)
 
 
-def _match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
+def match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
     """Pair arguments with parameters as R does: by name or its unique start, then by position."""
     parameters = _signature(function).parameters
     spelt = {name.rstrip("_"): name for name, p in parameters.items() if p.kind != p.VAR_POSITIONAL}
@@ -137,8 +143,8 @@ class Learner(Evaluator):
             value = from_python(self.env[name], f"env[{name!r}]")
             is_column = length(value) == self.table.height > 1 and not setting
             return Result(Read(name, kind_of(value)), value) if is_column else _constant(value)
-        if name in _CONSTANTS:
-            return _constant(_CONSTANTS[name])
+        if name in CONSTANTS:
+            return _constant(CONSTANTS[name])
         raise unknown_column(name, self.table)
 
     def _column(self, name: str) -> Value:
@@ -147,10 +153,7 @@ class Learner(Evaluator):
     def _call(self, node: Call, setting: bool) -> Result:
         if callable(self.env.get(node.function)):
             return self._user(node)
-        function = node.function
-        for prefix in _PREFIXES:
-            function = function.removeprefix(prefix)
-        function = _SPELLINGS.get(function, function)
+        function = builtin_name(node.function)
         if function == "cbind" and node.arguments:
             pairs = zip(node.names, node.arguments, strict=True)
             names = [
@@ -163,7 +166,7 @@ class Learner(Evaluator):
                 f"{did_you_mean(function, [*_FUNCTIONS, *self.env])} "
                 f"Supply your own with env={{{node.function!r}: function}}."
             )
-        matched = _match_arguments(function, node)
+        matched = match_arguments(function, node)
         names = [name for name, _ in matched]
         has_settings = function in LEARNERS or function in ("%in%", "quantile")
         results = [

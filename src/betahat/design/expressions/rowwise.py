@@ -89,8 +89,10 @@ def _round(x: Value, digits: Value | None = None) -> Value:
 
 
 def _plogis(q: Value, location: Value | None = None, scale: Value | None = None) -> Value:
-    z = numeric(q) - (0 if location is None else numeric(location))
-    return np.asarray(1 / (1 + np.exp(-z / (1 if scale is None else numeric(scale)))))
+    z = -numeric(q) if location is None else numeric(location) - numeric(q)
+    odds: Floats = np.exp(z if scale is None else z / numeric(scale))
+    odds += 1
+    return np.reciprocal(odds, out=odds)
 
 
 def _extreme(keeping_na: np.ufunc, skipping_na: np.ufunc) -> Callable[..., Value]:

@@ -51,6 +51,7 @@ def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floa
     linear = b @ columns.matrix
     value, rows_score = loss.at(linear)
     damping = 1e-4
+    step: Floats
     for _ in range(_MOST_STEPS):
         score = columns.matrix @ rows_score
         pull = penalty.pull(b, score, lam)

@@ -1,0 +1,156 @@
+"""The least squares estimate of a curve's parameters: passes over the rows, and restarts where one fails."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, ConvergenceError, listing
+from betahat.linalg.factorize import quick_r_factor, r_factor
+from betahat.models.nls.curve import Curve
+from betahat.models.nls.self_start import Points, guesses, own_curve
+from betahat.solvers.trust_region import MOST_STEPS, Linearised, Outcome, Problem, minimise
+
+_CHUNK_ROWS = 25_000
+# With the Jacobian's columns at unit length, a singular value below this is no information.
+_SINGULAR = 1e-9
+_GRID_STARTS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A curve with the values of its leaves: one for each row, or one for all."""
+
+    curve: Curve
+    leaves: Sequence[Floats]
+    count: int
+    env: Mapping[str, Any]
+
+    @property
+    def chunks(self) -> list[slice]:
+        # A user's function may not be safe on threads, or may need all the rows.
+        return parallel.runs(self.count, _CHUNK_ROWS if self.curve.is_builtin else max(self.count, 1))
+
+    def values(self, parameters: Floats, run: slice) -> list[Floats]:
+        return self.curve.values(
+            parameters, [leaf[run] if len(leaf) > 1 else leaf for leaf in self.leaves], self.env
+        )
+
+    def mean(self, parameters: Floats) -> Floats:
+        def work(run: slice) -> Floats:
+            return np.broadcast_to(self.values(parameters, run)[self.curve.result], run.stop - run.start)
+
+        return np.concatenate(parallel.each(work, self.chunks))
+
+    def require_rowwise(self, parameters: Floats) -> None:
+        values = self.values(parameters, slice(None))
+        for step, value in zip(self.curve.steps, values[len(values) - len(self.curve.steps) :], strict=True):
+            if step.is_users and len(value) > 1:
+                function = self.curve.user_function(
+                    step, [values[place] for place in step.arguments], self.env
+                )
+                if not function.is_rowwise(value, ()):
+                    raise BetahatError(
+                        f"What {step.function} gives for a row depends on the other rows, so the model "
+                        "cannot be used on new data."
+                    )
+
+    def expansion(self, parameters: Floats, run: slice) -> Floats:
+        """A row for the derivative by each parameter, and a last one for the value."""
+        values, out = self.values(parameters, run), np.empty((len(parameters) + 1, run.stop - run.start))
+        out[-1] = values[self.curve.result]
+        for guarded in (False, True):
+            for row, derivative in zip(
+                out, self.curve.gradient(values, self.env, guarded=guarded), strict=False
+            ):
+                row[:] = derivative
+            if np.isfinite(out.reshape(-1) @ out.reshape(-1)):
+                break
+        return out
+
+
+def make_problem(
+    rows: Rows, y: Floats, weights: Floats | None, bounds: Floats, tolerance: float = 1e-15
+) -> Problem:
+    root = None if weights is None else np.sqrt(weights)
+
+    def linearise(parameters: Floats) -> Linearised | None:
+        def work(run: slice) -> Floats:
+            out = rows.expansion(parameters, run)
+            np.subtract(y[run], out[-1], out=out[-1])
+            if root is not None:
+                out *= root[run]
+            return quick_r_factor(out)
+
+        pieces = parallel.each(work, rows.chunks)
+        triangle = pieces[0] if len(pieces) == 1 else r_factor(np.vstack(pieces))
+        return Linearised(parameters, triangle) if np.isfinite(np.sum(triangle * triangle)) else None
+
+    return Problem(
+        linearise,
+        bounds[0],
+        bounds[1],
+        len(y),
+        float(np.linalg.norm(y if root is None else y * root)),
+        tolerance,
+    )
+
+
+def _confounded(outcome: Outcome, names: Sequence[str]) -> list[str]:
+    norms = np.linalg.norm(outcome.jacobian, axis=0)
+    _, values, axes = np.linalg.svd(outcome.jacobian / np.where(norms > 0, norms, 1.0))
+    blind = axes[np.append(values, np.zeros(len(axes)))[: len(axes)] < _SINGULAR]
+    return [name for name, share in zip(names, np.linalg.norm(blind, axis=0), strict=True) if share > 1e-3]
+
+
+def search(
+    problem: Problem, starts: Iterable[Floats], names: Sequence[str], most_steps: int = MOST_STEPS
+) -> Outcome:
+    """The first search that ends at a proper minimum.
+
+    How steps are measured decides which valley a far start falls into, so each start gets three ways.
+    """
+    failures: list[Outcome] = []
+    for start in starts:
+        if (at := problem.linearise(start.clip(problem.lower, problem.upper))) is None:
+            continue
+        for scale in (None, 1 / np.where(start == 0, 1.0, np.abs(start)), np.ones(len(start))):
+            outcome = minimise(problem, at, scale, most_steps)
+            if outcome.converged and not _confounded(outcome, names):
+                # A minimum that is worse than where a failed search got to is not the one wanted.
+                if all(
+                    outcome.rss <= other.rss * (1 + 1e-6) + problem.noise(other.rss) for other in failures
+                ):
+                    return outcome
+            else:
+                failures.append(outcome)
+    if not failures:
+        raise ConvergenceError("The model is not finite at any starting values found for it. Pass start=.")
+    best = min(failures, key=lambda outcome: outcome.rss)
+    reached = listing(f"{name} = {value:.6g}" for name, value in zip(names, best.parameters, strict=True))
+    if confounded := _confounded(best, names):
+        problem_text = "cannot be told apart" if len(confounded) > 1 else "has no effect on the fit"
+        raise ConvergenceError(
+            f"{listing(confounded)} {problem_text} at {reached}. Rewrite the model with fewer parameters "
+            "or, if the data should determine them, try another start."
+        )
+    raise ConvergenceError(
+        f"The fit did not converge in {best.steps:,} steps; it had reached {reached}. The data may not "
+        "determine every parameter. Try another start, bounds, or a simpler model."
+    )
+
+
+def self_starts(name: str, points: Points, bounds: Floats, thorough: bool) -> Iterator[Floats]:
+    """Starting values, best first: grid points improved on a few points that stand for the data."""
+    rows = Rows(own_curve(name), [points.x], len(points.x), {})
+    problem = make_problem(rows, points.y, points.weights, bounds, tolerance=1e-3)
+    improved = []
+    for guess in guesses(name, points, _GRID_STARTS):
+        if (at := problem.linearise(guess.clip(*bounds))) is not None:
+            improved.append(outcome := minimise(problem, at, None, 150))
+            if outcome.converged and not thorough:
+                yield improved.pop().parameters
+    yield from (outcome.parameters for outcome in sorted(improved, key=lambda outcome: outcome.rss)[:2])

@@ -1,0 +1,206 @@
+"""The self-starting models: their formulas, and where to look for their parameters.
+
+Each is linear in some parameters once the others are given. So the others are tried on a grid that
+the range of x suggests, with the linear ones fitted by least squares at every point.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import FormulaError
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Call, Expression, Name, Sum, call, deparse
+from betahat.models.nls.curve import Curve, compile_curve
+
+_MOST_POINTS = 150
+_SAMPLE_ROWS = 30_000
+
+
+def _pairs(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    return np.repeat(first, len(second)), np.tile(second, len(first))
+
+
+def _middles(x: Floats) -> Floats:
+    beyond = np.ptp(x) * np.array([0.2, 0.6])
+    return np.concatenate(
+        [x[0] - beyond, np.linspace(x[0], x[-1], 7), x[(len(x) * np.arange(1, 6)) // 6], x[-1] + beyond]
+    )
+
+
+def _widths(x: Floats) -> Floats:
+    return np.asarray(np.ptp(x) * np.geomspace(0.01, 1, 7))
+
+
+def _both_signs(values: Floats) -> Floats:
+    return np.concatenate([values, -values])
+
+
+def _scales(x: Floats, count: int) -> Floats:
+    """Lengths from below the first gap in x to beyond its whole range."""
+    gaps = x[x > x[0]] - x[0]
+    return np.geomspace(max(gaps[0] / 3, gaps[-1] * 1e-5), 20 * gaps[-1], count)
+
+
+def _michaelis(x: Floats) -> tuple[Floats]:
+    sizes = np.abs(x[x != 0])
+    near = np.array([0.1, 0.5, 0.9])
+    return (
+        np.concatenate([np.geomspace(sizes.min() / 30, 30 * sizes.max(), 40), -x[0] * near, -x[-1] / near]),
+    )
+
+
+def _gompertz(x: Floats) -> tuple[Floats, Floats]:
+    middles, widths = _pairs(_middles(x), _both_signs(_widths(x)))
+    return _both_signs(np.exp(middles / widths)), np.tile(np.exp(-1 / widths), 2)
+
+
+def _weibull(x: Floats) -> tuple[Floats, Floats]:
+    sizes = np.abs(x[x != 0])
+    scales = np.concatenate(
+        [np.geomspace(sizes.min(), 3 * sizes.max(), 10), np.linspace(sizes.min(), sizes.max(), 8)]
+    )
+    scales, powers = _pairs(scales, np.geomspace(0.3, 20, 12))
+    return -powers * np.log(scales), powers
+
+
+def _two_rates(x: Floats) -> tuple[Floats, Floats]:
+    fast, slow = _pairs(*[-np.log(_scales(x, 22))] * 2)
+    return fast[fast > slow], slow[fast > slow]
+
+
+def _rising_scale(p: Floats) -> Floats:
+    return p if p[3] > 0 else np.array([p[1], p[0], p[2], -p[3]])
+
+
+def _fast_rate_first(p: Floats) -> Floats:
+    return p if p[1] > p[3] else p[[2, 3, 0, 1]]
+
+
+class SelfStart(NamedTuple):
+    parameters: str
+    formula: str
+    # The places of the nonlinear parameters, and values to try for them, given sorted x.
+    nonlinear: tuple[int, ...]
+    grid: Callable[[Floats], tuple[Floats, ...]]
+    # Of two parameter vectors that give the same curve, the one that R reports.
+    preferred: Callable[[Floats], Floats] = np.asarray
+
+
+MODELS = {
+    "SSfpl": SelfStart(
+        "A B xmid scal",
+        "A + (B - A) * plogis((x - xmid) / scal)",
+        (2, 3),
+        lambda x: _pairs(_middles(x), _widths(x)),
+        _rising_scale,
+    ),
+    "SSlogis": SelfStart(
+        "Asym xmid scal",
+        "Asym * plogis((x - xmid) / scal)",
+        (1, 2),
+        lambda x: _pairs(_middles(x), _both_signs(_widths(x))),
+    ),
+    "SSasymp": SelfStart(
+        "Asym R0 lrc", "Asym + (R0 - Asym) * exp(-exp(lrc) * x)", (2,), lambda x: (-np.log(_scales(x, 40)),)
+    ),
+    "SSmicmen": SelfStart("Vm K", "Vm * x / (K + x)", (1,), _michaelis),
+    "SSgompertz": SelfStart("Asym b2 b3", "Asym * exp(-b2 * b3^x)", (1, 2), _gompertz),
+    "SSweibull": SelfStart("Asym Drop lrc pwr", "Asym - Drop * exp(-exp(lrc) * x^pwr)", (2, 3), _weibull),
+    "SSbiexp": SelfStart(
+        "A1 lrc1 A2 lrc2",
+        "A1 * exp(-exp(lrc1) * x) + A2 * exp(-exp(lrc2) * x)",
+        (1, 3),
+        _two_rates,
+        _fast_rate_first,
+    ),
+}
+
+
+def arguments_of(node: Call) -> list[Expression]:
+    """A self-starting model's input and parameters, in order."""
+    own = MODELS[node.function].parameters.split()
+    named = {
+        "x" if name == "input" else name: value
+        for name, value in zip(node.names, node.arguments, strict=True)
+        if name
+    }
+    unnamed = [value for name, value in zip(node.names, node.arguments, strict=True) if not name]
+    if len(named) + len(unnamed) != len(own) + 1 or not named.keys() <= {"x", *own}:
+        raise FormulaError(f"{deparse(node)} must have the form {node.function}(x, {', '.join(own)}).")
+    return [named[name] if name in named else unnamed.pop(0) for name in ("x", *own)]
+
+
+def spelled_out(node: Expression, given: dict[str, Expression] | None = None) -> Expression:
+    """The expression with each self-starting model replaced by its formula."""
+    if isinstance(node, Sum):
+        return Sum(tuple(spelled_out(part, given) for part in node.parts), node.signs)
+    if not isinstance(node, Call):
+        return given[node.name] if given and isinstance(node, Name) else node
+    if node.function not in MODELS:
+        return Call(node.function, tuple(spelled_out(part, given) for part in node.arguments), node.names)
+    model = MODELS[node.function]
+    values = (spelled_out(argument) for argument in arguments_of(node))
+    return call(
+        "(",
+        spelled_out(
+            parse_expression(model.formula), dict(zip(("x", *model.parameters.split()), values, strict=True))
+        ),
+    )
+
+
+class Points(NamedTuple):
+    x: Floats
+    y: Floats
+    weights: Floats
+
+
+def condensed(x: Floats, y: Floats, weights: Floats | None) -> Points:
+    """Few points in order of x that trace the same curve: the rows themselves, or means of runs of them."""
+    rows = (
+        np.arange(len(x))
+        if len(x) <= _SAMPLE_ROWS
+        else np.random.default_rng(0).integers(len(x), size=_SAMPLE_ROWS)
+    )
+    rows = rows[np.isfinite(own := x[rows])][np.argsort(own[np.isfinite(own)])]
+    x, y, weights = x[rows], y[rows], np.ones(len(rows)) if weights is None else weights[rows]
+    if len(x) <= _MOST_POINTS:
+        return Points(x, y, weights)
+    # Runs are cut by count and by width, so that neither a crowded nor a sparse stretch is blurred.
+    half = _MOST_POINTS // 2
+    cuts = np.concatenate([x[np.arange(half) * len(x) // half], np.linspace(x[0], x[-1], half)])
+    starts = np.unique(np.searchsorted(x, cuts))
+    total = np.add.reduceat(weights, starts)
+    return Points(
+        np.add.reduceat(weights * x, starts) / total, np.add.reduceat(weights * y, starts) / total, total
+    )
+
+
+def own_curve(name: str) -> Curve:
+    return compile_curve(parse_expression(MODELS[name].formula), MODELS[name].parameters.split(), {})
+
+
+def guesses(name: str, points: Points, count: int) -> Floats:
+    """The best points of the model's grid, one in each row."""
+    model, curve = MODELS[name], own_curve(name)
+    grid = model.grid(points.x)
+    trials = np.ones((len(curve.parameters), len(grid[0])))
+    trials[list(model.nonlinear)] = grid
+    linear = [place for place in range(len(trials)) if place not in model.nonlinear]
+    gradient = curve.gradient(curve.values(trials, [points.x], {}), {}, guarded=False)
+    root = np.sqrt(points.weights)
+    columns = np.nan_to_num(
+        np.stack(np.broadcast_arrays(*(gradient[place] * root for place in linear)), axis=1),
+        posinf=0.0,
+        neginf=0.0,
+    )
+    norms = np.abs(columns).max(axis=2) + 1e-300
+    columns /= norms[..., None]
+    gram = columns @ columns.swapaxes(1, 2) + 1e-11 * np.eye(len(linear)) * len(root)
+    solved = np.linalg.solve(gram, columns @ (root * points.y)[:, None])
+    rss = np.sum((root * points.y - (solved * columns).sum(axis=1)) ** 2, axis=1)
+    trials[linear] = (solved[..., 0] / norms).T
+    order = np.argsort(rss)
+    return np.asarray(trials.T[order[np.isfinite(trials.sum(axis=0)[order])][:count]])
