@@ -25,6 +25,7 @@ from betahat.models.lm import LinearFit, lm
 from betahat.models.net.cross_validation import CrossValidation, cv_glmnet
 from betahat.models.net.path import Path, glmnet
 from betahat.models.nls.fit import NonlinearFit, nls
+from betahat.models.nnet import NetworkFit, nnet
 from betahat.models.penalized.fit import PenalizedFit, penalized
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ __all__ = [
     "FormulaError",
     "GeneralizedLinearFit",
     "LinearFit",
+    "NetworkFit",
     "NonlinearFit",
     "Path",
     "PenalizedFit",
@@ -58,6 +60,7 @@ __all__ = [
     "lm",
     "model_matrix",
     "nls",
+    "nnet",
     "ns",
     "penalized",
     "poly",

@@ -1,0 +1,1 @@
+"""Feed-forward neural networks, fitted by squared error on arrays."""

@@ -1,0 +1,70 @@
+"""A trained network in the data's own units, and how to get one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats
+from betahat.errors import DataError
+from betahat.solvers.network.activations import ACTIVATIONS
+from betahat.solvers.network.layers import Architecture
+from betahat.solvers.network.objective import Objective, Sample
+from betahat.solvers.network.scaling import InputScaling, OutputScaling, mean_and_spread
+from betahat.solvers.network.training import Trained, train
+
+
+class Observations(NamedTuple):
+    # One array row for each input.
+    columns: Floats
+    y: Floats
+    weights: Floats | None
+
+
+class Network(NamedTuple):
+    """All that a prediction needs."""
+
+    architecture: Architecture
+    parameters: Floats
+    input_scaling: InputScaling
+    output_scaling: OutputScaling
+
+    def predict(self, columns: Floats) -> Floats:
+        matrices, (origin, unit) = self.architecture.matrices(self.parameters), self.output_scaling
+        outputs = [
+            self.architecture.forward(matrices, self.input_scaling.inputs(columns[:, rows]))[-1][0]
+            for rows in self.architecture.chunks(columns.shape[1])
+        ]
+        return origin + unit * np.concatenate(outputs)
+
+
+def fit_network(
+    architecture: Architecture,
+    training: Observations,
+    validation: Observations | None,
+    *,
+    decay: float,
+    random: np.random.Generator,
+    max_steps: int,
+) -> tuple[Network, Trained]:
+    """Scale the data and train. Errors about the response are left for `blaming` to complete."""
+    output = ACTIVATIONS[name := architecture.activations[-1]]
+    mean, spread = mean_and_spread(training.y, training.weights)
+    if not spread:
+        raise DataError("every row to train on has the same value, so there is nothing to learn")
+    input_scaling = InputScaling.learn(training.columns, training.weights)
+    origin, unit = output_scaling = OutputScaling.learn(training.y, mean, spread, output)
+    if not output.low < (mean - origin) / unit < output.high:
+        raise DataError(f'the mean is {mean:g}, which output="{name}" cannot reach. Use output="identity"')
+
+    def scaled(data: Observations) -> Sample:
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
+        # The error is that of the standardised response, whatever the output's unit.
+        shares = weights * ((unit / spread) ** 2 / weights.sum())
+        return Sample(input_scaling.inputs(data.columns), (data.y - origin) / unit, shares)
+
+    objective = Objective(architecture, decay, (mean - origin) / unit, spread / unit)
+    # Threads in BLAS would make the rounding, and so the whole search, depend on the number of cores.
+    with parallel.serial_blas:
+        trained = train(objective, scaled(training), validation and scaled(validation), random, max_steps)
+    return Network(architecture, trained.parameters, input_scaling, output_scaling), trained

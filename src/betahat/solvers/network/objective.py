@@ -1,0 +1,81 @@
+"""The mean squared error of a network, plus its weight decay."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats, Rows
+from betahat.solvers.network.activations import ACTIVATIONS
+from betahat.solvers.network.layers import Architecture
+
+
+class Sample(NamedTuple):
+    """Rows in a network's units."""
+
+    inputs: Floats
+    targets: Floats
+    # Each row's weight in the loss.
+    shares: Floats
+
+    @property
+    def rows(self) -> int:
+        return len(self.targets)
+
+    def part(self, rows: Rows) -> "Sample":
+        return Sample(self.inputs[:, rows], self.targets[rows], self.shares[rows])
+
+    def in_single_precision(self) -> "Sample":
+        return Sample(*(np.ascontiguousarray(values, np.float32) for values in self))
+
+
+class Objective:
+    """A function of a *point*, which is the parameters with the output layer's shifted and stretched.
+
+    At zero the output is `mean`, and a unit step moves it by about `spread` at most. A search therefore
+    meets the same scale whatever the output's activation.
+    """
+
+    def __init__(self, architecture: Architecture, decay: float, mean: float, spread: float) -> None:
+        self.architecture = architecture
+        output, count = ACTIVATIONS[architecture.activations[-1]], architecture.parameter_count
+        self._output_bias = output.inverse(mean)
+        self._stretch, self._decay = np.ones(count), np.full(count, decay)
+        architecture.matrices(self._stretch)[-1][:] = min(spread / float(output.slope(np.array(mean))), 1)
+        for matrix in architecture.matrices(self._decay):
+            matrix[:, -1] = 0
+        self._decay *= self._stretch**2
+
+    def parameters(self, point: Floats) -> Floats:
+        parameters = point * self._stretch
+        parameters[-1] += self._output_bias
+        return parameters
+
+    def _matrices(self, point: Floats, sample: Sample) -> list[Floats]:
+        return self.architecture.matrices(self.parameters(point).astype(sample.inputs.dtype, copy=False))
+
+    def error(self, point: Floats, sample: Sample) -> float:
+        """The mean squared error alone."""
+        matrices = self._matrices(point, sample)
+
+        def of_chunk(rows: slice) -> float:
+            inputs, targets, shares = sample.part(rows)
+            return float((self.architecture.forward(matrices, inputs)[-1][0] - targets) ** 2 @ shares)
+
+        return sum(map(of_chunk, self.architecture.chunks(sample.rows)))
+
+    def with_gradient(self, point: Floats, sample: Sample) -> tuple[float, Floats]:
+        matrices = self._matrices(point, sample)
+
+        def of_chunk(rows: slice) -> tuple[float, Floats]:
+            inputs, targets, shares = sample.part(rows)
+            values = self.architecture.forward(matrices, inputs)
+            misses = values[-1][0] - targets
+            pull = misses * shares
+            return float(misses @ pull), self.architecture.backward(matrices, values, pull)
+
+        error, half_gradient = parallel.fold(
+            of_chunk, self.architecture.chunks(sample.rows), lambda a, b: (a[0] + b[0], a[1] + b[1])
+        )
+        shrinking = self._decay * point
+        return error + float(shrinking @ point), 2 * (half_gradient * self._stretch + shrinking)

@@ -1,0 +1,93 @@
+"""Training a network: choosing the search, and deciding when it has finished."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import inf, isfinite, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import progress
+from betahat.arrays import Floats
+from betahat.errors import ConvergenceError
+from betahat.solvers.network.adam import Adam
+from betahat.solvers.network.objective import Objective, Sample
+from betahat.solvers.network.quasi_newton import descend
+
+ADAM_FROM_ROWS = 5_000
+_QUASI_NEWTON_PATIENCE, _ADAM_PATIENCE = 50, 4
+# Adam goes on at a lower rate this many times before it stops.
+_SLOWDOWNS = 2
+# A loss has improved if it has fallen by this share of itself, plus this share of the response's variance.
+_RELATIVE_GAIN, _ABSOLUTE_GAIN = 2e-3, 1e-7
+
+
+class Trained(NamedTuple):
+    parameters: Floats
+    # One for each step, the start being step 0.
+    train_loss: Floats
+    validation_loss: Floats
+    best_step: int
+
+
+class _Run:
+    """The steps so far, and the best of them."""
+
+    def __init__(self, score: Callable[[Floats], float] | None, start: Floats, max_steps: int) -> None:
+        self._score, self._max_steps = score, max_steps
+        self.losses: list[tuple[float, float]] = []
+        self.best_point, self.best_step, self._best_loss = start, 0, inf
+
+    def follow(self, steps: Iterator[tuple[Floats, float]], patience: float) -> None:
+        """Take steps until they end, or `patience` of them in a row bring no improvement."""
+        to_beat, idle = self._best_loss, 0
+        with progress.task("nnet") as task:
+            for point, value in steps:
+                task.show(step := len(self.losses), None)
+                loss = value if self._score is None else self._score(point)
+                self._check(step, value, loss)
+                self.losses.append((value, nan if self._score is None else loss))
+                if loss < self._best_loss:
+                    self.best_point, self.best_step, self._best_loss = point, step, loss
+                idle += 1
+                if loss < to_beat * (1 - _RELATIVE_GAIN) - _ABSOLUTE_GAIN:
+                    to_beat, idle = loss, 0
+                if idle >= patience:
+                    return
+
+    def _check(self, step: int, value: float, loss: float) -> None:
+        if not isfinite(value) or not (step or isfinite(loss)):
+            raise ConvergenceError(
+                "The network's error overflowed. Look for extreme values in the data, "
+                "or take their logarithm."
+            )
+        if step > self._max_steps:
+            remedy = "" if self._score else ", or give validation= to stop early"
+            raise ConvergenceError(
+                f"The network was still improving after {self._max_steps:,} steps. "
+                f"Raise decay or max_steps, or use fewer nodes{remedy}."
+            )
+
+
+def train(
+    objective: Objective,
+    training: Sample,
+    validation: Sample | None,
+    random: np.random.Generator,
+    max_steps: int,
+) -> Trained:
+    """A local minimum of the objective, or with `validation`, the step on the way that scores best there."""
+    start = objective.architecture.random_start(random)
+    score = None if validation is None else partial(objective.error, sample=validation)
+    run = _Run(score, start, max_steps)
+    if validation is None or training.rows < ADAM_FROM_ROWS:
+        steps = descend(partial(objective.with_gradient, sample=training), start)
+        run.follow(steps, inf if validation is None else _QUASI_NEWTON_PATIENCE)
+    else:
+        adam = Adam(objective, training, random)
+        rounds = adam.rounds(start)
+        for _ in range(_SLOWDOWNS + 1):
+            run.follow(rounds, _ADAM_PATIENCE)
+            adam.rate /= 3
+    train_loss, validation_loss = np.array(run.losses).T
+    return Trained(objective.parameters(run.best_point), train_loss, validation_loss, run.best_step)
