@@ -21,6 +21,7 @@ from betahat.errors import (
 )
 from betahat.models.fit import Fit
 from betahat.models.glm.fit import GeneralizedLinearFit, glm
+from betahat.models.ksmooth import SmoothFit, ksmooth
 from betahat.models.lm import LinearFit, lm
 from betahat.models.net.cross_validation import CrossValidation, cv_glmnet
 from betahat.models.net.path import Path, glmnet
@@ -46,6 +47,7 @@ __all__ = [
     "PenalizedFit",
     "Selection",
     "SeparationWarning",
+    "SmoothFit",
     "Subsets",
     "add1",
     "anova",
@@ -57,6 +59,7 @@ __all__ = [
     "eliminate",
     "glm",
     "glmnet",
+    "ksmooth",
     "lm",
     "model_matrix",
     "nls",

@@ -1,0 +1,179 @@
+"""What a local fit needs to know of the points around each target, leaving out any at the target itself.
+
+A *digest* has a column for each target. Its rows are the total weight and the mean of y, and for a local line
+also the mean of u, and the centred sums of u² and uy, where u is (x - target) / reach. It is zero where the
+window is empty. Digests merge without cancellation, which raw sums would not.
+"""
+
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats, Ints, Mask, Rows
+from betahat.jit import Kernel
+from betahat.solvers.smoothing.shapes import Shape
+from betahat.solvers.smoothing.sweep import add_sums_below
+
+# Counts of pairs of a target and a point: too few to be worth a sweep, and too few to load Numba for.
+FEW_PAIRS = 50_000
+PAIRS_WORTH_COMPILING = 4_000_000
+_PAIRS_AT_ONCE = 32_768
+_TARGETS_WORTH_THREADS = 10_000
+# The sweep's result stands where cancellation magnifies its rounding by less than this.
+_MOST_CANCELLATION = 3e4
+_SIMILAR_WEIGHTS = 100.0
+
+
+class Points(NamedTuple):
+    """With distinct values of x, ascending."""
+
+    x: Floats
+    y: Floats
+    weights: Floats
+
+    def take(self, rows: Rows | Mask) -> "Points":
+        return Points(self.x[rows], self.y[rows], self.weights[rows])
+
+    def mirrored(self) -> "Points":
+        return Points(-self.x[::-1], self.y[::-1].copy(), self.weights[::-1].copy())
+
+
+class Window(NamedTuple):
+    shape: Shape
+    reach: float
+    degree: int
+
+
+class _Side(NamedTuple):
+    """For each target, the run of points below it. Those above are the mirror image's."""
+
+    points: Points
+    targets: Floats
+    starts: Ints
+    stops: Ints
+
+
+def _side(points: Points, targets: Floats, window: Window, are_own: bool) -> _Side:
+    # Rounded like this, the edge takes in the same points as R's.
+    edges = targets - window.reach
+    if not window.shape.includes_edge:
+        np.nextafter(edges, np.inf, out=edges, where=targets - edges >= window.reach)
+    stops = np.arange(len(targets)) if are_own else points.x.searchsorted(targets)
+    return _Side(points, targets, np.minimum(points.x.searchsorted(edges), stops), stops)
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """Zero where there is nothing to divide by."""
+    return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))
+
+
+def merge(one: Floats, other: Floats) -> Floats:
+    out = np.empty(one.shape)
+    out[0] = one[0] + other[0]
+    share, other_share = ratio(one[0], out[0]), ratio(other[0], out[0])
+    out[1:3] = share * one[1:3] + other_share * other[1:3]
+    if len(out) > 2:
+        in_y, in_u = other[1:3] - one[1:3]
+        between = one[0] * other_share * in_u
+        out[3] = one[3] + other[3] + between * in_u
+        out[4] = one[4] + other[4] + between * in_y
+    return out
+
+
+def digest(points: Points, targets: Floats, window: Window) -> Floats:
+    """The digest for ascending targets."""
+    are_own = targets is points.x
+    below = _side(points, targets, window, are_own)
+    above = _side(points.mirrored(), -targets[::-1], window, are_own)
+    bounds = (
+        below.starts,
+        below.stops,
+        len(points.x) - above.stops[::-1],
+        len(points.x) - above.starts[::-1],
+    )
+    counts = (bounds[1] - bounds[0]) + (bounds[3] - bounds[2])
+    pairs = counts.sum()
+    if pairs <= FEW_PAIRS:
+        return _direct(points, targets, np.array(bounds), window)
+    if pairs <= PAIRS_WORTH_COMPILING and not Kernel.is_compiling():
+        # The sweep has no whole-array form, so direct sums stand in for its uncompiled tier.
+        start = perf_counter()
+        out = _direct(points, targets, np.array(bounds), window)
+        Kernel.seconds_uncompiled += perf_counter() - start
+        return out
+    out, is_sure = _swept(below, above, window)
+    if len(unsure := np.flatnonzero(~is_sure & (counts > 0))):
+        lightest, heaviest = points.weights.min(), points.weights.max()
+        if counts[unsure].sum() > FEW_PAIRS and heaviest > _SIMILAR_WEIGHTS * lightest:
+            # A few heavy points can spoil every window, but neither they nor the rest do so alone.
+            is_heavy = points.weights > np.sqrt(lightest) * np.sqrt(heaviest)
+            parts = (digest(points.take(rows), targets[unsure], window) for rows in (is_heavy, ~is_heavy))
+            out[:, unsure] = merge(*parts)
+        else:
+            out[:, unsure] = _direct(points, targets[unsure], np.array([b[unsure] for b in bounds]), window)
+    return out
+
+
+def _swept(below: _Side, above: _Side, window: Window) -> tuple[Floats, Mask]:
+    """The digest, and where it is accurate."""
+    series, add_sums = window.shape.series(), add_sums_below.compiled
+
+    def sums(side: _Side) -> Floats:
+        out = np.zeros((3 + 4 * window.degree, len(side.targets)))
+        add_sums(
+            out, *side.points, *side[1:], series.coefficients, series.is_bell, series.unit * window.reach
+        )
+        return out
+
+    total, upper = parallel.each(sums, (below, above), threaded=len(below.targets) > _TARGETS_WORTH_THREADS)
+    total[5:] *= -1  # Below the target, u is minus the distance.
+    total += upper[:, ::-1]
+    size, weight, of_y = total[:3]
+    mean_y, limit = ratio(of_y, weight), _MOST_CANCELLATION / series.growth
+    is_sure = size < limit * weight
+    if not window.degree:
+        return np.array([weight, mean_y]), is_sure
+    size, of_square, of_u, of_product = total[3:]
+    mean_u = ratio(of_u, weight)
+    spread, cross, unit = of_square - mean_u * of_u, of_product - mean_y * of_u, series.unit
+    out = np.array([weight, mean_y, mean_u * unit, spread * unit**2, cross * unit])
+    return out, is_sure & (size < limit * spread)
+
+
+def _direct(points: Points, targets: Floats, bounds: Ints, window: Window) -> Floats:
+    """The digest from every pair. The rows of `bounds` start and stop the run below, then the run above."""
+    out = np.zeros((2 + 3 * window.degree, len(targets)))
+    lengths = bounds[1::2] - bounds[::2]
+    counts = lengths.sum(axis=0)
+    occupied = np.flatnonzero(counts)
+    batches = np.cumsum(counts[occupied]) // _PAIRS_AT_ONCE
+    for batch in np.split(occupied, np.flatnonzero(np.diff(batches)) + 1) if len(occupied) else ():
+        runs, starts = lengths[:, batch].T.ravel(), bounds[::2, batch].T.ravel()
+        rows = np.arange(runs.sum()) + np.repeat(starts - (np.cumsum(runs) - runs), runs)
+        out[:, batch] = _of_pairs(points.take(rows), targets[batch], counts[batch], window)
+    return out
+
+
+def _of_pairs(pairs: Points, targets: Floats, counts: Ints, window: Window) -> list[Floats]:
+    """The digest's rows, from each target's `counts` points in turn."""
+    firsts = np.cumsum(counts) - counts
+
+    def total(values: Floats) -> Floats:
+        return np.add.reduceat(values, firsts)
+
+    weights = pairs.weights * window.shape(np.abs(pairs.x - targets.repeat(counts)) / window.reach)
+    weight = total(weights)
+    mean_y = ratio(total(weights * pairs.y), weight)
+    if not window.degree:
+        return [weight, mean_y]
+    # Measured from the heaviest point, the spread is exact however little the others add to it.
+    is_heaviest = weights == np.maximum.reduceat(weights, firsts).repeat(counts)
+    origin = np.maximum.reduceat(np.where(is_heaviest, pairs.x, -np.inf), firsts)
+    u = (pairs.x - origin.repeat(counts)) / window.reach
+    mean_u = ratio(total(weights * u), weight)
+    u -= mean_u.repeat(counts)
+    weights *= u
+    spread, cross = total(weights * u), total(weights * (pairs.y - mean_y.repeat(counts)))
+    return [weight, mean_y, mean_u + (origin - targets) / window.reach, spread, cross]
