@@ -81,7 +81,7 @@ def nnet(
     with progress_bar.task("nnet", progress):
         model = prepare(formula, data, weights=weights, cluster=None, contrasts=contrasts, env=env)
         if isinstance(validation, Real):
-            validation = float(probability("validation, unless None or a table,", validation))  # type: ignore[arg-type]
+            validation = float(probability("validation, unless None or a table,", validation))
         elif validation is not None:
             validation = model.new_table(validation)
         settings = _Settings(sizes, activations, float(decay), validation, own_seed, max_steps)
@@ -196,7 +196,7 @@ class NetworkFit(CurveFit):
         return _fit_nnet(model, self._settings)  # type: ignore[return-value]
 
     @cached_property
-    def _y(self) -> Floats:  # type: ignore[override]
+    def _y(self) -> Floats:
         return _response(self._model, self._settings.activations[-1])
 
     def _mean(self, model: Model) -> Floats:

@@ -62,16 +62,18 @@ class Architecture:
         return np.concatenate(pieces[::-1])
 
     def random_start(self, random: np.random.Generator) -> Floats:
-        """Hidden nodes that bend at different places among the data, and an output that is nearly flat."""
+        """Hidden nodes that bend at different places among the data, and an output layer of zeros."""
         parameters = random.uniform(-1, 1, self.parameter_count)
         *hidden, output = self.matrices(parameters)
-        centre = 0.0
+        previous = "identity"
         for matrix, name in zip(hidden, self.activations, strict=False):
-            # The logistic function is tanh, stretched to twice the width.
+            # Evenly spaced, so that a lone node starts in the middle and is free to curve either way.
+            matrix[:, -1] = np.linspace(-1, 1, 2 * len(matrix) + 1)[1::2]
+            # The logistic function is tanh, at twice the width and half the height.
             matrix *= 2 if name == "logistic" else 1
-            matrix[:, :-1] *= np.sqrt(3 / (matrix.shape[1] - 1))
-            matrix[:, -1] -= centre * matrix[:, :-1].sum(axis=1)
-            centre = 0.0 if name == "tanh" else 0.5
-        output *= 0.1 / np.sqrt(output.size)
-        output[:, -1] = -centre * output[:, :-1].sum()
+            matrix[:, :-1] *= np.sqrt(3 / (matrix.shape[1] - 1)) * (2 if previous == "logistic" else 1)
+            if ACTIVATIONS[previous].low == 0:  # Values that are never negative average about a half.
+                matrix[:, -1] -= matrix[:, :-1].sum(axis=1) / 2
+            previous = name
+        output[:] = 0
         return parameters

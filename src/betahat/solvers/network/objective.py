@@ -37,14 +37,14 @@ class Objective:
     """
 
     def __init__(self, architecture: Architecture, decay: float, mean: float, spread: float) -> None:
-        self.architecture = architecture
+        self.architecture, self.decay = architecture, decay
         output, count = ACTIVATIONS[architecture.activations[-1]], architecture.parameter_count
         self._output_bias = output.inverse(mean)
-        self._stretch, self._decay = np.ones(count), np.full(count, decay)
+        self._stretch, self._penalties = np.ones(count), np.full(count, decay)
         architecture.matrices(self._stretch)[-1][:] = min(spread / float(output.slope(np.array(mean))), 1)
-        for matrix in architecture.matrices(self._decay):
+        for matrix in architecture.matrices(self._penalties):
             matrix[:, -1] = 0
-        self._decay *= self._stretch**2
+        self._penalties *= self._stretch**2
 
     def parameters(self, point: Floats) -> Floats:
         parameters = point * self._stretch
@@ -77,5 +77,5 @@ class Objective:
         error, half_gradient = parallel.fold(
             of_chunk, self.architecture.chunks(sample.rows), lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
-        shrinking = self._decay * point
+        shrinking = self._penalties * point
         return error + float(shrinking @ point), 2 * (half_gradient * self._stretch + shrinking)

@@ -13,11 +13,12 @@ from betahat.errors import ConvergenceError
 from betahat.solvers.network.adam import Adam
 from betahat.solvers.network.objective import Objective, Sample
 from betahat.solvers.network.quasi_newton import descend
+from betahat.solvers.network.whitening import descend_whitened
 
 ADAM_FROM_ROWS = 5_000
-_QUASI_NEWTON_PATIENCE, _ADAM_PATIENCE = 50, 4
-# Adam goes on at a lower rate this many times before it stops.
-_SLOWDOWNS = 2
+_QUASI_NEWTON_PATIENCE = 50
+# Adam slows down between these. The first is long enough to cross the plateau near the start.
+_ADAM_PATIENCES = (10, 3, 3)
 # A loss has improved if it has fallen by this share of itself, plus this share of the response's variance.
 _RELATIVE_GAIN, _ABSOLUTE_GAIN = 2e-3, 1e-7
 
@@ -80,14 +81,17 @@ def train(
     start = objective.architecture.random_start(random)
     score = None if validation is None else partial(objective.error, sample=validation)
     run = _Run(score, start, max_steps)
-    if validation is None or training.rows < ADAM_FROM_ROWS:
+    if validation is None:
+        run.follow(descend_whitened(objective, training, start), inf)
+    elif training.rows < ADAM_FROM_ROWS:
+        # Not whitened, since early stopping relies on the weak directions being fitted last.
         steps = descend(partial(objective.with_gradient, sample=training), start)
-        run.follow(steps, inf if validation is None else _QUASI_NEWTON_PATIENCE)
+        run.follow(steps, _QUASI_NEWTON_PATIENCE)
     else:
         adam = Adam(objective, training, random)
         rounds = adam.rounds(start)
-        for _ in range(_SLOWDOWNS + 1):
-            run.follow(rounds, _ADAM_PATIENCE)
+        for patience in _ADAM_PATIENCES:
+            run.follow(rounds, patience)
             adam.rate /= 3
     train_loss, validation_loss = np.array(run.losses).T
     return Trained(objective.parameters(run.best_point), train_loss, validation_loss, run.best_step)
