@@ -25,6 +25,8 @@ from betahat.solvers.smoothing.tuning import CRITERIA, tune
 
 # Beyond this many times the range of x the kernel is flat, and squared distances would underflow.
 _FLAT = 1e30
+# A weight times a squared response must not overflow.
+_LARGEST = 1e100
 
 
 class _Settings(NamedTuple):
@@ -85,6 +87,8 @@ def _check_predictor(model: Model) -> None:
             f"ksmooth takes one predictor, as in y ~ x; this formula has {listing(terms.labels) or 'none'}. "
             "For several, use lm with splines, or nnet."
         )
+    if not (terms.intercept or model.matrix_names):
+        raise FormulaError("A local fit always has an intercept. Remove the 0 or -1 from the formula.")
     variable = model.design.variables[terms.terms[0][0]]
     if variable.levels is not None:
         raise DataError(
@@ -103,11 +107,19 @@ def _predictor(model: Model) -> Floats:
     return np.asarray(values, dtype=np.float64).reshape(-1)
 
 
+def _read_sample(model: Model) -> Sample:
+    x, y, weights = _predictor(model), model.numeric_response(), model.frame.weights
+    for name, values in (("predictor", x), ("response", y), ("weights", weights)):
+        if values is not None and (largest := np.abs(values).max()) > _LARGEST:
+            raise DataError(f"A value of {largest:.3g} in the {name} is too large for the sums. Rescale it.")
+    return Sample(x, y, weights)
+
+
 def _fit_smooth(model: Model, settings: _Settings) -> "SmoothFit":
     _check_predictor(model)
     bandwidth, tuning = settings.bandwidth, None
     with np.errstate(all="ignore"):
-        sample = Sample(_predictor(model), model.numeric_response(), model.frame.weights)
+        sample = _read_sample(model)
         if isinstance(bandwidth, str):
             x = sample.points.x
             if len(x) < (least := 2 + settings.degree):

@@ -11,7 +11,7 @@ from math import exp
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.jit import Kernel, add_four_at, helper, pick
+from betahat.jit import Kernel, add_four_at, dot, helper, pick
 
 
 @helper
@@ -50,29 +50,18 @@ def _expand(terms: Floats, coefficients: Floats, is_bell: bool, s: float) -> Non
 
 
 @helper
-def _contract(terms: Floats, moments: Floats, start: int) -> float:
-    a = b = c = d = 0.0
-    for k in range(0, len(terms), 4):
-        a += pick(terms, k) * pick(moments, start + k)
-        b += pick(terms, k + 1) * pick(moments, start + k + 1)
-        c += pick(terms, k + 2) * pick(moments, start + k + 2)
-        d += pick(terms, k + 3) * pick(moments, start + k + 3)
-    return (a + b) + (c + d)
-
-
-@helper
 def _add_sums(out: Floats, i: int, terms: Floats, moments: Floats, s: float) -> None:
-    half = len(moments) // 2
-    total, of_y = _contract(terms, moments, 0), _contract(terms, moments, half)
+    count, half = len(terms), len(moments) // 2
+    total, of_y = dot(terms, moments[:count]), dot(terms, moments[half : half + count])
     out[0, i] += moments[0]
     out[1, i] += total
     out[2, i] += of_y
     if len(out) > 3:
-        of_v = _contract(terms, moments, 1)
+        of_v = dot(terms, moments[1 : 1 + count])
         out[3, i] += 2 * (s * s * moments[0] + moments[2])
-        out[4, i] += _contract(terms, moments, 2) + s * (2 * of_v + s * total)
+        out[4, i] += dot(terms, moments[2 : 2 + count]) + s * (2 * of_v + s * total)
         out[5, i] += of_v + s * total
-        out[6, i] += _contract(terms, moments, half + 1) + s * of_y
+        out[6, i] += dot(terms, moments[half + 1 : half + 1 + count]) + s * of_y
 
 
 @Kernel

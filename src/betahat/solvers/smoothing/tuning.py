@@ -29,7 +29,7 @@ def _log_reaches(x: Floats, step: float) -> Floats:
 
 
 def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> dict[str, Floats]:
-    """Each bandwidth tried, ascending, with its edf and criterion: a grid, then Brent's search in its dips."""
+    """Each bandwidth tried, in order, with its edf and criterion: a grid, then Brent's search in dips."""
     from scipy.optimize import minimize_scalar
 
     is_large = len(sample.points.x) >= _MANY_POINTS
