@@ -18,7 +18,10 @@ _NEGLIGIBLE = 1e-10
 class Adam:
     def __init__(self, objective: Objective, sample: Sample, random: np.random.Generator) -> None:
         self._objective, self._random = objective, random
-        self.rate = 0.12 / sqrt(max(*objective.architecture.sizes, 16))
+        architecture = objective.architecture
+        # The logistic function has a quarter of the others' slope, so its weights have further to go.
+        pace = 0.12 if set(architecture.activations[:-1]) == {"logistic"} else 0.03
+        self.rate = pace / sqrt(max(*architecture.sizes, 16))
         count = -(-sample.rows // _BATCH_ROWS)
         self._batches = [
             sample.part(rows).in_single_precision()
