@@ -97,12 +97,16 @@ def test_the_sweep_is_the_same_uncompiled(kernel):
     sums = np.zeros((2, 7, 30))
     for out, form in zip(sums, (sweep.add_sums_below.source, sweep.add_sums_below.compiled), strict=True):
         form(out, x, y, w, x, *windows, series.coefficients, series.is_bell, 3 * series.unit)
-    np.testing.assert_allclose(*sums, rtol=1e-12)
+    # The two add in different orders, and the first row is the size that bounds their rounding.
+    assert (np.abs(sums[0] - sums[1]) <= 1e-14 * sums[0, 0]).all()
 
 
-@pytest.mark.parametrize("kind", ["plain", "far", "outliers", "weights", "one heavy"])
+@pytest.mark.parametrize(
+    ("kind", "h"),
+    [("plain", 2), ("far", 2), ("outliers", 2), ("outliers", 4e9), ("weights", 2), ("one heavy", 2)],
+)
 @pytest.mark.parametrize("kernel", ["normal", "tricube"])
-def test_large_samples_need_few_direct_sums(kernel, kind, monkeypatch):
+def test_large_samples_need_few_direct_sums(kernel, kind, h, monkeypatch):
     pairs, of_pairs = [], neighbours._of_pairs
 
     def counted(points, *rest):
@@ -112,8 +116,8 @@ def test_large_samples_need_few_direct_sums(kernel, kind, monkeypatch):
     monkeypatch.setattr(neighbours, "_of_pairs", counted)
     monkeypatch.setattr(Kernel, "seconds_uncompiled", np.inf)
     x, y, w = sample(kind, 20_000)
-    fit = bh.ksmooth("y ~ x", {"x": x, "y": y}, kernel=kernel, bandwidth=2, degree=1, scale="unit", weights=w)
-    assert_each_close(fit.fitted[:30], smoother_matrix(x, w, x[:30], kernel, 2, 1) @ y)
+    fit = bh.ksmooth("y ~ x", {"x": x, "y": y}, kernel=kernel, bandwidth=h, degree=1, scale="unit", weights=w)
+    assert_each_close(fit.fitted[:30], smoother_matrix(x, w, x[:30], kernel, h, 1) @ y)
     assert sum(pairs) < 100 * len(x)
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from betahat import parallel, text
 from betahat import progress as progress_bar
-from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, DataError, FormulaError, choose, listing
@@ -65,7 +65,8 @@ def ksmooth(
         int(choose("degree", degree, (0, 1))),
         choose("scale", scale, SCALES),
     )
-    with progress_bar.task("ksmooth", progress):
+    # BLAS threads that woke to check the columns would spin on the cores that the sweep needs.
+    with progress_bar.task("ksmooth", progress), parallel.serial_blas:
         model = prepare(formula, data, weights=weights, cluster=None, contrasts=None, env=env)
         return _fit_smooth(model, settings)
 

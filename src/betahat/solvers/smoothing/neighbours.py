@@ -24,6 +24,8 @@ _TARGETS_WORTH_THREADS = 10_000
 # The sweep's result stands where cancellation magnifies its rounding by less than this.
 _MOST_CANCELLATION = 3e4
 _SIMILAR_WEIGHTS = 100.0
+# Direct sums that come to this many passes over the points cost more than another sweep.
+_PASSES_WORTH_SWEEPING = 16
 
 
 class Points(NamedTuple):
@@ -111,6 +113,11 @@ def digest(points: Points, targets: Floats, window: Window) -> Floats:
             is_heavy = points.weights > np.sqrt(lightest) * np.sqrt(heaviest)
             parts = (digest(points.take(rows), targets[unsure], window) for rows in (is_heavy, ~is_heavy))
             out[:, unsure] = merge(*parts)
+        elif counts[unsure].sum() > _PASSES_WORTH_SWEEPING * len(points.x):
+            # A stray target at one end can put a group's origin far from a cluster of all the others.
+            ends = len(unsure) // 16
+            for run in np.split(unsure, [ends, -ends]):
+                out[:, run] = digest(points, targets[run], window)
         else:
             out[:, unsure] = _direct(points, targets[unsure], np.array([b[unsure] for b in bounds]), window)
     return out
