@@ -97,8 +97,8 @@ def test_the_sweep_is_the_same_uncompiled(kernel):
     sums = np.zeros((2, 7, 30))
     for out, form in zip(sums, (sweep.add_sums_below.source, sweep.add_sums_below.compiled), strict=True):
         form(out, x, y, w, x, *windows, series.coefficients, series.is_bell, 3 * series.unit)
-    # The two add in different orders, and the first row is the size that bounds their rounding.
-    assert (np.abs(sums[0] - sums[1]) <= 1e-14 * sums[0, 0]).all()
+    # The two add in different orders, and rows 0 and 3 are the sizes that bound their rounding.
+    assert (np.abs(sums[0] - sums[1]) <= 1e-15 * series.growth * (sums[0, 0] + sums[0, 3])).all()
 
 
 @pytest.mark.parametrize(
