@@ -1,4 +1,10 @@
-"""What went with a longer life in the 50 US states around 1970?"""
+"""What went with a longer life in the 50 US states around 1970?
+
+Usage: python life_expectancy.py [FOLDER_FOR_FIGURES]
+"""
+
+import sys
+from pathlib import Path
 
 import polars as pl
 
@@ -23,6 +29,13 @@ states = bh.datasets.load("states")
 full = bh.lm("Life.Exp ~ .", states)
 show("Each of seven predictors, tested after the other six", bh.drop1(full))
 
+show("Backward elimination at the 10% level", bh.eliminate(full, alpha=0.1).history)
+show("Stepwise search by AIC", bh.step(full).history)
+subsets = bh.regsubsets("Life.Exp ~ .", states)
+show("The best subset of each size", subsets)
+lasso = bh.cv_glmnet("Life.Exp ~ .", states, seed=1)
+show("The lasso", lasso)
+
 fit = full.update(". ~ . - Income - Illiteracy - Area")
 show("The model without the three weakest", fit.summary())
 show("Dropping all three together loses almost nothing", bh.anova(fit, full))
@@ -44,3 +57,18 @@ show(
 )
 
 print("\nThese are associations between states, and the p-values ignore that the data chose the model.")
+
+if len(sys.argv) > 1:
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    figures = {
+        "states-diagnostics": bh.plot.diagnostics(fit),
+        "states-effects": bh.plot.effects(fit),
+        "states-subsets": bh.plot.subsets(subsets),
+        "states-path": bh.plot.path(lasso.path),
+        "states-cross-validation": bh.plot.path(lasso),
+        "states-added-variable": bh.plot.added_variable(fit, "Murder"),
+        "states-partial-residuals": bh.plot.partial_residuals(fit, "Frost"),
+    }
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png")

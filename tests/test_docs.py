@@ -2,9 +2,13 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
+from matplotlib.figure import Figure
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,8 +39,45 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
 
 
-@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
-def test_examples_run(script, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def claims(random, rows=300):
+    insured = np.exp(random.uniform(11, 21, rows))
+    sizes = insured**0.3 * random.lognormal(4, 1, rows)
+    return {"claims": sizes, "sum": insured, "grp": random.integers(1, 5, rows)}
+
+
+def births(random, rows=400):
+    weeks = random.integers(28, 45, rows)
+    return {
+        "weight": 900 + 3000 / (1 + np.exp((36 - weeks) / 2)) + random.normal(0, 200, rows),
+        "gestationalAge": weeks,
+        "age": random.uniform(18, 42, rows),
+        "alcohol": random.poisson(1, rows),
+        "children": random.integers(0, 2, rows),
+        "coffee": random.choice([1, 3], rows),
+        "smoking": random.choice([1, 3], rows),
+    }
+
+
+# For the scripts whose data is not shipped.
+STAND_INS = {"insurance_claims.py": claims, "birth_weight.py": births}
+
+
+def run(script, monkeypatch, *arguments):
+    if script.name in STAND_INS:
+        pl.DataFrame(STAND_INS[script.name](np.random.default_rng(1))).write_csv("data.csv")
+        arguments = ("data.csv", *arguments)
+    monkeypatch.setattr(sys, "argv", [str(script), *arguments])
     runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_examples_print_and_save_figures_only_when_asked(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    # Rendering would take most of the time, and the tests of the plots cover it.
+    saved = []
+    monkeypatch.setattr(Figure, "savefig", lambda _, path: saved.append(path))
+    run(script, monkeypatch)
     assert capsys.readouterr().out
+    assert not saved
+    run(script, monkeypatch, "figures")
+    assert {path.parent.name for path in saved} == {"figures"}

@@ -1,0 +1,175 @@
+"""Figures of residuals, for checking a model."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from betahat import progress as progress_bar
+from betahat.arrays import Floats, Ints
+from betahat.data.factor import Factor
+from betahat.errors import BetahatError, already_warned, generator, whole_number
+from betahat.models.fit import Fit, ParametricFit
+from betahat.models.glm.family_fit import FamilyFit
+from betahat.models.model_fit import ModelFit
+from betahat.plot import canvas, marks, reading, summaries
+from betahat.plot.canvas import BLUE, GREY, RED
+from betahat.plot.reading import Leverage, Series
+
+_NAMED_ROWS = 3
+
+
+def _horizontal(ax: Axes, fit: ModelFit, against: str | None) -> tuple[Floats | Factor, str]:
+    if against is None:
+        return fit.fitted, "Fitted value"
+    values = reading.values_of(fit, against)
+    if reading.on_log_axis(fit, against, values):
+        ax.set_xscale("log")
+    return values, against
+
+
+def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -> Figure:
+    """Pearson residuals and their trend, against the fitted values or any column of the data."""
+    fit, ax = reading.require_fit(fit), canvas.panel(ax)
+    (x, name), residual = _horizontal(ax, fit, against), reading.pearson(fit)
+    marks.scatter_with_trend(ax, x, residual.values)
+    marks.zero_line(ax)
+    canvas.label(ax, name, residual.name)
+    return canvas.figure_of(ax)
+
+
+def _draw_qq(ax: Axes, residual: Series) -> Floats:
+    ordered = np.sort(residual.values[np.isfinite(residual.values)])
+    ranks = summaries.telling_ranks(len(ordered))
+    scores = summaries.normal_scores(ranks, len(ordered))
+    marks.points(ax, scores, ordered[ranks], min(len(ranks), 300))
+    ax.plot(scores[[0, -1]], scores[[0, -1]], color=RED, linewidth=1.2)
+    canvas.label(ax, "Normal quantile", residual.name)
+    return ordered
+
+
+def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
+    """Standardised residuals against normal quantiles, with the line on which normal ones would lie."""
+    fit, ax = reading.require_fit(fit), canvas.panel(ax, 4.4)
+    _draw_qq(ax, reading.standardized(fit, fit._influence()))
+    return canvas.figure_of(ax)
+
+
+def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
+    """The distribution of the residuals, with the normal density of the same mean and variance."""
+    fit, ax = reading.require_fit(fit), canvas.panel(ax)
+    values = fit.residuals("deviance")
+    count = int(np.clip(2.5 * len(values) ** (1 / 3), 5, 80)) if bins is None else whole_number("bins", bins)
+    heights, edges = np.histogram(values, summaries.bin_edges(values, count), density=True)
+    ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color="#b5b5b5", edgecolor="white", lw=0.4)
+    if spread := values.std():
+        x = np.linspace(edges[0], edges[-1], 200)
+        normal = np.exp(-(((x - values.mean()) / spread) ** 2) / 2) / (spread * np.sqrt(2 * np.pi))
+        marks.curve(ax, summaries.Band(x, normal), RED)
+    name = "Deviance residual" if reading.has_other_errors(fit) else reading.pearson(fit).name
+    canvas.label(ax, name, "Density")
+    canvas.compact_ticks(ax.xaxis)
+    return canvas.figure_of(ax)
+
+
+def _largest(values: Floats) -> Ints:
+    sizes = np.nan_to_num(np.abs(values), nan=-1.0)
+    rows = np.argpartition(sizes, -min(_NAMED_ROWS, len(sizes)))[-_NAMED_ROWS:]
+    return rows[sizes[rows] >= 0]
+
+
+def _draw_leverage(ax: Axes, leverage: Leverage, name: str) -> None:
+    marks.cloud(ax, leverage.hat, leverage.standardized_pearson)
+    marks.curve(ax, summaries.Band(*summaries.trend(leverage.hat, leverage.standardized_pearson)[:2]), RED)
+    marks.zero_line(ax)
+    ax.set(xlim=(0, ax.get_xlim()[1]), ylim=ax.get_ylim())
+    canvas.compact_ticks(ax.xaxis)
+    hat = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
+    contours = []
+    for distance, style in ((0.5, "--"), (1.0, "-.")):
+        residual = np.sqrt(distance * leverage.coefficients * (1 - hat) / hat)
+        if residual[-1] < np.abs(ax.get_ylim()).max():
+            ax.plot(hat, residual, hat, -residual, color=BLUE, linewidth=0.8, linestyle=style)
+            contours.append(f"{distance:g}")
+    title = f"Leverage, with Cook's distance {' and '.join(contours)}" if contours else "Leverage"
+    canvas.label(ax, "Leverage", name, title)
+
+
+def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
+    """R's four panels. The most extreme rows are named by the column `labels`, or numbered from 1.
+
+    A fit without leverages has a histogram in the last panel.
+    """
+    fit = reading.require_fit(fit)
+    influence, residual = fit._influence(), reading.pearson(fit)
+    standard, is_glm = reading.standardized(fit, influence), reading.has_other_errors(fit)
+    x = Series(fit.fitted, "Fitted value")
+    if is_glm and isinstance(fit, FamilyFit):
+        x = Series(fit.predict(scale="link"), "Linear predictor")
+    first, second, third, fourth = canvas.panels(4)
+
+    rows = _largest(residual.values)
+    marks.scatter_with_trend(first, x.values, residual.values)
+    marks.zero_line(first)
+    marks.name_points(first, x.values[rows], residual.values[rows], reading.row_names(fit, rows, labels))
+    canvas.label(first, x.name, residual.name, "Residuals against fitted")
+
+    rows = _largest(standard.values)
+    rows = rows[np.argsort(standard.values[rows])]
+    names, ordered = reading.row_names(fit, rows, labels), _draw_qq(second, standard)
+    scores = summaries.normal_scores(np.searchsorted(ordered, standard.values[rows]), len(ordered))
+    marks.name_points(second, scores, standard.values[rows], names)
+    canvas.label(second, "Normal quantile", standard.name, "Normal Q–Q")
+
+    root = np.sqrt(np.abs(standard.values))
+    marks.scatter_with_trend(third, x.values, root)
+    marks.name_points(third, x.values[rows], root[rows], names)
+    canvas.label(third, x.name, "√|Standardised residual|", "Scale and location")
+
+    if (leverage := reading.leverage(fit, influence)) is None:
+        histogram(fit, ax=fourth)
+        canvas.label(fourth, residual.name, "Density", "Distribution")
+    else:
+        _draw_leverage(fourth, leverage, "Standardised Pearson residual" if is_glm else standard.name)
+        rows = _largest(influence["cooksd"])
+        names = reading.row_names(fit, rows, labels)
+        marks.name_points(fourth, leverage.hat[rows], leverage.standardized_pearson[rows], names)
+    return canvas.figure_of(first)
+
+
+def simulated_residuals(
+    fit: Fit,
+    nsim: int = 19,
+    *,
+    against: str | None = None,
+    seed: int | np.random.Generator | None = None,
+    progress: bool = True,
+    ax: Axes | None = None,
+) -> Figure:
+    """The residuals' trend, among those of refits to responses drawn from the model."""
+    fit, nsim, random = reading.require_fit(fit), whole_number("nsim", nsim), generator(seed)
+    if not isinstance(fit, ParametricFit):
+        raise BetahatError(
+            "This fit has no distribution to simulate from, as lm, glm, penalized and nls have. "
+            "Use plot.residuals."
+        )
+    ax = canvas.panel(ax)
+    x, name = _horizontal(ax, fit, against)
+    if isinstance(x, Factor):
+        raise BetahatError(f"{name} is a factor, so there is no trend along it. Use plot.residuals.")
+    scale = ax.xaxis.get_transform()
+
+    def trend_of(own: Fit) -> tuple[Floats, Floats]:
+        smooth = summaries.trend(scale.transform(x) if against else own.fitted, own.residuals("pearson"))
+        return scale.inverted().transform(smooth.x), smooth.y
+
+    with progress_bar.task("simulated_residuals", progress) as task, already_warned():
+        for k in range(nsim):
+            task.show(k, nsim)
+            trend = trend_of(fit.refit(fit.simulate(1, random)[0]))
+            (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
+    observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
+    marks.zero_line(ax)
+    canvas.compact_ticks(ax.xaxis)
+    canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
+    canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
+    return canvas.figure_of(ax)

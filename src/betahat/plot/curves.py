@@ -1,0 +1,263 @@
+"""Fitted curves over the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from betahat.analysis.predictors import predictor_names
+from betahat.arrays import Floats
+from betahat.data.factor import level_name
+from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
+from betahat.models.fit import Fit
+from betahat.models.model_fit import ModelFit
+from betahat.plot import canvas, facets, marks, reading, slices, summaries
+from betahat.plot.facets import Cell, Facets, Split
+
+_MOST_EFFECTS = 12
+_MOST_BOXES = 40
+_DASHES: Final = ("-", "--", ":", "-.")
+_MARKERS = "os^D"
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """What the panels of one effect share. The data is the first fit's."""
+
+    fits: Mapping[str, ModelFit]
+    name: str
+    # For a predictor with levels, these are their positions.
+    x: Floats
+    levels: Split | None
+    is_log: bool
+    response: slices.Response
+    held: Mapping[str, Any]
+    facets: Facets
+
+    @property
+    def colours(self) -> list[str]:
+        return canvas.colours(self.facets.colour_count if self.facets.by else len(self.fits))
+
+
+def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, ModelFit]:
+    named = given if isinstance(given, Mapping) else {"": given}
+    if not named:
+        raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
+    return {str(name): reading.require_fit(fit) for name, fit in named.items()}
+
+
+def _scene(
+    fits: Mapping[str, ModelFit], name: str, by: str | None, facet: Sequence[str], at: Mapping[str, Any]
+) -> _Scene:
+    first = next(iter(fits.values()))
+    # Reversed, so that a predictor's values come from the first fit that has it.
+    owners = {own: fit for fit in reversed([*fits.values()]) for own in predictor_names(fit)}
+    varied = [name, *facet, *([] if by is None else [by])]
+    for own in (name, *(own for own in at if own not in varied)):
+        if not isinstance(own, str) or own not in owners:
+            hint = did_you_mean(str(own), owners) or f" The predictors are: {listing(owners)}."
+            raise BetahatError(f"The model has no predictor {own!r}.{hint}")
+    if len(set(varied)) < len(varied):
+        raise BetahatError(f"The predictor, by and facet must all differ; got {listing(varied)}.")
+    responses = [slices.response_of(fit) for fit in fits.values()]
+    if len(names := dict.fromkeys(response.name for response in responses)) > 1:
+        raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
+    if by is not None and len(fits) > len(_DASHES):
+        raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
+
+    held = {}
+    for own in (own for own in owners if own not in varied):
+        values = reading.values_of(owners[own], own)
+        settings = facets.split(own, values, at[own]).settings if own in at else [slices.typical(values)]
+        if len(settings) > 1:
+            raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
+        held[own] = settings[0]
+
+    def split(own: str) -> Split:
+        return facets.split(own, reading.values_of(first, own), at.get(own))
+
+    if name in at:
+        raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
+    values = reading.values_of(first, name)
+    levels = slices.as_drawn(owners[name], name, values)
+    x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
+    is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
+    layout = Facets(None if by is None else split(by), [split(own) for own in facet])
+    return _Scene(fits, name, x, levels, is_log, responses[0], held, layout)
+
+
+def _dodge(place: int, count: int) -> float:
+    return 0.7 * ((place + 0.5) / count - 0.5)
+
+
+def _draw_boxes(ax: Axes, scene: _Scene, cell: Cell, colour: str) -> None:
+    """A box at each value of x or, if there are many, in each of twenty equal bins."""
+    scale = ax.xaxis.get_transform()
+    everywhere = scale.transform(scene.x[np.isfinite(scene.x)])
+    places = summaries.few_values(everywhere, len(scene.levels.labels) if scene.levels else _MOST_BOXES)
+    if places is None:
+        edges = summaries.bin_edges(everywhere, 20)
+        places = (edges[1:] + edges[:-1]) / 2
+    x, y = summaries.finite(scale.transform(scene.x[cell.rows]), scene.response.values[cell.rows])
+    rows = summaries.groups(np.searchsorted((places[1:] + places[:-1]) / 2, x), len(places))
+    gap, count = np.diff(places).min() if len(places) > 1 else 1.0, scene.facets.colour_count
+    centres, half = places + gap * _dodge(cell.colour, count), 0.3 * gap / count
+    left, middle, right = (scale.inverted().transform(centres + step) for step in (-half, 0, half))
+    marks.boxes(ax, middle, [y[own] for own in rows], right - left, colour)
+
+
+def _positions(scene: _Scene, cell: Cell) -> Floats:
+    x, count = scene.x[cell.rows], scene.facets.colour_count
+    if scene.levels is None:
+        return x
+    # Steps of the golden ratio spread points evenly, and the same way each time.
+    jitter = (np.arange(len(x)) * 0.6180339887) % 1 - 0.5
+    return x + _dodge(cell.colour, count) + 0.5 * jitter / count
+
+
+def _draw_data(axes: Sequence[Axes], scene: _Scene, cells: Sequence[Cell], kind: str) -> None:
+    y, total = scene.response.values, len(scene.x)
+    if kind == "points" and total > marks.MOST_POINTS:
+        by_panel = ([cell for cell in cells if cell.panel == place] for place in range(len(axes)))
+        pairs = [
+            (np.hstack([_positions(scene, cell) for cell in own]), np.hstack([y[cell.rows] for cell in own]))
+            for own in by_panel
+        ]
+        marks.bins(axes, pairs)
+        return
+    for cell in cells:
+        colour = scene.colours[cell.colour] if scene.facets.by else canvas.GREY
+        if kind == "boxes":
+            _draw_boxes(axes[cell.panel], scene, cell, colour)
+        else:
+            marks.points(axes[cell.panel], _positions(scene, cell), y[cell.rows], total, colour)
+
+
+def _draw_fits(ax: Axes, scene: _Scene, cell: Cell, interval: str | None, level: float) -> None:
+    count = len(scene.fits)
+    for k, fit in enumerate(scene.fits.values()):
+        colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
+        if scene.levels is None:
+            # A curve stops where its own rows do.
+            own = scene.x[cell.rows]
+            own = own[np.isfinite(own)]
+            x = slices.grid_over(own if len(own) and np.ptp(own) else scene.x, scene.is_log)
+            newdata = {**scene.held, **cell.settings, scene.name: x}
+            marks.curve(ax, slices.predicted(fit, newdata, x, interval, level), colour, _DASHES[style])
+        else:
+            shift = _dodge(cell.colour * count + k, scene.facets.colour_count * count)
+            x = np.arange(len(scene.levels.labels)) + shift
+            newdata = {**scene.held, **cell.settings, scene.name: list(scene.levels.settings)}
+            marks.bars(ax, slices.predicted(fit, newdata, x, interval, level), colour, _MARKERS[style])
+
+
+def _draw(axes: Sequence[Axes], scene: _Scene, data: str | None, interval: str | None, level: float) -> None:
+    cells = scene.facets.cells(len(scene.x))
+    for ax in axes:
+        ax.set(
+            xscale="log" if scene.is_log else "linear", yscale="log" if scene.response.is_log else "linear"
+        )
+    if data is not None:
+        _draw_data(axes, scene, cells, data)
+    for cell in cells:
+        _draw_fits(axes[cell.panel], scene, cell, interval, level)
+    for ax in axes:
+        if scene.levels is None:
+            canvas.compact_ticks(ax.xaxis)
+        else:
+            canvas.level_ticks(ax, scene.levels.labels)
+        canvas.compact_ticks(ax.yaxis)
+
+
+def _key(scene: _Scene) -> list[tuple[Artist, str]]:
+    def handle(colour: str, style: int = 0) -> Line2D:
+        if scene.levels is None:
+            return Line2D([], [], color=colour, linestyle=_DASHES[style])
+        return Line2D([], [], color=colour, linestyle="none", marker=_MARKERS[style])
+
+    by, several = scene.facets.by, list(scene.fits) if len(scene.fits) > 1 else []
+    key: list[tuple[Artist, str]] = [
+        (handle(scene.colours[k]), name) for k, name in enumerate(by.labels if by else several)
+    ]
+    return key + [(handle("black", k), name) for k, name in enumerate(several if by else [])]
+
+
+def _caption(held: Mapping[str, Any]) -> str:
+    parts = (
+        f"{name} = {facets.short_number(value) if isinstance(value, float) else level_name(value)}"
+        for name, value in held.items()
+    )
+    # Spaces that do not break keep each name on the same line as its value.
+    return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
+
+
+def effect(
+    fit: Fit | Mapping[Any, Fit],
+    x: str,
+    *,
+    by: str | None = None,
+    facet: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    data: str | None = "points",
+    interval: str | None = "confidence",
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Figure:
+    """One fit, or a dict of them, along `x`: a colour for each value of `by`, a panel for each of `facet`.
+
+    Other predictors are held at their median or commonest level. `at` gives them other values, and
+    chooses the values of `by` and `facet`. `data` is "points", "boxes" or None, and `interval` is
+    "confidence", "prediction", "empirical" or None.
+    """
+    if data is not None:
+        choose("data", data if isinstance(data, str) else type(data).__name__, ("points", "boxes"))
+    if interval is not None:
+        choose("interval", interval, ("confidence", "prediction", "empirical"))
+    if not isinstance(at, Mapping | None):
+        raise BetahatError(f'at must be a dict such as {{"age": 30}}; got {at!r}.')
+    scene = _scene(_read_fits(fit), x, by, facets.facet_names(facet), at or {})
+    axes = scene.facets.panels(ax)
+    figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
+    _draw(axes, scene, data, interval, probability("level", level))
+    facets.label_outer(axes, x, scene.response.name)
+    if scene.held:
+        inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
+        caption = canvas.plain(_caption(scene.held), int(14 * inches))
+        (axes[0].set_title if is_single else figure.suptitle)(
+            caption, fontsize=canvas.SMALL, color=canvas.GREY
+        )
+    if key := _key(scene):
+        canvas.legend(axes[0] if is_single else figure, key, by or "")
+    return figure
+
+
+def effects(fit: Fit, *, level: float = 0.95) -> Figure:
+    """A panel for each of the first dozen predictors, on a common scale, with the others held fixed."""
+    fit = reading.require_fit(fit)
+    if not (names := list(predictor_names(fit))):
+        raise BetahatError("The model has no predictor, so there is no effect to draw. Add one.")
+    if len(names) == 1:
+        return effect(fit, names[0], level=level)
+    shown = names[:_MOST_EFFECTS]
+    typical = {name: slices.typical(reading.values_of(fit, name)) for name in names}
+    axes, response = canvas.panels(len(shown), share_y=True), slices.response_of(fit)
+    facets.label_outer(axes, "", response.name)
+    for ax, name in zip(axes, shown, strict=True):
+        values = reading.values_of(fit, name)
+        levels = slices.as_drawn(fit, name, values)
+        x = np.zeros(0) if levels else np.asarray(values)
+        is_log = levels is None and reading.on_log_axis(fit, name, values)
+        scene = _Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []))
+        _draw([ax], scene, None, "confidence", probability("level", level))
+        marks.rug(ax, x)
+        ax.set_xlabel(canvas.plain(name, 30))
+    figure = canvas.figure_of(axes[0])
+    part = f" (the first {len(shown)} of {len(names):,} are shown)" * (len(shown) < len(names))
+    caption = f"Other predictors at their median or commonest level{part}"
+    figure.suptitle(caption, fontsize=canvas.SMALL, color=canvas.GREY)
+    return figure

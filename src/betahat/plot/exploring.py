@@ -1,0 +1,145 @@
+"""Figures that come before a fit: means in bins, and a basis's functions."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import stdtrit
+
+from betahat.arrays import Floats
+from betahat.data.factor import Factor
+from betahat.data.table import as_table
+from betahat.design.bases.splines import Spline
+from betahat.design.design import make_design
+from betahat.design.encoder import Encoder
+from betahat.design.expressions.plan import Learned
+from betahat.design.expressions.user import Environment
+from betahat.design.expressions.values import column
+from betahat.design.frame import Frame, Inputs, learn_frame
+from betahat.design.variables import Variable
+from betahat.errors import BetahatError, FormulaError, blaming
+from betahat.formula.terms import read_terms
+from betahat.plot import canvas, facets, marks, reading, summaries
+from betahat.plot.summaries import Band
+
+_MOST_BINS = 2_000
+
+
+def _values(variable: Variable, frame: Frame) -> Floats | Factor:
+    source = frame.sources[variable.label]
+    if source.ndim > 1 or variable.curve is not None:
+        raise FormulaError(f"{variable.label} has several columns, so it cannot be binned. Name one column.")
+    source = source[frame.in_table(slice(None))]
+    return source if variable.levels is None else Factor(source, variable.levels, "factor")
+
+
+def _bin_means(x: Floats, y: Floats, width: float, is_share: bool) -> Band:
+    """Bins start at multiples of `width`. Shares get Wilson's interval, and other means Student's."""
+    places = np.floor(x / width + 1e-9)
+    bins = (places - places.min()).astype(np.intp)
+    counts, sums = np.bincount(bins), np.bincount(bins, y)
+    means = sums / np.maximum(counts, 1)
+    squares, filled = np.bincount(bins, (y - means[bins]) ** 2), np.flatnonzero(counts)
+    centres, n, mean = (places.min() + filled + 0.5) * width, counts[filled], means[filled]
+    if is_share:
+        pull = 1.959964**2 / n
+        middle = (mean + pull / 2) / (1 + pull)
+        margin = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    else:
+        # With fewer than three rows the interval is so wide that it would flatten the rest.
+        df = np.where(n > 2, n - 1, np.nan)
+        middle, margin = mean, stdtrit(df, 0.975) * np.sqrt(squares[filled] / (n * df))
+    return Band(centres, mean, middle - margin, middle + margin)
+
+
+def _bin_width(x: Floats, width: float | None) -> float:
+    if width is None:
+        rough = np.ptp(x) / np.clip(1.5 * len(x) ** (1 / 3), 4, 30) or 1.0
+        steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
+        return float(steps[np.abs(np.log(steps / rough)).argmin()])
+    if not isinstance(width, Real) or not 0 < width < inf:
+        raise BetahatError(f"width must be a number above zero; got {width!r}.")
+    if np.ptp(x) > _MOST_BINS * width:
+        raise BetahatError(f"A width of {width:g} makes more than {_MOST_BINS:,} bins. Choose a larger one.")
+    return float(width)
+
+
+def binned(
+    formula: str,
+    data: Any,
+    *,
+    width: float | None = None,
+    env: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """The mean of y, with a 95% interval, in bins of x: "y ~ x". In "y ~ x + g + h", g colours, h facets."""
+    table = as_table(data)
+    terms = read_terms(formula, table.names)
+    if terms.response is None or not 1 <= len(terms.variables) <= 5:
+        raise FormulaError('binned takes a response and one to five variables, as in "y ~ x + group".')
+    variables, frame = learn_frame(terms, Inputs(table, Environment(env)))
+    names = [reading.display_name(terms.expressions[label]) for label in terms.variables]
+    x, *others = (_values(variables[label], frame) for label in terms.variables)
+    if isinstance(x, Factor):
+        raise FormulaError(f"{names[0]} is a factor, so it cannot be binned. Put a numeric variable first.")
+    response, name = frame.response, reading.display_name(terms.response)
+    assert response is not None
+    y: Floats
+    if isinstance(response, Factor):
+        levels = response.levels if len(response.levels) == 2 else response.occurring()
+        if len(levels) != 2:
+            raise FormulaError(f'{name} must be numeric or have two levels. Write {name} == "{levels[0]}".')
+        y, title = response.with_levels(levels).codes.astype(np.float64), f"Share with {name} = {levels[1]}"
+    else:
+        with blaming(name):
+            y, title = column(response), f"Mean of {name}"
+    splits = [facets.split(*pair) for pair in zip(names[1:], others, strict=True)]
+    layout = facets.Facets(splits[0] if splits else None, splits[1:])
+    width, is_share = _bin_width(x, width), bool(((y == 0) | (y == 1)).all())
+    cells, axes, colours = layout.cells(len(x)), layout.panels(ax), canvas.colours(layout.colour_count)
+    key: dict[int, Artist] = {}
+    for cell in (cell for cell in cells if len(cell.rows)):
+        means = _bin_means(x[cell.rows], y[cell.rows], width, is_share)
+        shift = 0.5 * width * ((cell.colour + 0.5) / len(colours) - 0.5)
+        key[cell.colour] = marks.bars(
+            axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
+        )
+    canvas.compact_ticks(axes[0].xaxis)
+    facets.label_outer(axes, f"{names[0]}, in bins of {width:g}", title)
+    figure = canvas.figure_of(axes[0])
+    if layout.by:
+        entries = [(key[k], layout.by.labels[k]) for k in sorted(key)]
+        canvas.legend(figure if layout.splits else axes[0], entries, layout.by.name)
+    return figure
+
+
+def _knots(variable: Variable) -> Sequence[float]:
+    return (*variable.curve.boundary, *variable.curve.knots) if isinstance(variable.curve, Spline) else ()
+
+
+def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axes | None = None) -> Figure:
+    """The functions of a term such as "ns(x, df = 5)" over the range of its argument, with any knots."""
+    table = as_table(data)
+    terms = read_terms(f"~ 0 + {str(term).strip().removeprefix('~')}", table.names)
+    variables, frame = learn_frame(terms, Inputs(table, Environment(env)))
+    if len(variables) != 1 or (variable := next(iter(variables.values()))).curve is None:
+        raise FormulaError(f'basis takes one call of ns, bs or poly, such as "ns(x, df = 5)"; got {term!r}.')
+    seen = frame.sources[variable.label]
+    x = np.linspace(np.nanmin(seen), np.nanmax(seen), 300)
+    grid = Frame(as_table({"x": x}), {variable.label: x}, None)
+    functions = Encoder(make_design(terms, variables, {})).encode(grid, slice(0, len(x))).toarray()[:-1]
+    ax, colours = canvas.panel(ax), canvas.colours(len(functions))
+    lines = [marks.curve(ax, summaries.Band(x, y), colours[k]) for k, y in enumerate(functions)]
+    if knots := _knots(variable):
+        ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
+    name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
+    canvas.compact_ticks(ax.xaxis)
+    canvas.label(ax, name, "Basis function", variable.label)
+    if len(lines) <= 16:
+        canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")
+    return canvas.figure_of(ax)

@@ -1,0 +1,129 @@
+"""Splitting rows by a variable, for colours and for panels."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat.arrays import Floats, Ints
+from betahat.data.factor import Factor, level_name
+from betahat.errors import BetahatError, listing
+from betahat.plot import canvas, summaries
+
+_MOST_PANELS = 48
+_MOST_COLOURS = 16
+_FEW_NUMBERS = 6
+
+
+class Split(NamedTuple):
+    """Each group's value for a prediction and its label, and each row's group, or -1 for none."""
+
+    name: str
+    settings: Sequence[Any]
+    labels: Sequence[str]
+    codes: Ints
+
+
+def setting(values: Factor, level: str) -> str | bool:
+    return level == "TRUE" if values.kind == "logical" else level
+
+
+def short_number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def split(name: str, values: Floats | Factor, chosen: Any = None) -> Split:
+    """By level or by value. Of many numbers three are taken, and each row goes with the nearest."""
+    if isinstance(values, Factor):
+        levels = values.occurring()
+        if chosen is not None:
+            wanted = tuple(dict.fromkeys(map(level_name, np.atleast_1d(chosen).tolist())))
+            if not wanted or not set(wanted) <= set(levels):
+                raise BetahatError(f"at gives {name} as {chosen!r}, but its levels are: {listing(levels)}.")
+            levels = wanted
+        settings = [setting(values, level) for level in levels]
+        return Split(name, settings, levels, values.with_levels(levels).codes.astype(np.intp))
+    present = values[np.isfinite(values)]
+    points = few = summaries.few_values(present, _FEW_NUMBERS)
+    if chosen is not None:
+        points = np.atleast_1d(chosen)
+        if not len(points) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
+            raise BetahatError(f"{name} is numeric, so at must give it numbers; got {chosen!r}.")
+    elif points is None:
+        points = np.quantile(present, [1 / 6, 1 / 2, 5 / 6], method="lower")
+    points = np.unique(points).astype(np.float64)
+    codes = np.searchsorted((points[1:] + points[:-1]) / 2, values)
+    belongs = np.isfinite(values) if few is None else points[codes] == values
+    return Split(name, points.tolist(), [short_number(x) for x in points], np.where(belongs, codes, -1))
+
+
+def facet_names(facet: str | Sequence[str] | None) -> list[str]:
+    names = [] if facet is None else list(facet) if isinstance(facet, list | tuple) else [facet]
+    if len(names) > 3:
+        raise BetahatError(f"facet takes up to three variables; got {len(names)}.")
+    return names  # type: ignore[return-value]
+
+
+class Cell(NamedTuple):
+    """The rows of one colour in one panel."""
+
+    panel: int
+    colour: int
+    settings: dict[str, Any]
+    rows: Ints
+
+
+class Facets(NamedTuple):
+    by: Split | None
+    splits: Sequence[Split]
+
+    @property
+    def colour_count(self) -> int:
+        return len(self.by.labels) if self.by else 1
+
+    def cells(self, rows: int) -> list[Cell]:
+        splits = [*self.splits, *([self.by] if self.by else [])]
+        if (count := prod(len(own.labels) for own in self.splits)) > _MOST_PANELS:
+            raise BetahatError(f"facet makes {count:,} panels; the most is {_MOST_PANELS}. Use fewer levels.")
+        if self.by and self.colour_count > _MOST_COLOURS:
+            raise BetahatError(
+                f"{self.by.name} has {self.colour_count:,} levels, too many to tell apart by colour. "
+                f"Use at most {_MOST_COLOURS}."
+            )
+        codes = np.zeros(rows, dtype=np.intp)
+        for own in splits:
+            codes = np.where((codes < 0) | (own.codes < 0), -1, codes * len(own.labels) + own.codes)
+        names, settings = [own.name for own in splits], list(product(*(own.settings for own in splits)))
+        return [
+            Cell(
+                k // self.colour_count, k % self.colour_count, dict(zip(names, settings[k], strict=True)), own
+            )
+            for k, own in enumerate(summaries.groups(codes, len(settings)))
+        ]
+
+    def panels(self, ax: Axes | None) -> list[Axes]:
+        """Titled panels on common scales. The last of several variables runs across."""
+        if not self.splits:
+            return [canvas.panel(ax)]
+        if ax is not None:
+            raise BetahatError("facet makes several panels, so it cannot draw in one ax. Leave out either.")
+        titles = list(product(*([f"{own.name} = {name}" for name in own.labels] for own in self.splits)))
+        columns = len(self.splits[-1].labels) if len(self.splits) > 1 else None
+        axes = canvas.panels(len(titles), columns, share_x=True, share_y=True)
+        for own, parts in zip(axes, titles, strict=True):
+            lines = [parts[0]]
+            for part in parts[1:]:
+                lines[-1:] = [f"{lines[-1]}, {part}"] if len(lines[-1] + part) <= 30 else [lines[-1], part]
+            own.set_title("\n".join(canvas.shortened(line, 32) for line in lines), fontsize=canvas.SMALL)
+        return axes
+
+
+def label_outer(axes: Sequence[Axes], x: str, y: str) -> None:
+    """Name the axes along the bottom and the left of a grid."""
+    grid = axes[0].get_gridspec()
+    columns = grid.ncols if grid and len(axes) > 1 else 1
+    for place, ax in enumerate(axes):
+        canvas.label(ax, x * (place + columns >= len(axes)), y * (place % columns == 0))

@@ -1,0 +1,145 @@
+"""What goes inside a panel: points or bins, boxes, curves with bands, and names of rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.lines import Line2D
+
+from betahat.arrays import Floats
+from betahat.data.factor import Factor
+from betahat.plot import canvas, summaries
+from betahat.plot.canvas import BLUE, GREY, RED
+from betahat.plot.summaries import Band
+
+MOST_POINTS = 5_000
+# The darkest is light enough for a coloured line to show on it.
+_GREYS = LinearSegmentedColormap.from_list("density", ["#dedede", "#606060"])
+
+
+def points(ax: Axes, x: Floats, y: Floats, total: int, colour: str = GREY) -> None:
+    """The more points the figure has in `total`, the smaller and fainter they are."""
+    size, alpha = np.interp(np.log10(total + 1), [2, 3.7], [16, 6]), min(0.75, 4 / (total + 1) ** 0.33)
+    ax.scatter(*summaries.finite(x, y), s=float(size), color=colour, alpha=alpha, linewidths=0)
+
+
+def bins(axes: Sequence[Axes], pairs: Sequence[tuple[Floats, Floats]]) -> None:
+    """Each panel's rows as bins, shaded by the logarithm of their counts. The grid and shades are shared."""
+    x_scale, y_scale = axes[0].xaxis.get_transform(), axes[0].yaxis.get_transform()
+    pairs = [summaries.finite(x_scale.transform(x), y_scale.transform(y)) for x, y in pairs]
+    if not (filled := [pair for pair in pairs if len(pair[0])]):
+        return
+    x_edges, y_edges = (
+        summaries.bin_edges(np.concatenate([summaries.outline(pair[k]) for pair in filled]), count)
+        for k, count in enumerate((60, 44) if len(axes) == 1 else (40, 30))
+    )
+    tables = [summaries.density(x, y, x_edges, y_edges) for x, y in pairs]
+    shades = LogNorm(1, max(int(np.max(tables)), 10))
+    edges = x_scale.inverted().transform(x_edges), y_scale.inverted().transform(y_edges)
+    for ax, counts in zip(axes, tables, strict=True):
+        mesh = ax.pcolormesh(*edges, np.ma.masked_equal(counts, 0), cmap=_GREYS, norm=shades, rasterized=True)
+        mesh.sticky_edges.x.clear()
+        mesh.sticky_edges.y.clear()
+
+
+def cloud(ax: Axes, x: Floats, y: Floats) -> None:
+    if len(x) <= MOST_POINTS:
+        points(ax, x, y, len(x))
+    else:
+        bins([ax], [(x, y)])
+
+
+def boxes(
+    ax: Axes, places: Floats, values: Sequence[Floats], width: float | Floats, colour: str = GREY
+) -> None:
+    """A box at each place that has values."""
+    # Whiskers are measured on the axis's scale, or a log axis would show outliers on one side only.
+    scale = ax.yaxis.get_transform()
+    values = [scale.transform(own[np.isfinite(own)]) for own in values]
+    filled = np.flatnonzero([len(own) for own in values])
+    if not len(filled):
+        return
+    line = {"color": colour, "linewidth": 0.8}
+    ax.bxp(
+        [summaries.box(values[k], scale.inverted().transform) for k in filled],
+        places[filled],
+        widths=np.broadcast_to(width, len(places))[filled],
+        manage_ticks=False,
+        patch_artist=True,
+        showcaps=False,
+        boxprops={"facecolor": (colour, 0.15), "edgecolor": colour, "linewidth": 0.8},
+        whiskerprops=line,
+        medianprops=line | {"linewidth": 1.3},
+        flierprops={"marker": ".", "markersize": 4, "mfc": colour, "mec": "none", "alpha": 0.4},
+        zorder=1.5,
+    )
+
+
+def curve(ax: Axes, band: Band, colour: str = BLUE, style: Any = "-") -> Line2D:
+    if band.lower is not None and band.upper is not None:
+        ax.fill_between(band.x, band.lower, band.upper, color=colour, alpha=0.2, linewidth=0, zorder=2)
+    return ax.plot(band.x, band.y, color=colour, linestyle=style, linewidth=1.7, zorder=3)[0]
+
+
+def bars(ax: Axes, band: Band, colour: str = BLUE, marker: str = "o") -> Line2D:
+    """Separate estimates, each with its interval."""
+    if band.lower is not None and band.upper is not None:
+        ax.vlines(band.x, band.lower, band.upper, color=colour, linewidth=1.3, zorder=3)
+    return ax.plot(band.x, band.y, marker, color=colour, markersize=5.5, mec="white", mew=0.5, zorder=3)[0]
+
+
+def zero_line(ax: Axes) -> None:
+    ax.axhline(0, color="black", linewidth=0.7, linestyle=":")
+
+
+def rug(ax: Axes, x: Floats) -> None:
+    """Ticks along the x axis: every value or, of many, the percentiles."""
+    x = x[np.isfinite(x)]
+    ticks = x if len(x) <= 200 else np.quantile(summaries.sample(x), np.linspace(0, 1, 101))
+    ax.vlines(ticks, 0, 0.025, transform=ax.get_xaxis_transform(), color=GREY, linewidth=0.6)
+
+
+def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats) -> None:
+    """The rows and their smooth or, for a factor, a box for each level."""
+    if isinstance(x, Factor):
+        x = x.with_levels(x.occurring())
+        rows = summaries.groups(x.codes, len(x.levels))
+        boxes(ax, np.arange(len(rows), dtype=float), [y[own] for own in rows], 0.6)
+        canvas.level_ticks(ax, x.levels)
+        return
+    cloud(ax, x, y)
+    scale = ax.xaxis.get_transform()
+    smooth = summaries.trend(scale.transform(x), y)
+    curve(ax, smooth._replace(x=scale.inverted().transform(smooth.x)), RED)
+    canvas.compact_ticks(ax.xaxis)
+
+
+def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
+    """Ring some points, and write their names toward the middle of the panel, clear of each other."""
+    ax.scatter(x, y, s=22, facecolors="none", edgecolors="black", linewidths=0.7, zorder=4)
+    ax.autoscale_view()
+    shares = ax.transLimits.transform(np.column_stack([x, y]))
+    taken: list[tuple[float, float]] = []
+    for k in np.argsort(-np.abs(shares[:, 1] - 0.5)):
+        if not np.isfinite(shares[k]).all():
+            continue
+        across, up = shares[k]
+        inward, height = (-1 if up > 0.5 else 1), up
+        obstacles = [*taken, *np.delete(shares, k, axis=0)]
+        while any(abs(across - a) < 0.35 and abs(height - b) < 0.055 for a, b in obstacles):
+            height += inward * 0.02
+        taken.append((across, height))
+        is_right = across > 0.5
+        ax.annotate(
+            canvas.shortened(names[k], 16),
+            (x[k], y[k]),
+            (across + (-0.035 if is_right else 0.035), height),
+            textcoords="axes fraction",
+            ha="right" if is_right else "left",
+            va="center",
+            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.6},
+            fontsize=canvas.SMALL - 1,
+            arrowprops={"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "relpos": (int(is_right), 0.5)},
+        )

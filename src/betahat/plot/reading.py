@@ -1,0 +1,124 @@
+"""What the figures read from a fit, whatever its kind."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.data.factor import Factor, level_name
+from betahat.data.results import DataFrame
+from betahat.data.table import as_table
+from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.values import column
+from betahat.errors import BetahatError
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import Call, Expression, Name, deparse, walk
+from betahat.models.glm.family_fit import FamilyFit
+from betahat.models.model_fit import ModelFit
+from betahat.models.normal_errors import WaldFit
+
+LOGARITHMS = ("log", "log2", "log10")
+
+
+def require_fit(fit: object) -> ModelFit:
+    if not isinstance(fit, ModelFit):
+        raise BetahatError(
+            f"This plot takes a fit from lm, glm, penalized, nls, nnet or ksmooth; got {type(fit).__name__}. "
+            "A selection holds its fit in .fit; plot.path draws a path, and plot.subsets draws subsets."
+        )
+    return fit
+
+
+def numbers(table: DataFrame, *names: str) -> list[Floats]:
+    """Columns of a result, from any data-frame library."""
+    read = as_table(table)
+    return [column(read.column(name)) for name in names]
+
+
+def values_of(fit: ModelFit, name: str) -> Floats | Factor:
+    """Any column of the fit's data, in the rows used."""
+    frame = fit._frame
+    if not isinstance(name, str):
+        raise BetahatError(f"A variable is given by its column's name; got {name!r}.")
+    if name not in frame.table:
+        raise unknown_column(name, frame.table)
+    values = frame.table.column(name)
+    return values if frame.rows is None else values[frame.rows]
+
+
+def row_names(fit: ModelFit, rows: Ints, labels: str | None) -> list[str]:
+    """The rows' entries in the column `labels` or else, as in R, their numbers in the data from 1."""
+    if labels is None:
+        return [str(fit._frame.position(row) + 1) for row in rows.tolist()]
+    values = values_of(fit, labels)[rows]
+    return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
+
+
+def display_name(node: Expression) -> str:
+    return node.name if isinstance(node, Name) else deparse(node)
+
+
+def logged(node: Expression) -> Expression | None:
+    """What this is the logarithm of, if it is one."""
+    match node:
+        case Call(function, (inner,)) if function.removeprefix("np.") in LOGARITHMS:
+            return inner
+    return None
+
+
+def _right_side(fit: ModelFit) -> Iterator[Expression]:
+    if fit._model.matrix_names is None:
+        yield from walk(parse_formula(fit.formula).predictors)
+
+
+def on_log_axis(fit: ModelFit, name: str, values: Floats | Factor) -> bool:
+    """Whether the formula takes this column's logarithm, and every value has one."""
+    if isinstance(values, Factor) or Name(name) not in map(logged, _right_side(fit)):
+        return False
+    return not (values <= 0).any()
+
+
+def has_other_errors(fit: ModelFit) -> bool:
+    """Whether it is a GLM in earnest, whose kinds of residual differ by more than weights."""
+    return isinstance(fit, FamilyFit) and not fit._family.is_linear
+
+
+class Series(NamedTuple):
+    values: Floats
+    name: str
+
+
+def pearson(fit: ModelFit) -> Series:
+    """Under the model these have mean zero everywhere, which deviance residuals have not."""
+    weighted = "Residual" if fit._prior_weights is None else "Weighted residual"
+    return Series(fit.residuals("pearson"), "Pearson residual" if has_other_errors(fit) else weighted)
+
+
+def standardized(fit: ModelFit, influence: dict[str, Floats]) -> Series:
+    """R's `rstandard` or, for a fit without leverages, the residuals over their root mean square."""
+    name = "Standardised deviance residual" if has_other_errors(fit) else "Standardised residual"
+    if "std_resid" in influence:
+        values = influence["std_resid"]
+    else:
+        values = fit.residuals("deviance") / (np.sqrt(fit.deviance / fit.nobs) or np.nan)
+    if not np.isfinite(values).any():
+        raise BetahatError(
+            "The fit passes through every row, so its residuals cannot be standardised. Fit a smaller model."
+        )
+    return Series(values, name)
+
+
+class Leverage(NamedTuple):
+    hat: Floats
+    standardized_pearson: Floats
+    coefficients: float
+
+
+def leverage(fit: ModelFit, influence: dict[str, Floats]) -> Leverage | None:
+    if not isinstance(fit, WaldFit):
+        return None
+    hat = influence["hat"]
+    with np.errstate(all="ignore"):
+        residual = fit.residuals("pearson") / np.sqrt(fit._dispersion * np.where(hat < 1, 1 - hat, np.nan))
+    return Leverage(hat, residual, fit.nobs - fit.df_residual)

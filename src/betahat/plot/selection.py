@@ -1,0 +1,158 @@
+"""Figures for choosing a model: a penalty, a bandwidth, a subset, or when to stop training."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from betahat.analysis.selection.subsets_result import Subsets
+from betahat.arrays import Floats
+from betahat.data.results import DataFrame
+from betahat.errors import BetahatError, choose
+from betahat.models.fit import Fit
+from betahat.models.ksmooth import SmoothFit
+from betahat.models.net.cross_validation import CrossValidation
+from betahat.models.net.path import Path
+from betahat.models.nnet import NetworkFit
+from betahat.models.penalized.fit import PenalizedFit
+from betahat.plot import canvas, marks, reading
+from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
+from betahat.plot.summaries import Band
+
+_CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}
+_TUNED_BY = {
+    "gcv": "GCV",
+    "cv": "Leave-one-out error",
+    "loocv": "Leave-one-out error",
+    "validation": "Validation error",
+}
+
+
+def _top_axis(ax: Axes, x: Floats, figures: Floats, name: str) -> None:
+    """A second scale along a log axis, which gives `figures` at some evenly spaced values of x."""
+    targets = np.linspace(np.log(x.min()), np.log(x.max()), 7)
+    nearest = np.abs(np.log(x) - targets[:, None]).argmin(axis=1)
+    is_near = np.abs(np.log(x[nearest]) - targets) <= np.ptp(targets) / 24
+    shown = np.unique(nearest[is_near])
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(x[shown], [f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in figures[shown]])
+    top.minorticks_off()
+    top.tick_params(labelsize=canvas.SMALL)
+    top.set_xlabel(name, fontsize=canvas.SMALL)
+
+
+def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[str, ...]) -> None:
+    """The first columns to enter are coloured and named."""
+    used = np.flatnonzero(coefs.any(axis=0))
+    order = used[np.lexsort((-np.abs(coefs[-1, used]), (coefs[:, used] != 0).argmax(axis=0)))]
+    named, rest = order[: len(PALETTE)], order[len(PALETTE) :]
+    key = [(marks.curve(ax, Band(lambdas, coefs[:, j]), PALETTE[k]), names[j]) for k, j in enumerate(named)]
+    for k, (line, _) in enumerate(key):
+        line.set_zorder(3 - k / 100)
+    if len(rest):
+        # One line with gaps draws much faster than thousands of lines.
+        x = np.tile(np.append(lambdas, np.nan), len(rest))
+        y = np.vstack([coefs[:, rest], np.full(len(rest), np.nan)]).T.ravel()
+        key.append((ax.plot(x, y, color="#b5b5b5", linewidth=0.7)[0], f"{len(rest):,} more"))
+    marks.zero_line(ax)
+    if key:
+        canvas.legend(ax, key)
+
+
+def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
+    """Against λ: the coefficients of a `glmnet` path, or the held-out error of `cv_glmnet`."""
+    if not isinstance(result, Path | CrossValidation):
+        raise BetahatError(f"path takes the result of glmnet or cv_glmnet; got {type(result).__name__}.")
+    own = result if isinstance(result, Path) else result.path
+    shown = (own.lambdas > 0) & np.isfinite(own.lambdas)
+    if len(lambdas := own.lambdas[shown]) < 2:
+        raise BetahatError("A path needs two lambdas above zero to be drawn. Fit it with more.")
+    ax = canvas.panel(ax)
+    ax.set_xscale("log")
+    if isinstance(result, Path):
+        _draw_coefficients(ax, lambdas, own.coefs[shown, 1:], own.names[1:])
+    else:
+        error, margin = result.estimate[shown], result.std_error[shown]
+        key = [(marks.curve(ax, Band(lambdas, error, error - margin, error + margin)), "Mean ± 1 SE")]
+        for name, lam, style in (("Least", result.lam_min, "--"), ("1 SE rule", result.lam_1se, ":")):
+            key.append((ax.axvline(lam, color=RED, linestyle=style, linewidth=1.1), f"{name}: {lam:.3g}"))
+        canvas.legend(ax, key)
+    canvas.compact_ticks(ax.xaxis)
+    _top_axis(ax, lambdas, own._df[shown].astype(np.float64), "Non-zero coefficients")
+    canvas.label(ax, "λ", "Coefficient" if isinstance(result, Path) else "Cross-validated deviance")
+    return canvas.figure_of(ax)
+
+
+def subsets(result: Subsets, criterion: str = "bic") -> Figure:
+    """The best subset of each size: its criterion above, and its members below. The best of all is red."""
+    if not isinstance(result, Subsets):
+        raise BetahatError(f"subsets takes the result of regsubsets; got {type(result).__name__}.")
+    found, name = result._by_size, _CRITERIA[choose("criterion", criterion, _CRITERIA)]
+    values, sizes = result._figures(found)[criterion], np.array([len(own.units) for own in found])
+    if np.isnan(values).all():
+        raise BetahatError(f"{criterion} is undefined for these subsets. Choose another criterion.")
+    best = int(np.nanargmin(-values if criterion == "adj_r_squared" else values))
+    leaders = np.unique(sizes, return_index=True)[1]
+    # In order of first entry, so that the members form a staircase.
+    members = list(dict.fromkeys(unit.label for k in (*leaders, best) for unit in found[k].units))
+    labels, depth = [canvas.shortened(label, 32) for label in members], 0.3 + 0.19 * len(members)
+    width = max(4.6, 0.14 * len(leaders)) + 0.06 * max(map(len, labels), default=0)
+    above, below = canvas.stacked(width, [2.2, depth])
+    above.plot(sizes[leaders], values[leaders], "o-", color=BLUE, markersize=4.5)
+    above.plot(np.delete(sizes, leaders), np.delete(values, leaders), ".", color=GREY)
+    above.plot(sizes[best], values[best], "o", color=RED, markersize=7)
+    for k in {*leaders[sizes[leaders] != sizes[best]].tolist(), best}:
+        rows = [members.index(unit.label) for unit in found[k].units]
+        below.plot([sizes[k]] * len(rows), rows, "s", color=RED if k == best else BLUE, markersize=7)
+    below.set_yticks(range(len(members)), labels)
+    below.set_ylim(len(members) - 0.4, -0.6)
+    below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    canvas.label(above, "", name)
+    canvas.label(below, "Size of subset", "")
+    return canvas.figure_of(above)
+
+
+def _draw_history(ax: Axes, history: DataFrame) -> None:
+    step, training, validation = reading.numbers(history, "step", "train_loss", "validation_loss")
+    key = [(marks.curve(ax, Band(step, training)), "Training")]
+    if np.isfinite(validation).any():
+        key.append((marks.curve(ax, Band(step, validation), RED), "Validation"))
+        least = step[np.nanargmin(validation)]
+        key.append((ax.axvline(least, color=GREY, linestyle="--", linewidth=1), f"Least: step {least:,.0f}"))
+    if 0 < 10 * training.min() < training.max():
+        ax.set_yscale("log")
+    canvas.compact_ticks(ax.yaxis)
+    canvas.legend(ax, key)
+    canvas.label(ax, "Step", "Loss")
+
+
+def _draw_search(ax: Axes, table: DataFrame, parameter: str, chosen: float, criterion: str | float) -> None:
+    tried = np.array(reading.numbers(table, parameter, "edf", "criterion"))
+    tried = tried[:, np.isfinite(tried).all(axis=0) & (tried[0] > 0)]
+    x, edf, values = tried[:, tried[0].argsort()]
+    if len(x) < 2:
+        raise BetahatError(
+            f'This fit was given its {parameter}, so nothing was tuned. Use {parameter}="gcv".'
+        )
+    name = "λ" if parameter == "lam" else "Bandwidth"
+    ax.set_xscale("log")
+    marks.curve(ax, Band(x, values))
+    if 0 < chosen < np.inf:
+        ax.axvline(chosen, color=RED, linestyle="--", linewidth=1.1)
+    canvas.compact_ticks(ax.xaxis)
+    _top_axis(ax, x, edf, "Effective degrees of freedom")
+    canvas.label(ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY[str(criterion)])
+
+
+def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
+    """The criterion against a penalised fit's λ or a smoother's bandwidth, or a network's loss by step."""
+    fit = reading.require_fit(fit)
+    if isinstance(fit, NetworkFit):
+        _draw_history(ax := canvas.panel(ax), fit.history)
+    elif isinstance(fit, PenalizedFit):
+        _draw_search(ax := canvas.panel(ax), fit.tuning, "lam", fit.lam, fit._settings.lam)
+    elif isinstance(fit, SmoothFit):
+        _draw_search(ax := canvas.panel(ax), fit.tuning, "bandwidth", fit.bandwidth, fit._settings.bandwidth)
+    else:
+        raise BetahatError("This fit has nothing to tune. tuning takes one from penalized, ksmooth or nnet.")
+    return canvas.figure_of(ax)

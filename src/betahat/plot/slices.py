@@ -1,0 +1,84 @@
+"""A fit's predictions along one predictor, with the others held fixed."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.data.factor import Factor
+from betahat.design.expressions.plan import columns_read
+from betahat.formula.syntax import Name
+from betahat.models.glm.family_fit import FamilyFit
+from betahat.models.model_fit import BandedFit, ModelFit
+from betahat.models.scales import undo
+from betahat.plot import facets, reading, summaries
+from betahat.plot.summaries import Band
+
+_GRID = 200
+
+
+class Response(NamedTuple):
+    """The response as it is drawn: one written as a logarithm has its own units, on a log axis."""
+
+    name: str
+    values: Floats
+    is_log: bool
+
+
+def _in_own_units(fit: ModelFit, values: Floats) -> Floats:
+    node = fit._model.design.terms.response
+    if node is None or reading.logged(node) is None:
+        return values
+    with np.errstate(over="ignore"):
+        return undo(node, fit._model.inputs.env).value(values)
+
+
+def response_name(fit: ModelFit) -> str:
+    """The name of what `predict` gives."""
+    name = reading.display_name(fit._model.design.terms.response or Name("y"))
+    if not (isinstance(fit, FamilyFit) and fit.family.endswith("binomial")):
+        return name
+    if isinstance(own := fit._frame.response, Factor) and own.kind != "logical":
+        return f"P({name} = {own.levels[1] if len(own.levels) == 2 else own.occurring()[1]})"
+    return "Share of successes" if name.startswith("cbind(") else f"P({name})"
+
+
+def response_of(fit: ModelFit) -> Response:
+    values = _in_own_units(fit, fit._y)
+    if inner := reading.logged(fit._model.design.terms.response or Name("y")):
+        return Response(reading.display_name(inner), values, True)
+    is_log = isinstance(fit, FamilyFit) and fit.link == "log" and bool(values.min() > 0)
+    return Response(response_name(fit), values, is_log)
+
+
+def typical(values: Floats | Factor) -> Any:
+    """The commonest level, or a median that occurs in the data and so suits `factor(x)` too."""
+    if isinstance(values, Factor):
+        return facets.setting(values, values.levels[np.bincount(values.codes[~values.missing]).argmax()])
+    return float(np.nanquantile(values, 0.5, method="lower"))
+
+
+def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split | None:
+    """The levels of a predictor that has no values between them, such as x in `factor(x)`."""
+    if isinstance(values, Factor):
+        return facets.split(name, values)
+    variables = fit._model.design.variables.values()
+    as_levels = [own.label for own in variables if own.levels and name in columns_read(own.plan)]
+    is_factor = any("factor(" in label or label.startswith(("ordered(", "C(")) for label in as_levels)
+    distinct = summaries.few_values(values[np.isfinite(values)], 1_000 if is_factor else 2)
+    return None if distinct is None else facets.split(name, values, distinct)
+
+
+def grid_over(values: Floats, is_log: bool) -> Floats:
+    return np.asarray((np.geomspace if is_log else np.linspace)(np.nanmin(values), np.nanmax(values), _GRID))
+
+
+def predicted(
+    fit: ModelFit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float
+) -> Band:
+    """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
+    if interval is None or not isinstance(fit, BandedFit):
+        return Band(x, _in_own_units(fit, fit.predict(newdata)))
+    columns = reading.numbers(fit.interval(newdata, interval, level), "fit", "lower", "upper")
+    return Band(x, *(_in_own_units(fit, values) for values in columns))

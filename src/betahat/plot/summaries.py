@@ -1,0 +1,139 @@
+"""Many rows reduced to the few numbers that get drawn."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from betahat.arrays import Floats, Ints
+
+_SAMPLE = 20_000
+_TREND_BINS = 120
+_QUANTILES = 500
+
+
+class Band(NamedTuple):
+    x: Floats
+    y: Floats
+    lower: Floats | None = None
+    upper: Floats | None = None
+
+
+def finite(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    usable = np.isfinite(x) & np.isfinite(y)
+    return (x, y) if usable.all() else (x[usable], y[usable])
+
+
+def sample(values: Floats) -> Floats:
+    """Evenly spaced rows, enough to judge the spread by."""
+    return values[:: len(values) // _SAMPLE + 1]
+
+
+def few_values(values: Floats, most: int) -> Floats | None:
+    """The distinct values, unless there are more than `most`."""
+    if len(np.unique(sample(values))) > most:
+        return None
+    distinct = np.unique(values)
+    return distinct if len(distinct) <= most else None
+
+
+def trend(x: Floats, y: Floats) -> Band:
+    """A local linear smooth of narrow bins' means, with a 95% band.
+
+    It follows means, not medians as lowess does, because a good model's residuals have mean zero
+    however skewed they are.
+    """
+    x, y = finite(x, y)
+    if not len(x) or not np.ptp(x):
+        return Band(x[:0], y[:0])
+    shares = np.linspace(0, 1, _TREND_BINS + 1)[1:-1]
+    edges = np.union1d(np.quantile(sample(x), shares), x.min() + np.ptp(x) * shares)
+    bins = np.searchsorted(edges, x)
+    sums = np.array([np.bincount(bins, values) for values in (None, x, y, y * y)])
+    sums = sums[:, sums[0] > 0]
+    counts, (centres, means, squares) = sums[0], sums[1:] / sums[0]
+    smoother = _local_linear(centres, counts, span=float(np.clip(2.5 * len(x) ** -0.25, 0.1, 0.8)))
+    smooth = smoother @ means
+    scatter = np.maximum(squares - 2 * smooth * means + smooth**2, 0.0)
+    margin = ndtri(0.975) * np.sqrt(smoother**2 @ (scatter / counts))
+    return Band(centres, smooth, smooth - margin, smooth + margin)
+
+
+def _local_linear(centres: Floats, counts: Floats, span: float) -> Floats:
+    """The matrix that smooths bins' means, each over the nearest `span` of the rows."""
+    if len(centres) <= 4:
+        return np.eye(len(centres))
+    gaps = (centres - centres[:, None]) / np.ptp(centres)
+    order = np.abs(gaps).argsort(axis=1)
+    farthest = np.maximum((counts[order].cumsum(axis=1) < span * counts.sum()).sum(axis=1), 3)
+    reach = np.take_along_axis(np.sort(np.abs(gaps), axis=1), farthest[:, None], axis=1)
+    # Where rows crowd, so short a reach would draw wiggles too narrow to read.
+    weights = (
+        counts * np.maximum(1 - np.abs(gaps / np.maximum(1.01 * reach, max(span / 3, 0.08))) ** 3, 0.0) ** 3
+    )
+    weights /= weights.sum(axis=1, keepdims=True)
+    middle = np.sum(weights * gaps, axis=1, keepdims=True)
+    spread = np.sum(weights * (gaps - middle) ** 2, axis=1, keepdims=True)
+    return np.asarray(weights * (1 - middle * (gaps - middle) / np.maximum(spread, 1e-12)))
+
+
+def normal_scores(ranks: Ints, count: int) -> Floats:
+    """R's `qnorm(ppoints(count))` at these ranks."""
+    shift = 3 / 8 if count <= 10 else 1 / 2
+    return np.asarray(ndtri((ranks + 1 - shift) / (count + 1 - 2 * shift)))
+
+
+def telling_ranks(count: int) -> Ints:
+    """All ranks or, of many, both tails in full and an even spread between them."""
+    if count <= 4 * _QUANTILES:
+        return np.arange(count)
+    low = np.geomspace(1, count / 2, _QUANTILES).astype(np.intp) - 1
+    return np.union1d(low, count - 1 - low)
+
+
+def outline(values: Floats) -> Floats:
+    """A few of the values, with the least and the greatest."""
+    return np.append(sample(values), [values.min(), values.max()])
+
+
+def density(x: Floats, y: Floats, x_edges: Floats, y_edges: Floats) -> Ints:
+    """The counts in a grid of equal bins, with a row for each bin of y."""
+    columns, rows = _bins(x, x_edges), _bins(y, y_edges)
+    shape = (len(y_edges) - 1, len(x_edges) - 1)
+    counts = np.bincount(rows * shape[1] + columns, minlength=shape[0] * shape[1])
+    return counts.reshape(shape)
+
+
+def bin_edges(values: Floats, count: int) -> Floats:
+    """About `count` equal bins. Whole numbers get bins of a whole width, which leave no stripes."""
+    low, high, some = values.min(), values.max(), sample(values)
+    if high - low >= 8 and (some == np.rint(some)).all():
+        width = np.ceil((high - low + 1) / count)
+        return np.asarray(low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1))
+    if high - low <= 1e-12 * abs(high):
+        low, high = low - max(abs(low), 1) / 2, high + max(abs(high), 1) / 2
+    return np.linspace(low, high, count + 1)
+
+
+def _bins(values: Floats, edges: Floats) -> Ints:
+    places = ((values - edges[0]) / (edges[1] - edges[0])).astype(np.intp)
+    return np.asarray(places.clip(0, len(edges) - 2))
+
+
+def groups(codes: Ints, count: int) -> list[Ints]:
+    """The rows that have each code. Those with a negative one are left out."""
+    # NumPy sorts 16-bit integers in linear time.
+    order = np.argsort(codes.astype(np.int16) if count < 2**15 else codes, kind="stable")
+    return [*np.split(order, np.bincount(codes + 1, minlength=count + 1).cumsum())[1:-1]]
+
+
+def box(values: Floats, undo: Callable[[Floats], Floats]) -> dict[str, object]:
+    """Tukey's box and whiskers, as `Axes.bxp` takes them, with an even spread of many outliers."""
+    first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
+    inside = np.abs(values - (first + third) / 2) <= 2 * (third - first)
+    inner, outliers = values[inside], np.sort(values[~inside])
+    if len(outliers) > 200:
+        outliers = outliers[telling_ranks(len(outliers))]
+    heights = undo(np.array([inner.min(initial=first), first, median, third, inner.max(initial=third)]))
+    return dict(zip(("whislo", "q1", "med", "q3", "whishi"), heights, strict=True), fliers=undo(outliers))
