@@ -188,6 +188,7 @@ def test_show_lends_the_figure_to_pyplot(monkeypatch):
         (lambda: plot.binned("y ~ g", DATA), "is a factor"),
         (lambda: plot.binned("y ~ x", DATA, width=0), "above zero"),
         (lambda: plot.basis("x", DATA), "ns, bs or poly"),
+        (lambda: plot.added_variable(FIT, "g"), "several columns"),
         (lambda: plot.path(FIT), "glmnet"),
     ],
 )

@@ -102,11 +102,14 @@ def rug(ax: Axes, x: Floats) -> None:
 
 
 def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats) -> None:
-    """The rows and their smooth or, for a factor, a box for each level."""
+    """The rows and their smooth or, for a factor, a box and a mean for each level."""
     if isinstance(x, Factor):
         x = x.with_levels(x.occurring())
         rows = summaries.groups(x.codes, len(x.levels))
-        boxes(ax, np.arange(len(rows), dtype=float), [y[own] for own in rows], 0.6)
+        places, values = np.arange(len(rows), dtype=float), [y[own] for own in rows]
+        boxes(ax, places, values, 0.6)
+        # A binary response's boxes look alike even where their means differ.
+        bars(ax, Band(places, np.array([own.mean() for own in values])), RED, "D")
         canvas.level_ticks(ax, x.levels)
         return
     cloud(ax, x, y)

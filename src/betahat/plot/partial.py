@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from betahat.analysis.dependence.partial_dependence import partial_dependence as dependence_table
 from betahat.analysis.dependence.residual_dependence import partial_residuals as residual_table
+from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table
@@ -59,6 +60,11 @@ def partial_dependence(
 
     The arguments are those of `bh.partial_dependence`.
     """
+    if grid is None and isinstance(fit, ModelFit) and isinstance(x, str) and x in predictor_names(fit):
+        values = reading.values_of(fit, x)
+        # An even grid would be coarse at the low end of a log axis.
+        if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
+            grid = np.geomspace(np.nanmin(np.asarray(values)), np.nanmax(np.asarray(values)), 50)
     table = as_table(dependence_table(fit, x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     names.sort(key=lambda name: isinstance(table.column(name), Factor))
@@ -113,7 +119,7 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
 def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
     """The residuals of the model without `x` against those of `x` on the rest, with their line and trend."""
     table, residual, name = _read_residuals(fit, x, options)
-    if "x_residual" not in table:
+    if np.isnan(column(table.column("x_residual"))).all():
         raise BetahatError(f"{x} has several columns, and so no one residual. Use plot.partial_residuals.")
     own, ax = column(table.column("x_residual")), canvas.panel(ax)
     weights = fit._prior_weights if isinstance(fit, ModelFit) and not reading.has_other_errors(fit) else None
@@ -122,7 +128,9 @@ def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options:
     weighted = own if weights is None else own * weights
     if spread := np.nansum(weighted * own):
         slope, ends = np.nansum(weighted * residual) / spread, np.array([np.nanmin(own), np.nanmax(own)])
-        key.append((marks.curve(ax, Band(ends, slope * ends), style="--"), f"Slope {slope:.3g}"))
+        key.append(
+            (marks.curve(ax, Band(ends, slope * ends), style="--"), f"Slope {slope:.3g}".replace("-", "−"))
+        )
     marks.zero_line(ax)
     canvas.legend(ax, key)
     canvas.label(ax, f"Residual of {x} on the rest", name)
