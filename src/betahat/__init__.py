@@ -1,7 +1,12 @@
 """Regression modelling with R's formulas and R's numbers."""
 
+from importlib import import_module
+from types import ModuleType
+
 from betahat import datasets
 from betahat.analysis.anova import anova
+from betahat.analysis.dependence.partial_dependence import partial_dependence
+from betahat.analysis.dependence.residual_dependence import dependence, partial_residuals
 from betahat.analysis.selection.compare import compare
 from betahat.analysis.selection.stepwise import Selection, eliminate, step
 from betahat.analysis.selection.subsets import regsubsets
@@ -55,6 +60,7 @@ __all__ = [
     "compare",
     "cv_glmnet",
     "datasets",
+    "dependence",
     "drop1",
     "eliminate",
     "glm",
@@ -65,6 +71,8 @@ __all__ = [
     "nls",
     "nnet",
     "ns",
+    "partial_dependence",
+    "partial_residuals",
     "penalized",
     "poly",
     "regsubsets",
@@ -72,3 +80,10 @@ __all__ = [
     "vif",
     "wald",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`plot` and `sklearn` load large libraries, so they wait until they are used."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+    return import_module(f"betahat.{name}")

@@ -188,7 +188,6 @@ def test_scales_that_cannot_be_squared_are_right_or_refused(x_scale, y_scale):
         ("cbind(k, 9) ~ x + g", "binomial"),
         ("k ~ x + g + offset(z / 3)", "quasipoisson"),
         ("y ~ x + z", "inverse_gaussian"),
-        ("y ~ 0 + g + x", "gamma"),
         ("y ~ x + offset(exp(2 * z))", "gamma"),
         ("k ~ I(x + 1e9) + factor(seq %% 30)", "poisson"),
     ],
@@ -199,9 +198,16 @@ def test_lambda_zero_is_the_unpenalised_fit(formula, family):
     assert_close(path.predict(data, 0), fit.fitted, 1e-5)
 
 
-def test_nearly_dependent_columns_at_lambda_zero():
-    formula = "y ~ poly(x + 10, 6, raw = TRUE)"
+def test_nearly_dependent_columns_at_lambda_zero_are_right_or_refused():
+    formula = "y ~ poly(x + 10, 3, raw = TRUE)"
     assert_close(bh.glmnet(formula, DATA, lambdas=[0]).coef(0), bh.lm(formula, DATA).coef, 1e-4)
+    with pytest.raises(bh.ConvergenceError, match="nearly dependent"):
+        bh.glmnet("y ~ poly(x + 10, 6, raw = TRUE)", DATA, lambdas=[0])
+
+
+def test_a_path_without_a_valid_start_is_refused():
+    with pytest.raises(bh.ConvergenceError, match="Add an intercept"):
+        bh.glmnet("y ~ 0 + g + x", DATA, "gamma")
 
 
 def test_exposures_of_very_different_sizes():

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Array, Ints
 from betahat.data.columns import Column, library_of, read_column
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, level_name
 from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
 from betahat.errors import DataError, listing
 
@@ -44,7 +44,44 @@ class Table(ABC):
 
     def beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         """The given rows with more columns, whose names get leading dots until they are free."""
-        return self._beside(rows, {_free_name(name, self._places): values for name, values in extra.items()})
+        return self._beside(rows, {free_name(name, self._places): values for name, values in extra.items()})
+
+    def edited(self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]) -> "Table":
+        """Some columns in some rows, with `values` in place of some: one for each row, or one for all."""
+        height = self.height if rows is None else len(rows)
+
+        def own(name: str) -> Column:
+            if name in values:
+                return (
+                    values[name]
+                    if len(values[name]) == height
+                    else values[name][np.zeros(height, dtype=np.intp)]
+                )
+            return self.column(name) if rows is None else self.column(name)[rows]
+
+        return _ColumnsTable({name: own(name) for name in names}, height, self.library)
+
+    def native_edited(
+        self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]
+    ) -> DataFrame:
+        """The same in the caller's library, with the columns of the caller's own types."""
+        table = self._beside(rows, {})
+        new = {name: as_result(self.edited([name], rows, values).column(name)) for name in values}
+        if self.library == "pandas":
+            table = table.rename(columns=str)[list(names)]
+            for name, own in new.items():
+                if isinstance(values[name], Factor):  # Take each level's cell from a row that has it.
+                    row = {level_name(cell): place for place, cell in enumerate(table[name])}
+                    own = table[name].iloc[[row[level_name(cell)] for cell in own]].array
+                table = table.assign(**{name: own})
+            return table
+        import polars as pl
+
+        table = pl.DataFrame(table).select(names)
+        return table.with_columns(
+            pl.Series(name, own).cast(table[name].dtype if isinstance(values[name], Factor) else pl.Float64)
+            for name, own in new.items()
+        )
 
     @abstractmethod
     def _read(self, place: int, name: str) -> Column: ...
@@ -134,17 +171,12 @@ class _ColumnsTable(Table):
         return column
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        def plain(column: Column) -> Any:
-            column = column if rows is None else column[rows]
-            if not isinstance(column, Factor):
-                return column
-            is_logical = column.kind == "logical"
-            return (
-                column.spread(np.array([False, True], object), None) if is_logical else column.labels()
-            ).tolist()
-
         pairs = zip(self.names, self._native, strict=True)
-        usable = {name: plain(column) for name, column in pairs if not isinstance(column, DataError)}
+        usable = {
+            name: as_result(column if rows is None else column[rows])
+            for name, column in pairs
+            if not isinstance(column, DataError)
+        }
         return make_table(self.library, {**usable, **extra})
 
 
@@ -223,7 +255,7 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column |
     if y is not None:
         if len(y) != height:
             raise DataError(f"X has {height:,} rows, but y has {len(y):,} values.")
-        columns[_free_name("y", columns)] = y
+        columns[free_name("y", columns)] = y
     return _ColumnsTable(columns, height, library)
 
 
@@ -243,6 +275,16 @@ def read_matrix(matrix: Any, name: str) -> Array:
     return np.array([_numbers(name, read_column(own, name)) for own in columns], dtype=np.float64)
 
 
+def as_result(column: Column) -> Any:
+    """A column as `make_table` takes it."""
+    if not isinstance(column, Factor):
+        return column
+    if column.kind == "logical":
+        truth = column.spread([level == "TRUE" for level in column.levels], False)
+        return np.ma.masked_array(truth, column.missing).tolist() if column.missing.any() else truth
+    return column.labels().tolist()
+
+
 def read_vector(values: Any, name: str) -> Array:
     """A private copy of one or more numbers."""
     is_single = isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
@@ -255,7 +297,7 @@ def _numbers(name: str, column: Column) -> Array:
     return column.spread([0.0, 1.0], np.nan) if isinstance(column, Factor) else column
 
 
-def _free_name(name: str, taken: Container[str]) -> str:
+def free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name = "." + name
     return name

@@ -226,7 +226,8 @@ def learn_frame(terms: Terms, inputs: Inputs) -> tuple[Variables, Frame]:
     variables, sources = {}, {}
     for label in terms.variables:
         variables[label], sources[label] = describe(label, items[label].plan, items[label].value, used)
-    variables |= {label: Variable(label, items[label].plan) for label in terms.offsets}
+    for label in terms.offsets:
+        variables[label], sources[label] = Variable(label, items[label].plan), column(items[label].value)
 
     roles: dict[str, Any] = {}
     if response := items.get(" response"):
@@ -235,7 +236,7 @@ def learn_frame(terms: Terms, inputs: Inputs) -> tuple[Variables, Frame]:
         if item := items.get(" " + role):
             with blaming(item.label):
                 roles[role] = convert(item.value)
-    frame = Frame(table, sources, None, _offset([items[label].value for label in terms.offsets]), **roles)
+    frame = Frame(table, sources, None, _offset([sources[label] for label in terms.offsets]), **roles)
     if used is not None:
         frame = leave_out(frame, ~used, "missing values")
     if frame.weights is not None:

@@ -224,6 +224,19 @@ class Block:
                 add_linear(row, table, starts, values)
         return out
 
+    def weighted_sums(self, amounts: Floats) -> Floats:
+        """amounts @ X: for each row of `amounts`, the sum of amount × row."""
+        sums = np.empty((len(amounts), self.layout.width))
+        sums[:, self.layout.dense] = amounts @ self.dense.T
+        for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
+            if part.size <= 4 * len(amounts):  # With many sums, BLAS beats skipping the zeros.
+                table = amounts @ _raw_rows(part, starts, values).T
+            else:
+                table = np.zeros((len(amounts), part.size))
+                add_products(table.reshape(-1), starts, part.size, np.ascontiguousarray(amounts), values)
+            sums[:, part.columns] = table @ part.mixing
+        return sums
+
     def group_sums(self, amounts: Floats, groups: Ints, count: int) -> Floats:
         """The sum of amount × row over each of `count` groups of rows."""
         sums = np.empty((count, self.layout.width))
@@ -242,9 +255,7 @@ class Block:
         matrix = np.empty((self.layout.width, len(self)))
         matrix[self.layout.dense] = self.dense
         for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
-            raw = np.zeros((part.size, len(self)))
-            raw[starts + np.arange(part.values)[:, None], np.arange(len(self))] = values
-            matrix[part.columns] = part.mixing.T @ raw
+            matrix[part.columns] = part.mixing.T @ _raw_rows(part, starts, values)
         return matrix
 
     def tosparse(self) -> Any:
@@ -258,6 +269,12 @@ class Block:
             pieces.append(sparse.csr_array(part.mixing.T) @ raw)
         order = np.argsort(np.concatenate([self.layout.dense, *(part.columns for part in self.layout.parts)]))
         return sparse.csr_array(sparse.vstack(pieces, format="csr"))[order]
+
+
+def _raw_rows(part: Part, starts: Ints, values: Floats) -> Floats:
+    raw = np.zeros((part.size, len(starts)))
+    raw[starts + np.arange(part.values)[:, None], np.arange(len(starts))] = values
+    return raw
 
 
 def add_all(total: list[Floats], more: list[Floats]) -> list[Floats]:

@@ -184,7 +184,7 @@ class ParametricFit(Fit):
     def _tests(self) -> dict[str, Floats]:
         self._warn_if_perfect()
         estimate = np.asarray(self.coef)
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             statistic = estimate / self._std_errors
         p_value = distributions.two_sided_p(statistic, self._df_tests)
         return {

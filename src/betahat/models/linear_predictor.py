@@ -175,6 +175,19 @@ class LinearPredictorFit(WaldFit):
     def _influence(self) -> dict[str, Floats]:
         return self._influence_of(self._leverage)
 
+    def _mean_and_slope(self, eta: Floats) -> tuple[Floats, Floats]:
+        return eta, np.ones_like(eta)
+
+    def _average(self, newdata: Any) -> tuple[float, float]:
+        model, basis, eta = self._on(newdata), self._solution.basis, self._predict_link(newdata)
+        if np.isnan(eta).any():
+            return np.nan, np.nan
+        slope = self._mean_and_slope(eta)[1] if np.isfinite(eta).all() else np.full(len(eta), np.nan)
+        gradient = model.total(lambda run: basis.convert(model.block(run)).weighted_sums(slope[None, run]))[
+            0
+        ] / len(eta)
+        return float(self._means(eta).mean()), float(np.sqrt(gradient @ self._working_vcov @ gradient))
+
     def _predict_link(self, newdata: Any) -> Floats:
         if newdata is None:
             return self._training_link.copy()

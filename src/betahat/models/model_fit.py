@@ -1,6 +1,7 @@
 """What the fits share that hold a `Model`: refitting, updating and bands."""
 
 from abc import abstractmethod
+from itertools import chain
 from numbers import Real
 from typing import Any, Self
 
@@ -11,6 +12,8 @@ from betahat import progress
 from betahat.arrays import Floats
 from betahat.data.columns import library_of
 from betahat.data.results import DataFrame, make_table
+from betahat.design.expressions.learners import Categorize
+from betahat.design.expressions.plan import Learned, Read, columns_read, steps
 from betahat.design.frame import Frame, evaluate_weights, per_row
 from betahat.errors import DataError, choose, warn
 from betahat.models.fit import RESIDUALS, Fit
@@ -55,6 +58,26 @@ class ModelFit(Fit):
 
     @abstractmethod
     def _residuals(self, kind: str) -> Floats: ...
+
+    @property
+    def _predictors(self) -> list[str]:
+        """The columns of the data that the right side reads."""
+        plans = (variable.plan for variable in self._model.design.variables.values())
+        return [name for name in dict.fromkeys(chain(*map(columns_read, plans))) if name in self._frame.table]
+
+    @property
+    def _factor_columns(self) -> set[str]:
+        """Those that are made factors as they stand, so that only their own values can be predicted at."""
+        plans = (step for variable in self._model.design.variables.values() for step in steps(variable.plan))
+        factors = (
+            plan.argument
+            for plan in plans
+            if isinstance(plan, Learned) and isinstance(plan.transform, Categorize)
+        )
+        return {plan.name for plan in factors if isinstance(plan, Read)}
+
+    def _variance_function(self, means: Floats) -> Floats | float:
+        return 1.0
 
     def _influence(self) -> dict[str, Floats]:
         """The columns that `augment` has besides `fitted` and `resid`."""

@@ -35,6 +35,10 @@ class WaldFit(BandedFit, ParametricFit):
         margin = critical * np.sqrt(std_error * std_error + extra_variance)
         return {"fit": centre, "std_error": std_error, "lower": centre - margin, "upper": centre + margin}
 
+    @abstractmethod
+    def _average(self, newdata: Any) -> tuple[float, float]:
+        """The mean of the predictions for some rows, and its standard error by the delta method."""
+
     def _influence_of(self, leverage: Floats) -> dict[str, Floats]:
         deviance, coefficients = self._residuals("deviance"), self.nobs - self.df_residual
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -110,7 +110,7 @@ def unusable_rows(value: Value) -> Mask | None:
         return value.missing if value.codes.min(initial=0) < 0 else None
     numbers = _carrier(value)
     flat = numbers.reshape(-1)
-    if numbers.dtype.kind != "f" or flat @ flat < np.inf:
+    if numbers.dtype.kind != "f" or np.isfinite(flat.sum()):
         return None
     return np.asarray(~np.isfinite(np.atleast_2d(numbers)).all(axis=0))
 

@@ -27,6 +27,7 @@ from betahat.models.glm.response import Response
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
 from betahat.solvers.families import Family
+from betahat.solvers.links import Mean
 
 
 class FamilyFit(LinearPredictorFit):
@@ -149,6 +150,12 @@ class FamilyFit(LinearPredictorFit):
     def residuals(self, kind: str = "deviance") -> Floats:
         """The "deviance", "pearson", "response" or "working" residuals of the rows used."""
         return super().residuals(kind)
+
+    def _mean_and_slope(self, eta: Floats) -> tuple[Floats, Floats]:
+        return self._family.link.mean(eta)[:2]
+
+    def _variance_function(self, means: Floats) -> Floats:
+        return self._family.distribution.variance(Mean(means, means))
 
     def _means(self, eta: Floats) -> Floats:
         return self._family.checked_means(eta)

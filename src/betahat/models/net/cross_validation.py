@@ -11,7 +11,7 @@ from betahat.arrays import Floats, Ints, read_only
 from betahat.data.results import DataFrame, make_table
 from betahat.models.coefficients import Coefficients
 from betahat.models.folds import assign_folds
-from betahat.models.net.job import Job, Options, read_job, require_variation
+from betahat.models.net.job import Job, Options, known, read_job, require_variation
 from betahat.models.net.path import Path, trace
 from betahat.models.net.problem import Net, from_moments
 
@@ -37,7 +37,7 @@ def cv_glmnet(
     `folds` is a count, a column's name, or a label for each row.
     """
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **options)
+        job = read_job(formula, data, family, **known(options))
         fold = assign_folds(folds, job.predictors.model.frame, seed)
         count = int(fold.max()) + 1
         is_grouped = len(fold) >= _FEWEST_GROUPED * count

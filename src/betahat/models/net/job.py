@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from betahat import parallel
 from betahat.arrays import Floats, Ints
 from betahat.data.table import read_vector
-from betahat.errors import BetahatError, DataError, listing, probability, whole_number
+from betahat.errors import BetahatError, DataError, did_you_mean, listing, probability, whole_number
 from betahat.lazy import cached_property
 from betahat.models.glm.response import Response, read_response
 from betahat.models.net.predictors import (
@@ -105,6 +105,14 @@ def require_variation(response: Response, family: Family, where: str) -> None:
         raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
 
 
+def known(options: Options) -> Options:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise BetahatError(
+            f"There is no argument named {name!r}.{did_you_mean(name, Options.__annotations__)}"
+        )
+    return options
+
+
 def read_job(
     formula: Any,
     data: Any,
@@ -136,6 +144,9 @@ def read_job(
     predictors = on_rows_of(predictors, model)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")
+    sizes = np.append(predictors.sizes(), np.abs(response.y).max())
+    if ((sizes > 0) & (sizes < 1e-140)).any():
+        raise DataError("Some values are too small to be squared. Rescale them.")
     factors = column_weights(
         penalty_factor, "penalty_factor", predictors.width, predictors.groups, default=1.0
     )

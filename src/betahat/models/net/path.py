@@ -15,7 +15,7 @@ from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, DataError, choose
 from betahat.lazy import cached_property
 from betahat.models.coefficients import Coefficients
-from betahat.models.net.job import Job, Options, read_job, read_lambdas
+from betahat.models.net.job import Job, Options, known, read_job, read_lambdas
 from betahat.models.net.predictors import (
     FormulaPredictors,
     Predictors,
@@ -35,7 +35,7 @@ def glmnet(
     `Options` describes the other arguments.
     """
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **options)
+        job = read_job(formula, data, family, **known(options))
         with job.solving():
             return trace(job, job.net())
 

@@ -18,6 +18,7 @@ from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
 from betahat.models.model import Model, prepare
 from betahat.models.solve import part
+from betahat.solvers.net.columns import full_columns_centred
 
 MAX_COLUMNS = 1_000_000
 MAX_DENSE_NUMBERS = 1_000_000_000
@@ -56,6 +57,10 @@ class Predictors(ABC):
     def groups(self) -> Mapping[str, Sequence[int]]:
         """The columns that each term's label stands for."""
 
+    @abstractmethod
+    def sizes(self) -> Floats:
+        """Each column's largest absolute value in a few of the rows."""
+
     def detached(self) -> "Predictors":
         """What a result may keep: nothing that the caller could still write to."""
         return self
@@ -70,6 +75,11 @@ class FormulaPredictors(Predictors):
     @property
     def names(self) -> Sequence[str]:
         return self.model.design.names[1:]
+
+    def sizes(self) -> Floats:
+        return np.asarray(
+            np.abs(self.model.block(slice(0, min(len(self.model.frame), 64))).dense).max(axis=1)
+        )
 
     def groups(self) -> Mapping[str, Sequence[int]]:
         return {
@@ -130,6 +140,14 @@ class MatrixPredictors(Predictors):
     def groups(self) -> Mapping[str, Sequence[int]]:
         return {name: (j,) for j, name in enumerate(self.names)}
 
+    def sizes(self) -> Floats:
+        sizes = (
+            abs(self.values[:16]).max(axis=0)
+            if isinstance(self.values, np.ndarray)
+            else abs(self.values).max(axis=0).toarray()
+        )
+        return np.asarray(sizes)
+
     def detached(self) -> Predictors:
         return replace(self, values=None)
 
@@ -138,18 +156,23 @@ class MatrixPredictors(Predictors):
 
     def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments:
         is_dense = isinstance(self.values, np.ndarray)
-        sample = self.values[:: max(len(y) // 64, 1)] if is_dense else np.zeros((1, self.width))
-        # Columns that lie about zero go to BLAS as they are, which saves copying them.
-        shift = sample.mean(axis=0) * (np.abs(sample.mean(axis=0)) > 3 * sample.std(axis=0)).any()
+        values = self.values
+        if is_dense:
+            # Columns that lie about zero go to BLAS as they are, which saves copying them.
+            sample = values[:: max(len(y) // 64, 1)]
+            shift = sample.mean(axis=0) * (np.abs(sample.mean(axis=0)) > 3 * sample.std(axis=0)).any()
+        else:
+            centred, shift = full_columns_centred(self.matrix())
+            values = centred.T
         y_shift, folds = float(np.average(y, weights=weights)), 1 if fold is None else int(fold.max()) + 1
 
         def work(run: slice) -> Floats:
             x, sides, root = (
-                self.values[run],
+                values[run] if is_dense else values,
                 np.array([np.ones(len(y[run])), y[run] - y_shift]),
                 part(weights, run),
             )
-            if shift.any():
+            if is_dense and shift.any():
                 x = x - shift
             if root is not None:
                 x, sides = x * np.sqrt(root)[:, None], sides * np.sqrt(root)
@@ -189,6 +212,8 @@ class MatrixPredictors(Predictors):
             raise DataError(
                 f"The path was fitted to {self.width:,} columns, but this matrix has {values.shape[1]:,}."
             )
+        if np.size(offset) not in (1, values.shape[0]):
+            raise DataError(f"offset has {np.size(offset):,} values, but there are {values.shape[0]:,} rows.")
         link: Floats = values @ coefficients[1:] + coefficients[0] + offset
         missing, infinite = _faulty_rows(values)
         if infinite.any():
@@ -205,6 +230,8 @@ def _as_matrix(matrix: Any) -> Any:
     if hasattr(matrix, "tocsr"):
         from scipy import sparse
 
+        if matrix.dtype.kind == "c" or matrix.ndim != 2:
+            raise DataError("X must be a matrix of real numbers.")
         return sparse.csr_array(matrix, dtype=np.float64)
     is_ready = type(matrix) is np.ndarray and matrix.dtype == np.float64 and matrix.ndim == 2
     return matrix if is_ready and matrix.flags.forc and matrix.shape[1] else read_matrix(matrix, "X").T

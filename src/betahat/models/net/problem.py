@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats, Mask
-from betahat.errors import DataError
+from betahat.errors import ConvergenceError, DataError
 from betahat.lazy import cached_property
+from betahat.models.glm.estimate import estimate
+from betahat.models.glm.response import Response
+from betahat.models.model import prepare
 from betahat.solvers.families import Family
 from betahat.solvers.net.columns import Scaling, standardised
 from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem
@@ -20,6 +23,7 @@ from betahat.solvers.net.working_set import Solved
 _BARRED = 1e200
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
+_MOST_CHECKED = 2_000
 
 
 class Settings(NamedTuple):
@@ -82,9 +86,35 @@ class Net:
     @cached_property
     def unpenalised(self) -> Solved:
         free = self._factors == 0
-        return (
-            self._with_only(free, self.null.coefficients) if (free & ~self._barred)[1:].any() else self.null
-        )
+        if not (free & ~self._barred)[1:].any():
+            return self.null
+        return self._checked(self._with_only(free, self.null.coefficients))
+
+    def _checked(self, found: Solved) -> Solved:
+        """A solution with no penalty, unless it is infinite or beyond a Gram matrix's precision."""
+        problem, used = self.problem, np.flatnonzero(found.coefficients)
+        if not 1 < len(used) <= _MOST_CHECKED:
+            return found
+        if isinstance(problem, GramProblem):
+            if np.linalg.cond(problem.gram[np.ix_(used, used)], 2) > 1e11:
+                raise ConvergenceError(
+                    "Without a penalty these columns are too nearly dependent for the elastic net. "
+                    "Penalise them, centre them before taking powers, or use lm."
+                )
+        elif (loss := problem.loss).family.distribution.is_discrete:
+            x = problem.columns.take(used).matrix
+            x = x.toarray() if problem.columns.is_sparse else x
+            if (
+                np.abs(loss.y - loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)).min()
+                < 1e-5
+            ):
+                model = prepare(x.T, loss.y, weights=None, cluster=None, contrasts=None, env=None)
+                if estimate(model, loss.family, Response(loss.y, None)).separation:
+                    raise ConvergenceError(
+                        "The unpenalised columns separate the response, so their coefficients are infinite. "
+                        "Penalise every column, with a lambda above zero."
+                    )
+        return found
 
     @cached_property
     def largest_lambda(self) -> float:
@@ -96,22 +126,22 @@ class Net:
 
     def follow(self, lams: Floats, start: tuple[float, Floats] | None = None) -> Iterator[Solved]:
         """The solution at each of the falling `lams`, from the top of the path or from another solution."""
-        above, b = start or (self.largest_lambda * (1 + 1e-9), self.unpenalised.coefficients)
+        above, b = start or (self.largest_lambda, self.unpenalised.coefficients)
+        if self.settings.alpha >= _LEAST_ALPHA:  # No penalised column can be in yet.
+            empty = int(np.count_nonzero(lams >= self.largest_lambda * (1 - 1e-12)))
+            yield from [self.unpenalised] * empty
+            lams = lams[empty:]
         # The solvers count on a near start, so a long way down is taken in steps.
-        steps, wanted = [], []
+        steps: list[tuple[float, bool]] = []
         for lam in lams.tolist():
-            while 0 < above / 2 > max(lam, 1e-6 * self.largest_lambda) and isinstance(
-                self.problem, RowsProblem
-            ):
-                above /= 2
-                steps.append(above)
-                wanted.append(False)
-            # Rounding may not let a column in at the very lambda that keeps all out.
-            steps.append(lam * (1 + 1e-9) if abs(lam - self.largest_lambda) < 1e-12 * lam else lam)
-            wanted.append(True)
+            while isinstance(self.problem, RowsProblem) and above / 2 > max(lam, 1e-6 * self.largest_lambda):
+                steps.append((above := above / 2, False))
+            steps.append((lam, True))
             above = min(above, lam)
-        solutions = self._follow(self.penalty, self._barred, np.array(steps), b)
-        return (found for found, is_wanted in zip(solutions, wanted, strict=True) if is_wanted)
+        solutions = self._follow(self.penalty, self._barred, np.array([lam for lam, _ in steps]), b)
+        for (lam, is_wanted), found in zip(steps, solutions, strict=False):
+            if is_wanted:
+                yield found if lam > 1e-11 * self.largest_lambda else self._checked(found)
 
     def to_user(self, b: Floats) -> Floats:
         """Coefficients of the user's columns, the intercept first, from one or more rows of the solver's."""
@@ -136,7 +166,7 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
     offset = sums[0, 1:] / sums[0, 0]
     products = sums[1:, 1:] / sums[0, 0] - np.outer(offset, offset)
     mean, rounding = offset + shift[1:], 1e-13 * whole.diagonal()[1:-1] / sums[0, 0]
-    scaling = Scaling.of(mean[:-1], products.diagonal()[:-1], rounding, settings.intercept, centred=True)
+    scaling = Scaling.of(mean[:-1], products.diagonal()[:-1], rounding, settings.intercept)
     if not settings.intercept:
         products += np.outer(mean, mean)
     gram = np.eye(len(products))

@@ -11,6 +11,7 @@ from betahat import progress as progress_bar
 from betahat.arrays import Floats, read_only
 from betahat.data.results import DataFrame
 from betahat.data.table import as_table
+from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import Inputs, per_row
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
@@ -223,6 +224,20 @@ class NonlinearFit(CurveFit, NormalErrors):
     def _with_std_error(self, model: Model) -> Floats:
         mean, variance = self._with_variance(model)
         return np.array([mean, self.sigma * np.sqrt(variance)])
+
+    def _average(self, newdata: Any) -> tuple[float, float]:
+        rows = self._binding.rows(self._on(newdata))
+        totals = sum(rows.expansion(self._outcome.parameters, run).sum(axis=1) for run in rows.chunks)
+        means = np.asarray(totals) / rows.count
+        return float(means[-1]), float(self.sigma * np.linalg.norm(means[:-1] @ self._root))
+
+    @property
+    def _predictors(self) -> list[str]:
+        return [
+            name
+            for name in dict.fromkeys(chain(*map(columns_read, self._binding.plans)))
+            if name in self._frame.table
+        ]
 
     def _influence(self) -> dict[str, Floats]:
         weights = self._prior_weights

@@ -151,12 +151,17 @@ class PenalizedFit(FamilyFit):
         penalty = self._settings.penalty
         if isinstance(penalty, Mapping):
             penalty = {label: penalty[label] for label in penalty if label in model.design.term_columns}
-        elif model.design.names != self._model.design.names:
-            raise BetahatError(
-                "The penalty was given column by column, so the columns cannot change. Give it by term."
-            )
+        elif (names := model.design.names) != (own := self._model.design.names):
+            if not set(names) <= set(own):
+                raise BetahatError(
+                    "The penalty was given column by column, so no column can be added. Give it by term."
+                )
+            kept = [own.index(name) for name in names]
+            penalty = penalty[np.ix_(kept, kept)]
         matrix = read_penalty(penalty, model.design)
-        return _fit_penalized(model, self._settings, self._vcov_kind, matrix)  # type: ignore[return-value]
+        # Without its penalised columns a model has nothing left to tune.
+        settings = self._settings._replace(penalty=penalty, lam=self._settings.lam if matrix.any() else 0.0)
+        return _fit_penalized(model, settings, self._vcov_kind, matrix)  # type: ignore[return-value]
 
     @property
     def _likelihood(self) -> Likelihood:

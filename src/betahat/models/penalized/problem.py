@@ -27,7 +27,11 @@ class _Penalised(Likelihood):
     ridge: Floats = field(kw_only=True)
 
     def from_working(self, coefficients: Floats) -> Floats:
-        return np.linalg.lstsq(self.span, coefficients)[0]
+        nearest = np.linalg.lstsq(self.span, coefficients)[0]
+        # A huge penalty would make much of the rounding in a coordinate that should be zero.
+        return np.where(
+            (self.ridge > 0) & (np.abs(nearest) <= 1e-9 * np.abs(nearest).max(initial=0.0)), 0.0, nearest
+        )
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
         point = super().at(self.span @ coefficients, observed=observed)
@@ -74,7 +78,11 @@ class Problem:
 
     def _climb(self, lam: float) -> Shrunk:
         spectrum, own = self.spectrum, self.likelihood
-        used = slice(spectrum.free if lam == np.inf else None)
+        is_total = (
+            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(own.response.y)
+            and spectrum.strengths[spectrum.free :].all()
+        )
+        used = slice(spectrum.free if is_total or lam == np.inf else None)
         span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
         objective = _Penalised(own.rows, own.family, own.response, span=span, ridge=ridge)
         subspace = Subspace(
@@ -100,7 +108,13 @@ class Problem:
         is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
         if is_suspect and likelihood.family.link.limits[0] is not None and not top.on_edge:
             step = span @ last.step
-            if np.abs(likelihood.rows.dot(step)).max() > 0.1:
+            mean = likelihood.family.link.mean(likelihood.eta(span @ top.coefficients))
+            room = (
+                np.minimum(mean.value, mean.complement)
+                if likelihood.family.distribution.high == 1
+                else mean.value
+            )
+            if np.abs(likelihood.rows.dot(step) * mean.slope / room).max() > 0.1:
                 sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
                 names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
                 raise ConvergenceError(

@@ -15,6 +15,7 @@ CRITERIA = ("gcv", "loocv", "validation")
 # Lambda runs this many powers of ten past those at which it begins and ends to matter.
 _MARGIN = 4.0
 _MOST_GRID = 60
+_MOST_DIPS = 3
 
 # For some lambdas, a row of effective degrees of freedom and a row of the criterion.
 Criterion = Callable[[Floats], Floats]
@@ -96,7 +97,7 @@ def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> 
 
 
 def tune(problem: Problem, name: str, held_out: Likelihood | None) -> dict[str, Floats]:
-    """Each lambda tried, with its edf and criterion: a grid, then Brent's search near its best."""
+    """Each lambda tried, with its edf and criterion: a grid, then Brent's search in its dips."""
     from scipy.optimize import minimize_scalar
 
     strengths = problem.spectrum.strengths[problem.spectrum.free :]
@@ -114,12 +115,18 @@ def tune(problem: Problem, name: str, held_out: Likelihood | None) -> dict[str, 
         return np.asarray(tried[-1][2])
 
     on_grid = values(np.append(np.inf, 10**grid))[1:]
-    if on_grid.min() < np.inf:
-        # Past either end the criterion may still be falling toward its limit.
-        ends = np.concatenate([[high + _MARGIN], grid, [low - _MARGIN]])[on_grid.argmin() + np.array([2, 0])]
-        ceiling = on_grid[on_grid < np.inf].max()
+    # Past either end the criterion may still be falling toward its limit.
+    edges, around = (
+        np.concatenate([[high + _MARGIN], grid, [low - _MARGIN]]),
+        np.pad(on_grid, 1, constant_values=np.inf),
+    )
+    dips = np.flatnonzero((on_grid < around[:-2]) & (on_grid <= around[2:]))
+    ceiling = on_grid[on_grid < np.inf].max(initial=0.0)
+    for dip in dips[np.argsort(on_grid[dips])][:_MOST_DIPS]:
         minimize_scalar(
-            lambda power: min(values(np.array([10**power]))[0], ceiling), bounds=ends, options={"xatol": 1e-6}
+            lambda power: min(values(np.array([10**power]))[0], ceiling),
+            bounds=edges[[dip + 2, dip]],
+            options={"xatol": 1e-6},
         )
     table = np.hstack(tried)
     if table[2].min() == np.inf:

@@ -26,12 +26,16 @@ class Scaling(NamedTuple):
 
     @staticmethod
     def of(
-        mean: Floats, variance: Floats, rounding: Floats | float, intercept: bool, *, centred: bool
+        mean: Floats,
+        variance: Floats,
+        rounding: Floats | float,
+        intercept: bool,
+        centre: Floats | None = None,
     ) -> "Scaling":
         is_constant = variance <= rounding + (1e-14 * mean) ** 2
         variance = np.where(is_constant, 0.0, variance)
         usable = ~is_constant if intercept else ~is_constant | (mean * mean > rounding)
-        centre = mean if intercept and centred else np.zeros_like(mean)
+        centre = np.zeros_like(mean) if not intercept else mean if centre is None else centre
         scale = np.where(usable, np.sqrt(variance + (mean - centre) ** 2), np.inf)
         return Scaling(centre, scale, np.where(is_constant, np.abs(mean), np.sqrt(variance)), usable)
 
@@ -89,13 +93,25 @@ class Columns:
         return {"matrix": self.matrix}
 
 
+def full_columns_centred(matrix: Any) -> tuple[Any, Floats]:
+    """Sparse columns × rows, and what was taken from each. Only one without zeros can lie far from zero."""
+    matrix = matrix.copy()
+    matrix.sum_duplicates()
+    counts = np.diff(matrix.indptr)
+    shift = np.where(counts == matrix.shape[1], matrix.sum(axis=1) / matrix.shape[1], 0.0)
+    matrix.data -= np.repeat(shift, counts)
+    return matrix, shift
+
+
 def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns, Scaling]:
     """A private copy of columns × rows, under weights that sum to one. Sparse columns are not centred."""
     if not isinstance(matrix, np.ndarray):
         from scipy import sparse
 
-        mean, square = matrix @ weights, (matrix * matrix) @ weights
-        scaling = Scaling.of(mean, square - mean * mean, 1e-13 * square, intercept, centred=False)
+        shifted, shift = full_columns_centred(matrix)
+        rest, square = shifted @ weights, (shifted * shifted) @ weights
+        scaling = Scaling.of(shift + rest, square - rest * rest, 1e-13 * square, intercept, centre=shift)
+        matrix = shifted if intercept else matrix
         ones = sparse.csr_array(np.full((1, len(weights)), float(intercept)))
         rescaled = sparse.diags_array(1 / scaling.scale) @ matrix
         return Columns(sparse.csr_array(sparse.vstack([ones, rescaled], format="csr"))), scaling
@@ -110,7 +126,7 @@ def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns
         own -= first[:, None]  # A constant is then exactly zero.
         rest = own @ weights
         own -= rest[:, None]
-        scaling = Scaling.of(first + rest, (own * own) @ weights, 0.0, intercept, centred=True)
+        scaling = Scaling.of(first + rest, (own * own) @ weights, 0.0, intercept)
         if not intercept:
             own[:] = matrix[columns]
         own *= 1 / scaling.scale[:, None]

@@ -13,7 +13,7 @@ from betahat.arrays import Floats, Ints
 from betahat.jit import Kernel
 from betahat.solvers.net.quadratic import Penalty
 
-_MOST_SWEEPS = 20_000
+_MOST_SWEEPS = 5_000
 
 
 @Kernel
@@ -29,7 +29,9 @@ def _sweep(
 ) -> float:
     """Minimise along each column in turn, updating the rows' `score`. Returns the largest pull met."""
     largest = 0.0
-    for j in range(len(b)):
+    # There and back makes the iteration symmetric. With momentum, one way alone can spiral outward.
+    for turn in range(2 * len(b) - 1):
+        j = min(turn, 2 * len(b) - 2 - turn)
         pull = diagonal[j] * b[j]
         for k in range(starts[j], starts[j + 1]):
             pull += values[k] * score[rows[k]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.errors import ConvergenceError
 from betahat.lazy import cached_property
 from betahat.solvers.net import matrix_free
 from betahat.solvers.net.columns import Columns
@@ -61,8 +62,17 @@ class RowsProblem:
     @cached_property
     def _size(self) -> float:
         """The root mean square of the rows' scores at the start: the unit of the optimality conditions."""
-        score = self.loss.at(np.full(len(self.loss.y), self.start[0]))[1]
-        return float(np.sqrt(np.sum(score * score / self.loss.weights))) or 1.0
+        loss, linear = self.loss, np.full(len(self.loss.y), self.start[0])
+        value, score = loss.at(linear)
+        if value == np.inf:
+            raise ConvergenceError(
+                f"With every coefficient at zero the {loss.family.link.name} link gives no valid mean, "
+                "so the path has no start. Add an intercept, or use another link."
+            )
+        typical = np.sqrt(np.sum(score * score / loss.weights))
+        if not loss.family.is_linear:  # A few huge residuals may not loosen the conditions for the rest.
+            typical = min(typical, 2 * np.abs(score).sum())
+        return float(max(typical, 1e-6 * loss.curvature(linear).sum() * (not loss.family.is_linear))) or 1.0
 
     def follow(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
         if len(self.columns) > _UNSCREENED or self.loss.family.is_linear:

@@ -22,8 +22,16 @@ class Loss:
     @cached_property
     def level(self) -> float:
         """An intercept that gives about the right mean."""
-        average = self.weights @ self.y
-        return float(self.family.link.eta(np.array([average]))[0] - self.weights @ self.offset)
+        family, average = self.family, np.array([self.weights @ self.y])
+        eta = family.link.eta(
+            average if family.distribution.low < 0 and family.link.name == "identity" else np.abs(average)
+        )
+        shifts = np.array([self.weights @ self.offset, self.offset.min(), self.offset.max()])
+        if family.is_linear or not self.offset.any():
+            return float(eta[0] - shifts[0])
+        if family.link.name == "log":
+            shifts[0] = shifts[2] + np.log(self.weights @ np.exp(self.offset - shifts[2]))
+        return float(min(eta[0] - shifts, key=lambda level: self.at(np.full(len(self.y), level))[0]))
 
     def at(self, linear: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
         """The loss and each row's score, for one or several vectors X b. It is infinite where invalid."""

@@ -18,6 +18,7 @@ from betahat.solvers.net.quadratic import Penalty
 from betahat.solvers.net.working_set import NOT_CONVERGED, TOLERANCE, Solved
 
 _MOST_STEPS = 5_000
+_MOST_DESCENTS = 100
 _MOST_PRODUCTS = 200
 
 
@@ -52,7 +53,7 @@ def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floa
     value, rows_score = loss.at(linear)
     damping = 1e-4
     step: Floats
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MOST_DESCENTS if columns.is_sparse else _MOST_STEPS):
         score = columns.matrix @ rows_score
         pull = penalty.pull(b, score, lam)
         if (error := float(np.abs(pull).max())) <= TOLERANCE * size:
@@ -83,7 +84,7 @@ def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floa
             trial[trial * signs < 0] = 0.0
             trial_linear = trial @ matrix
             trial_value, trial_score = loss.at(trial_linear)
-            if trial_value + own.value(trial, lam) <= objective * (1 + 1e-14):
+            if trial_value + own.value(trial, lam) <= objective * (1 + 1e-12):
                 b, linear, value, rows_score = b.copy(), trial_linear, trial_value, trial_score
                 b[free] = trial
                 break

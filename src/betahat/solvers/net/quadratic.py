@@ -31,7 +31,7 @@ class Penalty(NamedTuple):
         return Penalty(self.l1[columns], self.l2[columns])
 
     def value(self, b: Floats, lam: float) -> float:
-        return lam * float(self.l1 @ np.abs(b) + self.l2 @ (b * b) / 2)
+        return lam * float(np.sum((self.l1 + self.l2 * np.abs(b) / 2) * np.abs(b)))
 
     def pull(self, b: Floats, score: Floats, lam: float | Floats) -> Floats:
         """The steepest way down, from the loss's own. It is zero at the minimum, and nowhere else."""

@@ -35,7 +35,7 @@ class Network(NamedTuple):
             self.architecture.forward(matrices, self.input_scaling.inputs(columns[:, rows]))[-1][0]
             for rows in self.architecture.chunks(columns.shape[1])
         ]
-        return origin + unit * np.concatenate(outputs)
+        return np.asarray(origin + unit * np.concatenate(outputs))
 
 
 def fit_network(

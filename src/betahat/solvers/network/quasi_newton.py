@@ -30,14 +30,14 @@ class _Curvature:
         self._scale, self.count = 1.0, 0
 
     def add(self, step: Floats, change: Floats) -> None:
-        if not (product := step @ change) > 0:
+        if not (product := float(step @ change)) > 0:
             return
         slot = self.count % len(self._steps)
         self._steps[slot], self._changes[slot], self._diagonal[slot] = step, change, product
         self._inverse[slot] = self._inverse[:, slot] = 0
         self._inverse[:, slot] = self._inverse @ (self._steps @ change) / -product
         self._inverse[slot, slot] = 1 / product
-        self._scale = product / (change @ change)
+        self._scale = product / float(change @ change)
         self.count += 1
 
     def direction(self, gradient: Floats) -> Floats:

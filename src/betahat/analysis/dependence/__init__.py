@@ -1,0 +1,1 @@
+"""How the response depends on one predictor, given the others."""

@@ -1,0 +1,43 @@
+"""A fit's predictors as the user knows them: columns of the data, whatever terms are made of them."""
+
+from collections.abc import Sequence
+
+from betahat.data.columns import Column
+from betahat.data.factor import Factor
+from betahat.errors import BetahatError, did_you_mean, listing
+from betahat.models.fit import Fit
+from betahat.models.model_fit import ModelFit
+
+
+def require_rows(fit: object, caller: str) -> ModelFit:
+    if not isinstance(fit, ModelFit):
+        raise BetahatError(f"{caller} needs a fit; got {type(fit).__name__}.")
+    return fit
+
+
+def predictor_names(fit: Fit) -> list[str]:
+    """The data columns that the fit's right side reads."""
+    return require_rows(fit, "This")._predictors
+
+
+def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    wanted = [names] if isinstance(names, str) else list(names) if isinstance(names, list | tuple) else []
+    if not wanted or len(set(map(str, wanted))) < len(wanted):
+        raise BetahatError(
+            f"The predictor must be a column's name, or a list of different ones; got {names!r}."
+        )
+    for name in wanted:
+        if name not in known:
+            hint = did_you_mean(str(name), known) or f" Its predictors are: {listing(known) or 'none'}."
+            raise BetahatError(f"The model has no predictor named {name!r}.{hint}")
+    return wanted
+
+
+def predictor_values(fit: Fit, name: str) -> Column:
+    """A predictor in the rows used: numbers, or a factor with the levels that occur there."""
+    check_predictors(name, predictor_names(fit))
+    return in_rows(fit._frame.table.column(name)[fit._frame.in_table(slice(None))])
+
+
+def in_rows(column: Column) -> Column:
+    return column.with_levels(column.occurring()) if isinstance(column, Factor) else column.astype(float)

@@ -1,0 +1,123 @@
+"""Formula models as scikit-learn estimators, for pipelines, cross-validation and grid searches."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.data.columns import Column, read_column
+from betahat.data.table import Table, as_table, free_name, is_table, table_of_matrix
+from betahat.errors import BetahatError, DataError, choose, listing
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import Formula, Name, deparse
+from betahat.models.fit import Fit
+from betahat.models.glm.fit import glm
+from betahat.models.ksmooth import ksmooth
+from betahat.models.lm import lm
+from betahat.models.nls.fit import nls
+from betahat.models.nnet import nnet
+from betahat.models.penalized.fit import penalized
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted
+except ImportError as error:
+    raise ImportError(
+        'betahat.sklearn needs scikit-learn: install betahat with the extra "[sklearn]".'
+    ) from error
+
+_MODELS: dict[str, Callable[..., Fit]] = {
+    model.__name__: model for model in (lm, glm, penalized, nls, nnet, ksmooth)
+}
+
+
+class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
+    """The model's own options are parameters too, so a grid search can vary `lam` or `hidden`."""
+
+    def __init__(self, formula: str, model: str, options: dict[str, Any]) -> None:
+        self.formula, self.model, self.options = formula, model, options
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"formula": self.formula, "model": self.model, **self.options}
+
+    def set_params(self, **params: Any) -> Self:
+        self.formula, self.model = params.pop("formula", self.formula), params.pop("model", self.model)
+        self.options = self.options | params
+        return self
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        return f"{type(self).__name__}({parameters})"
+
+    def _table(self, features: Any) -> Table:
+        return as_table(features) if is_table(features) else table_of_matrix(features)
+
+    def _fit(self, features: Any, y: Column | None, sample_weight: Any, defaults: dict[str, Any]) -> Self:
+        table, formula = self._table(features), parse_formula(self.formula)
+        self.n_features_in_ = len(table.names)
+        if is_table(features):
+            self.feature_names_in_ = np.array(table.names, dtype=object)
+        if y is not None:
+            # scikit-learn scores predictions against y itself, so the formula may not transform it.
+            if not isinstance(formula.response, Name | None):
+                raise BetahatError(
+                    f"With y given, the formula's left side must be a plain name, not "
+                    f"{deparse(formula.response)}. To transform the response, use TransformedTargetRegressor."
+                )
+            if len(y) != table.height:
+                raise DataError(f"X has {table.height:,} rows, but y has {len(y):,} values.")
+            response = formula.response or Name(free_name("y", table.names))
+            formula = Formula(response, formula.predictors)
+            table = table.edited(list(dict.fromkeys([*table.names, response.name])), None, {response.name: y})
+        options = defaults | self.options | ({} if sample_weight is None else {"weights": sample_weight})
+        self.fit_ = _MODELS[choose("model", self.model, _MODELS)](str(formula), table, **options)
+        return self
+
+    def _mean(self, features: Any) -> Floats:
+        check_is_fitted(self, "fit_")
+        return self.fit_.predict(self._table(features))
+
+
+class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
+    """`model` names a fitting function, which gets the other options. After `fit`, `fit_` is its result.
+
+    X is a table, or a matrix whose columns are x1, x2 and so on. Without y, X holds the response.
+    """
+
+    def __init__(self, formula: str, model: str = "lm", **options: Any) -> None:
+        super().__init__(formula, model, options)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        return self._fit(X, None if y is None else read_column(y, "y"), sample_weight, {})
+
+    def predict(self, X: Any) -> Floats:
+        return self._mean(X)
+
+
+class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
+    """As `FormulaRegressor`, with "glm", "penalized" or "nnet". The second of two classes is the success."""
+
+    def __init__(self, formula: str, model: str = "glm", **options: Any) -> None:
+        super().__init__(formula, model, options)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        choose("A classifier's model", self.model, ("glm", "penalized", "nnet"))
+        self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
+        if len(self.classes_) != 2:
+            raise DataError(
+                f"y must have two classes, but has {len(self.classes_)}: {listing(self.classes_)}."
+            )
+        defaults = {"output": "logistic"} if self.model == "nnet" else {"family": "binomial"}
+        return self._fit(X, codes.astype(np.float64), sample_weight, defaults)
+
+    def predict_proba(self, X: Any) -> Floats:
+        success = self._mean(X)
+        return np.column_stack([1 - success, success])
+
+    def predict(self, X: Any) -> Array:
+        if np.isnan(success := self._mean(X)).any():
+            raise DataError(
+                "Some rows have no prediction, and so no class. Impute their values, or use predict_proba."
+            )
+        return np.asarray(self.classes_[(success > 0.5).astype(np.intp)])
