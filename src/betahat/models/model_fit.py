@@ -66,6 +66,11 @@ class ModelFit(Fit):
         return [name for name in dict.fromkeys(chain(*map(columns_read, plans))) if name in self._frame.table]
 
     @property
+    def _dimension(self) -> float:
+        """The number of coefficients, or the effective number."""
+        return float(self.nobs - getattr(self, "df_residual", np.nan))
+
+    @property
     def _factor_columns(self) -> set[str]:
         """Those that are made factors as they stand, so that only their own values can be predicted at."""
         plans = (step for variable in self._model.design.variables.values() for step in steps(variable.plan))

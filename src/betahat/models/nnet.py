@@ -215,6 +215,10 @@ class NetworkFit(CurveFit):
             }
         )
 
+    @property
+    def _dimension(self) -> float:
+        return float(len(self._trained.parameters))
+
     def glance(self) -> DataFrame:
         trained = self._trained
         return self._row(

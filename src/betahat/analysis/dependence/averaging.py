@@ -81,7 +81,7 @@ class Averager:
         return totals, gradients
 
     def _sums(self, shifts: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each setting, the sums of the mean, of its slope times each column, and of its slope by pattern."""
+        """By setting, the sums of the mean, of its slope times each column, and of its slope by pattern."""
         model, (count, patterns) = self._fit._model, shifts.shape
 
         def work(run: slice) -> list[Floats]:

@@ -56,7 +56,8 @@ def _axis(subject: Subject, name: str, given: Any, points: int) -> Column:
 
 def _settings(subject: Subject, names: Sequence[str], grid: Any) -> dict[str, Column]:
     if isinstance(grid, Mapping):
-        check_predictors(list(grid), names)
+        for name in grid:
+            check_predictors(name, names)
         given = [grid.get(name) for name in names]
     else:
         given = [grid] * len(names) if grid is None or len(names) == 1 else list(grid)

@@ -13,6 +13,7 @@ from betahat.arrays import Floats, Ints
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result
+from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.values import as_factor, is_na
 from betahat.errors import BetahatError, DataError, already_warned, listing
 from betahat.models import distributions
@@ -60,7 +61,10 @@ def _x_residual(subject: Subject, reduced: Reduced, x: Floats, learner: Any, fol
     first = int(rest.design.terms.intercept)
     features = rest.by_row(lambda run: rest.block(run).toarray()[first:-1], (rest.design.width - first,)).T
     if hasattr(learner, "formula"):  # A formula names the data's own columns.
-        features = subject.frame.table.native_edited(subject.frame.table.names, subject.frame.rows, {})
+        plans = (rest.design.variables[label].plan for term in rest.design.terms.terms for label in term)
+        read = {name for plan in plans for name in columns_read(plan)}
+        names = [name for name in subject.predictors if name in read]
+        features = subject.frame.table.native_edited(names, subject.frame.rows, {})
 
     def predict(training: Ints, test: Ints) -> Floats:
         from sklearn.utils import _safe_indexing

@@ -95,7 +95,7 @@ class FitSubject(Subject):
 
     @property
     def df(self) -> float:
-        return _df(self.fit)
+        return self.fit._dimension
 
     def variance(self, means: Floats) -> Floats | float:
         return self.fit._variance_function(means)
@@ -127,13 +127,21 @@ class FitSubject(Subject):
             raise BetahatError(
                 f"The model cannot be fitted again without {listing(names)}. {error}"
             ) from None
-        return Reduced(means, _df(reduced), rest)
+        return Reduced(means, reduced._dimension, rest)
 
 
-def _df(fit: ModelFit) -> float:
-    return float(
-        fit.nobs - fit.df_residual if hasattr(fit, "df_residual") else fit._merits().get("df", np.nan)
-    )
+def _estimator_dimension(estimator: Any) -> float:
+    """The number of coefficients that are not zero. Trees and neighbours have none to count."""
+    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+    if isinstance(fit := getattr(last, "fit_", None), ModelFit):
+        return fit._dimension
+    if hasattr(last, "rank_"):
+        return float(last.rank_ + last.fit_intercept)
+    if hasattr(last, "coefs_"):
+        return float(sum(map(np.count_nonzero, [*last.coefs_, *last.intercepts_])))
+    if hasattr(last, "coef_"):
+        return float(np.count_nonzero(last.coef_) + getattr(last, "fit_intercept", True))
+    return np.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +154,10 @@ class EstimatorSubject(Subject):
 
     @property
     def df(self) -> float:
-        return np.nan
+        return _estimator_dimension(self.estimator)
+
+    def variance(self, means: Floats) -> Floats | float:
+        return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
 
     @property
     def predictors(self) -> list[str]:
@@ -176,6 +187,8 @@ class EstimatorSubject(Subject):
         others = [name for name in self.predictors if name not in names]
         features = self._features(others, {}) if others else None
 
+        dimensions = [1.0]
+
         def predict(training: Ints, test: Ints) -> Floats:
             if features is None:
                 return np.full(len(test), self.y[training].mean())
@@ -185,13 +198,15 @@ class EstimatorSubject(Subject):
                 raise BetahatError(
                     f"The estimator cannot be fitted again without {listing(names)}: {error}"
                 ) from error
+            dimensions.append(_estimator_dimension(fitted))
             return estimator_mean(fitted, _safe_indexing(features, test))
 
         every = np.arange(len(self.y))
         expressions = {deparse(Name(name)): Name(name) for name in others}
         terms = Terms(Name(self.response), tuple((label,) for label in expressions), True, (), expressions)
         rest = build(terms, Inputs(self.frame.table, Environment(None), allowed=self.frame.mask), None)
-        return Reduced(predict(every, every) if fold is None else cross_fitted(predict, fold), np.nan, rest)
+        means = predict(every, every) if fold is None else cross_fitted(predict, fold)
+        return Reduced(means, dimensions[-1], rest)
 
 
 def estimator_mean(estimator: Any, features: Any) -> Floats:

@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import assert_close
+
+import betahat as bh
+
+
+def sample(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    z, g = rng.normal(size=rows), rng.choice(list("abc"), rows)
+    x = 0.8 * z + 0.6 * rng.normal(size=rows)
+    eta = 0.5 * x + 0.4 * z + 0.5 * (g == "b")
+    columns = {"x": x, "z": z, "g": g, "w": rng.uniform(0.5, 2, rows), "y": rng.normal(eta)}
+    return pd.DataFrame(columns | {"count": rng.poisson(np.exp(eta))})
+
+
+DATA = sample()
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("x", "rest", "terms"),
+    [("x", "z + g", ["x"]), ("g", "x + z", ["gb", "gc"]), (["x", "z"], "g", ["x", "z"])],
+)
+def test_a_linear_model_gives_its_own_slopes_and_f(x, rest, terms, weights):
+    fit = bh.lm("y ~ x + z + g", DATA, weights=weights)
+    reduced = bh.lm(f"y ~ {rest}", DATA, weights=weights)
+    table = bh.dependence(fit, x)
+    assert list(table.term) == terms
+    assert_close(table.slope, [fit.coef[term] for term in terms])
+    f = (reduced.deviance - fit.deviance) / len(terms) / fit.sigma**2
+    assert_close(table.f_statistic, [f] * len(terms))
+
+
+def test_every_figure_follows_from_two_refits():
+    data = DATA.assign(x=DATA.x.mask(DATA.index % 11 == 0))
+    fit = bh.glm("count ~ ns(x, 2) * g + z + offset(log(w))", data, family="poisson")
+    used = data.dropna()
+    means = bh.glm("count ~ g + z + offset(log(w))", used, family="poisson").fitted
+    x, y = used.x.to_numpy(), used["count"].to_numpy()
+    own, residual = x - bh.lm("x ~ g + z", used).fitted, y - means
+    expected = np.column_stack([x, residual, residual / np.sqrt(means), own])
+    assert_close(bh.partial_residuals(fit, "x").to_numpy(), expected, 1e-7)
+
+    row, products = bh.dependence(fit, "x").iloc[0], own * residual
+    assert_close(row.cov_naive, np.mean(x * residual), 1e-7)
+    assert_close(row["cov"], products.mean(), 1e-7)
+    assert_close(row.slope, products.mean() / np.mean(own**2), 1e-7)
+    assert_close(row.statistic, np.sqrt(len(x)) * products.mean() / products.std(), 1e-7)
+
+
+def test_cross_fitting_predicts_each_fold_from_the_others():
+    fold, products = np.arange(len(DATA)) % 3, np.empty(len(DATA))
+    for k in range(3):
+        training, test = DATA[fold != k], DATA[fold == k]
+        near = KNeighborsRegressor(7).fit(training[["z"]], training.x)
+        residual = test.y - bh.lm("y ~ z", training).predict(test)
+        products[fold == k] = residual * (test.x - near.predict(test[["z"]]))
+    table = bh.dependence(bh.lm("y ~ x + z", DATA), "x", learner=KNeighborsRegressor(7), folds=fold)
+    assert_close(table["cov"], [products.mean()])
+
+
+def test_a_seed_fixes_the_folds():
+    fit = bh.lm("y ~ x + z", DATA)
+    first, again, other = (bh.dependence(fit, "x", folds=5, seed=seed)["cov"][0] for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_formula_can_be_the_learner():
+    learner = bh.sklearn.FormulaRegressor("~ ns(z, 3)")
+    products = (DATA.x - bh.lm("x ~ ns(z, 3)", DATA).fitted) * (DATA.y - bh.lm("y ~ z", DATA).fitted)
+    assert_close(bh.dependence(bh.lm("y ~ x + z", DATA), "x", learner=learner)["cov"], [products.mean()])
+
+
+def test_the_learner_sees_neither_the_predictor_nor_the_response():
+    fit = bh.lm("y ~ x + z", DATA)
+    table = bh.dependence(fit, "x", learner=bh.sklearn.FormulaRegressor("~ ."))
+    assert_close(table["cov"], bh.dependence(fit, "x")["cov"])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda formula: bh.penalized(formula, DATA, penalty={"z": 1, "g": 2}, lam=3.0),
+        lambda formula: bh.penalized(
+            formula, DATA, penalty=[0, 5, 1, 2, 3] if "x" in formula else [0, 1, 2, 3], lam=3.0
+        ),
+        lambda formula: bh.nnet(formula, DATA, hidden=2, seed=1),
+    ],
+)
+def test_other_models_are_refitted_with_their_own_settings(model):
+    fit = model("y ~ x + z + g")
+    assert_close(bh.partial_residuals(fit, "x").residual, DATA.y - model("y ~ z + g").fitted, 1e-6)
+    assert bh.dependence(fit, "x").f_statistic[0] > 1
+
+
+def test_a_linear_estimator_agrees_with_lm():
+    estimator = LinearRegression().fit(DATA[["x", "z"]], DATA.y)
+    columns = ["cov_naive", "cov", "slope", "std_error", "p_value"]
+    table = bh.dependence(estimator, "x", folds=4, seed=1, data=DATA, response="y")
+    expected = bh.dependence(bh.lm("y ~ x + z", DATA), "x", folds=4, seed=1)
+    assert_close(table[columns].to_numpy(), expected[columns].to_numpy())
+    assert_close(table.f_statistic, expected.f_statistic)
+
+
+def test_a_classifier_leaves_the_outcome_minus_its_probability():
+    data = DATA.assign(y=np.where(DATA.y > 0, "up", "down"))
+    estimator = LogisticRegression().fit(data[["x", "z"]], data.y)
+    chance = LogisticRegression().fit(data[["z"]], data.y).predict_proba(data[["z"]])[:, 1]
+    table = bh.partial_residuals(estimator, "x", data=data, response="y")
+    assert_close(table.residual, (data.y == "up") - chance)
+    assert_close(table.standardized, table.residual / np.sqrt(chance * (1 - chance)))
+
+
+@pytest.mark.parametrize(("family", "folds"), [("gaussian", None), ("gaussian", 4), ("poisson", None)])
+def test_the_test_holds_its_level_with_correlated_predictors(family, folds):
+    rng, trials, rows, rejected = np.random.default_rng(8), 600, 400, 0
+    for trial in range(trials):
+        z = rng.normal(size=rows)
+        x = 0.8 * z + 0.6 * rng.normal(size=rows)
+        y = rng.poisson(np.exp(0.5 * z)) if family == "poisson" else rng.normal(z, 0.5 + np.abs(z))
+        fit = bh.glm("y ~ x + z", {"x": x, "y": y, "z": z}, family=family)
+        rejected += bh.dependence(fit, "x", folds=folds, seed=trial)["p_value"][0] < 0.05
+    assert abs(rejected / trials - 0.05) < 3 * np.sqrt(0.05 * 0.95 / trials)
+
+
+def test_models_that_cannot_drop_the_predictor_say_so():
+    curve = bh.nls("y ~ a * x + b * z", DATA, start={"a": 1, "b": 1})
+    scaler = make_column_transformer((StandardScaler(), ["x"]), remainder="passthrough")
+    pipeline = make_pipeline(scaler, LinearRegression()).fit(DATA[["x", "z"]], DATA.y)
+    for fit, options in ((curve, {}), (pipeline, {"data": DATA, "response": "y"})):
+        with pytest.raises(bh.BetahatError, match="cannot be fitted again without"):
+            bh.dependence(fit, "x", **options)
+
+
+def test_a_predictor_that_the_rest_determine_is_refused():
+    with pytest.raises(bh.DataError, match="determine"):
+        bh.dependence(bh.lm("y ~ z + x", DATA.assign(x=2 * DATA.z)), "x")

@@ -1,0 +1,85 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from support import assert_close
+
+import betahat as bh
+from betahat.sklearn import FormulaClassifier, FormulaRegressor
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame({"a": rng.normal(size=120), "b": rng.normal(size=120)}, index=rng.permutation(120))
+Y = X.a - 0.5 * X.b + rng.normal(size=120)
+LABELS = np.where(Y > 0, "up", "down")
+
+
+@pytest.mark.parametrize(
+    ("formula", "features"), [("~ a + b", X), ("y ~ .", X), ("~ x1 + x2", X.to_numpy())], ids=range(3)
+)
+def test_cross_validation_scores_are_linear_regressions(formula, features):
+    scores = cross_val_score(FormulaRegressor(formula), features, Y, error_score="raise")
+    assert_close(scores, cross_val_score(LinearRegression(), X, Y))
+
+
+def test_sample_weights_are_prior_weights():
+    weights = np.arange(1.0, 121)
+    model = FormulaRegressor("~ a + b").fit(X, Y, sample_weight=weights)
+    assert_close(model.predict(X), LinearRegression().fit(X, Y, sample_weight=weights).predict(X))
+
+
+def test_a_grid_search_varies_the_formula_and_the_models_options():
+    grid = {"formula": ["~ b", "~ a + b"], "lam": [0.1, 1e4]}
+    search = GridSearchCV(
+        FormulaRegressor("~ b", model="penalized", penalty={"b": 1}), grid, error_score="raise"
+    ).fit(X, Y)
+    assert search.best_params_ == {"formula": "~ a + b", "lam": 0.1}
+    assert_close(
+        search.predict(X), bh.penalized("y ~ a + b", X.assign(y=Y), penalty={"b": 1}, lam=0.1).fitted
+    )
+
+
+def test_it_ends_a_pipeline():
+    holed = X.assign(a=X.a.mask(X.b > 1))
+    ours = make_pipeline(SimpleImputer().set_output(transform="pandas"), FormulaRegressor("~ a + b"))
+    theirs = make_pipeline(SimpleImputer(), LinearRegression())
+    assert_close(ours.fit(holed, Y).predict(holed), theirs.fit(holed, Y).predict(holed))
+
+
+def test_the_classifier_is_a_logistic_regression_for_the_second_class():
+    model = FormulaClassifier("~ a + b").fit(X, LABELS)
+    chance = bh.glm("up ~ a + b", X.assign(up=Y > 0), family="binomial").fitted
+    assert_close(model.predict_proba(X), np.column_stack([1 - chance, chance]))
+    assert list(model.predict(X)) == list(np.where(chance > 0.5, "up", "down"))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"model": "penalized", "penalty": [0, 1, 1], "lam": 1.0}, {"model": "nnet", "hidden": 1}]
+)
+def test_classifiers_are_scored_by_their_probabilities(options):
+    model = FormulaClassifier("~ a + b", **options)
+    assert cross_val_score(model, X, LABELS, cv=KFold(2), scoring="roc_auc", error_score="raise").min() > 0.7
+
+
+def test_a_fitted_estimator_pickles_and_its_clone_is_not_fitted():
+    model = FormulaRegressor("~ ns(a, 3) + b", vcov="HC1").fit(X, Y)
+    assert_close(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    assert clone(model).get_params() == model.get_params()
+    with pytest.raises(NotFittedError):
+        clone(model).predict(X)
+
+
+def test_a_transformed_response_is_refused_because_scores_would_mix_scales():
+    with pytest.raises(bh.BetahatError, match="TransformedTargetRegressor"):
+        FormulaRegressor("log(y) ~ a").fit(X, np.exp(Y))
+
+
+def test_three_classes_are_refused():
+    with pytest.raises(bh.DataError, match="two classes"):
+        FormulaClassifier("~ a").fit(X, np.arange(120) % 3)
