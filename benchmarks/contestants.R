@@ -94,6 +94,30 @@ step_base <- function(data, formula, options) {
   )
 }
 
+nls_base <- function(data, formula, options) {
+  list(
+    fit = function() summary(nls(as.formula(formula), data)),
+    answer = function(found) c(sum(found$residuals^2), coef(found)["xmid", 1])
+  )
+}
+
+ksmooth_base <- function(data, formula, options) {
+  width <- as.numeric(options$bandwidth)
+  list(
+    fit = function() ksmooth(data$x, data$y, "normal", width, x.points = data$x)$y,
+    answer = function(fitted) sqrt(mean((fitted - mean(fitted))^2))
+  )
+}
+
+dependence_base <- function(data, formula, options) {
+  model <- glm(as.formula(formula), binomial, data)
+  average <- function(value) mean(predict(model, transform(data, x = value), type = "response"))
+  list(
+    fit = function() vapply(seq(1, 10, length.out = 50), average, 0),
+    answer = function(curve) curve[c(1, 50)]
+  )
+}
+
 path_glmnet <- function(data, formula, options) {
   alpha <- as.numeric(options$alpha)
   list(
@@ -125,6 +149,9 @@ tasks <- list(
   refit = list(R = refit_base),
   subsets = list(leaps = subsets_leaps),
   step = list(R = step_base),
+  nls = list(R = nls_base),
+  ksmooth = list(R = ksmooth_base),
+  dependence = list(R = dependence_base),
   path = list(glmnet = path_glmnet),
   cv = list(glmnet = cv_glmnet)
 )

@@ -7,7 +7,9 @@ compared. It returns None for a job that it cannot express.
 The answer to "lm" is the weighted residual sum of squares and the standard error of w. The answer to
 "glm" is the deviance and the coefficient of w, since peers differ in how they estimate a dispersion. The
 answer to "refit" is the mean and the standard deviation of that coefficient over the refits. The answer to
-"subsets" is each size's least sum of squares, and to "step" the chosen model's deviance and rank.
+"subsets" is each size's least sum of squares, and to "step" the chosen model's deviance and rank. The answer
+to "nls" is the sum of squares and the midpoint, to "ksmooth" the spread of the fitted values, and to
+"dependence" the two ends of the curve.
 
 "path" and "cv" are given arrays in place of a table. The answer to "path" is the elastic net's objective
 at the last lambda, and to "cv" the mean held-out squared error there.
@@ -233,6 +235,44 @@ def step_betahat(data, formula, family=None, link=None):
     return fit, lambda model: (model.deviance, model.rank)
 
 
+def nls_betahat(data, formula):
+    import betahat as bh
+
+    def fit():
+        model = bh.nls(formula, data)
+        model.tidy()
+        return model
+
+    return fit, lambda model: (model.deviance, model.coef["xmid"])
+
+
+def nls_scipy(data, formula):
+    from scipy.optimize import curve_fit
+
+    x, y = data["x"].to_numpy(), data["y"].to_numpy()
+
+    def curve(x, low, high, middle, scale):
+        return low + (high - low) / (1 + np.exp((middle - x) / scale))
+
+    def answer(found):
+        return np.sum((y - curve(x, *found[0])) ** 2), found[0][2]
+
+    return lambda: curve_fit(curve, x, y, [1, 10, 6, 1]), answer
+
+
+def ksmooth_betahat(data, formula, bandwidth):
+    import betahat as bh
+
+    return lambda: bh.ksmooth(formula, data, bandwidth=float(bandwidth)).fitted, lambda fitted: [fitted.std()]
+
+
+def dependence_betahat(data, formula):
+    import betahat as bh
+
+    model, grid = bh.glm(formula, data, "binomial"), np.linspace(1, 10, 50)
+    return lambda: bh.partial_dependence(model, "x", grid), lambda table: table["estimate"].iloc[[0, -1]]
+
+
 def objective(data, family, alpha, intercept, slopes):
     y, eta, alpha = data["y"], intercept + data["X"] @ slopes, float(alpha)
     losses = np.logaddexp(0, eta) - y * eta if family == "binomial" else (y - eta) ** 2 / 2
@@ -328,6 +368,9 @@ TASKS = {
     "refit": {"betahat": refit_betahat, "statsmodels": refit_statsmodels},
     "subsets": {"betahat": subsets_betahat},
     "step": {"betahat": step_betahat},
+    "nls": {"betahat": nls_betahat, "scipy": nls_scipy},
+    "ksmooth": {"betahat": ksmooth_betahat},
+    "dependence": {"betahat": dependence_betahat},
     "path": {"betahat": path_betahat, "adelie": path_adelie, "sklearn": path_sklearn},
     "cv": {"betahat": cv_betahat, "adelie": cv_adelie, "sklearn": cv_sklearn},
 }

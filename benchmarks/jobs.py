@@ -103,6 +103,11 @@ def candidate_events(rng, rows):
     return columns | {"y": columns["y"] > 0}
 
 
+def dose_response(rng, rows):
+    x = rng.uniform(0, 12, rows)
+    return {"y": 2 + 7 / (1 + np.exp((5 - x) / 1.2)) + rng.standard_normal(rows) / 2, "x": x}
+
+
 def falling_grid(products, y, alpha, least):
     """100 lambdas from the one that keeps every column out, given X' times the centred response."""
     return np.abs(products).max() / len(y) / alpha * np.geomspace(1, least, 100)
@@ -180,6 +185,9 @@ JOBS = {
     "subsets-correlated": subsets(40, correlation=0.95),
     "step-lm": Job(partial(candidates, width=40), 20_000, "y ~ .", "step"),
     "step-glm": Job(candidate_events, 10_000, "y ~ .", "step", {"family": "binomial", "link": "logit"}),
+    "nls": Job(dose_response, 500_000, "y ~ SSfpl(x, A, B, xmid, scal)", "nls"),
+    "ksmooth": Job(dose_response, 50_000, "y ~ x", "ksmooth", {"bandwidth": 0.5}),
+    "dependence": Job(events, 100_000, "y ~ ns(x, df = 6) * g + z + w", "dependence", fewest_rows=20_000),
     "lasso-tall": net(200_000, 200),
     "lasso-wide": net(500, 10_000),
     "lasso-logit": net(50_000, 100, family="binomial"),

@@ -83,3 +83,20 @@ def test_a_transformed_response_is_refused_because_scores_would_mix_scales():
 def test_three_classes_are_refused():
     with pytest.raises(bh.DataError, match="two classes"):
         FormulaClassifier("~ a").fit(X, np.arange(120) % 3)
+
+
+def test_a_matrix_of_another_width_is_refused():
+    with pytest.raises(bh.DataError, match="3 columns"):
+        FormulaRegressor("~ x1 + x2").fit(X.to_numpy(), Y).predict(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("y", [np.where(Y > 0, 1, np.nan), pd.Series(LABELS).mask(Y.to_numpy() > 2)])
+def test_a_missing_value_is_no_class(y):
+    with pytest.raises(bh.DataError, match="missing"):
+        FormulaClassifier("~ a").fit(X, y)
+
+
+def test_a_column_of_x_may_repeat_y_but_is_never_replaced_by_it():
+    assert FormulaClassifier("y ~ .").fit(X.assign(y=LABELS), LABELS).fit_.rank == 3
+    with pytest.raises(bh.DataError, match="not y"):
+        FormulaRegressor("a ~ .").fit(X, Y)

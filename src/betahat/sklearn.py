@@ -7,7 +7,9 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.data.columns import Column, read_column
+from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table, free_name, is_table, table_of_matrix
+from betahat.design.expressions.values import as_factor, is_na
 from betahat.errors import BetahatError, DataError, choose, listing
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Formula, Name, deparse
@@ -32,6 +34,12 @@ _MODELS: dict[str, Callable[..., Fit]] = {
 }
 
 
+def _is_same(first: Column, second: Column) -> bool:
+    if isinstance(first, Factor) or isinstance(second, Factor):
+        return np.array_equal(as_factor(first).labels(), as_factor(second).labels())
+    return np.array_equal(first, second, equal_nan=True)
+
+
 class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
     """The model's own options are parameters too, so a grid search can vary `lam` or `hidden`."""
 
@@ -53,7 +61,15 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
     def _table(self, features: Any) -> Table:
         return as_table(features) if is_table(features) else table_of_matrix(features)
 
-    def _fit(self, features: Any, y: Column | None, sample_weight: Any, defaults: dict[str, Any]) -> Self:
+    def _fit(
+        self,
+        features: Any,
+        y: Column | None,
+        sample_weight: Any,
+        defaults: dict[str, Any],
+        labels: Column | None = None,
+    ) -> Self:
+        """A classifier's y is 0 or 1, and stands for its `labels`."""
         table, formula = self._table(features), parse_formula(self.formula)
         self.n_features_in_ = len(table.names)
         if is_table(features):
@@ -68,15 +84,33 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
             if len(y) != table.height:
                 raise DataError(f"X has {table.height:,} rows, but y has {len(y):,} values.")
             response = formula.response or Name(free_name("y", table.names))
+            if response.name in table and not _is_same(
+                table.column(response.name), y if labels is None else labels
+            ):
+                raise DataError(
+                    f"X has a column {response.name} that is not y. If it is a predictor, "
+                    "leave out the formula's left side."
+                )
             formula = Formula(response, formula.predictors)
             table = table.edited(list(dict.fromkeys([*table.names, response.name])), None, {response.name: y})
         options = defaults | self.options | ({} if sample_weight is None else {"weights": sample_weight})
-        self.fit_ = _MODELS[choose("model", self.model, _MODELS)](str(formula), table, **options)
+        try:
+            self.fit_ = _MODELS[choose("model", self.model, _MODELS)](str(formula), table, **options)
+        except BetahatError as error:
+            if not is_table(features):
+                error.add_note(
+                    "X is a matrix, so its columns are x1, x2 and so on. "
+                    'A pipeline keeps their names after set_output(transform="pandas").'
+                )
+            raise
         return self
 
     def _mean(self, features: Any) -> Floats:
         check_is_fitted(self, "fit_")
-        return self.fit_.predict(self._table(features))
+        table = self._table(features)
+        if not is_table(features) and len(table.names) != self.n_features_in_:
+            raise DataError(f"X has {len(table.names)} columns, but was fitted with {self.n_features_in_}.")
+        return self.fit_.predict(table)
 
 
 class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
@@ -103,13 +137,15 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         choose("A classifier's model", self.model, ("glm", "penalized", "nnet"))
+        if is_na(read_column(y, "y")).any():
+            raise DataError("y has missing values. Leave those rows out.")
         self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
         if len(self.classes_) != 2:
             raise DataError(
                 f"y must have two classes, but has {len(self.classes_)}: {listing(self.classes_)}."
             )
         defaults = {"output": "logistic"} if self.model == "nnet" else {"family": "binomial"}
-        return self._fit(X, codes.astype(np.float64), sample_weight, defaults)
+        return self._fit(X, codes.astype(np.float64), sample_weight, defaults, read_column(y, "y"))
 
     def predict_proba(self, X: Any) -> Floats:
         success = self._mean(X)

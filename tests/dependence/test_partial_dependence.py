@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from support import assert_close
 
 import betahat as bh
@@ -133,7 +136,25 @@ def test_estimators_get_the_table_that_they_know(library):
 def test_an_estimator_fitted_to_a_matrix_takes_the_columns_in_order():
     line = LinearRegression().fit(DATA[["z", "x"]].to_numpy(), DATA.y)
     table = bh.partial_dependence(line, "x", data=DATA[["z", "y", "x"]], response="y")
-    assert_close(table.estimate, bh.partial_dependence(bh.lm("y ~ x + z", DATA), "x").estimate)
+    assert_close(table.estimate, bh.partial_dependence(bh.lm("y ~ x + z", DATA), "x", table.x).estimate)
+
+
+def test_an_estimator_that_predicts_incomplete_rows_keeps_them():
+    data = DATA.assign(z=DATA.z.mask(DATA.z > 0.3))
+    trees = HistGradientBoostingRegressor(max_iter=5).fit(data[["x", "z"]], data.y)
+    table = bh.partial_dependence(trees, "x", [2.0], data=data, response="y")
+    assert_close(table.estimate, [trees.predict(data[["x", "z"]].assign(x=2.0)).mean()])
+
+
+def test_codes_and_dates_reach_an_estimator_as_themselves():
+    data = DATA.assign(code=DATA.index % 40, day=pd.date_range("2020-01-01", periods=len(DATA)))
+    months = FunctionTransformer(lambda table: table.day.dt.month.to_frame())
+    columns = make_column_transformer((OneHotEncoder(), ["code"]), (months, ["day"]))
+    pipeline = make_pipeline(columns, LinearRegression()).fit(data[["code", "day"]], data.y)
+    table = bh.partial_dependence(pipeline, "code", data=data, response="y")
+    assert list(table.code) == list(range(40))
+    ends = bh.partial_dependence(pipeline, "day", data=data, response="y").estimate.iloc[[0, -1]]
+    assert_close(ends, [pipeline.predict(data.assign(day=day)).mean() for day in data.day.iloc[[0, -1]]])
 
 
 def test_a_classifier_gives_the_probability_of_its_second_class():

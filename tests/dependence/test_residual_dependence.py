@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -132,11 +133,53 @@ def test_the_test_holds_its_level_with_correlated_predictors(family, folds):
 
 def test_models_that_cannot_drop_the_predictor_say_so():
     curve = bh.nls("y ~ a * x + b * z", DATA, start={"a": 1, "b": 1})
-    scaler = make_column_transformer((StandardScaler(), ["x"]), remainder="passthrough")
-    pipeline = make_pipeline(scaler, LinearRegression()).fit(DATA[["x", "z"]], DATA.y)
+    pipeline = make_pipeline(bh.sklearn.FormulaRegressor("~ poly(x, 2) + z")).fit(DATA[["x", "z"]], DATA.y)
     for fit, options in ((curve, {}), (pipeline, {"data": DATA, "response": "y"})):
         with pytest.raises(bh.BetahatError, match="cannot be fitted again without"):
             bh.dependence(fit, "x", **options)
+
+
+@pytest.mark.parametrize("columns", [["x", "z"], [0, 1]], ids=["names", "places"])
+def test_a_pipeline_keeps_its_choice_of_columns(columns):
+    chooser = make_column_transformer((StandardScaler(), columns))
+    pipeline = make_pipeline(chooser, LinearRegression()).fit(DATA[["x", "z", "w"]], DATA.y)
+    table = bh.partial_residuals(pipeline, "x", data=DATA, response="y")
+    assert_close(table.residual, DATA.y - bh.lm("y ~ z", DATA).fitted)
+
+
+def test_a_formula_estimator_drops_its_terms():
+    estimator = bh.sklearn.FormulaRegressor("y ~ ns(x, 3) + g").fit(DATA.drop(columns="y"), DATA.y)
+    table = bh.dependence(estimator, "x", data=DATA, response="y")
+    assert_close(table.iloc[:, 1:], bh.dependence(bh.lm("y ~ ns(x, 3) + g", DATA), "x").iloc[:, 1:])
+
+
+def test_an_estimator_that_passes_through_its_rows_is_cross_fitted():
+    trees = ExtraTreesRegressor(10, random_state=0).fit(DATA[["x", "z"]], DATA.y)
+    assert bh.partial_residuals(trees, "x", data=DATA, response="y").residual.std() > 1
+    assert 0.2 < bh.dependence(trees, "x", data=DATA, response="y").slope[0] < 0.9
+
+
+def test_a_classifiers_classes_must_be_the_responses():
+    estimator = LogisticRegression().fit(DATA[["x", "z"]], DATA.y > 0)
+    tables = [
+        bh.partial_residuals(estimator, "x", data=DATA.assign(y=y), response="y")
+        for y in (DATA.y > 0, 1 * (DATA.y > 0))
+    ]
+    assert_close(*tables)
+    with pytest.raises(bh.DataError, match="the classes are"):
+        bh.partial_residuals(estimator, "x", data=DATA, response="g")
+
+
+def test_a_factor_that_stood_for_the_intercept_leaves_one_behind():
+    with_intercept, without = (bh.dependence(bh.lm(f"y ~ {k} + g + x", DATA), "g") for k in (1, 0))
+    assert_close(without.iloc[:, 1:], with_intercept.iloc[:, 1:])
+
+
+def test_copies_of_a_row_in_one_cluster_add_no_evidence():
+    data = DATA.assign(unit=DATA.index)
+    once = bh.dependence(bh.lm("y ~ x + z", data), "x")
+    thrice = bh.dependence(bh.lm("y ~ x + z", pd.concat([data] * 3), cluster="unit"), "x")
+    assert_close(thrice.std_error, once.std_error * np.sqrt(200 / 199))
 
 
 def test_a_predictor_that_the_rest_determine_is_refused():

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Array, Ints
 from betahat.data.columns import Column, library_of, read_column
-from betahat.data.factor import Factor, level_name
+from betahat.data.factor import Factor
 from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
 from betahat.errors import DataError, listing
 
@@ -64,24 +64,28 @@ class Table(ABC):
     def native_edited(
         self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]
     ) -> DataFrame:
-        """The same in the caller's library, with the columns of the caller's own types."""
-        table = self._beside(rows, {})
-        new = {name: as_result(self.edited([name], rows, values).column(name)) for name in values}
-        if self.library == "pandas":
-            table = table.rename(columns=str)[list(names)]
-            for name, own in new.items():
-                if isinstance(values[name], Factor):  # Take each level's cell from a row that has it.
-                    row = {level_name(cell): place for place, cell in enumerate(table[name])}
-                    own = table[name].iloc[[row[level_name(cell)] for cell in own]].array
-                table = table.assign(**{name: own})
-            return table
-        import polars as pl
+        """The same in the caller's library, with one value for all the rows of each column in `values`.
 
-        table = pl.DataFrame(table).select(names)
-        return table.with_columns(
-            pl.Series(name, own).cast(table[name].dtype if isinstance(values[name], Factor) else pl.Float64)
-            for name, own in new.items()
-        )
+        A value that the column holds is copied from its cell, and so keeps the caller's own type.
+        """
+        table, used = self._beside(rows, {}), self.edited(list(values), rows, {})
+        if is_pandas := self.library == "pandas":
+            table = table.rename(columns=str)[list(names)]
+        else:
+            import polars as pl
+
+            table = pl.DataFrame(table).select(names)
+        for name, value in values.items():
+            own, wanted = (c.labels() if isinstance(c, Factor) else c for c in (used.column(name), value))
+            holders = np.flatnonzero(own == wanted)
+            cells = np.repeat(holders[:1] if len(holders) else wanted, used.height)
+            if is_pandas:
+                table = table.assign(**{name: table[name].array.take(cells) if len(holders) else cells})
+            else:
+                table = table.with_columns(
+                    table[name].gather(cells) if len(holders) else pl.Series(name, cells)
+                )
+        return table
 
     @abstractmethod
     def _read(self, place: int, name: str) -> Column: ...

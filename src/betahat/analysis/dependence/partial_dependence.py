@@ -7,7 +7,8 @@ import numpy as np
 
 from betahat import progress as progress_bar
 from betahat.analysis.dependence.averaging import Averager
-from betahat.analysis.dependence.subject import Subject, subject_of
+from betahat.analysis.dependence.estimator import subject_of
+from betahat.analysis.dependence.subject import Subject
 from betahat.analysis.predictors import check_predictors
 from betahat.arrays import Floats
 from betahat.data.columns import Column, read_column
@@ -25,7 +26,8 @@ from betahat.models.normal_errors import WaldFit
 MAX_GRID = 100_000
 
 
-def _default_grid(values: Column, points: int, is_level: bool) -> Column:
+def _default_grid(subject: Subject, name: str, points: int) -> Column:
+    values, is_level = subject.values(name), name in subject.factor_columns
     if isinstance(values, Factor):
         return Factor(np.arange(len(values.levels)), values.levels, values.kind)
     present = values[np.isfinite(values)]
@@ -36,13 +38,14 @@ def _default_grid(values: Column, points: int, is_level: bool) -> Column:
     low, high = present.min(), present.max()
     # Values that span powers of ten would leave most of an even grid far from the data.
     is_skewed = low > 0 and high > 100 * np.median(present[:: len(present) // 10_000 + 1])
-    return np.geomspace(low, high, points) if is_skewed else np.linspace(low, high, points)
+    grid = np.geomspace(low, high, points) if is_skewed else np.linspace(low, high, points)
+    return subject.plausible(grid, present)
 
 
 def _axis(subject: Subject, name: str, given: Any, points: int) -> Column:
-    values = subject.values(name)
     if given is None:
-        return _default_grid(values, points, name in subject.factor_columns)
+        return _default_grid(subject, name, points)
+    values = subject.values(name)
     with blaming(f"the grid of {name}"):
         grid = read_column(
             [given] if isinstance(given, str) or not hasattr(given, "__len__") else given, "grid"
@@ -90,7 +93,7 @@ def partial_dependence(
     `x` is a column or a pair of them. Where the fit has a covariance, the delta method gives a band.
     A scikit-learn estimator needs `data` and `response`.
     """
-    subject = subject_of(fit, data, response)
+    subject = subject_of(fit, data, response, is_refitted=False)
     settings = _settings(subject, check_predictors(x, subject.predictors), grid)
     probability("level", level)
     count = len(next(iter(settings.values())))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from betahat import progress as progress_bar
-from betahat.analysis.dependence.subject import Reduced, Subject, cross_fitted, estimator_mean, subject_of
+from betahat.analysis.dependence.estimator import estimator_mean, subject_of
+from betahat.analysis.dependence.subject import Reduced, Subject, cross_fitted
 from betahat.analysis.predictors import check_predictors
 from betahat.arrays import Floats, Ints
 from betahat.data.factor import Factor
@@ -19,6 +20,7 @@ from betahat.errors import BetahatError, DataError, already_warned, listing
 from betahat.models import distributions
 from betahat.models.folds import assign_folds
 from betahat.models.lm import fit_linear
+from betahat.models.sandwich import cluster_count
 
 _MOST_COLUMNS = 1_000
 
@@ -78,8 +80,18 @@ def _x_residual(subject: Subject, reduced: Reduced, x: Floats, learner: Any, fol
     return x - (predict(every, every) if fold is None else cross_fitted(predict, fold))
 
 
+def _fold(subject: Subject, folds: Any, seed: int | np.random.Generator | None) -> Ints | None:
+    return subject.default_folds() if folds is None else assign_folds(folds, subject.frame, seed)
+
+
 def partial_residuals(
-    fit: Any, x: str | Sequence[str], *, data: Any = None, response: str | None = None
+    fit: Any,
+    x: str | Sequence[str],
+    *,
+    folds: Any = None,
+    seed: int | np.random.Generator | None = None,
+    data: Any = None,
+    response: str | None = None,
 ) -> DataFrame:
     """For each row used: the predictor, the residual of the model fitted without it, and its own residual.
 
@@ -89,10 +101,11 @@ def partial_residuals(
     subject = subject_of(fit, data, response)
     names = check_predictors(x, subject.predictors)
     with progress_bar.task("partial residuals"), np.errstate(divide="ignore", invalid="ignore"):
-        reduced = subject.without(names, None)
+        fold = _fold(subject, folds, seed)
+        reduced = subject.without(names, fold)
         residual = subject.y - reduced.means
         own = {
-            name: _x_residual(subject, reduced, values, None, None)
+            name: _x_residual(subject, reduced, values, None, fold)
             for name, values in _columns(subject, names).items()
         }
         standardized = np.where(residual == 0, 0.0, residual / np.sqrt(subject.variance(reduced.means)))
@@ -127,9 +140,9 @@ def dependence(
     names, rows = check_predictors(x, subject.predictors), len(subject.y)
     weights = np.ones(rows) if subject.weights is None else subject.weights
     with progress_bar.task("dependence", progress), np.errstate(divide="ignore", invalid="ignore"):
-        in_sample = subject.without(names, None)
-        fold = None if folds is None else assign_folds(folds, subject.frame, seed)
-        reduced = in_sample if fold is None else subject.without(names, fold)
+        fold = _fold(subject, folds, seed)
+        reduced = subject.without(names, fold)
+        in_sample = reduced if fold is None or np.isnan(subject.df) else subject.without(names, None)
         columns = _columns(subject, names)
         own = np.array([_x_residual(subject, reduced, values, learner, fold) for values in columns.values()])
         shares, residual = weights / weights.sum(), subject.y - reduced.means
@@ -140,7 +153,7 @@ def dependence(
                 f"The other predictors determine {listing(names)}, so no dependence on it can be told apart."
             )
         cov = own @ (shares * residual)
-        std_error = np.linalg.norm(shares * (own * residual - cov[:, None]), axis=1)
+        std_error, df = _std_error(shares * (own * residual - cov[:, None]), subject.frame.cluster)
         table = {
             "f_statistic": np.full(len(cov), _f_statistic(subject, in_sample, weights)),
             "cov_naive": np.array([values @ (shares * residual) for values in columns.values()]),
@@ -148,9 +161,17 @@ def dependence(
             "slope": np.linalg.solve(gram, cov),
             "std_error": std_error,
             "statistic": cov / std_error,
-            "p_value": distributions.two_sided_p(cov / std_error, np.inf),
+            "p_value": distributions.two_sided_p(cov / std_error, df),
         }
     return make_table(subject.frame.table.library, {"term": list(columns), **table})
+
+
+def _std_error(scores: Floats, cluster: Factor | None) -> tuple[Floats, float]:
+    """Of the sum of each row of scores, with its degrees of freedom."""
+    if cluster is None:
+        return np.linalg.norm(scores, axis=1), np.inf
+    count, sums = cluster_count(cluster), [np.bincount(cluster.codes, row) for row in scores]
+    return np.linalg.norm(sums, axis=1) * np.sqrt(count / (count - 1)), count - 1
 
 
 def _f_statistic(subject: Subject, reduced: Reduced, weights: Floats) -> float:

@@ -1,8 +1,8 @@
-"""What is asked about: one of our fits or a scikit-learn estimator, behind one interface."""
+"""What is asked about: the interface that fits and scikit-learn estimators share, and a fit's side of it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +10,15 @@ import numpy as np
 from betahat.analysis.predictors import in_rows
 from betahat.arrays import Floats, Ints
 from betahat.data.columns import Column
-from betahat.data.factor import level_name
-from betahat.data.table import Table, as_table
-from betahat.design.expressions.plan import columns_read, unknown_column
-from betahat.design.expressions.user import Environment
-from betahat.design.expressions.values import as_factor, column, is_na, numeric
-from betahat.design.frame import Frame, Inputs
-from betahat.errors import BetahatError, ConvergenceError, already_warned, blaming, listing
-from betahat.formula.syntax import Name, deparse
+from betahat.design.expressions.plan import columns_read
+from betahat.design.expressions.values import column
+from betahat.design.frame import Frame
+from betahat.design.variables import Variable
+from betahat.errors import BetahatError, ConvergenceError, already_warned, listing
 from betahat.formula.terms import Terms
-from betahat.lazy import cached_property
 from betahat.models.curve_fit import CurveFit
 from betahat.models.lm import fit_linear
-from betahat.models.model import Model, build
+from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit
 from betahat.models.nls.fit import NonlinearFit
 
@@ -65,6 +61,13 @@ class Subject(ABC):
     def variance(self, means: Floats) -> Floats | float:
         return 1.0
 
+    def default_folds(self) -> Ints | None:
+        return None
+
+    def plausible(self, grid: Floats, values: Floats) -> Floats:
+        """The nearest thing to an even grid over a predictor's values that the model can make sense of."""
+        return grid
+
     def values(self, name: str) -> Column:
         return in_rows(self.frame.table.column(name)[self.frame.in_table(slice(None))])
 
@@ -78,6 +81,10 @@ def cross_fitted(predict: Any, fold: Ints) -> Floats:
             "Some rows have a level that the other folds lack. Use fewer folds, or merge levels."
         )
     return out
+
+
+def _spans_constant(terms: Terms, variables: Mapping[str, Variable]) -> bool:
+    return terms.intercept or any(all(variables[label].levels for label in term) for term in terms.terms)
 
 
 class FitSubject(Subject):
@@ -109,10 +116,13 @@ class FitSubject(Subject):
         if isinstance(self.fit, NonlinearFit):
             raise BetahatError(
                 f"This model cannot be fitted again without {listing(names)}, because it is not made of "
-                "terms that can be dropped. Use lm, glm, penalized or nnet."
+                "terms that can be dropped. Use lm, glm, penalized, nnet or ksmooth."
             )
         using = {label for label, own in variables.items() if set(columns_read(own.plan)) & set(names)}
         kept = terms.with_terms(term for term in terms.terms if not using & set(term))
+        # In `0 + g + x` the levels of g stand for the intercept, which must outlive them.
+        if _spans_constant(terms, variables) and not _spans_constant(kept, variables):
+            kept = replace(kept, intercept=True)
         offsets = tuple(offset for offset in terms.offsets if offset not in using)
         offset = sum((column(model.frame.sources[own]) for own in offsets), np.zeros(self.frame.table.height))
         frame = replace(model.frame, offset=offset[self.frame.in_table(slice(None))] if offsets else None)
@@ -128,123 +138,3 @@ class FitSubject(Subject):
                 f"The model cannot be fitted again without {listing(names)}. {error}"
             ) from None
         return Reduced(means, reduced._dimension, rest)
-
-
-def _estimator_dimension(estimator: Any) -> float:
-    """The number of coefficients that are not zero. Trees and neighbours have none to count."""
-    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    if isinstance(fit := getattr(last, "fit_", None), ModelFit):
-        return fit._dimension
-    if hasattr(last, "rank_"):
-        return float(last.rank_ + last.fit_intercept)
-    if hasattr(last, "coefs_"):
-        return float(sum(map(np.count_nonzero, [*last.coefs_, *last.intercepts_])))
-    if hasattr(last, "coef_"):
-        return float(np.count_nonzero(last.coef_) + getattr(last, "fit_intercept", True))
-    return np.nan
-
-
-@dataclass(frozen=True, eq=False)
-class EstimatorSubject(Subject):
-    estimator: Any
-    frame: Frame
-    y: Floats
-    response: str
-    weights: Floats | None = None
-
-    @property
-    def df(self) -> float:
-        return _estimator_dimension(self.estimator)
-
-    def variance(self, means: Floats) -> Floats | float:
-        return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
-
-    @property
-    def predictors(self) -> list[str]:
-        own = getattr(self.estimator, "feature_names_in_", self.frame.table.names)
-        return [str(name) for name in own if name != self.response]
-
-    def _features(self, names: Sequence[str], values: Mapping[str, Column]) -> Any:
-        """The columns in the form in which the estimator first saw them."""
-        table = self.frame.table
-        if hasattr(self.estimator, "feature_names_in_"):
-            return table.native_edited(names, self.frame.rows, values)
-        edited = table.edited(names, self.frame.rows, values)
-        with blaming("the estimator's columns"):
-            return np.column_stack([numeric(edited.column(name)) for name in names])
-
-    @cached_property
-    def fitted(self) -> Floats:
-        return self.mean_with({})
-
-    def mean_with(self, values: Mapping[str, Column]) -> Floats:
-        return estimator_mean(self.estimator, self._features(self.predictors, values))
-
-    def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
-        from sklearn.base import clone
-        from sklearn.utils import _safe_indexing
-
-        others = [name for name in self.predictors if name not in names]
-        features = self._features(others, {}) if others else None
-
-        dimensions = [1.0]
-
-        def predict(training: Ints, test: Ints) -> Floats:
-            if features is None:
-                return np.full(len(test), self.y[training].mean())
-            try:
-                fitted = clone(self.estimator).fit(_safe_indexing(features, training), self.y[training])
-            except (ValueError, KeyError, IndexError, TypeError) as error:
-                raise BetahatError(
-                    f"The estimator cannot be fitted again without {listing(names)}: {error}"
-                ) from error
-            dimensions.append(_estimator_dimension(fitted))
-            return estimator_mean(fitted, _safe_indexing(features, test))
-
-        every = np.arange(len(self.y))
-        expressions = {deparse(Name(name)): Name(name) for name in others}
-        terms = Terms(Name(self.response), tuple((label,) for label in expressions), True, (), expressions)
-        rest = build(terms, Inputs(self.frame.table, Environment(None), allowed=self.frame.mask), None)
-        means = predict(every, every) if fold is None else cross_fitted(predict, fold)
-        return Reduced(means, dimensions[-1], rest)
-
-
-def estimator_mean(estimator: Any, features: Any) -> Floats:
-    """A regressor's prediction, or a classifier's probability of its second class."""
-    if (classes := getattr(estimator, "classes_", None)) is not None and (
-        len(classes) != 2 or not hasattr(estimator, "predict_proba")
-    ):
-        raise BetahatError("A classifier must have two classes and predict_proba.")
-    try:
-        means = estimator.predict(features) if classes is None else estimator.predict_proba(features)[:, 1]
-    except (ValueError, KeyError, AttributeError) as error:
-        raise BetahatError(f"The estimator cannot predict from the data's columns: {error}") from error
-    return np.asarray(means, dtype=np.float64).reshape(-1)
-
-
-def _estimator_subject(estimator: Any, table: Table, response: str) -> EstimatorSubject:
-    names = [str(name) for name in getattr(estimator, "feature_names_in_", table.names)]
-    for name in (response, *names):
-        if name not in table:
-            raise unknown_column(name, table)
-    missing = np.any([is_na(table.column(name)) for name in (response, *names)], axis=0)
-    if missing.all():
-        raise BetahatError("No rows are left: each lacks a value that the estimator uses.")
-    frame = Frame(table, {}, np.flatnonzero(~missing) if missing.any() else None)
-    y = table.column(response)[frame.in_table(slice(None))]
-    if (classes := getattr(estimator, "classes_", None)) is not None:
-        y = as_factor(y).labels() == level_name(classes[-1])
-    with blaming(f"the response {response}"):
-        return EstimatorSubject(estimator, frame, column(y), response)
-
-
-def subject_of(fit: Any, data: Any, response: str | None) -> Subject:
-    if isinstance(fit, ModelFit):
-        if data is not None or response is not None:
-            raise BetahatError("data= and response= are for scikit-learn estimators. A fit has its own.")
-        return FitSubject(fit)
-    if not hasattr(fit, "predict") or not hasattr(fit, "get_params"):
-        raise BetahatError(f"This needs a fit or a scikit-learn estimator; got {type(fit).__name__}.")
-    if data is None or not isinstance(response, str):
-        raise BetahatError("A scikit-learn estimator needs data= and response=, the name of its column.")
-    return _estimator_subject(fit, as_table(data), response)
