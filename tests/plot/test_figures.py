@@ -119,8 +119,9 @@ def test_coefficients():
 
 def test_binned_means():
     x, y = plot.binned("hit ~ x", DATA, width=2).axes[0].lines[0].get_data()
-    assert_allclose(x, [1, 3, 5, 7, 9])
-    assert_allclose(y, [DATA["hit"][np.abs(DATA["x"] - centre) < 1].mean() for centre in x])
+    bins = [np.abs(DATA["x"] - centre) < 1 for centre in (1, 3, 5, 7, 9)]
+    assert_allclose([x, y], [[DATA[name][rows].mean() for rows in bins] for name in ("x", "hit")])
+    assert_allclose(plot.binned("y ~ k", DATA, width=1).axes[0].lines[0].get_xdata(), [0, 1, 2])
 
 
 def test_basis():

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from datetime import UTC
 from io import BytesIO
 from math import ceil, sqrt
 from typing import Any
@@ -11,8 +12,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
 from betahat.errors import BetahatError
 
@@ -159,6 +161,19 @@ def compact_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], min_n_ticks=3))
     if high - low >= 1e4 and high - low > 1e-3 * abs(high):
         axis.set_major_formatter(FuncFormatter(_compact))
+    elif max(-low, high) < 1e-2:
+        formatter = ScalarFormatter(useMathText=True)
+        formatter.set_powerlimits((-3, 6))
+        axis.set_major_formatter(formatter)
+        axis.get_offset_text().set_fontsize(SMALL)
+
+
+def date_ticks(axis: Axis) -> None:
+    """Name days since 1970, which is how matplotlib counts too, as dates."""
+    locator = AutoDateLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
+    axis.get_offset_text().set_fontsize(SMALL)
 
 
 def level_ticks(ax: Axes, levels: Sequence[str]) -> None:

@@ -5,9 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat import progress as progress_bar
+from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats, Ints
 from betahat.data.factor import Factor
-from betahat.errors import BetahatError, already_warned, generator, whole_number
+from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
+from betahat.formula.syntax import Name, walk
 from betahat.models.fit import Fit, ParametricFit
 from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import ModelFit
@@ -31,7 +33,10 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     """Pearson residuals and their trend, against the fitted values or any column of the data."""
     fit, ax = reading.require_fit(fit), canvas.panel(ax)
     (x, name), residual = _horizontal(ax, fit, against), reading.pearson(fit)
+    x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values)
+    if against is not None and not isinstance(x, Factor) and reading.is_date(fit._frame.table, against):
+        canvas.date_ticks(ax.xaxis)
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
@@ -100,6 +105,12 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     A fit without leverages has a histogram in the last panel.
     """
     fit = reading.require_fit(fit)
+    separated = int(np.isinf(fit._training_link).sum()) if isinstance(fit, FamilyFit) else 0
+    if separated == fit.nobs:
+        raise DataError(
+            "Under complete separation every row is fitted exactly, so there are no residuals to draw. "
+            "Merge levels or drop terms."
+        )
     influence, residual = fit._influence(), reading.pearson(fit)
     standard, is_glm = reading.standardized(fit, influence), reading.has_other_errors(fit)
     x = Series(fit.fitted, "Fitted value")
@@ -133,7 +144,22 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
         rows = _largest(influence["cooksd"])
         names = reading.row_names(fit, rows, labels)
         marks.name_points(fourth, leverage.hat[rows], leverage.standardized_pearson[rows], names)
-    return canvas.figure_of(first)
+    figure = canvas.figure_of(first)
+    if separated:
+        note = (
+            f"Separated rows ({separated:,} of {fit.nobs:,}) are fitted exactly, and not in the left panels"
+        )
+        figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
+    return figure
+
+
+def _is_response(fit: ModelFit, name: str) -> bool:
+    """Whether a column would change with a simulated response, as predictors and trials would not."""
+    response, weights = fit._model.design.terms.response, fit._prior_weights
+    if response is None or Name(name) not in walk(response) or name in predictor_names(fit):
+        return False
+    values = reading.values_of(fit, name)
+    return weights is None or isinstance(values, Factor) or not np.allclose(values, weights)
 
 
 def simulated_residuals(
@@ -154,6 +180,11 @@ def simulated_residuals(
         )
     ax = canvas.panel(ax)
     x, name = _horizontal(ax, fit, against)
+    if against is not None and _is_response(fit, against):
+        raise BetahatError(
+            f"Residuals go with the response {against} even under a correct model. "
+            "Leave out against to use the fitted values, or name a predictor."
+        )
     if isinstance(x, Factor):
         raise BetahatError(f"{name} is a factor, so there is no trend along it. Use plot.residuals.")
     scale = ax.xaxis.get_transform()
@@ -169,7 +200,8 @@ def simulated_residuals(
             (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
     observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
     marks.zero_line(ax)
-    canvas.compact_ticks(ax.xaxis)
+    is_date = against is not None and reading.is_date(fit._frame.table, against)
+    (canvas.date_ticks if is_date else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
     return canvas.figure_of(ax)

@@ -1,7 +1,7 @@
 """Fitted curves over the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 import numpy as np
@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats
-from betahat.data.factor import level_name
+from betahat.arrays import Floats, Mask
+from betahat.data.factor import Factor, level_name
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
 from betahat.models.fit import Fit
+from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.facets import Cell, Facets, Split
@@ -27,7 +28,7 @@ _MARKERS = "os^D"
 
 @dataclass(frozen=True)
 class _Scene:
-    """What the panels of one effect share. The data is the first fit's."""
+    """What the panels of one effect share. The rows are those of each fit in turn."""
 
     fits: Mapping[str, ModelFit]
     name: str
@@ -38,6 +39,10 @@ class _Scene:
     response: slices.Response
     held: Mapping[str, Any]
     facets: Facets
+    is_date: bool
+    # The rows of each fit, for those that have the scene's columns, and the rows to draw as data.
+    rows: Mapping[str, Mask] = field(default_factory=dict)
+    shown: Mask | None = None
 
     @property
     def colours(self) -> list[str]:
@@ -49,6 +54,41 @@ def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, ModelFit]:
     if not named:
         raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
     return {str(name): reading.require_fit(fit) for name, fit in named.items()}
+
+
+def _stacked(parts: Sequence[Floats | Factor]) -> Floats | Factor:
+    if not (factors := [part for part in parts if isinstance(part, Factor)]):
+        return np.concatenate([np.asarray(part) for part in parts])
+    levels = tuple(dict.fromkeys(level for part in factors for level in part.levels))
+    return Factor(
+        np.concatenate([part.with_levels(levels).codes for part in factors]), levels, factors[0].kind
+    )
+
+
+def _pooled(
+    fits: Mapping[str, ModelFit], names: Sequence[str]
+) -> tuple[dict[str, Floats | Factor], dict[str, Mask]]:
+    """The columns of the fits that have them all, end to end, and each such fit's rows there."""
+    lead, *others = fits
+    parts = {lead: [reading.values_of(fits[lead], name) for name in names]}
+    for key in (key for key in others if all(name in fits[key]._frame.table for name in names)):
+        own = [reading.values_of(fits[key], name) for name in names]
+        if all(isinstance(a, Factor) == isinstance(b, Factor) for a, b in zip(own, parts[lead], strict=True)):
+            parts[key] = own
+    source = np.repeat(np.arange(len(parts)), [len(own[0]) for own in parts.values()])
+    columns = {name: _stacked([own[k] for own in parts.values()]) for k, name in enumerate(names)}
+    return columns, {key: source == k for k, key in enumerate(parts)}
+
+
+def _without_repeats(x: Floats, y: Floats, rows: Sequence[Mask]) -> Mask:
+    """The rows of the largest fit, and of each other one that has points of its own."""
+    largest, *others = sorted(rows, key=lambda own: -own.sum())
+    # Rounded, because a response that was logged comes back only nearly as it was.
+    pairs, shown = np.nan_to_num(x) + 1j * y.astype(np.float32).astype(np.float64), largest
+    for own in others:
+        if not np.array_equal(pairs[own], pairs[shown]) and not np.isin(pairs[own], pairs[shown]).all():
+            shown = shown | own
+    return shown
 
 
 def _scene(
@@ -70,25 +110,34 @@ def _scene(
     if by is not None and len(fits) > len(_DASHES):
         raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
 
+    def split(own: str, values: Floats | Factor) -> Split:
+        is_level = any(own in fit._factor_columns for fit in fits.values())
+        is_date = reading.is_date(owners.get(own, first)._frame.table, own)
+        return facets.split(own, values, at.get(own), is_level=is_level, is_date=is_date)
+
     held = {}
     for own in (own for own in owners if own not in varied):
         values = reading.values_of(owners[own], own)
-        settings = facets.split(own, values, at[own]).settings if own in at else [slices.typical(values)]
+        settings = split(own, values).settings if own in at else [slices.typical(values)]
         if len(settings) > 1:
             raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
         held[own] = settings[0]
 
-    def split(own: str) -> Split:
-        return facets.split(own, reading.values_of(first, own), at.get(own))
-
     if name in at:
         raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
-    values = reading.values_of(first, name)
-    levels = slices.as_drawn(owners[name], name, values)
+    columns, rows = _pooled(fits, varied)
+    values = columns[name]
+    owner = next((fit for fit in fits.values() if name in fit._factor_columns), owners[name])
+    levels = slices.as_drawn(owner, name, values)
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
+    y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
-    layout = Facets(None if by is None else split(by), [split(own) for own in facet])
-    return _Scene(fits, name, x, levels, is_log, responses[0], held, layout)
+    layout = Facets(
+        None if by is None else split(by, columns[by]), [split(own, columns[own]) for own in facet]
+    )
+    response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
+    is_date = reading.is_date(first._frame.table, name)
+    return _Scene(fits, name, x, levels, is_log, response, held, layout, is_date, rows, shown)
 
 
 def _dodge(place: int, count: int) -> float:
@@ -122,6 +171,8 @@ def _positions(scene: _Scene, cell: Cell) -> Floats:
 
 def _draw_data(axes: Sequence[Axes], scene: _Scene, cells: Sequence[Cell], kind: str) -> None:
     y, total = scene.response.values, len(scene.x)
+    if (shown := scene.shown) is not None:
+        cells, total = [cell._replace(rows=cell.rows[shown[cell.rows]]) for cell in cells], int(shown.sum())
     if kind == "points" and total > marks.MOST_POINTS:
         by_panel = ([cell for cell in cells if cell.panel == place] for place in range(len(axes)))
         pairs = [
@@ -138,21 +189,43 @@ def _draw_data(axes: Sequence[Axes], scene: _Scene, cells: Sequence[Cell], kind:
             marks.points(axes[cell.panel], _positions(scene, cell), y[cell.rows], total, colour)
 
 
+def _lacks_level(scene: _Scene, key: str, cell: Cell) -> bool:
+    """Whether the cell is at a level that only other fits have seen, where this one cannot predict."""
+    fit, rows, by = scene.fits[key], scene.rows.get(key), scene.facets.by
+    return rows is not None and any(
+        _has_levels(fit, own) and not (own.codes[rows] == own.settings.index(cell.settings[own.name])).any()
+        for own in (*scene.facets.splits, *([by] if by else []))
+    )
+
+
+def _has_levels(fit: ModelFit, split: Split) -> bool:
+    is_factor = not isinstance(split.settings[0], float) or split.name in fit._factor_columns
+    return is_factor and split.name in predictor_names(fit)
+
+
 def _draw_fits(ax: Axes, scene: _Scene, cell: Cell, interval: str | None, level: float) -> None:
     count = len(scene.fits)
-    for k, fit in enumerate(scene.fits.values()):
+    for k, (key, fit) in enumerate(scene.fits.items()):
+        if _lacks_level(scene, key, cell):
+            continue
         colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
+        rows = scene.rows.get(key, np.ones(len(scene.x), dtype=bool))
         if scene.levels is None:
             # A curve stops where its own rows do.
-            own = scene.x[cell.rows]
+            own = scene.x[cell.rows[rows[cell.rows]]]
             own = own[np.isfinite(own)]
-            x = slices.grid_over(own if len(own) and np.ptp(own) else scene.x, scene.is_log)
+            x = slices.grid_over(own if len(own) and np.ptp(own) else scene.x[rows], scene.is_log)
             newdata = {**scene.held, **cell.settings, scene.name: x}
             marks.curve(ax, slices.predicted(fit, newdata, x, interval, level), colour, _DASHES[style])
         else:
-            shift = _dodge(cell.colour * count + k, scene.facets.colour_count * count)
-            x = np.arange(len(scene.levels.labels)) + shift
-            newdata = {**scene.held, **cell.settings, scene.name: list(scene.levels.settings)}
+            places = np.arange(len(scene.levels.labels))
+            places = places[np.isin(places, scene.x[rows])] if key in scene.rows else places
+            x = places + _dodge(cell.colour * count + k, scene.facets.colour_count * count)
+            newdata = {
+                **scene.held,
+                **cell.settings,
+                scene.name: [scene.levels.settings[j] for j in places.tolist()],
+            }
             marks.bars(ax, slices.predicted(fit, newdata, x, interval, level), colour, _MARKERS[style])
 
 
@@ -168,7 +241,7 @@ def _draw(axes: Sequence[Axes], scene: _Scene, data: str | None, interval: str |
         _draw_fits(axes[cell.panel], scene, cell, interval, level)
     for ax in axes:
         if scene.levels is None:
-            canvas.compact_ticks(ax.xaxis)
+            (canvas.date_ticks if scene.is_date else canvas.compact_ticks)(ax.xaxis)
         else:
             canvas.level_ticks(ax, scene.levels.labels)
         canvas.compact_ticks(ax.yaxis)
@@ -187,11 +260,14 @@ def _key(scene: _Scene) -> list[tuple[Artist, str]]:
     return key + [(handle("black", k), name) for k, name in enumerate(several if by else [])]
 
 
-def _caption(held: Mapping[str, Any]) -> str:
-    parts = (
-        f"{name} = {facets.short_number(value) if isinstance(value, float) else level_name(value)}"
-        for name, value in held.items()
-    )
+def _caption(scene: _Scene) -> str:
+    def text(name: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return level_name(value)
+        is_date = any(reading.is_date(fit._frame.table, name) for fit in scene.fits.values())
+        return facets.short_date(value) if is_date else facets.short_number(value)
+
+    parts = (f"{name} = {text(name, value)}" for name, value in scene.held.items())
     # Spaces that do not break keep each name on the same line as its value.
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
 
@@ -220,14 +296,21 @@ def effect(
         choose("interval", interval, ("confidence", "prediction", "empirical"))
     if not isinstance(at, Mapping | None):
         raise BetahatError(f'at must be a dict such as {{"age": 30}}; got {at!r}.')
-    scene = _scene(_read_fits(fit), x, by, facets.facet_names(facet), at or {})
+    fits = _read_fits(fit)
+    for own in fits.values():
+        if interval == "prediction" and isinstance(own, FamilyFit) and own.family != "gaussian":
+            raise BetahatError(
+                f"A prediction band needs normal errors, which a {own.family} model has not. "
+                'Use interval="confidence" for the mean.'
+            )
+    scene = _scene(fits, x, by, facets.facet_names(facet), at or {})
     axes = scene.facets.panels(ax)
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
     _draw(axes, scene, data, interval, probability("level", level))
     facets.label_outer(axes, x, scene.response.name)
     if scene.held:
         inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
-        caption = canvas.plain(_caption(scene.held), int(14 * inches))
+        caption = canvas.plain(_caption(scene), int(14 * inches))
         (axes[0].set_title if is_single else figure.suptitle)(
             caption, fontsize=canvas.SMALL, color=canvas.GREY
         )
@@ -252,7 +335,8 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         levels = slices.as_drawn(fit, name, values)
         x = np.zeros(0) if levels else np.asarray(values)
         is_log = levels is None and reading.on_log_axis(fit, name, values)
-        scene = _Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []))
+        is_date = reading.is_date(fit._frame.table, name)
+        scene = _Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), is_date)
         _draw([ax], scene, None, "confidence", probability("level", level))
         marks.rug(ax, x)
         ax.set_xlabel(canvas.plain(name, 30))

@@ -39,13 +39,17 @@ def _values(variable: Variable, frame: Frame) -> Floats | Factor:
 
 
 def _bin_means(x: Floats, y: Floats, width: float, is_share: bool) -> Band:
-    """Bins start at multiples of `width`. Shares get Wilson's interval, and other means Student's."""
+    """The means of x and y in bins that start at multiples of `width`.
+
+    Shares get Wilson's interval, and other means Student's.
+    """
     places = np.floor(x / width + 1e-9)
     bins = (places - places.min()).astype(np.intp)
     counts, sums = np.bincount(bins), np.bincount(bins, y)
     means = sums / np.maximum(counts, 1)
     squares, filled = np.bincount(bins, (y - means[bins]) ** 2), np.flatnonzero(counts)
-    centres, n, mean = (places.min() + filled + 0.5) * width, counts[filled], means[filled]
+    n, mean = counts[filled], means[filled]
+    centres = np.bincount(bins, x)[filled] / n
     if is_share:
         pull = 1.959964**2 / n
         middle = (mean + pull / 2) / (1 + pull)
@@ -98,19 +102,24 @@ def binned(
     else:
         with blaming(name):
             y, title = column(response), f"Mean of {name}"
-    splits = [facets.split(*pair) for pair in zip(names[1:], others, strict=True)]
+    splits = [
+        facets.split(own, values, is_date=reading.is_date(table, own))
+        for own, values in zip(names[1:], others, strict=True)
+    ]
     layout = facets.Facets(splits[0] if splits else None, splits[1:])
     width, is_share = _bin_width(x, width), bool(((y == 0) | (y == 1)).all())
     cells, axes, colours = layout.cells(len(x)), layout.panels(ax), canvas.colours(layout.colour_count)
     key: dict[int, Artist] = {}
     for cell in (cell for cell in cells if len(cell.rows)):
         means = _bin_means(x[cell.rows], y[cell.rows], width, is_share)
-        shift = 0.5 * width * ((cell.colour + 0.5) / len(colours) - 0.5)
+        shift = 0.2 * width * ((cell.colour + 0.5) / len(colours) - 0.5)
         key[cell.colour] = marks.bars(
             axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
         )
-    canvas.compact_ticks(axes[0].xaxis)
-    facets.label_outer(axes, f"{names[0]}, in bins of {width:g}", title)
+    is_date = reading.is_date(table, names[0])
+    (canvas.date_ticks if is_date else canvas.compact_ticks)(axes[0].xaxis)
+    unit = (" day" if width == 1 else " days") * is_date
+    facets.label_outer(axes, f"{names[0]}, in bins of {width:g}{unit}", title)
     figure = canvas.figure_of(axes[0])
     if layout.by:
         entries = [(key[k], layout.by.labels[k]) for k in sorted(key)]
@@ -138,7 +147,7 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     if knots := _knots(variable):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
-    canvas.compact_ticks(ax.xaxis)
+    (canvas.date_ticks if reading.is_date(table, name) else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, name, "Basis function", variable.label)
     if len(lines) <= 16:
         canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.arrays import Floats, Ints
+from betahat.data.columns import read_column
 from betahat.data.factor import Factor, level_name
 from betahat.errors import BetahatError, listing
 from betahat.plot import canvas, summaries
@@ -35,8 +36,18 @@ def short_number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def split(name: str, values: Floats | Factor, chosen: Any = None) -> Split:
-    """By level or by value. Of many numbers three are taken, and each row goes with the nearest."""
+def short_date(days: float) -> str:
+    text = str(np.datetime64(round(days * 86_400), "s"))
+    return text.removesuffix("T00:00:00").replace("T", " ")
+
+
+def split(
+    name: str, values: Floats | Factor, chosen: Any = None, *, is_level: bool = False, is_date: bool = False
+) -> Split:
+    """By level or by value. Of many numbers three are taken, and each row goes with the nearest.
+
+    With `is_level`, each number is a group of its own however many there are.
+    """
     if isinstance(values, Factor):
         levels = values.occurring()
         if chosen is not None:
@@ -47,17 +58,24 @@ def split(name: str, values: Floats | Factor, chosen: Any = None) -> Split:
         settings = [setting(values, level) for level in levels]
         return Split(name, settings, levels, values.with_levels(levels).codes.astype(np.intp))
     present = values[np.isfinite(values)]
-    points = few = summaries.few_values(present, _FEW_NUMBERS)
+    points = few = np.unique(present) if is_level else summaries.few_values(present, _FEW_NUMBERS)
     if chosen is not None:
         points = np.atleast_1d(chosen)
+        if points.dtype.kind in "MO" and not isinstance(days := read_column(points, name), Factor):
+            points = days
         if not len(points) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
-            raise BetahatError(f"{name} is numeric, so at must give it numbers; got {chosen!r}.")
+            kind = "dates, such as datetime.date(2020, 1, 31)" if is_date else "numbers"
+            raise BetahatError(f"at must give {name} {kind}; got {chosen!r}.")
+        if is_level and few is not None and not np.isin(points, few).all():
+            known = listing(map(level_name, few.tolist()))
+            raise BetahatError(f"at gives {name} as {chosen!r}, but its levels are: {known}.")
     elif points is None:
         points = np.quantile(present, [1 / 6, 1 / 2, 5 / 6], method="lower")
     points = np.unique(points).astype(np.float64)
     codes = np.searchsorted((points[1:] + points[:-1]) / 2, values)
     belongs = np.isfinite(values) if few is None else points[codes] == values
-    return Split(name, points.tolist(), [short_number(x) for x in points], np.where(belongs, codes, -1))
+    label = short_date if is_date else level_name if is_level else short_number
+    return Split(name, points.tolist(), [label(x) for x in points.tolist()], np.where(belongs, codes, -1))
 
 
 def facet_names(facet: str | Sequence[str] | None) -> list[str]:

@@ -101,7 +101,7 @@ def rug(ax: Axes, x: Floats) -> None:
     ax.vlines(ticks, 0, 0.025, transform=ax.get_xaxis_transform(), color=GREY, linewidth=0.6)
 
 
-def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats) -> None:
+def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats, weights: Floats | None = None) -> None:
     """The rows and their smooth or, for a factor, a box and a mean for each level."""
     if isinstance(x, Factor):
         x = x.with_levels(x.occurring())
@@ -109,12 +109,13 @@ def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats) -> None:
         places, values = np.arange(len(rows), dtype=float), [y[own] for own in rows]
         boxes(ax, places, values, 0.6)
         # A binary response's boxes look alike even where their means differ.
-        bars(ax, Band(places, np.array([own.mean() for own in values])), RED, "D")
+        means = [np.average(y[own], weights=None if weights is None else weights[own]) for own in rows]
+        bars(ax, Band(places, np.array(means)), RED, "D")
         canvas.level_ticks(ax, x.levels)
         return
     cloud(ax, x, y)
     scale = ax.xaxis.get_transform()
-    smooth = summaries.trend(scale.transform(x), y)
+    smooth = summaries.trend(scale.transform(x), y, weights)
     curve(ax, smooth._replace(x=scale.inverted().transform(smooth.x)), RED)
     canvas.compact_ticks(ax.xaxis)
 

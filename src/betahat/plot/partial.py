@@ -1,7 +1,7 @@
 """Figures of how the response depends on one predictor, given the rest."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from betahat.arrays import Floats
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table
 from betahat.design.expressions.values import column
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, DataError
 from betahat.models.fit import Fit
 from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
@@ -48,9 +48,22 @@ def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | 
             lines.append(marks.bars(ax, Band(places, *(values[rows] for values in figures)), colour))
         else:
             rows = rows[x[rows].argsort()]
-            lines.append(marks.curve(ax, Band(x[rows], *(values[rows] for values in figures)), colour))
+            draw = marks.curve if np.ptp(x[rows]) else marks.bars
+            lines.append(draw(ax, Band(x[rows], *(values[rows] for values in figures)), colour))
     if by:
         canvas.legend(ax, list(zip(lines, by.labels, strict=True)), by.name)
+
+
+def _data_of(fit: Any, options: dict[str, Any]) -> Table:
+    return fit._frame.table if isinstance(fit, ModelFit) else as_table(options["data"])
+
+
+def _suits_legend(values: Floats | Factor) -> int:
+    """A rank: levels suit a legend best, then one number, then a few, and many not at all."""
+    if isinstance(values, Factor):
+        return 3
+    count = len(np.unique(values))
+    return (count == 1) + (count <= _MOST_CURVES)
 
 
 def partial_dependence(
@@ -67,8 +80,10 @@ def partial_dependence(
             grid = np.geomspace(np.nanmin(np.asarray(values)), np.nanmax(np.asarray(values)), 50)
     table = as_table(dependence_table(fit, x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
-    names.sort(key=lambda name: isinstance(table.column(name), Factor))
-    first, *rest = (_in_table_order(table.column(name)) for name in names)
+    data = _data_of(fit, options)
+    axes = {name: reading.as_modelled(fit, name, _in_table_order(table.column(name))) for name in names}
+    names.sort(key=lambda name: _suits_legend(axes[name]))
+    first, *rest = (axes[name] for name in names)
     ax, title = canvas.panel(ax), "Mean prediction"
     if isinstance(fit, ModelFit):
         title = f"Mean predicted {slices.response_name(fit)}"
@@ -77,53 +92,87 @@ def partial_dependence(
     if rest and not isinstance(rest[0], Factor) and len(distinct := np.unique(rest[0])) > _MOST_CURVES:
         _draw_surface(ax, np.asarray(first), rest[0], column(table.column("estimate")), title)
         title = names[1]
+        if reading.is_date(data, title):
+            canvas.date_ticks(ax.yaxis)
     else:
         chosen = None if not rest or isinstance(rest[0], Factor) else distinct
-        _draw_curves(ax, table, first, facets.split(names[1], rest[0], chosen) if rest else None)
+        by = (
+            facets.split(names[1], rest[0], chosen, is_date=reading.is_date(data, names[1])) if rest else None
+        )
+        _draw_curves(ax, table, first, by)
     if isinstance(first, Factor):
         canvas.level_ticks(ax, first.levels)
     else:
         if isinstance(fit, ModelFit) and not rest and "data" not in options and names[0] in fit._frame.table:
             seen = np.asarray(reading.values_of(fit, names[0]))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
-        canvas.compact_ticks(ax.xaxis)
+        (canvas.date_ticks if reading.is_date(data, names[0]) else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, names[0], title)
     return canvas.figure_of(ax)
 
 
-def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> tuple[Table, Floats, str]:
-    """The table of partial residuals, the column to draw, and its name."""
+class _Residuals(NamedTuple):
+    """What is drawn of a table of partial residuals, and the weight of each point."""
+
+    x: Floats | Factor
+    x_residual: Floats
+    values: Floats
+    name: str
+    weights: Floats | None = None
+
+
+def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
     if not isinstance(x, str):
         raise BetahatError(f"This plot takes the name of one predictor; got {x!r}.")
     table = as_table(residual_table(fit, x, **options))
+    values, own = table.column("x"), column(table.column("x_residual"))
+    # A result holds levels as text, which has lost their order.
+    if isinstance(values, Factor) and isinstance(source := _data_of(fit, options).column(x), Factor):
+        values = values.with_levels(source.levels)
+    values, weights = (
+        reading.as_modelled(fit, x, values),
+        fit._prior_weights if isinstance(fit, ModelFit) else None,
+    )
     if isinstance(fit, ModelFit) and reading.has_other_errors(fit):
-        return table, column(table.column("standardized")), f"Standardised residual without {x}"
-    return table, column(table.column("residual")), f"Residual without {x}"
+        # These have equal variances, so they need no further weights.
+        root = 1.0 if weights is None else np.sqrt(weights)
+        pearson = column(table.column("standardized")) * root
+        return _Residuals(values, own, pearson, f"Pearson residual without {x}")
+    return _Residuals(values, own, column(table.column("residual")), f"Residual without {x}", weights)
 
 
 def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
-    """The residuals of the model without `x`, and their trend, against `x`."""
-    table, residual, name = _read_residuals(fit, x, options)
-    ax = canvas.panel(ax)
-    values = table.column("x")
-    if isinstance(fit, ModelFit):
-        values = reading.values_of(fit, x) if isinstance(values, Factor) and not options else values
-        if reading.on_log_axis(fit, x, values):
-            ax.set_xscale("log")
-    marks.scatter_with_trend(ax, values, residual)
+    """The residuals of the model without `x`, and their trend, against `x`.
+
+    The options, such as `folds` and `seed`, are those of `bh.partial_residuals`.
+    """
+    read, ax = _read_residuals(fit, x, options), canvas.panel(ax)
+    if isinstance(fit, ModelFit) and reading.on_log_axis(fit, x, read.x):
+        ax.set_xscale("log")
+    marks.scatter_with_trend(ax, read.x, read.values, read.weights)
+    if not isinstance(read.x, Factor) and reading.is_date(_data_of(fit, options), x):
+        canvas.date_ticks(ax.xaxis)
     marks.zero_line(ax)
-    canvas.label(ax, x, name)
+    canvas.label(ax, x, read.name)
     return canvas.figure_of(ax)
 
 
 def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
-    """The residuals of the model without `x` against those of `x` on the rest, with their line and trend."""
-    table, residual, name = _read_residuals(fit, x, options)
-    if np.isnan(column(table.column("x_residual"))).all():
+    """The residuals of the model without `x` against those of `x` on the rest, with their line and trend.
+
+    The options, such as `folds` and `seed`, are those of `bh.partial_residuals`.
+    """
+    values, own, residual, name, weights = _read_residuals(fit, x, options)
+    if np.isnan(own).all():
         raise BetahatError(f"{x} has several columns, and so no one residual. Use plot.partial_residuals.")
-    own, ax = column(table.column("x_residual")), canvas.panel(ax)
-    weights = fit._prior_weights if isinstance(fit, ModelFit) and not reading.has_other_errors(fit) else None
-    marks.scatter_with_trend(ax, own, residual)
+    size = 1.0 if isinstance(values, Factor) else np.std(values)
+    if not size or np.nanmax(np.abs(own)) < 1e-7 * size:
+        raise DataError(f"The other predictors determine {x}, so it has no residual to draw against.")
+    ax, x_name = canvas.panel(ax), "Residual"
+    if isinstance(fit, ModelFit) and reading.has_other_errors(fit) and fit._prior_weights is not None:
+        # Scaled as the Pearson residuals are, so that grouping the rows leaves the slope as it was.
+        own, x_name = own * np.sqrt(fit._prior_weights), "Weighted residual"
+    marks.scatter_with_trend(ax, own, residual, weights)
     key = [(ax.lines[-1], "Trend")]
     weighted = own if weights is None else own * weights
     if spread := np.nansum(weighted * own):
@@ -133,5 +182,5 @@ def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options:
         )
     marks.zero_line(ax)
     canvas.legend(ax, key)
-    canvas.label(ax, f"Residual of {x} on the rest", name)
+    canvas.label(ax, f"{x_name} of {x} on the rest", name)
     return canvas.figure_of(ax)

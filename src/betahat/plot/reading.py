@@ -1,16 +1,18 @@
 """What the figures read from a fit, whatever its kind."""
 
 from collections.abc import Iterator
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
+from betahat.data.columns import library_of
 from betahat.data.factor import Factor, level_name
 from betahat.data.results import DataFrame
-from betahat.data.table import as_table
+from betahat.data.table import Table, as_table
 from betahat.design.expressions.plan import unknown_column
-from betahat.design.expressions.values import column
+from betahat.design.expressions.values import as_factor, column
 from betahat.errors import BetahatError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
@@ -45,6 +47,24 @@ def values_of(fit: ModelFit, name: str) -> Floats | Factor:
         raise unknown_column(name, frame.table)
     values = frame.table.column(name)
     return values if frame.rows is None else values[frame.rows]
+
+
+def as_modelled(fit: object, name: str, values: Floats | Factor) -> Floats | Factor:
+    """Numbers as levels, if the formula makes a factor of them."""
+    return as_factor(values) if isinstance(fit, ModelFit) and name in fit._factor_columns else values
+
+
+def is_date(table: Table, name: str) -> bool:
+    """Whether a column's numbers were read from dates. A dict of arrays keeps no record of that."""
+    library = library_of(table._native)
+    if not library or name not in table or isinstance(values := table.column(name), Factor):
+        return False
+    row = int(np.isfinite(values).argmax())
+    if library == "pandas":
+        cell = np.asarray(table._native.iloc[row : row + 1, table.names.index(name)])
+    else:
+        cell = np.asarray(table._native[name][row : row + 1])
+    return isinstance(cell[0], date | np.datetime64)
 
 
 def row_names(fit: ModelFit, rows: Ints, labels: str | None) -> list[str]:

@@ -63,11 +63,18 @@ def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split 
     """The levels of a predictor that has no values between them, such as x in `factor(x)`."""
     if isinstance(values, Factor):
         return facets.split(name, values)
-    variables = fit._model.design.variables.values()
-    as_levels = [own.label for own in variables if own.levels and name in columns_read(own.plan)]
-    is_factor = any("factor(" in label or label.startswith(("ordered(", "C(")) for label in as_levels)
-    distinct = summaries.few_values(values[np.isfinite(values)], 1_000 if is_factor else 2)
-    return None if distinct is None else facets.split(name, values, distinct)
+    # In factor(x + 1) each value has a level of its own, which in factor(x > 5) it has not.
+    counts = [
+        len(own.levels)
+        for own in fit._model.design.variables.values()
+        if own.levels
+        and name in columns_read(own.plan)
+        and ("factor(" in own.label or own.label.startswith(("ordered(", "C(")))
+    ]
+    most = 1_000 if name in fit._factor_columns else max([2, *counts])
+    if summaries.few_values(values[np.isfinite(values)], most) is None:
+        return None
+    return facets.split(name, values, is_level=most > 2, is_date=reading.is_date(fit._frame.table, name))
 
 
 def grid_over(values: Floats, is_log: bool) -> Floats:

@@ -38,24 +38,28 @@ def few_values(values: Floats, most: int) -> Floats | None:
     return distinct if len(distinct) <= most else None
 
 
-def trend(x: Floats, y: Floats) -> Band:
+def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:
     """A local linear smooth of narrow bins' means, with a 95% band.
 
     It follows means, not medians as lowess does, because a good model's residuals have mean zero
     however skewed they are.
     """
-    x, y = finite(x, y)
+    weights = np.ones(len(x)) if weights is None else weights
+    usable = np.isfinite(x) & np.isfinite(y) & (weights > 0)
+    x, y, weights = x[usable], y[usable], weights[usable]
     if not len(x) or not np.ptp(x):
         return Band(x[:0], y[:0])
     shares = np.linspace(0, 1, _TREND_BINS + 1)[1:-1]
     edges = np.union1d(np.quantile(sample(x), shares), x.min() + np.ptp(x) * shares)
     bins = np.searchsorted(edges, x)
-    sums = np.array([np.bincount(bins, values) for values in (None, x, y, y * y)])
+    squared = weights * weights
+    parts = (weights, weights * x, weights * y, squared, squared * y, squared * y * y)
+    sums = np.array([np.bincount(bins, values) for values in parts])
     sums = sums[:, sums[0] > 0]
-    counts, (centres, means, squares) = sums[0], sums[1:] / sums[0]
+    counts, (centres, means, zeroth, first, second) = sums[0], sums[1:] / sums[0]
     smoother = _local_linear(centres, counts, span=float(np.clip(2.5 * len(x) ** -0.25, 0.1, 0.8)))
     smooth = smoother @ means
-    scatter = np.maximum(squares - 2 * smooth * means + smooth**2, 0.0)
+    scatter = np.maximum(second - 2 * smooth * first + smooth**2 * zeroth, 0.0)
     margin = ndtri(0.975) * np.sqrt(smoother**2 @ (scatter / counts))
     return Band(centres, smooth, smooth - margin, smooth + margin)
 
