@@ -93,9 +93,17 @@ def runs(count: int, most: int) -> list[slice]:
 
 
 def fold(
-    work: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    merge: Callable[[Result, Result], Result],
+    *,
+    per_core: int = 1,
 ) -> Result:
-    """Do `work` on each of one or more items, and merge the results in the items' order."""
+    """Do `work` on each of one or more items, and merge the results in the items' order.
+
+    BLAS's threads spin for a while after the caller's last product. Work that seldom holds the
+    interpreter lock wins back part of their share with more threads `per_core`.
+    """
     if len(items) == 1 or _is_worker.get():  # A worker has no cores to spare for a pool of its own.
         return reduce(merge, map(work, items))
 
@@ -103,7 +111,7 @@ def fold(
         _is_worker.set(True)
         return work(item)
 
-    threads = min(thread_count(), len(items))
+    threads = min(per_core * thread_count(), MOST_THREADS, len(items))
     with progress.task("betahat") as task, _pool(threads) as pool:
         # Few results wait at once, so memory does not grow with the number of items.
         ahead = 3 * threads

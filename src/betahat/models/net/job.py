@@ -131,6 +131,7 @@ def read_job(
     rescale: bool = True,
     contrasts: Mapping[str, str] | None = None,
     env: Mapping[str, Any] | None = None,
+    scan: bool = True,
 ) -> Job:
     chosen = read_family(family, link)
     if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
@@ -138,7 +139,7 @@ def read_job(
     given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
-    predictors, allows_intercept = read_predictors(formula, data, weights, offset, contrasts, env)
+    predictors, allows_intercept = read_predictors(formula, data, weights, offset, contrasts, env, scan)
     model, response = read_response(predictors.model, chosen)
     require_variation(response, chosen, "")
     predictors = on_rows_of(predictors, model)

@@ -1,5 +1,6 @@
 """The elastic net along a path of lambdas."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -35,9 +36,22 @@ def glmnet(
     `Options` describes the other arguments.
     """
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **known(options))
+        job, net = _posed(formula, data, family, known(options))
         with job.solving():
-            return trace(job, job.net())
+            return trace(job, net)
+
+
+def _posed(formula: Any, data: Any, family: str, options: Options) -> tuple[Job, Net]:
+    # A Gram matrix refuses any value that is not finite, so a pass to look for one can wait until it does.
+    is_tall = isinstance(formula, np.ndarray) and formula.ndim == 2 and formula.shape[0] > formula.shape[1]
+    if is_tall and family == "gaussian":
+        with suppress(DataError):
+            if (job := read_job(formula, data, family, **options, scan=False)).uses_gram:
+                with job.solving():
+                    return job, job.net()
+    job = read_job(formula, data, family, **options)
+    with job.solving():
+        return job, job.net()
 
 
 def _has_levelled_off(ratios: list[float], family: Family) -> bool:

@@ -1,5 +1,6 @@
 """The elastic net's predictors, from a formula or straight from a matrix that may be very wide or sparse."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from betahat.solvers.net.columns import full_columns_centred
 
 MAX_COLUMNS = 1_000_000
 MAX_DENSE_NUMBERS = 1_000_000_000
-_NUMBERS_AT_ONCE = 800_000
+_NUMBERS_AT_ONCE = 500_000
 
 
 class Moments(NamedTuple):
@@ -198,7 +199,7 @@ class MatrixPredictors(Predictors):
             return sums
 
         size = max(_NUMBERS_AT_ONCE // self.width, 4 * folds * self.width) if is_dense else len(y)
-        sums = parallel.fold(work, parallel.runs(len(y), size), lambda total, more: total.__iadd__(more))
+        sums = parallel.fold(work, parallel.runs(len(y), size), operator.iadd, per_core=2)
         return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
 
     def link(self, newdata: Any, coefficients: Floats) -> Floats:
@@ -263,8 +264,9 @@ def read_predictors(
     offset: Any,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
+    scan: bool,
 ) -> tuple[Predictors, bool]:
-    """The predictors, and whether the formula allows an intercept."""
+    """The predictors, and whether the formula allows an intercept. `scan` checks a matrix's values."""
     if isinstance(formula, str) or is_table(formula) or isinstance(data, str):
         if offset is not None:
             raise DataError(
@@ -297,6 +299,8 @@ def read_predictors(
     )
     if values.shape[0] != model.frame.table.height:
         raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
+    if not scan:
+        return MatrixPredictors(model, values.shape[1], values), True
     missing, infinite = (rows[model.frame.in_table(slice(None))] for rows in _faulty_rows(values))
     if (infinite & ~missing).any():
         raise DataError(
