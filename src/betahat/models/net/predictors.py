@@ -23,7 +23,7 @@ from betahat.solvers.net.columns import full_columns_centred
 
 MAX_COLUMNS = 1_000_000
 MAX_DENSE_NUMBERS = 1_000_000_000
-_NUMBERS_AT_ONCE = 500_000
+_NUMBERS_AT_ONCE = 800_000
 
 
 class Moments(NamedTuple):
@@ -199,7 +199,9 @@ class MatrixPredictors(Predictors):
             return sums
 
         size = max(_NUMBERS_AT_ONCE // self.width, 4 * folds * self.width) if is_dense else len(y)
-        sums = parallel.fold(work, parallel.runs(len(y), size), operator.iadd, per_core=2)
+        sums = parallel.fold(
+            work, parallel.runs(len(y), size), operator.iadd, per_core=2 if fold is None else 1
+        )
         return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
 
     def link(self, newdata: Any, coefficients: Floats) -> Floats:
