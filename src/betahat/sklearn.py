@@ -137,7 +137,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         choose("A classifier's model", self.model, ("glm", "penalized", "nnet"))
-        if is_na(read_column(y, "y")).any():
+        if is_na(labels := read_column(y, "y")).any():
             raise DataError("y has missing values. Leave those rows out.")
         self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
         if len(self.classes_) != 2:
@@ -145,7 +145,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
                 f"y must have two classes, but has {len(self.classes_)}: {listing(self.classes_)}."
             )
         defaults = {"output": "logistic"} if self.model == "nnet" else {"family": "binomial"}
-        return self._fit(X, codes.astype(np.float64), sample_weight, defaults, read_column(y, "y"))
+        return self._fit(X, codes.astype(np.float64), sample_weight, defaults, labels)
 
     def predict_proba(self, X: Any) -> Floats:
         success = self._mean(X)

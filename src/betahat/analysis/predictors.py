@@ -33,11 +33,5 @@ def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[s
     return wanted
 
 
-def predictor_values(fit: Fit, name: str) -> Column:
-    """A predictor in the rows used: numbers, or a factor with the levels that occur there."""
-    check_predictors(name, predictor_names(fit))
-    return in_rows(fit._frame.table.column(name)[fit._frame.in_table(slice(None))])
-
-
 def in_rows(column: Column) -> Column:
     return column.with_levels(column.occurring()) if isinstance(column, Factor) else column.astype(float)

@@ -67,7 +67,7 @@ def ksmooth(
     )
     # BLAS threads that woke to check the columns would spin on the cores that the sweep needs.
     with progress_bar.task("ksmooth", progress), parallel.serial_blas:
-        model = prepare(formula, data, weights=weights, cluster=None, contrasts=None, env=env)
+        model = prepare(formula, data, weights=weights, contrasts=None, env=env)
         return _fit_smooth(model, settings)
 
 

@@ -1,6 +1,6 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -172,12 +172,10 @@ def _over_table(value: Value, frame: Frame) -> Value:
     return frame.scatter(numeric(value))
 
 
-def _matrix_terms(matrix: Any, y: Any) -> tuple[Terms, Table]:
-    table = table_of_matrix(matrix, y=read_column(y, "y"))
-    expressions = {deparse(Name(name)): Name(name) for name in table.names[:-1]}
-    return Terms(
-        Name(table.names[-1]), tuple((label,) for label in expressions), False, (), expressions
-    ), table
+def additive_terms(response: str, names: Sequence[str], *, intercept: bool) -> Terms:
+    """A term for each named column."""
+    expressions = {deparse(Name(name)): Name(name) for name in names}
+    return Terms(Name(response), tuple((label,) for label in expressions), intercept, (), expressions)
 
 
 def prepare(
@@ -185,7 +183,7 @@ def prepare(
     data: Any,
     *,
     weights: Any,
-    cluster: Any,
+    cluster: Any = None,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
     most_columns: int = MAX_COLUMNS,
@@ -195,7 +193,8 @@ def prepare(
     if from_matrix and (isinstance(data, str) or not hasattr(formula, "__len__")):
         raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
     if from_matrix:
-        terms, table = _matrix_terms(formula, data)
+        table = table_of_matrix(formula, y=read_column(data, "y"))
+        terms = additive_terms(table.names[-1], table.names[:-1], intercept=False)
     else:
         table = as_table(data)
         terms = read_terms(formula, table.names)

@@ -79,7 +79,7 @@ def nnet(
     max_steps = whole_number("max_steps", max_steps)
     own_seed = int(generator(seed).integers(2**63))
     with progress_bar.task("nnet", progress):
-        model = prepare(formula, data, weights=weights, cluster=None, contrasts=contrasts, env=env)
+        model = prepare(formula, data, weights=weights, contrasts=contrasts, env=env)
         if isinstance(validation, Real):
             validation = float(probability("validation, unless None or a table,", validation))
         elif validation is not None:

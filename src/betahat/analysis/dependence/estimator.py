@@ -16,11 +16,9 @@ from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, column, is_na, numeric
 from betahat.design.frame import Frame, Inputs
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
-from betahat.formula.syntax import Name, deparse
-from betahat.formula.terms import Terms
 from betahat.lazy import cached_property
 from betahat.models.folds import assign_folds
-from betahat.models.model import build
+from betahat.models.model import additive_terms, build
 from betahat.models.model_fit import ModelFit
 
 _DEFAULT_FOLDS = 5
@@ -118,8 +116,7 @@ class EstimatorSubject(Subject):
             whole = self._refit(self._features(self.predictors, {}), every, names)
             return FitSubject(whole.fit_).without(names, fold)
 
-        expressions = {deparse(Name(name)): Name(name) for name in others}
-        terms = Terms(Name(self.response), tuple((label,) for label in expressions), True, (), expressions)
+        terms = additive_terms(self.response, others, intercept=True)
         rest = build(terms, Inputs(self.frame.table, Environment(None), allowed=self.frame.mask), None)
         if not others:
             mean = np.full(len(every), self.y.mean())

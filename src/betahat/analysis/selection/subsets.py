@@ -65,13 +65,7 @@ def regsubsets(
         raise BetahatError(f"force_in must be the names of terms or columns; got {force_in!r}.")
     with progress_bar.task("regsubsets", progress) as task:
         model = prepare(
-            formula,
-            data,
-            weights=weights,
-            cluster=None,
-            contrasts=contrasts,
-            env=env,
-            most_columns=MAX_PREDICTORS,
+            formula, data, weights=weights, contrasts=contrasts, env=env, most_columns=MAX_PREDICTORS
         )
         forced, free = _split(model, unit, names)
         most = len(forced) + len(free) if max_size is None else whole_number("max_size", max_size)

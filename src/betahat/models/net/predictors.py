@@ -275,13 +275,7 @@ def read_predictors(
                 "With a formula or a table, write the offset in the formula, as in y ~ x + offset(log(t))."
             )
         model = prepare(
-            formula,
-            data,
-            weights=weights,
-            cluster=None,
-            contrasts=contrasts,
-            env=env,
-            most_columns=MAX_COLUMNS,
+            formula, data, weights=weights, contrasts=contrasts, env=env, most_columns=MAX_COLUMNS
         )
         design = with_constant(model.design)
         allowed = model.design.terms.intercept or model.matrix_names is not None
@@ -295,7 +289,6 @@ def read_predictors(
         f"{response} ~ {'1' if offset is None else 'offset(offset)'}",
         table,
         weights=weights,
-        cluster=None,
         contrasts=None,
         env=None,
     )

@@ -108,7 +108,7 @@ class Net:
                 np.abs(loss.y - loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)).min()
                 < 1e-5
             ):
-                model = prepare(x.T, loss.y, weights=None, cluster=None, contrasts=None, env=None)
+                model = prepare(x.T, loss.y, weights=None, contrasts=None, env=None)
                 if estimate(model, loss.family, Response(loss.y, None)).separation:
                     raise ConvergenceError(
                         "The unpenalised columns separate the response, so their coefficients are infinite. "
