@@ -1,3 +1,6 @@
+import itertools
+
+import numpy as np
 import pytest
 from r_answers import Answers, Session
 
@@ -23,3 +26,12 @@ def r(request, r_session):
     yield answers
     if r_session:
         answers.save()
+
+
+@pytest.fixture(autouse=True)
+def _repeatable(monkeypatch):
+    """Calls without a seed still differ from each other, but are the same in every run."""
+    original, seeds = np.random.default_rng, itertools.count()
+    monkeypatch.setattr(
+        np.random, "default_rng", lambda seed=None: original(next(seeds) if seed is None else seed)
+    )

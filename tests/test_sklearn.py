@@ -60,7 +60,8 @@ def test_the_classifier_is_a_logistic_regression_for_the_second_class():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"model": "penalized", "penalty": [0, 1, 1], "lam": 1.0}, {"model": "nnet", "hidden": 1}]
+    "options",
+    [{}, {"model": "penalized", "penalty": [0, 1, 1], "lam": 1.0}, {"model": "nnet", "hidden": 1, "seed": 0}],
 )
 def test_classifiers_are_scored_by_their_probabilities(options):
     model = FormulaClassifier("~ a + b", **options)

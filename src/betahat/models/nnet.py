@@ -21,6 +21,7 @@ from betahat.errors import (
     choose,
     generator,
     probability,
+    warn,
     whole_number,
 )
 from betahat.lazy import cached_property
@@ -179,6 +180,11 @@ def _fit_nnet(model: Model, settings: _Settings) -> "NetworkFit":
                 random=random,
                 max_steps=settings.max_steps,
             )
+    if validation is not None and not trained.best_step:
+        warn(
+            "No step improved the error in the validation rows, so the network predicts a constant. "
+            "If the predictors should matter, hold out more rows, or give validation=None."
+        )
     held_out = 0 if validation is None else len(validation.y)
     return NetworkFit(model, _settings=settings, _network=network, _trained=trained, _scored_rows=held_out)
 
