@@ -1,0 +1,118 @@
+"""What a user can say about a file, and how a message spells it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal, TypeAlias
+
+from betahat.errors import BetahatError, listing, whole_number
+
+# How a fitted model knows a column.
+Kind: TypeAlias = Literal["number", "factor"]
+
+_is_command_line = ContextVar("is_command_line", default=False)
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd"), "case": ("merge", "keep")}
+
+
+@contextmanager
+def as_flags() -> Iterator[None]:
+    """Have messages spell options for the command line."""
+    token = _is_command_line.set(True)
+    try:
+        yield
+    finally:
+        _is_command_line.reset(token)
+
+
+def _flag(name: str) -> str:
+    return "--factor" if name == "factors" else "--" + name.replace("_", "-")
+
+
+def option(name: str, value: str | int | list[str]) -> str:
+    """An option with its value, as the user would type it."""
+    if not _is_command_line.get():
+        return f"bh.read(path, {name}={'True' if value is True else json.dumps(value, ensure_ascii=False)})"
+    if value is True:
+        return _flag(name)
+    words = map(str, value if isinstance(value, list) else [value])
+    # A value that starts with a hyphen would be taken for another flag.
+    return " ".join(
+        _flag(name) + ("=" if word.startswith("-") else " ") + shlex.quote(word) for word in words
+    )
+
+
+def spelled(name: str) -> str:
+    """An option's name alone."""
+    return _flag(name) if _is_command_line.get() else name
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves the matter to the file."""
+
+    # A name, or a number counted from 1.
+    sheet: str | int | None = None
+    # The lines above the header.
+    skip: int | None = None
+    # The rows to leave off the end, empty ones not counted.
+    skip_last: int = 0
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    # Spellings of a missing value, beside the usual ones.
+    missing: Sequence[str] = ()
+    factors: Sequence[str] = ()
+    encoding: str | None = None
+    # What to do with levels that differ only by case.
+    case: Literal["merge", "keep"] | None = None
+    keep_totals: bool = False
+    # Whether NA, NULL and the like are levels in a column of text.
+    keep_na: bool = False
+    # Whether columns that share the name x become x_1, x_2 and so on.
+    rename_duplicates: bool = False
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        def refuse(name: str, wanted: str) -> BetahatError:
+            return BetahatError(f"{spelled(name)} must be {wanted}; got {getattr(self, name)!r}.")
+
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, str) and value in choices
+            ):
+                raise refuse(name, f"one of {listing(map(repr, choices))}")
+        for name in ("keep_totals", "keep_na", "rename_duplicates"):
+            if not isinstance(getattr(self, name), bool):
+                raise refuse(name, "True or False")
+        for name, kinds in (("missing", (str, Real)), ("factors", (str,))):
+            value = getattr(self, name)
+            values = value if isinstance(value, list | tuple | set | frozenset) else [value]
+            if not all(isinstance(one, kinds) for one in values):
+                raise refuse(name, "text, or a list of it")
+            settle(name, tuple(str(one).strip() for one in values))
+        if self.sheet is not None and not isinstance(self.sheet, str):
+            settle("sheet", whole_number(spelled("sheet"), self.sheet))
+        if self.skip is not None:
+            settle("skip", whole_number(spelled("skip"), self.skip, 0))
+        settle("skip_last", whole_number(spelled("skip_last"), self.skip_last, 0))
+        if self.separator is not None:
+            mark = (
+                _NAMED_SEPARATORS.get(self.separator, self.separator)
+                if isinstance(self.separator, str)
+                else ""
+            )
+            if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
+                raise refuse("separator", "one character such as ';', or 'tab' or 'space'")
+            settle("separator", mark)
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, TypeError, ValueError):
+                raise refuse("encoding", "an encoding's name, such as 'utf-8' or 'cp1250'") from None

@@ -1,0 +1,172 @@
+"""A whole file as a table, whose columns get their types when they are first asked for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from betahat.arrays import Ints
+from betahat.data.columns import Column
+from betahat.data.files.header import Header
+from betahat.data.files.options import Kind, ReadOptions, option, spelled
+from betahat.data.files.source import FilePath, identify
+from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.table import Table
+from betahat.errors import DataError, did_you_mean, listing
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from betahat.data.files.cells import Cells
+    from betahat.data.files.numbers import Marks
+    from betahat.data.files.values import ColumnReader, Values
+
+DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that decides how a file's cells become columns."""
+
+    path: str
+    header: Header
+    options: ReadOptions
+    marks: "Marks"
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.options.factors:
+            self._places(name, f", which {spelled('factors')} names")
+
+    def _places(self, name: str, why: str = "") -> tuple[int, ...]:
+        if name not in (known := self.header.places):
+            raise DataError(f"{self.path} has no column {name!r}{why}.{did_you_mean(name, known)}")
+        return known[name]
+
+    def expecting(self, kinds: Mapping[str, Kind]) -> "Reading":
+        return replace(self, kinds={**self.kinds, **kinds})
+
+    def reader(self, name: str, place: int | None = None) -> "ColumnReader":
+        from betahat.data.files.values import ColumnReader
+
+        places = self._places(name) if place is None else (place,)
+        if len(places) > 1:
+            raise DataError(
+                f"In {self.path}, line {self.header.line}, columns {listing(at + 1 for at in places)} are all "
+                f"named {name!r}. Rename them, or use {option('rename_duplicates', True)} to call them "
+                f"{listing(self.header.labels[at] for at in places)}."
+            )
+        return ColumnReader(name, places[0], self.options, self.marks, self.kinds.get(name))
+
+
+class FileTable(Table):
+    library = "polars"
+
+    def __init__(
+        self, cells: "Cells", reading: Reading, separator: str | None, names: Iterable[str] | None = None
+    ) -> None:
+        super().__init__(None, reading.header.places if names is None else names, cells.height)
+        self._cells, self._reading = cells, reading
+        self._values: dict[str, Values] = {}
+        self.path, self.format = cells.path, cells.format
+        # The separator is None unless the file is text.
+        self.separator, self.decimal = separator, reading.marks.decimal
+
+    def expecting(self, kinds: Mapping[str, Kind]) -> "FileTable":
+        """The table with some columns read as a fitted model knows them. A date counts as a number."""
+        return FileTable(self._cells, self._reading.expecting(kinds), self.separator, self.names)
+
+    def line(self, position: int) -> int:
+        """The file's line, or the sheet's row, on which a row starts."""
+        return self._cells.line(position)
+
+    def is_date(self, name: str) -> bool:
+        import polars as pl
+
+        return self._typed(name).values.dtype in (pl.Date, pl.Datetime)
+
+    def as_written(self) -> "pl.DataFrame":
+        """The rows as text, or as Parquet stores them, with the columns that are not variables too."""
+        frame = self._cells.written
+        return frame.rename(dict(zip(frame.columns, self._reading.header.labels, strict=True)))
+
+    def to_polars(self) -> "pl.DataFrame":
+        """All columns with their types. One that is in doubt stays as it was written."""
+        import polars as pl
+
+        header, columns = self._reading.header, {}
+        for name in self.names:
+            for place in header.places[name]:
+                try:
+                    label = header.labels[place]
+                    values = (
+                        self._typed(name)
+                        if label == name
+                        else self._reading.reader(label, place).read(self._cells)
+                    )
+                    columns[label] = values.series()
+                except DataError:
+                    columns[label] = self._cells.written.to_series(place)
+        return pl.DataFrame(columns)
+
+    def _typed(self, name: str) -> "Values":
+        if name not in self._values:
+            self._values[name] = self._reading.reader(name).read(self._cells)
+        return self._values[name]
+
+    def _read(self, place: int, name: str) -> Column:
+        return self._typed(self.names[place]).column(f"In {self.path}, {name[0].lower()}{name[1:]}")
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        frame = self.to_polars()
+        return (frame if rows is None else frame[rows]).hstack(make_table("polars", extra))
+
+
+def _read_parquet(path: str) -> tuple["Cells", Header]:
+    import polars as pl
+
+    from betahat.data.files.cells import Cells
+
+    try:
+        # Read from memory, no column can keep a view of the file.
+        with open(path, "rb") as file:
+            frame = pl.read_parquet(file.read())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise DataError(
+            f"{path} cannot be read as Parquet, and may be damaged or cut short: {error}."
+        ) from None
+    # pandas stores its row labels under such names.
+    places = {name: (at,) for at, name in enumerate(frame.columns) if not name.startswith("__index_level_")}
+    return Cells(path, "parquet", frame, 1), Header(0, tuple(frame.columns), dict(places))
+
+
+def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
+    """Check the last rows of a file, or all of them."""
+    from betahat.data.files.totals import check_totals
+
+    if is_whole and not cells.height:
+        raise DataError(
+            f"{cells.path} has no rows of data below its header, {listing(map(repr, reading.header.labels), 4)}."
+        )
+    if cells.format != "parquet":
+        check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
+
+
+def read_file(path: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
+    """Read delimited text, a workbook or Parquet, whatever the file's name."""
+    from betahat.data.files.numbers import Marks
+
+    (path, kind), separator = identify(path, options), None
+    if kind == "parquet":
+        (cells, header), marks = _read_parquet(path), Marks(options.decimal)
+    elif kind == "excel":
+        from betahat.data.files.workbook import read_workbook
+
+        cells, header, marks = read_workbook(path, options)
+    else:
+        from betahat.data.files.text import TextFile
+
+        text = TextFile(path, options)
+        cells, header, marks, separator = text.whole(), text.header, text.marks, text.separator
+    reading = Reading(path, header, options, marks)
+    check_rows(cells, reading, is_whole=True)
+    return FileTable(cells, reading, separator)

@@ -1,0 +1,231 @@
+"""Gives one column its type. A reader remembers what it has met, so a file's parts are all read alike."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Ints
+from betahat.data.collation import collation_key
+from betahat.data.columns import Column, read_column
+from betahat.data.factor import Factor, level_name
+from betahat.data.files import spellings
+from betahat.data.files.cells import Cells
+from betahat.data.files.dates import DATE, to_dates
+from betahat.data.files.doubt import Doubt, first
+from betahat.data.files.numbers import Marks, cast, find_mark, matches, plain_numbers, to_numbers
+from betahat.data.files.options import Kind, ReadOptions, option
+from betahat.errors import DataError, listing
+
+_FIRST_ROWS = 4096
+_NOUNS = {"number": "a number", "date": "a date", "logical": "TRUE or FALSE"}
+
+
+class Values(NamedTuple):
+    """A typed column, held as its distinct values if there are `codes` that pick from them."""
+
+    values: pl.Series
+    codes: Ints | None = None
+    is_declared_factor: bool = False
+
+    def series(self) -> pl.Series:
+        values = self.values if self.codes is None else self.values.gather(self.codes)
+        return values.fill_nan(None) if values.dtype.is_float() else values
+
+    def column(self, name: str) -> Column:
+        column = read_column(self.values, name, private=True)
+        if self.is_declared_factor and isinstance(column, Factor):
+            # The user has said that it is meant, so it must not be questioned for holding numbers.
+            numbers = dict(
+                zip(column.levels, cast(pl.Series(column.levels, dtype=pl.String), pl.Float64), strict=True)
+            )
+            key = collation_key if None in numbers.values() else numbers.__getitem__
+            column = replace(column.with_levels(tuple(sorted(column.levels, key=key))), kind="factor")
+        return column if self.codes is None else column[self.codes]
+
+
+def _encoded(cells: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct cells in order of appearance, and each row's place among them."""
+    cells = cells.fill_null("") if cells.has_nulls() else cells
+    for seen in (cells.head(_FIRST_ROWS), cells):
+        distinct = seen.unique(maintain_order=True)
+        if len(distinct) < _FIRST_ROWS // 2 or seen is cells:
+            coded = cast(cells, pl.Enum(distinct))
+            if not coded.has_nulls():
+                break
+    return distinct, coded.to_physical().to_numpy()
+
+
+def _tidy(cells: pl.Series) -> pl.Series:
+    # polars leaves the quotes on a cell that is padded in front of them.
+    if (is_quoted := cells.str.contains(r'(?s)^ +".*" *$')).any():
+        inner = cells.str.extract('(?s)"(.*)"').str.replace_all('""', '"', literal=True)
+        cells = inner.zip_with(is_quoted, cells)
+    return cells.str.strip_chars().str.normalize("NFC")
+
+
+def _without(cells: pl.Series, is_missing: pl.Series) -> pl.Series:
+    return cells.clone().scatter(is_missing.arg_true(), None) if is_missing.any() else cells
+
+
+class ColumnReader:
+    def __init__(
+        self, name: str, place: int, options: ReadOptions, marks: Marks, expected: Kind | None
+    ) -> None:
+        self._name, self._place, self._options, self._marks = name, place, options, marks
+        self._expected = expected
+        self._is_factor = expected == "factor" or (expected is None and name in options.factors)
+        # The first cells that have values settle these.
+        self._kind: str | None = None
+        self._order: str | None = options.dates
+        self._spellings: dict[str, str] = {}
+
+    def read(self, cells: Cells) -> Values:
+        column = (
+            cells.written if self._is_factor or self._kind not in (None, "number") else cells.rows
+        ).to_series(self._place)
+        if cells.format == "parquet" and not (column.dtype == pl.String and self._expected == "number"):
+            return self._stored(column)
+        numbers = column if column.dtype != pl.String else self._plain(column)
+        if numbers is not None:
+            if numbers.null_count() < len(numbers):
+                self._kind = "number"
+            if numbers.dtype.is_float() and self._marks.trusts_points and not self._marks.seen:
+                self._marks = replace(self._marks, seen=frozenset("."))
+            return Values(numbers)
+        distinct, codes = _encoded(column)
+        distinct = _tidy(distinct)
+        try:
+            return Values(self._typed(distinct, codes), codes, self._is_factor)
+        except Doubt as doubt:
+            where, cell = cells.where(int(np.argmax(codes == doubt.place))), distinct[doubt.place]
+            as_text = f". If the column is meant as text, use {option('factors', [self._name])}"
+            raise DataError(
+                f"In {cells.path}, {where}, column {self._name!r}: {cell[:60]!r} {doubt.problem}"
+                f"{as_text * (doubt.is_text and self._expected is None)}."
+            ) from None
+
+    def _stored(self, column: pl.Series) -> Values:
+        """Parquet's columns have their types already."""
+        if self._options.missing and (column.dtype == pl.String or column.dtype.is_numeric()):
+            column = _without(column, self._is_declared_missing(column.cast(pl.String)))
+        if (
+            not self._is_factor
+            or column.dtype == pl.Enum
+            or column.dtype.is_nested()
+            or column.dtype == pl.Binary
+        ):
+            return Values(column)
+        distinct = column.unique().drop_nulls()
+        labels = pl.Series([level_name(one) if one == one else None for one in distinct], dtype=pl.String)
+        return Values(
+            column.replace_strict(distinct, labels, default=None, return_dtype=pl.String), None, True
+        )
+
+    def _plain(self, column: pl.Series) -> pl.Series | None:
+        """The quick way with a column of bare numbers and missing values."""
+        if self._is_factor or self._options.missing or self._kind not in (None, "number"):
+            return None
+        for cells in (column.head(100), column)[len(column) <= 100 :]:
+            if self._marks.trusts_commas and not cells.str.contains(".", literal=True).any():
+                cells = cells.str.replace(",", ".", literal=True)
+            elif not self._marks.trusts_points:
+                return None
+            numbers = plain_numbers(cells)
+            if numbers.null_count() > cells.null_count():
+                if not cells.filter(numbers.is_null()).is_in(spellings.MISSING).all():
+                    return None
+        return numbers if numbers.is_finite().any() else None
+
+    def _is_declared_missing(self, cells: pl.Series) -> pl.Series:
+        declared = pl.Series(self._options.missing, dtype=pl.String)
+        # -99 also stands for -99.0.
+        own, codes = (
+            cast(text.str.replace(self._marks.decimal, ".", literal=True), pl.Float64)
+            for text in (cells, declared)
+        )
+        return cells.is_in(declared.to_list()) | own.is_in(codes.drop_nulls().to_list())
+
+    def _typed(self, cells: pl.Series, codes: Ints) -> pl.Series:
+        """The value of each distinct cell."""
+        cells = _without(cells, cells == "")
+        if self._options.missing:
+            cells = _without(cells, self._is_declared_missing(cells))
+        if (place := first(cells.str.contains(spellings.EXCEL_ERROR))) is not None:
+            remedy = option("missing", [*self._options.missing, cells[place]])
+            raise Doubt(
+                place, f"is a spreadsheet's error. Mend the cell, or take it as missing with {remedy}"
+            )
+        words = cells if self._options.keep_na else _without(cells, cells.is_in(spellings.MISSING))
+        if self._is_factor:
+            return self._levels(words)
+        if words.null_count() == len(words):
+            return words.cast(pl.Float64)
+        present = _without(cells, cells.str.to_lowercase().is_in(spellings.MISSING_NUMBER))
+        fits = matches(present)
+        forms = {"number": fits["."] | fits[","], "date": present.str.contains(DATE)}
+        forms["logical"] = present.str.contains("(?i)^(true|false)$")
+        kind = self._kind or self._likely_kind(present, forms, codes)
+        if kind == "text":
+            if self._kind and (late := self._likely_kind(present, forms, codes)) != "text":
+                raise Doubt(
+                    first(forms[late]) or 0,
+                    f"is {_NOUNS[late]}, but earlier rows hold text. Mend the column",
+                    is_text=True,
+                )
+            self._kind = kind
+            return self._levels(words)
+        if (place := first(~forms[kind])) is not None:
+            others = present.filter(~forms[kind]).unique(maintain_order=True).to_list()
+            more = f" (nor {listing(map(repr, others[1:]), 4)})" * (len(others) > 1)
+            reason = "the model expects" if self._expected else "other cells are"
+            remedy = option("missing", [*self._options.missing, *others[:5]])
+            raise Doubt(
+                place,
+                f"is not {_NOUNS[kind]}{more}, as {reason}. Mend it, or take it as missing with {remedy}",
+                is_text=True,
+            )
+        self._kind = kind
+        if kind == "logical":
+            return present.str.to_lowercase() == "true"
+        if kind == "date":
+            dates, self._order = to_dates(present, self._order)
+            return dates
+        if mark := find_mark(present, fits, self._marks):
+            self._marks = replace(self._marks, given=mark)
+        return to_numbers(present, mark or ".")
+
+    def _likely_kind(self, cells: pl.Series, forms: dict[str, pl.Series], codes: Ints) -> str:
+        count = len(cells) - cells.null_count()
+        for kind, fits in forms.items():
+            if not fits.any():
+                continue
+            if fits.all():
+                return kind
+            times = pl.Series(np.bincount(codes, minlength=len(cells)))
+            is_usual = times.filter(fits).sum() >= times.filter(~fits).sum() or 2 * fits.sum() > count
+            if is_usual and kind != "logical":
+                return kind
+        if self._expected:
+            return "number"
+        # A few doses such as "5 mg" are levels, but hundreds of prices are not.
+        is_amount = cells.str.contains(spellings.AMOUNT)
+        if is_amount.sum() >= 0.9 * count and (count > 20 or cells.str.contains("[$€£¥₹]").all()) and count:
+            place = first(is_amount & ~forms["number"]) or 0
+            raise Doubt(place, "is a number with a unit or a sign attached. Write bare numbers", is_text=True)
+        return "text"
+
+    def _levels(self, cells: pl.Series) -> pl.Series:
+        # A fitted model judges new levels itself.
+        if self._options.case == "keep" or (self._expected and not self._options.case):
+            return cells
+        levels = [level and self._spellings.setdefault(level.lower(), level) for level in cells.to_list()]
+        usual = pl.Series(levels, dtype=pl.String)
+        if self._options.case is None and (place := first(usual != cells)) is not None:
+            raise Doubt(
+                place,
+                f"differs from {usual[place]!r} only by case. Use {option('case', 'merge')} to make them one "
+                f"level, or {option('case', 'keep')} to keep both",
+            )
+        return usual

@@ -1,0 +1,94 @@
+"""One sheet of a workbook as cells. They are spelled out as text, so that one set of rules types them."""
+
+import datetime
+from itertools import islice
+
+import polars as pl
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from betahat.data.files.cells import Cells
+from betahat.data.files.header import SAMPLE_ROWS, Header, check_header, find_header, name_columns
+from betahat.data.files.numbers import Marks
+from betahat.data.files.options import ReadOptions, option
+from betahat.errors import DataError, listing
+
+
+def _text(cell: object, decimal: str) -> str | None:
+    match cell:
+        case str():
+            return cell or None
+        case bool():
+            return "TRUE" if cell else "FALSE"
+        case float():
+            return repr(cell).removesuffix(".0").replace(".", decimal)
+        case datetime.timedelta():
+            return _text(cell / datetime.timedelta(days=1), decimal)
+        case CellError():
+            return cell.value
+    return str(cell)
+
+
+def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: str) -> CalamineSheet:
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if wanted is None:
+        shown = (
+            book.get_sheet_by_name(sheet.name)
+            for sheet in sheets
+            if sheet.visible == SheetVisibleEnum.Visible
+        )
+        filled = list(islice((sheet for sheet in shown if sheet.start is not None), 2))
+        if not filled:
+            raise DataError(f"{path} is empty.")
+        if len(filled) > 1:
+            raise DataError(
+                f"{path} has several sheets: {listing(map(repr, names))}. "
+                f"Choose one, as in {option('sheet', filled[0].name)}."
+            )
+        return filled[0]
+    known: dict[str | int, str] = {key: name for at, name in enumerate(names, 1) for key in (at, str(at))}
+    known.update(zip(names, names, strict=True))
+    if wanted not in known:
+        raise DataError(f"{path} has no sheet {wanted!r}. Its sheets are {listing(map(repr, names))}.")
+    return book.get_sheet_by_name(known[wanted])
+
+
+def _rows(path: str, options: ReadOptions) -> list[list[str | None]]:
+    try:
+        with open(path, "rb") as file:
+            sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet, path)
+            cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    except CalamineError as error:
+        raise DataError(f"{path} cannot be read as a workbook: {error}.") from None
+    left = sheet.start[1] if sheet.start else 0
+    return [[_text(cell, options.decimal or ".") for cell in row[left:]] for row in cells]
+
+
+def read_workbook(path: str, options: ReadOptions) -> tuple[Cells, Header, Marks]:
+    rows = _rows(path, options)
+    filled = [
+        at for at in range(options.skip or 0, len(rows)) if any(cell and cell.strip() for cell in rows[at])
+    ]
+    filled = filled[: max(len(filled) - options.skip_last, 0)]
+    if not filled:
+        raise DataError(f"In {path}, the sheet has no rows to read.")
+    sample = [[(cell or "").strip() for cell in rows[at]] for at in filled[:SAMPLE_ROWS]]
+    place = find_header(sample, options)
+    (names, *body), line = sample[place:], filled[place] + 1
+    check_header(names, body, options, path, line)
+    schema = {str(at): pl.String for at in range(len(names))}
+    frame = pl.DataFrame(rows[line : filled[-1] + 1], schema=schema, orient="row")
+    # A number that the sheet stores as one is spelled with a point, whatever its text cells hold.
+    marks = Marks(options.decimal)
+    return (
+        Cells(path, "excel", frame, line + 1).without_empty_rows(),
+        name_columns(names, body, options, line),
+        marks,
+    )
