@@ -1,28 +1,20 @@
 """Text as dates and times, where the day may come before or after the month."""
 
+import re
+
 import polars as pl
 
 from betahat.data.files.doubt import Doubt, first
 from betahat.data.files.options import option
 
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
+_MONTHS = re.findall(
+    r"\w+", "january february march april may june july august september october november december"
+)
 _NAME = "|".join([*_MONTHS, "sept", *(month[:3] for month in _MONTHS)])
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<hours>[01][0-9]):?(?P<minutes>[0-5][0-9])?)?)?"
+    r"(?:(?:t|,? +)(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<hours>[01][0-9]):?(?P<minutes>[0-5][0-9])?)?)?"
 )
 _DAY, _YEAR = "[0-9]{1,2}", "(?:[0-9]{4}|[0-9]{2})"
 _FORMS = [
@@ -40,9 +32,10 @@ def _days(dates: pl.Series, order: str | None) -> tuple[pl.Series, str | None]:
         "([0-9]+|[a-z]+)[^0-9a-z]*([0-9]+|[a-z]+)[^0-9]*([0-9]+)"
     ).struct.unnest()
     # The name of a month, or a long year in front, leaves no choice.
-    own = pl.when(pl.lit(a).str.len_chars() == 4).then(pl.lit("ymd"))
-    own = pl.when(pl.lit(a).str.contains("[a-z]")).then(pl.lit("mdy")).otherwise(own)
-    fixed = pl.select(pl.when(pl.lit(b).str.contains("[a-z]")).then(pl.lit("dmy")).otherwise(own)).to_series()
+    by_name = (
+        pl.when(b.str.contains("[a-z]")).then(pl.lit("dmy")).when(a.str.contains("[a-z]")).then(pl.lit("mdy"))
+    )
+    fixed = pl.select(by_name.when(a.str.len_chars() == 4).then(pl.lit("ymd"))).to_series()
     numbers = {month[:3]: str(number) for number, month in enumerate(_MONTHS, 1)}
     a, b = (part.zip_with(~part.str.contains("[a-z]"), part.str.head(3).replace(numbers)) for part in (a, b))
 
@@ -86,9 +79,9 @@ def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None
         )
     if parts["hour"].null_count() == len(cells):
         return days, order
-    if (place := first(parts["zone"].is_null() & parts["hour"].is_not_null())) is not None:
-        if parts["sign"].is_not_null().any():
-            raise Doubt(place, "has no time zone, but other cells have. Give it one", is_text=True)
+    place = first(parts["zone"].is_null() & parts["hour"].is_not_null())
+    if place is not None and parts["sign"].is_not_null().any():
+        raise Doubt(place, "has no time zone, but other cells have. Give it one", is_text=True)
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64).fill_null(0)

@@ -101,7 +101,7 @@ class _Split:
             # One column of names would split at its spaces too.
             is_possible &= is_whole and any(is_value(cell) for row in self.body for cell in row)
             is_possible &= is_wordy or self.width > 2
-        elif self.separator == "," and len(self.rows[0]) == 1 and len(self.rows) > 1:
+        elif self.separator == "," and len(self.rows) > 1 and len(self.rows[0]) == 1:
             # So would one column of numbers with decimal commas.
             is_possible &= not all(
                 marks_of(",".join(row)) or is_value(row[0]) & (len(row) == 1) for row in self.rows[1:]
@@ -121,7 +121,7 @@ def _first_lines(source: TextSource, options: ReadOptions) -> str:
             break
     data = without_last(b"".join(head), options.skip_last, options.separator or ",")
     if b"\0" in data:
-        raise not_text(source.path)
+        raise not_text(source.path, "it holds NUL bytes")
     return "".join(list(io.StringIO(data.decode(errors="replace"), newline=""))[skip:][: 3 * SAMPLE_ROWS])
 
 

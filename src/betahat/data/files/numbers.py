@@ -9,6 +9,8 @@ from betahat.data.files.header import Rows
 from betahat.data.files.options import ReadOptions, option
 from betahat.data.files.spellings import NUMBER, marks_of
 
+_OTHER = {".": ",", ",": "."}
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -19,6 +21,8 @@ class Marks:
     # The marks that the file's first rows show beyond doubt.
     seen: frozenset[str] = frozenset()
     separator: str = ""
+    # The mark that one column's earlier batches had.
+    met: str | None = None
 
     @staticmethod
     def of(sample: Rows, separator: str, options: ReadOptions) -> "Marks":
@@ -32,22 +36,28 @@ class Marks:
     @property
     def trusts_points(self) -> bool:
         """Whether 1.234 is a little over one. Semicolons come from where it may be over a thousand."""
-        return (
-            self.given == "."
-            if self.given
-            else "," not in self.seen and (self.separator != ";" or bool(self.seen))
-        )
+        if mark := self.given or self.met:
+            return mark == "."
+        return "," not in self.seen and (self.separator != ";" or bool(self.seen))
 
     @property
     def trusts_commas(self) -> bool:
-        return self.given == "," if self.given else self.seen == {","} and self.separator != ","
+        if mark := self.given or self.met:
+            return mark == ","
+        return self.seen == {","} and self.separator != ","
 
 
 def cast(cells: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """Null where it fails. Unlike a series, a frame casts on every core."""
     if len(cells) < 10_000:
         return cells.cast(dtype, strict=False)
-    return cells.to_frame().select(pl.first().cast(dtype, strict=False)).to_series()
+    return (
+        cells.to_frame()
+        .lazy()
+        .select(pl.first().cast(dtype, strict=False))
+        .collect(engine="streaming")
+        .to_series()
+    )
 
 
 def plain_numbers(cells: pl.Series) -> pl.Series:
@@ -66,31 +76,29 @@ def matches(cells: pl.Series) -> dict[str, pl.Series]:
 
 def find_mark(cells: pl.Series, fits: dict[str, pl.Series], marks: Marks) -> str | None:
     """The decimal mark of cells that are all numbers, or None if it makes no difference."""
-    only = {mark: first(fits[mark] & ~fits[other]) for mark, other in (".,", ",.")}
-    either = f"{option('decimal', ',')} if the decimal mark is a comma, or {option('decimal', '.')} if it is a point"
+    only = {mark: first(fits[mark] & ~fits[other]) for mark, other in _OTHER.items()}
+    shown = sorted((place, mark) for mark, place in only.items() if place is not None)
+    mark = marks.given or marks.met or (shown[0][1] if shown else None)
+    if mark and (place := only[_OTHER[mark]]) is not None:
+        source = "which was given" if marks.given else "which the cells above it have"
+        raise Doubt(place, f"is not a number with the decimal mark {mark!r}, {source}. Mend the cell")
     if marks.given:
-        if (place := only["," if marks.given == "." else "."]) is not None:
-            raise Doubt(place, f"is not a number with the decimal mark {marks.given!r}. Mend the cell")
-        return marks.given
-    if only["."] is not None and only[","] is not None:
-        early, late = sorted((only["."], only[","]))
-        raise Doubt(late, f"has another decimal mark than {cells[early]!r} above it. Write them alike")
-    if only[","] is not None and marks.seen == {"."}:
-        raise Doubt(
-            only[","],
-            "has a decimal comma, but other cells have decimal points. Write them alike",
-            is_text=True,
-        )
-    if only["."] is not None or only[","] is not None:
-        return "," if only["."] is None else "."
-    if marks.trusts_commas and not cells.str.contains(".", literal=True).any():
-        return ","
-    if (place := first(cells.str.contains("," if marks.trusts_points else "[.,]"))) is not None:
+        return mark
+    if mark == "," and shown and marks.seen == {"."}:
+        raise Doubt(shown[0][0], "has a decimal comma, but other columns have points. Mend it", is_text=True)
+    mark = mark or ("." if marks.trusts_points else "," if marks.trusts_commas else None)
+    # A mark is taken to group digits only if some cell, such as 1,234.5, can be read in no other way.
+    has_other = cells.str.contains(f"[{_OTHER[mark] if mark else '.,'}]")
+    if (place := first(has_other)) is not None and not (mark and (has_other & ~fits[_OTHER[mark]]).any()):
         small, large = cells[place].replace(",", "."), cells[place].replace(",", "").replace(".", "")
-        raise Doubt(place, f"may be {small} or {large}. Use {either}")
-    return "." if cells.str.contains(".", literal=True).any() else None
+        raise Doubt(
+            place,
+            f"may be {small} or {large}. Use {option('decimal', ',')} if the decimal mark is a comma, "
+            f"or {option('decimal', '.')} if it is a point",
+        )
+    return mark if cells.str.contains("[.,]").any() else None
 
 
 def to_numbers(cells: pl.Series, mark: str) -> pl.Series:
-    bare = cells.str.replace_all(f"[{',' if mark == '.' else '.'} '’\u00a0\u202f]", "")
+    bare = cells.str.replace_all(f"[{_OTHER[mark]} '’\u00a0\u202f]", "")
     return plain_numbers(bare.str.replace_all("[−–]", "-").str.replace(",", ".", literal=True))

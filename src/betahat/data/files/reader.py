@@ -50,10 +50,11 @@ class Reading:
 
         places = self._places(name) if place is None else (place,)
         if len(places) > 1:
+            labels = listing(self.header.labels[at] for at in places)
             raise DataError(
-                f"In {self.path}, line {self.header.line}, columns {listing(at + 1 for at in places)} are all "
-                f"named {name!r}. Rename them, or use {option('rename_duplicates', True)} to call them "
-                f"{listing(self.header.labels[at] for at in places)}."
+                f"In {self.path}, columns {listing(at + 1 for at in places)} of the header (line "
+                f"{self.header.line}) are all named {name!r}. Rename them, or use "
+                f"{option('rename_duplicates', True)} to call them {labels}."
             )
         return ColumnReader(name, places[0], self.options, self.marks, self.kinds.get(name))
 
@@ -144,9 +145,8 @@ def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
     from betahat.data.files.totals import check_totals
 
     if is_whole and not cells.height:
-        raise DataError(
-            f"{cells.path} has no rows of data below its header, {listing(map(repr, reading.header.labels), 4)}."
-        )
+        names = listing(map(repr, reading.header.labels), 4)
+        raise DataError(f"{cells.path} has no rows of data below its header: {names}.")
     if cells.format != "parquet":
         check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
 

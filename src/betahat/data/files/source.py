@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import os
 import re
 import zlib
@@ -53,8 +54,8 @@ def identify(given: FilePath, options: ReadOptions) -> tuple[str, Format]:
     if not os.path.isfile(path):
         raise DataError(f"{path} is a folder, a pipe or a device. Give the path of a file.")
     with _opened(path) as file:
-        start = file.read(8)
-    found = next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), "text")
+        start = file.read(5)
+    found = _SIGNATURES.get(start[:4]) or _SIGNATURES.get(start) or "text"
     for name in _NOT_FOR[found]:
         if getattr(options, name) != getattr(ReadOptions, name):
             raise BetahatError(f"{spelled(name)} does not apply to {path}, whose format is {found}.")
@@ -64,17 +65,18 @@ def identify(given: FilePath, options: ReadOptions) -> tuple[str, Format]:
 def _encoding_of(data: bytes, path: str) -> str:
     from charset_normalizer import from_bytes
 
-    # With a free choice of encodings it garbles short Windows files.
+    # With a free choice of encodings it garbles short Windows files. And it ranks by how much the text looks
+    # like prose, which has a Unicode minus lose to "âˆ’", so the strictest encoding that fits is taken.
     known = ["utf_8", "utf_16", "cp1252"]
-    best = from_bytes(data, cp_isolation=known, threshold=1.0, preemptive_behaviour=False).best()
-    if best is None:
+    matches = from_bytes(data, cp_isolation=known, threshold=math.inf, preemptive_behaviour=False)
+    if not matches:
         raise not_text(path)
-    return best.encoding
+    return min((name for match in matches for name in match.could_be_from_charset), key=known.index)
 
 
-def not_text(path: str) -> DataError:
+def not_text(path: str, why: str = "its bytes do not suit the encoding") -> DataError:
     return DataError(
-        f"{path} is not a workbook, a Parquet file, or text in the encoding that it was read with. "
+        f"{path} is not a workbook or a Parquet file, and cannot be read as text: {why}. "
         f"If it is text, name its encoding, as in {option('encoding', 'cp1250')}."
     )
 
@@ -104,7 +106,7 @@ class TextSource:
             try:
                 while block := stream.read(size):
                     block += stream.readline()
-                    rest, is_open = [], quote in block and block.count(quote) % 2
+                    rest, is_open = list[Any](), quote in block and block.count(quote) % 2
                     while is_open and len(rest) < _QUOTED_LINES:
                         rest.append(stream.readline())
                         is_open ^= rest[-1].count(quote) % 2

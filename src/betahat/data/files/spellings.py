@@ -4,25 +4,14 @@ import re
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "#NV", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 # Among numbers or dates these are missing too, in any case. Among words they may be levels.
-MISSING_NUMBER = (
-    *(word.lower() for word in MISSING),
-    "none",
-    "missing",
-    "n.a.",
-    "nat",
-    ".",
-    "..",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-)
+MISSING_NUMBER = (*map(str.lower, MISSING), "none", "missing", "n.a.", "nat", "..", "--", *".-–—?")
 EXCEL_ERROR = r"^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|WERT!|BEZUG!|ZAHL!|#+)$"
 
 
 def _number(decimal: str, thousands: str) -> str:
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{thousands} '’\u00a0\u202f][0-9]{{3}})+|[1-9][0-9]?([{thousands}][0-9]{{2}})+[{thousands}][0-9]{{3}})"
+    mark, gap = f"[{thousands}]", f"[{thousands} '’\u00a0\u202f]"
+    # Digits come in threes or, in India, in twos before the last three.
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+|[1-9][0-9]?({mark}[0-9]{{2}})+{mark}[0-9]{{3}})"
     return f"^[-+−–]?(({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+−]?[0-9]+)?|(?i:inf|infinity))$"
 
 

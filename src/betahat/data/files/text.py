@@ -1,4 +1,4 @@
-"""Delimited text as cells. polars reads regular rows; the csv module reads the rest, or names the bad line."""
+"""Delimited text as cells. polars reads regular rows; csv reads the rest, or names the bad line."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ from betahat.arrays import Array
 from betahat.data.files.cells import Cells
 from betahat.data.files.layout import NO_SEPARATOR, find_layout, records, without_last
 from betahat.data.files.numbers import Marks
-from betahat.data.files.options import ReadOptions, option
+from betahat.data.files.options import ReadOptions, option, spelled
 from betahat.data.files.source import TextSource, not_text
 from betahat.errors import DataError
 
@@ -91,6 +91,10 @@ class TextFile:
         )
 
     def _regular(self, data: bytes | Array, line: int, file: IO[bytes] | None = None) -> Cells | None:
+        # polars overlooks some quotes that are still open at the end, as in a file cut short.
+        last = bytes(data[-4096:]).rstrip().rpartition(b"\n")[2]
+        if (last.count(b'"') % 2 or b'""' in last) and _count(data, '"') % 2:
+            return None
         for schema in [self._hoped, self._as_text][self._hoped == self._as_text :]:
             try:
                 frame = self._by_polars(data, schema, file)
@@ -107,8 +111,11 @@ class TextFile:
             file.seek(0)
         # polars judges the width, and whether the data is compressed, by the first line.
         first = f"{self._separator.join(schema)}\n".encode()
+        # It also overlooks a surplus separator at the very end, unless a line end follows.
+        end = b"\n" * (bytes(data[-1:]) == self._separator.encode())
+        file = None if end else file
         return pl.read_csv(
-            file or b"".join([first, memoryview(data)]),  # type: ignore[arg-type]
+            file or b"".join([first, memoryview(data), end]),  # type: ignore[arg-type]
             has_header=not file,
             skip_lines=self._lines_above if file else 0,
             separator=self._separator,
@@ -163,9 +170,8 @@ class TextFile:
             remedy = f"The file may have been cut short. To leave off the end from there, use {skip_last}"
         else:
             remedy = (
-                f"Give each row a cell for every column, and quote any cell that holds {self.separator!r}. If "
-                f"the header or the separator was misjudged, use {option('skip', self.header.line)} or "
-                f"{option('separator', ';')}, with the right value"
+                f"Give each row a cell for every column, and quote any cell that holds {self.separator!r}. "
+                f"If the layout was misjudged, set {spelled('skip')} or {spelled('separator')}"
             )
         return DataError(
             f"In {self.path}, line {line} has {len(row)} cell{'s' * (len(row) > 1)}, but the header on line "

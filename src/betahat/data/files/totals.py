@@ -48,7 +48,7 @@ def _summed(cells: Cells, decimal: str) -> tuple[int, int, str] | None:
         if last is None or last != last:
             continue
         # Nearly every file is cleared by its last few rows.
-        if abs(last) < 0.99 * abs(sum(filter(None, before))) and min(filter(None, before)) > 0:
+        if min(filter(None, before), default=0) > 0 and last < 0.99 * sum(filter(None, before)):
             return None
         above = numbers(column).head(-1).fill_nan(None)
         if not abs(above.sum() - last) <= 1e-5 * abs(last) + 1e-9:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Ints
+from betahat.arrays import Array, Ints
 from betahat.data.collation import collation_key
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor, level_name
@@ -22,6 +22,11 @@ _FIRST_ROWS = 4096
 _NOUNS = {"number": "a number", "date": "a date", "logical": "TRUE or FALSE"}
 
 
+def _joined(numbers: pl.Series) -> Array:
+    """NumPy joins the parser's pieces in half the time that polars takes."""
+    return np.concatenate([piece.to_numpy() for piece in numbers.get_chunks() or [numbers]])
+
+
 class Values(NamedTuple):
     """A typed column, held as its distinct values if there are `codes` that pick from them."""
 
@@ -34,7 +39,8 @@ class Values(NamedTuple):
         return values.fill_nan(None) if values.dtype.is_float() else values
 
     def column(self, name: str) -> Column:
-        column = read_column(self.values, name, private=True)
+        is_bare = self.values.dtype in (pl.Float64, pl.Int64) and not self.values.has_nulls()
+        column = _joined(self.values) if is_bare else read_column(self.values, name, private=True)
         if self.is_declared_factor and isinstance(column, Factor):
             # The user has said that it is meant, so it must not be questioned for holding numbers.
             numbers = dict(
@@ -42,7 +48,14 @@ class Values(NamedTuple):
             )
             key = collation_key if None in numbers.values() else numbers.__getitem__
             column = replace(column.with_levels(tuple(sorted(column.levels, key=key))), kind="factor")
-        return column if self.codes is None else column[self.codes]
+        if self.codes is None:
+            return column
+        # With narrow codes, `take` is several times as fast as indexing.
+        return (
+            replace(column, codes=column.codes.take(self.codes))
+            if isinstance(column, Factor)
+            else column.take(self.codes)
+        )
 
 
 def _encoded(cells: pl.Series) -> tuple[pl.Series, Ints]:
@@ -54,7 +67,7 @@ def _encoded(cells: pl.Series) -> tuple[pl.Series, Ints]:
             coded = cast(cells, pl.Enum(distinct))
             if not coded.has_nulls():
                 break
-    return distinct, coded.to_physical().to_numpy()
+    return distinct, _joined(coded.to_physical())
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
@@ -79,20 +92,20 @@ class ColumnReader:
         # The first cells that have values settle these.
         self._kind: str | None = None
         self._order: str | None = options.dates
-        self._spellings: dict[str, str] = {}
+        self._spellings: dict[str | None, str | None] = {}
 
     def read(self, cells: Cells) -> Values:
-        column = (
-            cells.written if self._is_factor or self._kind not in (None, "number") else cells.rows
-        ).to_series(self._place)
+        column = cells.rows.to_series(self._place)
+        if column.dtype != pl.String and not (self._may_be_plain and self._marks.trusts_points):
+            column = cells.written.to_series(self._place)
         if cells.format == "parquet" and not (column.dtype == pl.String and self._expected == "number"):
             return self._stored(column)
         numbers = column if column.dtype != pl.String else self._plain(column)
         if numbers is not None:
             if numbers.null_count() < len(numbers):
                 self._kind = "number"
-            if numbers.dtype.is_float() and self._marks.trusts_points and not self._marks.seen:
-                self._marks = replace(self._marks, seen=frozenset("."))
+                if numbers.dtype.is_float():
+                    self._marks = replace(self._marks, met="." if self._marks.trusts_points else ",")
             return Values(numbers)
         distinct, codes = _encoded(column)
         distinct = _tidy(distinct)
@@ -105,6 +118,10 @@ class ColumnReader:
                 f"In {cells.path}, {where}, column {self._name!r}: {cell[:60]!r} {doubt.problem}"
                 f"{as_text * (doubt.is_text and self._expected is None)}."
             ) from None
+
+    @property
+    def _may_be_plain(self) -> bool:
+        return not (self._is_factor or self._options.missing) and self._kind in (None, "number")
 
     def _stored(self, column: pl.Series) -> Values:
         """Parquet's columns have their types already."""
@@ -125,7 +142,7 @@ class ColumnReader:
 
     def _plain(self, column: pl.Series) -> pl.Series | None:
         """The quick way with a column of bare numbers and missing values."""
-        if self._is_factor or self._options.missing or self._kind not in (None, "number"):
+        if not self._may_be_plain:
             return None
         for cells in (column.head(100), column)[len(column) <= 100 :]:
             if self._marks.trusts_commas and not cells.str.contains(".", literal=True).any():
@@ -133,9 +150,9 @@ class ColumnReader:
             elif not self._marks.trusts_points:
                 return None
             numbers = plain_numbers(cells)
-            if numbers.null_count() > cells.null_count():
-                if not cells.filter(numbers.is_null()).is_in(spellings.MISSING).all():
-                    return None
+            failed = cells.filter(numbers.is_null()) if numbers.null_count() > cells.null_count() else None
+            if failed is not None and not failed.is_in(spellings.MISSING).all():
+                return None
         return numbers if numbers.is_finite().any() else None
 
     def _is_declared_missing(self, cells: pl.Series) -> pl.Series:
@@ -193,7 +210,7 @@ class ColumnReader:
             dates, self._order = to_dates(present, self._order)
             return dates
         if mark := find_mark(present, fits, self._marks):
-            self._marks = replace(self._marks, given=mark)
+            self._marks = replace(self._marks, met=mark)
         return to_numbers(present, mark or ".")
 
     def _likely_kind(self, cells: pl.Series, forms: dict[str, pl.Series], codes: Ints) -> str:
@@ -220,12 +237,13 @@ class ColumnReader:
         # A fitted model judges new levels itself.
         if self._options.case == "keep" or (self._expected and not self._options.case):
             return cells
-        levels = [level and self._spellings.setdefault(level.lower(), level) for level in cells.to_list()]
-        usual = pl.Series(levels, dtype=pl.String)
+        keys = cells.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+        pairs = zip(keys.str.replace(r"(\w)\.$", "$1").to_list(), cells.to_list(), strict=True)
+        usual = pl.Series([self._spellings.setdefault(*pair) for pair in pairs], dtype=pl.String)
         if self._options.case is None and (place := first(usual != cells)) is not None:
             raise Doubt(
                 place,
-                f"differs from {usual[place]!r} only by case. Use {option('case', 'merge')} to make them one "
-                f"level, or {option('case', 'keep')} to keep both",
+                f"differs from {usual[place]!r} only by case, spacing or a full stop. Use "
+                f"{option('case', 'merge')} to make them one level, or {option('case', 'keep')} to keep both",
             )
         return usual

@@ -1,14 +1,13 @@
 """One sheet of a workbook as cells. They are spelled out as text, so that one set of rules types them."""
 
 import datetime
-from itertools import islice
 
 import polars as pl
 from python_calamine import (
     CalamineError,
-    CalamineSheet,
     CalamineWorkbook,
     CellError,
+    MergedCellsNotSupported,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -35,38 +34,46 @@ def _text(cell: object, decimal: str) -> str | None:
     return str(cell)
 
 
-def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: str) -> CalamineSheet:
+def _sheet_name(book: CalamineWorkbook, wanted: str | int | None, path: str) -> str:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if wanted is None:
-        shown = (
-            book.get_sheet_by_name(sheet.name)
-            for sheet in sheets
-            if sheet.visible == SheetVisibleEnum.Visible
-        )
-        filled = list(islice((sheet for sheet in shown if sheet.start is not None), 2))
-        if not filled:
+        shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        if len(shown) > 1:
+            shown = [name for name in shown if book.get_sheet_by_name(name, load_merged_cells=False).start]
+        if not shown:
             raise DataError(f"{path} is empty.")
-        if len(filled) > 1:
+        if len(shown) > 1:
             raise DataError(
                 f"{path} has several sheets: {listing(map(repr, names))}. "
-                f"Choose one, as in {option('sheet', filled[0].name)}."
+                f"Choose one, as in {option('sheet', shown[0])}."
             )
-        return filled[0]
+        return shown[0]
     known: dict[str | int, str] = {key: name for at, name in enumerate(names, 1) for key in (at, str(at))}
     known.update(zip(names, names, strict=True))
     if wanted not in known:
         raise DataError(f"{path} has no sheet {wanted!r}. Its sheets are {listing(map(repr, names))}.")
-    return book.get_sheet_by_name(known[wanted])
+    return known[wanted]
 
 
 def _rows(path: str, options: ReadOptions) -> list[list[str | None]]:
     try:
         with open(path, "rb") as file:
-            sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet, path)
-            cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            book = CalamineWorkbook.from_filelike(file)
+        name = _sheet_name(book, options.sheet, path)
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges
+        except MergedCellsNotSupported:  # An OpenDocument file.
+            sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except CalamineError as error:
         raise DataError(f"{path} cannot be read as a workbook: {error}.") from None
+    # A cell merged down a column shows its value on every row, but stores it on the first alone.
+    for (top, column), (bottom, last_column) in merged:
+        for row in cells[top + 1 : bottom + 1]:
+            if column == last_column < len(row):
+                row[column] = cells[top][column]  # type: ignore[assignment]
     left = sheet.start[1] if sheet.start else 0
     return [[_text(cell, options.decimal or ".") for cell in row[left:]] for row in cells]
 
@@ -78,15 +85,14 @@ def read_workbook(path: str, options: ReadOptions) -> tuple[Cells, Header, Marks
     ]
     filled = filled[: max(len(filled) - options.skip_last, 0)]
     if not filled:
-        raise DataError(f"In {path}, the sheet has no rows to read.")
+        raise DataError(f"{path} is empty in the sheet and rows to be read.")
     sample = [[(cell or "").strip() for cell in rows[at]] for at in filled[:SAMPLE_ROWS]]
     place = find_header(sample, options)
     (names, *body), line = sample[place:], filled[place] + 1
     check_header(names, body, options, path, line)
     schema = {str(at): pl.String for at in range(len(names))}
     frame = pl.DataFrame(rows[line : filled[-1] + 1], schema=schema, orient="row")
-    # A number that the sheet stores as one is spelled with a point, whatever its text cells hold.
-    marks = Marks(options.decimal)
+    marks = Marks.of(body, "", options)
     return (
         Cells(path, "excel", frame, line + 1).without_empty_rows(),
         name_columns(names, body, options, line),
