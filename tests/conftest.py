@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from r_answers import Answers, Session
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "streams.sample_data")
 
 
 def pytest_addoption(parser):

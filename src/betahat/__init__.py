@@ -14,6 +14,7 @@ from betahat.analysis.selection.subsets_result import Subsets
 from betahat.analysis.single_terms import add1, drop1
 from betahat.analysis.vif import vif
 from betahat.analysis.wald import wald
+from betahat.data.paths import read
 from betahat.design.bases.public import bs, ns, poly
 from betahat.design.matrix import model_matrix
 from betahat.errors import (
@@ -33,6 +34,7 @@ from betahat.models.net.path import Path, glmnet
 from betahat.models.nls.fit import NonlinearFit, nls
 from betahat.models.nnet import NetworkFit, nnet
 from betahat.models.penalized.fit import PenalizedFit, penalized
+from betahat.models.saving.file import load
 
 __version__ = "0.1.0"
 
@@ -67,6 +69,7 @@ __all__ = [
     "glmnet",
     "ksmooth",
     "lm",
+    "load",
     "model_matrix",
     "nls",
     "nnet",
@@ -75,6 +78,7 @@ __all__ = [
     "partial_residuals",
     "penalized",
     "poly",
+    "read",
     "regsubsets",
     "step",
     "vif",

@@ -15,7 +15,9 @@ import numpy as np
 Choice = TypeVar("Choice")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_is_quiet = ContextVar("is_quiet", default=False)
+_held: ContextVar["list[BetahatWarning] | None"] = ContextVar("held", default=None)
+# While one part of streamed data is worked on: the position of its first row, and the words that name it.
+_origin = ContextVar("origin", default=(0, ""))
 
 
 class BetahatError(ValueError):
@@ -28,6 +30,10 @@ class FormulaError(BetahatError):
 
 class DataError(BetahatError):
     """The data cannot be used as the model asks."""
+
+
+class NoRows(DataError):
+    """A file is empty, which among several is no fault."""
 
 
 class ConvergenceError(BetahatError):
@@ -57,18 +63,20 @@ class blaming:
 
 
 @contextmanager
-def already_warned() -> Iterator[None]:
-    """Keep quiet while fitting variations of a model whose own fit has given its warnings."""
-    token = _is_quiet.set(True)
+def already_warned() -> Iterator[list[BetahatWarning]]:
+    """Hold back warnings, as while fitting variations of a model whose own fit has given them."""
+    held: list[BetahatWarning] = []
+    token = _held.set(held)
     try:
-        yield
+        yield held
     finally:
-        _is_quiet.reset(token)
+        _held.reset(token)
 
 
 def warn(message: str, kind: type[BetahatWarning] = BetahatWarning) -> None:
     """Warn, blaming the first caller outside this package."""
-    if _is_quiet.get():
+    if (held := _held.get()) is not None:
+        held.append(kind(message))
         return
     level = 1
     frame: FrameType | None = sys._getframe()
@@ -95,7 +103,22 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def row_name(position: int) -> str:
     """Name a row for both those who count from one and those who count from zero."""
-    return f"row {position + 1} (position {position})"
+    first, name = _origin.get()
+    return f"row {first + position + 1} (position {first + position}){f' of {name}' if name else ''}"
+
+
+@contextmanager
+def in_part(name: str, first_row: int) -> Iterator[None]:
+    """Make messages count rows from the start of a file or partition, and name it."""
+    token = _origin.set((first_row, name))
+    try:
+        yield
+    except BetahatError as error:
+        if name in str(error) or type(error) not in (BetahatError, DataError, FormulaError):
+            raise
+        raise type(error)(f"{name}: {error}") from error.__cause__
+    finally:
+        _origin.reset(token)
 
 
 def choose(argument: str, value: Choice, choices: Collection[Choice]) -> Choice:

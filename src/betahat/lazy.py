@@ -1,10 +1,12 @@
-"""A property that is computed once."""
+"""Properties that are computed once."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property
+
+    figure = cached_property
 else:
 
     class cached_property:
@@ -18,3 +20,11 @@ else:
             if instance is None:
                 return self
             return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+
+    class figure(cached_property):
+        """Something small about a whole fit. Pickles keep it, and a view of some rows asks the whole."""
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is not None and (whole := instance.__dict__.get("_whole")) is not None:
+                return getattr(whole, self._compute.__name__)
+            return super().__get__(instance, owner)

@@ -6,7 +6,7 @@ A pool lives for one call, because a pool kept in the module would hang in a for
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, reduce
@@ -104,25 +104,46 @@ def fold(
     BLAS's threads spin for a while after the caller's last product. Work that seldom holds the
     interpreter lock wins back part of their share with more threads `per_core`.
     """
-    if len(items) == 1 or _is_worker.get():  # A worker has no cores to spare for a pool of its own.
+    if len(items) == 1 or _is_worker.get():
         return reduce(merge, map(work, items))
-
-    def in_worker(item: Item) -> Result:
-        _is_worker.set(True)
-        return work(item)
-
     threads = min(per_core * thread_count(), MOST_THREADS, len(items))
-    with progress.task("betahat") as task, _pool(threads) as pool:
-        # Few results wait at once, so memory does not grow with the number of items.
-        ahead = 3 * threads
-        waiting = deque(pool.submit(copy_context().run, in_worker, item) for item in items[:ahead])
-        total: Result = waiting.popleft().result()
-        for done in range(1, len(items)):
-            if done - 1 + ahead < len(items):
-                waiting.append(pool.submit(copy_context().run, in_worker, items[done - 1 + ahead]))
+    with progress.task("betahat") as task, in_order(work, items, threads, 3 * threads) as results:
+        total = next(results)
+        for done, result in enumerate(results, 1):
             task.show_pass(done, len(items))
-            total = merge(total, waiting.popleft().result())
+            total = merge(total, result)
         return total
+
+
+@contextmanager
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int
+) -> Iterator[Iterator[Result]]:
+    """The results of `work` on several threads. Few items are taken `ahead`, so memory stays bounded."""
+    if _is_worker.get():  # A worker has no cores to spare for a pool of its own.
+        yield map(work, items)
+        return
+
+    def results(pool: Any) -> Iterator[Result]:
+        waiting: deque[Any] = deque()
+        for item in items:
+            waiting.append(pool.submit(copy_context().run, as_worker, work, item))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    with _pool(threads) as pool:
+        yield results(pool)
+
+
+def as_worker(work: Callable[[Item], Result], item: Item) -> Result:
+    """Do work that starts no threads, because others are at work beside it."""
+    token = _is_worker.set(True)
+    try:
+        return work(item)
+    finally:
+        _is_worker.reset(token)
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], *, threaded: bool = True) -> list[Result]:

@@ -22,20 +22,21 @@ class Task:
 
     def show(self, done: float, total: float | None) -> None:
         self._has_stages = True
-        self._draw(done, total)
+        self._draw(done, total, self._label, "it")
 
-    def show_pass(self, done: float, total: float) -> None:
+    def show_pass(self, done: float, total: float | None, name: str = "", unit: str = "it") -> None:
         """Progress within one pass over the data, unless the call counts larger steps of its own."""
         if not self._has_stages:
-            self._draw(done, total)
+            self._draw(done, total, f"{self._label}, {name}" if name else self._label, unit)
 
-    def _draw(self, done: float, total: float | None) -> None:
+    def _draw(self, done: float, total: float | None, label: str, unit: str) -> None:
         if self._bar is None:
             if not (self._wanted and monotonic() >= self._due and _someone_is_watching()):
                 return
             from tqdm import tqdm
 
             self._bar = tqdm(desc=self._label, total=total, leave=False, miniters=0)
+        self._bar.desc, self._bar.unit, self._bar.unit_scale = label, unit, unit == "row"
         if done < self._bar.n or total != self._bar.total:
             self._bar.total = total
             self._bar.reset()

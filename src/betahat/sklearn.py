@@ -8,7 +8,8 @@ import numpy as np
 from betahat.arrays import Array, Floats
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
-from betahat.data.table import Table, as_table, free_name, is_table, table_of_matrix
+from betahat.data.opening import as_table, is_table, table_of_matrix
+from betahat.data.table import Table, free_name
 from betahat.design.expressions.values import as_factor, is_na
 from betahat.errors import BetahatError, DataError, choose, listing
 from betahat.formula.parser import parse_formula

@@ -133,7 +133,7 @@ def test_a_matrix_is_read_as_its_columns_would_be():
         (lambda: bh.drop1(bh.lm("y ~ x", DATA), 3), "scope"),
         (lambda: bh.lm(DATA[["x"]].to_numpy() * 1j, DATA["y"]), "complex"),
         (lambda: bh.lm("y ~ (.^7):(.^7)", dict.fromkeys("yabcdefghijklmno", (1, 2))), "limit"),
-        (lambda: bh.lm("y ~ x", pl.DataFrame({"x": [1], "y": [1]}).lazy()), "collect"),
+        (lambda: bh.ksmooth("y ~ x", pl.DataFrame({"x": [1], "y": [1]}).lazy()), "collect"),
     ],
 )
 def test_refusals(call, words):

@@ -1,12 +1,17 @@
 """Whether two fits may be compared by a test: the same rows, and one column space within the other."""
 
+import operator
+
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.design.streams.stream import Stream
 from betahat.errors import BetahatError
 from betahat.models.fit import Fit, ParametricFit
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.model import Model
+from betahat.models.model_fit import ModelFit
 from betahat.models.solve import least_squares
 
 # A test vector counts as inside a column space if no more than this share of it lies outside.
@@ -33,22 +38,44 @@ def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
     return bool(np.allclose(one, other, rtol=1e-12, atol=0))
 
 
+def _reading_both(one: Model, other: Model) -> Model:
+    """`one`, in each part of which `other` can be evaluated too."""
+    if not (isinstance(one.data, Stream) and isinstance(other.data, Stream)):
+        _ = one.frame, other.frame
+        return one
+    if one.data.source.identity != other.data.source.identity:
+        raise BetahatError(
+            "The models were fitted to different streamed data, or to different lazy tables of it. "
+            "Give both the same one."
+        )
+    return one.reading(*other.data.names)
+
+
 def require_same_rows(one: Fit, other: Fit) -> None:
-    first, second = one._frame, other._frame
+    assert isinstance(one, ModelFit)
+    assert isinstance(other, ModelFit)
     advice = "Fit them to the same rows: first drop those that lack any value that either uses."
     if one.nobs != other.nobs:
         raise BetahatError(
             f"The models were fitted to different rows, {one.nobs} and {other.nobs} of them. {advice}"
         )
-    if first.table.height == second.table.height and not np.array_equal(first.rows, second.rows):  # type: ignore[arg-type]
-        raise BetahatError(f"The models were fitted to different rows, although {one.nobs} each. {advice}")
-    if not _agree(one._y, other._y, 0.0):
-        labels = " and ".join(fit.formula.partition(" ~")[0] for fit in (one, other))
-        raise BetahatError(
-            f"The models' responses, {labels}, have different values, or were fitted to different rows."
-        )
-    if not _agree(one._prior_weights, other._prior_weights, 1.0):
-        raise BetahatError("The models have different weights, so their deviances cannot be compared.")
+
+    def check(part: Model) -> None:
+        first, second = one._on_rows(part), other._on_rows(other._model.in_part(part.frame.table))
+        own, others = first._frame, second._frame
+        if own.table.height == others.table.height and not np.array_equal(own.rows, others.rows):  # type: ignore[arg-type]
+            raise BetahatError(
+                f"The models were fitted to different rows, although {one.nobs} each. {advice}"
+            )
+        if not _agree(first._y, second._y, 0.0):
+            labels = " and ".join(fit.formula.partition(" ~")[0] for fit in (one, other))
+            raise BetahatError(
+                f"The models' responses, {labels}, have different values, or were fitted to different rows."
+            )
+        if not _agree(first._prior_weights, second._prior_weights, 1.0):
+            raise BetahatError("The models have different weights, so their deviances cannot be compared.")
+
+    _reading_both(one._model, other._model).over(check, lambda *_: None)
 
 
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
@@ -66,17 +93,23 @@ def require_nested(small: ParametricFit, large: ParametricFit) -> None:
 
 def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
     """Regress a random vector of the small model's column space on the large model's columns."""
-    model, solution = small._model, small._structure
+    model, smaller, solution = _reading_both(large._model, small._model), small._model, small._structure
     # Random coefficients of orthonormal columns give every direction the same chance to show.
-    direction = solution.decomposition.inverse[:, :-1] @ np.random.default_rng(0).normal(
-        size=model.design.width
-    )
-    vector = model.by_row(lambda rows: solution.basis.convert(model.block(rows)).dot(direction))
-    one, other = (
-        0.0 if fit._model.frame.offset is None else fit._model.frame.offset for fit in (small, large)
-    )
-    shift = np.zeros(small.nobs) + one - other
-    if np.linalg.norm(shift) > 1e-12 * np.linalg.norm(np.zeros(small.nobs) + one):
-        vector += shift * (np.linalg.norm(vector) or 1.0) / np.linalg.norm(shift)
-    outside = least_squares(large._model, vector, None).decomposition.rss
-    return bool(outside <= _OUTSIDE**2 * (vector @ vector))
+    random = np.random.default_rng(0).normal(size=smaller.design.width)
+    direction = solution.decomposition.inverse[:, :-1] @ random
+
+    def vectors(part: Model) -> Floats:
+        """The random vector, what the small model's offset has beyond the large one's, and that offset."""
+        own = smaller.in_part(part.frame.table)
+        vector = own.by_row(lambda rows: solution.basis.convert(own.block(rows)).dot(direction))
+        one, other = (0 * vector if one.frame.offset is None else one.frame.offset for one in (own, part))
+        return np.array([vector, one - other, one])
+
+    found, mixture = model.remembered(vectors), np.array([1.0, 0.0, 0.0])
+    if smaller.design.terms.offsets or model.design.terms.offsets:
+        size, shift, offset = np.sqrt(model.over(lambda part: np.sum(found(part) ** 2, axis=1), operator.add))
+        mixture[1] = (size or 1.0) / shift if shift > 1e-12 * offset else 0.0
+    last = least_squares(model, lambda part: (mixture @ found(part), None)).decomposition.triangle.factor[
+        :, -1
+    ]
+    return bool(abs(last[-1]) <= _OUTSIDE * np.linalg.norm(last))

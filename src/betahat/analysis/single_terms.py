@@ -1,7 +1,6 @@
 """The effect of dropping or adding one term at a time."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +25,7 @@ def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
     terms = fit._model.design.terms
     text = scope if isinstance(scope, str) else " + ".join(scope)
     return update_terms(
-        terms, text if "~" in text else f"~ {text}", () if terms.terms else fit._frame.table.names
+        terms, text if "~" in text else f"~ {text}", () if terms.terms else fit._model.inputs.table.names
     )
 
 
@@ -70,7 +69,7 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
         raise BetahatError(f"The scope {scope!r} has no term that the model lacks.")
     with progress.task("add1"):
         model = widened(fit, merge_terms(terms, upper, added))
-        if len(model.frame) < fit.nobs:
+        if len(model.data) < fit.nobs:
             with already_warned():
                 fit = fit._fit(model.recoded(terms))
         walk = Walk(fit, model)
@@ -88,11 +87,12 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
 
 def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
     """The fit's model with more terms, on the same rows as far as the new terms allow."""
-    model = fit._model.relearned(terms, replace(fit._model.same_inputs, allowed=fit._model.frame.mask))
-    if len(model.frame) < fit.nobs:
+    fit._model.require_rows()
+    model = fit._model.relearned(terms, fit._model.same_inputs, same_rows=True)
+    if len(model.data) < fit.nobs:
         warn(
             "The new terms have missing values, so all models use "
-            f"{len(model.frame):,} of the {fit.nobs:,} rows."
+            f"{len(model.data):,} of the {fit.nobs:,} rows."
         )
     return model
 

@@ -1,5 +1,6 @@
 """The deviance of a fit's model with fewer columns, which is all that the tests of terms need."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
@@ -35,7 +36,7 @@ class Submodels(ABC):
     def __init__(self, fit: LinearPredictorFit, model: Model) -> None:
         self.fit = fit
         self.design = model.design
-        self.rows = len(model.frame)
+        self.rows = len(model.data)
         # A deviance below this is rounding, in which no model is better than another.
         self.rounding = 0.0
 
@@ -150,8 +151,8 @@ class GeneralizedSubmodels(Submodels):
                 fit.rank, fit.deviance, self._restrictions.whole, fit._estimate
             )
         else:
-            model, response = read_response(model, fit._family)
-            self._restrictions = Restrictions(*set_up(model, fit._family, response))
+            response = read_response(model, fit._family)
+            model, self._restrictions = response.model, Restrictions(*set_up(response))
         super().__init__(fit, model)
         self.rounding = 1e-28 * self._restrictions.likelihood.signal
 
@@ -195,8 +196,9 @@ class GeneralizedSubmodels(Submodels):
             likelihood, top = afresh.finite.likelihood, afresh.finite.top
         if top is None:
             return np.nan
-        pearson = likelihood.pearson(likelihood.eta(top.coefficients))
-        return float(pearson @ pearson) / (self.rows - rank) if rank < self.rows else np.nan
+        at = top.coefficients
+        squares = likelihood.over(lambda own: float(np.sum(own.pearson(own.eta(at)) ** 2)), operator.add)
+        return squares / (self.rows - rank) if rank < self.rows else np.nan
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
         likelihood = self._restrictions.likelihood

@@ -113,6 +113,6 @@ class Walk:
     def fit(self) -> LinearPredictorFit:
         """An ordinary fit of the current terms."""
         start = self._start._model
-        if self.terms.terms == start.design.terms.terms and len(start.frame) == len(self._model.frame):
+        if self.terms.terms == start.design.terms.terms and len(start.data) == len(self._model.data):
             return self._start
         return self._start._fit(self._model.recoded(self.terms.relabelled()))

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from collections.abc import Sequence
 from functools import cache
 from numbers import Number
 from typing import Any, TypeAlias
@@ -9,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from betahat.arrays import Array, Ints
-from betahat.data.factor import MISSING, Factor, level_name, logical, merged
+from betahat.data.collation import collation_key
+from betahat.data.factor import FIRST_ROWS, MISSING, Factor, level_name, logical, merged, sorted_levels
 from betahat.errors import DataError
 
 # Integers stay integers until arithmetic needs them, so that long identifiers stay distinct.
@@ -41,6 +43,27 @@ def read_column(values: Any, name: str, *, private: bool = False) -> Column:
     if isinstance(column, Factor):
         return Factor(column.codes.copy(), column.levels, column.kind)
     return column.copy()
+
+
+def is_date(cell: object) -> bool:
+    return isinstance(cell, datetime.date | np.datetime64)
+
+
+def joined(columns: Sequence[Column]) -> Column:
+    """Parts of one column, end to end. A part that is wholly missing may be of any kind."""
+    factors = [own for own in columns if isinstance(own, Factor) and not own.missing.all()]
+    if not factors:
+        return np.concatenate(
+            [np.full(len(own), np.nan) if isinstance(own, Factor) else own for own in columns]
+        )
+    levels = max((own.levels for own in factors), key=len)
+    if more := {level for own in factors for level in own.levels} - set(levels):
+        levels = sorted_levels(more.union(levels), by_value=factors[0].kind != "text")
+    codes = [
+        own.with_levels(levels).codes if isinstance(own, Factor) else np.full(len(own), MISSING)
+        for own in columns
+    ]
+    return Factor(np.concatenate(codes), levels, factors[0].kind)
 
 
 def _from_numpy(values: Any) -> Column:
@@ -137,6 +160,13 @@ def _from_pandas(series: Any) -> Column:
     return _from_distinct(codes, distinct.tolist())
 
 
+def _codes_of_enum(series: Any) -> Ints:
+    import polars as pl
+
+    codes: Ints = series.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
+    return codes
+
+
 def _from_polars(series: Any) -> Column:
     import polars as pl
 
@@ -144,14 +174,16 @@ def _from_polars(series: Any) -> Column:
         return _from_numpy(series.to_numpy())
     dtype = series.dtype
     if dtype == pl.Enum:
-        codes = series.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
-        return _from_categories(codes, dtype.categories.to_list(), ordered=False)
+        return _from_categories(_codes_of_enum(series), dtype.categories.to_list(), ordered=False)
     if dtype == pl.String or dtype == pl.Categorical:
         # A polars Categorical has no order of its own; an Enum has.
         text = series.cast(pl.String)
-        found = _from_polars(text.cast(pl.Enum(text.unique().drop_nulls())))
-        assert isinstance(found, Factor)
-        return merged(found.codes, found.levels, "text")
+        for seen in (text.head(FIRST_ROWS), text):
+            levels = sorted(seen.unique().drop_nulls().to_list(), key=collation_key)
+            coded = text.cast(pl.Enum(levels), strict=False)
+            if coded.null_count() == text.null_count():
+                break
+        return Factor(_codes_of_enum(coded), tuple(levels), "text")
     if dtype == pl.Boolean:
         return logical(series.fill_null(False).to_numpy(), series.is_null().to_numpy())
     if dtype.is_numeric() and (series.has_nulls() or not dtype.is_integer() or "128" in str(dtype)):

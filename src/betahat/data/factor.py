@@ -1,6 +1,7 @@
 """A column of labels, held as integer codes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +14,7 @@ from betahat.text import r_number
 
 MISSING = -1
 # Looking here first settles which levels occur, in most data, without reading every row.
-_FIRST_ROWS = 4096
+FIRST_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,16 @@ class Factor:
 
     def occurring(self) -> tuple[str, ...]:
         """The levels that some row has."""
-        for codes in (self.codes[:_FIRST_ROWS], self.codes):
+        for codes in (self.codes[:FIRST_ROWS], self.codes):
             seen = np.zeros(len(self.levels) + 1, dtype=bool)
             seen[codes] = True
             if seen[:-1].all():
                 return self.levels
         return tuple(level for level, occurs in zip(self.levels, seen, strict=False) if occurs)
+
+    def outcomes(self) -> tuple[str, ...]:
+        """A response's levels. Two that were declared both count, even if one never occurs."""
+        return self.levels if len(self.levels) == 2 and self.kind != "text" else self.occurring()
 
     def with_levels(self, levels: tuple[str, ...]) -> "Factor":
         """The same labels under other codes. A label that is not among `levels` becomes missing."""
@@ -67,6 +72,14 @@ def merged(codes: Ints, labels: Sequence[str], kind: Literal["text", "factor", "
     return Factor(codes, tuple(labels), kind).with_levels(
         tuple(sorted(levels, key=collation_key) if kind == "text" else levels)
     )
+
+
+def sorted_levels(levels: Collection[str], *, by_value: bool) -> tuple[str, ...]:
+    """Levels as text sorts or, if that is wanted and they all are numbers, as numbers do."""
+    with suppress(ValueError):
+        if by_value:
+            return tuple(sorted(levels, key=float))
+    return tuple(sorted(levels, key=collation_key))
 
 
 def logical(truth: Mask, missing: Mask | None = None) -> Factor:
@@ -88,6 +101,12 @@ def level_name(value: object) -> str:
 
 def factor_of_numbers(values: Floats | Ints) -> Factor:
     """A level for each distinct number, in numerical order."""
+    distinct, codes = coded_numbers(values)
+    return merged(codes, [level_name(value) for value in distinct.tolist()], "factor")
+
+
+def coded_numbers(values: Floats | Ints) -> tuple[Array, Ints]:
+    """The distinct numbers in order, and each value's place among them."""
     codes: Ints
     distinct: Array
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, np.inf)
@@ -104,4 +123,4 @@ def factor_of_numbers(values: Floats | Ints) -> Factor:
             distinct, codes = distinct[:-1], np.where(codes == len(distinct) - 1, MISSING, codes)
         if values.dtype.kind == "f" and (np.abs(distinct[np.isfinite(distinct)]) >= 2**53).any():
             raise DataError("numbers above 2^53 cannot be told apart as levels. Store them as text")
-    return merged(codes, [level_name(value) for value in distinct.tolist()], "factor")
+    return distinct, codes

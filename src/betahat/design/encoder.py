@@ -18,7 +18,7 @@ from betahat.design.bases.splines import Spline
 from betahat.design.contrasts import Entries, contrast
 from betahat.design.design import Coded, Design
 from betahat.design.frame import Frame
-from betahat.design.variables import Source, Variable
+from betahat.design.variables import Encodable, Variable
 from betahat.errors import BetahatError
 from betahat.linalg.block import Block, Cells, Layout, Part
 
@@ -191,7 +191,7 @@ class Encoder:
         return Block(self.layout, np.ascontiguousarray(dense), tuple(cells))
 
 
-def _raw(variable: Variable, source: Source, rows: Rows) -> tuple[Ints | None, Floats | None]:
+def _raw(variable: Variable, source: Encodable, rows: Rows) -> tuple[Ints | None, Floats | None]:
     """A variable's cells and values, each None where it is trivial."""
     values = source[..., rows] if isinstance(rows, slice) else source.take(rows, axis=-1)
     if variable.levels is not None:

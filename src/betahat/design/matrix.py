@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from betahat.data.opening import as_table
 from betahat.data.results import DataFrame, make_table
-from betahat.data.table import as_table
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs, learn_frame
 from betahat.design.expressions.user import Environment
-from betahat.design.frame import Frame, Inputs, learn_frame
+from betahat.design.frame import Frame
 from betahat.errors import BetahatError
 from betahat.formula.terms import read_terms
 

@@ -18,7 +18,7 @@ from betahat.errors import BetahatError, DataError, blaming, listing
 _FEW_LEVELS = 20
 
 # What the encoder reads: level codes, the x of a basis, or one or more columns of numbers.
-Source: TypeAlias = Array
+Encodable: TypeAlias = Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Variable:
     levels: tuple[str, ...] | None = None
     ordered: bool = False
 
-    def source(self, value: Value) -> Source:
+    def source(self, value: Value) -> Encodable:
         """Check that a value is of this variable's kind, and keep what the encoder reads of it."""
         if isinstance(value, Expansion):
             return value.x
@@ -53,7 +53,7 @@ class Variable:
             return evaluator.value(self.plan)
 
 
-def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[Variable, Source]:
+def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[Variable, Encodable]:
     """The variable that a training value makes, given the rows that are `used`."""
     if isinstance(value, Factor):
         levels = _levels(label, value if used is None else value[np.flatnonzero(used)])

@@ -97,3 +97,11 @@ def with_constant(design: Design) -> Design:
     return replace(
         design, terms=replace(design.terms, intercept=True), names=(INTERCEPT, *design.names), bounds=bounds
     )
+
+
+def without_constant(design: Design) -> Design:
+    """The inverse of `with_constant`, for a design that had no intercept."""
+    bounds = tuple(bound - 1 for bound in design.bounds)
+    return replace(
+        design, terms=replace(design.terms, intercept=False), names=design.names[1:], bounds=bounds
+    )

@@ -1,13 +1,12 @@
 """What the fits share that give a mean by some nonlinear means, and are judged by squared error."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, read_only
-from betahat.errors import choose
-from betahat.lazy import cached_property
+from betahat.data.table import Table
+from betahat.lazy import cached_property, figure
 from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit, least_squares_residuals
 
@@ -28,19 +27,17 @@ class CurveFit(ModelFit):
     def _residuals(self, kind: str) -> Floats:
         return least_squares_residuals(self._y - self.fitted, self._prior_weights, kind)
 
-    @cached_property
+    @figure
     def deviance(self) -> float:
         return float(np.sum(self._residuals("pearson") ** 2))
 
-    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
-        """One value for each row of `newdata`, NaN where none can be computed. Both scales are the same."""
-        choose("scale", scale, ("response", "link"))
-        if newdata is None:
+    def _predict(self, table: Table | None, is_link: bool) -> Floats:
+        if table is None:
             return self.fitted.copy()
-        model = self._on(newdata)
+        model = self._on(table)
         return model.frame.scatter(self._mean(model))
 
-    @property
+    @figure
     def _r_squared(self) -> float:
         """The share of the response's weighted sum of squares about its mean that the fit explains."""
         y, weights = self._y, self._prior_weights

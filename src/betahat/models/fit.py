@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from math import inf, log
+from os import PathLike
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -32,10 +33,10 @@ class Fit(Printable):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what can be computed again."""
-        lazy = {
-            name for name in self.__dict__ if isinstance(getattr(type(self), name, None), cached_property)
+        own = list(self.__dict__.items())
+        return {
+            name: value for name, value in own if type(getattr(type(self), name, None)) is not cached_property
         }
-        return {name: value for name, value in self.__dict__.items() if name not in lazy}
 
     @property
     @abstractmethod
@@ -62,8 +63,8 @@ class Fit(Printable):
         """Predictions for some of the rows used, from the same model fitted to others of them."""
 
     @property
-    def _library(self) -> str:
-        return self._frame.table.library
+    @abstractmethod
+    def _library(self) -> str: ...
 
     def _table(self, columns: Columns) -> DataFrame:
         return make_table(self._library, columns)
@@ -96,7 +97,7 @@ class Fit(Printable):
         """The "response", "pearson", "deviance" or "working" residuals of the rows used."""
 
     @abstractmethod
-    def predict(self, newdata: Any = None) -> Floats:
+    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
         """One value for each row of `newdata`, NaN where none can be computed."""
 
     @abstractmethod
@@ -118,6 +119,12 @@ class Fit(Printable):
     @abstractmethod
     def update(self, formula: str | None = None, data: Any = None) -> Self:
         """Fit again with another formula, in which a dot stands for the old side, or other data."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as JSON, for `load`. The file holds no rows of data, except for a smoother."""
+        from betahat.models.saving.file import save
+
+        save(self, path)
 
     def _report(self) -> Report:
         return Report((f"{self._title}: {self.formula}",))

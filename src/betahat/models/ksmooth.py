@@ -13,12 +13,12 @@ from betahat import progress as progress_bar
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, DataError, FormulaError, choose, listing
-from betahat.lazy import cached_property
+from betahat.lazy import cached_property, figure
 from betahat.models import distributions, summary
 from betahat.models.curve_fit import CurveFit
 from betahat.models.model import Model, prepare
 from betahat.models.model_fit import BandedFit
-from betahat.solvers.smoothing.neighbours import Window
+from betahat.solvers.smoothing.neighbours import Points, Window
 from betahat.solvers.smoothing.shapes import SCALES, SHAPES
 from betahat.solvers.smoothing.smoother import Estimate, Sample, Smooth, estimate
 from betahat.solvers.smoothing.tuning import CRITERIA, tune
@@ -29,7 +29,7 @@ _FLAT = 1e30
 _LARGEST = 1e100
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     kernel: str
     bandwidth: float | str
     degree: int
@@ -59,7 +59,7 @@ def ksmooth(
     number, "cv" (leave one out) or "gcv". With `scale="quartile"`, as in R, the kernel's quartiles lie at
     ±bandwidth / 4; with "unit", the bandwidth is the normal kernel's sd and any other's half-width.
     """
-    settings = _Settings(
+    settings = Settings(
         choose("kernel", kernel, SHAPES),
         _read_bandwidth(bandwidth),
         int(choose("degree", degree, (0, 1))),
@@ -116,7 +116,7 @@ def _read_sample(model: Model) -> Sample:
     return Sample(x, y, weights)
 
 
-def _fit_smooth(model: Model, settings: _Settings) -> "SmoothFit":
+def _fit_smooth(model: Model, settings: Settings) -> "SmoothFit":
     _check_predictor(model)
     bandwidth, tuning = settings.bandwidth, None
     with np.errstate(all="ignore"):
@@ -138,7 +138,7 @@ class SmoothFit(CurveFit, BandedFit):
     """The result of `ksmooth`."""
 
     _title = "Kernel smoother"
-    _settings: _Settings
+    _settings: Settings
     _sample: Sample
     _bandwidth: float
     _tuning: dict[str, Floats] | None
@@ -146,34 +146,41 @@ class SmoothFit(CurveFit, BandedFit):
     def _fit(self, model: Model) -> Self:
         return _fit_smooth(model, self._settings)  # type: ignore[return-value]
 
+    @figure
+    def _points(self) -> Points:
+        return self._sample.points
+
+    @figure
+    def _shift(self) -> float:
+        return self._sample.shift
+
     @property
     def _window(self) -> Window:
-        return self._settings.window(self._bandwidth, self._sample.points.x)
+        return self._settings.window(self._bandwidth, self._points.x)
 
     @cached_property
     def _smooth(self) -> Smooth:
+        self._model.require_rows()
         with np.errstate(all="ignore"):
             return Smooth(self._sample, self._window)
 
     def _estimate(self, model: Model, *, with_variance: bool = False) -> Estimate:
         with np.errstate(all="ignore"):
-            found = estimate(
-                self._sample.points, self._window, _predictor(model), with_variance=with_variance
-            )
-        return found._replace(value=found.value + self._sample.shift)
+            found = estimate(self._points, self._window, _predictor(model), with_variance=with_variance)
+        return found._replace(value=found.value + self._shift)
 
     def _mean(self, model: Model) -> Floats:
         if model is not self._model:
             return self._estimate(model).value
         with np.errstate(all="ignore"):
-            return self._smooth.values + self._sample.shift
+            return self._smooth.values + self._shift
 
     @property
     def bandwidth(self) -> float:
         """The bandwidth given or chosen, on the fit's `scale`."""
         return self._bandwidth
 
-    @cached_property
+    @figure
     def edf(self) -> float:
         """The effective degrees of freedom: the trace of the matrix that takes y to the fitted values."""
         with np.errstate(all="ignore"):
@@ -189,10 +196,15 @@ class SmoothFit(CurveFit, BandedFit):
         """The square root of the deviance for each residual degree of freedom."""
         return float(np.sqrt(self.deviance / self.df_residual)) if self.df_residual else np.nan
 
-    @cached_property
+    @figure
     def _criteria(self) -> dict[str, float]:
         with np.errstate(all="ignore"):
             return {"loocv": self._smooth.loocv(), "gcv": self._smooth.gcv()}
+
+    @figure
+    def _lonely_rows(self) -> int:
+        with np.errstate(all="ignore"):
+            return int(np.isnan(self._smooth.left_out).sum())
 
     @property
     def tuning(self) -> DataFrame:
@@ -243,19 +255,18 @@ class SmoothFit(CurveFit, BandedFit):
         )
 
     def summary(self) -> text.Report:
-        frame, number = self._model.frame, text.number
-        title = "Residuals" if frame.weights is None else "Weighted residuals"
+        number = text.number
         lines = [
             *self._report().lines,
             "",
-            *summary.residual_lines(title, self._residuals("pearson")),
+            *summary.residual_lines(self._residual_quartiles, self._census),
             f"Effective degrees of freedom: {number(self.edf)}",
             f"Residual standard error: {number(self.sigma)} on {number(self.df_residual)} degrees of freedom",
             f"R-squared: {number(self._r_squared)}, GCV: {number(self._criteria['gcv'])}",
         ]
         if np.isnan(loocv := self._criteria["loocv"]):
-            alone = text.count(int(np.isnan(self._smooth.left_out).sum()), "row")
+            alone = text.count(self._lonely_rows, "row")
             lines.append(f"Leave-one-out error: undefined, with too few neighbours around {alone}")
         else:
             lines.append(f"Leave-one-out error: {number(loocv)}")
-        return text.Report((*lines, *summary.row_lines(frame)))
+        return text.Report((*lines, *summary.row_lines(self._census)))

@@ -1,15 +1,15 @@
 """What the fits share whose mean depends on the data through X b: covariance, bands and influence."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask, read_only
 from betahat.data.results import DataFrame
+from betahat.data.table import Table
 from betahat.design.matrix import matrix_table
 from betahat.errors import row_name, warn
-from betahat.lazy import cached_property
+from betahat.lazy import cached_property, figure
 from betahat.models import sandwich
 from betahat.models.coefficients import Coefficients
 from betahat.models.estimable import inestimable_rows
@@ -21,6 +21,7 @@ from betahat.text import count
 
 class LinearPredictorFit(WaldFit):
     _vcov_kind: str
+    _streams = True
 
     def __init__(self, model: Model, vcov: str, **parts: object) -> None:
         super().__init__(model, _vcov_kind=vcov, **parts)
@@ -30,10 +31,15 @@ class LinearPredictorFit(WaldFit):
     def _solution(self) -> Solution:
         """The weighted least squares problem that the fit solves, at its final weights."""
 
+    @figure
+    def _distinct_structure(self) -> Solution | None:
+        """One with other weights, if the solution lacks some column and so may not show why."""
+        return None
+
     @property
     def _structure(self) -> Solution:
         """One with any positive weights, which shows which columns are aliased."""
-        return self._solution
+        return self._distinct_structure or self._solution
 
     @property
     @abstractmethod
@@ -89,31 +95,43 @@ class LinearPredictorFit(WaldFit):
 
     @property
     def _is_classical(self) -> bool:
-        return self._vcov_kind == "classical" and self._model.frame.cluster is None
+        return self._vcov_kind == "classical" and self._census.clusters is None
 
     @cached_property
     def _df_tests(self) -> float:
-        cluster = self._model.frame.cluster
-        if cluster is None or not self._estimates_dispersion:
-            return super()._df_tests
-        return sandwich.cluster_count(cluster) - 1
+        clusters = self._census.clusters
+        return super()._df_tests if clusters is None or not self._estimates_dispersion else clusters - 1
+
+    @property
+    def _scores(self) -> Floats:
+        weights = self._working_weights
+        return self._residuals("working") * (1.0 if weights is None else weights)
 
     @cached_property
     def _working_vcov(self) -> Floats:
         """The covariance of the working columns' coefficients, in which nothing cancels badly."""
-        bread = self._solution.unscaled_covariance
+        robust = self._robust_vcov
+        return self._dispersion * self._solution.unscaled_covariance if robust is None else robust
+
+    @figure
+    def _robust_vcov(self) -> Floats | None:
         if self._is_classical:
-            return self._dispersion * bread
+            return None
+        bread = self._solution.unscaled_covariance
         if not self.df_residual:
             return np.full_like(bread, np.nan)
-        weights = self._working_weights
-        scores = self._residuals("working") * (1.0 if weights is None else weights)
+        scores = self._model.remembered(self._for_parts(lambda own: own._scores))
         # Scores are squared against squared columns, which could leave the range of a float.
-        size = float(np.abs(scores).max()) or 1.0
-        scores, bread = scores / size, bread * size
+        size = float(np.abs(scores(self._model.some_rows)).max(initial=0.0)) or 1.0
         meat = sandwich.meat(
-            self._model, self._solution.basis, self._vcov_kind, scores, self._df_model, lambda: self._leverage
+            self._model,
+            self._solution.basis,
+            self._vcov_kind,
+            self._df_model,
+            lambda part: scores(part) / size,
+            lambda part: self._on_rows(part)._leverage,
         )
+        bread = bread * size
         return bread @ meat @ bread
 
     @cached_property
@@ -139,7 +157,7 @@ class LinearPredictorFit(WaldFit):
 
     @cached_property
     def _training_link(self) -> Floats:
-        return read_only(self._link(self._model)[0])
+        return read_only(self._model.joined(self._for_parts(lambda own: own._link(own._model)[0])))
 
     def _link(self, model: Model, *, std_error: bool = False) -> Floats:
         """The linear predictor in the rows of `model` and, below it, perhaps its standard error."""
@@ -178,21 +196,23 @@ class LinearPredictorFit(WaldFit):
     def _mean_and_slope(self, eta: Floats) -> tuple[Floats, Floats]:
         return eta, np.ones_like(eta)
 
-    def _average(self, newdata: Any) -> tuple[float, float]:
-        model, basis, eta = self._on(newdata), self._solution.basis, self._predict_link(newdata)
+    def _average(self, table: Table) -> tuple[float, Floats]:
+        model, basis, eta = self._on(table), self._solution.basis, self._predict(table, is_link=True)
         if np.isnan(eta).any():
-            return np.nan, np.nan
+            return np.nan, np.full(basis.layout.width, np.nan)
         slope = self._mean_and_slope(eta)[1] if np.isfinite(eta).all() else np.full(len(eta), np.nan)
         gradient = model.total(lambda run: basis.convert(model.block(run)).weighted_sums(slope[None, run]))[
             0
         ] / len(eta)
-        return float(self._means(eta).mean()), float(np.sqrt(gradient @ self._working_vcov @ gradient))
+        return float(self._means(eta).mean()), gradient
 
-    def _predict_link(self, newdata: Any) -> Floats:
-        if newdata is None:
-            return self._training_link.copy()
-        model = self._model.on(newdata)
-        return model.frame.scatter(self._link(model)[0])
+    def _predict(self, table: Table | None, is_link: bool) -> Floats:
+        if table is None:
+            eta = self._training_link.copy()
+        else:
+            model = self._model.on(table)
+            eta = model.frame.scatter(self._link(model)[0])
+        return eta if is_link else self._means(eta)
 
     @cached_property
     def _leverage(self) -> Floats:
@@ -208,8 +228,12 @@ class LinearPredictorFit(WaldFit):
 
     def _least_squares_merits(self) -> dict[str, float]:
         """Leaving out a row divides its residual by one minus its leverage."""
-        slack = np.where(self._leverage < 1, 1 - self._leverage, np.nan)
-        return {"rss": self.deviance, "loocv": float(np.mean((self._residuals("pearson") / slack) ** 2))}
+
+        def errors(own: LinearPredictorFit) -> float:
+            slack = np.where(own._leverage < 1, 1 - own._leverage, np.nan)
+            return float(np.sum((own._residuals("pearson") / slack) ** 2))
+
+        return {"rss": self.deviance, "loocv": self._total(errors) / self.nobs}
 
     def _means(self, eta: Floats) -> Floats:
         return eta

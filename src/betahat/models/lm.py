@@ -9,7 +9,7 @@ from betahat import progress as progress_bar
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
-from betahat.errors import choose, warn
+from betahat.errors import warn
 from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
@@ -38,13 +38,15 @@ def lm(
     "HC0" to "HC3". `contrasts` maps a factor to its coding, and `env` supplies other names.
     """
     with progress_bar.task("lm", progress):
-        model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
+        model = prepare(
+            formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         return fit_linear(model, sandwich.default_kind(vcov, cluster, "HC1"))
 
 
 def fit_linear(model: Model, vcov: str) -> "LinearFit":
     sandwich.check_kind(vcov, model)
-    solution = least_squares(model, model.response_less_offset(), model.frame.weights)
+    solution = least_squares(model)
     fit = LinearFit(model, vcov, _least_squares=solution)
     fit._warn_if_too_wide()
     return fit
@@ -85,11 +87,6 @@ class LinearFit(LinearPredictorFit, NormalErrors):
 
     def _residuals(self, kind: str) -> Floats:
         return least_squares_residuals(self._y - self.fitted, self._prior_weights, kind)
-
-    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
-        """One value for each row of `newdata`, NaN where none can be computed. Both scales are the same."""
-        choose("scale", scale, ("response", "link"))
-        return self._predict_link(newdata)
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         # A linear model's sum of squares is exactly quadratic.
@@ -149,15 +146,13 @@ class LinearFit(LinearPredictorFit, NormalErrors):
         )
 
     def summary(self) -> text.Report:
-        frame, overall = self._model.frame, self._overall
+        census, overall = self._census, self._overall
         lines = [
             f"{self._title}: {self.formula}",
             "",
-            *summary.residual_lines(
-                "Residuals" if frame.weights is None else "Weighted residuals", self._residuals("pearson")
-            ),
+            *summary.residual_lines(self._residual_quartiles, census),
             *summary.coefficient_lines(list(self.coef), self._tests(), "t"),
-            *summary.covariance_lines(self._vcov_kind, frame),
+            *summary.covariance_lines(self._vcov_kind, census),
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
         ]
         if overall["df"] > 0:
@@ -171,4 +166,4 @@ class LinearFit(LinearPredictorFit, NormalErrors):
                 f"F statistic{classical}: {statistic} on {overall['df']:,} and {self.df_residual:,} "
                 f"degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
             ]
-        return text.Report((*lines, *summary.row_lines(frame), *summary.part_lines(self._model.design)))
+        return text.Report((*lines, *summary.row_lines(census), *summary.part_lines(self._model.design)))

@@ -1,23 +1,32 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
 from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat import parallel
-from betahat.arrays import Array, Floats, Ints
+from betahat.arrays import Array, Floats, Ints, Mask
 from betahat.data.columns import read_column
 from betahat.data.factor import MISSING, Factor
-from betahat.data.table import Table, as_table, table_of_matrix
+from betahat.data.opening import as_table, open_data, table_of_matrix
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs, learn_frame, new_frame, per_row, with_responses
+from betahat.design.expressions.plan import Plan, columns_read, kinds_read
 from betahat.design.expressions.user import Environment, from_python
 from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
-from betahat.design.frame import Frame, Inputs, learn_frame, new_frame, per_row, with_responses
+from betahat.design.frame import Census, Frame
+from betahat.design.streams.learning import learn_stream
+from betahat.design.streams.stream import Stream
+from betahat.design.variables import Variables
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
 from betahat.formula.syntax import Expression, Name, deparse
@@ -27,16 +36,49 @@ from betahat.linalg.block import Block
 Result = TypeVar("Result")
 
 
+# One number for each of more streamed rows than this would fill 2 GB.
+MAX_JOINED_ROWS = 250_000_000
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     design: Design
     encoder: Encoder
-    frame: Frame
+    # The rows: in memory, or read a part at a time, or only counted once the model has been saved.
+    data: Frame | Stream | Census
     inputs: Inputs
     # If it came as a matrix, the names of its columns, which new data may give by position.
     matrix_names: tuple[str, ...] | None = None
     # Whether the frame's response came from `refit`, and not from the table.
     is_refitted: bool = False
+
+    def require_rows(self) -> None:
+        if isinstance(self.data, Census):
+            raise BetahatError(
+                "This needs the rows of data, which a saved model does not keep. "
+                "Fit it to them again with update(data=...)."
+            )
+
+    @property
+    def frame(self) -> Frame:
+        """The rows, for work that needs them all at once. Other work goes through `over`."""
+        if isinstance(self.data, Frame):
+            return self.data
+        self.require_rows()
+        assert isinstance(self.data, Stream)
+        raise self.data.source.not_in_memory()
+
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(self.data, Stream)
+
+    @property
+    def census(self) -> Census:
+        return self.data.census
+
+    @property
+    def library(self) -> str:
+        return (self.data if isinstance(self.data, Frame) else self.inputs).table.library
 
     @property
     def response_label(self) -> str:
@@ -58,15 +100,14 @@ class Model:
         if self.design.terms.intercept or not self.matrix_names:
             return self.design.columns([], intercept=True)
         for term in self.design.terms.terms:
-            x = self.frame.sources[term[0]][..., self.frame.in_table(slice(None))].reshape(-1)
-            if len(term) == 1 and x[0] == x[-1] != 0 and (x == x[0]).all():
+            if len(term) == 1 and self.data.is_constant(term[0]):
                 return self.design.columns([term])
         return np.empty(0, np.intp)
 
     @contextmanager
     def solving(self) -> Iterator[None]:
         """The setting for a solver, which looks for overflow and undefined values itself."""
-        with np.errstate(all="ignore"), parallel.blas_for(len(self.frame), self.design.width):
+        with np.errstate(all="ignore"), parallel.blas_for(len(self.data), self.design.width):
             yield
 
     def block(self, rows: slice, response: Floats | None = None) -> Block:
@@ -90,23 +131,108 @@ class Model:
         self.fold(fill, lambda *_: None)
         return out
 
+    def with_frame(self, frame: Frame) -> "Model":
+        return Model(self.design, self.encoder, frame, self.inputs, self.matrix_names, self.is_refitted)
+
+    # Work that goes the same way in memory and on streamed data. In memory the only part is the model itself.
+
+    def in_part(self, table: Table) -> "Model":
+        """The model in one part of its data."""
+        return self.with_frame(self.data.frame(table)) if isinstance(self.data, Stream) else self
+
+    @property
+    def some_rows(self) -> "Model":
+        """The model in all its rows or, if they are streamed, in a few that show their kind."""
+        return self.in_part(self.data.witnesses) if isinstance(self.data, Stream) else self
+
+    def over(
+        self,
+        work: Callable[["Model"], Result],
+        merge: Callable[[Result, Result], Result],
+        *,
+        predictors: bool = True,
+    ) -> Result:
+        """One pass: do `work` on the model in each part of its data, and merge the results in order."""
+        if not isinstance(self.data, Stream):
+            return work(self)
+        stream = self.data if predictors else self.data.without_predictors()
+        found = stream.fold(lambda frame: (work(self.with_frame(frame)),), lambda a, b: (merge(a[0], b[0]),))
+        return found[0] if found else work(self.some_rows.subset(np.empty(0, np.intp)))
+
+    def largest(self, rule: Callable[["Model"], Floats]) -> float:
+        """The largest of the values that `rule` gives for the rows, and zero."""
+        return float(self.over(lambda part: rule(part).max(initial=0.0), np.maximum))
+
+    def joined(self, rule: Callable[["Model"], Floats]) -> Floats:
+        """The value that `rule` gives for each row."""
+        if not self.is_streamed:
+            return rule(self)
+        if len(self.data) > MAX_JOINED_ROWS:
+            raise BetahatError(
+                f"An array for {len(self.data):,} streamed rows is too large for memory; the limit is "
+                f"{MAX_JOINED_ROWS:,}. augment() gives the rows as a lazy table."
+            )
+        return np.concatenate(self.over(lambda part: [rule(part)], list.__iadd__))
+
+    def remembered(self, rule: Callable[["Model"], Result]) -> Callable[["Model"], Result]:
+        """`rule` for use in several passes. In memory it is worked out once."""
+        if self.is_streamed:
+            return rule
+        held = rule(self)
+        return lambda _: held
+
+    def changed(self, change: Callable[["Model"], Frame], *, recount: bool = True) -> "Model":
+        """The model with each part's frame changed. If a fit keeps it, `change` must be fit to pickle."""
+        if isinstance(self.data, Stream):
+            return replace(self, data=self.data.changed(partial(_on_frame, self, change), recount=recount))
+        return self.with_frame(change(self))
+
+    def where(self, keep: Callable[["Model"], Mask]) -> "Model":
+        return self.changed(partial(_kept, keep))
+
+    def reading(self, *names: str) -> "Model":
+        """The model, with more of the data's columns in the table of each part."""
+        return replace(self, data=self.data.reading(*names)) if isinstance(self.data, Stream) else self
+
+    # New data
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [variable.plan for variable in self.design.variables.values()]
+
+    def predictors(self, plans: Iterable[Plan] | None = None) -> list[str]:
+        """The columns of the data that the plans read."""
+        names = (name for plan in (self.plans if plans is None else plans) for name in columns_read(plan))
+        return [name for name in dict.fromkeys(names) if name in self.inputs.table]
+
+    def open_new(self, newdata: Any, plans: Iterable[Plan] | None = None) -> Table | Source:
+        """New data. A file's columns are read as the kinds that the plans met in training."""
+        is_matrix = self.matrix_names and not isinstance(newdata, str | PathLike | Table | Source)
+        opened = table_of_matrix(newdata, self.matrix_names) if is_matrix else open_data(newdata)
+        if hasattr(opened, "expecting"):
+            opened = opened.expecting(kinds_read(self.plans if plans is None else plans))
+        return opened
+
     def new_table(self, newdata: Any) -> Table:
-        return table_of_matrix(newdata, self.matrix_names) if self.matrix_names else as_table(newdata)
+        return as_table(self.open_new(newdata))
 
-    def on(self, newdata: Any) -> "Model":
-        """The same design on the rows of `newdata` that it can be computed for."""
-        frame = new_frame(
-            self.design.variables, self.design.terms.offsets, self.new_table(newdata), self.inputs.env
+    def on(self, table: Table) -> "Model":
+        """The same design on the rows of a table that it can be computed for."""
+        return self.with_frame(
+            new_frame(self.design.variables, self.design.terms.offsets, table, self.inputs.env)
         )
-        return replace(self, frame=frame)
 
-    def scored_on(self, newdata: Any) -> "Model":
-        """The same design on the rows of `newdata` that also have a response."""
-        frame = with_responses(self.on(newdata).frame, self.frame, self.response_label, self.inputs)
-        return replace(self, frame=frame)
+    def scored_on(self, table: Table) -> "Model":
+        """The same design on the rows of a table that also have a response."""
+        training = self.some_rows.frame
+        return self.with_frame(
+            with_responses(self.on(table).frame, training, self.response_label, self.inputs)
+        )
+
+    # Variations
 
     def subset(self, rows: Ints) -> "Model":
-        return replace(self, frame=self.frame.subset(rows))
+        return self.with_frame(self.frame.subset(rows))
 
     def with_design(self, design: Design) -> "Model":
         return replace(self, design=design, encoder=Encoder(design))
@@ -131,22 +257,23 @@ class Model:
     @property
     def same_inputs(self) -> Inputs:
         """The inputs from which other terms would get this model's response."""
-        assert self.frame.response is not None
         if not self.is_refitted:
             return self.inputs
+        assert self.frame.response is not None
         return replace(self.inputs, response=_over_table(self.frame.response, self.frame))
 
-    def updated(self, formula: str | None, data: Any) -> "Model":
+    def updated(self, formula: str | None, data: Any, *, streams: bool) -> "Model":
         old = self.design.terms
         if not isinstance(formula, str | None):
             raise FormulaError("update takes a formula first. Give other data as update(data=...).")
         terms = old if formula is None else update_terms(old, formula)
-        return self.relearned(terms, self.inputs_for(terms.response, data))
+        return self.relearned(terms, self.inputs_for(terms.response, data, streams=streams))
 
-    def inputs_for(self, response: Expression | None, data: Any) -> Inputs:
+    def inputs_for(self, response: Expression | None, data: Any, *, streams: bool = False) -> Inputs:
         """The inputs of an update that has this response, and perhaps other data."""
         inputs = self.same_inputs
         if data is None:
+            self.require_rows()
             if inputs.response is not None and response != self.design.terms.response:
                 raise BetahatError(
                     "This fit's response came from refit(), so a formula cannot change it. Refit instead."
@@ -157,12 +284,28 @@ class Model:
                 "This fit's weights or clusters came as an array, which belongs to the old rows. "
                 "Fit the new data afresh, or name a column for them."
             )
-        return replace(inputs, table=as_table(data), response=None, allowed=None)
+        return replace(inputs, table=open_data(data) if streams else as_table(data), response=None)
 
-    def relearned(self, terms: Terms, inputs: Inputs) -> "Model":
-        variables, frame = learn_frame(terms, inputs)
+    def relearned(self, terms: Terms, inputs: Inputs, *, same_rows: bool = False) -> "Model":
+        """With `same_rows`, no row may be used that this model does not use."""
+        if isinstance(self.data, Stream):
+            variables, frame = _learn(terms, inputs, self.data if same_rows else None)
+        else:
+            variables, frame = _learn(terms, inputs, self.frame.mask if same_rows else None)
         design = make_design(terms, variables, self.design.contrasts)
         return Model(design, Encoder(design), frame, inputs, self.matrix_names)
+
+
+def _on_frame(model: Model, change: Callable[[Model], Frame], frame: Frame) -> Frame:
+    return change(model.with_frame(frame))
+
+
+def _kept(keep: Callable[[Model], Mask], part: Model) -> Frame:
+    return part.frame.subset(np.flatnonzero(keep(part)))
+
+
+def _learn(terms: Terms, inputs: Inputs, within: Any) -> tuple[Variables, Frame | Stream]:
+    return (learn_stream if isinstance(inputs.table, Source) else learn_frame)(terms, inputs, within)
 
 
 def _over_table(value: Value, frame: Frame) -> Value:
@@ -187,16 +330,18 @@ def prepare(
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
     most_columns: int = MAX_COLUMNS,
+    streams: bool = False,
 ) -> Model:
-    """The model of a formula and a table, or of a matrix and a response."""
+    """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
+    table: Table | Source
     from_matrix = not isinstance(formula, str)
-    if from_matrix and (isinstance(data, str) or not hasattr(formula, "__len__")):
+    if from_matrix and (isinstance(data, str | PathLike) or not hasattr(formula, "__len__")):
         raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
     if from_matrix:
         table = table_of_matrix(formula, y=read_column(data, "y"))
         terms = additive_terms(table.names[-1], table.names[:-1], intercept=False)
     else:
-        table = as_table(data)
+        table = open_data(data) if streams else as_table(data)
         terms = read_terms(formula, table.names)
     if terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
@@ -210,7 +355,8 @@ def build(
     contrasts: Mapping[str, str] | None,
     most_columns: int = MAX_COLUMNS,
     matrix_names: tuple[str, ...] | None = None,
+    allowed: Mask | None = None,
 ) -> Model:
-    variables, frame = learn_frame(terms, inputs)
+    variables, frame = _learn(terms, inputs, allowed)
     design = make_design(terms, variables, read_contrasts(contrasts, variables), most_columns)
     return Model(design, Encoder(design), frame, inputs, matrix_names)

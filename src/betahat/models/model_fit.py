@@ -1,9 +1,10 @@
 """What the fits share that hold a `Model`: refitting, updating and bands."""
 
+import operator
 from abc import abstractmethod
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +12,35 @@ from numpy.typing import ArrayLike
 from betahat import progress
 from betahat.arrays import Floats
 from betahat.data.columns import library_of
-from betahat.data.results import DataFrame, make_table
+from betahat.data.results import DataFrame
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
+from betahat.design.bases.quantiles import quantiles
+from betahat.design.evaluation import evaluate_weights, per_row
 from betahat.design.expressions.learners import Categorize
-from betahat.design.expressions.plan import Learned, Read, columns_read, steps
-from betahat.design.frame import Frame, evaluate_weights, per_row
-from betahat.errors import DataError, choose, warn
+from betahat.design.expressions.plan import Learned, Plan, Read, steps
+from betahat.design.frame import Census, Frame
+from betahat.design.streams.numbers import ScatteredNumbers
+from betahat.design.streams.stream import Stream
+from betahat.errors import DataError, already_warned, choose, probability, warn
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import names_in
+from betahat.lazy import figure
 from betahat.models.fit import RESIDUALS, Fit
 from betahat.models.model import Model
+from betahat.models.new_rows import predictions, table_by_rows
 from betahat.models.scales import undo
+
+Result = TypeVar("Result")
+
+# A saved fit keeps this many quantiles of its residuals, for empirical bands.
+STORED_QUANTILES = 1001
 
 
 class ModelFit(Fit):
     _model: Model
+    # Whether it can be fitted to data that is read a part at a time.
+    _streams: ClassVar[bool] = False
 
     def __init__(self, model: Model, **parts: object) -> None:
         self.__dict__.update(parts, _model=model)
@@ -31,17 +49,73 @@ class ModelFit(Fit):
     def _fit(self, model: Model) -> Self:
         """Fit another model in the same way."""
 
+    def _on_rows(self, part: Model) -> Self:
+        """A view in some of the fit's rows: arrays cover those, and figures are the whole fit's."""
+        if part is self._model:
+            return self
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__getstate__(), _model=part, _whole=self)
+        return view
+
+    def _for_parts(self, work: Callable[[Self], Result]) -> Callable[[Model], Result]:
+        if self._model.is_streamed:
+            # Any figure that the work needs is found now, since a worker cannot start a pass of its own.
+            with already_warned(), np.errstate(all="ignore"):
+                work(self._on_rows(self._model.some_rows))
+        return lambda part: work(self._on_rows(part))
+
+    def _total(self, work: Callable[[Self], Any]) -> Any:
+        """The sum of what `work` gives for the fit in each part of its rows."""
+        return self._model.over(self._for_parts(work), operator.add)
+
+    def _residual_quantiles(self, kind: str, probabilities: Floats) -> Floats:
+        if not self._model.is_streamed:
+            return quantiles(self._residuals(kind), probabilities)
+        model, residuals = self._model, self._for_parts(lambda own: own._residuals(kind))
+        numbers = ScatteredNumbers(lambda work, merge: model.over(lambda part: work(residuals(part)), merge))
+        return numbers.quantiles(probabilities)
+
+    @figure
+    def _residual_quartiles(self) -> Floats:
+        return self._residual_quantiles("pearson", np.linspace(0, 1, 5))
+
     @property
     def _frame(self) -> Frame:
         return self._model.frame
 
     @property
+    def _library(self) -> str:
+        return self._model.library
+
+    @property
     def formula(self) -> str:
         return str(self._model.design.terms)
 
+    @figure
+    def _census(self) -> Census:
+        return self._model.census
+
     @property
     def nobs(self) -> int:
-        return len(self._model.frame)
+        return self._census.rows
+
+    @abstractmethod
+    def _predict(self, table: Table | None, is_link: bool) -> Floats:
+        """For each row of the table, or of those used."""
+
+    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
+        """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor.
+
+        It is NaN where none can be computed. A polars LazyFrame or a Dask DataFrame gives
+        one of its own kind, with the column `fit`.
+        """
+        is_link = choose("scale", scale, ("response", "link")) == "link"
+        if newdata is None:
+            return self._predict(None, is_link)
+        with progress.task("predict"):
+            data = self._model.open_new(newdata, self._plans)
+            found: Floats = predictions(data, self._predictors, lambda table: self._predict(table, is_link))
+        return found
 
     def refit(self, y: ArrayLike) -> Self:
         return self._fit(self._with_response(y))
@@ -51,19 +125,24 @@ class ModelFit(Fit):
 
     def update(self, formula: str | None = None, data: Any = None) -> Self:
         with progress.task("update"):
-            return self._fit(self._model.updated(formula, data))
+            return self._fit(self._model.updated(formula, data, streams=self._streams))
 
     def residuals(self, kind: str = "response") -> Floats:
-        return self._residuals(choose("kind", kind, RESIDUALS))
+        choose("kind", kind, RESIDUALS)
+        return self._model.joined(self._for_parts(lambda own: own._residuals(kind)))
 
     @abstractmethod
     def _residuals(self, kind: str) -> Floats: ...
 
     @property
+    def _plans(self) -> Iterable[Plan]:
+        """Those of the right side."""
+        return self._model.plans
+
+    @figure
     def _predictors(self) -> list[str]:
         """The columns of the data that the right side reads."""
-        plans = (variable.plan for variable in self._model.design.variables.values())
-        return [name for name in dict.fromkeys(chain(*map(columns_read, plans))) if name in self._frame.table]
+        return self._model.predictors(self._plans)
 
     @property
     def _dimension(self) -> float:
@@ -73,7 +152,7 @@ class ModelFit(Fit):
     @property
     def _factor_columns(self) -> set[str]:
         """Those that are made factors as they stand, so that only their own values can be predicted at."""
-        plans = (step for variable in self._model.design.variables.values() for step in steps(variable.plan))
+        plans = (step for plan in self._model.plans for step in steps(plan))
         factors = (
             plan.argument
             for plan in plans
@@ -88,13 +167,25 @@ class ModelFit(Fit):
         """The columns that `augment` has besides `fitted` and `resid`."""
         return {}
 
-    def augment(self) -> DataFrame:
-        columns = {"fitted": self.fitted.copy(), "resid": self.residuals(), **self._influence()}
-        return self._frame.table.beside(self._frame.rows, columns)
+    def _by_own_rows(self, work: Callable[[Self], DataFrame], names: Sequence[str] = ()) -> DataFrame:
+        """The table that `work` gives for the rows used. If streamed, it is lazy and may read `names`."""
+        if not isinstance(stream := self._model.data, Stream):
+            return work(self)
+        # The work is first tried here, for its types, and that finds any figure that it needs.
+        return stream.source.mapped(
+            [*names, *stream.names], lambda table: work(self._on_rows(self._model.in_part(table)))
+        )
 
-    def _on(self, newdata: Any) -> Model:
-        """The model in the rows of `newdata` that it can be computed for, or in its own."""
-        return self._model if newdata is None else self._model.on(newdata)
+    def augment(self) -> DataFrame:
+        def work(own: ModelFit) -> DataFrame:
+            columns = {"fitted": own.fitted.copy(), "resid": own.residuals(), **own._influence()}
+            return own._frame.table.beside(own._frame.rows, columns)
+
+        return self._by_own_rows(work, self._model.inputs.table.names)
+
+    def _on(self, table: Table | None) -> Model:
+        """The model in the rows of a table that it can be computed for, or in its own."""
+        return self._model if table is None else self._model.on(table)
 
 
 class BandedFit(ModelFit):
@@ -116,24 +207,31 @@ class BandedFit(ModelFit):
         `back_transform` undoes a log or sqrt written around the response.
         """
         choose("kind", kind, ("confidence", "prediction", "empirical"))
-        model = self._on(newdata)
-        band = (
-            self._empirical_band(model, level)
-            if kind == "empirical"
-            else self._band(model, kind, level, weights)
-        )
-        if back_transform:
-            assert model.design.terms.response is not None
-            inverse = undo(model.design.terms.response, model.inputs.env)
-            with np.errstate(over="ignore", invalid="ignore"):
-                std_error = band["std_error"] * inverse.slope(band["fit"])
-                band = {name: inverse.value(values) for name, values in band.items()} | {
-                    "std_error": std_error
-                }
-        if newdata is None:
-            return self._table(band)
-        library = model.frame.table.library if library_of(newdata) else self._library
-        return make_table(library, {name: model.frame.scatter(values) for name, values in band.items()})
+        probability("level", level)
+        response = self._model.design.terms.response
+        assert response is not None
+        inverse = undo(response, self._model.inputs.env) if back_transform else None
+        margins = self._empirical_margins(level) if kind == "empirical" else None
+
+        def band(fit: BandedFit, model: Model) -> dict[str, Floats]:
+            if margins is None:
+                found = fit._band(model, kind, level, weights)
+            else:
+                found = fit._band(model, "confidence", level, None)
+                found |= {"lower": found["fit"] + margins[0], "upper": found["fit"] + margins[1]}
+            return found if inverse is None else inverse.of_band(found)
+
+        def on_new(table: Table) -> dict[str, Floats]:
+            model = self._on(table)
+            return {name: model.frame.scatter(values) for name, values in band(self, model).items()}
+
+        data = self._model.inputs.table if newdata is None else self._model.open_new(newdata, self._plans)
+        more = _weight_columns(weights, data)
+        with progress.task("interval"):
+            if newdata is None:
+                return self._by_own_rows(lambda own: own._table(band(own, own._model)), more)
+            library = data.library if library_of(newdata) else self._library
+            return table_by_rows(data, [*self._predictors, *more], on_new, library)
 
     def _new_weights(self, model: Model, weights: Any) -> Floats | float:
         given = np.full(model.frame.table.height, weights) if isinstance(weights, Real) else weights
@@ -144,17 +242,37 @@ class BandedFit(ModelFit):
             if (values <= 0).any():
                 raise DataError("The weights of new rows must be above zero.")
             return values
-        if self._model.frame.weights is None:
+        if not self._census.is_weighted:
             return 1.0
-        if model is self._model:
-            return self._model.frame.weights
+        if model is self._model and model.frame.weights is not None:
+            return model.frame.weights
         warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
         return 1.0
 
-    def _empirical_band(self, model: Model, level: float) -> dict[str, Floats]:
-        band = self._band(model, "confidence", level, None)
-        low, high = np.quantile(self._residuals("response"), [(1 - level) / 2, (1 + level) / 2])
-        return band | {"lower": band["fit"] + low, "upper": band["fit"] + high}
+    @figure
+    def _stored_quantiles(self) -> Floats:
+        return self._residual_quantiles("response", np.linspace(0, 1, STORED_QUANTILES))
+
+    def _empirical_margins(self, level: float) -> Floats:
+        tails = np.array([1 - level, 1 + level]) / 2
+        if isinstance(self._model.data, Census):
+            return np.asarray(np.interp(tails, np.linspace(0, 1, STORED_QUANTILES), self._stored_quantiles))
+        return self._residual_quantiles("response", tails)
+
+
+def _weight_columns(weights: Any, data: Table | Source) -> list[str]:
+    """What must be read of streamed data for the weights of a band."""
+    if isinstance(data, Table) or isinstance(weights, Real | None):
+        return []
+    if not isinstance(weights, str):
+        raise DataError(
+            "With streamed data, weights must be a number, a column or an expression, not an array."
+        )
+    return (
+        [weights]
+        if weights in data
+        else [name for name in names_in(parse_expression(weights)) if name in data]
+    )
 
 
 def least_squares_residuals(residuals: Floats, weights: Floats | None, kind: str) -> Floats:

@@ -27,6 +27,7 @@ from betahat.errors import (
 from betahat.lazy import cached_property
 from betahat.models import summary
 from betahat.models.curve_fit import CurveFit
+from betahat.models.folds import held_out, lost_validation
 from betahat.models.glm.response import read_response
 from betahat.models.model import Model, prepare
 from betahat.solvers.families import read_family
@@ -41,7 +42,7 @@ MAX_PARAMETERS = 1_000_000
 MAX_CELLS = 200_000_000
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     hidden: tuple[int, ...]
     # The output's comes last.
     activations: tuple[str, ...]
@@ -85,7 +86,7 @@ def nnet(
             validation = float(probability("validation, unless None or a table,", validation))
         elif validation is not None:
             validation = model.new_table(validation)
-        settings = _Settings(sizes, activations, float(decay), validation, own_seed, max_steps)
+        settings = Settings(sizes, activations, float(decay), validation, own_seed, max_steps)
         return _fit_nnet(model, settings)
 
 
@@ -103,7 +104,7 @@ def _read_activations(given: str | Iterable[str], layers: int) -> tuple[str, ...
     return names * layers if len(names) == 1 else names
 
 
-def _architecture(model: Model, settings: _Settings) -> Architecture:
+def _architecture(model: Model, settings: Settings) -> Architecture:
     """The network for this model, having checked that there can be one."""
     terms = model.design.terms
     if terms.offsets:
@@ -135,39 +136,35 @@ def _response(model: Model, output: str) -> Floats:
         raise DataError(
             f'The response {model.response_label} is a factor. With two levels, use output="logistic".'
         )
-    return read_response(model, read_family("binomial", None))[1].y
+    return read_response(model, read_family("binomial", None)).y
 
 
-def _observations(model: Model, y: Floats, inputs: int) -> Observations:
+def _observations(model: Model, output: str, inputs: int) -> Observations:
+    y = _response(model, output)
     return Observations(model.by_row(lambda rows: _columns(model, rows), (inputs,)), y, model.frame.weights)
 
 
 def _split(
-    model: Model, settings: _Settings, random: np.random.Generator, inputs: int
+    model: Model, settings: Settings, random: np.random.Generator, inputs: int
 ) -> tuple[Observations, Observations | None]:
     """The rows to train on, and those to validate on."""
     validation, output = settings.validation, settings.activations[-1]
-    y = _response(model, output)
+    if isinstance(model.frame.response, Factor) and output == "logistic":
+        model = read_response(model, read_family("binomial", None)).model
     if validation is None:
-        return _observations(model, y, inputs), None
-    if isinstance(validation, Table):
-        if model.inputs.response is not None:
-            raise BetahatError(
-                "The validation table lacks the response that refit() was given. Update first, then refit."
-            )
+        return _observations(model, output, inputs), None
+    if not isinstance(validation, Table):
+        model, scored = held_out(model, validation, random)
+    elif model.inputs.response is None:
         scored = model.scored_on(validation)
-        return _observations(model, y, inputs), _observations(scored, _response(scored, output), inputs)
-    test, training = map(np.sort, np.split(random.permutation(len(y)), [round(validation * len(y))]))
-    if not (len(test) and len(training)):
-        raise DataError(
-            f"A share of {validation:g} cannot be held out of {text.count(len(y), 'row')}. "
-            "Give another share, or validation=None."
+    else:
+        raise BetahatError(
+            "The validation table lacks the response that refit() was given. Update first, then refit."
         )
-    trained_on, held_out = (_observations(model.subset(rows), y[rows], inputs) for rows in (training, test))
-    return trained_on, held_out
+    return _observations(model, output, inputs), _observations(scored, output, inputs)
 
 
-def _fit_nnet(model: Model, settings: _Settings) -> "NetworkFit":
+def _fit_nnet(model: Model, settings: Settings) -> "NetworkFit":
     architecture, random = _architecture(model, settings), generator(settings.seed)
     with model.solving():
         training, validation = _split(model, settings, random, architecture.sizes[0])
@@ -185,20 +182,22 @@ def _fit_nnet(model: Model, settings: _Settings) -> "NetworkFit":
             "No step improved the error in the validation rows, so the network predicts a constant. "
             "If the predictors should matter, hold out more rows, or give validation=None."
         )
-    held_out = 0 if validation is None else len(validation.y)
-    return NetworkFit(model, _settings=settings, _network=network, _trained=trained, _scored_rows=held_out)
+    scored_rows = 0 if validation is None else len(validation.y)
+    return NetworkFit(model, _settings=settings, _network=network, _trained=trained, _scored_rows=scored_rows)
 
 
 class NetworkFit(CurveFit):
     """The result of `nnet`. Its rows include any that were held out for validation."""
 
     _title = "Neural network"
-    _settings: _Settings
+    _settings: Settings
     _network: Network
     _trained: Trained
     _scored_rows: int
 
     def _fit(self, model: Model) -> Self:
+        if self._scored_rows and self._settings.validation is None:
+            raise lost_validation()
         return _fit_nnet(model, self._settings)  # type: ignore[return-value]
 
     @cached_property
@@ -223,7 +222,7 @@ class NetworkFit(CurveFit):
 
     @property
     def _dimension(self) -> float:
-        return float(len(self._trained.parameters))
+        return float(len(self._network.parameters))
 
     def glance(self) -> DataFrame:
         trained = self._trained
@@ -234,7 +233,7 @@ class NetworkFit(CurveFit):
             validation_loss=trained.validation_loss[trained.best_step],
             best_step=trained.best_step,
             steps=len(trained.train_loss) - 1,
-            parameters=len(trained.parameters),
+            parameters=len(self._network.parameters),
             nobs=self.nobs,
         )
 
@@ -264,16 +263,15 @@ class NetworkFit(CurveFit):
         return text.Report((*super()._report().lines, "", *self._layer_lines(), *self._ending_lines()))
 
     def summary(self) -> text.Report:
-        title = "Residuals" if self._prior_weights is None else "Weighted residuals"
         return text.Report(
             (
                 *super()._report().lines,
                 "",
-                *summary.residual_lines(title, self._residuals("pearson")),
+                *summary.residual_lines(self._residual_quartiles, self._census),
                 *self._layer_lines(),
-                f"Parameters: {len(self._trained.parameters):,}; decay: {self._settings.decay:g}",
+                f"Parameters: {len(self._network.parameters):,}; decay: {self._settings.decay:g}",
                 *self._ending_lines(),
                 f"R-squared: {text.number(self._r_squared)}; deviance: {text.number(self.deviance)}",
-                *summary.row_lines(self._frame),
+                *summary.row_lines(self._census),
             )
         )

@@ -1,13 +1,15 @@
 """What follows from a covariance of the coefficients, and what more from normal errors."""
 
+import operator
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.data.table import Table
 from betahat.errors import generator, whole_number
-from betahat.lazy import cached_property
+from betahat.lazy import figure
 from betahat.models import distributions
 from betahat.models.fit import ParametricFit
 from betahat.models.model import Model
@@ -36,8 +38,12 @@ class WaldFit(BandedFit, ParametricFit):
         return {"fit": centre, "std_error": std_error, "lower": centre - margin, "upper": centre + margin}
 
     @abstractmethod
-    def _average(self, newdata: Any) -> tuple[float, float]:
-        """The mean of the predictions for some rows, and its standard error by the delta method."""
+    def _average(self, table: Table) -> tuple[float, Floats]:
+        """The mean of the predictions for a table, and its gradient by the working coefficients."""
+
+    @property
+    @abstractmethod
+    def _working_vcov(self) -> Floats: ...
 
     def _influence_of(self, leverage: Floats) -> dict[str, Floats]:
         deviance, coefficients = self._residuals("deviance"), self.nobs - self.df_residual
@@ -55,12 +61,18 @@ class WaldFit(BandedFit, ParametricFit):
 
 
 class NormalErrors(WaldFit):
-    @cached_property
+    @figure
     def loglik(self) -> float:
-        weights = np.ones(self.nobs) if self._prior_weights is None else self._prior_weights
+        def sums(part: Model) -> Floats:
+            weights = part.frame.weights
+            assert weights is not None
+            return np.array(Gaussian().loglik_sums(weights, weights, weights))
+
+        found: Floats = np.array([0.0, self.nobs])
+        if self._census.is_weighted:
+            found = self._model.over(sums, operator.add, predictors=False)
         with np.errstate(divide="ignore"):
-            sums = Gaussian().loglik_sums(self._y, weights, weights)
-            return float(Gaussian().loglik(np.array(self.deviance), *sums))
+            return float(Gaussian().loglik(np.array(self.deviance), *found))
 
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
         if kind == "confidence":
@@ -70,4 +82,6 @@ class NormalErrors(WaldFit):
     def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
         weights = self._prior_weights
         spread = self.sigma if weights is None else self.sigma / np.sqrt(weights)
-        return self.fitted + spread * generator(seed).standard_normal((whole_number("nsim", nsim), self.nobs))
+        return self.fitted + spread * generator(seed).standard_normal(
+            (whole_number("nsim", nsim), len(self._frame))
+        )

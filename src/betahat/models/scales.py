@@ -14,6 +14,11 @@ class Inverse(NamedTuple):
     value: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
 
+    def of_band(self, band: dict[str, Floats]) -> dict[str, Floats]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            std_error = band["std_error"] * self.slope(band["fit"])
+            return {name: self.value(values) for name, values in band.items()} | {"std_error": std_error}
+
 
 def _power_of(base: float) -> Inverse:
     return Inverse(lambda z: base**z, lambda z: base**z * np.log(base))

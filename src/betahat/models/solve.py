@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -47,48 +48,81 @@ class Solution:
         return self.root @ self.root.T
 
 
-def _starting_basis(
-    model: Model, block: Callable[[slice], Block], weights: Floats | None
-) -> tuple[Basis, Callable[[slice], Block]]:
-    """A basis centred on the model's rows, and a `block` that does not encode a small model twice."""
-    rows = len(model.frame)
-    is_small = len(model.encoder.chunks(rows)) == 1
-    sample = block(slice(0, rows if is_small else _SAMPLE_ROWS))
-    spare = [sample] if is_small else []
-    basis = Basis.centring(sample, part(weights, slice(len(sample))), model.design.terms.intercept)
-    return basis, lambda run: spare.pop() if spare else block(run)
+# For a model's rows, a response and any weights.
+Target: TypeAlias = Callable[[Model], tuple[Floats, Floats | None]]
 
 
-def least_squares(model: Model, y: Floats, weights: Floats | None) -> Solution:
+def own_target(model: Model) -> tuple[Floats, Floats | None]:
+    return model.response_less_offset(), model.frame.weights
+
+
+class _Blocks:
+    """Passes over a model's blocks, with a target's response in their last column."""
+
+    def __init__(self, model: Model, target: Target) -> None:
+        self._model, self._target = model, model.remembered(target)
+        first = model.some_rows
+        (y, weights), rows = self._target(first), len(first.frame)
+        is_small = first is model and len(model.encoder.chunks(rows)) == 1
+        run = slice(0, rows if is_small else min(rows, _SAMPLE_ROWS))
+        sample = first.block(run, y[run])
+        # So that a small model is not encoded twice.
+        self._spare = [sample] if is_small else []
+        self.centring = Basis.centring(sample, part(weights, run), model.design.terms.intercept)
+
+    def totals(self, work: Callable[[Block, Floats | None], list[Floats]]) -> list[Floats]:
+        def on_part(own: Model) -> list[Floats]:
+            y, weights = self._target(own)
+            return own.fold(
+                lambda run: work(
+                    self._spare.pop() if self._spare else own.block(run, y[run]), part(weights, run)
+                ),
+                add_all,
+            )
+
+        return self._model.over(on_part, add_all)
+
+
+def least_squares(model: Model, target: Target = own_target) -> Solution:
+    total_weight = 0.0
+
     def one_pass(basis: Basis) -> list[Floats]:
-        return model.fold(lambda rows: basis.convert(block(rows)).moments(part(weights, rows)), add_all)
+        nonlocal total_weight
 
+        def work(block: Block, weights: Floats | None) -> list[Floats]:
+            weight = np.array([len(block) if weights is None else weights.sum()], dtype=np.float64)
+            return [weight, *basis.convert(block).moments(weights)]
+
+        (total_weight,), *moments = blocks.totals(work)
+        return moments
+
+    rows = len(model.data)
     try:
         with model.solving():
-            basis, block = _starting_basis(model, lambda rows: model.block(rows, y[rows]), weights)
-            found = decompose(one_pass, basis, len(model.frame))
+            blocks = _Blocks(model, target)
+            found = decompose(one_pass, blocks.centring, rows)
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None
-    _refuse_underflow(model, found, block)
-
+    _refuse_underflow(model, found, blocks)
     coefficients = -found.annihilators(np.array([model.design.width]))[:, 0]
     working = found.inverse[:, :-1] @ found.factor[:-1, -1] + found.basis.response_in_working_columns()
-    is_cheap = not basis.model.parts and len(y) * basis.model.width**2 < _MOST_REFINEMENT_WORK
+    layout = model.encoder.layout
+    is_cheap = not layout.parts and rows * layout.width**2 < _MOST_REFINEMENT_WORK
     if is_cheap and found.kept[found.basis.replaced].any():
-        coefficients = _refined(model, found, coefficients, block, weights)
+        coefficients = _refined(found, coefficients, blocks)
     coefficients[-1] = 0.0
-    return Solution(found, working, coefficients, len(y) if weights is None else float(weights.sum()))
+    return Solution(found, working, coefficients, float(total_weight))
 
 
 def compressed(model: Model) -> Triangle:
     """The linear model's weighted [X y] in few rows: its triangle or, if it is wide, the rows themselves."""
-    frame, y = model.frame, model.response_less_offset()
-    if model.design.width < len(frame):
+    if model.design.width < len(model.data):
         if model.design.width > MAX_COLUMNS:
             raise DataError(f"With more rows than columns, the limit is {MAX_COLUMNS:,} columns.")
-        return least_squares(model, y, frame.weights).decomposition.triangle
-    columns = model.block(slice(0, len(frame)), y).toarray()
+        return least_squares(model).decomposition.triangle
+    frame = model.frame
+    columns = model.block(slice(0, len(frame)), model.response_less_offset()).toarray()
     spread = np.ptp(columns, axis=1) if model.design.terms.intercept else np.abs(columns).max(axis=1)
     root = np.ones(len(frame)) if frame.weights is None else np.sqrt(frame.weights)
     columns *= root
@@ -96,28 +130,22 @@ def compressed(model: Model) -> Triangle:
     return Triangle(columns.T, tolerance[:-1])
 
 
-def _refined(
-    model: Model,
-    found: Decomposition,
-    coefficients: Floats,
-    block: Callable[[slice], Block],
-    weights: Floats | None,
-) -> Floats:
+def _refined(found: Decomposition, coefficients: Floats, blocks: _Blocks) -> Floats:
     """One step of iterative refinement in extended precision (Björck, 1967).
 
     It gains digits only in a coefficient that is thousands of times smaller than its standard error.
     """
     recipes, root = found.basis.matrix(), found.inverse[:, :-1]
     recipes[:, -1] = -coefficients
-    score = model.total(lambda rows: exact_score(block(rows), part(weights, rows), recipes))
+    (score,) = blocks.totals(lambda block, weights: [exact_score(block, weights, recipes)])
     return coefficients + found.basis.to_model(root @ (score @ root))
 
 
-def _refuse_underflow(model: Model, found: Decomposition, block: Callable[[slice], Block]) -> None:
+def _refuse_underflow(model: Model, found: Decomposition, blocks: _Blocks) -> None:
     """Tell a column that is too small to square from one that is zero."""
     dense = model.encoder.layout.dense
     if (suspect := found.magnitude[dense] < _SMALLEST).any():
-        nonzero = model.total(lambda rows: np.count_nonzero(block(rows).dense[suspect], axis=1)) > 0
+        nonzero = blocks.totals(lambda block, _: [np.count_nonzero(block.dense[suspect], axis=1)])[0] > 0
         if nonzero.any():
             names = [
                 (*model.design.names, model.response_label)[column] for column in dense[suspect][nonzero]

@@ -7,21 +7,15 @@ import numpy as np
 
 from betahat import text
 from betahat.arrays import Floats
-from betahat.design.bases.quantiles import quantiles
 from betahat.design.design import Design
-from betahat.design.frame import Frame
+from betahat.design.frame import Census
 from betahat.errors import listing
 from betahat.formula.terms import label
-from betahat.models.sandwich import cluster_count
 
 
-def residual_lines(title: str, residuals: Floats) -> list[str]:
-    five = quantiles(residuals, np.linspace(0, 1, 5))
-    return [
-        f"{title}:",
-        *text.table(["Min", "1Q", "Median", "3Q", "Max"], [list(map(text.number, five))], 0),
-        "",
-    ]
+def residual_lines(quartiles: Floats, census: Census) -> list[str]:
+    table = text.table(["Min", "1Q", "Median", "3Q", "Max"], [list(map(text.number, quartiles))], 0)
+    return ["Weighted residuals:" if census.is_weighted else "Residuals:", *table, ""]
 
 
 def coefficient_lines(names: Sequence[str], tests: Mapping[str, Floats], letter: str) -> list[str]:
@@ -42,15 +36,15 @@ def coefficient_lines(names: Sequence[str], tests: Mapping[str, Floats], letter:
     return [*lines, ""]
 
 
-def covariance_lines(kind: str, frame: Frame) -> list[str]:
-    if frame.cluster is not None:
-        return [f"Standard errors: {kind}, over {cluster_count(frame.cluster):,} clusters"]
+def covariance_lines(kind: str, census: Census) -> list[str]:
+    if census.clusters is not None:
+        return [f"Standard errors: {kind}, over {census.clusters:,} clusters"]
     return [] if kind == "classical" else [f"Standard errors: {kind}"]
 
 
-def row_lines(frame: Frame) -> list[str]:
-    left_out = "".join(f"; {rows:,} left out for {reason}" for reason, rows in frame.left_out.items())
-    return [f"{text.count(len(frame), 'row')} used{left_out}"]
+def row_lines(census: Census) -> list[str]:
+    left_out = "".join(f"; {rows:,} left out for {reason}" for reason, rows in census.left_out.items())
+    return [f"{text.count(census.rows, 'row')} used{left_out}"]
 
 
 def note_lines(notes: Sequence[str]) -> list[str]:

@@ -119,6 +119,17 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
         ax.set_title(plain(title), fontsize=SMALL + 1, loc="left")
 
 
+def footnote(owner: Axes | Figure, words: str) -> None:
+    """A line of small print below the panels."""
+    style: dict[str, Any] = {"fontsize": SMALL - 1, "color": GREY, "ha": "right"}
+    if isinstance(owner, Axes):
+        owner.annotate(words, (1, 0), (0, -34), "axes fraction", "offset points", va="top", **style)
+    else:
+        room = 0.18 / owner.get_figheight()
+        owner.set_layout_engine("constrained", rect=(0, room, 1, 1 - room))
+        owner.text(0.99, 0.04 / owner.get_figheight(), words, va="bottom", **style)
+
+
 def legend(owner: Axes | Figure, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
     """A key to the right of the panels, where it hides nothing."""
     place: dict[str, Any] = (

@@ -16,6 +16,7 @@ from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, marks, reading, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.reading import Leverage, Series
+from betahat.plot.sampling import sampling
 
 _NAMED_ROWS = 3
 
@@ -29,13 +30,14 @@ def _horizontal(ax: Axes, fit: ModelFit, against: str | None) -> tuple[Floats | 
     return values, against
 
 
+@sampling()
 def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Pearson residuals and their trend, against the fitted values or any column of the data."""
     fit, ax = reading.require_fit(fit), canvas.panel(ax)
     (x, name), residual = _horizontal(ax, fit, against), reading.pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values)
-    if against is not None and not isinstance(x, Factor) and reading.is_date(fit._frame.table, against):
+    if against is not None and not isinstance(x, Factor) and fit._frame.table.is_date(against):
         canvas.date_ticks(ax.xaxis)
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
@@ -52,6 +54,7 @@ def _draw_qq(ax: Axes, residual: Series) -> Floats:
     return ordered
 
 
+@sampling()
 def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """Standardised residuals against normal quantiles, with the line on which normal ones would lie."""
     fit, ax = reading.require_fit(fit), canvas.panel(ax, 4.4)
@@ -59,6 +62,7 @@ def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
+@sampling()
 def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
     """The distribution of the residuals, with the normal density of the same mean and variance."""
     fit, ax = reading.require_fit(fit), canvas.panel(ax)
@@ -99,6 +103,7 @@ def _draw_leverage(ax: Axes, leverage: Leverage, name: str) -> None:
     canvas.label(ax, "Leverage", name, title)
 
 
+@sampling()
 def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     """R's four panels. The most extreme rows are named by the column `labels`, or numbered from 1.
 
@@ -106,7 +111,7 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     """
     fit = reading.require_fit(fit)
     separated = int(np.isinf(fit._training_link).sum()) if isinstance(fit, FamilyFit) else 0
-    if separated == fit.nobs:
+    if separated == len(fit._frame):
         raise DataError(
             "Under complete separation every row is fitted exactly, so there are no residuals to draw. "
             "Merge levels or drop terms."
@@ -147,7 +152,8 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     figure = canvas.figure_of(first)
     if separated:
         note = (
-            f"Separated rows ({separated:,} of {fit.nobs:,}) are fitted exactly, and not in the left panels"
+            f"Separated rows ({separated:,} of {len(fit._frame):,}) are fitted exactly, "
+            "and not in the left panels"
         )
         figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
     return figure
@@ -162,6 +168,7 @@ def _is_response(fit: ModelFit, name: str) -> bool:
     return weights is None or isinstance(values, Factor) or not np.allclose(values, weights)
 
 
+@sampling(refit=True)
 def simulated_residuals(
     fit: Fit,
     nsim: int = 19,
@@ -200,7 +207,7 @@ def simulated_residuals(
             (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
     observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
     marks.zero_line(ax)
-    is_date = against is not None and reading.is_date(fit._frame.table, against)
+    is_date = against is not None and fit._frame.table.is_date(against)
     (canvas.date_ticks if is_date else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])

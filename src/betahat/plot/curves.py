@@ -19,6 +19,7 @@ from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.facets import Cell, Facets, Split
+from betahat.plot.sampling import sampling
 
 _MOST_EFFECTS = 12
 _MOST_BOXES = 40
@@ -112,7 +113,7 @@ def _scene(
 
     def split(own: str, values: Floats | Factor) -> Split:
         is_level = any(own in fit._factor_columns for fit in fits.values())
-        is_date = reading.is_date(owners.get(own, first)._frame.table, own)
+        is_date = owners.get(own, first)._frame.table.is_date(own)
         return facets.split(own, values, at.get(own), is_level=is_level, is_date=is_date)
 
     held = {}
@@ -136,7 +137,7 @@ def _scene(
         None if by is None else split(by, columns[by]), [split(own, columns[own]) for own in facet]
     )
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
-    is_date = reading.is_date(first._frame.table, name)
+    is_date = first._frame.table.is_date(name)
     return _Scene(fits, name, x, levels, is_log, response, held, layout, is_date, rows, shown)
 
 
@@ -264,7 +265,7 @@ def _caption(scene: _Scene) -> str:
     def text(name: str, value: Any) -> str:
         if not isinstance(value, float):
             return level_name(value)
-        is_date = any(reading.is_date(fit._frame.table, name) for fit in scene.fits.values())
+        is_date = any(fit._frame.table.is_date(name) for fit in scene.fits.values())
         return facets.short_date(value) if is_date else facets.short_number(value)
 
     parts = (f"{name} = {text(name, value)}" for name, value in scene.held.items())
@@ -272,6 +273,7 @@ def _caption(scene: _Scene) -> str:
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
 
 
+@sampling()
 def effect(
     fit: Fit | Mapping[Any, Fit],
     x: str,
@@ -319,6 +321,7 @@ def effect(
     return figure
 
 
+@sampling()
 def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     """A panel for each of the first dozen predictors, on a common scale, with the others held fixed."""
     fit = reading.require_fit(fit)
@@ -335,7 +338,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         levels = slices.as_drawn(fit, name, values)
         x = np.zeros(0) if levels else np.asarray(values)
         is_log = levels is None and reading.on_log_axis(fit, name, values)
-        is_date = reading.is_date(fit._frame.table, name)
+        is_date = fit._frame.table.is_date(name)
         scene = _Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), is_date)
         _draw([ax], scene, None, "confidence", probability("level", level))
         marks.rug(ax, x)

@@ -13,14 +13,15 @@ from scipy.special import stdtrit
 
 from betahat.arrays import Floats
 from betahat.data.factor import Factor
-from betahat.data.table import as_table
+from betahat.data.opening import as_table
 from betahat.design.bases.splines import Spline
 from betahat.design.design import make_design
 from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs, learn_frame
 from betahat.design.expressions.plan import Learned
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import column
-from betahat.design.frame import Frame, Inputs, learn_frame
+from betahat.design.frame import Frame
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, FormulaError, blaming
 from betahat.formula.terms import read_terms
@@ -103,7 +104,7 @@ def binned(
         with blaming(name):
             y, title = column(response), f"Mean of {name}"
     splits = [
-        facets.split(own, values, is_date=reading.is_date(table, own))
+        facets.split(own, values, is_date=table.is_date(own))
         for own, values in zip(names[1:], others, strict=True)
     ]
     layout = facets.Facets(splits[0] if splits else None, splits[1:])
@@ -116,7 +117,7 @@ def binned(
         key[cell.colour] = marks.bars(
             axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
         )
-    is_date = reading.is_date(table, names[0])
+    is_date = table.is_date(names[0])
     (canvas.date_ticks if is_date else canvas.compact_ticks)(axes[0].xaxis)
     unit = (" day" if width == 1 else " days") * is_date
     facets.label_outer(axes, f"{names[0]}, in bins of {width:g}{unit}", title)
@@ -147,7 +148,7 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     if knots := _knots(variable):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
-    (canvas.date_ticks if reading.is_date(table, name) else canvas.compact_ticks)(ax.xaxis)
+    (canvas.date_ticks if table.is_date(name) else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, name, "Basis function", variable.label)
     if len(lines) <= 16:
         canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")

@@ -12,12 +12,14 @@ from betahat.analysis.dependence.residual_dependence import partial_residuals as
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats
 from betahat.data.factor import Factor
-from betahat.data.table import Table, as_table
+from betahat.data.opening import as_table
+from betahat.data.table import Table
 from betahat.design.expressions.values import column
 from betahat.errors import BetahatError, DataError
 from betahat.models.fit import Fit
 from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
+from betahat.plot.sampling import sampling
 from betahat.plot.summaries import Band
 
 _MOST_CURVES = 7
@@ -66,6 +68,7 @@ def _suits_legend(values: Floats | Factor) -> int:
     return (count == 1) + (count <= _MOST_CURVES)
 
 
+@sampling()
 def partial_dependence(
     fit: Any, x: str | Sequence[str], grid: Any = None, *, ax: Axes | None = None, **options: Any
 ) -> Figure:
@@ -78,7 +81,7 @@ def partial_dependence(
         # An even grid would be coarse at the low end of a log axis.
         if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
             grid = np.geomspace(np.nanmin(np.asarray(values)), np.nanmax(np.asarray(values)), 50)
-    table = as_table(dependence_table(fit, x, grid=grid, **options))
+    table = as_table(dependence_table(getattr(fit, "_whole", fit), x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     data = _data_of(fit, options)
     axes = {name: reading.as_modelled(fit, name, _in_table_order(table.column(name))) for name in names}
@@ -92,13 +95,11 @@ def partial_dependence(
     if rest and not isinstance(rest[0], Factor) and len(distinct := np.unique(rest[0])) > _MOST_CURVES:
         _draw_surface(ax, np.asarray(first), rest[0], column(table.column("estimate")), title)
         title = names[1]
-        if reading.is_date(data, title):
+        if data.is_date(title):
             canvas.date_ticks(ax.yaxis)
     else:
         chosen = None if not rest or isinstance(rest[0], Factor) else distinct
-        by = (
-            facets.split(names[1], rest[0], chosen, is_date=reading.is_date(data, names[1])) if rest else None
-        )
+        by = facets.split(names[1], rest[0], chosen, is_date=data.is_date(names[1])) if rest else None
         _draw_curves(ax, table, first, by)
     if isinstance(first, Factor):
         canvas.level_ticks(ax, first.levels)
@@ -106,7 +107,7 @@ def partial_dependence(
         if isinstance(fit, ModelFit) and not rest and "data" not in options and names[0] in fit._frame.table:
             seen = np.asarray(reading.values_of(fit, names[0]))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
-        (canvas.date_ticks if reading.is_date(data, names[0]) else canvas.compact_ticks)(ax.xaxis)
+        (canvas.date_ticks if data.is_date(names[0]) else canvas.compact_ticks)(ax.xaxis)
     canvas.label(ax, names[0], title)
     return canvas.figure_of(ax)
 
@@ -141,6 +142,7 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
     return _Residuals(values, own, column(table.column("residual")), f"Residual without {x}", weights)
 
 
+@sampling(refit=True)
 def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
     """The residuals of the model without `x`, and their trend, against `x`.
 
@@ -150,13 +152,14 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
     if isinstance(fit, ModelFit) and reading.on_log_axis(fit, x, read.x):
         ax.set_xscale("log")
     marks.scatter_with_trend(ax, read.x, read.values, read.weights)
-    if not isinstance(read.x, Factor) and reading.is_date(_data_of(fit, options), x):
+    if not isinstance(read.x, Factor) and _data_of(fit, options).is_date(x):
         canvas.date_ticks(ax.xaxis)
     marks.zero_line(ax)
     canvas.label(ax, x, read.name)
     return canvas.figure_of(ax)
 
 
+@sampling(refit=True)
 def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
     """The residuals of the model without `x` against those of `x` on the rest, with their line and trend.
 

@@ -1,16 +1,14 @@
 """What the figures read from a fit, whatever its kind."""
 
 from collections.abc import Iterator
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.data.columns import library_of
 from betahat.data.factor import Factor, level_name
+from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
-from betahat.data.table import Table, as_table
 from betahat.design.expressions.plan import unknown_column
 from betahat.design.expressions.values import as_factor, column
 from betahat.errors import BetahatError
@@ -19,6 +17,7 @@ from betahat.formula.syntax import Call, Expression, Name, deparse, walk
 from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import ModelFit
 from betahat.models.normal_errors import WaldFit
+from betahat.plot.sampling import is_sample
 
 LOGARITHMS = ("log", "log2", "log10")
 
@@ -54,21 +53,10 @@ def as_modelled(fit: object, name: str, values: Floats | Factor) -> Floats | Fac
     return as_factor(values) if isinstance(fit, ModelFit) and name in fit._factor_columns else values
 
 
-def is_date(table: Table, name: str) -> bool:
-    """Whether a column's numbers were read from dates. A dict of arrays keeps no record of that."""
-    library = library_of(table._native)
-    if not library or name not in table or isinstance(values := table.column(name), Factor):
-        return False
-    row = int(np.isfinite(values).argmax())
-    if library == "pandas":
-        cell = np.asarray(table._native.iloc[row : row + 1, table.names.index(name)])
-    else:
-        cell = np.asarray(table._native[name][row : row + 1])
-    return isinstance(cell[0], date | np.datetime64)
-
-
 def row_names(fit: ModelFit, rows: Ints, labels: str | None) -> list[str]:
     """The rows' entries in the column `labels` or else, as in R, their numbers in the data from 1."""
+    if labels is None and is_sample(fit):
+        return [""] * len(rows)
     if labels is None:
         return [str(fit._frame.position(row) + 1) for row in rows.tolist()]
     values = values_of(fit, labels)[rows]

@@ -74,7 +74,7 @@ def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split 
     most = 1_000 if name in fit._factor_columns else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None
-    return facets.split(name, values, is_level=most > 2, is_date=reading.is_date(fit._frame.table, name))
+    return facets.split(name, values, is_level=most > 2, is_date=fit._frame.table.is_date(name))
 
 
 def grid_over(values: Floats, is_log: bool) -> Floats:

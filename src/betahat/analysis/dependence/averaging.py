@@ -1,7 +1,6 @@
 """A linear predictor's mean prediction with some predictors set, recomputing only the terms that use them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from betahat import parallel
 from betahat.arrays import Floats, Ints
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
+from betahat.design.evaluation import new_frame
 from betahat.design.expressions.plan import columns_read
-from betahat.design.frame import new_frame
 from betahat.design.variations import only_columns
 from betahat.linalg.block import add_all
 from betahat.models.linear_predictor import LinearPredictorFit
@@ -57,17 +56,16 @@ class Averager:
         rows = np.tile(self._first if model.frame.rows is None else model.frame.rows[self._first], count)
         values = {name: column[np.repeat(np.arange(count), patterns)] for name, column in settings.items()}
         table = model.frame.table.edited([*self._others, *settings], rows, values)
-        return replace(self._moving, frame=new_frame(self._variables, self._offsets, table, model.inputs.env))
+        return self._moving.with_frame(new_frame(self._variables, self._offsets, table, model.inputs.env))
 
-    def __call__(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
-        """For each of `count` settings, the mean prediction and its gradient by the model's coefficients."""
+    def __call__(self, settings: Mapping[str, Column], count: int) -> Floats:
+        """For each of `count` settings, the predictions' sum and then its gradient by the coefficients."""
         step = max(_NUMBERS_AT_ONCE // len(self._first), 1)
         parts = []
         for start in range(0, count, step):
             some = {name: column[start : start + step] for name, column in settings.items()}
-            parts.append(self._totals(some, min(step, count - start)))
-        totals, gradients = (np.concatenate(part) / len(self._base) for part in zip(*parts, strict=True))
-        return totals, gradients
+            parts.append(np.column_stack(self._totals(some, min(step, count - start))))
+        return np.vstack(parts)
 
     def _totals(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
         moved, patterns = self._settings(settings, count), len(self._first)

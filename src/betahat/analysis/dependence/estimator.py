@@ -10,11 +10,13 @@ from betahat.analysis.dependence.subject import FitSubject, Reduced, Subject, cr
 from betahat.arrays import Floats, Ints, Mask
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
-from betahat.data.table import Table, as_table
+from betahat.data.opening import as_table
+from betahat.data.table import Table
+from betahat.design.evaluation import Inputs
 from betahat.design.expressions.plan import unknown_column
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, column, is_na, numeric
-from betahat.design.frame import Frame, Inputs
+from betahat.design.frame import Frame
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
 from betahat.lazy import cached_property
 from betahat.models.folds import assign_folds
@@ -117,7 +119,7 @@ class EstimatorSubject(Subject):
             return FitSubject(whole.fit_).without(names, fold)
 
         terms = additive_terms(self.response, others, intercept=True)
-        rest = build(terms, Inputs(self.frame.table, Environment(None), allowed=self.frame.mask), None)
+        rest = build(terms, Inputs(self.frame.table, Environment(None)), None, allowed=self.frame.mask)
         if not others:
             mean = np.full(len(every), self.y.mean())
             means = mean if fold is None else cross_fitted(lambda rows, _: self.y[rows].mean(), fold)

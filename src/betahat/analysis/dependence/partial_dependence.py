@@ -1,6 +1,6 @@
 """Partial dependence: the mean prediction with one or two predictors set to each value of a grid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from betahat import progress as progress_bar
 from betahat.analysis.dependence.averaging import Averager
 from betahat.analysis.dependence.estimator import subject_of
 from betahat.analysis.dependence.subject import Subject
-from betahat.analysis.predictors import check_predictors
+from betahat.analysis.predictors import check_predictors, in_rows
 from betahat.arrays import Floats
-from betahat.data.columns import Column, read_column
+from betahat.data.columns import Column, joined, read_column
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result, free_name
@@ -21,13 +21,40 @@ from betahat.design.expressions.values import is_na
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.models import distributions
 from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.model import Model
+from betahat.models.model_fit import ModelFit
 from betahat.models.normal_errors import WaldFit
 
 MAX_GRID = 100_000
+_POINTS = 50
 
 
-def _default_grid(subject: Subject, name: str, points: int) -> Column:
-    values, is_level = subject.values(name), name in subject.factor_columns
+def _outlines(fit: ModelFit, names: Sequence[str]) -> dict[str, Column]:
+    """Few enough of each streamed predictor's values to hold, from which the same grid follows."""
+
+    def outline(name: str, values: Column) -> Column:
+        if isinstance(values, Factor):
+            return values[np.unique(values.codes, return_index=True)[1]]
+        values = values[np.isfinite(values)].astype(np.float64)
+        distinct = np.unique(values if name in levels else values[:2_000])
+        if name not in levels and len(distinct) <= _POINTS:
+            distinct = np.unique(values)
+        ends = [values.min(), values.max()] if len(values) else []
+        return np.concatenate(
+            [distinct if name in levels else distinct[:_POINTS], ends, values[:: len(values) // 1_000 + 1]]
+        )
+
+    def work(part: Model) -> list[list[Column]]:
+        frame = part.frame
+        return [[outline(name, frame.table.column(name)[frame.in_table(slice(None))]) for name in names]]
+
+    levels = fit._factor_columns
+    parts = fit._model.over(work, list.__iadd__)
+    return {name: in_rows(joined(own)) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
+
+
+def _default_grid(subject: Subject, name: str, values: Column, points: int) -> Column:
+    is_level = name in subject.factor_columns
     if isinstance(values, Factor):
         return Factor(np.arange(len(values.levels)), values.levels, values.kind)
     present = values[np.isfinite(values)]
@@ -42,10 +69,9 @@ def _default_grid(subject: Subject, name: str, points: int) -> Column:
     return subject.plausible(grid, present)
 
 
-def _axis(subject: Subject, name: str, given: Any, points: int) -> Column:
+def _axis(subject: Subject, name: str, values: Column, given: Any, points: int) -> Column:
     if given is None:
-        return _default_grid(subject, name, points)
-    values = subject.values(name)
+        return _default_grid(subject, name, values, points)
     with blaming(f"the grid of {name}"):
         grid = read_column(
             [given] if isinstance(given, str) or not hasattr(given, "__len__") else given, "grid"
@@ -57,7 +83,8 @@ def _axis(subject: Subject, name: str, given: Any, points: int) -> Column:
         return numbers(grid)
 
 
-def _settings(subject: Subject, names: Sequence[str], grid: Any) -> dict[str, Column]:
+def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict[str, Column]:
+    names = list(values)
     if isinstance(grid, Mapping):
         for name in grid:
             check_predictors(name, names)
@@ -69,7 +96,7 @@ def _settings(subject: Subject, names: Sequence[str], grid: Any) -> dict[str, Co
             "Partial dependence takes one or two predictors, and a grid for each as a dict or a list."
         )
     axes = [
-        _axis(subject, name, own, 50 if len(names) == 1 else 20)
+        _axis(subject, name, values[name], own, _POINTS if len(names) == 1 else 20)
         for name, own in zip(names, given, strict=True)
     ]
     if np.prod([len(axis) for axis in axes]) > MAX_GRID:
@@ -93,40 +120,55 @@ def partial_dependence(
     `x` is a column or a pair of them. Where the fit has a covariance, the delta method gives a band.
     A scikit-learn estimator needs `data` and `response`.
     """
-    subject = subject_of(fit, data, response, is_refitted=False)
-    settings = _settings(subject, check_predictors(x, subject.predictors), grid)
     probability("level", level)
-    count = len(next(iter(settings.values())))
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
+        is_streamed = isinstance(fit, ModelFit) and fit._model.is_streamed
+        subject = subject_of(
+            fit._on_rows(fit._model.some_rows) if is_streamed else fit, data, response, is_refitted=False
+        )
+        names = check_predictors(x, subject.predictors)
+        values = _outlines(fit, names) if is_streamed else {name: subject.values(name) for name in names}
+        settings = _settings(subject, values, grid)
+        count = len(next(iter(settings.values())))
         estimate, std_error = _averages(subject, fit, settings, count)
     results = {"estimate": estimate}
     if std_error is not None:
         margin = distributions.critical_value(level, fit._df_tests) * std_error
         results |= {"std_error": std_error, "conf_low": estimate - margin, "conf_high": estimate + margin}
-    table = subject.frame.table
     axes = {free_name(name, results): as_result(column) for name, column in settings.items()}
-    return make_table(table.library, {**axes, **results})
+    return make_table(fit._library if is_streamed else subject.frame.table.library, {**axes, **results})
 
 
 def _averages(
     subject: Subject, fit: Any, settings: Mapping[str, Column], count: int
 ) -> tuple[Floats, Floats | None]:
-    if isinstance(fit, LinearPredictorFit) and fit._has_std_error.all():
-        with fit._model.solving():
-            means, gradients = Averager(fit, list(settings))(settings, count)
-        working = gradients @ fit._solution.basis.matrix()
-        return means, np.sqrt(np.maximum(np.vecdot(working @ fit._working_vcov, working), 0.0)) + 0 * means
-    means, errors = np.empty(count), np.empty(count)
-    with progress_bar.task("partial dependence") as task:
-        for k in range(count):
-            task.show(k, count)
-            setting = {name: column[k : k + 1] for name, column in settings.items()}
-            with already_warned():
-                if isinstance(fit, WaldFit):
-                    table = subject.frame.table.edited(subject.predictors, subject.frame.rows, setting)
-                    means[k], errors[k] = fit._average(table)
-                else:
-                    means[k] = subject.mean_with(setting).mean()
-    if np.isnan(means).any():
+    def each_setting(work: Callable[[Mapping[str, Column]], Any]) -> Floats:
+        found = []
+        with progress_bar.task("partial dependence") as task, already_warned():
+            for k in range(count):
+                task.show(k, count)
+                found.append(work({name: column[k : k + 1] for name, column in settings.items()}))
+        return np.array(found)
+
+    def sums(own: WaldFit) -> Floats:
+        if is_plain:
+            assert isinstance(own, LinearPredictorFit)
+            with own._model.solving():
+                found = Averager(own, list(settings))(settings, count)
+            return np.column_stack([found[:, 0], found[:, 1:] @ own._solution.basis.matrix()])
+        frame = own._frame
+        return len(frame) * each_setting(
+            lambda setting: np.append(*own._average(frame.table.edited(own._predictors, frame.rows, setting)))
+        )
+
+    errors = None
+    if isinstance(fit, WaldFit):
+        is_plain = isinstance(fit, LinearPredictorFit) and fit._has_std_error.all()
+        averages = fit._total(sums) / fit.nobs
+        means, gradients = averages[:, 0], averages[:, 1:]
+        errors = np.sqrt(np.maximum(np.vecdot(gradients @ fit._working_vcov, gradients), 0.0)) + 0 * means
+    else:
+        means = each_setting(lambda setting: subject.mean_with(setting).mean())
+    if np.isnan(means).any() and not (isinstance(fit, WaldFit) and is_plain):
         warn("At some values of the grid the model cannot predict every row, so the estimate there is NaN.")
-    return means, errors if isinstance(fit, WaldFit) else None
+    return means, errors

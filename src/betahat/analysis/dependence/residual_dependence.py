@@ -16,11 +16,11 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result
 from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.values import as_factor, is_na
+from betahat.design.frame import Frame
 from betahat.errors import BetahatError, DataError, already_warned, listing
 from betahat.models import distributions
 from betahat.models.folds import assign_folds
 from betahat.models.lm import fit_linear
-from betahat.models.sandwich import cluster_count
 
 _MOST_COLUMNS = 1_000
 
@@ -48,9 +48,8 @@ def _columns(subject: Subject, names: Sequence[str]) -> dict[str, Floats]:
 
 
 def _x_residual(subject: Subject, reduced: Reduced, x: Floats, learner: Any, fold: Ints | None) -> Floats:
-    rest = replace(
-        reduced.rest,
-        frame=replace(reduced.rest.frame, response=x, offset=None, cluster=None, weights=subject.weights),
+    rest = reduced.rest.with_frame(
+        replace(reduced.rest.frame, response=x, offset=None, cluster=None, weights=subject.weights)
     )
     if learner is None or not rest.design.terms.terms:
         with already_warned():
@@ -153,7 +152,7 @@ def dependence(
                 f"The other predictors determine {listing(names)}, so no dependence on it can be told apart."
             )
         cov = own @ (shares * residual)
-        std_error, df = _std_error(shares * (own * residual - cov[:, None]), subject.frame.cluster)
+        std_error, df = _std_error(shares * (own * residual - cov[:, None]), subject.frame)
         table = {
             "f_statistic": np.full(len(cov), _f_statistic(subject, in_sample, weights)),
             "cov_naive": np.array([values @ (shares * residual) for values in columns.values()]),
@@ -166,11 +165,11 @@ def dependence(
     return make_table(subject.frame.table.library, {"term": list(columns), **table})
 
 
-def _std_error(scores: Floats, cluster: Factor | None) -> tuple[Floats, float]:
+def _std_error(scores: Floats, frame: Frame) -> tuple[Floats, float]:
     """Of the sum of each row of scores, with its degrees of freedom."""
-    if cluster is None:
+    if frame.cluster is None:
         return np.linalg.norm(scores, axis=1), np.inf
-    count, sums = cluster_count(cluster), [np.bincount(cluster.codes, row) for row in scores]
+    count, sums = len(frame.clusters[0]), [np.bincount(frame.clusters[1], row) for row in scores]
     return np.linalg.norm(sums, axis=1) * np.sqrt(count / (count - 1)), count - 1
 
 

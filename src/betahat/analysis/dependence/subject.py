@@ -126,7 +126,7 @@ class FitSubject(Subject):
         offsets = tuple(offset for offset in terms.offsets if offset not in using)
         offset = sum((column(model.frame.sources[own]) for own in offsets), np.zeros(self.frame.table.height))
         frame = replace(model.frame, offset=offset[self.frame.in_table(slice(None))] if offsets else None)
-        rest = replace(model, frame=frame).recoded(replace(kept, offsets=offsets))
+        rest = model.with_frame(frame).recoded(replace(kept, offsets=offsets))
         try:
             with already_warned():
                 # With no predictor left, a network or a smoother is the mean.

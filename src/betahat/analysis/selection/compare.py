@@ -37,14 +37,14 @@ def compare(
             "so their aic and bic cannot be compared."
         )
     with progress_bar.task("compare", progress), np.errstate(divide="ignore", invalid="ignore"):
+        fold = None if folds is None else assign_folds(folds, first._frame, seed)
         rows = [fit._merits() for fit in models]
         figures = {name: np.array([row.get(name, np.nan) for row in rows], dtype=float) for name in _FIGURES}
         columns = {name: figures[name] for name in _FIGURES[:5]} | {
             "cp": _mallows(figures, first.nobs),
             "loocv": figures["loocv"],
         }
-        if folds is not None:
-            fold = assign_folds(folds, first._frame, seed)
+        if fold is not None:
             columns["cv_error"] = np.array([_cross_validated(name, fit, fold) for name, fit in fits.items()])
     return first._table({"model": [str(name) for name in fits], **columns})
 

@@ -129,14 +129,14 @@ def step(
                 new := [term for term in wider.terms if frozenset(term) not in present]
             ):
                 model = widened(fit, merge_terms(own, wider, new))
-        walk, penalty = Walk(fit, model), _penalty(criterion, len(model.frame))
+        walk, penalty = Walk(fit, model), _penalty(criterion, len(model.data))
 
         def score(rank: Floats, deviance: Floats) -> Floats:
             return walk.models.criterion(deviance, rank, penalty)
 
         value = float(score(np.array(walk.rank), np.array(walk.deviance)))
         if fit._estimates_dispersion and (
-            walk.deviance <= walk.models.rounding or walk.rank >= len(model.frame)
+            walk.deviance <= walk.models.rounding or walk.rank >= len(model.data)
         ):
             raise BetahatError(
                 "The starting model fits perfectly, so its AIC is not finite. Start from a smaller one."

@@ -65,7 +65,13 @@ def regsubsets(
         raise BetahatError(f"force_in must be the names of terms or columns; got {force_in!r}.")
     with progress_bar.task("regsubsets", progress) as task:
         model = prepare(
-            formula, data, weights=weights, contrasts=contrasts, env=env, most_columns=MAX_PREDICTORS
+            formula,
+            data,
+            weights=weights,
+            contrasts=contrasts,
+            env=env,
+            most_columns=MAX_PREDICTORS,
+            streams=True,
         )
         forced, free = _split(model, unit, names)
         most = len(forced) + len(free) if max_size is None else whole_number("max_size", max_size)
@@ -112,7 +118,7 @@ def _search(
     method: str,
     task: progress_bar.Task,
 ) -> Subsets:
-    rows, constant = len(model.frame), model.constant_columns
+    rows, constant = len(model.data), model.constant_columns
     null = whole.select(constant).rss
     given = whole.groups([np.concatenate([constant, *(one.columns for one in forced)])])
     held = given.directions(0)

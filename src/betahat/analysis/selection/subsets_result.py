@@ -49,7 +49,7 @@ class Subsets(text.Printable):
     _rounding: float
 
     def _figures(self, subsets: tuple[Subset, ...]) -> dict[str, Floats]:
-        rows, constants = len(self._model.frame), len(self._model.constant_columns)
+        rows, constants = len(self._model.data), len(self._model.constant_columns)
         rss, rank = np.array([subset[1:] for subset in subsets]).reshape(-1, 2).T
         with np.errstate(divide="ignore", invalid="ignore"):
             judged = np.maximum(rss, self._rounding)
@@ -70,7 +70,7 @@ class Subsets(text.Printable):
         subsets = self._by_size
         sizes = np.array([len(subset.units) for subset in subsets], dtype=np.int64)
         columns = {"size": sizes, "terms": [subset.label for subset in subsets], **self._figures(subsets)}
-        return make_table(self._model.frame.table.library, columns)  # type: ignore[arg-type]
+        return make_table(self._model.library, columns)  # type: ignore[arg-type]
 
     def _as_fit(self, subset: Subset) -> LinearFit:
         columns = np.concatenate([self._model.constant_columns, *(unit.columns for unit in subset.units)])
@@ -109,7 +109,7 @@ class Subsets(text.Printable):
         )
         return text.Report(
             (
-                f"Subsets for {self._model.response_label} on {len(self._model.frame):,} rows, {title}",
+                f"Subsets for {self._model.response_label} on {len(self._model.data):,} rows, {title}",
                 "",
                 *(f"{line}  {label}" for line, label in zip(lines, labels, strict=True)),
             )

@@ -21,7 +21,7 @@ from betahat.data.files.header import (
 from betahat.data.files.options import ReadOptions, option
 from betahat.data.files.source import TextSource, not_text
 from betahat.data.files.spellings import marks_of
-from betahat.errors import DataError
+from betahat.errors import DataError, NoRows
 
 # In order of preference: a tab is seldom there by chance, and a space often.
 _SEPARATORS = "\t;|, "
@@ -133,7 +133,7 @@ def find_layout(source: TextSource, options: ReadOptions) -> Layout:
         text, NO_SEPARATOR, options
     )
     if not text.strip(_SEPARATORS + "\r\n") or not best.rows:
-        raise DataError(
+        raise NoRows(
             f"{source.path} is empty{', but for the rows skipped' * bool(skip or options.skip_last)}."
         )
     start, end = (skip + line for line in best.lines[best.place])

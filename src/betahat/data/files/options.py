@@ -36,9 +36,10 @@ def _flag(name: str) -> str:
 def option(name: str, value: str | int | list[str]) -> str:
     """An option with its value, as the user would type it."""
     if not _is_command_line.get():
-        return f"bh.read(path, {name}={'True' if value is True else json.dumps(value, ensure_ascii=False)})"
-    if value is True:
-        return _flag(name)
+        typed = value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
+        return f"bh.read(path, {name}={typed})"
+    if isinstance(value, bool):
+        return _flag(name if value else f"no_{name}")
     words = map(str, value if isinstance(value, list) else [value])
     # A value that starts with a hyphen would be taken for another flag.
     return " ".join(

@@ -11,7 +11,7 @@ from betahat.data.files.options import Kind, ReadOptions, option, spelled
 from betahat.data.files.source import FilePath, identify
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.table import Table
-from betahat.errors import DataError, did_you_mean, listing
+from betahat.errors import DataError, NoRows, did_you_mean, listing
 
 if TYPE_CHECKING:
     import polars as pl
@@ -146,7 +146,7 @@ def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
 
     if is_whole and not cells.height:
         names = listing(map(repr, reading.header.labels), 4)
-        raise DataError(f"{cells.path} has no rows of data below its header: {names}.")
+        raise NoRows(f"{cells.path} has no rows of data below its header: {names}.")
     if cells.format != "parquet":
         check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
 

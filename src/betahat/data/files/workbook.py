@@ -16,7 +16,7 @@ from betahat.data.files.cells import Cells
 from betahat.data.files.header import SAMPLE_ROWS, Header, check_header, find_header, name_columns
 from betahat.data.files.numbers import Marks
 from betahat.data.files.options import ReadOptions, option
-from betahat.errors import DataError, listing
+from betahat.errors import DataError, NoRows, listing
 
 
 def _text(cell: object, decimal: str) -> str | None:
@@ -42,7 +42,7 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | int | None, path: str) -> 
         if len(shown) > 1:
             shown = [name for name in shown if book.get_sheet_by_name(name, load_merged_cells=False).start]
         if not shown:
-            raise DataError(f"{path} is empty.")
+            raise NoRows(f"{path} is empty.")
         if len(shown) > 1:
             raise DataError(
                 f"{path} has several sheets: {listing(map(repr, names))}. "
@@ -85,7 +85,7 @@ def read_workbook(path: str, options: ReadOptions) -> tuple[Cells, Header, Marks
     ]
     filled = filled[: max(len(filled) - options.skip_last, 0)]
     if not filled:
-        raise DataError(f"{path} is empty in the sheet and rows to be read.")
+        raise NoRows(f"{path} is empty in the sheet and rows to be read.")
     sample = [[(cell or "").strip() for cell in rows[at]] for at in filled[:SAMPLE_ROWS]]
     place = find_header(sample, options)
     (names, *body), line = sample[place:], filled[place] + 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.design.bases.numbers import Numbers
 from betahat.errors import BetahatError, whole_number
 
 MAX_DEGREE = 100
@@ -35,24 +36,40 @@ class Polynomial:
         return out
 
 
-def learn_polynomial(x: Floats, name: str, *, degree: float, raw: bool) -> Polynomial:
-    """Find the recurrence for `x`, which has only finite values, by Stieltjes's procedure."""
+def learn_polynomial(x: Numbers, name: str, *, degree: float, raw: bool) -> Polynomial:
+    """Find the recurrence for `x`, which has only finite values."""
     degree = whole_number("degree", degree)
     if degree > MAX_DEGREE:
         raise BetahatError(f"degree may be {MAX_DEGREE} at most")
     if raw:
         return Polynomial(degree)
-    if len(np.unique(x[: 50 * degree])) <= degree and (distinct := len(np.unique(x))) <= degree:
+    origin, points, weights = x.quadrature(degree)
+    if (distinct := distinct_up_to(points, degree)) is not None:
         raise BetahatError(
-            f"degree must be below the number of distinct values of {name}, which is {distinct}"
+            f"degree must be below the number of distinct values of {name}, which is {len(distinct)}"
         )
-    origin = float(x.mean())
-    centred = x - origin
-    centres, norms = [], [len(x) ** 0.5]
-    before, current = np.zeros(1), np.full(len(x), 1 / norms[0])
+    centres, norms = recurrence(points, weights, degree, origin)
+    return Polynomial(degree, tuple(centres), tuple(norms))
+
+
+def distinct_up_to(x: Floats, most: int) -> Floats | None:
+    """The distinct values, unless there are more than `most`."""
+    if len(np.unique(x[: 50 * most])) <= most and len(distinct := np.unique(x)) <= most:
+        return distinct
+    return None
+
+
+def recurrence(
+    x: Floats, weights: Floats | None, degree: int, origin: float = 0.0
+) -> tuple[list[float], list[float]]:
+    """The centres and norms for the points `origin + x`, by Stieltjes's procedure."""
+    mean = float(np.average(x, weights=weights))
+    centred = x - mean
+    centres, norms = [], [float(len(x) if weights is None else weights.sum()) ** 0.5]
+    before, current = np.zeros(1), (np.ones(len(x)) if weights is None else np.sqrt(weights)) / norms[0]
     for _ in range(degree):
-        centres.append(origin + float(np.sum(centred * current * current)))
-        following = (x - centres[-1]) * current - norms[-1] * before
+        centres.append(origin + (mean + float(np.sum(centred * current * current))))
+        following = (x - (centres[-1] - origin)) * current - norms[-1] * before
         norms.append(float(np.sqrt(np.sum(following * following))))
         before, current = current, following / norms[-1]
-    return Polynomial(degree, tuple(centres), tuple(norms))
+    return centres, norms

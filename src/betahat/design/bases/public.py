@@ -12,6 +12,7 @@ from betahat.arrays import Floats
 from betahat.data.columns import read_column
 from betahat.data.factor import Factor
 from betahat.data.table import read_vector
+from betahat.design.bases.numbers import HeldNumbers, Numbers, finite, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
 from betahat.errors import BetahatError, DataError
@@ -33,23 +34,16 @@ def tape(replay: Sequence[Curve] | None) -> Iterator[list[Curve]]:
         _tape.reset(token)
 
 
-def finite(x: Floats, name: str) -> Floats:
-    """The values from which a basis is learned."""
-    if not np.isfinite(x.sum()):
-        x = x[np.isfinite(x)]
-    if not len(x):
-        raise DataError(f"{name} has no finite values")
-    return x
-
-
-def _evaluate(values: Any, learn: Callable[[Floats], Curve]) -> Floats:
+def _evaluate(values: Any, learn: Callable[[Numbers], Curve]) -> Floats:
     column = read_column([values] if np.isscalar(values) else values, "x", private=True)
     if isinstance(column, Factor):
         raise DataError("A basis needs numbers, but x holds text or categories.")
     x = column.astype(np.float64, copy=False)
     running = _tape.get()
     with np.errstate(all="ignore"):
-        curve = next(running, None) if isinstance(running, Iterator) else learn(finite(x, "x"))
+        curve = (
+            next(running, None) if isinstance(running, Iterator) else learn(some(HeldNumbers(finite(x)), "x"))
+        )
         if curve is None:
             raise BetahatError("The function builds more bases now than it did when the model was fitted.")
         if isinstance(running, list):

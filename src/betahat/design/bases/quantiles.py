@@ -1,8 +1,10 @@
 """Sample quantiles (R's type 7), by selection where that beats sorting."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 
 _SORT_BELOW = 20_000
 
@@ -27,9 +29,18 @@ def _select(values: Floats, ranks: list[int]) -> None:
 
 def quantiles(values: Floats, probabilities: Floats) -> Floats:
     """The quantiles of one or more values, none of them NaN."""
-    place = probabilities * (len(values) - 1)
+
+    def at_ranks(ranks: Ints) -> Floats:
+        ordered = values.copy()
+        _select(ordered, sorted(set(ranks.tolist())))
+        return ordered[ranks]
+
+    return interpolated(len(values), probabilities, at_ranks)
+
+
+def interpolated(count: int, probabilities: Floats, at_ranks: Callable[[Ints], Floats]) -> Floats:
+    """The quantiles of `count` values, from some of their order statistics."""
+    place = probabilities * (count - 1)
     below, above = np.floor(place).astype(np.intp), np.ceil(place).astype(np.intp)
-    ordered = values.copy()
-    _select(ordered, sorted({*below.tolist(), *above.tolist()}))
-    low, high, share = ordered[below], ordered[above], place - below
+    (low, high), share = at_ranks(np.concatenate([below, above])).reshape(2, -1), place - below
     return np.where(low == high, low, (1 - share) * low + share * high)

@@ -11,7 +11,7 @@ from math import comb
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design.bases.quantiles import quantiles
+from betahat.design.bases.numbers import Numbers, some
 from betahat.errors import BetahatError, listing, warn, whole_number
 from betahat.lazy import cached_property
 from betahat.text import r_number
@@ -122,7 +122,7 @@ def _b_splines(breaks: Floats, knots: Floats, degree: int) -> Floats:
 
 
 def learn_spline(
-    x: Floats,
+    x: Numbers,
     name: str,
     *,
     df: float | None,
@@ -132,19 +132,19 @@ def learn_spline(
     intercept: bool,
     natural: bool,
 ) -> Spline:
-    """Place the knots for `x`, which has at least one value and only finite ones."""
+    """Place the knots for `x`, whose values are all finite."""
     degree = whole_number("degree", degree)
     if degree > MAX_DEGREE:
         raise BetahatError(f"degree may be {MAX_DEGREE} at most")
     if boundary is None:
-        low, high = float(x.min()), float(x.max())
+        low, high = some(x, name).extent()
         if low == high:
             raise BetahatError(f"{name} has only one value, {r_number(low)}, so there is no curve to fit")
     elif len(boundary) != 2 or not np.isfinite(boundary).all() or boundary[0] == boundary[1]:
         raise BetahatError("the boundary knots must be two different finite numbers")
     else:
         low, high = sorted(boundary.tolist())
-        x = x[(x >= low) & (x <= high)]
+        x = x.within(low, high)
 
     fewest = degree + intercept - 2 * natural
     count = len(knots) if knots is not None else 0 if df is None else whole_number("df", df) - fewest
@@ -164,10 +164,10 @@ def learn_spline(
     return Spline(tuple(sorted(knots.tolist())), (low, high), degree, intercept, natural)
 
 
-def _quantile_knots(x: Floats, name: str, count: int, low: float, high: float) -> Floats:
+def _quantile_knots(x: Numbers, name: str, count: int, low: float, high: float) -> Floats:
     if not len(x):
         raise BetahatError(f"no value of {name} lies between the boundary knots")
-    knots = quantiles(x, np.arange(1, count + 1) * (1 / (count + 1)))
+    knots = x.quantiles(np.arange(1, count + 1) * (1 / (count + 1)))
     if knots[0] <= low or knots[-1] >= high:
         warn(f"So many values of {name} are tied at an end that knots fell there; they were moved inside.")
         # R's choice: an eighth of the way to the next knot.

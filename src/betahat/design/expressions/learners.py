@@ -4,6 +4,7 @@ A summary such as `mean` becomes a constant. Each of the others returns a `Trans
 record of what it learned, which from then on acts on each row alone.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,9 +14,8 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.data.factor import MISSING, Factor, merged
+from betahat.design.bases.numbers import Numbers, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
-from betahat.design.bases.public import finite
-from betahat.design.bases.quantiles import quantiles
 from betahat.design.bases.splines import Spline, learn_spline
 from betahat.design.expressions.values import (
     Expansion,
@@ -115,39 +115,60 @@ def transform(learned: Transform, x: Value, name: str) -> Value:
     return Expansion(learned, column(x)) if isinstance(learned, Spline | Polynomial) else learned(x)
 
 
-def _present(x: Value, fewest: int = 1) -> Floats:
-    values = column(x)
-    if np.isnan(values.sum()):
-        values = values[~np.isnan(values)]
-    if len(values) < fewest:
+class Training(ABC):
+    """The argument from which a function learns. Its rows may be in memory or not."""
+
+    # Its text, for messages, and its value in some or all of the rows, which shows its kind.
+    name: str
+    value: Value
+
+    @abstractmethod
+    def finite(self) -> Numbers: ...
+
+    @abstractmethod
+    def present(self) -> Numbers:
+        """All but the missing values. An undefined one is an error."""
+
+    @abstractmethod
+    def with_every_level(self) -> Value:
+        """Its value in some rows among which each level occurs."""
+
+
+def _present(x: Training, fewest: int = 1) -> Numbers:
+    if len(values := x.present()) < fewest:
         raise DataError("there are too few values that are not missing")
     return values
 
 
 def _quantile(
-    x: Value, probs: Value | None = None, na_rm: Value | None = None, names: Value | None = None
+    x: Training, probs: Value | None = None, na_rm: Value | None = None, names: Value | None = None
 ) -> Value:
     probabilities = np.linspace(0, 1, 5) if probs is None else column(probs)
     if not ((probabilities >= -1e-14) & (probabilities <= 1 + 1e-14)).all():
         raise DataError("probs must lie between 0 and 1")
-    return quantiles(_present(x), probabilities.clip(0, 1))
+    return _present(x).quantiles(probabilities.clip(0, 1))
 
 
-def _mean(x: Value, *, na_rm: Value | None = None) -> Value:
+def _mean(x: Training, *, na_rm: Value | None = None) -> Value:
     return np.array([_present(x).mean()])
 
 
-def _sd(x: Value, na_rm: Value | None = None) -> Value:
-    return np.array([_present(x, 2).std(ddof=1)])
+def _spread(values: Numbers, centre: float) -> float:
+    return float(np.sqrt(np.divide(values.squares_about(centre), len(values) - 1)))
 
 
-def _median(x: Value, na_rm: Value | None = None) -> Value:
+def _sd(x: Training, na_rm: Value | None = None) -> Value:
+    values = _present(x, 2)
+    return np.array([_spread(values, values.mean())])
+
+
+def _median(x: Training, na_rm: Value | None = None) -> Value:
     return _quantile(x, np.array([0.5]))
 
 
 def _overall(function: Callable[..., float]) -> Callable[..., Value]:
-    def summary(x: Value, *others: Value, na_rm: Value | None = None) -> Value:
-        return np.array([function([function(_present(part)) for part in (x, *others)])])
+    def summary(x: Training, *others: Training, na_rm: Value | None = None) -> Value:
+        return np.array([function([_present(part).extent() for part in (x, *others)])])
 
     return summary
 
@@ -163,8 +184,8 @@ SUMMARIES: dict[str, Callable[..., Value]] = {
 }
 
 
-def _scale(name: str, x: Value, center: Value | None = None, scale: Value | None = None) -> Transform:
-    values = finite(column(x), name)
+def _scale(x: Training, center: Value | None = None, scale: Value | None = None) -> Transform:
+    values = some(x.finite(), x.name)
 
     def setting(given: Value | None, argument: str, learned: Callable[[], float], neutral: float) -> float:
         if given is None or is_logical(given):
@@ -172,9 +193,9 @@ def _scale(name: str, x: Value, center: Value | None = None, scale: Value | None
         return scalar(given, argument)
 
     centre = setting(center, "center", values.mean, 0.0)
-    spread = setting(scale, "scale", lambda: np.sqrt(np.sum((values - centre) ** 2) / (len(values) - 1)), 1.0)
+    spread = setting(scale, "scale", lambda: _spread(values, centre), 1.0)
     if not 1e-15 * abs(centre) < abs(spread) < np.inf:
-        raise DataError(f"{name} is constant or too extreme, so it cannot be scaled")
+        raise DataError(f"{x.name} is constant or too extreme, so it cannot be scaled")
     return Standardize(centre, spread)
 
 
@@ -183,16 +204,15 @@ def _is_ordered(x: Value) -> bool:
 
 
 def _factor(
-    name: str,
-    x: Value,
+    x: Training,
     levels: Value | None = None,
     labels_: Value | None = None,
     ordered: Value | None = None,
 ) -> Categorize:
-    is_ordered = flag(ordered, "ordered", _is_ordered(x))
+    is_ordered = flag(ordered, "ordered", _is_ordered(x.value))
     if levels is None and labels_ is None:
         return Categorize(is_ordered)
-    chosen = as_factor(x).occurring() if levels is None else labels(levels)
+    chosen = as_factor(x.with_every_level()).occurring() if levels is None else labels(levels)
     if len(set(chosen)) < len(chosen):
         raise DataError("a level is given twice")
     names = chosen if labels_ is None else labels(labels_)
@@ -203,29 +223,30 @@ def _factor(
     return Categorize(is_ordered, chosen, names)
 
 
-def _ordered(name: str, x: Value, levels: Value | None = None, labels_: Value | None = None) -> Transform:
-    return replace(_factor(name, x, levels, labels_), ordered=True)
+def _ordered(x: Training, levels: Value | None = None, labels_: Value | None = None) -> Transform:
+    return replace(_factor(x, levels, labels_), ordered=True)
 
 
-def _relevel(name: str, x: Value, ref: Value) -> Transform:
-    if not isinstance(x, Factor) or x.kind == "ordered":
-        raise DataError(f"{name} must be an unordered factor; wrap it in factor(..., ordered = FALSE)")
+def _relevel(x: Training, ref: Value) -> Transform:
+    if not isinstance(x.value, Factor) or x.value.kind == "ordered":
+        raise DataError(f"{x.name} must be an unordered factor; wrap it in factor(..., ordered = FALSE)")
+    levels = as_factor(x.with_every_level()).levels
     if isinstance(ref, Factor):
         first = "".join(labels(ref)[:1])
     else:  # As in R, a number is the place of the level, not its label.
-        first = "".join(x.levels[whole_number("ref", scalar(ref, "ref")) - 1 :][:1])
-    if length(ref) != 1 or first not in x.levels:
-        raise DataError(f"ref must be one of the levels of {name}, in quotes: {listing(map(repr, x.levels))}")
+        first = "".join(levels[whole_number("ref", scalar(ref, "ref")) - 1 :][:1])
+    if length(ref) != 1 or first not in levels:
+        raise DataError(f"ref must be one of the levels of {x.name}, in quotes: {listing(map(repr, levels))}")
     return Categorize(ordered=False, first=first)
 
 
-def _as_numeric(name: str, x: Value) -> Transform:
-    return LevelNumbers(x.levels if isinstance(x, Factor) and x.kind in ("factor", "ordered") else None)
+def _as_numeric(x: Training) -> Transform:
+    is_declared = isinstance(x.value, Factor) and x.value.kind in ("factor", "ordered")
+    return LevelNumbers(as_factor(x.with_every_level()).levels if is_declared else None)
 
 
 def _cut(
-    name: str,
-    x: Value,
+    x: Training,
     breaks: Value,
     labels_: Value | None = None,
     include_lowest: Value | None = None,
@@ -238,8 +259,7 @@ def _cut(
     if not 0 < count <= MAX_INTERVALS:
         raise DataError(f"there must be between 1 and {MAX_INTERVALS:,} intervals")
     if len(edges) == 1:
-        values = finite(column(x), name)
-        low, high = values.min(), values.max()
+        low, high = some(x.finite(), x.name).extent()
         margin = (high - low or abs(low) or 1.0) / 1000
         edges = (
             np.linspace(low, high, count + 1)
@@ -273,14 +293,13 @@ def _interval_names(edges: Floats, digits: int, right: bool, include_lowest: boo
     return tuple(names)
 
 
-def _poly(name: str, x: Value, degree: Value | None = None, *, raw: Value | None = None) -> Transform:
+def _poly(x: Training, degree: Value | None = None, *, raw: Value | None = None) -> Transform:
     order = 1 if degree is None else scalar(degree, "degree")
-    return learn_polynomial(finite(column(x), name), name, degree=order, raw=flag(raw, "raw"))
+    return learn_polynomial(x.finite(), x.name, degree=order, raw=flag(raw, "raw"))
 
 
 def _bs(
-    name: str,
-    x: Value,
+    x: Training,
     df: Value | None = None,
     knots: Value | None = None,
     degree: Value | None = None,
@@ -290,8 +309,8 @@ def _bs(
     _natural: bool = False,
 ) -> Transform:
     return learn_spline(
-        finite(column(x), name),
-        name,
+        x.finite(),
+        x.name,
         df=None if df is None else scalar(df, "df"),
         knots=None if knots is None else column(knots),
         boundary=None if boundary_knots is None else column(boundary_knots),
@@ -302,21 +321,20 @@ def _bs(
 
 
 def _ns(
-    name: str,
-    x: Value,
+    x: Training,
     df: Value | None = None,
     knots: Value | None = None,
     intercept: Value | None = None,
     boundary_knots: Value | None = None,
 ) -> Transform:
-    return _bs(name, x, df, knots, None, intercept, boundary_knots, _natural=True)
+    return _bs(x, df, knots, None, intercept, boundary_knots, _natural=True)
 
 
-# Each takes the text of its first argument, for messages, and then R's arguments.
+# Each takes R's arguments.
 LEARNERS: dict[str, Callable[..., Transform]] = {
     "scale": _scale,
     "factor": _factor,
-    "as.factor": lambda name, x: _factor(name, x),
+    "as.factor": lambda x: _factor(x),
     "ordered": _ordered,
     "relevel": _relevel,
     "as.numeric": _as_numeric,

@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from betahat.arrays import Floats
 from betahat.data.factor import Factor, logical
-from betahat.design.expressions.learners import LEARNERS, SUMMARIES, LevelNumbers, transform
+from betahat.design.bases.numbers import HeldNumbers, Numbers, finite
+from betahat.design.expressions.learners import LEARNERS, SUMMARIES, LevelNumbers, Training, transform
 from betahat.design.expressions.plan import (
     Apply,
     Constant,
@@ -24,7 +26,7 @@ from betahat.design.expressions.plan import (
 )
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
 from betahat.design.expressions.user import from_python
-from betahat.design.expressions.values import Value, is_na, length
+from betahat.design.expressions.values import Value, as_factor, column, is_na, length
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
 
@@ -77,7 +79,7 @@ def builtin_name(function: str) -> str:
 @cache
 def _signature(function: str) -> inspect.Signature:
     signature = inspect.signature(_FUNCTIONS[function])
-    parameters = [p for p in signature.parameters.values() if p.name != "name" and p.name[0] != "_"]
+    parameters = [p for p in signature.parameters.values() if p.name[0] != "_"]
     return signature.replace(parameters=parameters)
 
 
@@ -112,8 +114,31 @@ def match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
     return [(name, value) for name, value in matched if name not in optional or value != Keyword("NULL")]
 
 
+def present_values(evaluator: Evaluator, plan: Plan, value: Value) -> Floats:
+    """A summary skips missing values, but may not pass over undefined ones in silence."""
+    if not isinstance(plan, Read | Constant) and (rows := is_na(value) & ~evaluator.lacks_input(plan)).any():
+        raise DataError(f"the argument is undefined in {row_name(int(rows.argmax()))}")
+    values = column(value)
+    return values[~np.isnan(values)] if np.isnan(values.sum()) else values
+
+
+class _Held(Training):
+    def __init__(self, evaluator: Evaluator, result: Result, name: str) -> None:
+        self._evaluator, (self._plan, self.value), self.name = evaluator, result, name
+
+    def finite(self) -> Numbers:
+        return HeldNumbers(finite(column(self.value)))
+
+    def present(self) -> Numbers:
+        return HeldNumbers(present_values(self._evaluator, self._plan, self.value))
+
+    def with_every_level(self) -> Value:
+        return self.value
+
+
 class Learner(Evaluator):
     is_new = False
+    has_all_rows: ClassVar[bool] = True
 
     def learn(self, node: Expression, *, setting: bool = False) -> Result:
         """`setting` marks an argument such as knots, where an array from `env` is never a column."""
@@ -141,7 +166,7 @@ class Learner(Evaluator):
             return Result(Read(name, kind_of(value)), value)
         if name in self.env and not callable(self.env[name]):
             value = from_python(self.env[name], f"env[{name!r}]")
-            is_column = length(value) == self.table.height > 1 and not setting
+            is_column = length(value) == self.table.height > 1 and self.has_all_rows and not setting
             return Result(Read(name, kind_of(value)), value) if is_column else _constant(value)
         if name in CONSTANTS:
             return _constant(CONSTANTS[name])
@@ -179,26 +204,23 @@ class Learner(Evaluator):
                 raise FormulaError(f"{deparse(argument)} must be a constant, not a column")
         if function in ROWWISE:
             return self._rowwise(function, results, names)
-        positional = [result.value for name, result in zip(names, results, strict=True) if not name]
-        keywords = {name: result.value for name, result in zip(names, results, strict=True) if name}
-        if function in LEARNERS:
-            text = deparse(matched[0][1])
-            learned = LEARNERS[function](text, **keywords)
-            value = transform(learned, results[0].value, text)
-            is_constant = isinstance(results[0].plan, Constant)
-            return _constant(value) if is_constant else Result(Learned(learned, results[0].plan, text), value)
-        if function in SUMMARIES:
-            self._refuse_undefined(results)
-        return _constant(_FUNCTIONS[function](*positional, **keywords))
+        given = [
+            (name, self.training(result, deparse(argument)))
+            if function not in OF_CONSTANTS and name in ("", "x")
+            else (name, result.value)
+            for (name, argument), result in zip(matched, results, strict=True)
+        ]
+        found = _FUNCTIONS[function](
+            *(value for name, value in given if not name), **{name: value for name, value in given if name}
+        )
+        if function not in LEARNERS:
+            return _constant(found)
+        (plan, x), text = results[0], deparse(matched[0][1])
+        value = transform(found, x, text)
+        return _constant(value) if isinstance(plan, Constant) else Result(Learned(found, plan, text), value)
 
-    def _refuse_undefined(self, results: Sequence[Result]) -> None:
-        """A summary skips missing values, but may not pass over undefined ones in silence."""
-        for plan, value in results:
-            if (
-                not isinstance(plan, Read | Constant)
-                and (rows := is_na(value) & ~self.lacks_input(plan)).any()
-            ):
-                raise DataError(f"the argument is undefined in {row_name(int(rows.argmax()))}")
+    def training(self, result: Result, name: str) -> Training:
+        return _Held(self, result, name)
 
     def _rowwise(self, function: str, results: Sequence[Result], names: Sequence[str]) -> Result:
         if function in COMPARISONS and function not in ("==", "!="):
@@ -214,12 +236,11 @@ class Learner(Evaluator):
         value = apply(function, values, names)
         return _constant(value) if is_constant else Result(Apply(function, plans, tuple(names)), value)
 
-    @staticmethod
-    def _by_level_order(results: Sequence[Result]) -> Sequence[Result]:
+    def _by_level_order(self, results: Sequence[Result]) -> Sequence[Result]:
         """Compare an ordered factor by its levels' places, which new data may not carry."""
-        for _, value in results:
-            if isinstance(value, Factor) and value.kind == "ordered":
-                places = LevelNumbers(value.levels)
+        for result in results:
+            if isinstance(result.value, Factor) and result.value.kind == "ordered":
+                places = LevelNumbers(as_factor(self.training(result, "").with_every_level()).levels)
                 return [
                     _constant(places(side))
                     if isinstance(plan, Constant)

@@ -1,6 +1,6 @@
 """An expression after learning: every step acts on each row alone, so any rows can be put through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Mask
 from betahat.data.factor import Factor, logical, merged
+from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import Categorize, Transform, transform
@@ -58,7 +59,7 @@ class UserCall:
 Plan: TypeAlias = Read | Constant | Apply | Learned | UserCall
 
 
-def unknown_column(name: str, table: Table) -> FormulaError:
+def unknown_column(name: str, table: Table | Source) -> FormulaError:
     hint = did_you_mean(name, table.names) or f" The columns are: {listing(table.names, 12)}."
     return FormulaError(f"The data has no column named {name!r}.{hint}")
 
@@ -103,6 +104,14 @@ def steps(plan: Plan) -> list[Plan]:
 
 def columns_read(plan: Plan) -> list[str]:
     return list(dict.fromkeys(step.name for step in steps(plan) if isinstance(step, Read)))
+
+
+def kinds_read(plans: Iterable[Plan]) -> dict[str, Any]:
+    """Which columns held numbers in training, and which held labels."""
+    reads = (step for plan in plans for step in steps(plan) if isinstance(step, Read))
+    return {
+        read.name: "number" if read.kind == "number" else "factor" for read in reads if read.kind != "logical"
+    }
 
 
 @dataclass(frozen=True)

@@ -70,10 +70,14 @@ def column(value: Value) -> Floats:
     return numbers.reshape(-1)
 
 
+def as_column(value: Value) -> Array | Factor:
+    """Labels or numbers, of which integers stay integers."""
+    is_one = isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return value if is_one else column(value)  # type: ignore[return-value]
+
+
 def as_factor(value: Value) -> Factor:
-    if isinstance(value, Factor):
-        return value
-    return factor_of_numbers(value if isinstance(value, np.ndarray) and value.ndim == 1 else column(value))
+    return own if isinstance(own := as_column(value), Factor) else factor_of_numbers(own)
 
 
 def _carrier(value: Array | Expansion | NamedColumns) -> Array:

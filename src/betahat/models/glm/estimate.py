@@ -11,11 +11,10 @@ from betahat.models.glm.climb import Climb, Stuck, climb
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import Response
 from betahat.models.glm.separation import Separation, Watch
-from betahat.models.glm.starts import sample_rows, set_up, starts
+from betahat.models.glm.starts import first_sample, set_up, starts
 from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model
 from betahat.models.solve import Solution, least_squares
-from betahat.solvers.families import Family
 from betahat.solvers.newton import Point, Subspace
 
 
@@ -51,7 +50,7 @@ class Estimate:
     def solution(self) -> Solution:
         """The weighted least squares problem at the maximum, with the expected information."""
         likelihood, top, basis = self.likelihood, self.top, self.structure.basis
-        point, rows = top.last.point, len(likelihood.response.y)
+        point, rows = top.last.point, len(likelihood.model.data)
         # The last step changes the information by a share of about `ratio`. A pass over few rows is cheap.
         is_close = (
             rows > 100_000 and 0 < top.last.ratio < 1e-7
@@ -65,8 +64,7 @@ class Estimate:
                     self.structure, decomposition=found, working=top.coefficients, coefficients=model
                 )
             else:
-                weights = likelihood.information(likelihood.eta(top.coefficients))
-                solution = _weighted_anew(likelihood, top.coefficients, weights)
+                solution = _weighted_anew(likelihood, top.coefficients, 0.0)
         return solution
 
 
@@ -78,14 +76,15 @@ def all_columns(structure: Solution) -> Subspace:
     )
 
 
-def estimate(model: Model, family: Family, response: Response, start: Floats | None = None) -> Estimate:
+def estimate(response: Response, start: Floats | None = None) -> Estimate:
     """Fit from `start`, which is over the model's columns, or else from the data."""
+    model, family = response.model, response.family
     with model.solving():
-        if start is None and (sampled := _from_sample(model, family, response)):
-            likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), family, response)
+        if start is None and (sampled := _from_sample(response)):
+            likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), response)
             if (point := likelihood.at(sampled.top.coefficients, observed=True)).deviance < np.inf:
                 return _search(likelihood, sampled.structure, point)
-        likelihood, structure = set_up(model, family, response)
+        likelihood, structure = set_up(response)
         if start is None:
             return _best_search(likelihood, structure)
         given = np.where(structure.decomposition.kept, np.append(start, 0.0), 0.0)
@@ -95,23 +94,23 @@ def estimate(model: Model, family: Family, response: Response, start: Floats | N
         return _search(likelihood, structure, point)
 
 
-def re_estimate(earlier: Estimate, model: Model, response: Response) -> Estimate:
+def re_estimate(earlier: Estimate, response: Response) -> Estimate:
     """Fit another response in the same rows, reusing their encoding and starting from the earlier fit."""
-    likelihood = Likelihood(earlier.likelihood.rows, earlier.likelihood.family, response)
+    likelihood = Likelihood(earlier.likelihood.rows, response)
     if earlier.is_plain and likelihood.family.is_concave:
-        with model.solving():
+        with response.model.solving():
             point = likelihood.at(earlier.top.coefficients, observed=True)
             if point.deviance <= 2 * earlier.top.deviance:  # From far away the data are the better guide.
                 return _search(likelihood, earlier.structure, point)
-    return estimate(model, likelihood.family, response)
+    return estimate(response)
 
 
-def _from_sample(model: Model, family: Family, response: Response) -> Estimate | None:
+def _from_sample(response: Response) -> Estimate | None:
     """The fit to a sample of a large model's rows, if it determines every coefficient."""
-    if (rows := sample_rows(len(response.y), model.design.width)) is None:
+    if (sample := first_sample(response.model)) is None:
         return None
-    likelihood, structure = set_up(model.subset(rows), family, response.subset(rows))
-    if structure.decomposition.rank < model.design.width:
+    likelihood, structure = set_up(response.on(sample))
+    if structure.decomposition.rank < sample.design.width:
         return None
     try:
         found = _best_search(replace(likelihood, tolerance=1.0), structure, rough=True)
@@ -143,10 +142,11 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
         top = climb(likelihood, start, all_columns(structure), watch)
     except Stuck as stuck:
         # The weights may have drifted so far that the working columns no longer suit them.
-        weights = likelihood.information(likelihood.eta(stuck.coefficients))
-        if not (rebasings and np.isfinite(weights).all()):
+        reached = stuck.coefficients
+        heaviest = likelihood.largest(lambda own: own.information(own.eta(reached)))
+        if not (rebasings and np.isfinite(heaviest)):
             raise
-        new = _weighted_anew(likelihood, stuck.coefficients, np.maximum(weights, 1e-18 * weights.max()))
+        new = _weighted_anew(likelihood, reached, 1e-18 * heaviest)
         likelihood = replace(likelihood, rows=WorkingRows(likelihood.model, new.basis))
         point = likelihood.at(new.working, observed=True)
         if new.decomposition.rank != structure.decomposition.rank or point.deviance == np.inf:
@@ -161,24 +161,31 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
             likelihood.rows.rest()
         return found
     likelihood.rows.rest()
-    rest = likelihood.subset(np.flatnonzero(watch.found.limits(likelihood.model) == 0))
-    inner = estimate(rest.model, rest.family, rest.response)
+    inner = estimate(likelihood.response.on(likelihood.model.where(watch.found.overlaps)))
     separation = (
         watch.found if inner.separation is None else watch.found.then(inner.separation, likelihood.model)
     )
     return Estimate(likelihood, structure, top, separation, inner.finite)
 
 
-def _weighted_anew(likelihood: Likelihood, coefficients: Floats, weights: Floats) -> Solution:
-    """Regressing X b on X gives b back, in working columns that suit these weights."""
-    return least_squares(likelihood.model, likelihood.rows.dot(coefficients), weights)
+def _weighted_anew(likelihood: Likelihood, coefficients: Floats, least_weight: float) -> Solution:
+    """Regressing X b on X gives b back, in working columns that suit the weights at b."""
+
+    def target(part: Model) -> tuple[Floats, Floats]:
+        own = likelihood.on(part)
+        return own.rows.dot(coefficients), np.maximum(own.information(own.eta(coefficients)), least_weight)
+
+    return least_squares(likelihood.model, target)
 
 
 def _refuse_runaway(likelihood: Likelihood, structure: Solution, top: Climb) -> None:
     """The deviance can level off while some means still head for zero or infinity."""
-    mean = likelihood.family.link.mean(likelihood.eta(top.coefficients))
-    moves = np.abs(likelihood.rows.dot(top.last.step) * mean.slope / mean.value)
-    if likelihood.family.link.name != "identity" and moves.max() > 0.05:
+
+    def moves(own: Likelihood) -> Floats:
+        mean = own.family.link.mean(own.eta(top.coefficients))
+        return np.abs(own.rows.dot(top.last.step) * mean.slope / mean.value)
+
+    if likelihood.family.link.name != "identity" and likelihood.largest(moves) > 0.05:
         sizes = np.abs(structure.basis.to_model(top.last.step) * structure.decomposition.spread)[:-1]
         names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
         raise ConvergenceError(

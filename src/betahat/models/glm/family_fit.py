@@ -1,6 +1,6 @@
 """What the fits share whose response belongs to a family: residuals, bands, likelihood and simulation."""
 
-from abc import abstractmethod
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +13,11 @@ from betahat.data.results import DataFrame
 from betahat.design.variations import only_columns
 from betahat.errors import (
     BetahatError,
-    choose,
     generator,
     warn,
     whole_number,
 )
-from betahat.lazy import cached_property
+from betahat.lazy import cached_property, figure
 from betahat.models import distributions, summary
 from betahat.models.fit import PERFECT_FIT
 from betahat.models.glm.estimate import estimate
@@ -31,13 +30,22 @@ from betahat.solvers.links import Mean
 
 
 class FamilyFit(LinearPredictorFit):
-    @property
-    @abstractmethod
-    def _likelihood(self) -> Likelihood: ...
+    _family: Family
+    _whole_likelihood: Likelihood
 
-    @property
-    def _family(self) -> Family:
-        return self._likelihood.family
+    def __init__(self, likelihood: Likelihood, vcov: str, **parts: object) -> None:
+        super().__init__(
+            likelihood.model, vcov, _family=likelihood.family, _whole_likelihood=likelihood, **parts
+        )
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        self._model.require_rows()
+        return self._whole_likelihood.on(self._model)
+
+    @figure
+    def _success(self) -> str:
+        return self._response.success
 
     @property
     def _response(self) -> Response:
@@ -63,13 +71,13 @@ class FamilyFit(LinearPredictorFit):
     def _estimates_dispersion(self) -> bool:
         return self._family.estimates_dispersion
 
-    @cached_property
+    @figure
     def dispersion(self) -> float:
         """1 for the binomial and Poisson families; otherwise Pearson's estimate."""
         if not self._estimates_dispersion:
             return 1.0
-        pearson = self._residuals("pearson")
-        return float(pearson @ pearson) / self.df_residual if self.df_residual else np.nan
+        squares = self._total(lambda own: float(np.sum(own._residuals("pearson") ** 2)))
+        return float(squares / self.df_residual) if self.df_residual else np.nan
 
     @property
     def _dispersion(self) -> float:
@@ -80,15 +88,19 @@ class FamilyFit(LinearPredictorFit):
         """The square root of the dispersion."""
         return float(np.sqrt(self.dispersion))
 
-    def _warn_if_perfect(self) -> None:
-        if (
+    @figure
+    def _is_perfect(self) -> bool:
+        return bool(
             self._estimates_dispersion
             and self.df_residual
             and self.deviance <= 1e-28 * self._likelihood.signal
-        ):
+        )
+
+    def _warn_if_perfect(self) -> None:
+        if self._is_perfect:
             warn(PERFECT_FIT)
 
-    @cached_property
+    @figure
     def loglik(self) -> float:
         """NaN for a quasi family, which has no likelihood."""
         return float(self._likelihood.loglik(np.array(self.deviance)))
@@ -97,19 +109,25 @@ class FamilyFit(LinearPredictorFit):
     def df_null(self) -> int:
         return self.nobs - len(self._model.constant_columns)
 
-    @cached_property
+    @figure
     def null_deviance(self) -> float:
         """The deviance with only the offset and, if the model has one, the intercept."""
-        constant, offset, response = self._model.constant_columns, self._model.frame.offset, self._response
-        if len(constant) and offset is not None:
-            null = self._model.with_design(only_columns(self._model.design, constant))
-            return estimate(null, self._family, response).finite.top.deviance
-        if len(constant) and (response.y == response.y[0]).all():
+        model, response, family = self._model, self._response, self._family
+        constant = model.constant_columns
+        if len(constant) and model.design.terms.offsets:
+            return estimate(
+                response.on(model.with_design(only_columns(model.design, constant)))
+            ).finite.top.deviance
+        if len(constant) and response.totals.low == response.totals.high:
             return 0.0
+
+        def deviance(own: Response) -> float:
+            eta = level if (offset := own.model.frame.offset) is None else offset
+            return family.deviance(own.y, own.weights, eta, family.link.mean(eta))
+
         with np.errstate(all="ignore"):
-            eta = self._family.link.eta(np.array([response.average])) if len(constant) else offset
-            eta = np.zeros(1) if eta is None else eta
-            return self._family.deviance(response.y, response.weights, eta, self._family.link.mean(eta))
+            level = family.link.eta(np.array([response.average])) if len(constant) else np.zeros(1)
+            return float(response.over(deviance, operator.add))
 
     @property
     def _is_discrete(self) -> bool:
@@ -160,12 +178,6 @@ class FamilyFit(LinearPredictorFit):
     def _means(self, eta: Floats) -> Floats:
         return self._family.checked_means(eta)
 
-    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
-        """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor."""
-        is_mean = choose("scale", scale, ("response", "link")) == "response"
-        eta = self._predict_link(newdata)
-        return self._means(eta) if is_mean else eta
-
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
         if kind == "prediction" and self.family != "gaussian":
             raise BetahatError(
@@ -196,7 +208,7 @@ class FamilyFit(LinearPredictorFit):
             )
         if not self.dispersion > 0:
             raise BetahatError("The fit leaves no estimate of the dispersion, so it cannot be simulated.")
-        response, shape = self._response, (whole_number("nsim", nsim), self.nobs)
+        response, shape = self._response, (whole_number("nsim", nsim), len(self._frame))
         precision = response.full_weights / self.dispersion if response.trials is None else response.trials
         return self._family.distribution.draw(generator(seed), self.fitted, precision, shape)
 
@@ -223,7 +235,7 @@ class FamilyFit(LinearPredictorFit):
         return self._row(**{name: getattr(self, name) for name in (*more, *names)})
 
     def _summary(self, notes: Sequence[str]) -> text.Report:
-        frame, success, estimated = self._model.frame, self._response.success, self._estimates_dispersion
+        census, success, estimated = self._census, self._success, self._estimates_dispersion
         df = f"{self.df_residual:,}" if isinstance(self.df_residual, int) else f"{self.df_residual:,.2f}"
         lines = [
             f"{self._title}: {self.formula}",
@@ -231,10 +243,10 @@ class FamilyFit(LinearPredictorFit):
             "",
             *summary.coefficient_lines(list(self.coef), self._tests(), "t" if estimated else "z"),
             *summary.note_lines(notes),
-            *summary.covariance_lines(self._vcov_kind, frame),
+            *summary.covariance_lines(self._vcov_kind, census),
             "Dispersion: " + (f"{text.number(self.dispersion)}, estimated" if estimated else "1, fixed"),
             f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",
             f"Residual deviance: {text.number(self.deviance, 5)} on {df} degrees of freedom",
             *([] if self._family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
         ]
-        return text.Report((*lines, *summary.row_lines(frame)))
+        return text.Report((*lines, *summary.row_lines(census)))

@@ -11,22 +11,23 @@ from betahat import text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.data.table import read_vector
+from betahat.design.frame import Census
 from betahat.errors import (
     BetahatError,
     SeparationWarning,
     listing,
     warn,
 )
-from betahat.lazy import cached_property
+from betahat.lazy import cached_property, figure
 from betahat.models import distributions, sandwich
 from betahat.models.estimable import broken_relations
 from betahat.models.glm.climb import EDGE_NOTE
 from betahat.models.glm.estimate import Estimate, estimate, re_estimate
 from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.profile import profile_limits
 from betahat.models.glm.response import read_response
 from betahat.models.glm.restricted import Restrictions
+from betahat.models.glm.separation import Separation
 from betahat.models.model import Model, prepare
 from betahat.models.solve import Solution
 from betahat.solvers.families import Family, read_family
@@ -52,7 +53,9 @@ def glm(
     """
     chosen = read_family(family, link)
     with progress_bar.task("glm", progress):
-        model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
+        model = prepare(
+            formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         first = None
         if start is not None:
             first = np.nan_to_num(
@@ -64,52 +67,71 @@ def glm(
 
 
 def fit_glm(model: Model, family: Family, vcov: str, start: Floats | None = None) -> "GeneralizedLinearFit":
-    model, response = read_response(model, family)
-    sandwich.check_kind(vcov, model)
-    return GeneralizedLinearFit(model, vcov, estimate(model, family, response, start))
+    response = read_response(model, family)
+    sandwich.check_kind(vcov, response.model)
+    return GeneralizedLinearFit(estimate(response, start), vcov)
 
 
 class GeneralizedLinearFit(FamilyFit):
     """The result of `glm`."""
 
     _title = "Generalised linear model"
-    _estimate: Estimate
+    _own_estimate: Estimate
+    _separation: Separation | None
+    # The number of rows that are not separated.
+    _overlap: int
+    _on_edge: bool
 
-    def __init__(self, model: Model, vcov: str, estimate: Estimate) -> None:
-        super().__init__(model, vcov, _estimate=estimate)
+    def __init__(self, estimate: Estimate, vcov: str) -> None:
+        super().__init__(
+            estimate.likelihood,
+            vcov,
+            _own_estimate=estimate,
+            _separation=estimate.separation,
+            _overlap=len(estimate.finite.likelihood.model.data),
+            _on_edge=estimate.finite.top.on_edge,
+        )
         self._warn_if_too_wide()
-        if estimate.separation:
+        if self._separation:
             warn(self._separation_note, SeparationWarning)
-        if estimate.finite.top.on_edge:
+        if self._on_edge:
             warn(EDGE_NOTE)
+        if self._model.is_streamed:  # It may take a pass, and the data may be gone when it is asked for.
+            _ = self._solution
 
     def _fit(self, model: Model) -> Self:
         return fit_glm(model, self._family, self._vcov_kind)  # type: ignore[return-value]
 
     def refit(self, y: ArrayLike) -> Self:
-        model, response = read_response(self._with_response(y), self._family)
-        if len(model.frame) < self.nobs:
-            return self._fit(model)
-        return type(self)(model, self._vcov_kind, re_estimate(self._estimate, model, response))
+        response = read_response(self._with_response(y), self._family)
+        if len(response.model.frame) < self.nobs:
+            return self._fit(response.model)
+        return type(self)(re_estimate(self._estimate, response), self._vcov_kind)
 
     @property
-    def _likelihood(self) -> Likelihood:
-        return self._estimate.likelihood
+    def _estimate(self) -> Estimate:
+        self._model.require_rows()
+        return self._own_estimate
 
-    @property
+    @figure
     def iterations(self) -> int:
         """The number of Newton steps taken on all the rows."""
         return self._estimate.top.iterations
 
-    @property
+    @figure
     def _solution(self) -> Solution:
         return self._estimate.finite.solution
 
     @property
     def _structure(self) -> Solution:
-        return self._estimate.structure
+        # This spares `coef` the pass that the solution may take.
+        return super()._structure if isinstance(self._model.data, Census) else self._estimate.structure
 
-    @property
+    @figure
+    def _distinct_structure(self) -> Solution | None:
+        return None if self._solution.decomposition.kept[:-1].all() else self._estimate.structure
+
+    @figure
     def _estimates(self) -> Floats:
         return self._estimate.coefficients
 
@@ -117,7 +139,7 @@ class GeneralizedLinearFit(FamilyFit):
     def _restrictions(self) -> Restrictions:
         return Restrictions.of(self._estimate)
 
-    @property
+    @figure
     def deviance(self) -> float:
         return self._estimate.finite.top.deviance
 
@@ -129,7 +151,7 @@ class GeneralizedLinearFit(FamilyFit):
         return {"conf_low": low, "conf_high": high}
 
     def _take_limits(self, model: Model, link: Floats) -> None:
-        if separation := self._estimate.separation:
+        if separation := self._separation:
             limits = separation.limits(model)
             # The rows that the overlap cannot estimate have a limit only if the direction moves them.
             link[:, broken_relations(self._solution, model)[0] | (limits != 0)] = np.nan
@@ -137,7 +159,7 @@ class GeneralizedLinearFit(FamilyFit):
 
     @property
     def _separation_note(self) -> str:
-        rest = len(self._estimate.finite.likelihood.response.y)
+        rest = self._overlap
         infinite = self._model.design.named(np.isinf(self._estimates))
         return (
             f"{'Quasi-complete' if rest else 'Complete'} separation: {self.nobs - rest:,} of the "
@@ -150,5 +172,5 @@ class GeneralizedLinearFit(FamilyFit):
         return self._glance()
 
     def summary(self) -> text.Report:
-        notes = [self._separation_note] if self._estimate.separation else []
-        return self._summary(notes + [EDGE_NOTE] * self._estimate.finite.top.on_edge)
+        notes = [self._separation_note] if self._separation else []
+        return self._summary(notes + [EDGE_NOTE] * self._on_edge)

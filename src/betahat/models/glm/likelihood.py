@@ -1,12 +1,12 @@
 """A generalised linear model's deviance and its derivatives, each from one pass over the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
-from betahat.lazy import cached_property
+from betahat.arrays import Floats
 from betahat.linalg.block import add_all
 from betahat.models.glm.response import Response
 from betahat.models.glm.working_rows import WorkingRows
@@ -15,11 +15,12 @@ from betahat.models.solve import part
 from betahat.solvers.families import Family
 from betahat.solvers.newton import Point, Scales
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     rows: WorkingRows
-    family: Family
     response: Response
     # The gain that ends the search, as a share of the dispersion.
     tolerance: float = 1e-9
@@ -28,16 +29,29 @@ class Likelihood:
 
     @property
     def model(self) -> Model:
-        return self.rows.model
+        return self.response.model
+
+    @property
+    def family(self) -> Family:
+        return self.response.family
 
     @property
     def is_canonical(self) -> bool:
         return self.family.is_canonical
 
-    def subset(self, rows: Ints) -> "Likelihood":
-        return Likelihood(
-            WorkingRows(self.model.subset(rows), self.rows.basis), self.family, self.response.subset(rows)
-        )
+    def on(self, part: Model) -> "Likelihood":
+        """The likelihood of one part of the rows."""
+        if part is self.model:
+            return self
+        return Likelihood(WorkingRows(part, self.rows.basis, keeps=False), self.response.on(part))
+
+    def over(
+        self, work: Callable[["Likelihood"], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self.model.over(lambda part: work(self.on(part)), merge)
+
+    def largest(self, rule: Callable[["Likelihood"], Floats]) -> float:
+        return self.model.largest(lambda part: rule(self.on(part)))
 
     def from_working(self, coefficients: Floats) -> Floats:
         """The argument of `at` that comes nearest to these coefficients of the working columns."""
@@ -47,19 +61,12 @@ class Likelihood:
         offset = self.model.frame.offset
         return self.rows.dot(coefficients) + (0.0 if offset is None else offset)
 
-    @cached_property
-    def _loglik_sums(self) -> tuple[float, ...]:
-        response, weights = self.response, self.response.full_weights
-        return self.family.distribution.loglik_sums(
-            response.y, weights, weights if response.trials is None else response.trials
-        )
-
     def loglik(self, deviance: Floats) -> Floats:
         """The log-likelihood of any fit with this deviance; NaN for a quasi family."""
         if self.family.is_quasi:
             return np.full_like(deviance, np.nan)
         with np.errstate(all="ignore"):
-            return np.asarray(self.family.distribution.loglik(deviance, *self._loglik_sums))
+            return np.asarray(self.family.distribution.loglik(deviance, *self.response.loglik_sums))
 
     def information(self, eta: Floats) -> Floats:
         """Each row's expected information: the working weights."""
@@ -76,10 +83,17 @@ class Likelihood:
         )
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
-        family, response, offset = self.family, self.response, self.model.frame.offset
+        barrier = self.barrier
+        deviance, moments, least = self.over(lambda own: own._sums(coefficients, observed, barrier), _merge)
+        gram = self.rows.basis.layout.gram(moments) if moments else np.empty((1, 0))
+        return Point(coefficients, deviance, gram[-1], gram, least)
+
+    def _sums(self, coefficients: Floats, observed: bool, barrier: float) -> "_Sums":
+        family, offset = self.family, self.model.frame.offset
+        every_y, every_weight = self.response.y, self.response.weights
 
         def work(rows: slice) -> _Sums:
-            block, y, weights = self.rows.block(rows), response.y[rows], part(response.weights, rows)
+            block, y, weights = self.rows.block(rows), every_y[rows], part(every_weight, rows)
             eta = block.dot(coefficients)
             if offset is not None:
                 eta += offset[rows]
@@ -88,32 +102,28 @@ class Likelihood:
             if not (deviance < np.inf and family.accepts(eta, mean.value)):
                 return _INVALID
             score, information = family.derivatives(y, weights, eta, mean, observed=observed)
-            for edge, inward in family.edges if self.barrier else ():
-                weight, room = self.barrier * (family.escapes(y) == 0), inward * (eta - edge)
+            for edge, inward in family.edges if barrier else ():
+                weight, room = barrier * (family.escapes(y) == 0), inward * (eta - edge)
                 deviance -= 2 * float(weight @ np.log(room))
                 score, information = score + inward * weight / room, information + weight / room**2
             least = float(information.min(initial=np.inf))
             return _Sums(deviance, block.moments(information, score, signed=least < 0), least)
 
-        deviance, moments, least = self.model.fold(work, _merge)
-        gram = self.rows.basis.layout.gram(moments) if moments else np.empty((1, 0))
-        return Point(coefficients, deviance, gram[-1], gram, least)
+        return self.model.fold(work, _merge)
 
-    @cached_property
+    @property
     def signal(self) -> float:
-        return self.family.distribution.signal(self.response.y, self.response.full_weights)
+        return self.response.totals.signal
 
-    @cached_property
+    @property
     def unit(self) -> float:
         """For counts, a change in deviance that the lightest row would notice."""
-        weights = self.response.weights
-        lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
-        return min(lightest, self.signal / max(len(self.response.y), 1))
+        return min(self.response.totals.lightest, self.signal / max(len(self.model.data), 1))
 
     def dispersion_near(self, deviance: float) -> float:
         """A rough dispersion, as the unit in which changes of deviance are judged."""
         estimated = (
-            abs(deviance) / max(len(self.response.y), 1) if self.family.estimates_dispersion else np.inf
+            abs(deviance) / max(len(self.model.data), 1) if self.family.estimates_dispersion else np.inf
         )
         return min(estimated, self.unit) if self.family.distribution.is_discrete else estimated
 

@@ -99,11 +99,11 @@ class Restrictions:
         """A fit of these columns from the data, with `held` added to eta. None if it has no valid means."""
         likelihood, model = self.likelihood, self.likelihood.model
         if held is not None:
-            model = replace(model, frame=replace(model.frame, offset=likelihood.eta(held)))
-        with suppress(NoValidStart):
-            return estimate(
-                model.with_design(only_columns(model.design, columns)), likelihood.family, likelihood.response
+            model = model.changed(
+                lambda part: replace(part.frame, offset=likelihood.on(part).eta(held)), recount=False
             )
+        with suppress(NoValidStart):
+            return estimate(likelihood.response.on(model.with_design(only_columns(model.design, columns))))
         return None
 
     def quadratic(self, at: Climb) -> tuple[Triangle, float] | None:
@@ -118,5 +118,5 @@ class Restrictions:
         response = found.factor @ point.coefficients + point.score @ found.inverse * found.kept
         factor = np.column_stack([found.factor @ self.columns, response])
         form = found.basis.layout.quadratic_form(found.inverse[:, :-1] @ found.inverse[:, :-1].T)
-        variances = likelihood.model.by_row(lambda rows: likelihood.rows.block(rows).quadratic(form))
-        return Triangle(factor, self._found.triangle.tolerance), float(np.sqrt(variances.max()))
+        variance = likelihood.largest(lambda own: own.rows.quadratic(form))
+        return Triangle(factor, self._found.triangle.tolerance), float(np.sqrt(variance))

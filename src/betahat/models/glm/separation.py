@@ -7,7 +7,10 @@ overlapping rows, and checked on every separated one. So a large finite estimate
 an infinite one. The fit is the limit along the direction: that of the overlapping rows (Geyer, 2009).
 """
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -36,12 +39,22 @@ class Separation:
         moves = _along(model, self.direction)
         return np.where(np.abs(moves) > self.threshold, np.copysign(np.inf, moves), 0.0)
 
+    def overlaps(self, model: Model) -> Mask:
+        return np.asarray(self.limits(model) == 0)
+
     def then(self, inner: "Separation", model: Model) -> "Separation":
         """Join a separation that was found among this one's overlapping rows, without undoing this one."""
-        own, other = np.abs(_along(model, self.direction)), np.abs(_along(model, inner.direction))
-        rows = own > self.threshold
-        weight = np.pi * max((other[rows] / own[rows]).max(), inner.threshold / self.threshold)
+
+        def ratios(part: Model) -> Floats:
+            own, other = np.abs(_along(part, self.direction)), np.abs(_along(part, inner.direction))
+            return other[own > self.threshold] / own[own > self.threshold]
+
+        weight = np.pi * max(model.largest(ratios), inner.threshold / self.threshold)
         return Separation(weight * self.direction + inner.direction, inner.threshold)
+
+
+# For each of a model's rows, -1 or 1 if it is suspected of being separated that way, else 0.
+Suspects: TypeAlias = Callable[[Model], Floats]
 
 
 class Watch:
@@ -66,31 +79,40 @@ class Watch:
         return self.found is not None
 
     def _prove(self, iterate: Iterate) -> Separation | None:
-        likelihood = self._likelihood
-        family, y, coefficients = likelihood.family, likelihood.response.y, iterate.point.coefficients
-        ways, eta = family.escapes(y), likelihood.eta(coefficients)
-        mean = family.link.mean(eta)
-        gap = np.abs(y - mean.value)
-        is_pushed = ways * likelihood.rows.dot(iterate.step) * mean.slope > 0.25 * gap
-        suspects = (ways != 0) & (is_pushed | (gap < 1e-7 * min(likelihood.response.average or 1.0, 1.0)))
+        likelihood, coefficients = self._likelihood, iterate.point.coefficients
+        least_gap = 1e-7 * min(likelihood.response.average or 1.0, 1.0)
+
+        def first_suspects(part: Model) -> Floats:
+            own = likelihood.on(part)
+            ways, mean = own.family.escapes(own.response.y), own.family.link.mean(own.eta(coefficients))
+            gap = np.abs(own.response.y - mean.value)
+            is_pushed = ways * own.rows.dot(iterate.step) * mean.slope > 0.25 * gap
+            return np.asarray(ways * (is_pushed | (gap < least_gap)))
+
+        suspects = likelihood.model.remembered(first_suspects)
+        count = self._count(suspects)
         hints = [likelihood.rows.basis.to_model(hint) for hint in (iterate.step, coefficients)]
         for _ in range(_MOST_GUESSES):
-            if not suspects.any() or not (free := self._null_space(~suspects))[0].size:
+            if not count or not (free := self._null_space(suspects))[0].size:
                 break
-            tried = [self._try(free[1], hint[free[0]], ways, suspects) for hint in hints]
-            separation, confirmed = max(tried, key=lambda trial: np.count_nonzero(trial[1]))
-            if np.array_equal(confirmed, suspects):
+            tried = [self._try(free[1], hint[free[0]], suspects) for hint in hints]
+            separation, suspects, confirmed = max(tried, key=lambda trial: trial[2])
+            if confirmed == count:
                 return separation
-            suspects = confirmed
+            count = confirmed
         return None
 
-    def _null_space(self, overlapping: Mask) -> tuple[Ints, Floats]:
-        """The columns that only the other rows can estimate, and for each a direction that is zero here."""
-        overlap = self._likelihood.subset(np.flatnonzero(overlapping))
-        found, whole = (
-            least_squares(overlap.model, overlap.response.y, None).decomposition,
-            self._structure.decomposition,
+    def _count(self, suspects: Suspects) -> int:
+        return int(self._likelihood.model.over(lambda part: np.count_nonzero(suspects(part)), operator.add))
+
+    def _null_space(self, suspects: Suspects) -> tuple[Ints, Floats]:
+        """The columns that only the suspects can estimate, each with a direction that is zero elsewhere."""
+        overlap, response = (
+            self._likelihood.model.where(lambda part: suspects(part) == 0),
+            self._likelihood.response,
         )
+        found = least_squares(overlap, lambda part: (response.on(part).y, None)).decomposition
+        whole = self._structure.decomposition
         columns = np.flatnonzero(whole.kept & ~found.kept)
         directions = found.annihilators(columns)
         shares = np.abs(directions) * whole.magnitude[:, None]
@@ -98,12 +120,13 @@ class Watch:
         return columns, directions
 
     def _try(
-        self, directions: Floats, amounts: Floats, ways: Floats, suspects: Mask
-    ) -> tuple[Separation, Mask]:
-        """The separation along a combination of `directions`, and the suspects that it confirms."""
-        direction = directions @ amounts
-        moves = _along(self._likelihood.model, direction)
-        threshold = max(1e-9 * np.abs(moves).max(), 100 * np.abs(moves[~suspects]).max(initial=0.0))
+        self, directions: Floats, amounts: Floats, suspects: Suspects
+    ) -> tuple[Separation, Suspects, int]:
+        """The separation along a combination of `directions`, the suspects it confirms, and how many."""
+        model, exact = self._likelihood.model, directions @ amounts
+        moves = model.remembered(lambda part: _along(part, exact))
+        threshold = model.largest(lambda part: np.abs(moves(part)) * np.where(suspects(part), 1e-9, 100.0))
+        confirmed = model.remembered(lambda part: (ways := suspects(part)) * (ways * moves(part) > threshold))
         # What the overlap cannot estimate has no finite value, even if this direction spares it.
-        direction[directions.any(axis=1) & (direction == 0)] = np.finfo(np.float64).tiny
-        return Separation(direction, float(threshold)), suspects & (ways * moves > threshold)
+        direction = np.where(directions.any(axis=1) & (exact == 0), np.finfo(np.float64).tiny, exact)
+        return Separation(direction, threshold), confirmed, self._count(confirmed)

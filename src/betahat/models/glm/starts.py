@@ -4,20 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Floats
+from betahat.design.streams.stream import Stream
 from betahat.errors import ConvergenceError
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import Response
 from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model
 from betahat.models.solve import Solution, least_squares
-from betahat.solvers.families import Family
 from betahat.solvers.newton import Point
 
 # A large model starts from its fit to a sample: this share of the rows, but enough for each column.
 _SAMPLE_SHARE = 1 / 24
 _SAMPLE_ROWS_PER_COLUMN = 200
 _SAMPLE_FROM_ROWS = 100_000
+_MOST_SAMPLE_ROWS = 1_000_000
 _SAMPLE_RUN = 16
 
 
@@ -25,24 +26,33 @@ class NoValidStart(ConvergenceError):
     """No coefficients were found that give every row a valid mean."""
 
 
-def set_up(model: Model, family: Family, response: Response) -> tuple[Likelihood, Solution]:
-    with model.solving():
-        structure = _first_step(model, family, response)
-    return Likelihood(WorkingRows(model, structure.basis), family, response), structure
+def set_up(response: Response) -> tuple[Likelihood, Solution]:
+    average = response.average
+    structure = least_squares(response.model, lambda part: _first_step(response.on(part), average))
+    return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 
-def _first_step(model: Model, family: Family, response: Response) -> Solution:
-    """Reweighted least squares at means that are close to the responses."""
-    y, link = response.y, family.link
-    guess = family.distribution.first_guess(y, response.full_weights, response.average)
-    eta = link.eta(guess)
+def _first_step(response: Response, average: float) -> tuple[Floats, Floats]:
+    """The working response and weights at means that are close to the responses."""
+    y, family, offset = response.y, response.family, response.model.frame.offset
+    link = family.link
+    eta = link.eta(family.distribution.first_guess(y, response.full_weights, average))
     if (unusable := ~np.isfinite(eta) | (link.needs_positive_eta & (eta == 0))).any():
         eta = np.where(unusable, link.eta(np.array([np.abs(y).mean() / 10 or 1.0])), eta)
     score, information = family.derivatives(y, response.weights, eta, link.mean(eta))
     working = eta + np.where(unusable, 0.0, score / information)
-    return least_squares(
-        model, working if model.frame.offset is None else working - model.frame.offset, information
-    )
+    return working if offset is None else working - offset, information
+
+
+def _typical_offsets(model: Model) -> set[float]:
+    def work(part: Model) -> list[Floats]:
+        offset = part.frame.offset
+        return [np.zeros(3) if offset is None else np.array([offset.sum(), offset.min(), offset.max()])]
+
+    if not len(model.data) or model.some_rows.frame.offset is None:
+        return {0.0}
+    sums, lows, highs = np.transpose(model.over(work, list.__iadd__, predictors=False))
+    return {sums.sum() / len(model.data), lows.min(), highs.max()}
 
 
 def _level_starts(likelihood: Likelihood) -> Iterator[Floats]:
@@ -50,16 +60,13 @@ def _level_starts(likelihood: Likelihood) -> Iterator[Floats]:
     model, family, response = likelihood.model, likelihood.family, likelihood.response
     ones = np.eye(1, model.design.width + 1)[0]
     if not model.design.terms.intercept:
-        ones = likelihood.rows.basis.to_working(
-            least_squares(model, np.ones(len(response.y)), None).coefficients
-        )
-    guess = family.distribution.first_guess(
-        np.array([response.average]), response.full_weights.sum(keepdims=True), 0.0
-    )
+        nearest = least_squares(model, lambda part: (np.ones(len(part.frame)), None))
+        ones = likelihood.rows.basis.to_working(nearest.coefficients)
+    average = np.array([response.average])
+    guess = family.distribution.first_guess(average, np.array([response.totals.weight]), 0.0)
     inside = family.distribution.low < response.average < family.distribution.high
-    eta = family.link.eta(np.array([response.average]) if inside else guess)[0]
-    offset = np.zeros(1) if model.frame.offset is None or not len(response.y) else model.frame.offset
-    for shift in {offset.mean(), offset.min(), offset.max()}:
+    eta = family.link.eta(average if inside else guess)[0]
+    for shift in _typical_offsets(model):
         yield (eta - shift) * ones
 
 
@@ -82,13 +89,18 @@ def starts(likelihood: Likelihood, coefficients: Floats) -> list[Point]:
     return points[:1] if family.is_concave else points
 
 
-def sample_rows(rows: int, width: int) -> Ints | None:
+def first_sample(model: Model) -> Model | None:
     """The rows to which a large model is fitted first."""
-    size = max(int(rows * _SAMPLE_SHARE), _SAMPLE_ROWS_PER_COLUMN * width)
+    rows = len(model.data)
+    size = max(
+        min(int(rows * _SAMPLE_SHARE), _MOST_SAMPLE_ROWS), _SAMPLE_ROWS_PER_COLUMN * model.design.width
+    )
     if rows < max(_SAMPLE_FROM_ROWS, 8 * size):
         return None
+    if isinstance(model.data, Stream):
+        return model.with_frame(model.data.sample(size, 0))
     # A short run from each stretch: runs are cheap to fetch, and their random places follow no period.
     runs = size // _SAMPLE_RUN
     stretch = rows // runs
     firsts = np.arange(runs) * stretch + np.random.default_rng(0).integers(stretch - _SAMPLE_RUN, size=runs)
-    return (firsts[:, None] + np.arange(_SAMPLE_RUN)).reshape(-1)
+    return model.subset((firsts[:, None] + np.arange(_SAMPLE_RUN)).reshape(-1))

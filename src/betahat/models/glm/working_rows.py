@@ -1,5 +1,6 @@
 """A model's rows in the working columns of a basis, kept between passes as far as a budget allows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ _NUMBERS_AT_REST = 5_000_000
 class WorkingRows:
     """Fits to other responses, and to fewer columns, share these."""
 
-    def __init__(self, model: Model, basis: Basis) -> None:
+    def __init__(self, model: Model, basis: Basis, *, keeps: bool = True) -> None:
+        self._keeps = keeps and not model.is_streamed
         self.model = model
         self.basis = basis
         self._clear()
@@ -26,7 +28,7 @@ class WorkingRows:
         # Dense columns are gathered again faster than fresh memory can be had for them.
         budget = _NUMBERS_WHILE_FITTING if layout.parts else _NUMBERS_AT_REST
         # One large array gets huge pages, which many small ones would not. Unused pages cost nothing.
-        rows = min(len(self.model.frame), budget // layout.numbers_per_row)
+        rows = min(len(self.model.data), budget // layout.numbers_per_row) * self._keeps
         self._store: tuple[dict[int, Block], Floats] = {}, np.empty((rows, layout.numbers_per_row))
 
     def block(self, rows: slice) -> Block:
@@ -49,6 +51,9 @@ class WorkingRows:
 
     def dot(self, coefficients: Floats) -> Floats:
         return self.model.by_row(lambda rows: self.block(rows).dot(coefficients))
+
+    def quadratic(self, form: Sequence[Floats]) -> Floats:
+        return self.model.by_row(lambda rows: self.block(rows).quadratic(form))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkingRows, (self.model, self.basis)

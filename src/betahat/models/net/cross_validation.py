@@ -1,6 +1,7 @@
 """Choosing the elastic net's lambda by cross-validation."""
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,7 +11,7 @@ from betahat import progress as progress_bar
 from betahat.arrays import Floats, Ints, read_only
 from betahat.data.results import DataFrame, make_table
 from betahat.models.coefficients import Coefficients
-from betahat.models.folds import assign_folds
+from betahat.models.folds import Folds, read_folds
 from betahat.models.net.job import Job, Options, known, read_job, require_variation
 from betahat.models.net.path import Path, trace
 from betahat.models.net.problem import Net, from_moments
@@ -38,14 +39,13 @@ def cv_glmnet(
     """
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
         job = read_job(formula, data, family, **known(options))
-        fold = assign_folds(folds, job.predictors.model.frame, seed)
-        count = int(fold.max()) + 1
-        is_grouped = len(fold) >= _FEWEST_GROUPED * count
+        chosen = read_folds(folds, job.predictors.model, seed)
+        is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():
-            if is_grouped and job.uses_gram and count * job.predictors.width**2 <= _MOST_FOLD_SUMS:
-                path, errors, weights = _from_sums(job, fold)
+            if is_grouped and job.uses_gram and chosen.size * job.predictors.width**2 <= _MOST_FOLD_SUMS:
+                path, errors, weights = _from_sums(job, chosen)
             else:
-                path, errors, weights = _from_rows(job, fold, is_grouped)
+                path, errors, weights = _from_rows(job, chosen.of(chosen.model), is_grouped)
         estimate = np.average(errors, axis=0, weights=weights)
         variance = np.average((errors - estimate) ** 2, axis=0, weights=weights) / (len(errors) - 1)
     return CrossValidation(path, read_only(estimate), read_only(np.sqrt(variance)))
@@ -55,9 +55,10 @@ def _coefficients(net: Net, lambdas: Floats) -> Floats:
     return net.to_user(np.array([found.coefficients for found in net.follow(lambdas)]))
 
 
-def _from_sums(job: Job, fold: Ints) -> tuple[Path, Floats, Floats]:
+def _from_sums(job: Job, folds: Folds) -> tuple[Path, Floats, Floats]:
     """One pass gives each fold's sums of products, and those give every fit and every error."""
-    sums, shift = job.moments(fold)
+    sums, shift = job.predictors.moments(folds)
+    sums = sums[sums[:, 0, 0] > 0]  # By chance, a fold of a few streamed rows can be empty.
     whole = sums.sum(axis=0)
     path = trace(job, from_moments(job.settings, whole, shift, whole))
 
@@ -75,7 +76,7 @@ def _from_rows(job: Job, fold: Ints, is_grouped: bool) -> tuple[Path, Floats, Fl
     tests = [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
     for k in range(len(tests)):
         require_variation(
-            response.subset(np.flatnonzero(fold != k)), family, f" outside fold {k + 1} of {len(tests)}"
+            response.subset(np.flatnonzero(fold != k)), f" outside fold {k + 1} of {len(tests)}"
         )
     path, weights, matrix = trace(job, job.net()), response.full_weights, job.matrix
 
@@ -130,6 +131,12 @@ class CrossValidation(text.Printable):
     ) -> Floats:
         """Predictions at `lam`, by default `lam_1se`."""
         return self.path.predict(newdata, self.lam_1se if lam is None else lam, scale=scale, offset=offset)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the result as JSON, for `load`."""
+        from betahat.models.saving.file import save
+
+        save(self, path)
 
     def tidy(self) -> DataFrame:
         columns = {"lam": self.path.lambdas, "estimate": self.estimate, "std_error": self.std_error}

@@ -16,14 +16,13 @@ from betahat.errors import BetahatError, DataError, did_you_mean, listing, proba
 from betahat.lazy import cached_property
 from betahat.models.glm.response import Response, read_response
 from betahat.models.net.predictors import (
-    Moments,
     Predictors,
     on_rows_of,
     read_predictors,
 )
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
 from betahat.models.penalty_weights import column_weights
-from betahat.solvers.families import Family, read_family
+from betahat.solvers.families import read_family
 
 MAX_LAMBDAS = 10_000
 # Least squares works from the Gram matrix up to this width, if there are as many rows.
@@ -66,16 +65,11 @@ class Job:
     @property
     def uses_gram(self) -> bool:
         family, width = self.settings.family, len(self.settings.factors)
-        return family.is_linear and width <= min(len(self.response.y), _MOST_GRAM_COLUMNS)
+        return family.is_linear and width <= min(len(self.response.model.data), _MOST_GRAM_COLUMNS)
 
     def solving(self) -> AbstractContextManager[None]:
         """A wide problem is one long matrix-vector product after another, which BLAS's threads do well."""
-        return parallel.blas_for(len(self.response.y), self.predictors.width)
-
-    def moments(self, fold: Ints | None) -> Moments:
-        return self.predictors.moments(
-            self.predictors.model.response_less_offset(), self.response.weights, fold
-        )
+        return parallel.blas_for(len(self.response.model.data), self.predictors.width)
 
     @cached_property
     def matrix(self) -> Any:
@@ -89,7 +83,7 @@ class Job:
     def net(self, rows: Ints | None = None) -> Net:
         """The problem on all the rows used, or on some of them."""
         if rows is None and self.uses_gram:
-            sums, shift = self.moments(None)
+            sums, shift = self.predictors.moments(None)
             return from_moments(self.settings, sums[0], shift, sums[0])
         own = slice(None) if rows is None else rows
         matrix = self.matrix if rows is None else self.matrix[:, rows]
@@ -98,8 +92,9 @@ class Job:
         )
 
 
-def require_variation(response: Response, family: Family, where: str) -> None:
-    distribution, low, high = family.distribution, response.y.min(), response.y.max()
+def require_variation(response: Response, where: str) -> None:
+    family = response.family
+    distribution, low, high = family.distribution, response.totals.low, response.totals.high
     if distribution.is_discrete and (high == distribution.low or low == distribution.high):
         what = "only one class" if distribution.high == 1 else "only zeros"
         raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
@@ -139,13 +134,15 @@ def read_job(
     given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
-    predictors, allows_intercept = read_predictors(formula, data, weights, offset, contrasts, env, scan)
-    model, response = read_response(predictors.model, chosen)
-    require_variation(response, chosen, "")
-    predictors = on_rows_of(predictors, model)
+    predictors, allows_intercept = read_predictors(
+        formula, data, weights, offset, contrasts, env, scan, chosen.is_linear
+    )
+    response = read_response(predictors.model, chosen)
+    require_variation(response, "")
+    predictors = on_rows_of(predictors, response.model)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")
-    sizes = np.append(predictors.sizes(), np.abs(response.y).max())
+    sizes = np.append(predictors.sizes(), max(-response.totals.low, response.totals.high))
     if ((sizes > 0) & (sizes < 1e-140)).any():
         raise DataError("Some values are too small to be squared. Rescale them.")
     factors = column_weights(
@@ -156,7 +153,7 @@ def read_job(
     settings = Settings(
         chosen, float(alpha), factors, bool(standardize), bool(intercept and allows_intercept), bool(rescale)
     )
-    ratio = 1e-4 if len(response.y) >= predictors.width else 1e-2
+    ratio = 1e-4 if len(response.model.data) >= predictors.width else 1e-2
     ratio = ratio if lambda_min_ratio is None else probability("lambda_min_ratio", lambda_min_ratio)
     return Job(predictors, response, settings, given, int(nlambda), ratio)
 

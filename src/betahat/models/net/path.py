@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,7 +23,7 @@ from betahat.models.net.predictors import (
     Predictors,
     WithOffset,
 )
-from betahat.models.net.problem import Net
+from betahat.models.net.problem import Net, Settings
 from betahat.models.summary import row_lines
 from betahat.solvers.families import Family
 
@@ -84,7 +85,12 @@ def trace(job: Job, net: Net) -> "Path":
     count = len(ratios)
     coefs = read_only(net.to_user(coefs[:count]))
     return Path(
-        read_only(lambdas[:count]), coefs, read_only(np.array(ratios)), job.predictors.detached(), net
+        read_only(lambdas[:count]),
+        coefs,
+        read_only(np.array(ratios)),
+        job.predictors.detached(),
+        net.settings,
+        net,
     )
 
 
@@ -96,7 +102,9 @@ class Path(text.Printable):
     coefs: Floats
     dev_ratio: Floats
     _predictors: Predictors
-    _net: Net
+    _settings: Settings
+    # None in a saved path.
+    _net: Net | None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -104,11 +112,15 @@ class Path(text.Printable):
 
     @property
     def nobs(self) -> int:
-        return len(self._predictors.model.frame)
+        return len(self._predictors.model.data)
 
     @property
     def _library(self) -> str:
-        return self._predictors.model.frame.table.library
+        return self._predictors.model.library
+
+    @property
+    def _is_of_matrix(self) -> bool:
+        return not isinstance(self._predictors, FormulaPredictors)
 
     def _solved_at(self, lam: float) -> Floats:
         if len(lams := read_lambdas(lam, "lam")) != 1:
@@ -116,6 +128,11 @@ class Path(text.Printable):
         above = int(np.count_nonzero(self.lambdas >= lams[0])) - 1
         if above >= 0 and self.lambdas[above] == lams[0]:
             return np.array(self.coefs[above])
+        if self._net is None:
+            raise BetahatError(
+                "A saved path has coefficients only at its own lambdas, since others need the data. "
+                f"The nearest is {float(self.lambdas[np.abs(self.lambdas - lams[0]).argmin()])!r}."
+            )
         start = None if above < 0 else (float(self.lambdas[above]), self._net.to_solver(self.coefs[above]))
         with np.errstate(all="ignore"):
             return self._net.to_user(next(self._net.follow(lams, start)).coefficients)
@@ -130,12 +147,19 @@ class Path(text.Printable):
         """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor."""
         choose("scale", scale, ("response", "link"))
         if offset is not None:
-            if isinstance(self._predictors, FormulaPredictors) or self._predictors.model.frame.offset is None:
+            if not (self._is_of_matrix and self._predictors.model.design.terms.offsets):
                 raise BetahatError("offset= is for a path that was fitted to a matrix with an offset.")
             newdata = WithOffset(newdata, read_vector(offset, "offset"))
+        mean = np.asarray if scale == "link" else self._settings.family.checked_means
         with np.errstate(all="ignore"):
-            eta = self._predictors.link(newdata, self._solved_at(lam))
-        return eta if scale == "link" else self._net.settings.family.checked_means(eta)
+            found: Floats = self._predictors.predict(newdata, self._solved_at(lam), mean)
+        return found
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the path as JSON, for `load`. It then predicts at its own lambdas."""
+        from betahat.models.saving.file import save
+
+        save(self, path)
 
     @property
     def _df(self) -> Ints:
@@ -148,7 +172,7 @@ class Path(text.Printable):
 
     @property
     def _title(self) -> str:
-        settings = self._net.settings
+        settings = self._settings
         kind = {1.0: "Lasso", 0.0: "Ridge"}.get(settings.alpha, f"Elastic net (alpha = {settings.alpha:g})")
         return f"{kind} path, {settings.family.name}: {text.count(self._predictors.width, 'column')}"
 
@@ -161,4 +185,4 @@ class Path(text.Printable):
             len(shown) < len(self.lambdas)
         )
         table = text.table(["lam", "df", "dev_ratio"], rows, labels=0)
-        return text.Report((self._title, *row_lines(self._predictors.model.frame), "", *table, *more))
+        return text.Report((self._title, *row_lines(self._predictors.model.census), "", *table, *more))

@@ -2,23 +2,27 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat import parallel
-from betahat.arrays import Array, Floats, Ints, Mask
-from betahat.data.table import is_table, read_matrix
-from betahat.design.frame import leave_out
+from betahat.arrays import Array, Floats, Mask
+from betahat.data.opening import is_table
+from betahat.data.table import read_matrix
+from betahat.design.frame import leave_out, require_some_rows
 from betahat.design.variations import with_constant
 from betahat.errors import DataError, row_name, warn
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
+from betahat.models.folds import Folds
 from betahat.models.model import Model, prepare
-from betahat.models.solve import part
+from betahat.models.new_rows import predictions
+from betahat.models.solve import own_target, part
 from betahat.solvers.net.columns import full_columns_centred
 
 MAX_COLUMNS = 1_000_000
@@ -44,15 +48,15 @@ class Predictors(ABC):
     def names(self) -> Sequence[str]: ...
 
     @abstractmethod
-    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments: ...
+    def moments(self, folds: Folds | None) -> Moments: ...
 
     @abstractmethod
     def matrix(self) -> Any:
         """Columns × rows: an array or a CSR array, which may be the caller's own memory."""
 
     @abstractmethod
-    def link(self, newdata: Any, coefficients: Floats) -> Floats:
-        """The linear predictor of new rows, from coefficients that start with the intercept."""
+    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
+        """`mean` of the linear predictor in new rows, from coefficients that start with the intercept."""
 
     @abstractmethod
     def groups(self) -> Mapping[str, Sequence[int]]:
@@ -72,14 +76,16 @@ class FormulaPredictors(Predictors):
     # Its design starts with a constant, whether or not the formula has one.
     model: Model
     width: int
+    has_intercept: bool
 
     @property
     def names(self) -> Sequence[str]:
         return self.model.design.names[1:]
 
     def sizes(self) -> Floats:
+        some = self.model.some_rows
         return np.asarray(
-            np.abs(self.model.block(slice(0, min(len(self.model.frame), 64))).dense).max(axis=1)
+            np.abs(some.block(slice(0, min(len(some.frame), 64))).dense).max(axis=1, initial=0.0)
         )
 
     def groups(self) -> Mapping[str, Sequence[int]]:
@@ -87,25 +93,26 @@ class FormulaPredictors(Predictors):
             label: [j - 1 for j in own] for label, own in self.model.design.term_columns.items() if own[0]
         }
 
-    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments:
-        first = slice(0, min(len(y), 256))
-        basis = Basis.centring(self.model.block(first, y[first]), part(weights, first), intercept=True)
+    def moments(self, folds: Folds | None) -> Moments:
+        some = self.model.some_rows
+        (y, weights), first = own_target(some), slice(0, min(len(some.frame), 256))
+        basis = Basis.centring(some.block(first, y[first]), part(weights, first), intercept=True)
 
-        def sums(model: Model, y: Floats, weights: Floats | None) -> Floats:
+        def sums(model: Model) -> Floats:
+            y, weights = own_target(model)
             return basis.layout.gram(
                 model.fold(
                     lambda run: basis.convert(model.block(run, y[run])).moments(part(weights, run)), add_all
                 )
             )
 
-        if fold is None:
-            return Moments(sums(self.model, y, weights)[None], basis.shift)
-        members = (np.flatnonzero(fold == k) for k in range(fold.max() + 1))
-        each = [
-            sums(self.model.subset(rows), y[rows], None if weights is None else weights[rows])
-            for rows in members
-        ]
-        return Moments(np.array(each), basis.shift)
+        def by_fold(model: Model) -> Floats:
+            if folds is None:
+                return sums(model)[None]
+            fold = folds.of(model)
+            return np.array([sums(model.subset(np.flatnonzero(fold == k))) for k in range(folds.size)])
+
+        return Moments((folds or self).model.over(by_fold, operator.iadd), basis.shift)
 
     def matrix(self) -> Any:
         model, layout = self.model, self.model.encoder.layout
@@ -120,11 +127,17 @@ class FormulaPredictors(Predictors):
             )
         return model.by_row(lambda run: model.block(run).toarray()[1:-1], (layout.width - 2,))
 
-    def link(self, newdata: Any, coefficients: Floats) -> Floats:
-        model = self.model if newdata is None else self.model.on(newdata)
-        link = model.by_row(lambda run: model.block(run).dot(np.append(coefficients, 0.0)))
-        link += 0.0 if model.frame.offset is None else model.frame.offset
-        return link if newdata is None else model.frame.scatter(link)
+    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
+        def of(model: Model) -> Floats:
+            link = model.by_row(lambda run: model.block(run).dot(np.append(coefficients, 0.0)))
+            return mean(link if model.frame.offset is None else link + model.frame.offset)
+
+        if newdata is None:
+            return self.model.joined(of)
+        data = self.model.open_new(newdata)
+        return predictions(
+            data, self.model.predictors(), lambda table: (own := self.model.on(table)).frame.scatter(of(own))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +168,8 @@ class MatrixPredictors(Predictors):
     def matrix(self) -> Any:
         return self.values.T if isinstance(self.values, np.ndarray) else self.values.T.tocsr()
 
-    def moments(self, y: Floats, weights: Floats | None, fold: Ints | None) -> Moments:
+    def moments(self, folds: Folds | None) -> Moments:
+        (y, weights), fold = own_target(self.model), folds.of(self.model) if folds else None
         is_dense = isinstance(self.values, np.ndarray)
         values = self.values
         if is_dense:
@@ -165,7 +179,7 @@ class MatrixPredictors(Predictors):
         else:
             centred, shift = full_columns_centred(self.matrix())
             values = centred.T
-        y_shift, folds = float(np.average(y, weights=weights)), 1 if fold is None else int(fold.max()) + 1
+        y_shift, count = float(np.average(y, weights=weights)), folds.size if folds else 1
 
         def work(run: slice) -> Floats:
             x, sides, root = (
@@ -187,27 +201,27 @@ class MatrixPredictors(Predictors):
                 )
                 sides, bounds = (
                     sides[:, order],
-                    np.searchsorted(fold[run][order], np.arange(folds + 1)).tolist(),
+                    np.searchsorted(fold[run][order], np.arange(count + 1)).tolist(),
                 )
-            sums = np.empty((folds, self.width + 2, self.width + 2))
+            sums = np.empty((count, self.width + 2, self.width + 2))
             ends = [0, -1]
             for own, (start, stop) in zip(sums, pairwise(bounds), strict=True):
-                rows, edge = (x if folds == 1 else x[start:stop]), sides[:, start:stop]
+                rows, edge = (x if count == 1 else x[start:stop]), sides[:, start:stop]
                 own[1:-1, 1:-1] = rows.T @ rows if is_dense else (rows.T @ rows).toarray()
                 own[ends, 1:-1] = edge @ rows
                 own[1:-1, ends], own[np.ix_(ends, ends)] = own[ends, 1:-1].T, edge @ edge.T
             return sums
 
-        size = max(_NUMBERS_AT_ONCE // self.width, 4 * folds * self.width) if is_dense else len(y)
+        size = max(_NUMBERS_AT_ONCE // self.width, 4 * count * self.width) if is_dense else len(y)
         sums = parallel.fold(
             work, parallel.runs(len(y), size), operator.iadd, per_core=2 if fold is None else 1
         )
         return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
 
-    def link(self, newdata: Any, coefficients: Floats) -> Floats:
+    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
         if newdata is None:
             raise DataError("A path fitted to a matrix does not keep it. Pass the matrix to predict.")
-        if self.model.frame.offset is not None and not isinstance(newdata, WithOffset):
+        if self.model.design.terms.offsets and not isinstance(newdata, WithOffset):
             raise DataError("The path was fitted with an offset, so predict needs offset= for the new rows.")
         matrix, offset = newdata if isinstance(newdata, WithOffset) else (newdata, 0.0)
         values = _as_matrix(matrix)
@@ -221,7 +235,7 @@ class MatrixPredictors(Predictors):
         missing, infinite = _faulty_rows(values)
         if infinite.any():
             warn(f"X is infinite in {row_name(int(infinite.argmax()))}, so the result there is NaN.")
-        return np.where(missing | infinite, np.nan, link)
+        return mean(np.where(missing | infinite, np.nan, link))
 
 
 class WithOffset(NamedTuple):
@@ -267,19 +281,28 @@ def read_predictors(
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
     scan: bool,
+    streams: bool,
 ) -> tuple[Predictors, bool]:
     """The predictors, and whether the formula allows an intercept. `scan` checks a matrix's values."""
-    if isinstance(formula, str) or is_table(formula) or isinstance(data, str):
+    if isinstance(formula, str) or is_table(formula) or isinstance(data, str | PathLike):
         if offset is not None:
             raise DataError(
                 "With a formula or a table, write the offset in the formula, as in y ~ x + offset(log(t))."
             )
         model = prepare(
-            formula, data, weights=weights, contrasts=contrasts, env=env, most_columns=MAX_COLUMNS
+            formula,
+            data,
+            weights=weights,
+            contrasts=contrasts,
+            env=env,
+            most_columns=MAX_COLUMNS,
+            streams=streams,
         )
         design = with_constant(model.design)
         allowed = model.design.terms.intercept or model.matrix_names is not None
-        return FormulaPredictors(model.with_design(design), design.width - 1), allowed
+        return FormulaPredictors(
+            model.with_design(design), design.width - 1, model.design.terms.intercept
+        ), allowed
     values = _as_matrix(formula)
     y = read_matrix(data, "y") if len(getattr(data, "shape", ())) == 2 else [data]
     table = {"y": y[0]} if len(y) == 1 else {f"y{k}": column for k, column in enumerate(y)}
@@ -301,9 +324,9 @@ def read_predictors(
         raise DataError(
             f"X is infinite in {row_name(model.frame.position(int((infinite & ~missing).argmax())))}."
         )
-    return MatrixPredictors(
-        replace(model, frame=leave_out(model.frame, missing, "missing values")), values.shape[1], values
-    ), True
+    model = model.with_frame(leave_out(model.frame, missing, "missing values"))
+    require_some_rows(model.census)
+    return MatrixPredictors(model, values.shape[1], values), True
 
 
 def on_rows_of(predictors: Predictors, model: Model) -> Predictors:
@@ -313,4 +336,5 @@ def on_rows_of(predictors: Predictors, model: Model) -> Predictors:
         return MatrixPredictors(
             model, predictors.width, predictors.values if rows is None else predictors.values[rows]
         )
-    return FormulaPredictors(model, predictors.width)
+    assert isinstance(predictors, FormulaPredictors)
+    return replace(predictors, model=model)

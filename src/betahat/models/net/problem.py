@@ -109,7 +109,7 @@ class Net:
                 < 1e-5
             ):
                 model = prepare(x.T, loss.y, weights=None, contrasts=None, env=None)
-                if estimate(model, loss.family, Response(loss.y, None)).separation:
+                if estimate(Response(model, loss.family)).separation:
                     raise ConvergenceError(
                         "The unpenalised columns separate the response, so their coefficients are infinite. "
                         "Penalise every column, with a lambda above zero."

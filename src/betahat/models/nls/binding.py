@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats, Mask
+from betahat.data.opening import as_table
 from betahat.data.table import Table, read_vector
+from betahat.design.evaluation import Inputs
 from betahat.design.expressions.learning import CONSTANTS, Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan
 from betahat.design.expressions.values import column, is_na, length, unusable_rows
-from betahat.design.frame import Frame, Inputs
+from betahat.design.frame import Frame
 from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing
 from betahat.formula.syntax import Call, Formula, Name, deparse, names_in
 from betahat.formula.terms import Terms
@@ -40,7 +42,7 @@ class Binding:
         """The model in those rows of new data that lack nothing."""
         sources, missing = _evaluate(self, Evaluator(table, model.inputs.env))
         frame = Frame(table, sources, None)
-        return replace(model, frame=frame.subset(np.flatnonzero(~missing)) if missing.any() else frame)
+        return model.with_frame(frame.subset(np.flatnonzero(~missing)) if missing.any() else frame)
 
 
 def _evaluate(binding: Binding, evaluator: Evaluator) -> tuple[dict[str, Floats], Mask]:
@@ -98,7 +100,7 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     if formula.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula}.")
     expression, own = spelled_out(formula.predictors), self_starting(formula)
-    used, table = names_in(expression), inputs.table
+    used, table = names_in(expression), as_table(inputs.table)
     parameters = own[1] if own and set(start) <= set(own[1]) else list(start)
     for name in start:
         if name not in used:
@@ -122,5 +124,5 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
         binding = Binding(formula, curve, tuple(learner.learn(leaf).plan for leaf in curve.leaves))
     sources, missing = _evaluate(binding, learner)
     allowed = ~missing if missing.any() else None
-    model = build(Terms(formula.response, (), False, (), {}), replace(inputs, allowed=allowed), None)
-    return binding, replace(model, frame=replace(model.frame, sources=sources), inputs=inputs)
+    model = build(Terms(formula.response, (), False, (), {}), inputs, None, allowed=allowed)
+    return binding, model.with_frame(replace(model.frame, sources=sources))

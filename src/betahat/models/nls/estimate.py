@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat import parallel
 from betahat.arrays import Floats
-from betahat.errors import BetahatError, ConvergenceError, listing
+from betahat.errors import ConvergenceError, listing
 from betahat.linalg.factorize import quick_r_factor, r_factor
 from betahat.models.nls.curve import Curve
 from betahat.models.nls.self_start import Points, guesses, own_curve
@@ -45,7 +45,8 @@ class Rows:
 
         return np.concatenate(parallel.each(work, self.chunks))
 
-    def require_rowwise(self, parameters: Floats) -> None:
+    def looking_across_rows(self, parameters: Floats) -> str:
+        """The name of a user's function whose value for a row depends on other rows, if there is one."""
         values = self.values(parameters, slice(None))
         for step, value in zip(self.curve.steps, values[len(values) - len(self.curve.steps) :], strict=True):
             if step.is_users and len(value) > 1:
@@ -53,10 +54,8 @@ class Rows:
                     step, [values[place] for place in step.arguments], self.env
                 )
                 if not function.is_rowwise(value, ()):
-                    raise BetahatError(
-                        f"What {step.function} gives for a row depends on the other rows, so the model "
-                        "cannot be used on new data."
-                    )
+                    return step.function
+        return ""
 
     def expansion(self, parameters: Floats, run: slice) -> Floats:
         """A row for the derivative by each parameter, and a last one for the value."""

@@ -1,6 +1,6 @@
 """Nonlinear least squares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Self
 
@@ -9,15 +9,16 @@ import numpy as np
 from betahat import parallel, text
 from betahat import progress as progress_bar
 from betahat.arrays import Floats, read_only
+from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
-from betahat.data.table import as_table
-from betahat.design.expressions.plan import columns_read
+from betahat.data.table import Table
+from betahat.design.evaluation import Inputs, per_row
+from betahat.design.expressions.plan import Plan
 from betahat.design.expressions.user import Environment
-from betahat.design.frame import Inputs, per_row
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Formula, call, names_in, substitute
-from betahat.lazy import cached_property
+from betahat.lazy import cached_property, figure
 from betahat.linalg.factorize import invert_upper, r_factor
 from betahat.models import summary
 from betahat.models.coefficients import Coefficients
@@ -189,15 +190,26 @@ class NonlinearFit(CurveFit, NormalErrors):
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         raise BetahatError('A nonlinear fit has no profile intervals. Use method="wald".')
 
-    def _on(self, newdata: Any) -> Model:
-        if newdata is None:
+    def _not_rowwise(self, model: Model) -> str:
+        if self._binding.curve.is_builtin:
+            return ""
+        with np.errstate(all="ignore"):
+            return self._binding.rows(model).looking_across_rows(self._outcome.parameters)
+
+    @figure
+    def _looks_across_rows(self) -> str:
+        return self._not_rowwise(self._model)
+
+    def _on(self, table: Table | None) -> Model:
+        if table is None:
             return self._model
-        model = self._binding.on(self._model, as_table(newdata))
-        if not self._binding.curve.is_builtin:
-            # Beside the fit's own rows, a function that looks at other rows gives itself away.
-            with np.errstate(all="ignore"):
-                for own in (self._model, model):
-                    self._binding.rows(own).require_rowwise(self._outcome.parameters)
+        model = self._binding.on(self._model, table)
+        # In the fit's own rows or in the new ones, a function that looks at other rows gives itself away.
+        if function := self._looks_across_rows or self._not_rowwise(model):
+            raise BetahatError(
+                f"What {function} gives for a row depends on the other rows, "
+                "so the model cannot be used on new data."
+            )
         return model
 
     def _checked(self, model: Model, values: Floats) -> Floats:
@@ -225,19 +237,20 @@ class NonlinearFit(CurveFit, NormalErrors):
         mean, variance = self._with_variance(model)
         return np.array([mean, self.sigma * np.sqrt(variance)])
 
-    def _average(self, newdata: Any) -> tuple[float, float]:
-        rows = self._binding.rows(self._on(newdata))
+    def _average(self, table: Table) -> tuple[float, Floats]:
+        rows = self._binding.rows(self._on(table))
         totals = sum(rows.expansion(self._outcome.parameters, run).sum(axis=1) for run in rows.chunks)
         means = np.asarray(totals) / rows.count
-        return float(means[-1]), float(self.sigma * np.linalg.norm(means[:-1] @ self._root))
+        return float(means[-1]), means[:-1] @ self._root
 
     @property
-    def _predictors(self) -> list[str]:
-        return [
-            name
-            for name in dict.fromkeys(chain(*map(columns_read, self._binding.plans)))
-            if name in self._frame.table
-        ]
+    def _working_vcov(self) -> Floats:
+        """The working coefficients are those in which the Jacobian is orthonormal."""
+        return self.sigma**2 * np.eye(len(self._root))
+
+    @property
+    def _plans(self) -> Iterable[Plan]:
+        return self._binding.plans
 
     def _influence(self) -> dict[str, Floats]:
         weights = self._prior_weights
@@ -271,4 +284,4 @@ class NonlinearFit(CurveFit, NormalErrors):
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
             f"Converged in {text.count(self.iterations, 'step')}",
         ]
-        return text.Report((*lines, *summary.row_lines(self._frame)))
+        return text.Report((*lines, *summary.row_lines(self._census)))

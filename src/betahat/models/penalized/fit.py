@@ -15,10 +15,11 @@ from betahat.data.table import Table
 from betahat.errors import BetahatError, DataError, generator, listing, probability, warn
 from betahat.models import sandwich
 from betahat.models.estimable import broken_relations
+from betahat.models.folds import held_out, lost_validation
 from betahat.models.glm.climb import EDGE_NOTE
 from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.glm.likelihood import Likelihood
-from betahat.models.glm.response import Response, read_response
+from betahat.models.glm.response import read_response
 from betahat.models.glm.starts import set_up
 from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model, prepare
@@ -29,7 +30,7 @@ from betahat.models.solve import Solution
 from betahat.solvers.families import Family, read_family
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     family: Family
     # A matrix, or weights by the labels of terms.
     penalty: Any
@@ -69,15 +70,19 @@ def penalized(
     if (lam == "validation") != (validation is not None):
         raise BetahatError('lam="validation" and validation=, a table or a share of the rows, go together.')
     with progress_bar.task("penalized", progress):
-        model = prepare(formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env)
+        model = prepare(
+            formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         matrix = read_penalty(penalty, model.design)
         if isinstance(penalty, Mapping):  # By label, so that it still applies after an update.
             design = model.design
-            penalty = {label: matrix[own[0], own[0]] for label, own in design.term_columns.items()}
+            penalty = {label: float(matrix[own[0], own[0]]) for label, own in design.term_columns.items()}
         if validation is not None:
             is_share = isinstance(validation, Real)
-            validation = probability("validation", validation) if is_share else model.new_table(validation)
-        settings = _Settings(
+            validation = (
+                float(probability("validation", validation)) if is_share else model.new_table(validation)
+            )
+        settings = Settings(
             chosen,
             penalty if isinstance(penalty, Mapping) else matrix,
             lam if isinstance(lam, str) else float(lam),
@@ -87,24 +92,23 @@ def penalized(
         return _fit_penalized(model, settings, sandwich.default_kind(vcov, cluster, "HC0"), matrix)
 
 
-def _fit_penalized(model: Model, settings: _Settings, vcov: str, matrix: Floats) -> "PenalizedFit":
+def _fit_penalized(model: Model, settings: Settings, vcov: str, matrix: Floats) -> "PenalizedFit":
     family, lam, tuning = settings.family, settings.lam, None
-    model, response = read_response(model, family)
-    sandwich.check_kind(vcov, model)
+    response = read_response(model, family)
+    sandwich.check_kind(vcov, response.model)
     with model.solving():
-        problem = Problem(*set_up(model, family, response), matrix * (lam != 0))
+        problem = Problem(*set_up(response), matrix * (lam != 0))
         if isinstance(lam, str):
-            tuning = _tuned(problem, response, settings, matrix)
+            tuning = _tuned(problem, settings, matrix)
             # Of equally good values, the one that penalises most.
             lam = float(tuning["lam"][::-1][tuning["criterion"][::-1].argmin()])
         shrunk = problem.solve(lam)
     problem.likelihood.rows.rest()
     fit = PenalizedFit(
-        model,
+        problem.likelihood,
         vcov,
         _settings=settings,
-        _own_likelihood=problem.likelihood,
-        _own_structure=problem.structure,
+        _distinct_structure=None if problem.structure.decomposition.kept[:-1].all() else problem.structure,
         _own_solution=problem.solution(shrunk),
         _shrunk=shrunk,
         _tuning=tuning,
@@ -114,35 +118,31 @@ def _fit_penalized(model: Model, settings: _Settings, vcov: str, matrix: Floats)
     return fit
 
 
-def _tuned(problem: Problem, response: Response, settings: _Settings, matrix: Floats) -> dict[str, Floats]:
-    model, family, validation = problem.likelihood.model, settings.family, settings.validation
-    if validation is None:
+def _tuned(problem: Problem, settings: Settings, matrix: Floats) -> dict[str, Floats]:
+    response, validation = problem.likelihood.response, settings.validation
+    if settings.lam != "validation":
         return tune(problem, str(settings.lam), None)
+    if validation is None:
+        raise lost_validation()
     if isinstance(validation, Table):
-        scored, held = read_response(model.scored_on(validation), family)
+        scored = read_response(response.model.scored_on(validation), settings.family).model
     else:
-        order = generator(settings.seed).permutation(len(model.frame))
-        test, training = map(np.sort, np.split(order, [round(validation * len(order))]))
-        if not (len(test) and len(training)):
-            raise DataError(
-                f"A share of {validation:g} cannot be held out of {text.count(len(order), 'row')}."
-            )
-        scored, held = model.subset(test), response.subset(test)
-        problem = Problem(*set_up(model.subset(training), family, response.subset(training)), matrix)
+        training, scored = held_out(response.model, validation, generator(settings.seed))
+        problem = Problem(*set_up(response.on(training)), matrix)
     # A row that no lambda lets the model predict cannot help to choose one.
-    if not len(usable := np.flatnonzero(~broken_relations(problem.structure, scored)[0])):
+    if not (structure := problem.structure).decomposition.kept[:-1].all():
+        scored = scored.where(lambda part: ~broken_relations(structure, part)[0])
+    if not len(scored.data):
         raise DataError("The model cannot predict any of the validation rows.")
-    rows = WorkingRows(scored.subset(usable), problem.likelihood.rows.basis)
-    return tune(problem, "validation", Likelihood(rows, family, held.subset(usable)))
+    rows = WorkingRows(scored, problem.likelihood.rows.basis)
+    return tune(problem, "validation", Likelihood(rows, response.on(scored)))
 
 
 class PenalizedFit(FamilyFit):
     """The result of `penalized`. Its covariance is the Bayesian one: dispersion × (X'WX + lam Ω)⁻¹."""
 
     _title = "Penalised model"
-    _settings: _Settings
-    _own_likelihood: Likelihood
-    _own_structure: Solution
+    _settings: Settings
     _own_solution: Solution
     _shrunk: Shrunk
     _tuning: dict[str, Floats] | None
@@ -162,14 +162,6 @@ class PenalizedFit(FamilyFit):
         # Without its penalised columns a model has nothing left to tune.
         settings = self._settings._replace(penalty=penalty, lam=self._settings.lam if matrix.any() else 0.0)
         return _fit_penalized(model, settings, self._vcov_kind, matrix)  # type: ignore[return-value]
-
-    @property
-    def _likelihood(self) -> Likelihood:
-        return self._own_likelihood
-
-    @property
-    def _structure(self) -> Solution:
-        return self._own_structure
 
     @property
     def _solution(self) -> Solution:

@@ -79,12 +79,12 @@ class Problem:
     def _climb(self, lam: float) -> Shrunk:
         spectrum, own = self.spectrum, self.likelihood
         is_total = (
-            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(own.response.y)
+            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(own.model.data)
             and spectrum.strengths[spectrum.free :].all()
         )
         used = slice(spectrum.free if is_total or lam == np.inf else None)
         span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
-        objective = _Penalised(own.rows, own.family, own.response, span=span, ridge=ridge)
+        objective = _Penalised(own.rows, own.response, span=span, ridge=ridge)
         subspace = Subspace(
             slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
         )
@@ -108,13 +108,17 @@ class Problem:
         is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
         if is_suspect and likelihood.family.link.limits[0] is not None and not top.on_edge:
             step = span @ last.step
-            mean = likelihood.family.link.mean(likelihood.eta(span @ top.coefficients))
-            room = (
-                np.minimum(mean.value, mean.complement)
-                if likelihood.family.distribution.high == 1
-                else mean.value
-            )
-            if np.abs(likelihood.rows.dot(step) * mean.slope / room).max() > 0.1:
+
+            def moves(own: Likelihood) -> Floats:
+                mean = own.family.link.mean(own.eta(span @ top.coefficients))
+                room = (
+                    np.minimum(mean.value, mean.complement)
+                    if own.family.distribution.high == 1
+                    else mean.value
+                )
+                return np.abs(own.rows.dot(step) * mean.slope / room)
+
+            if likelihood.largest(moves) > 0.1:
                 sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
                 names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
                 raise ConvergenceError(

@@ -1,6 +1,8 @@
 """Choosing lambda: the criteria, and the search for the least value of one."""
 
+import operator
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -27,48 +29,54 @@ def _gcv(rows: int, deviance: Floats, edf: Floats) -> Floats:
 
 def _of_linear_model(problem: Problem, name: str, held_out: Likelihood | None) -> Criterion:
     spectrum, scored = problem.spectrum, held_out or problem.likelihood
-    y, weights, rows = scored.model.response_less_offset(), scored.response.weights, len(scored.response.y)
+    span, rows = problem.span, len(scored.model.data)
 
-    def errors(lams: Floats) -> Floats:
+    def errors(lams: Floats, likelihood: Likelihood) -> Floats:
+        y, weights = likelihood.model.response_less_offset(), likelihood.response.weights
         coordinates, variances = spectrum.solution(lams), 1 / (spectrum.strengths + spectrum.ridge(lams))
 
         def work(run: slice) -> Floats:
-            block, own = scored.rows.block(run), part(weights, run)
+            block, own = likelihood.rows.block(run), part(weights, run)
             if name == "validation":
-                residuals = y[run] - block.dot(problem.span @ coordinates.T)
+                residuals = y[run] - block.dot(span @ coordinates.T)
             else:
-                columns = block.dot(problem.span)
+                columns = block.dot(span)
                 slack = 1 - variances @ (columns * columns) * (1.0 if own is None else own)
                 residuals = (y[run] - coordinates @ columns) / np.where(slack > 1e-9, slack, np.nan)
             return np.asarray(residuals**2 @ (np.ones(len(block)) if own is None else own))
 
-        return np.asarray(scored.model.total(work) / rows)
+        return np.asarray(likelihood.model.total(work) / rows)
 
     def criterion(lams: Floats) -> Floats:
         edf = spectrum.retained(lams).sum(axis=1)
-        return np.array([edf, _gcv(rows, spectrum.rss(lams), edf) if name == "gcv" else errors(lams)])
+        if name == "gcv":
+            return np.array([edf, _gcv(rows, spectrum.rss(lams), edf)])
+        return np.array([edf, scored.over(partial(errors, lams), operator.add)])
 
     return criterion
 
 
-def _mean_deviance(likelihood: Likelihood, eta: Floats) -> float:
-    family, response = likelihood.family, likelihood.response
-    mean = family.link.mean(eta)
-    return (
-        family.deviance(response.y, response.weights, eta, mean) / len(eta)
-        if family.accepts(eta, mean.value)
-        else np.inf
-    )
+def _mean_deviance(likelihood: Likelihood, predict: Callable[[Likelihood], Floats]) -> float:
+    def work(own: Likelihood) -> float:
+        family, response, eta = own.family, own.response, predict(own)
+        mean = family.link.mean(eta)
+        return (
+            family.deviance(response.y, response.weights, eta, mean)
+            if family.accepts(eta, mean.value)
+            else np.inf
+        )
+
+    return float(likelihood.over(work, operator.add)) / len(likelihood.model.data)
 
 
-def _leave_one_out(likelihood: Likelihood, fit: Shrunk) -> float:
+def _left_out(fit: Shrunk, likelihood: Likelihood) -> Floats:
     """Each row's eta after one Newton step away from it (Rad and Maleki, 2020)."""
     family, response, rows = likelihood.family, likelihood.response, likelihood.rows
-    eta, form = likelihood.eta(fit.working), rows.basis.layout.quadratic_form(fit.root @ fit.root.T)
+    eta = likelihood.eta(fit.working)
     score, information = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
-    variance = likelihood.model.by_row(lambda run: rows.block(run).quadratic(form))
+    variance = rows.quadratic(rows.basis.layout.quadratic_form(fit.root @ fit.root.T))
     slack = 1 - information * variance
-    return _mean_deviance(likelihood, eta - score * variance / np.where(slack > 1e-9, slack, np.nan))
+    return eta - score * variance / np.where(slack > 1e-9, slack, np.nan)
 
 
 def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> Criterion:
@@ -80,10 +88,10 @@ def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> 
         except ConvergenceError:  # Too little penalty for this data.
             return np.nan, np.inf
         if held_out:
-            return fit.edf, _mean_deviance(held_out, held_out.eta(fit.working))
+            return fit.edf, _mean_deviance(held_out, lambda part: part.eta(fit.working))
         if name == "loocv":
-            return fit.edf, _leave_one_out(own, fit)
-        return fit.edf, float(_gcv(len(own.response.y), np.array(fit.deviance), np.array(fit.edf)))
+            return fit.edf, _mean_deviance(own, partial(_left_out, fit))
+        return fit.edf, float(_gcv(len(own.model.data), np.array(fit.deviance), np.array(fit.edf)))
 
     def criterion(lams: Floats) -> Floats:
         rows: list[tuple[float, float]] = []

@@ -1,0 +1,67 @@
+"""A Parquet file, read a part at a time and only in the columns wanted."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+
+import polars as pl
+
+from betahat.data.files.cells import Cells
+from betahat.data.files.header import Header
+from betahat.data.files.numbers import Marks
+from betahat.data.files.options import Kind, ReadOptions
+from betahat.data.files.reader import FileTable, Reading
+from betahat.data.streams.local import READ_ERRORS, frames_of
+from betahat.errors import DataError
+
+
+class ParquetBatches:
+    def __init__(self, path: str, options: ReadOptions, root: str | None = None) -> None:
+        """Folders below `root` that are named as in year=2024 give columns."""
+        self.path, self._options = path, options
+        self._kinds: Mapping[str, Kind] = {}
+        folders = (
+            os.path.dirname(os.path.relpath(path, root or ".")).split(os.sep) if root is not None else []
+        )
+        keys = {folder.partition("=")[0] for folder in folders if "=" in folder}
+        self._has_keys = bool(keys)
+        try:
+            stored = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            self.rows: int = stored.select(pl.len()).collect().item()
+            schema, wanted = self._scan().collect_schema(), keys.union(stored.collect_schema())
+        except READ_ERRORS as error:
+            raise self._damaged(error) from None
+        # pandas stores its row labels under such names.
+        self.types = {
+            name: own
+            for name, own in schema.items()
+            if name in wanted and not name.startswith("__index_level_")
+        }
+        self.names = tuple(self.types)
+
+    def _scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self.path, glob=False, hive_partitioning=self._has_keys)
+
+    def _damaged(self, error: BaseException) -> DataError:
+        reason = str(error).splitlines()[0].rstrip(".")
+        return DataError(f"{self.path} cannot be read as Parquet, and may be damaged or cut short: {reason}.")
+
+    def expecting(self, kinds: Mapping[str, Kind]) -> "ParquetBatches":
+        other = copy(self)
+        other._kinds = {**self._kinds, **kinds}
+        return other
+
+    def batches(self, names: Iterable[str]) -> Iterator[FileTable]:
+        names, line = list(names), 1
+        header = Header(0, tuple(self.names), {name: (place,) for place, name in enumerate(self.names)})
+        Reading(self.path, header, self._options, Marks(self._options.decimal))  # Checks the options' names.
+        header = Header(0, tuple(names), {name: (place,) for place, name in enumerate(names)})
+        options = replace(self._options, factors=[name for name in self._options.factors if name in names])
+        reading = Reading(self.path, header, options, Marks(options.decimal), self._kinds)
+        try:
+            for frame in frames_of(self._scan(), names):
+                yield FileTable(Cells(self.path, "parquet", frame, line), reading, None)
+                line += frame.height
+        except READ_ERRORS as error:
+            raise self._damaged(error) from None

@@ -1,0 +1,118 @@
+"""What a caller may pass as data, and the table or the source that each stands for."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.data.columns import Column, is_date, library_of, read_column
+from betahat.data.libraries import ArrowTable, PandasTable, PolarsTable
+from betahat.data.streams.source import Source
+from betahat.data.table import ColumnsTable, Table, as_numbers, free_name, read_matrix
+from betahat.errors import DataError, listing
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    columns: dict[Any, Column | DataError] = {}
+    for name, values in data.items():
+        try:
+            is_single = isinstance(values, str) or not hasattr(values, "__len__")
+            columns[name] = read_column([values] if is_single else values, f"Column {str(name)!r}")
+        except DataError as error:  # It matters only if the formula uses this column.
+            columns[name] = error
+    heights = {name: len(column) for name, column in columns.items() if not isinstance(column, DataError)}
+    height = max(heights.values(), default=0)
+    for name in heights:
+        if isinstance(data[name], str) or not hasattr(data[name], "__len__"):
+            columns[name] = columns[name][np.zeros(height, dtype=np.intp)]  # type: ignore[index]
+        elif heights[name] != height:
+            sizes = listing(f"{key} has {size}" for key, size in heights.items())
+            raise DataError(f"The columns differ in length: {sizes}.")
+    dates = {str(name) for name in heights if _starts_with_date(data[name])}
+    return ColumnsTable(columns, height, dates=dates)
+
+
+def _starts_with_date(values: Any) -> bool:
+    return is_date(next(iter(values), None) if np.iterable(values) else values)
+
+
+def open_data(data: Any) -> Table | Source:
+    """A table in memory, or a source that is read a part at a time."""
+    if isinstance(data, Table | Source):
+        return data
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    library = library_of(data)
+    if library == "pandas" and data.ndim == 2:
+        return PandasTable(data)
+    if library == "polars" and hasattr(data, "collect"):
+        from betahat.data.streams.local import LazySource
+
+        return LazySource(data)
+    if library == "polars" and hasattr(data, "height"):
+        return PolarsTable(data)
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        import pyarrow as pa
+
+        return ArrowTable(pa.table(data))
+    if isinstance(data, str | os.PathLike):
+        from betahat.data.paths import read
+
+        return read(data)
+    if hasattr(data, "map_partitions") and data.ndim == 2:
+        from betahat.data.streams.dask import DaskSource
+
+        return DaskSource(data)
+    raise DataError(
+        "The data must be a pandas, polars, pyarrow or Dask table, a dict of arrays, or a file's path; "
+        f"got a {type(data).__name__}."
+    )
+
+
+def as_table(data: Any) -> Table:
+    if isinstance(data, str | os.PathLike):
+        from betahat.data.paths import opened_in_memory
+
+        return opened_in_memory(data)
+    if isinstance(opened := open_data(data), Source):
+        raise opened.not_in_memory()
+    return opened
+
+
+def is_table(data: Any) -> bool:
+    """Whether `data` has named columns, as a plain matrix has not."""
+    return isinstance(data, Mapping) or (bool(library_of(data)) and len(getattr(data, "shape", ())) == 2)
+
+
+def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
+    """A matrix of numbers as a table, with `y` as its last column.
+
+    Unless the matrix has names of its own, its columns take `names`, or x1, x2 and so on.
+    """
+    if is_table(matrix) and names is not None and set(names) & set((table := as_table(matrix)).names):
+        return table
+    columns: dict[str, Column]
+    if is_table(matrix) and names is None:
+        table = as_table(matrix)
+        library, height = table.library, table.height
+        columns = {
+            name: as_numbers(f"In a matrix, column {name!r}", table.column(name)) for name in table.names
+        }
+    else:
+        if is_table(matrix) and not all(name.isdigit() for name in as_table(matrix).names):
+            raise DataError(
+                f"The model's columns are {listing(names or ())}. Use those names, or a plain matrix."
+            )
+        library, array = "polars", read_matrix(matrix, "X")
+        if names is not None and len(names) != len(array):
+            raise DataError(
+                f"The model was fitted to {len(names)} columns, but this matrix has {len(array)}."
+            )
+        height = array.shape[1]
+        columns = dict(zip(names or (f"x{j + 1}" for j in range(len(array))), array, strict=True))
+    if y is not None:
+        if len(y) != height:
+            raise DataError(f"X has {height:,} rows, but y has {len(y):,} values.")
+        columns[free_name("y", columns)] = y
+    return ColumnsTable(columns, height, library)

@@ -1,0 +1,200 @@
+"""What all streamed data shares: a fold over its parts, which notices when they disagree or change."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.data.columns import Column
+from betahat.data.factor import Factor
+from betahat.data.results import DataFrame
+from betahat.data.table import ColumnsTable, Table
+from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn
+
+Result = TypeVar("Result")
+
+_HEAD_ROWS = 200
+_MOST_WARNINGS = 3
+
+
+class Folded(NamedTuple, Generic[Result]):
+    """What some parts gave, or None if no part gave anything."""
+
+    result: Result | None
+    warnings: list[BetahatWarning]
+    # For each column, sums that would tell if it changed.
+    sums: Floats
+
+
+class Source(ABC):
+    # The library in which small results are returned.
+    library: ClassVar[str] = "polars"
+    # Whether only the values can show that the data has changed.
+    is_opaque: ClassVar[bool] = True
+    # Whether results for each row stay lazy, as the caller's own table is.
+    is_lazy: ClassVar[bool] = True
+
+    def __init__(self, names: Sequence[object]) -> None:
+        self.names = tuple(map(str, names))
+        self.passes = 0
+        self._heads: dict[str, Column] = {}
+        self._dates: set[str] = set()
+        self._sums: dict[str, Floats] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    @abstractmethod
+    def remedy(self) -> str:
+        """A sentence on how to get the rows into memory."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> Hashable:
+        """Equal for sources of the same data."""
+
+    @abstractmethod
+    def parts(self, names: Sequence[str]) -> Iterator[Table]:
+        """One or more tables that have at least these columns, read here and in order."""
+
+    @abstractmethod
+    def _fold(
+        self, names: Sequence[str], work: Callable[[Table], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result: ...
+
+    @abstractmethod
+    def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame: ...
+
+    def expecting(self, kinds: Mapping[str, str]) -> "Source":
+        """The same data, where a fitted model says what kind each column is."""
+        return self
+
+    def not_in_memory(self) -> BetahatError:
+        return BetahatError(
+            f"This needs all the rows in memory, but the data is read a part at a time. {self.remedy} "
+            "On streamed data there are lm, glm, penalized, regsubsets and a Gaussian glmnet."
+        )
+
+    def head(self, names: Sequence[str]) -> Table:
+        """A few values of each of these columns, which show its kind. They may not be from the same rows."""
+        if wanted := [name for name in dict.fromkeys(names) if name in self and name not in self._heads]:
+            found: dict[str, Column] = {}
+            with closing(self.parts(wanted)) as parts:  # type: ignore[type-var]
+                for table in (table for table in parts if table.height):
+                    with in_part(table.place.name, table.place.first_row):
+                        found |= {name: _some_values(table.column(name)) for name in wanted}
+                        self._dates |= set(filter(table.is_date, wanted))
+                    if not (wanted := [name for name in wanted if not kind_in_words(found[name])]):
+                        break
+            if not found:
+                raise DataError("The data has no rows.")
+            self._heads |= found
+        unread = DataError("This column has not been read.")
+        return ColumnsTable(
+            {name: self._heads.get(name, unread) for name in self.names},
+            _HEAD_ROWS,
+            self.library,
+            self._dates,
+        )
+
+    def fold(
+        self,
+        names: Sequence[str],
+        work: Callable[[Table], Result | None],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result | None:
+        """One pass: do `work` on each part, and merge in order the results that are not None."""
+        head = self.head(names := [name for name in dict.fromkeys(names) if name in self] or self.names[:1])
+        kinds, watched = (
+            {name: kind_in_words(head.column(name)) for name in names},
+            names if self.is_opaque else (),
+        )
+
+        def on_part(table: Table) -> Folded[Result]:
+            with in_part(table.place.name, table.place.first_row), already_warned() as warnings:
+                require_kinds(table, kinds)
+                result = work(table) if table.height else None
+                return Folded(result, warnings, np.array([_sums(table.column(name)) for name in watched]))
+
+        def merged(one: Folded[Result], other: Folded[Result]) -> Folded[Result]:
+            result = one.result if other.result is None else other.result
+            if one.result is not None and other.result is not None:
+                result = merge(one.result, other.result)
+            return Folded(result, [*one.warnings, *other.warnings][:_MOST_WARNINGS], one.sums + other.sums)
+
+        self.passes += 1
+        folded = self._fold(names, on_part, merged)
+        for name, sums in zip(watched, folded.sums, strict=True):
+            before = self._sums.setdefault(name, sums)
+            if not (np.array_equal(sums[:2], before[:2]) and abs(sums[2] - before[2]) <= 1e-11 * sums[3]):
+                raise changed(f"Column {name!r}")
+        for message, kind in {str(own): type(own) for own in folded.warnings}.items():
+            warn(message, kind)
+        return folded.result
+
+    def mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame:
+        """A lazy table of what `work` gives for each part, whose columns must always have the same types."""
+
+        def on_part(table: Table) -> DataFrame:
+            with in_part(table.place.name, table.place.first_row):
+                return work(table)
+
+        return self._mapped(
+            [name for name in dict.fromkeys(names) if name in self] or self.names[:1], on_part
+        )
+
+
+def changed(what: str) -> DataError:
+    return DataError(
+        f"{what} has changed since it was first read. A streamed model reads its data several times, "
+        "so the data must stay as it is. Fit again, from a copy if need be."
+    )
+
+
+def _missing(column: Column) -> Any:
+    return column.missing if isinstance(column, Factor) else np.isnan(column)
+
+
+def _some_values(column: Column) -> Column:
+    start = int(_missing(column).argmin()) // _HEAD_ROWS * _HEAD_ROWS
+    return column[np.resize(np.arange(start, min(start + _HEAD_ROWS, len(column))), _HEAD_ROWS)]
+
+
+def kind_in_words(column: Column) -> str:
+    """In words, or nothing if no value tells."""
+    if _missing(column[:1]).all() and _missing(column).all():
+        return ""
+    return (
+        "numbers"
+        if not isinstance(column, Factor)
+        else "true or false"
+        if column.kind == "logical"
+        else "text"
+    )
+
+
+def require_kinds(table: Table, kinds: Mapping[str, str]) -> None:
+    for name, kind in kinds.items():
+        if (own := kind_in_words(table.column(name))) not in (kind, ""):
+            raise DataError(
+                f"Column {name!r} holds {own} here, but {kind or 'nothing'} where the data begins. "
+                "Give it one type throughout."
+            )
+
+
+def _sums(column: Column) -> list[float]:
+    """Two counts, a sum, and the size against which that is rounded."""
+    if isinstance(column, Factor):
+        counts = np.bincount(column.codes + np.intp(1), minlength=len(column.levels) + 1)
+        total = counts[1:] @ np.array([zlib.crc32(level.encode()) for level in column.levels], dtype=float)
+        return [len(column), counts[0], total, total]
+    # Scaled, so that no sum overflows.
+    values = column * 2.0**-64
+    if not np.isfinite(values.sum()):
+        values = values[np.isfinite(values)]
+    return [len(column), len(values), values.sum(), np.abs(values).sum()]

@@ -1,0 +1,288 @@
+"""From a table to a model frame: evaluating the variables, and finding the rows that lack nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import parallel
+from betahat.arrays import Floats, Mask
+from betahat.data.columns import Column, read_column
+from betahat.data.factor import Factor
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
+from betahat.design.expressions.learners import known_levels
+from betahat.design.expressions.learning import Learner
+from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
+from betahat.design.expressions.user import Environment
+from betahat.design.expressions.values import Value, as_column, column, is_na, length, take, unusable_rows
+from betahat.design.frame import Frame, leave_out, require_some_rows
+from betahat.design.variables import Encodable, Variable, Variables, describe, undefined_rows
+from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in, walk
+from betahat.formula.terms import Terms
+from betahat.text import count, r_number
+
+_THREADS_FROM_ROWS = 100_000
+# The keys of what is evaluated besides the variables. No label starts with a space.
+RESPONSE, WEIGHTS, CLUSTER = " response", " weights", " cluster"
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """All that a model takes from the caller, apart from its terms."""
+
+    table: Table | Source
+    env: Environment
+    # Each is an expression, or a value for every row of the table.
+    weights: str | Column | None = None
+    cluster: str | Column | None = None
+    # Stands in for the formula's response, after `refit`.
+    response: Value | None = None
+
+
+def per_row(given: Any, name: str) -> str | Column | None:
+    """Snapshot an argument such as `weights`, which is an expression or an array."""
+    return given if given is None or isinstance(given, str) else read_column(given, name)
+
+
+class Evaluated(NamedTuple):
+    label: str
+    plan: Plan
+    value: Value
+    unusable: Mask | None
+
+
+def learned(learner: Learner, label: str, given: Expression | Value) -> Evaluated:
+    with blaming(label):
+        if isinstance(given, Expression):
+            plan, value = learner.learn(given)
+            if isinstance(plan, Constant) and length(value) == 1:
+                raise FormulaError("there is one value, not one for each row")
+        else:
+            plan, value = Constant(given), given
+        return Evaluated(label, plan, learner.check_length(value), unusable_rows(value))
+
+
+def _undefined(evaluator: Evaluator, item: Evaluated) -> Mask:
+    assert item.unusable is not None
+    return undefined_rows(evaluator, item.plan, item.value, item.unusable)
+
+
+def _describe_undefined(evaluator: Evaluator, item: Evaluated, rows: Mask) -> str:
+    first = np.flatnonzero(rows)[:1]
+    inputs = []
+    for name in columns_read(item.plan):
+        if name in evaluator.table and name != item.label:
+            cell = evaluator.table.column(name)[first]
+            inputs.append(
+                f"{name} = {cell.labels()[0]!r}"
+                if isinstance(cell, Factor)
+                else f"{name} = {r_number(cell[0])}"
+            )
+    what = "undefined" if is_na(item.value)[first[0]] else "infinite"
+    if isinstance(item.value, Factor) and item.value.kind != "logical":
+        what = "undefined (outside its levels or breaks)"
+    others = int(rows.sum()) - 1
+    return (
+        f"{item.label} is {what} in {row_name(int(first[0]))}"
+        + (f", where {listing(inputs)}" if inputs else "")
+        + (f", and in {count(others, 'more row')}" if others else "")
+    )
+
+
+def _expression(given: str | Column, table: Table | Source) -> Expression | Column:
+    if not isinstance(given, str):
+        return given
+    return Name(given) if given in table else parse_expression(given)
+
+
+def evaluate_weights(given: str | Column, table: Table, env: Environment) -> Floats:
+    with np.errstate(all="ignore"), blaming("weights"):
+        return column(learned(Learner(table, env), "weights", _expression(given, table)).value)
+
+
+def wanted(terms: Terms, inputs: Inputs) -> dict[str, tuple[str, Expression | Value]]:
+    """All that is to be evaluated, each with the label that messages give it."""
+    found: dict[str, tuple[str, Expression | Value]] = {}
+    if terms.response is not None:
+        given = terms.response if inputs.response is None else inputs.response
+        found[RESPONSE] = deparse(terms.response), given
+    found |= {label: (label, terms.expressions[label]) for label in (*terms.variables, *terms.offsets)}
+    if isinstance(inputs.cluster, str) and isinstance(_expression(inputs.cluster, inputs.table), Sum):
+        raise FormulaError("cluster takes one column. Clustering in two ways at once is not supported.")
+    for role, own in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster)):
+        if own is not None:
+            label = f"{role[1:]} ({own})" if isinstance(own, str) else role[1:]
+            found[role] = label, _expression(own, inputs.table)
+    return found
+
+
+def check_subtracted(terms: Terms, learner: Learner) -> None:
+    """A misspelt name may not be subtracted in silence."""
+    for label in terms.expressions.keys() - {*terms.variables, *terms.offsets}:
+        for name in names_in(terms.expressions[label]):
+            if name not in learner.table:
+                learner.learn(Name(name))
+
+
+def _learn_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, Evaluated]:
+    pairs = wanted(terms, inputs)
+    check_subtracted(terms, learner)
+    # Users' functions need not be safe on threads.
+    threaded = learner.table.height >= _THREADS_FROM_ROWS and not any(
+        isinstance(node, Call) and node.function in inputs.env
+        for _, given in pairs.values()
+        if isinstance(given, Expression)
+        for node in walk(given)
+    )
+    items = parallel.each(lambda pair: learned(learner, *pair), list(pairs.values()), threaded=threaded)
+    return dict(zip(pairs, items, strict=True))
+
+
+def complete_rows(learner: Evaluator, items: Iterable[Evaluated], allowed: Mask | None) -> Mask | None:
+    """The rows that lack nothing, or None for all. An undefined value in one of them is an error."""
+    faulty = [(item, item.unusable, _undefined(learner, item)) for item in items if item.unusable is not None]
+    if not faulty:
+        return allowed
+    complete = np.ones(learner.table.height, dtype=bool) if allowed is None else allowed.copy()
+    for _, unusable, undefined in faulty:
+        complete &= ~unusable | undefined
+    for item, _, undefined in faulty:
+        if (rows := undefined & complete).any():
+            raise DataError(
+                f"{_describe_undefined(learner, item, rows)}. "
+                "Leave such rows out of the data, or change the term."
+            )
+    return complete
+
+
+def _nothing_left(items: Iterable[Evaluated], rows: int) -> DataError:
+    counts = {item.label: int(item.unusable.sum()) for item in items if item.unusable is not None}
+    worst = sorted(counts, key=lambda label: -counts[label])
+    return DataError(
+        f"No rows are left: each of the {rows:,} lacks a value that the model uses. "
+        f"Missing: {listing(f'{counts[label]:,} in {label}' for label in worst)}."
+    )
+
+
+def _offset(values: Sequence[Value]) -> Floats | None:
+    return np.asarray(sum(map(column, values))) if values else None
+
+
+def learn_frame(terms: Terms, inputs: Inputs, allowed: Mask | None = None) -> tuple[Variables, Frame]:
+    """Evaluate a model on its training data, or on the rows of it that are `allowed`.
+
+    Knots are learned from all rows, and levels from complete ones.
+    """
+    table = inputs.table
+    assert isinstance(table, Table)
+    if not table.height:
+        raise DataError("The data has no rows.")
+    learner = Learner(table, inputs.env)
+    with np.errstate(all="ignore"):
+        items = _learn_all(terms, inputs, learner)
+        used = complete_rows(learner, items.values(), allowed)
+    if used is not None and not used.any():
+        raise _nothing_left(items.values(), table.height)
+    variables, sources = describe_all(terms, items, used)
+    frame = assemble(table, items, sources, terms.offsets, used)
+    require_some_rows(frame.census)
+    return variables, frame
+
+
+def describe_all(
+    terms: Terms, items: Mapping[str, Evaluated], used: Mask | None
+) -> tuple[dict[str, Variable], dict[str, Encodable]]:
+    variables, sources = {}, {}
+    for label in terms.variables:
+        variables[label], sources[label] = describe(label, items[label].plan, items[label].value, used)
+    for label in terms.offsets:
+        variables[label], sources[label] = Variable(label, items[label].plan), column(items[label].value)
+    return variables, sources
+
+
+def assemble(
+    table: Table,
+    items: Mapping[str, Evaluated],
+    sources: Mapping[str, Encodable],
+    offsets: Sequence[str],
+    used: Mask | None,
+) -> Frame:
+    """The frame of the `used` rows, less those of zero weight."""
+    roles: dict[str, Any] = {}
+    if response := items.get(RESPONSE):
+        roles = {"response": response.value, "response_plan": response.plan}
+    for role, convert in ((WEIGHTS, column), (CLUSTER, as_column)):
+        if item := items.get(role):
+            with blaming(item.label):
+                roles[role[1:]] = convert(item.value)
+    frame = Frame(table, sources, None, _offset([sources[label] for label in offsets]), **roles)
+    if used is not None:
+        frame = leave_out(frame, ~used, "missing values")
+    if frame.cluster is not None:
+        with blaming(items[CLUSTER].label):
+            _ = frame.clusters
+    if frame.weights is None:
+        return frame
+    if (negative := frame.weights < 0).any():
+        row = int(negative.argmax())
+        raise DataError(
+            f"The {items[WEIGHTS].label} may not be negative, but {row_name(frame.position(row))} "
+            f"has {r_number(frame.weights[row])}."
+        )
+    return leave_out(frame, frame.weights == 0, "zero weight")
+
+
+def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: Environment) -> Frame:
+    """Evaluate learned variables on new data, keeping the rows in which all can be computed."""
+    evaluator = Evaluator(table, env)
+    unusable = np.zeros(table.height, dtype=bool)
+    sources = {}
+    with np.errstate(all="ignore"):
+        for label, variable in variables.items():
+            value = variable.evaluate(evaluator)
+            with blaming(label):
+                sources[label] = variable.source(evaluator.check_length(value))
+            item = Evaluated(label, variable.plan, value, unusable_rows(value))
+            if item.unusable is not None:
+                unusable |= item.unusable
+                if (undefined := _undefined(evaluator, item)).any():
+                    warn(f"{_describe_undefined(evaluator, item, undefined)}, so the result there is NaN.")
+    frame = Frame(table, sources, None, _offset([sources[label] for label in offsets]))
+    return frame.subset(np.flatnonzero(~unusable)) if unusable.any() else frame
+
+
+def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) -> Frame:
+    """A frame of new data with its response and weights, without the rows that lack them."""
+    assert training.response_plan is not None
+    if not isinstance(inputs.weights, str | None):
+        raise DataError("To score new rows, the weights must be a column or an expression, not an array.")
+    evaluator, rows = (
+        Evaluator(frame.table, inputs.env),
+        np.arange(frame.table.height)[frame.in_table(slice(None))],
+    )
+    with np.errstate(all="ignore"), blaming(label):
+        value = Variable(label, training.response_plan).evaluate(evaluator)
+        if isinstance(own := training.response, Factor):
+            levels = own.levels if len(own.levels) == 2 else own.occurring()
+            value = replace(
+                known_levels(value, levels), kind="logical" if own.kind == "logical" else "factor"
+            )
+        item = Evaluated(label, training.response_plan, value, unusable_rows(value))
+        if item.unusable is not None and (undefined := _undefined(evaluator, item)).any():
+            raise DataError(f"{_describe_undefined(evaluator, item, undefined)} of the new data.")
+    frame = replace(frame, response=take(value, rows))
+    lacking = is_na(take(value, rows))
+    if inputs.weights is not None:
+        frame = replace(
+            frame, weights=(weights := evaluate_weights(inputs.weights, frame.table, inputs.env)[rows])
+        )
+        if (weights < 0).any():
+            raise DataError("The weights of the new rows may not be negative.")
+        lacking |= ~(weights > 0)
+    if lacking.all():
+        raise DataError("The new data has no row with all that the model uses.")
+    return leave_out(frame, lacking, "missing values")

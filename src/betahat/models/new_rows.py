@@ -1,0 +1,47 @@
+"""A result for each row of new data, in the form that suits the data: at once, or lazily."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.data.results import DataFrame, make_table
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
+from betahat.design.expressions.plan import unknown_column
+
+Work = Callable[[Table], dict[str, Floats]]
+
+
+def _lazily(data: Source, names: Sequence[str], work: Work) -> DataFrame:
+    return data.mapped(names, lambda table: make_table(table.library, work(table)))
+
+
+def _at_once(data: Table | Source, names: Sequence[str], work: Work) -> dict[str, Floats]:
+    if isinstance(data, Table):
+        return work(data)
+    parts = data.fold(names, lambda table: [work(table)], list.__iadd__) or []
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _stays_lazy(data: Table | Source, names: Sequence[str]) -> bool:
+    for name in names if isinstance(data, Source) else ():
+        if name not in data:
+            raise unknown_column(name, data)
+    return isinstance(data, Source) and data.is_lazy
+
+
+def predictions(data: Table | Source, names: Sequence[str], work: Callable[[Table], Floats]) -> Any:
+    """An array or, for a lazy table, a lazy table with the column `fit`. `names` are the columns needed."""
+    if _stays_lazy(data, names):
+        assert isinstance(data, Source)
+        return _lazily(data, names, lambda table: {"fit": work(table)})
+    return _at_once(data, names, lambda table: {"fit": work(table)})["fit"]
+
+
+def table_by_rows(data: Table | Source, names: Sequence[str], work: Work, library: str) -> DataFrame:
+    if _stays_lazy(data, names):
+        assert isinstance(data, Source)
+        return _lazily(data, names, work)
+    return make_table(library, _at_once(data, names, work))

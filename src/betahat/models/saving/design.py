@@ -1,0 +1,115 @@
+"""A model without its rows: its terms, variables and coding, and what is known of the rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from betahat.data.table import ColumnsTable
+from betahat.design.contrasts import CONTRASTS
+from betahat.design.design import make_design
+from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs
+from betahat.design.expressions.user import Environment
+from betahat.design.frame import Census
+from betahat.errors import DataError, already_warned
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import deparse
+from betahat.formula.terms import Pin, Terms
+from betahat.models.model import Model
+from betahat.models.saving.codec import (
+    COUNT,
+    FLAG,
+    TEXT,
+    Codec,
+    converted,
+    mapping,
+    one_of,
+    optional,
+    record,
+    require,
+    sequence,
+)
+from betahat.models.saving.plans import TEXTS, VARIABLE
+
+EXPRESSION = converted(TEXT, deparse, parse_expression)
+
+_PIN = converted(
+    record(
+        SimpleNamespace, codings=mapping(one_of(("", "dummy", *CONTRASTS))), columns=sequence(sequence(TEXTS))
+    ),
+    lambda pin: SimpleNamespace(codings=pin.codings, columns=sorted(map(sorted, pin.columns))),
+    lambda own: Pin(own.codings, frozenset(map(frozenset, own.columns))),
+)
+# An expression, or true for an array that was not saved.
+_PER_ROW = Codec(
+    lambda given: given if isinstance(given, str | None) else True,
+    lambda stored, sizes: np.empty(0) if stored is True else optional(TEXT).read(stored, sizes),
+)
+_DESIGN = record(
+    SimpleNamespace,
+    response=EXPRESSION,
+    intercept=FLAG,
+    terms=sequence(TEXTS),
+    offsets=TEXTS,
+    variables=sequence(VARIABLE),
+    contrasts=mapping(one_of(CONTRASTS)),
+    parts_of_terms=sequence(_PIN),
+    columns=TEXTS,
+    predictors=TEXTS,
+    matrix_columns=optional(TEXTS),
+    weights=_PER_ROW,
+    cluster=_PER_ROW,
+)
+_CENSUS = record(
+    Census,
+    used=("rows", COUNT),
+    left_out=mapping(COUNT),
+    weighted=("is_weighted", FLAG),
+    clusters=optional(COUNT),
+    constants=TEXTS,
+)
+
+
+def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
+    design, terms = model.design, model.design.terms
+    stored = SimpleNamespace(
+        response=terms.response,
+        intercept=terms.intercept,
+        terms=terms.terms,
+        offsets=terms.offsets,
+        variables=design.variables.values(),
+        contrasts=design.contrasts,
+        parts_of_terms=terms.pins.values(),
+        columns=design.names,
+        predictors=predictors,
+        matrix_columns=model.matrix_names,
+        weights=model.inputs.weights,
+        cluster=model.inputs.cluster,
+    )
+    constants = [
+        term[0]
+        for term in terms.terms
+        if model.matrix_names and len(term) == 1 and model.data.is_constant(term[0])
+    ]
+    census = replace(model.census, constants=tuple(constants))
+    return {"design": _DESIGN.write(stored), "rows": _CENSUS.write(census)}
+
+
+def read_model(file: dict[str, Any], env: Environment, most_columns: int) -> Model:
+    own, census = _DESIGN.read(file["design"], {}), _CENSUS.read(file["rows"], {})
+    require(census.rows and census.clusters not in (0, 1), "it counts too few rows")
+    variables = {variable.label: variable for variable in own.variables}
+    require(all(own.terms), "a term has no variable")
+    pins = {frozenset(pin.codings): pin for pin in own.parts_of_terms}
+    expressions = {label: parse_expression(label) for label in variables}
+    terms = Terms(own.response, own.terms, own.intercept, own.offsets, expressions, pins)
+    with already_warned():
+        design = make_design(terms, variables, own.contrasts, most_columns)
+    require(design.names == own.columns, "its columns do not follow from its terms")
+    table = ColumnsTable(dict.fromkeys(own.predictors, DataError("A saved model keeps no data.")), 0)
+    return Model(
+        design, Encoder(design), census, Inputs(table, env, own.weights, own.cluster), own.matrix_columns
+    )

@@ -1,0 +1,61 @@
+"""Figures of a fit to streamed data, which show a sample of its rows and say so."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, TypeVar
+
+from matplotlib.figure import Figure
+
+from betahat.design.streams.stream import Stream
+from betahat.errors import already_warned
+from betahat.models.model_fit import ModelFit
+from betahat.plot import canvas
+
+Draw = TypeVar("Draw", bound=Callable[..., Figure])
+
+SAMPLE_ROWS = 50_000
+SEED = 0
+
+
+def in_sample(fit: Any) -> Any:
+    """A fit to streamed data as a view in a sample of its rows. Anything else stays as it is."""
+    if not (isinstance(fit, ModelFit) and isinstance(stream := fit._model.data, Stream)):
+        return fit
+    if "_sample_model" not in fit.__dict__:  # Several figures of one fit share the pass.
+        fit.__dict__["_sample_model"] = fit._model.with_frame(stream.sample(SAMPLE_ROWS, SEED))
+    return fit._on_rows(fit.__dict__["_sample_model"])
+
+
+def is_sample(fit: ModelFit) -> bool:
+    return "_whole" in fit.__dict__
+
+
+def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
+    """For a figure of a fit, or of a dict of them. With `refit`, the model is fitted to the sample anew."""
+
+    def decorate(draw: Draw) -> Draw:
+        @wraps(draw)
+        def drawn(fit: Any, *arguments: Any, **options: Any) -> Figure:
+            notes = []
+
+            def shown(whole: Any) -> Any:
+                if (view := in_sample(whole)) is whole:
+                    return whole
+                rows = f"a random sample of {len(view._frame):,} of the {whole.nobs:,} rows (seed {SEED})"
+                notes.append(
+                    f"From the model fitted again to {rows}" if refit else f"The data shown is {rows}"
+                )
+                with already_warned():
+                    return whole._fit(view._model) if refit else view
+
+            given = (
+                {name: shown(one) for name, one in fit.items()} if isinstance(fit, Mapping) else shown(fit)
+            )
+            figure = draw(given, *arguments, **options)
+            if notes:
+                canvas.footnote(options.get("ax") or figure, notes[0])
+            return figure
+
+        return drawn  # type: ignore[return-value]
+
+    return decorate

@@ -1,0 +1,199 @@
+import json
+import os
+import pickle
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saving.examples import DATA, ENV, MODELS, NEW, answers, fitted
+from support import assert_close
+
+import betahat as bh
+from betahat.models.saving.file import _checksum
+
+KEPT = Path(__file__).parent / "version-1"
+
+
+def reopened(model, folder, env=ENV):
+    model.save(folder / "model.json")
+    return bh.load(folder / "model.json", env)
+
+
+def assert_same(actual, expected, rtol):
+    assert actual[0] == expected[0]
+    assert actual[1].keys() == expected[1].keys()
+    for name, values in expected[1].items():
+        assert_close(actual[1][name], values, rtol)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_answers_as_the_fit_did(name, tmp_path):
+    loaded = reopened(model := fitted(name), tmp_path)
+    assert type(loaded) is type(model)
+    assert_same(answers(loaded), answers(model), 1e-13)
+    assert_same(answers(pickle.loads(pickle.dumps(loaded))), answers(model), 1e-13)
+    first = (tmp_path / "model.json").read_bytes()
+    loaded.save(tmp_path / "model.json")
+    assert (tmp_path / "model.json").read_bytes() == first
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_version_1_files_open_whole(name):
+    text, numbers = json.loads((KEPT / "answers.json").read_text())[name]
+    assert_same(answers(bh.load(KEPT / f"{name}.json", ENV)), (text, numbers), 1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "glmnet" not in name])
+def test_what_needs_the_rows_points_to_update(name):
+    loaded = bh.load(KEPT / f"{name}.json", ENV)
+    calls = [lambda: loaded.fitted, loaded.residuals, loaded.augment, loaded.predict, loaded.update]
+    calls += [lambda: loaded.refit(np.ones(loaded.nobs)), lambda: bh.plot.diagnostics(loaded)]
+    calls += [
+        lambda: bh.partial_dependence(loaded, "x"),
+        lambda: bh.compare({"one": loaded, "other": loaded}),
+    ]
+    calls += [
+        getattr(loaded, own) for own in ("interval", "simulate", "model_matrix") if hasattr(loaded, own)
+    ]
+    if name == "glm-gamma":
+        calls += [lambda: loaded.confint(method="profile"), lambda: bh.anova(loaded), lambda: bh.step(loaded)]
+    for call in calls:
+        with pytest.raises(bh.BetahatError, match=r"update\(data="):
+            call()
+    with warnings.catch_warnings(action="ignore", category=bh.SeparationWarning):
+        assert_close(loaded.update(data=DATA).fitted, fitted(name).update(data=DATA).fitted, 1e-6)
+
+
+def test_a_saved_linear_model_keeps_its_tests():
+    loaded, fit = bh.load(KEPT / "lm.json"), fitted("lm")
+    for test in (bh.anova, bh.drop1, bh.vif, lambda own: bh.wald(own, "g")):
+        assert_close(test(loaded)[:, -2].to_numpy(), test(fit)[:, -2].to_numpy())
+
+
+def test_matrices_and_arrays(tmp_path):
+    x, y = np.column_stack([np.ones(90), DATA["x"]]), DATA["y"].to_numpy()
+    loaded = reopened(fit := bh.lm(x, y, weights=np.arange(1.0, 91)), tmp_path)
+    assert repr(loaded.summary()) == repr(fit.summary())
+    assert_close(loaded.predict(x[:3]), fit.predict(x[:3]))
+    with pytest.raises(bh.BetahatError, match="came as an array"):
+        loaded.update(data=DATA)
+    loaded = reopened(path := bh.glmnet(x, y), tmp_path)
+    assert_close(loaded.predict(x, path.lambdas[9]), path.predict(x, path.lambdas[9]))
+    with pytest.raises(bh.BetahatError, match="only at its own lambdas"):
+        loaded.coef(0.123)
+
+
+def test_awkward_names_and_constants(tmp_path):
+    data = DATA.rename({"x": 'a `b` "c"\n\\', "g": "größe"}).with_columns(id=DATA["id"] + 2**60)
+    formula = (
+        r"y ~ I(`a \`b\` \"c\"\n\\`**2 * 0.12345678901234567) + C(`größe`) + I(id == big) + ns(w, knots = k)"
+    )
+    fit = bh.lm(formula, data, env={"big": 2**60 + 1, "k": [2.5]})
+    assert (reopened(fit, tmp_path, None).predict(data) == fit.predict(data)).all()
+
+
+def test_a_streamed_fit_saves_as_any_other(tmp_path):
+    loaded = reopened(bh.lm("y ~ ns(x, df = 3) + g", DATA.lazy(), vcov="HC1"), tmp_path)
+    assert_same(answers(loaded), answers(bh.lm("y ~ ns(x, df = 3) + g", DATA, vcov="HC1")), 1e-9)
+
+
+def test_a_validation_table_is_not_saved(tmp_path):
+    for fit in (
+        bh.nnet("y ~ x", DATA, hidden=2, validation=NEW, seed=0),
+        bh.penalized("y ~ x + g", DATA, penalty={"g": 1}, lam="validation", validation=NEW),
+    ):
+        with pytest.raises(bh.BetahatError, match="validation table"):
+            reopened(fit, tmp_path).update(data=DATA)
+
+
+def test_the_file_does_not_grow_with_the_rows(tmp_path):
+    sizes = []
+    for rows in (2_000, 20_000):
+        x = np.random.default_rng(0).normal(size=(2, rows))
+        bh.lm("y ~ ns(x, df = 3)", {"x": x[0], "y": x[1]}, weights=np.ones(rows)).save(
+            tmp_path / "model.json"
+        )
+        sizes.append((tmp_path / "model.json").stat().st_size)
+    assert sizes[1] < 1.05 * sizes[0]
+
+
+def test_a_new_process_predicts_the_same(tmp_path):
+    (fit := fitted("glm")).save(tmp_path / "model.json")
+    NEW.write_csv(tmp_path / "new.csv")
+    code = "import betahat as bh; print(bh.load('model.json').predict('new.csv').tolist())"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert_close(json.loads(done.stdout), fit.predict(NEW), 1e-14)
+
+
+def test_functions_must_be_given_again_and_no_others_count():
+    with pytest.raises(bh.BetahatError, match="calls bend"):
+        bh.load(KEPT / "lm-functions.json")
+    shadowed = bh.load(KEPT / "nls.json", {"exp": np.cos, "SSmicmen": np.cos})
+    assert_close(shadowed.predict(NEW), bh.load(KEPT / "nls.json").predict(NEW))
+
+
+def test_the_file_is_strict_json_that_may_be_laid_out_anew(tmp_path):
+    content = json.loads((KEPT / "glm-separated.json").read_text(), parse_constant=pytest.fail)
+    (tmp_path / "model.json").write_text(json.dumps(content, indent=2, sort_keys=True), encoding="utf-16")
+    assert np.isinf(bh.load(tmp_path / "model.json").coef["glow"])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[: len(text) // 2], "cut short"),
+        (lambda text: "", "not JSON"),
+        (lambda text: "[" * 100_000, "not JSON"),
+        (lambda text: '{"a": 1}', "not a model"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer betahat"),
+        (lambda text: text.replace('"mid"', '"mud"'), "checksum"),
+    ],
+)
+def test_damage_is_named(tmp_path, spoil, words):
+    (tmp_path / "model.json").write_text(spoil((KEPT / "lm.json").read_text()))
+    with pytest.raises(bh.BetahatError, match=f"model.json.*{words}"):
+        bh.load(tmp_path / "model.json")
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(min(len(node), 3)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_wrong_field_is_refused_even_under_a_right_checksum(name, tmp_path):
+    random, text, refused = np.random.default_rng(0), (KEPT / f"{name}.json").read_text(), 0
+    wrong = [None, True, -1, 0, 1e300, 10**9, "", "NaN", "x", [], [[]], [1, 2], {}, {"type": "column"}]
+    for _ in range(40):
+        content = json.loads(text)
+        del content["checksum"]
+        every = list(places(content))
+        node, key = every[random.integers(len(every))]
+        if random.random() < 0.2:
+            del node[key]
+        else:
+            node[key] = wrong[random.integers(len(wrong))]
+        (tmp_path / "model.json").write_text(json.dumps(content | {"checksum": _checksum(content)}))
+        try:
+            bh.load(tmp_path / "model.json", ENV)
+        except bh.BetahatError:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(bh.BetahatError, match="No space left"):
+        fitted("lm").save(tmp_path / "model.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
