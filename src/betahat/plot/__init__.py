@@ -5,7 +5,7 @@ from betahat.plot.curves import effect, effects
 from betahat.plot.estimates import coefficients
 from betahat.plot.exploring import basis, binned
 from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
-from betahat.plot.selection import path, subsets, tuning
+from betahat.plot.selection import path, steps, subsets, tuning
 
 __all__ = [
     "added_variable",
@@ -22,6 +22,7 @@ __all__ = [
     "qq",
     "residuals",
     "simulated_residuals",
+    "steps",
     "subsets",
     "tuning",
 ]

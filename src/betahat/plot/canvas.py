@@ -1,6 +1,7 @@
 """Figures, panels, colours and text. Style is set on each artist, so global settings stay as they are."""
 
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC
 from io import BytesIO
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
 from betahat.errors import BetahatError
+from betahat.text import printable
 
 # Okabe and Ito's colours, without the yellow that is faint on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,6 +26,10 @@ BLUE, RED = PALETTE[:2]
 GREY = "#666666"
 SMALL = 8.5
 WIDTH, HEIGHT = 5.6, 3.8
+CARD_WIDTH, CARD_HEIGHT = 3.5, 2.7
+# A card's axis names every level up to this many.
+CARD_LEVELS = 16
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 
 
 class Sheet(Figure):
@@ -48,6 +54,10 @@ class Sheet(Figure):
             pyplot.close(self)
 
 
+class Card(Sheet):
+    """One panel that is legible at a phone's width, and so grows only downward."""
+
+
 def _styled(ax: Axes) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#ececec", linewidth=0.6)
@@ -63,6 +73,10 @@ def panel(ax: Axes | None, width: float = WIDTH, height: float = HEIGHT) -> Axes
     if not isinstance(ax, Axes):
         raise BetahatError(f"ax must be one matplotlib Axes; got {type(ax).__name__}.")
     return ax
+
+
+def card() -> Axes:
+    return _styled(Card((CARD_WIDTH, CARD_HEIGHT), layout="constrained").add_subplot())
 
 
 def panels(
@@ -100,14 +114,21 @@ def colours(count: int) -> list[str]:
     return [to_hex(colormaps["viridis"](0.9 * k / (count - 1))) for k in range(count)]
 
 
+def legible(words: str) -> str:
+    """Control characters spelled out. Spaces and the joiners that some scripts need stay as they are."""
+    if words.isprintable():
+        return words
+    return "".join(c if c in _JOINERS or unicodedata.category(c) == "Zs" else printable(c) for c in words)
+
+
 def plain(words: str, width: int = 48) -> str:
     """Text wrapped to a width, whose dollar signs do not start mathematics."""
-    return textwrap.fill(words, width, max_lines=4, placeholder="…").replace("$", r"\$")
+    return textwrap.fill(legible(words), width, max_lines=4, placeholder="…").replace("$", r"\$")
 
 
 def shortened(words: str, width: int = 44) -> str:
     """Text on one line. Names of columns differ at their ends, so the middle goes."""
-    if len(words) > width:
+    if len(words := legible(words)) > width:
         words = f"{words[: width // 2 - 1]}…{words[-width // 2 :]}"
     return words.replace("$", r"\$")
 
@@ -123,7 +144,10 @@ def footnote(owner: Axes | Figure, words: str) -> None:
     """A line of small print below the panels."""
     style: dict[str, Any] = {"fontsize": SMALL - 1, "color": GREY, "ha": "right"}
     if isinstance(owner, Axes):
-        owner.annotate(words, (1, 0), (0, -34), "axes fraction", "offset points", va="top", **style)
+        # Hung from the axis's name, so that it clears tick labels of any height.
+        place = ("axes fraction", owner.xaxis.label)
+        words = plain(words, int(12 * owner.get_position().width * figure_of(owner).get_figwidth()) + 10)
+        owner.annotate(words, (1, 0), (0, -4), place, "offset points", va="top", **style)
     else:
         room = 0.18 / owner.get_figheight()
         owner.set_layout_engine("constrained", rect=(0, room, 1, 1 - room))
@@ -131,26 +155,29 @@ def footnote(owner: Axes | Figure, words: str) -> None:
 
 
 def legend(owner: Axes | Figure, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
-    """A key to the right of the panels, where it hides nothing."""
-    place: dict[str, Any] = (
-        {"loc": "center left", "bbox_to_anchor": (1.01, 0.5)}
-        if isinstance(owner, Axes)
-        else {"loc": "outside right center"}
-    )
-    key = owner.legend(
+    """A key where it hides nothing: to the right of the panels, or below a card."""
+    # Some versions of matplotlib drop a label that starts with an underscore.
+    names = [" " * name.startswith("_") + shortened(name, 28) for _, name in entries]
+    sheet, columns, inches = owner.figure, ceil(len(entries) / 16), 0.5 + 0.06 * max(map(len, names))
+    place: dict[str, Any] = {"loc": "outside right center"}
+    if isinstance(sheet, Card):
+        owner, columns = sheet, min(max(int(CARD_WIDTH / (inches + 0.1)), 1), len(names))
+        place = {"loc": "outside lower center", "columnspacing": 1.0, "handlelength": 1.5}
+        sheet.set_figheight(sheet.get_figheight() + 0.18 * (ceil(len(names) / columns) + bool(title)) + 0.1)
+    elif isinstance(owner, Axes):
+        place = {"loc": "center left", "bbox_to_anchor": (1.01, 0.5)}
+    if type(sheet) is Sheet:
+        sheet.set_figwidth(sheet.get_figwidth() + columns * inches)
+    owner.legend(
         [handle for handle, _ in entries],
-        # Some versions of matplotlib drop a label that starts with an underscore.
-        [" " * name.startswith("_") + shortened(name, 28) for _, name in entries],
+        names,
         title=plain(title, 20) or None,
         frameon=False,
         fontsize=SMALL,
         title_fontsize=SMALL,
-        ncols=ceil(len(entries) / 16),
+        ncols=columns,
         **place,
     )
-    if isinstance(sheet := owner.figure, Sheet):
-        widest = max(len(text.get_text()) for text in key.get_texts())
-        sheet.set_figwidth(sheet.get_figwidth() + ceil(len(entries) / 16) * (0.5 + 0.06 * widest))
 
 
 def _compact(value: float, _: object = None) -> str:
@@ -192,7 +219,9 @@ def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
     inches = ax.get_position().width * figure_of(ax).get_figwidth()
     names = [shortened(level, 18) for level in levels]
     is_crowded = (max(map(len, names)) + 1) * len(names) > 13 * inches
-    step = ceil(len(names) / (6 * inches))
+    step = ceil(len(names) / (CARD_LEVELS if isinstance(ax.figure, Card) else 6 * inches))
     ax.set_xticks(range(0, len(names), step), names[::step], rotation=90 * is_crowded)
+    if is_crowded and isinstance(sheet := ax.figure, Card):
+        sheet.set_figheight(sheet.get_figheight() + 0.06 * max(map(len, names[::step])))
     ax.set_xlim(-0.6, len(names) - 0.4)
     ax.grid(False, axis="x")

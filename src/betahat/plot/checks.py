@@ -1,5 +1,7 @@
 """Figures of residuals, for checking a model."""
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -80,9 +82,9 @@ def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> F
     return canvas.figure_of(ax)
 
 
-def _largest(values: Floats) -> Ints:
+def largest(values: Floats, count: int = _NAMED_ROWS) -> Ints:
     sizes = np.nan_to_num(np.abs(values), nan=-1.0)
-    rows = np.argpartition(sizes, -min(_NAMED_ROWS, len(sizes)))[-_NAMED_ROWS:]
+    rows = np.argpartition(sizes, -min(count, len(sizes)))[-count:]
     return rows[sizes[rows] >= 0]
 
 
@@ -103,56 +105,72 @@ def _draw_leverage(ax: Axes, leverage: Leverage, name: str) -> None:
     canvas.label(ax, "Leverage", name, title)
 
 
+class Diagnosis:
+    """R's four panels, to be drawn in any axes. `names` labels some of the rows used."""
+
+    def __init__(self, fit: ModelFit, names: Callable[[Ints], list[str]]) -> None:
+        self.separated = int(np.isinf(fit._training_link).sum()) if isinstance(fit, FamilyFit) else 0
+        if self.separated == len(fit._frame):
+            raise DataError(
+                "Under complete separation every row is fitted exactly, so there are no residuals to draw. "
+                "Merge levels or drop terms."
+            )
+        self._fit, self._names, self._is_glm = fit, names, reading.has_other_errors(fit)
+        self.influence, self._residual = fit._influence(), reading.pearson(fit)
+        self.standard = reading.standardized(fit, self.influence)
+        self.leverage = reading.leverage(fit, self.influence)
+        self._x = Series(fit.fitted, "Fitted value")
+        if self._is_glm:
+            self._x = Series(fit.predict(scale="link"), "Linear predictor")
+        rows = largest(self.standard.values)
+        self._extremes = rows[np.argsort(self.standard.values[rows])]
+
+    def against_fitted(self, ax: Axes) -> None:
+        x, residual, rows = self._x, self._residual, largest(self._residual.values)
+        marks.scatter_with_trend(ax, x.values, residual.values)
+        marks.zero_line(ax)
+        marks.name_points(ax, x.values[rows], residual.values[rows], self._names(rows))
+        canvas.label(ax, x.name, residual.name, "Residuals against fitted")
+
+    def quantiles(self, ax: Axes) -> None:
+        ordered, extremes = _draw_qq(ax, self.standard), self.standard.values[self._extremes]
+        scores = summaries.normal_scores(np.searchsorted(ordered, extremes), len(ordered))
+        marks.name_points(ax, scores, extremes, self._names(self._extremes))
+        canvas.label(ax, "Normal quantile", self.standard.name, "Normal Q–Q")
+
+    def spread(self, ax: Axes) -> None:
+        x, root, rows = self._x, np.sqrt(np.abs(self.standard.values)), self._extremes
+        marks.scatter_with_trend(ax, x.values, root)
+        marks.name_points(ax, x.values[rows], root[rows], self._names(rows))
+        canvas.label(ax, x.name, "√|Standardised residual|", "Scale and location")
+
+    def leverage_or_histogram(self, ax: Axes) -> None:
+        if (leverage := self.leverage) is None:
+            histogram(self._fit, ax=ax)
+            canvas.label(ax, self._residual.name, "Density", "Distribution")
+            return
+        _draw_leverage(ax, leverage, "Standardised Pearson residual" if self._is_glm else self.standard.name)
+        rows = largest(self.influence["cooksd"])
+        marks.name_points(ax, leverage.hat[rows], leverage.standardized_pearson[rows], self._names(rows))
+
+
 @sampling()
 def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     """R's four panels. The most extreme rows are named by the column `labels`, or numbered from 1.
 
     A fit without leverages has a histogram in the last panel.
     """
-    fit = reading.require_fit(fit)
-    separated = int(np.isinf(fit._training_link).sum()) if isinstance(fit, FamilyFit) else 0
-    if separated == len(fit._frame):
-        raise DataError(
-            "Under complete separation every row is fitted exactly, so there are no residuals to draw. "
-            "Merge levels or drop terms."
-        )
-    influence, residual = fit._influence(), reading.pearson(fit)
-    standard, is_glm = reading.standardized(fit, influence), reading.has_other_errors(fit)
-    x = Series(fit.fitted, "Fitted value")
-    if is_glm and isinstance(fit, FamilyFit):
-        x = Series(fit.predict(scale="link"), "Linear predictor")
+    own = reading.require_fit(fit)
+    diagnosis = Diagnosis(own, lambda rows: reading.row_names(own, rows, labels))
     first, second, third, fourth = canvas.panels(4)
-
-    rows = _largest(residual.values)
-    marks.scatter_with_trend(first, x.values, residual.values)
-    marks.zero_line(first)
-    marks.name_points(first, x.values[rows], residual.values[rows], reading.row_names(fit, rows, labels))
-    canvas.label(first, x.name, residual.name, "Residuals against fitted")
-
-    rows = _largest(standard.values)
-    rows = rows[np.argsort(standard.values[rows])]
-    names, ordered = reading.row_names(fit, rows, labels), _draw_qq(second, standard)
-    scores = summaries.normal_scores(np.searchsorted(ordered, standard.values[rows]), len(ordered))
-    marks.name_points(second, scores, standard.values[rows], names)
-    canvas.label(second, "Normal quantile", standard.name, "Normal Q–Q")
-
-    root = np.sqrt(np.abs(standard.values))
-    marks.scatter_with_trend(third, x.values, root)
-    marks.name_points(third, x.values[rows], root[rows], names)
-    canvas.label(third, x.name, "√|Standardised residual|", "Scale and location")
-
-    if (leverage := reading.leverage(fit, influence)) is None:
-        histogram(fit, ax=fourth)
-        canvas.label(fourth, residual.name, "Density", "Distribution")
-    else:
-        _draw_leverage(fourth, leverage, "Standardised Pearson residual" if is_glm else standard.name)
-        rows = _largest(influence["cooksd"])
-        names = reading.row_names(fit, rows, labels)
-        marks.name_points(fourth, leverage.hat[rows], leverage.standardized_pearson[rows], names)
+    diagnosis.against_fitted(first)
+    diagnosis.quantiles(second)
+    diagnosis.spread(third)
+    diagnosis.leverage_or_histogram(fourth)
     figure = canvas.figure_of(first)
-    if separated:
+    if diagnosis.separated:
         note = (
-            f"Separated rows ({separated:,} of {len(fit._frame):,}) are fitted exactly, "
+            f"Separated rows ({diagnosis.separated:,} of {len(own._frame):,}) are fitted exactly, "
             "and not in the left panels"
         )
         figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)

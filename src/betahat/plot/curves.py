@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats, Mask
-from betahat.data.factor import Factor, level_name
+from betahat.data.factor import Factor
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
 from betahat.models.fit import Fit
 from betahat.models.glm.family_fit import FamilyFit
@@ -118,8 +118,10 @@ def _scene(
 
     held = {}
     for own in (own for own in owners if own not in varied):
-        values = reading.values_of(owners[own], own)
-        settings = split(own, values).settings if own in at else [slices.typical(values)]
+        if own not in at:
+            held[own] = slices.typical(owners[own], own)
+            continue
+        settings = split(own, reading.values_of(owners[own], own)).settings
         if len(settings) > 1:
             raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
         held[own] = settings[0]
@@ -262,13 +264,11 @@ def _key(scene: _Scene) -> list[tuple[Artist, str]]:
 
 
 def _caption(scene: _Scene) -> str:
-    def text(name: str, value: Any) -> str:
-        if not isinstance(value, float):
-            return level_name(value)
-        is_date = any(fit._frame.table.is_date(name) for fit in scene.fits.values())
-        return facets.short_date(value) if is_date else facets.short_number(value)
-
-    parts = (f"{name} = {text(name, value)}" for name, value in scene.held.items())
+    tables = [fit._frame.table for fit in scene.fits.values()]
+    parts = (
+        slices.setting_text(name, value, any(table.is_date(name) for table in tables))
+        for name, value in scene.held.items()
+    )
     # Spaces that do not break keep each name on the same line as its value.
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
 
@@ -330,7 +330,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     if len(names) == 1:
         return effect(fit, names[0], level=level)
     shown = names[:_MOST_EFFECTS]
-    typical = {name: slices.typical(reading.values_of(fit, name)) for name in names}
+    typical = {name: slices.typical(fit, name) for name in names}
     axes, response = canvas.panels(len(shown), share_y=True), slices.response_of(fit)
     facets.label_outer(axes, "", response.name)
     for ax, name in zip(axes, shown, strict=True):

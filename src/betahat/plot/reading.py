@@ -37,6 +37,10 @@ def numbers(table: DataFrame, *names: str) -> list[Floats]:
     return [column(read.column(name)) for name in names]
 
 
+def column_names(table: DataFrame) -> tuple[str, ...]:
+    return as_table(table).names
+
+
 def values_of(fit: ModelFit, name: str) -> Floats | Factor:
     """Any column of the fit's data, in the rows used."""
     frame = fit._frame

@@ -30,6 +30,10 @@ def is_sample(fit: ModelFit) -> bool:
     return "_whole" in fit.__dict__
 
 
+def described(view: ModelFit) -> str:
+    return f"a random sample of {len(view._frame):,} of the {view.nobs:,} rows (seed {SEED})"
+
+
 def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
     """For a figure of a fit, or of a dict of them. With `refit`, the model is fitted to the sample anew."""
 
@@ -41,7 +45,7 @@ def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
             def shown(whole: Any) -> Any:
                 if (view := in_sample(whole)) is whole:
                     return whole
-                rows = f"a random sample of {len(view._frame):,} of the {whole.nobs:,} rows (seed {SEED})"
+                rows = described(view)
                 notes.append(
                     f"From the model fitted again to {rows}" if refit else f"The data shown is {rows}"
                 )

@@ -1,12 +1,15 @@
 """Figures for choosing a model: a penalty, a bandwidth, a subset, or when to stop training."""
 
+from typing import NamedTuple
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from betahat.analysis.selection.subsets_result import Subsets
-from betahat.arrays import Floats
+from betahat.analysis.selection.stepwise import Selection
+from betahat.analysis.selection.subsets_result import Subset, Subsets
+from betahat.arrays import Floats, Ints
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, choose
 from betahat.models.fit import Fit
@@ -19,7 +22,8 @@ from betahat.plot import canvas, marks, reading
 from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
 from betahat.plot.summaries import Band
 
-_CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}
+_MOST_STEPS = 30
+CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}
 _TUNED_BY = {
     "gcv": "GCV",
     "cv": "Leave-one-out error",
@@ -83,33 +87,84 @@ def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
+class Ranking(NamedTuple):
+    """The subsets among which a criterion chooses, by size, with the places of the best."""
+
+    found: tuple[Subset, ...]
+    sizes: Ints
+    values: Floats
+    leaders: Ints
+    best: int
+    name: str
+
+    @classmethod
+    def of(cls, result: Subsets, criterion: str) -> "Ranking":
+        name = CRITERIA[choose("criterion", criterion, CRITERIA)]
+        known = {own.label for own in result._by_size}
+        found = result._by_size + tuple(own for own in result._by_columns if own.label not in known)
+        found = tuple(sorted(found, key=lambda own: len(own.units)))
+        values, sizes = result._figures(found)[criterion], np.array([len(own.units) for own in found])
+        if np.isnan(values).all():
+            raise BetahatError(f"{criterion} is undefined for these subsets. Choose another criterion.")
+        best = int(np.nanargmin(-values if criterion == "adj_r_squared" else values))
+        return cls(found, sizes, values, np.unique(sizes, return_index=True)[1], best, name)
+
+    def draw(self, ax: Axes) -> None:
+        _, sizes, values, leaders, best, name = self
+        ax.plot(sizes[leaders], values[leaders], "o-", color=BLUE, markersize=4.5)
+        ax.plot(np.delete(sizes, leaders), np.delete(values, leaders), ".", color=GREY)
+        ax.plot(sizes[best], values[best], "o", color=RED, markersize=7)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        canvas.label(ax, "Size of subset", name)
+
+
 def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     """The best subset of each size: its criterion above, and its members below. The best of all is red."""
     if not isinstance(result, Subsets):
         raise BetahatError(f"subsets takes the result of regsubsets; got {type(result).__name__}.")
-    found, name = result._by_size, _CRITERIA[choose("criterion", criterion, _CRITERIA)]
-    values, sizes = result._figures(found)[criterion], np.array([len(own.units) for own in found])
-    if np.isnan(values).all():
-        raise BetahatError(f"{criterion} is undefined for these subsets. Choose another criterion.")
-    best = int(np.nanargmin(-values if criterion == "adj_r_squared" else values))
-    leaders = np.unique(sizes, return_index=True)[1]
+    found, sizes, _, leaders, best, _ = ranking = Ranking.of(result, criterion)
     # In order of first entry, so that the members form a staircase.
     members = list(dict.fromkeys(unit.label for k in (*leaders, best) for unit in found[k].units))
     labels, depth = [canvas.shortened(label, 32) for label in members], 0.3 + 0.19 * len(members)
     width = max(4.6, 0.14 * len(leaders)) + 0.06 * max(map(len, labels), default=0)
     above, below = canvas.stacked(width, [2.2, depth])
-    above.plot(sizes[leaders], values[leaders], "o-", color=BLUE, markersize=4.5)
-    above.plot(np.delete(sizes, leaders), np.delete(values, leaders), ".", color=GREY)
-    above.plot(sizes[best], values[best], "o", color=RED, markersize=7)
+    ranking.draw(above)
     for k in {*leaders[sizes[leaders] != sizes[best]].tolist(), best}:
         rows = [members.index(unit.label) for unit in found[k].units]
         below.plot([sizes[k]] * len(rows), rows, "s", color=RED if k == best else BLUE, markersize=7)
     below.set_yticks(range(len(members)), labels)
     below.set_ylim(len(members) - 0.4, -0.6)
-    below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    canvas.label(above, "", name)
+    above.set_xlabel("")
     canvas.label(below, "Size of subset", "")
     return canvas.figure_of(above)
+
+
+def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
+    """From the top down: the criterion after each move of `step`, or each p-value that `eliminate` met."""
+    if not isinstance(result, Selection):
+        raise BetahatError(f"steps takes the result of step or eliminate; got {type(result).__name__}.")
+    history, is_step = result._steps, "criterion" in result._steps
+    if len(terms := history["term"]) <= is_step:
+        raise BetahatError("The search kept the model that it started from, so there are no steps to draw.")
+    signs = [{"start": "Start", "add": "+ ", "drop": "− "}[own] for own in history.get("action", ())]
+    names = [sign + term for sign, term in zip(signs or ["− "] * len(terms), terms, strict=True)]
+    values, places = np.array(history["criterion" if is_step else "p_value"]), np.arange(len(names))
+    height = 1.1 + 0.2 * min(len(names), _MOST_STEPS)
+    ax = canvas.panel(ax, height=height)
+    if isinstance(ax.figure, canvas.Card):
+        ax.figure.set_figheight(height)
+    ax.plot(values, places, "o-" if is_step else "o", color=BLUE, markersize=4.5)
+    if len(names) <= _MOST_STEPS:
+        ax.set_yticks(places, [canvas.shortened(name, 22) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    if not is_step:
+        ax.set_xlim(0, 1.03)
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    name = result._title.rpartition(" by ")[2] if is_step else "p-value when dropped"
+    canvas.label(
+        ax, name if name.isupper() or not is_step else "Criterion", "Step" * (len(names) > _MOST_STEPS)
+    )
+    return canvas.figure_of(ax)
 
 
 def _draw_history(ax: Axes, history: DataFrame) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, level_name
 from betahat.design.expressions.plan import columns_read
 from betahat.formula.syntax import Name
 from betahat.models.glm.family_fit import FamilyFit
@@ -16,6 +17,8 @@ from betahat.plot import facets, reading, summaries
 from betahat.plot.summaries import Band
 
 _GRID = 200
+# Each effect holds every other predictor, so the figures of one fit share their medians.
+_typical: WeakKeyDictionary[ModelFit, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Response(NamedTuple):
@@ -52,11 +55,23 @@ def response_of(fit: ModelFit) -> Response:
     return Response(response_name(fit), values, is_log)
 
 
-def typical(values: Floats | Factor) -> Any:
+def _middle(values: Floats | Factor) -> Any:
     """The commonest level, or a median that occurs in the data and so suits `factor(x)` too."""
     if isinstance(values, Factor):
         return facets.setting(values, values.levels[np.bincount(values.codes[~values.missing]).argmax()])
     return float(np.nanquantile(values, 0.5, method="lower"))
+
+
+def typical(fit: ModelFit, name: str) -> Any:
+    if name not in (known := _typical.setdefault(fit, {})):
+        known[name] = _middle(reading.values_of(fit, name))
+    return known[name]
+
+
+def setting_text(name: str, value: Any, is_date: bool) -> str:
+    if not isinstance(value, float):
+        return f"{name} = {level_name(value)}"
+    return f"{name} = {facets.short_date(value) if is_date else facets.short_number(value)}"
 
 
 def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split | None:

@@ -1,0 +1,86 @@
+"""What a page is made of. Everything here is plain text, which the template escapes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from betahat.errors import BetahatError, BetahatWarning, already_warned, warn
+
+
+class Text(NamedTuple):
+    words: str
+    # "hint" for help in reading, and "absent" for what is cut or could not be made.
+    style: str = ""
+
+
+class Fact(NamedTuple):
+    name: str
+    value: str
+    meaning: str = ""
+
+
+class Facts(NamedTuple):
+    facts: Sequence[Fact]
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: Sequence[str]
+    # A phone has no room for it.
+    is_minor: bool = False
+    is_text: bool = False
+
+
+class Grid(NamedTuple):
+    """A table whose first column names the rows."""
+
+    columns: Sequence[Column]
+    caption: str = ""
+    chosen: int | None = None
+
+
+class Picture(NamedTuple):
+    address: str
+    width: int
+    height: int
+    alt: str
+    caption: str
+
+
+class Gallery(NamedTuple):
+    pictures: Sequence[Picture | Text]
+
+
+Block: TypeAlias = Text | Facts | Grid | Gallery
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: Sequence[Block]
+
+
+def hint(words: str) -> Text:
+    return Text(words, "hint")
+
+
+def absent(words: str) -> Text:
+    return Text(words, "absent")
+
+
+def section(title: str, make: Callable[[], Sequence[Block]]) -> Section:
+    """The blocks that `make` gives, or a sentence that says why there are none."""
+    try:
+        return Section(title, make())
+    except BetahatError as error:
+        return Section(title, [absent(str(error))])
+
+
+def warnings_of(work: Callable[[], object]) -> list[BetahatWarning]:
+    with already_warned() as held:
+        work()
+    return held
+
+
+def pass_on(held: Sequence[BetahatWarning], place: str) -> None:
+    """Warn again, saying where. Such a warning may count rows that are not the user's."""
+    for warning in held:
+        warn(f"In {place}: {warning}")

@@ -1,0 +1,101 @@
+"""The plots of residuals, and the rows that stand out in them."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat.arrays import Ints
+from betahat.models.model_fit import ModelFit
+from betahat.plot import canvas, marks, reading, sampling
+from betahat.plot.checks import Diagnosis, largest
+from betahat.report import overview, rows
+from betahat.report.blocks import Block, Column, Gallery, Grid, Text, absent, hint
+from betahat.report.numbers import column
+from betahat.report.pictures import picture
+
+_OUTSTANDING = 5
+
+
+def how_shown(view: ModelFit) -> list[Text]:
+    """What the plots of a large fit leave out."""
+    parts = []
+    if sampling.is_sample(view):
+        parts.append(f"The data was read a part at a time, so the plots show {sampling.described(view)}.")
+    if len(view._frame) > marks.MOST_POINTS:
+        parts.append("Rows are drawn as grey cells, darker where there are more.")
+    return [absent(" ".join(parts))] if parts else []
+
+
+def _places(view: ModelFit, used: Ints) -> list[str]:
+    if sampling.is_sample(view):
+        return [""] * len(used)
+    return rows.places(view._frame.table, np.array([view._frame.position(row) for row in used], np.intp))
+
+
+def _outstanding(fit: ModelFit, diagnosis: Diagnosis) -> Grid:
+    standard, distance = diagnosis.standard.values, diagnosis.influence.get("cooksd")
+    size = np.abs(standard) if distance is None else distance
+    used = largest(size, _OUTSTANDING)
+    used = used[np.argsort(-size[used])]
+    columns = [
+        Column(rows.place_name(fit._frame.table)[0], _places(fit, used)),
+        column("Observed", fit._y[used]),
+        column("Fitted", fit.fitted[used]),
+        column("Std. residual", standard[used]),
+    ]
+    if distance is None:
+        return Grid(columns, "The rows farthest from the fit")
+    return Grid([*columns, column("Cook's distance", distance[used])], "The rows that pull most on the fit")
+
+
+def _panels(view: ModelFit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[Axes], None], str]]:
+    normal = "Points near the line suit normal errors. Ends that bend away mean skew or outliers."
+    if reading.has_other_errors(view):
+        normal = "Look for stray points. Small counts and yes-or-no outcomes need not follow the line."
+    last = ("the distribution of the residuals", "The bars should roughly follow the normal curve.")
+    if diagnosis.leverage is not None:
+        last = (
+            "residuals against leverage",
+            "Rows to the right have unusual predictors. One that is also far from zero pulls hard on the fit.",
+        )
+    return [
+        (
+            "residuals against fitted values",
+            diagnosis.against_fitted,
+            "The trend should stay near zero. A bend means that the model misses a curve.",
+        ),
+        ("residuals against normal quantiles", diagnosis.quantiles, normal),
+        (
+            "the size of the residuals against fitted values",
+            diagnosis.spread,
+            "The trend should be level. A slope means that the model misjudges how the scatter changes.",
+        ),
+        (last[0], diagnosis.leverage_or_histogram, last[1]),
+    ]
+
+
+def diagnostics(fit: ModelFit) -> list[Block]:
+    fit._model.require_rows()
+    if overview.is_exact(fit):
+        return [absent("The fit passes through every row, so its residuals are only rounding.")]
+    view = sampling.in_sample(fit)
+    diagnosis, is_sample = Diagnosis(view, partial(_places, view)), sampling.is_sample(view)
+
+    def draw(panel: Callable[[Axes], None], ax: Axes) -> None:
+        panel(ax)
+        if is_sample:
+            canvas.footnote(ax, f"The data shown is {sampling.described(view)}")
+
+    words = "A residual is what the model misses in a row."
+    if not is_sample:
+        words += f" The most extreme are marked. {rows.place_name(view._frame.table)[1]}"
+    if diagnosis.separated:
+        words += f" The {diagnosis.separated:,} separated rows have no place on an axis of fitted values."
+    pictures = [
+        picture(name, partial(draw, panel), f"Plot of {name}.", caption)
+        for name, panel, caption in _panels(view, diagnosis)
+    ]
+    table = [] if is_sample else [_outstanding(view, diagnosis)]
+    return [hint(words), *how_shown(view), Gallery(pictures), *table]

@@ -1,0 +1,101 @@
+"""A plot of the prediction along each predictor."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat.arrays import Ints
+from betahat.design.expressions.plan import columns_read
+from betahat.errors import listing
+from betahat.models.glm.fit import GeneralizedLinearFit
+from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.model_fit import BandedFit, ModelFit
+from betahat.plot import canvas, reading, sampling, slices
+from betahat.plot.curves import effect
+from betahat.report import numbers
+from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
+from betahat.report.diagnostics import how_shown
+from betahat.report.pictures import picture
+
+_MOST_PLOTS = 12
+_MOST_HELD = 30
+
+
+def _terms(fit: ModelFit) -> list[tuple[list[str], Ints]]:
+    """For each term, the predictors that it reads and its columns."""
+    if not isinstance(fit, LinearPredictorFit):
+        return []
+    design, known = fit._model.design, set(fit._predictors)
+    reads = {
+        label: [name for name in columns_read(own.plan) if name in known]
+        for label, own in design.variables.items()
+    }
+    return [
+        ([name for label in term for name in reads[label]], design.columns([term]))
+        for term in design.terms.terms
+    ]
+
+
+def _chosen(fit: ModelFit) -> tuple[list[str], str]:
+    """The predictors that there is room for, and how they were picked."""
+    names = fit._predictors
+    if len(names) <= _MOST_PLOTS or not isinstance(fit, LinearPredictorFit):
+        return names[:_MOST_PLOTS], "the first"
+    strength, statistic = dict.fromkeys(names, 0.0), np.nan_to_num(np.abs(fit._tests()["statistic"]))
+    for read, columns in _terms(fit):
+        for name in read:
+            strength[name] = max(strength[name], statistic[columns].max(initial=0.0))
+    rows = numbers.first_rows(-np.array(list(strength.values())), _MOST_PLOTS)
+    return [names[row] for row in rows], "those with the most significant coefficients"
+
+
+def _level_count(view: ModelFit, name: str) -> int:
+    levels = slices.as_drawn(view, name, reading.values_of(view, name))
+    return len(levels.labels) if levels else 0
+
+
+def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -> Picture | Text:
+    partners = [*dict.fromkeys(own for read in terms if name in read for own in read if own != name)]
+    # One curve would hide an interaction, so a partner with few enough levels gives the colours.
+    by = next((own for own in partners if _level_count(view, own) <= len(canvas.PALETTE)), None)
+    response = slices.response_of(view).name
+
+    def draw(ax: Axes) -> None:
+        effect(fit, name, by=by, ax=ax)
+        ax.set_title("")  # The values held are listed once, above the plots.
+
+    title = f"{response} by {name}" + (f" and {by}" if by else "")
+    caption = f"{title}."
+    if others := [own for own in partners if own != by]:
+        caption += f" The effect also depends on {listing(others, 4)}."
+    if (levels := _level_count(view, name)) > canvas.CARD_LEVELS:
+        caption += f" Only some of the {levels:,} levels are named."
+    return picture(f"the effect of {name}", draw, f"Plot of the predicted {title}, over the data.", caption)
+
+
+def effects(fit: ModelFit) -> list[Block]:
+    if not (names := fit._predictors):
+        return [absent("The model has no predictor, so there is no effect to draw.")]
+    fit._model.require_rows()
+    if isinstance(fit, GeneralizedLinearFit) and not fit._overlap:
+        return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
+    view, (shown, which) = sampling.in_sample(fit), _chosen(fit)
+    words = "Each plot shows the prediction as one predictor changes"
+    words += ", with a 95% confidence interval for the mean." if isinstance(fit, BandedFit) else "."
+    if len(names) > 1:
+        held = (
+            slices.setting_text(own, slices.typical(view, own), view._frame.table.is_date(own))
+            for own in names
+        )
+        words += (
+            f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
+            " The data behind it is not adjusted for them, so it need not centre on the prediction."
+        )
+    draw = partial(_picture, fit, view, terms=[read for read, _ in _terms(fit)])
+    return [
+        hint(words),
+        *numbers.cut(len(shown), len(names), "predictors", which),
+        *how_shown(view),
+        Gallery([draw(name) for name in shown]),
+    ]

@@ -1,0 +1,138 @@
+"""The tables of coefficients and of tests."""
+
+import numpy as np
+
+from betahat.analysis.anova import anova
+from betahat.arrays import Floats, Ints
+from betahat.design.design import contrast_of
+from betahat.errors import listing
+from betahat.models.fit import ParametricFit
+from betahat.models.glm.family_fit import FamilyFit
+from betahat.models.glm.fit import GeneralizedLinearFit
+from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.lm import LinearFit
+from betahat.models.model_fit import ModelFit
+from betahat.models.penalized.fit import PenalizedFit
+from betahat.plot import reading
+from betahat.report import numbers, overview
+from betahat.report.blocks import Block, Column, Grid, absent, hint
+from betahat.report.numbers import amount, column, p_value
+
+# A GLM is fitted again for each term. This much of `_work` takes some seconds.
+_MOST_WORK = 4e8
+_RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
+
+
+def _priority(fit: ParametricFit, statistic: Floats) -> Ints:
+    """Each term's strongest column comes before any term's second, so that a large factor hides nothing."""
+    weakness, turns = -np.nan_to_num(np.abs(statistic)), np.zeros(len(statistic))
+    weakness[np.isinf(fit.coef)] = -np.inf
+    if isinstance(fit, LinearPredictorFit):
+        for columns in map(list, fit._model.design.term_columns.values()):
+            turns[columns] = weakness[columns].argsort().argsort()
+    return np.lexsort((weakness, turns)).argsort()
+
+
+def _reading_hints(fit: LinearPredictorFit) -> list[str]:
+    design = fit._model.design
+    variables = [design.variables[label] for label in design.terms.variables]
+    scale = (
+        f"the response on the {fit.link} scale"
+        if isinstance(fit, FamilyFit) and fit.link != "identity"
+        else ""
+    )
+    hints = [
+        f"An estimate is the change in {scale or fit._model.response_label} for one more unit of its column, "
+        "with the other columns unchanged."
+    ]
+    if isinstance(fit, FamilyFit) and fit.link in _RATIOS:
+        name, what = _RATIOS[fit.link]
+        hints.append(f"The {name.lower()} is the factor by which that multiplies the {what}.")
+    references = [
+        f"{own.label} = {own.levels[0]}"
+        for own in variables
+        if own.levels and contrast_of(own, design.contrasts) == "treatment"
+    ]
+    if references and design.terms.intercept and not design.terms.pins:
+        hints.append(f"Levels are compared with {listing(references, 12)}.")
+    if any(own.curve is not None for own in variables) or any(len(term) > 1 for term in design.terms.terms):
+        hints.append(
+            "The columns of a curve or an interaction act together: read those from the effect plots."
+        )
+    return hints
+
+
+def coefficients(fit: ModelFit) -> list[Block]:
+    if not isinstance(fit, ParametricFit):
+        return [absent(f"A {fit._title.lower()} has no coefficients to read or test. See the effect plots.")]
+    if not (names := list(fit.coef)):
+        return [absent("The model has no coefficients.")]
+    table = np.array(
+        reading.numbers(fit.tidy(), "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+    )
+    rows = numbers.first_rows(_priority(fit, table[2]))
+    estimate, error, statistic, p, low, high = table[:, rows]
+    ratio = _RATIOS.get(fit.link) if isinstance(fit, FamilyFit) else None
+    columns = [
+        Column("Coefficient", [names[row] + " (aliased)" * bool(np.isnan(table[0, row])) for row in rows]),
+        column("Estimate", estimate),
+        column("Standard error", error, is_minor=bool(ratio)),
+        column("95% from", low),
+        column("95% to", high),
+        column("t" if np.isfinite(fit._df_tests) else "z", statistic, is_minor=True),
+        column("p-value", p, p_value),
+        *([column(ratio[0], np.exp(estimate))] if ratio else []),
+    ]
+    hints = _reading_hints(fit) if isinstance(fit, LinearPredictorFit) and fit.terms else []
+    if isinstance(fit, PenalizedFit):
+        hints.append("The standard errors treat the penalty as a known prior, so the tests are approximate.")
+    which = "the most significant of each term. tidy() gives them all"
+    return [
+        *([hint(" ".join(hints))] if hints else []),
+        *numbers.cut(len(rows), len(names), "coefficients", which),
+        Grid(columns),
+    ]
+
+
+def _work(fit: GeneralizedLinearFit) -> float:
+    terms, width = len(fit.terms), fit._model.design.width
+    # Factors and splines are sparse, and streamed rows are read again at each step.
+    each_row = (10 + min(width, 4 * terms)) * (10 if fit._model.is_streamed else 1)
+    return terms * (fit.nobs * each_row + width**3 / 100)
+
+
+def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
+    if not fit.terms:
+        return [absent("The model has no predictor, so there is no term to test.")]
+    if overview.is_exact(fit) or (fit._estimates_dispersion and not fit.df_residual):
+        return [absent("The fit passes through every row, which leaves no error to test the terms against.")]
+    if is_glm := isinstance(fit, GeneralizedLinearFit):
+        fit._model.require_rows()
+    if isinstance(fit, GeneralizedLinearFit) and _work(fit) > _MOST_WORK:
+        return [
+            absent(
+                "Each term's test fits the model again, which for one this large would take too long here. "
+                "anova(fit, type=2) gives the tests."
+            )
+        ]
+    table = anova(fit, type=2)
+    found = np.array(reading.numbers(table, "df", "deviance" if is_glm else "sumsq", "statistic", "p_value"))
+    rows = numbers.first_rows(found[3, : len(fit.terms)])
+    df, fall, statistic, p = found[:, rows]
+    columns = [
+        Column("Term", [fit.terms[row] for row in rows]),
+        column("Degrees of freedom", df, amount),
+        column("Deviance" if is_glm else "Sum of squares", fall),
+        *([column("F", statistic)] if fit._estimates_dispersion else []),
+        column("p-value", p, p_value),
+    ]
+    kind = "F tests" if fit._estimates_dispersion else "chi-square tests of the likelihood ratio"
+    words = (
+        f"Does each term add to the others, apart from those that contain it? These are type 2 {kind}. "
+        "A small p-value says that chance alone would seldom add so much, not that the effect is large."
+    )
+    return [
+        hint(words),
+        *numbers.cut(len(rows), len(fit.terms), "terms", "the most significant"),
+        Grid(columns),
+    ]

@@ -1,0 +1,75 @@
+"""Which sections the page of each kind of result has."""
+
+from typing import NamedTuple, TypeAlias
+
+from betahat.analysis.selection.stepwise import Selection
+from betahat.analysis.selection.subsets_result import Subsets
+from betahat.errors import BetahatError
+from betahat.models.fit import Fit
+from betahat.models.glm.fit import GeneralizedLinearFit
+from betahat.models.lm import LinearFit
+from betahat.models.model_fit import ModelFit
+from betahat.models.net.cross_validation import CrossValidation
+from betahat.models.net.path import Path
+from betahat.report import estimates, nets, overview, rows, searches
+from betahat.report.blocks import Section, section
+from betahat.report.diagnostics import diagnostics
+from betahat.report.effects import effects
+
+Result: TypeAlias = Fit | Selection | Subsets | Path | CrossValidation
+
+
+class Outline(NamedTuple):
+    title: str
+    formula: str
+    notes: list[str]
+    sections: list[Section]
+
+
+def _of_fit(fit: ModelFit, search: Section | None = None) -> Outline:
+    sections = [
+        section("Model", lambda: overview.model(fit)),
+        *([search] if search else []),
+        section("How well it fits", lambda: overview.figures(fit)),
+        *([section("Tuning", lambda: searches.tuning(fit))] if searches.is_tuned(fit) else []),
+        section("Coefficients", lambda: estimates.coefficients(fit)),
+    ]
+    if isinstance(fit, LinearFit | GeneralizedLinearFit):
+        sections.append(section("Tests of terms", lambda: estimates.tests(fit)))
+    sections += [
+        section("Effects", lambda: effects(fit)),
+        section("Diagnostics", lambda: diagnostics(fit)),
+        section("Rows left out", lambda: rows.left_out(fit._model)),
+    ]
+    notes = overview.notes(fit) + [searches.AFTER_SELECTION] * bool(search)
+    return Outline(fit._title, fit.formula, notes, sections)
+
+
+def _of_net(result: Path | CrossValidation) -> Outline:
+    path = result if isinstance(result, Path) else result.path
+    title, model = path._title.partition(" path,")[0], path._predictors.model
+    sections = [
+        section("Model", lambda: nets.model(path)),
+        section("Choice of penalty", lambda: nets.choice(result))
+        if isinstance(result, CrossValidation)
+        else section("Path", lambda: nets.path_taken(path)),
+        section("Coefficients", lambda: nets.coefficients(result)),
+        section("Rows left out", lambda: rows.left_out(model)),
+    ]
+    formula = "" if path._is_of_matrix else str(model.design.terms)
+    return Outline(f"{title} path" if result is path else f"{title}, cross-validated", formula, [], sections)
+
+
+def outline(result: Result, criterion: str) -> Outline:
+    if isinstance(result, ModelFit):
+        return _of_fit(result)
+    if isinstance(result, Selection):
+        return _of_fit(result.fit, section("Search", lambda: searches.steps(result)))
+    if isinstance(result, Subsets):
+        return _of_fit(result.best(criterion), section("Search", lambda: searches.subsets(result, criterion)))
+    if isinstance(result, Path | CrossValidation):
+        return _of_net(result)
+    raise BetahatError(
+        "A report takes a fit, or the result of step, eliminate, regsubsets, glmnet or cv_glmnet; "
+        f"got {type(result).__name__}."
+    )

@@ -1,0 +1,111 @@
+"""The rows left out: how many, why, and where they are in the user's data."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from betahat.arrays import Ints, Mask
+from betahat.data.files.reader import FileTable
+from betahat.data.table import Table
+from betahat.design.evaluation import wanted
+from betahat.design.expressions.values import is_na
+from betahat.design.frame import Frame
+from betahat.errors import listing
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Expression, names_in
+from betahat.models.model import Model
+from betahat.report import numbers
+from betahat.report.blocks import Block, Column, Grid, Text, absent, hint
+from betahat.text import count
+
+_MOST_LISTED = 50
+_MOST_COLUMNS = 20
+_MISSING = "missing values"
+
+
+def place_name(table: Table) -> tuple[str, str]:
+    """What the number of a row is called, and a sentence on how it is counted."""
+    if not isinstance(table, FileTable) or table.format == "parquet":
+        return "Row", "Rows are numbered from 1, in the order of the data."
+    if table.format == "text":
+        return "Line", "Rows are named by their line in the file."
+    return "Row", "Rows have the numbers that they have in the sheet."
+
+
+def _lines(table: FileTable, positions: Sequence[int]) -> list[int]:
+    """Each look-up reads all the rows above, so an unbroken run of lines is looked up at its ends."""
+    first, last = table.line(positions[0]), table.line(positions[-1])
+    if last - first == positions[-1] - positions[0]:
+        return [first + position - positions[0] for position in positions]
+    half = len(positions) // 2
+    return _lines(table, positions[:half]) + _lines(table, positions[half:])
+
+
+def places(table: Table, positions: Ints) -> list[str]:
+    """The numbers by which the user finds these rows of the table."""
+    if not (isinstance(table, FileTable) and len(positions)):
+        return [str(position + 1) for position in positions.tolist()]
+    ordered, back = np.unique(positions, return_inverse=True)
+    return [str(line) for line in np.array(_lines(table, ordered.tolist()))[back]]
+
+
+def _needed_columns(model: Model, frame: Frame) -> list[str]:
+    """The frame's own variables count too, since a selection keeps the rows of its largest model."""
+    given = [own for _, own in wanted(model.design.terms, model.inputs).values()]
+    given += [parse_expression(label) for label in frame.sources if label not in frame.table]
+    names = [name for own in given if isinstance(own, Expression) for name in names_in(own)]
+    return [name for name in dict.fromkeys([*names, *frame.sources]) if name in frame.table]
+
+
+def _gaps(model: Model, frame: Frame, positions: Ints) -> dict[str, Mask]:
+    """For each column that has gaps in these rows, where they are."""
+    names = _needed_columns(model, frame) if _MISSING in frame.left_out else []
+    gaps = {name: is_na(frame.table.column(name)[positions]) for name in names}
+    return {name: rows for name, rows in gaps.items() if rows.any()}
+
+
+def _reasons(frame: Frame, gaps: dict[str, Mask], rows: Iterable[int]) -> list[str]:
+    explained = int(np.logical_or.reduce(list(gaps.values())).sum()) if gaps else 0
+    others = [own for own, total in frame.left_out.items() if own != _MISSING or total > explained]
+    lacking = ([name for name, own in gaps.items() if own[row]] for row in rows)
+    return [
+        f"No value for {listing(names, 5)}" if names else " or ".join(others).capitalize()
+        for names in lacking
+    ]
+
+
+def _which(model: Model, frame: Frame, positions: Ints) -> list[Block]:
+    gaps, shown = _gaps(model, frame, positions), positions[:_MOST_LISTED]
+    blocks: list[Block] = []
+    if gaps:
+        worst = sorted(gaps, key=lambda name: -gaps[name].sum())[:_MOST_COLUMNS]
+        counts = numbers.column(
+            "Rows left out that lack it", [gaps[own].sum() for own in worst], numbers.amount
+        )
+        blocks += [
+            Grid([Column("Column", worst), counts]),
+            *numbers.cut(len(worst), len(gaps), "columns with gaps", "those with the most"),
+        ]
+    heading, counting = place_name(frame.table)
+    reasons = Column("Why it was left out", _reasons(frame, gaps, range(len(shown))), is_text=True)
+    return [
+        *blocks,
+        hint(counting),
+        *numbers.cut(len(shown), len(positions), "rows left out", "the first"),
+        Grid([Column(heading, places(frame.table, shown)), reasons]),
+    ]
+
+
+def left_out(model: Model) -> list[Block]:
+    census = model.census
+    if not (total := sum(census.left_out.values())):
+        return [Text(f"None. The model uses all {count(census.rows, 'row')}.")]
+    reasons = " and ".join(f"{rows:,} for {reason}" for reason, rows in census.left_out.items())
+    whole = total + census.rows
+    opening = Text(
+        f"The model leaves out {total:,} of the {whole:,} rows ({numbers.share(total / whole)}): {reasons}."
+    )
+    if not isinstance(frame := model.data, Frame) or (used := frame.mask) is None:
+        why = "The data was read a part at a time" if model.is_streamed else "A saved model keeps no data"
+        return [opening, absent(f"{why}, so the rows were counted but cannot be listed.")]
+    return [opening, *_which(model, frame, np.flatnonzero(~used))]
