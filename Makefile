@@ -4,7 +4,9 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/installed
-	$(BIN)/python examples/life_expectancy.py
+	$(BIN)/betahat fit src/betahat/datasets/titanic.csv "survived ~ sex * passengerClass + ns(age, 3)" \
+		--family binomial --report titanic.html
+	@echo "The report is in titanic.html."
 
 test: .venv/installed
 	$(BIN)/python -m pytest

@@ -87,7 +87,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`plot` and `sklearn` load large libraries, so they wait until they are used."""
-    if name not in ("plot", "sklearn"):
+    """These load large libraries, so they wait until they are used."""
+    if name not in ("plot", "report", "sklearn"):
         raise AttributeError(f"module 'betahat' has no attribute {name!r}")
     return import_module(f"betahat.{name}")

@@ -54,6 +54,13 @@ def _someone_is_watching() -> bool:
     return sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
 
 
+def say(message: str) -> None:
+    """Write a line to standard error, clear of any bar."""
+    if (running := _current.get()) and running._bar is not None:
+        running._bar.clear()
+    print(message, file=sys.stderr)
+
+
 @contextmanager
 def task(label: str, wanted: bool = True) -> Iterator[Task]:
     """The running task, or a new one: the outermost call names the bar and can turn it off."""

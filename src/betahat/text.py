@@ -30,6 +30,17 @@ def p_value(value: float) -> str:
     return "<2e-16" if value < 2e-16 else number(value, 3)
 
 
+def cell(column: str, value: str | float | None) -> str:
+    """A cell of a result table, in the form that suits its column."""
+    if isinstance(value, str):
+        return value
+    if value is None or math.isnan(value):
+        return ""
+    if column.startswith("df") and float(value).is_integer():
+        return f"{value:.0f}"
+    return p_value(value) if column == "p_value" else number(value, 6)
+
+
 def stars(value: float) -> str:
     marks = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
     return next((mark for limit, mark in marks if value < limit), "")

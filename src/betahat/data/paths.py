@@ -48,6 +48,10 @@ def opened_in_memory(path: FilePath) -> Table:
     return opened
 
 
+def files_named(path: str) -> list[str]:
+    return many[0] if (many := _many(path)) else [path]
+
+
 def _is_large(given: FilePath, options: ReadOptions) -> bool:
     path, kind = identify(given, options)
     if kind == "parquet":

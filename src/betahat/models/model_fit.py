@@ -226,7 +226,7 @@ class BandedFit(ModelFit):
             return {name: model.frame.scatter(values) for name, values in band(self, model).items()}
 
         data = self._model.inputs.table if newdata is None else self._model.open_new(newdata, self._plans)
-        more = _weight_columns(weights, data)
+        more = weight_columns(weights, data)
         with progress.task("interval"):
             if newdata is None:
                 return self._by_own_rows(lambda own: own._table(band(own, own._model)), more)
@@ -260,7 +260,7 @@ class BandedFit(ModelFit):
         return self._residual_quantiles("response", tails)
 
 
-def _weight_columns(weights: Any, data: Table | Source) -> list[str]:
+def weight_columns(weights: Any, data: Table | Source) -> list[str]:
     """What must be read of streamed data for the weights of a band."""
     if isinstance(data, Table) or isinstance(weights, Real | None):
         return []

@@ -40,23 +40,7 @@ class Selection(text.Printable):
         )
 
     def _report(self) -> text.Report:
-        def cell(name: str, value: Any) -> str:
-            if isinstance(value, str):
-                return value
-            if np.isnan(value):
-                return ""
-            return (
-                f"{value:.0f}"
-                if name == "df"
-                else text.p_value(value)
-                if name == "p_value"
-                else text.number(value, 6)
-            )
-
-        rows = [
-            [cell(*pair) for pair in zip(self._steps, row, strict=True)]
-            for row in zip(*self._steps.values(), strict=True)
-        ]
+        rows = [list(map(text.cell, self._steps, row)) for row in zip(*self._steps.values(), strict=True)]
         table = (
             text.table(list(self._steps), rows, labels=1 + ("action" in self._steps))
             if rows

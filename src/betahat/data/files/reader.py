@@ -1,6 +1,6 @@
 """A whole file as a table, whose columns get their types when they are first asked for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from betahat.data.files.values import ColumnReader, Values
 
 DEFAULTS = ReadOptions()
+_CODE = r"^\s*([0+]\d+|\d{16,})\s*$"
 
 
 @dataclass(frozen=True)
@@ -90,24 +91,39 @@ class FileTable(Table):
         frame = self._cells.written
         return frame.rename(dict(zip(frame.columns, self._reading.header.labels, strict=True)))
 
+    def whole_rows(self, names: Iterable[str]) -> Iterator["FileTable"]:
+        """Streamed files give theirs a part at a time."""
+        yield self
+
     def to_polars(self) -> "pl.DataFrame":
-        """All columns with their types. One that is in doubt stays as it was written."""
+        """The variables with their types."""
         import polars as pl
 
-        header, columns = self._reading.header, {}
-        for name in self.names:
-            for place in header.places[name]:
-                try:
-                    label = header.labels[place]
-                    values = (
-                        self._typed(name)
-                        if label == name
-                        else self._reading.reader(label, place).read(self._cells)
-                    )
-                    columns[label] = values.series()
-                except DataError:
-                    columns[label] = self._cells.written.to_series(place)
-        return pl.DataFrame(columns)
+        header = self._reading.header
+        places = (place for name in self.names for place in header.places[name])
+        return pl.DataFrame({header.labels[place]: self._series(place) for place in places})
+
+    def as_typed(self) -> "pl.DataFrame":
+        """Every column with its type, but codes such as 007, which a number would alter, stay text."""
+        import polars as pl
+
+        def series(place: int, written: pl.Series) -> pl.Series:
+            is_code = written.dtype == pl.String and written.str.contains(_CODE).any()
+            return written if is_code or self.format == "parquet" else self._series(place)
+
+        written = self.as_written()
+        return pl.DataFrame({own.name: series(place, own) for place, own in enumerate(written)})
+
+    def _series(self, place: int) -> "pl.Series":
+        """A column that is in doubt stays as it was written."""
+        label = self._reading.header.labels[place]
+        try:
+            is_own = label in self
+            return (
+                self._typed(label) if is_own else self._reading.reader(label, place).read(self._cells)
+            ).series()
+        except DataError:
+            return self._cells.written.to_series(place)
 
     def _typed(self, name: str) -> "Values":
         if name not in self._values:

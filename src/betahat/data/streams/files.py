@@ -125,6 +125,13 @@ class FilesSource(LocalSource):
         for number, file in enumerate(self._files):
             yield from placed(self._parts_of(file, names), file.path, number)
 
+    def whole_rows(self, names: Sequence[str]) -> Iterator[Table]:
+        """As `parts`, but with the cells of every column. A line of text has them in any case."""
+        for number, file in enumerate(self._files):
+            _require_columns(file.path, file.names, names)
+            wanted = file.names if isinstance(file, ParquetBatches) else names
+            yield from placed(self._parts_of(file, wanted), file.path, number)
+
     def in_memory(self) -> Table:
         tables = (table for file in self._files for table in self._whole(file))
         return _Joined(list(tables), self.names)
@@ -150,6 +157,9 @@ class _Joined(Table):
         for table, old in zip(tables, self._native, strict=True):
             table.place = old.place
         return _Joined(tables, self.names)
+
+    def whole_rows(self, names: Sequence[str]) -> Iterator[Table]:
+        yield from self._native
 
     def is_date(self, name: str) -> bool:
         return any(name in table and table.is_date(name) for table in self._native)

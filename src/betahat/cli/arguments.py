@@ -1,0 +1,224 @@
+"""What can be typed, and its help."""
+
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, RawDescriptionHelpFormatter
+from typing import Any
+
+import betahat
+from betahat.errors import BetahatError
+from betahat.models.sandwich import KINDS as COVARIANCES
+from betahat.solvers.families import DISTRIBUTIONS, read_family
+
+_EXAMPLES = {
+    "fit": """\
+  betahat fit claims.xlsx "log(claims) ~ ns(age, 4) * region" --report claims.html
+  betahat fit trial.csv "cured ~ dose + site" --family binomial --factor site --save trial.json""",
+    "anova": """\
+  betahat anova crops.csv "yield ~ variety * nitrogen" --type 2
+  betahat anova crops.csv "yield ~ nitrogen" "yield ~ ns(nitrogen, 4)\"""",
+    "select": """\
+  betahat select states.csv "Life.Exp ~ ." --method subsets --criterion cp --report search.html""",
+    "predict": """\
+  betahat predict trial.json patients.csv --interval confidence --output predicted.csv""",
+}
+
+
+class UsageError(Exception):
+    """The arguments do not go together."""
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not (name.strip() and value.strip()):
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def _numbers_by_name(text: str) -> list[tuple[str, float]]:
+    try:
+        return [(name, float(value)) for name, value in map(_assignment, text.split(","))]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not of the form a=1,b=0.5") from None
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(size) for size in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not of the form 16 or 16,8") from None
+
+
+def _number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.lower()
+
+
+def _family(text: str) -> str:
+    try:
+        return read_family(text, None).name
+    except BetahatError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _add_data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="a text, Excel or Parquet file; a folder; a pattern in quotes; or - for standard input",
+    )
+
+
+def _add_reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "reading the data", "Seldom needed: where a file is ambiguous, the message names the one to use."
+    ).add_argument
+    add("--factor", dest="factors", action="append", metavar="COL", help="take this column as categories")
+    add("--sheet", help="a workbook's sheet, by name or number")
+    add("--skip", type=int, metavar="N", help="the number of lines above the header")
+    add("--skip-last", type=int, metavar="N", help="the number of rows to leave off the end")
+    add("--separator", metavar="CHAR", help="one character, 'tab' or 'space'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+    add("--dates", choices=["dmy", "mdy", "ymd"], help="the order of day, month and year")
+    add("--missing", action="append", metavar="TEXT", help="another spelling of a missing value")
+    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1250")
+    add("--case", choices=["merge", "keep"], help="what to do with levels that differ only by case")
+    add("--keep-totals", action="store_true", help="keep a row that looks like totals")
+    add("--keep-na", action="store_true", help="take NA and NULL as levels of a text column")
+    add("--rename-duplicates", action="store_true", help="call two columns named x x_1 and x_2")
+    add(
+        "--stream",
+        action=BooleanOptionalAction,
+        help="read a part at a time (the default for large files, folders and patterns)",
+    )
+
+
+def _add_model(parser: ArgumentParser) -> Any:
+    add = parser.add_argument_group("the model").add_argument
+    add("--family", type=_family, metavar="F", help=", ".join(DISTRIBUTIONS))
+    add("--link", help="the family's link, such as log or probit")
+    add("--weights", metavar="W", help="a column, or an expression such as 1/x")
+    add(
+        "--contrasts",
+        type=_assignment,
+        action="append",
+        metavar="COL=CODING",
+        help="code a factor by treatment, sum, helmert or poly",
+    )
+    return add
+
+
+def _add_output(parser: ArgumentParser, *, files: bool) -> None:
+    add = parser.add_argument_group("output").add_argument
+    if files:
+        add("--save", metavar="MODEL.json", help="save the model, for 'betahat predict'")
+        add("--report", metavar="REPORT.html", help="write a page with tables and plots")
+    add("--json", action="store_true", help="print JSON in place of tables")
+
+
+def _fit(parser: ArgumentParser) -> None:
+    _add_data(parser)
+    parser.add_argument("formula", metavar="FORMULA", help='R\'s formula, in quotes: "y ~ x + group"')
+    add = _add_model(parser)
+    add(
+        "--model",
+        choices=["lm", "glm", "nls", "nnet", "ksmooth"],
+        help="the kind of model (default: glm with --family or --link, otherwise lm)",
+    )
+    add("--vcov", choices=COVARIANCES, help="lm, glm: the kind of standard errors")
+    add("--cluster", metavar="COL", help="lm, glm: cluster the standard errors by this column")
+    add("--start", type=_numbers_by_name, action="extend", metavar="a=1,b=2", help="nls: starting values")
+    add("--hidden", type=_sizes, metavar="16,8", help="nnet: the units in each hidden layer (default: 16)")
+    add("--activation", metavar="NAME", help="nnet: logistic (the default), softplus, relu or tanh")
+    add("--decay", type=float, help="nnet: the weight decay (default: 0.0001)")
+    add("--seed", type=int, help="nnet: the random seed (default: 0)")
+    add("--bandwidth", type=_number_or_word, metavar="H", help="ksmooth: a number, cv (the default) or gcv")
+    add("--kernel", metavar="NAME", help="ksmooth: normal (the default), box, epanechnikov and others")
+    add("--degree", type=int, choices=[0, 1], help="ksmooth: local means (0, the default) or lines (1)")
+    _add_output(parser, files=True)
+
+
+def _anova(parser: ArgumentParser) -> None:
+    _add_data(parser)
+    parser.add_argument("formulas", metavar="FORMULA", nargs="+", help="one formula, or several nested ones")
+    _add_model(parser)(
+        "--type",
+        type=int,
+        choices=[1, 2, 3],
+        help="test a term after earlier terms (1, the default), those that do not contain it (2) or all (3)",
+    )
+    _add_output(parser, files=False)
+
+
+def _select(parser: ArgumentParser) -> None:
+    _add_data(parser)
+    parser.add_argument("formula", metavar="FORMULA", help='the largest model; "y ~ ." takes every column')
+    add = parser.add_argument_group("the search").add_argument
+    add(
+        "--method",
+        choices=["step", "eliminate", "subsets", "lasso"],
+        default="step",
+        help="stepwise (the default), elimination by tests, exact best subsets, or the cross-validated lasso",
+    )
+    add(
+        "--criterion",
+        type=_number_or_word,
+        metavar="C",
+        help="step: aic (the default), bic or a penalty for each parameter; eliminate: the tests' level "
+        "(default: 0.05); subsets: bic (the default), aic, cp or adj_r_squared",
+    )
+    add("--direction", choices=["backward", "forward", "both"], help="step: forward starts from no terms")
+    add("--max-size", type=int, metavar="N", help="subsets: the largest subset")
+    add("--unit", choices=["column", "term"], help="subsets: term keeps a factor's columns together")
+    add("--folds", type=int, metavar="N", help="lasso: the number of folds (default: 10)")
+    add("--seed", type=int, help="lasso: the random seed of the folds (default: 0)")
+    _add_model(parser)
+    _add_output(parser, files=True)
+
+
+def _predict(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL.json", help="a model written by --save")
+    _add_data(parser)
+    add(
+        "--interval",
+        choices=["confidence", "prediction", "empirical"],
+        help="add lower and upper limits: for the mean, a new response, or from the residuals' quantiles",
+    )
+    add("--level", type=float, help="the interval's coverage (default: 0.95)")
+    add("--weights", metavar="W", help="the new rows' weights, for a prediction interval")
+    add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
+    add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")
+    add("-o", "--output", metavar="FILE", help="a .csv, .tsv, .xlsx or .parquet file (default: print CSV)")
+
+
+def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The program's parser, and each command's."""
+    program = ArgumentParser(
+        "betahat",
+        description="Regression with R's formulas and R's numbers.",
+        epilog=f"examples:\n{_EXAMPLES['fit']}\n\n'betahat COMMAND --help' lists a command's options.",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    program.add_argument("--version", action="version", version=f"betahat {betahat.__version__}")
+    commands = program.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for name, purpose, describe in (
+        ("fit", "fit a model and print its summary", _fit),
+        ("anova", "test a model's terms, or compare nested models", _anova),
+        ("select", "choose among a formula's terms", _select),
+        ("predict", "add a saved model's predictions to a table", _predict),
+    ):
+        parser = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            epilog=f"examples:\n{_EXAMPLES[name]}",
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        describe(parser)
+        _add_reading(parser)
+        parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
+        operands = " ".join(str(own.metavar) for own in parser._actions if not own.option_strings)
+        parser.usage = f"%(prog)s {operands}{' [FORMULA ...]' * (name == 'anova')} [options]"
+    return program, dict(commands.choices)

@@ -1,0 +1,71 @@
+"""Running a command: its messages, and its exit status."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from io import TextIOWrapper
+
+from betahat import progress
+from betahat.cli import modelling, predicting
+from betahat.cli.arguments import UsageError, parsers
+from betahat.cli.invocation import Invocation
+from betahat.data.files.options import as_flags
+from betahat.errors import BetahatError, BetahatWarning
+from betahat.text import printable
+
+_COMMANDS = {
+    "fit": modelling.fit,
+    "anova": modelling.anova,
+    "select": modelling.select,
+    "predict": predicting.predict,
+}
+# What a shell reports of a program ended by SIGINT, and by SIGPIPE.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str]) -> int:
+    program, commands = parsers()
+    if not argv or argv[0] not in commands:
+        program.parse_args(argv)
+        program.print_help(sys.stderr)
+        return 2
+    parser = commands[argv[0]]
+    arguments, surplus = parser.parse_known_intermixed_args(argv[1:])
+    if surplus:
+        hint = "" if surplus[0].startswith("-") else ". Put a formula, or a pattern of files, in quotes"
+        parser.error(printable(f"unrecognized arguments: {' '.join(surplus[:5])}{hint}"))
+    with Invocation(arguments) as invocation, warnings.catch_warnings(), as_flags():
+        warnings.simplefilter("always", BetahatWarning)
+        warnings.showwarning = lambda message, *_, **__: invocation.warn(str(message))
+        try:
+            with progress.task(argv[0], not arguments.no_progress):
+                printed = _COMMANDS[argv[0]](invocation)
+            print(printed, end="\n" if printed else "", flush=True)
+            return 0
+        except UsageError as error:
+            parser.error(printable(str(error)))
+        except BetahatError as error:
+            invocation.tell("error", str(error))
+        except MemoryError:
+            invocation.tell("error", "There is not enough memory. Try --stream, or a smaller model.")
+        except BrokenPipeError:
+            return _PIPE_CLOSED
+        except OSError as error:
+            invocation.tell("error", f"{error.filename or 'The output'}: {error.strerror or error}.")
+    return 1
+
+
+def run() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = main(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    if status:
+        # Python would try again, as it ends, to write what could not be written.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(status)

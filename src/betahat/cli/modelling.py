@@ -1,0 +1,151 @@
+"""The commands that fit models. Each returns what is to be printed."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import betahat as bh
+from betahat.cli.arguments import UsageError
+from betahat.cli.invocation import Invocation
+from betahat.cli.printing import as_json, coefficients_and_figures, lasso_choices, tests_table
+from betahat.data.files.options import spelled
+
+_MODEL_OPTIONS = (
+    *("family", "link", "weights", "contrasts", "vcov", "cluster", "start"),
+    *("hidden", "activation", "decay", "seed", "bandwidth", "kernel", "degree"),
+)
+_SEARCH_OPTIONS = {
+    "step": {"criterion", "direction", "link"},
+    "eliminate": {"criterion", "link"},
+    "subsets": {"criterion", "max_size", "unit"},
+    "lasso": {"folds", "seed"},
+}
+# The same command gives the same answer.
+_SEED = 0
+
+
+def _model_options(invocation: Invocation) -> dict[str, Any]:
+    options = invocation.given(*_MODEL_OPTIONS)
+    if options.get("family") == "gaussian" and getattr(invocation.arguments, "model", None) != "glm":
+        del options["family"]
+    return options | {name: dict(options[name]) for name in ("contrasts", "start") if name in options}
+
+
+def _fitter(invocation: Invocation) -> Callable[[str, Any], Any]:
+    options = _model_options(invocation)
+    kind = invocation.given("model").get("model") or ("glm" if options.keys() & {"family", "link"} else "lm")
+    function = getattr(bh, kind)
+    accepted = set(inspect.signature(function).parameters) - ({"start"} if kind == "glm" else set())
+    invocation.refuse(sorted(options.keys() - accepted), f"to the model {kind}")
+    return partial(function, **({"seed": _SEED} if "seed" in accepted else {}) | options)
+
+
+def _data_for(invocation: Invocation, *formulas: str) -> Any:
+    for formula in formulas:
+        if os.path.exists(formula):
+            raise UsageError(
+                f"{formula} is a path, where a formula should be. The data comes first; "
+                "put a formula, or a pattern of files, in quotes"
+            )
+    invocation.check_outputs("save", "report")
+    return invocation.open_data()
+
+
+def _write_files(invocation: Invocation, model: Any, result: Any, **details: Any) -> None:
+    if path := invocation.arguments.save:
+        model.save(path)
+    if path := invocation.arguments.report:
+        bh.report.write(
+            result, path, source=os.path.basename(invocation.source), warnings=invocation.warnings, **details
+        )
+
+
+def fit(invocation: Invocation) -> str:
+    arguments, fitter = invocation.arguments, _fitter(invocation)
+    fitted = fitter(arguments.formula, _data_for(invocation, arguments.formula))
+    printed = as_json(coefficients_and_figures(fitted)) if arguments.json else repr(fitted.summary())
+    _write_files(invocation, fitted, fitted)
+    return printed
+
+
+def anova(invocation: Invocation) -> str:
+    arguments, fitter = invocation.arguments, _fitter(invocation)
+    if len(arguments.formulas) > 1:
+        invocation.refuse(["type"], "to a comparison of several formulas")
+    data = _data_for(invocation, *arguments.formulas)
+    fits = [fitter(formula, data) for formula in arguments.formulas]
+    tests = bh.anova(*fits, type=arguments.type or 1).to_dicts()
+    if len(fits) > 1:
+        tests = [{"model": own.formula} | row for own, row in zip(fits, tests, strict=True)]
+    if arguments.json:
+        return as_json({"tests": tests})
+    return tests_table(fits, tests, arguments.type or 1)
+
+
+def select(invocation: Invocation) -> str:
+    arguments, method = invocation.arguments, invocation.arguments.method
+    unwanted = set().union(*_SEARCH_OPTIONS.values()) - _SEARCH_OPTIONS[method]
+    invocation.refuse(sorted(unwanted), f"to the method {method}")
+    if method == "lasso":
+        return _lasso(invocation)
+    details = invocation.given("criterion") if method == "subsets" else {}
+    if method == "subsets":
+        search = _subsets(invocation)
+        chosen, path = search.best(**details), search.tidy()
+    else:
+        search = _stepwise(invocation)
+        chosen, path = search.fit, search.history
+    if arguments.json:
+        content = {"formula": chosen.formula, "path": path.to_dicts()}
+        printed = as_json(content | coefficients_and_figures(chosen))
+    else:
+        verdict = f"The best by {arguments.criterion or 'bic'}:\n\n" if method == "subsets" else ""
+        printed = f"{search!r}\n\n{verdict}{chosen.summary()!r}"
+    _write_files(invocation, chosen, search, **details)
+    return printed
+
+
+def _stepwise(invocation: Invocation) -> Any:
+    arguments, fitter = invocation.arguments, _fitter(invocation)
+    if arguments.method == "eliminate":
+        if not (
+            isinstance(level := invocation.given("criterion").get("criterion", 0.05), float) and 0 < level < 1
+        ):
+            raise UsageError(f"for eliminate, {spelled('criterion')} is the level of the tests, such as 0.05")
+        return bh.eliminate(fitter(arguments.formula, _data_for(invocation, arguments.formula)), level)
+    _check_criterion(arguments.criterion, ("aic", "bic"), or_number=True)
+    full = fitter(arguments.formula, _data_for(invocation, arguments.formula))
+    start = full
+    if arguments.direction == "forward":
+        # Recoding keeps the largest model's rows, whatever values are missing.
+        start = full._fit(full._model.recoded(full._model.design.terms.with_terms([])))
+    scope = None if arguments.direction in (None, "backward") else full.terms
+    return bh.step(start, scope, **invocation.given("direction", "criterion"))
+
+
+def _subsets(invocation: Invocation) -> Any:
+    arguments = invocation.arguments
+    if "family" in (options := _model_options(invocation)):
+        raise UsageError(
+            "subsets are searched for linear models only; with this --family, use another --method"
+        )
+    _check_criterion(arguments.criterion, ("bic", "aic", "cp", "adj_r_squared"))
+    data = _data_for(invocation, arguments.formula)
+    return bh.regsubsets(arguments.formula, data, **options, **invocation.given("max_size", "unit"))
+
+
+def _lasso(invocation: Invocation) -> str:
+    arguments = invocation.arguments
+    options: dict[str, Any] = {"seed": _SEED} | _model_options(invocation) | invocation.given("folds")
+    search = bh.cv_glmnet(arguments.formula, _data_for(invocation, arguments.formula), **options)
+    _write_files(invocation, search, search)
+    return lasso_choices(search, is_json=arguments.json)
+
+
+def _check_criterion(criterion: object, words: tuple[str, ...], *, or_number: bool = False) -> None:
+    if not (criterion is None or criterion in words or (or_number and isinstance(criterion, float))):
+        raise UsageError(
+            f"for this method, --criterion is one of {', '.join(words)}{' or a number' * or_number}"
+        )

@@ -1,0 +1,71 @@
+"""Results as tables to read, and as JSON."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from betahat import text
+from betahat.models.fit import Fit, ParametricFit
+from betahat.models.model_fit import ModelFit
+from betahat.models.net.cross_validation import CrossValidation
+from betahat.models.summary import row_lines
+
+_TYPES = {
+    1: "each term after those before it",
+    2: "each term after all that do not contain it",
+    3: "each term after all the others",
+}
+
+
+def _strict(value: Any) -> Any:
+    match value:
+        case float() if not math.isfinite(value):
+            return None if math.isnan(value) else str(value)
+        case dict():
+            return {name: _strict(own) for name, own in value.items()}
+        case list():
+            return list(map(_strict, value))
+    return value
+
+
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps(_strict(content), indent=2, allow_nan=False)
+
+
+def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
+    coefficients = fit.tidy().to_dicts() if isinstance(fit, ParametricFit) else []
+    return {"coefficients": coefficients, "fit": fit.glance().to_dicts()[0]}
+
+
+def tests_table(fits: Sequence[ModelFit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
+    measure = "deviance" if "deviance" in tests[0] else "variance"
+    statistic = "F" if getattr(fits[-1], "_estimates_dispersion", True) else "chi-square"
+    if len(fits) == 1:
+        title = [
+            f"Analysis of {measure}: {fits[0].formula}",
+            f"Type {kind} {statistic} tests: {_TYPES[kind]}",
+        ]
+    else:
+        title = [f"Analysis of {measure}: {statistic} tests of each model against the one before it", ""]
+        title += [f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1)]
+        tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
+    rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"]).ljust(3)] for row in tests)
+    return repr(
+        text.Report((*title, "", *text.table([*tests[0], ""], rows), "", *row_lines(fits[0]._census)))
+    )
+
+
+def lasso_choices(search: CrossValidation, *, is_json: bool) -> str:
+    """The coefficients at both of the usual lambdas."""
+    simplest, best = search.coef(search.lam_1se), search.coef(search.lam_min)
+    if is_json:
+        coefficients = [{"term": name, "lam_1se": simplest[name], "lam_min": best[name]} for name in best]
+        figures = {"lam_1se": search.lam_1se, "lam_min": search.lam_min, "nobs": search.path.nobs}
+        return as_json({"path": search.tidy().to_dicts(), "coefficients": coefficients, "fit": figures})
+    kept = [name for name in best if best[name] or simplest[name]]
+    rows = ([name, text.number(simplest[name], 5), text.number(best[name], 5)] for name in kept)
+    lines = ["Coefficients:", *text.table(["", "lam_1se", "lam_min"], rows)]
+    if dropped := len(best) - len(kept):
+        lines.append(f"Zero at both: {text.count(dropped, 'other column')}")
+    return f"{search!r}\n\n{text.Report((*lines, '', *row_lines(search.path._predictors.model.census)))!r}"
