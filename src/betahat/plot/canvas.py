@@ -219,6 +219,9 @@ def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
     inches = ax.get_position().width * figure_of(ax).get_figwidth()
     names = [shortened(level, 18) for level in levels]
     is_crowded = (max(map(len, names)) + 1) * len(names) > 13 * inches
+    room = int(13 * inches / len(names)) - 1
+    if is_crowded and all(len(word) <= room for level in levels for word in legible(level).split()):
+        names, is_crowded = [plain(level, max(room, 2)) for level in levels], False
     step = ceil(len(names) / (CARD_LEVELS if isinstance(ax.figure, Card) else 6 * inches))
     ax.set_xticks(range(0, len(names), step), names[::step], rotation=90 * is_crowded)
     if is_crowded and isinstance(sheet := ax.figure, Card):

@@ -112,12 +112,14 @@ def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats, weights: Floats 
         means = [np.average(y[own], weights=None if weights is None else weights[own]) for own in rows]
         bars(ax, Band(places, np.array(means)), RED, "D")
         canvas.level_ticks(ax, x.levels)
+        canvas.compact_ticks(ax.yaxis)
         return
     cloud(ax, x, y)
     scale = ax.xaxis.get_transform()
     smooth = summaries.trend(scale.transform(x), y, weights)
     curve(ax, smooth._replace(x=scale.inverted().transform(smooth.x)), RED)
     canvas.compact_ticks(ax.xaxis)
+    canvas.compact_ticks(ax.yaxis)
 
 
 def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:

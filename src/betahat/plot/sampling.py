@@ -31,6 +31,8 @@ def is_sample(fit: ModelFit) -> bool:
 
 
 def described(view: ModelFit) -> str:
+    if len(view._frame) == view.nobs:
+        return f"all {view.nobs:,} rows"
     return f"a random sample of {len(view._frame):,} of the {view.nobs:,} rows (seed {SEED})"
 
 

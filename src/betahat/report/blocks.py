@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 from betahat.errors import BetahatError, BetahatWarning, already_warned, warn
 
+_PHONE_CHARACTERS = 42
+
 
 class Text(NamedTuple):
     words: str
@@ -36,6 +38,13 @@ class Grid(NamedTuple):
     columns: Sequence[Column]
     caption: str = ""
     chosen: int | None = None
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a row has too many characters for one line of a phone."""
+        shown = [own for own in self.columns if not (own.is_minor or own.is_text)]
+        widths = (max(map(len, [*own.cells, *own.heading.split()])) + 1 for own in shown)
+        return len(shown) > 2 and sum(widths) > _PHONE_CHARACTERS
 
 
 class Picture(NamedTuple):

@@ -12,7 +12,7 @@ from betahat.plot import canvas, marks, reading, sampling
 from betahat.plot.checks import Diagnosis, largest
 from betahat.report import overview, rows
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, absent, hint
-from betahat.report.numbers import column
+from betahat.report.numbers import amount, column
 from betahat.report.pictures import picture
 
 _OUTSTANDING = 5
@@ -41,7 +41,7 @@ def _outstanding(fit: ModelFit, diagnosis: Diagnosis) -> Grid:
     used = used[np.argsort(-size[used])]
     columns = [
         Column(rows.place_name(fit._frame.table)[0], _places(fit, used)),
-        column("Observed", fit._y[used]),
+        column("Observed", fit._y[used], amount),
         column("Fitted", fit.fitted[used]),
         column("Std. residual", standard[used]),
     ]
@@ -51,14 +51,17 @@ def _outstanding(fit: ModelFit, diagnosis: Diagnosis) -> Grid:
 
 
 def _panels(view: ModelFit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[Axes], None], str]]:
-    normal = "Points near the line suit normal errors. Ends that bend away mean skew or outliers."
+    normal = "Normal errors lie near the line. Ends that bend away mean skew or outliers."
+    level = "The trend should be level. A slope means that the model misjudges how the scatter changes."
+    if view._is_discrete:
+        level = "The trend should be level if counts are large. With yes-or-no outcomes it never is."
     if reading.has_other_errors(view):
         normal = "Look for stray points. Small counts and yes-or-no outcomes need not follow the line."
     last = ("the distribution of the residuals", "The bars should roughly follow the normal curve.")
     if diagnosis.leverage is not None:
         last = (
             "residuals against leverage",
-            "Rows to the right have unusual predictors. One that is also far from zero pulls hard on the fit.",
+            "Rows to the right have unusual predictors. One also far from zero pulls hard on the fit.",
         )
     return [
         (
@@ -67,11 +70,7 @@ def _panels(view: ModelFit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[A
             "The trend should stay near zero. A bend means that the model misses a curve.",
         ),
         ("residuals against normal quantiles", diagnosis.quantiles, normal),
-        (
-            "the size of the residuals against fitted values",
-            diagnosis.spread,
-            "The trend should be level. A slope means that the model misjudges how the scatter changes.",
-        ),
+        ("the size of the residuals against fitted values", diagnosis.spread, level),
         (last[0], diagnosis.leverage_or_histogram, last[1]),
     ]
 

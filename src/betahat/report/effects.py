@@ -1,5 +1,6 @@
 """A plot of the prediction along each predictor."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,14 +8,14 @@ from matplotlib.axes import Axes
 
 from betahat.arrays import Ints
 from betahat.design.expressions.plan import columns_read
-from betahat.errors import listing
+from betahat.errors import BetahatError, listing, warn
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model_fit import BandedFit, ModelFit
 from betahat.plot import canvas, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
-from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
+from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint, warnings_of
 from betahat.report.diagnostics import how_shown
 from betahat.report.pictures import picture
 
@@ -55,6 +56,15 @@ def _level_count(view: ModelFit, name: str) -> int:
     return len(levels.labels) if levels else 0
 
 
+def _draw_aliased(draw: Callable[[], object], ax: Axes) -> None:
+    """Prediction's own warning would count the points of the curve as if they were the user's rows."""
+    if not warnings_of(draw):
+        return
+    if not any(np.isfinite(line.get_xydata()).all(axis=1).any() for line in ax.lines):
+        raise BetahatError("Some columns are aliased, so the data cannot tell this effect from the others.")
+    warn("Some predictions are missing, because they would need an aliased column.")
+
+
 def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -> Picture | Text:
     partners = [*dict.fromkeys(own for read in terms if name in read for own in read if own != name)]
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
@@ -62,11 +72,14 @@ def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -
     response = slices.response_of(view).name
 
     def draw(ax: Axes) -> None:
-        effect(fit, name, by=by, ax=ax)
+        if isinstance(fit, LinearPredictorFit) and not fit._kept.all():
+            _draw_aliased(lambda: effect(fit, name, by=by, ax=ax), ax)
+        else:
+            effect(fit, name, by=by, ax=ax)
         ax.set_title("")  # The values held are listed once, above the plots.
 
     title = f"{response} by {name}" + (f" and {by}" if by else "")
-    caption = f"{title}."
+    caption = f"Predicted {title}."
     if others := [own for own in partners if own != by]:
         caption += f" The effect also depends on {listing(others, 4)}."
     if (levels := _level_count(view, name)) > canvas.CARD_LEVELS:

@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.analysis.anova import anova
 from betahat.arrays import Floats, Ints
-from betahat.design.design import contrast_of
+from betahat.design.design import INTERCEPT, contrast_of
 from betahat.errors import listing
 from betahat.models.fit import ParametricFit
 from betahat.models.glm.family_fit import FamilyFit
@@ -45,9 +45,6 @@ def _reading_hints(fit: LinearPredictorFit) -> list[str]:
         f"An estimate is the change in {scale or fit._model.response_label} for one more unit of its column, "
         "with the other columns unchanged."
     ]
-    if isinstance(fit, FamilyFit) and fit.link in _RATIOS:
-        name, what = _RATIOS[fit.link]
-        hints.append(f"The {name.lower()} is the factor by which that multiplies the {what}.")
     references = [
         f"{own.label} = {own.levels[0]}"
         for own in variables
@@ -62,6 +59,18 @@ def _reading_hints(fit: LinearPredictorFit) -> list[str]:
     return hints
 
 
+def _ratios(fit: ModelFit, names: list[str], limits: Floats) -> list[Block]:
+    rows = [k for k, name in enumerate(names) if name != INTERCEPT and not np.isnan(limits[0, k])]
+    if not (isinstance(fit, FamilyFit) and fit.link in _RATIOS and rows):
+        return []
+    (heading, what), ratios = _RATIOS[fit.link], np.exp(limits[:, rows])
+    columns = map(column, (heading, "95% from", "95% to"), ratios)
+    return [
+        hint(f"The same estimates as factors that multiply the {what}. A ratio of 1 means no change."),
+        Grid([Column("Coefficient", [names[k] for k in rows]), *columns]),
+    ]
+
+
 def coefficients(fit: ModelFit) -> list[Block]:
     if not isinstance(fit, ParametricFit):
         return [absent(f"A {fit._title.lower()} has no coefficients to read or test. See the effect plots.")]
@@ -72,18 +81,16 @@ def coefficients(fit: ModelFit) -> list[Block]:
     )
     rows = numbers.first_rows(_priority(fit, table[2]))
     estimate, error, statistic, p, low, high = table[:, rows]
-    ratio = _RATIOS.get(fit.link) if isinstance(fit, FamilyFit) else None
     columns = [
         Column("Coefficient", [names[row] + " (aliased)" * bool(np.isnan(table[0, row])) for row in rows]),
         column("Estimate", estimate),
-        column("Standard error", error, is_minor=bool(ratio)),
+        column("Standard error", error, is_minor=True),
         column("95% from", low),
         column("95% to", high),
         column("t" if np.isfinite(fit._df_tests) else "z", statistic, is_minor=True),
         column("p-value", p, p_value),
-        *([column(ratio[0], np.exp(estimate))] if ratio else []),
     ]
-    hints = _reading_hints(fit) if isinstance(fit, LinearPredictorFit) and fit.terms else []
+    hints: list[str] = _reading_hints(fit) if isinstance(fit, LinearPredictorFit) and fit.terms else []
     if isinstance(fit, PenalizedFit):
         hints.append("The standard errors treat the penalty as a known prior, so the tests are approximate.")
     which = "the most significant of each term. tidy() gives them all"
@@ -91,6 +98,7 @@ def coefficients(fit: ModelFit) -> list[Block]:
         *([hint(" ".join(hints))] if hints else []),
         *numbers.cut(len(rows), len(names), "coefficients", which),
         Grid(columns),
+        *_ratios(fit, [names[row] for row in rows], np.array([estimate, low, high])),
     ]
 
 

@@ -26,8 +26,9 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def amount(value: float) -> str:
-    """A count, or degrees of freedom, which need not be whole."""
-    return f"{value:,.0f}" if float(value).is_integer() else number(value)
+    """A number that is often whole, such as degrees of freedom, and then has no decimals."""
+    is_whole = float(value).is_integer() and abs(value) < 1e12
+    return f"{value:,.0f}".replace("-", _MINUS) if is_whole else number(value)
 
 
 def score(value: float) -> str:

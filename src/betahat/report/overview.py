@@ -17,7 +17,6 @@ from betahat.models.nls.fit import NonlinearFit
 from betahat.models.nnet import NetworkFit
 from betahat.models.penalized.fit import PenalizedFit
 from betahat.plot import reading
-from betahat.report import numbers
 from betahat.report.blocks import Block, Fact, Facts, Text, absent, warnings_of
 from betahat.report.numbers import amount, number, p_value, score
 
@@ -72,10 +71,11 @@ def _method_lines(fit: ModelFit) -> list[str]:
 
 
 def model(fit: ModelFit) -> list[Block]:
-    facts = data_facts(fit._model)
+    facts = [Fact("Response", fit._model.response_label), Fact("Predictors", amount(len(fit._predictors)))]
+    facts += data_facts(fit._model)
     if isinstance(fit, FamilyFit):
         facts += [Fact("Family", fit.family), Fact("Link", fit.link)]
-        facts += [Fact("Outcome counted as a success", fit._success)] if fit._success else []
+        facts += [Fact("A success is", fit._success)] if fit._success else []
     lines = [line.removesuffix(".") + "." for line in _method_lines(fit)]
     return [Facts(facts), *([Text(" ".join(lines))] if lines else [])]
 
@@ -124,7 +124,7 @@ def notes(fit: ModelFit) -> list[str]:
         found += map(str, warnings_of(fit._warn_if_too_wide))
         if aliased := fit._model.design.named(np.isnan(fit.coef)):
             found.append(
-                f"Aliased, and so without an estimate ({numbers.amount(len(aliased))}): {listing(aliased, 20)}. "
+                f"Aliased, and so without an estimate ({len(aliased):,}): {listing(aliased, 20)}. "
                 "The data cannot tell such a column from a combination of earlier ones."
             )
     return found

@@ -7,6 +7,7 @@ from betahat.analysis.selection.stepwise import Selection
 from betahat.analysis.selection.subsets_result import Subsets
 from betahat.errors import listing
 from betahat.models.ksmooth import SmoothFit
+from betahat.models.lm import LinearFit
 from betahat.models.model_fit import ModelFit
 from betahat.models.nnet import NetworkFit
 from betahat.models.penalized.fit import PenalizedFit
@@ -21,6 +22,7 @@ AFTER_SELECTION = (
     "so the p-values of the chosen model are too small, and its intervals too narrow."
 )
 _MOST_SUBSETS = 60
+_OTHER_SCALE = "In a search, AIC and BIC differ from the fit's own by a constant. Only differences matter."
 
 
 def steps(result: Selection) -> list[Block]:
@@ -41,6 +43,8 @@ def steps(result: Selection) -> list[Block]:
             column("Criterion", own["criterion"], score),
         ]
         caption = "The criterion after each step, from the top down. Lower is better."
+        if isinstance(result.fit, LinearFit):
+            caption += f" {_OTHER_SCALE}"
     else:
         columns = [
             Column("Term dropped", own["term"]),
@@ -98,9 +102,7 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
                 )
             ]
         ),
-        hint(
-            "BIC and AIC in this table differ from the fit's own by a constant. Only their differences matter."
-        ),
+        hint(_OTHER_SCALE),
         *numbers.cut(len(rows), len(ranking.found), "subsets", f"the best by {ranking.name}"),
         Grid(columns, chosen=int(np.searchsorted(rows, ranking.best))),
     ]
