@@ -35,7 +35,7 @@ class Kernel(Generic[Arguments, Result]):
     @property
     def compiled(self) -> Callable[Arguments, Result]:
         if self._compiled is None:
-            from betahat.jit.compiler import compile_kernel
+            from betahat.jit.dispatch import compile_kernel
 
             self._compiled = compile_kernel(self.source)
         return self._compiled

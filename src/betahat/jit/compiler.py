@@ -4,7 +4,6 @@ Numba's cache notices a change in a kernel's own file only: after editing this o
 another file, delete the `__pycache__` folders.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,19 +17,12 @@ from betahat import jit
 overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 register_jitable: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.register_jitable
-_registering = threading.Lock()
 
 
-def compile_kernel(source: Callable[..., Any]) -> Any:
-    options = {"nogil": True, "error_model": "numpy"}
-    with _registering:
-        while jit.new_helpers:
-            # Helpers allocate nothing, and counting references to their arrays would cost more than they do.
-            register_jitable(error_model="numpy", _nrt=False)(jit.new_helpers.pop())
-    try:
-        return numba.njit(source, cache=True, **options)
-    except RuntimeError:  # No folder for the cache is writable.
-        return numba.njit(source, **options)
+def register_helpers() -> None:
+    while jit.new_helpers:
+        # Helpers allocate nothing, and counting references to their arrays would cost more than they do.
+        register_jitable(error_model="numpy", _nrt=False)(jit.new_helpers.pop())
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -1,0 +1,79 @@
+"""Fits on several threads, in workers, and where nothing can be written."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from robustness import jobs
+from support import assert_close
+from threadpoolctl import threadpool_info
+
+import betahat as bh
+
+
+def assert_right_in_a_new_process(way, names, folder, **variables):
+    command = [sys.executable, jobs.__file__, way, folder / "out.npz", *names]
+    with subprocess.Popen(command, env=os.environ | variables, start_new_session=True) as process:
+        try:
+            assert process.wait(300) == 0
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    with np.load(folder / "out.npz") as results:
+        for name, result in zip(names, results.values(), strict=True):
+            assert_close(result, jobs.JOBS[name](), 1e-11)
+
+
+def test_fits_on_several_threads_agree_and_give_blas_its_threads_back():
+    expected = {name: job() for name, job in jobs.JOBS.items()}
+    before, names = threadpool_info(), [*jobs.JOBS] * 2
+    for name, result in zip(names, jobs.at_once(lambda name: jobs.JOBS[name](), names), strict=True):
+        assert_close(result, expected[name], 1e-11)
+    assert threadpool_info() == before
+
+
+def test_threads_can_share_one_new_fit():
+    def questions(fit):
+        return [
+            lambda: fit.interval(jobs.FEW).to_numpy(),
+            lambda: fit.augment()["cooksd"].to_numpy(),
+            lambda: fit.tidy()["std_error"].to_numpy(),
+            lambda: bh.drop1(fit)["aic"].to_numpy(),
+        ] * 2
+
+    shared, own = (
+        bh.glm("won ~ ns(x, df = 4) + g", jobs.DATA, "binomial", vcov="classical") for _ in range(2)
+    )
+    for found, ask in zip(jobs.at_once(lambda ask: ask(), questions(shared)), questions(own), strict=True):
+        assert_close(found, ask(), 1e-11)
+
+
+def test_the_first_compiling_call_may_come_from_several_threads(tmp_path):
+    assert_right_in_a_new_process("threads", ["lm", "glm"] * 2, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the system cannot fork")
+def test_forked_workers_after_threaded_fits(tmp_path):
+    assert_right_in_a_new_process("fork", ["lm", "glm", "nls", "ksmooth"], tmp_path)
+
+
+def test_spawned_workers(tmp_path):
+    assert_right_in_a_new_process("spawn", ["lm", "glm"], tmp_path)
+
+
+def test_no_folder_can_be_written(tmp_path):
+    """A file in each folder's place stops the superuser too, whom permissions would not."""
+    package = tmp_path / "site" / "betahat"
+    shutil.copytree(Path(bh.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for module in package.rglob("__init__.py"):
+        (module.parent / "__pycache__").touch()
+    nowhere = dict.fromkeys(
+        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(package / "__pycache__" / "no")
+    )
+    assert_right_in_a_new_process("threads", ["lm"], tmp_path, PYTHONPATH=str(package.parent), **nowhere)
+    assert not list(package.rglob("*.nbi"))
