@@ -197,3 +197,33 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(bh.BetahatError, match="No space left"):
         fitted("lm").save(tmp_path / "model.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_functions_in_weights_and_in_updates_survive(tmp_path):
+    env = {"sqrt": np.square, "twice": lambda x: 2 * x}
+    loaded = reopened(fit := bh.lm("y ~ x", DATA, weights="sqrt(w)", env=env), tmp_path, env)
+    assert_close(loaded.update(". ~ . + twice(z)", DATA).fitted, fit.update(". ~ . + twice(z)").fitted)
+    with pytest.raises(bh.BetahatError, match="calls sqrt"):
+        bh.load(tmp_path / "model.json")
+
+
+def test_a_column_without_a_name(tmp_path):
+    data = {"y": DATA["y"].to_numpy(), "": DATA["x"].to_numpy()}
+    assert_close(reopened(fit := bh.lm("y ~ .", data), tmp_path).predict(data), fit.fitted)
+
+
+def test_a_model_that_would_not_open_is_not_saved(tmp_path):
+    fit = bh.lm("y ~ g", {"y": [1.0, 2, 4, 3], "g": np.array(["a", "\udc80"] * 2, dtype=object)})
+    with pytest.raises(bh.BetahatError, match="would not open"):
+        fit.save(tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_a_smoother_stores_rows(name):
+    numbers = set()
+    json.loads((KEPT / f"{name}.json").read_text(), parse_float=lambda text: numbers.add(float(text)))
+    x, y, z = (DATA[column].drop_nulls().to_numpy() for column in "xyz")
+    found = sum(value in numbers for value in [*x, *np.log(x), *y, *np.log(y), *z])
+    # A few are there as knots and extremes.
+    assert found >= len(x) if name == "ksmooth" else found < 10

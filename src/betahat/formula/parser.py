@@ -9,6 +9,7 @@ from betahat.errors import FormulaError
 from betahat.formula.syntax import (
     IDENTIFIER,
     KEYWORDS,
+    MAX_DEPTH,
     Call,
     Expression,
     Formula,
@@ -17,18 +18,16 @@ from betahat.formula.syntax import (
     Sum,
     Text,
     call,
-    children,
 )
 from betahat.text import printable
 
-MAX_DEPTH = 100
 MAX_LENGTH = 1_000_000
 
 _TOKEN = re.compile(
     rf"""\s*(?:\#[^\n]*\s*)*(?:
       (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)L?
     | (?P<name>{IDENTIFIER}(?:::{IDENTIFIER})?)
-    | (?P<backticked>`(?:[^`\\]|\\.)+`)
+    | (?P<backticked>`(?:[^`\\]|\\.)*`)
     | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | (?P<operator>\*\*|%in%|%/%|%%|[<>=!]=|[-+*/^:~()\[\],=<>!&|])
     | (?P<end>\Z)
@@ -36,6 +35,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 _SUM, _POWER, _COMPARISON = 5, 10, 4
 _INFIX = {
@@ -69,17 +69,12 @@ def _tokens(source: str) -> Iterator[_Token]:
         if kind == "operator":
             kind = text = "^" if text == "**" else text
         yield _Token(kind, text, match.start(str(match.lastgroup)))
+        if kind == "stray":  # Parsing ends here, and each further open quote would be read to the end.
+            return
 
 
 def _unquote(text: str) -> str:
     return re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text[1:-1], flags=re.DOTALL)
-
-
-def _depth(node: Expression) -> int:
-    depth, level = 0, [node]
-    while level:
-        depth, level = depth + 1, [child for parent in level for child in children(parent)]
-    return depth
 
 
 class _Parser:
@@ -92,6 +87,8 @@ class _Parser:
         self._tokens = list(_tokens(source))
         self._position = 0
         self._nesting = 0
+        if broken := _SURROGATE.search(source):
+            self._fail("This is not a Unicode character", _Token("stray", broken[0], broken.start()))
 
     @property
     def _next(self) -> _Token:
@@ -131,19 +128,17 @@ class _Parser:
             self._unexpected(wanted)
 
     def formula(self) -> Formula:
-        response = None if self._next.kind == "~" else self._whole()
+        response = None if self._next.kind == "~" else self._above(0)
         self._expect("~", "~, as in y ~ x,")
         return Formula(response, self.expression())
 
     def expression(self) -> Expression:
-        node = self._whole()
+        node = self._above(0)
         self._expect("end", "an operator")
         return node
 
-    def _whole(self) -> Expression:
-        start = self._next
-        node = self._above(0)
-        self._limit_depth(_depth(node), start)
+    def _shallow(self, node: Expression, start: _Token) -> Expression:
+        self._limit_depth(node.depth if isinstance(node, Call | Sum) else 1, start)
         return node
 
     def _limit_depth(self, depth: int, token: _Token) -> None:
@@ -153,14 +148,15 @@ class _Parser:
     def _above(self, precedence: int) -> Expression:
         """An expression whose operators all bind more tightly than `precedence`."""
         self._nesting += 1
-        self._limit_depth(self._nesting, self._next)
-        node = self._operand()
+        start = self._next
+        self._limit_depth(self._nesting, start)
+        node = self._shallow(self._operand(), start)
         while (binding := _INFIX.get(self._next.kind, 0)) > precedence:
             if binding == _SUM:
-                node = self._sum(node)
+                node = self._shallow(self._sum(node), start)
                 continue
             operator = self._take().kind
-            node = call(operator, node, self._above(binding - (binding == _POWER)))
+            node = self._shallow(call(operator, node, self._above(binding - (binding == _POWER))), start)
             if binding == _COMPARISON == _INFIX.get(self._next.kind):
                 self._fail("Comparisons cannot be chained; join them with &", self._next)
         self._nesting -= 1

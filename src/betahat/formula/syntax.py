@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from betahat.errors import FormulaError
 from betahat.text import r_number
+
+MAX_DEPTH = 100
+MAX_SIZE = 1_000_000
+# Levels that writing out terms, a dot or a self-starting model may add to those that were typed.
+_ADDED_DEPTH = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,20 +37,47 @@ class Keyword:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class _Branch:
+    """No tree is made that would be too deep or too long to walk, as substituting a part many times can."""
+
+    depth: int = field(init=False, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+
+    def _measure(self, parts: tuple["Expression", ...]) -> None:
+        depth, size = 1 + bool(parts), 1 + len(parts)
+        for part in parts:
+            if isinstance(part, _Branch):
+                depth, size = max(depth, part.depth + 1), size + part.size - 1
+        if depth > MAX_DEPTH + _ADDED_DEPTH or size > MAX_SIZE:
+            raise FormulaError(
+                f"Written out, the formula is past the limit of {MAX_DEPTH} levels of nesting, "
+                f"or of {MAX_SIZE:,} names, values and operators."
+            )
+        object.__setattr__(self, "depth", depth)
+        object.__setattr__(self, "size", size)
+
+
+@dataclass(frozen=True, slots=True)
+class Call(_Branch):
     """A function, an operator or parentheses. `names` holds each argument's name, or ""."""
 
     function: str
     arguments: tuple["Expression", ...]
     names: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        self._measure(self.arguments)
+
 
 @dataclass(frozen=True, slots=True)
-class Sum:
+class Sum(_Branch):
     """A run of + and -, kept flat so that a formula of 10,000 terms is not 10,000 deep."""
 
     parts: tuple["Expression", ...]
     signs: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self._measure(self.parts)
 
 
 Expression: TypeAlias = Name | Number | Text | Keyword | Call | Sum
@@ -87,9 +120,10 @@ def children(node: Expression) -> tuple[Expression, ...]:
 
 
 def walk(node: Expression) -> Iterator[Expression]:
-    yield node
-    for child in children(node):
-        yield from walk(child)
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed(children(node))
 
 
 def names_in(node: Expression) -> list[str]:

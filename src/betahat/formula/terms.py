@@ -29,8 +29,10 @@ from betahat.formula.syntax import (
 from betahat.lazy import cached_property
 
 MAX_TERMS = 50_000
-# Crossing makes many terms more than once; this bounds the work of finding that out.
-_PAIRS_FOR_A_TERM = 40
+# Crossing and adding make many terms more than once; this bounds the work of finding that out.
+_MOST_WORK = 10_000_000
+# A mask over this many more variables takes as long again to handle.
+_VARIABLES_FOR_A_STEP = 2_000
 
 # The labels of the variables that a term multiplies.
 Term: TypeAlias = tuple[str, ...]
@@ -143,8 +145,19 @@ class _Expansion:
         self._bits: dict[str, int] = {}
         self._dot = dot
         self._subtracting = False
+        self._work = 0
+
+    def _spend(self, terms: int) -> None:
+        self._work += terms * (1 + len(self._bits) // _VARIABLES_FOR_A_STEP)
+        if self._work > _MOST_WORK:
+            raise _too_many_terms()
 
     def terms(self, node: Expression) -> list[int]:
+        found = self._terms(node)
+        self._spend(len(found))
+        return found
+
+    def _terms(self, node: Expression) -> list[int]:
         match node:
             case Name("."):
                 return self._distinct(self._variable(Name(name)) for name in self._dot)
@@ -225,7 +238,7 @@ class _Expansion:
         return terms
 
     def _crossed(self, left: list[int], right: list[int]) -> list[int]:
-        _limit(range(len(left) * len(right) // _PAIRS_FOR_A_TERM))
+        self._spend(len(left) * len(right))
         return self._distinct(one | other for one in left for other in right)
 
     @staticmethod
@@ -237,12 +250,16 @@ class _Expansion:
         return list(seen)
 
 
+def _too_many_terms() -> FormulaError:
+    return FormulaError(
+        f"The formula expands past the limit of {MAX_TERMS:,} terms, or makes the same ones too often. "
+        "Cross fewer variables, or lower the power."
+    )
+
+
 def _limit(terms: Collection[int]) -> None:
     if len(terms) > MAX_TERMS:
-        raise FormulaError(
-            f"The formula expands past the limit of {MAX_TERMS:,} terms. "
-            "Cross fewer variables, or lower the power."
-        )
+        raise _too_many_terms()
 
 
 def _members(mask: int, variables: Sequence[str]) -> Term:
@@ -285,7 +302,9 @@ def _expand(response: Expression | None, predictors: Expression, columns: Sequen
         )
         left_out.add(own)
     kept = tuple(term for term in terms if term not in left_out)
-    return Terms(response, kept, expansion.intercept, tuple(offsets), expressions), expansion.warnings
+    found = Terms(response, kept, expansion.intercept, tuple(offsets), expressions)
+    found.right_side()  # Terms that cannot be written out are refused now, and not in a summary.
+    return found, expansion.warnings
 
 
 @lru_cache(maxsize=64)

@@ -26,9 +26,12 @@ from betahat.design.expressions.plan import (
 )
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
 from betahat.design.expressions.user import from_python
-from betahat.design.expressions.values import Value, as_factor, column, is_na, length
+from betahat.design.expressions.values import Value, as_factor, column, is_na, length, size, width
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
+
+# In all the constants that a formula computes. The data does not bound their size, so this must.
+MAX_CONSTANT_VALUES = 10_000_000
 
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
 _SPELLINGS = {
@@ -81,6 +84,10 @@ def _signature(function: str) -> inspect.Signature:
     signature = inspect.signature(_FUNCTIONS[function])
     parameters = [p for p in signature.parameters.values() if p.name[0] != "_"]
     return signature.replace(parameters=parameters)
+
+
+def is_builtin(function: str) -> bool:
+    return builtin_name(function) in ("cbind", *_FUNCTIONS)
 
 
 def match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
@@ -139,6 +146,15 @@ class _Held(Training):
 class Learner(Evaluator):
     is_new = False
     has_all_rows: ClassVar[bool] = True
+    _constant_values = 0
+
+    def _make_room(self, values: int) -> None:
+        self._constant_values += values
+        if self._constant_values > MAX_CONSTANT_VALUES:
+            raise FormulaError(
+                f"the formula's constants pass the limit of {MAX_CONSTANT_VALUES:,} values. "
+                "Give long vectors through env="
+            )
 
     def learn(self, node: Expression, *, setting: bool = False) -> Result:
         """`setting` marks an argument such as knots, where an array from `env` is never a column."""
@@ -210,14 +226,20 @@ class Learner(Evaluator):
             else (name, result.value)
             for (name, argument), result in zip(matched, results, strict=True)
         ]
+        if function == "c":
+            self._make_room(sum(size(result.value) for result in results))
         found = _FUNCTIONS[function](
             *(value for name, value in given if not name), **{name: value for name, value in given if name}
         )
-        if function not in LEARNERS:
-            return _constant(found)
-        (plan, x), text = results[0], deparse(matched[0][1])
-        value = transform(found, x, text)
-        return _constant(value) if isinstance(plan, Constant) else Result(Learned(found, plan, text), value)
+        if function in LEARNERS:
+            (plan, x), text = results[0], deparse(matched[0][1])
+            value = transform(found, x, text)
+            if not isinstance(plan, Constant):
+                return Result(Learned(found, plan, text), value)
+            found = value
+        if function != "c":
+            self._make_room(size(found))
+        return _constant(found)
 
     def training(self, result: Result, name: str) -> Training:
         return _Held(self, result, name)
@@ -233,6 +255,9 @@ class Learner(Evaluator):
                 f"a vector of {max(lengths)} values cannot be recycled along the others. "
                 "To test for one of several values, use %in%"
             )
+        if is_constant:
+            widths = [width(value) for value in values]
+            self._make_room((sum(widths) if function == "cbind" else max(widths)) * max(map(length, values)))
         value = apply(function, values, names)
         return _constant(value) if is_constant else Result(Apply(function, plans, tuple(names)), value)
 

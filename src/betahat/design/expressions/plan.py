@@ -14,7 +14,7 @@ from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import Categorize, Transform, transform
 from betahat.design.expressions.rowwise import ROWWISE, bind_columns
 from betahat.design.expressions.user import UserFunction
-from betahat.design.expressions.values import Value, as_factor, column, is_na, is_text, length, numeric
+from betahat.design.expressions.values import Value, as_factor, column, is_na, is_text, length, numeric, width
 from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing
 
 
@@ -88,6 +88,8 @@ def _of_kind(value: Value, name: str, kind: str) -> Value:
 def apply(function: str, values: Sequence[Value], names: Sequence[str]) -> Value:
     if function == "cbind":
         return bind_columns(list(values), list(names))
+    if len(values) > 1 and len(widths := set(map(width, values)) - {1}) > 1:
+        raise DataError(f"matrices of {min(widths)} and {max(widths)} columns cannot be combined")
     if function == "sum":
         total = values[0]
         for sign, value in zip(names[1:], values[1:], strict=True):

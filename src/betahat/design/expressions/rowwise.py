@@ -27,10 +27,12 @@ from betahat.design.expressions.values import (
     length,
     numeric,
     scalar,
+    width,
 )
 from betahat.errors import DataError
 
 MAX_SEQUENCE = 1_000_000
+MAX_BOUND_COLUMNS = 10_000
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -220,6 +222,8 @@ def _seq(
 
 
 def bind_columns(parts: list[Value], names: list[str]) -> Value:
+    if sum(map(width, parts)) > MAX_BOUND_COLUMNS:
+        raise DataError(f"cbind may make {MAX_BOUND_COLUMNS:,} columns at most")
     rows = next((length(part) for part in parts if length(part) != 1), 1)
     matrices = [np.atleast_2d(numeric(part)) for part in parts]
     suffixes = [

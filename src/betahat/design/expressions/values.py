@@ -64,10 +64,9 @@ def numeric(value: Value) -> Floats:
 
 def column(value: Value) -> Floats:
     """The numbers of a value that has one for each row."""
-    numbers = numeric(value)
-    if numbers.ndim > 1 and len(numbers) > 1:
-        raise DataError(f"one column is needed, but there are {len(numbers)}")
-    return numbers.reshape(-1)
+    if width(value) != 1:
+        raise DataError(f"one column is needed, but there are {width(value)}")
+    return numeric(value).reshape(-1)
 
 
 def as_column(value: Value) -> Array | Factor:
@@ -92,6 +91,19 @@ def _carrier(value: Array | Expansion | NamedColumns) -> Array:
 
 def length(value: Value) -> int:
     return len(value) if isinstance(value, Factor) else int(_carrier(value).shape[-1])
+
+
+def width(value: Value) -> int:
+    """The number of columns, without evaluating a basis."""
+    if isinstance(value, Factor):
+        return 1
+    if isinstance(value, Expansion):
+        return value.curve.width
+    return len(numbers) if (numbers := _carrier(value)).ndim == 2 else 1
+
+
+def size(value: Value) -> int:
+    return width(value) * length(value)
 
 
 def take(value: Value, rows: Array) -> Value:

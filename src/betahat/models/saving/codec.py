@@ -45,12 +45,18 @@ def _read_number(value: Any, _: Sizes) -> float:
 
 def _read_count(value: Any, _: Sizes) -> int:
     require(0 <= _of_type(value, int, float) == int(value), "a count is negative or not whole")
+    require(value < 2**63, "a count is too large")
     return int(value)
+
+
+def _read_text(value: Any, _: Sizes) -> Any:
+    _of_type(value, str).encode()  # JSON can spell half a character, which no table can hold.
+    return value
 
 
 NUMBER = Codec(_write_number, _read_number)
 COUNT = Codec(int, _read_count)
-TEXT = Codec(str, lambda value, _: _of_type(value, str))
+TEXT = Codec(str, _read_text)
 FLAG = Codec(bool, lambda value, _: _of_type(value, bool))
 
 
@@ -82,7 +88,7 @@ def mapping(inner: Codec) -> Codec:
     return Codec(
         lambda values: [[name, inner.write(value)] for name, value in values.items()],
         lambda pairs, sizes: {
-            _of_type(name, str): inner.read(value, sizes) for name, value in _of_type(pairs, list)
+            TEXT.read(name, sizes): inner.read(value, sizes) for name, value in _of_type(pairs, list)
         },
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.data.table import ColumnsTable
 from betahat.design.contrasts import CONTRASTS
-from betahat.design.design import make_design
+from betahat.design.design import MAX_COLUMNS, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
 from betahat.design.expressions.user import Environment
@@ -102,10 +102,19 @@ def read_model(file: dict[str, Any], env: Environment, most_columns: int) -> Mod
     own, census = _DESIGN.read(file["design"], {}), _CENSUS.read(file["rows"], {})
     require(census.rows and census.clusters not in (0, 1), "it counts too few rows")
     variables = {variable.label: variable for variable in own.variables}
-    require(all(own.terms), "a term has no variable")
+    require(all(term and len(set(term)) == len(term) for term in own.terms), "a term is empty or repeats")
+    require(len(set(map(frozenset, own.terms))) == len(own.terms), "a term is given twice")
+    require(all(pin.columns for pin in own.parts_of_terms), "a term has no columns")
+    offsets = [variables[label] for label in own.offsets]
+    require(
+        not any(one.levels or one.curve or one.suffixes != ("",) for one in offsets), "an offset is no number"
+    )
     pins = {frozenset(pin.codings): pin for pin in own.parts_of_terms}
     expressions = {label: parse_expression(label) for label in variables}
     terms = Terms(own.response, own.terms, own.intercept, own.offsets, expressions, pins)
+    terms.right_side()  # Terms too deep to write out are refused.
+    # A few terms can stand for a great many columns, so no more are made than the file lists.
+    most_columns = MAX_COLUMNS if pins else min(most_columns, max(len(own.columns), MAX_COLUMNS))
     with already_warned():
         design = make_design(terms, variables, own.contrasts, most_columns)
     require(design.names == own.columns, "its columns do not follow from its terms")

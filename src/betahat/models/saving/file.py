@@ -3,21 +3,27 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from betahat.atomic import replacing
+from betahat.design.design import MAX_COLUMNS
+from betahat.design.expressions.learning import is_builtin
 from betahat.design.expressions.user import Environment
-from betahat.errors import BetahatError, already_warned, listing
-from betahat.formula.parser import parse_formula
-from betahat.formula.syntax import Call, walk
+from betahat.errors import BetahatError, FormulaError, already_warned, listing
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Call, Expression, walk
 from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit
 from betahat.models.net import predictors
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
+from betahat.models.nls.fit import NonlinearFit
+from betahat.models.nls.self_start import MODELS
 from betahat.models.saving import paths
 from betahat.models.saving.codec import Codec, require
 from betahat.models.saving.design import read_model, write_model
@@ -43,11 +49,26 @@ def _checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def _users_functions(formula: str, env: Mapping[str, Any]) -> list[str]:
-    parsed = parse_formula(formula)
-    nodes = (node for side in (parsed.response, parsed.predictors) if side for node in walk(side))
-    return sorted(
-        {node.function for node in nodes if isinstance(node, Call) and callable(env.get(node.function))}
+def _users_functions(result: Any, model: Model) -> list[str]:
+    terms, inputs = model.design.terms, model.inputs
+    right = result._binding.formula.predictors if isinstance(result, NonlinearFit) else terms.right_side()
+    parts: list[Expression | None] = [terms.response, right]
+    for given in (inputs.weights, inputs.cluster):
+        if isinstance(given, str):
+            with suppress(FormulaError):  # It is a column's name.
+                parts.append(parse_expression(given))
+    called = {node.function for part in parts if part for node in walk(part) if isinstance(node, Call)}
+    return sorted(function for function in called if callable(inputs.env.get(function)))
+
+
+def _as_fitted(env: Environment, needed: tuple[str, ...]) -> Environment:
+    """Without any function that would take the place of a built-in one that the model was fitted with."""
+    return Environment(
+        {
+            name: value
+            for name, value in env.items()
+            if name in needed or not (callable(value) and (is_builtin(name) or name in MODELS))
+        }
     )
 
 
@@ -65,10 +86,14 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
             "version": VERSION,
             "kind": kind,
             "formula": formula,
-            "functions": _users_functions(formula, model.inputs.env) if model.inputs.env else [],
+            "functions": _users_functions(result, model) if model.inputs.env else [],
             **write_model(model, names),
             "fit": _codec(kind, model).write(result),
         }
+        try:
+            read_model(content, model.inputs.env, predictors.MAX_COLUMNS)
+        except ValueError as error:
+            raise BetahatError(f"The model is not saved, because it would not open again: {error}") from None
         content["checksum"] = _checksum(content)
         lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -76,7 +101,9 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 
 def _content(path: str) -> dict[str, Any]:
     try:
-        if os.path.getsize(path) > MAX_BYTES:
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            raise BetahatError(f"{path} is a folder, a pipe or a device, not a saved model.")
+        if status.st_size > MAX_BYTES:
             raise BetahatError(f"{path} is too large to be a saved model: the limit is {MAX_BYTES:,} bytes.")
         with open(path, "rb") as file:
             content = json.loads(file.read())
@@ -109,12 +136,9 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
         require(content["version"] == VERSION, "its version is not known")
         needed = TEXTS.read(content["functions"], {})
         if not (lacking := [function for function in needed if not callable(given.get(function))]):
-            # Any other function would take the place of a built-in one that the model was fitted with.
-            own = Environment(
-                {key: value for key, value in given.items() if key in needed or not callable(value)}
-            )
-            model = read_model(content, own, predictors.MAX_COLUMNS)
+            most_columns = predictors.MAX_COLUMNS if content["kind"] in _PATHS else MAX_COLUMNS
             with np.errstate(all="ignore"):
+                model = read_model(content, _as_fitted(given, needed), most_columns)
                 return _codec(content["kind"], model).read(
                     content["fit"], {"columns": model.design.width + 1}
                 )

@@ -1,8 +1,10 @@
 """How a model's variables are computed, with all that they learned from the data."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ import numpy as np
 from betahat.data.factor import Factor
 from betahat.design.bases import polynomials, splines
 from betahat.design.bases.polynomials import Polynomial
+from betahat.design.bases.public import Curve
 from betahat.design.bases.splines import Spline
 from betahat.design.expressions.learners import Categorize, Cut, LevelNumbers, Standardize
-from betahat.design.expressions.plan import Apply, Constant, Learned, Read, UserCall
+from betahat.design.expressions.learning import MAX_CONSTANT_VALUES
+from betahat.design.expressions.plan import Apply, Constant, Learned, Plan, Read, UserCall
 from betahat.design.expressions.rowwise import ROWWISE
-from betahat.design.expressions.values import Expansion, NamedColumns
+from betahat.design.expressions.values import Expansion, NamedColumns, length, size
 from betahat.design.variables import Variable
 from betahat.models.saving.codec import (
     COUNT,
@@ -66,9 +70,9 @@ def _categorize(**fields: Any) -> Categorize:
 
 def _cut(**fields: Any) -> Cut:
     own = Cut(**fields)
-    require(
-        len(own.breaks) > 1 and len(own.labels or own.breaks[1:]) == len(own.breaks) - 1, "a cut lacks breaks"
-    )
+    intervals = len(own.breaks) - 1
+    require(intervals > 0 and (own.labels is None or len(own.labels) == intervals), "a cut lacks breaks")
+    require(all(low < high for low, high in pairwise(own.breaks)), "a cut's breaks are out of order")
     return own
 
 
@@ -120,6 +124,16 @@ def _read_numbers(stored: Any, sizes: Any) -> Any:
     )
 
 
+def _basis(curve: Curve, x: Any) -> Expansion:
+    require(size(own := Expansion(curve, x)) <= MAX_CONSTANT_VALUES, "a constant is too large")
+    return own
+
+
+def _columns(columns: Any, names: tuple[str, ...]) -> NamedColumns:
+    require(len(columns) == len(names), "columns and their names differ in number")
+    return NamedColumns(columns, names)
+
+
 _VALUES: Mapping[str, tuple[type, Codec]] = {
     "numbers": (np.ndarray, Codec(_write_numbers, _read_numbers)),
     "labels": (
@@ -128,9 +142,37 @@ _VALUES: Mapping[str, tuple[type, Codec]] = {
             _labels, codes=array(""), levels=TEXTS, kind=one_of(_FACTOR_KINDS), literal=("is_literal", FLAG)
         ),
     ),
-    "columns": (NamedColumns, record(NamedColumns, columns=array("", ""), names=TEXTS)),
-    "basis": (Expansion, record(Expansion, curve=_CURVE, x=array(""))),
+    "columns": (NamedColumns, record(_columns, columns=array("", ""), names=TEXTS)),
+    "basis": (Expansion, record(_basis, curve=_CURVE, x=array(""))),
 }
+
+
+def _apply(function: str, arguments: tuple[Plan, ...], names: tuple[str, ...]) -> Apply:
+    """Only a call that a formula could have made."""
+    require(len(arguments) == len(names) > 0, f"{function} lacks arguments")
+    if function == "sum":
+        require(set(names) <= {"+", "-"}, "a sum lacks signs")
+    elif function != "cbind":
+        keywords = [name for name in names if name]
+        require(len(set(keywords)) == len(keywords), f"{function} repeats an argument")
+        inspect.signature(ROWWISE[function]).bind(*[None] * names.count(""), **dict.fromkeys(keywords))
+    # A value for each row comes from a column, and stands beside single values only.
+    by_row = arguments[:1] if function == "%in%" and names[0] == "x" else arguments
+    constants = [own.value for own in by_row if isinstance(own, Constant)]
+    require(len(constants) < len(by_row), f"{function} reads no column")
+    require(all(length(own) == 1 for own in constants), f"{function} has a vector beside a column")
+    return Apply(function, arguments, names)
+
+
+def _learned(**fields: Any) -> Learned:
+    require(not isinstance(fields["argument"], Constant), "a learned step reads no column")
+    return Learned(**fields)
+
+
+def _user_call(**fields: Any) -> UserCall:
+    own = UserCall(**fields)
+    require(len(own.arguments) == len(own.names), f"{own.function} lacks arguments")
+    return own
 
 
 @cache
@@ -139,17 +181,17 @@ def _steps() -> Mapping[str, tuple[type, Codec]]:
     return {
         "column": (Read, record(Read, name=TEXT, kind=one_of(("number", *_FACTOR_KINDS)))),
         "constant": (Constant, record(Constant, value=tagged(lambda: _VALUES))),
-        "function": (Apply, record(Apply, function=builtin, arguments=plans, names=TEXTS)),
+        "function": (Apply, record(_apply, function=builtin, arguments=plans, names=TEXTS)),
         "learned": (
             Learned,
             record(
-                Learned, transform=tagged(lambda: _TRANSFORMS), argument=PLAN, text=("argument_text", TEXT)
+                _learned, transform=tagged(lambda: _TRANSFORMS), argument=PLAN, text=("argument_text", TEXT)
             ),
         ),
         "user function": (
             UserCall,
             record(
-                UserCall,
+                _user_call,
                 function=TEXT,
                 arguments=plans,
                 names=TEXTS,
@@ -163,12 +205,24 @@ def _steps() -> Mapping[str, tuple[type, Codec]]:
 PLAN = tagged(_steps)
 
 
+def _curve_of(plan: Plan) -> Curve | None:
+    """The basis that the plan leaves to the encoder."""
+    match plan:
+        case Learned(Spline() | Polynomial() as curve):
+            return curve
+        case Apply("(" | "I", (inner,)):
+            return _curve_of(inner)
+    return None
+
+
 def _variable(label: str, plan: Any, **fields: Any) -> Variable:
     own = Variable(label, plan, **fields)
     require(
         own.curve is None or (own.levels is None and own.curve.width == len(own.suffixes)),
         "a basis has the wrong width",
     )
+    require(isinstance(plan, Constant) or own.curve == _curve_of(plan), "a variable has two different bases")
+    require(own.suffixes, "a variable has no columns")
     require(own.levels is None or len(set(own.levels)) == len(own.levels) > 0, "a factor's levels repeat")
     return own
 
