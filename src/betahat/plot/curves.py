@@ -126,12 +126,14 @@ def _scene(
             raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
         held[own] = settings[0]
 
-    if name in at:
-        raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
     columns, rows = _pooled(fits, varied)
     values = columns[name]
     owner = next((fit for fit in fits.values() if name in fit._factor_columns), owners[name])
     levels = slices.as_drawn(owner, name, values)
+    if name in at:
+        if levels is None or np.ndim(at[name]) == 0:
+            raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
+        levels = facets.split(name, values, at[name], is_level=True, is_date=owner._frame.table.is_date(name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
     y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
@@ -139,6 +141,8 @@ def _scene(
         None if by is None else split(by, columns[by]), [split(own, columns[own]) for own in facet]
     )
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
+    if name in at:
+        shown = shown & np.isfinite(x)
     is_date = first._frame.table.is_date(name)
     return _Scene(fits, name, x, levels, is_log, response, held, layout, is_date, rows, shown)
 
@@ -289,8 +293,8 @@ def effect(
     """One fit, or a dict of them, along `x`: a colour for each value of `by`, a panel for each of `facet`.
 
     Other predictors are held at their median or commonest level. `at` gives them other values, and
-    chooses the values of `by` and `facet`. `data` is "points", "boxes" or None, and `interval` is
-    "confidence", "prediction", "empirical" or None.
+    chooses the values of `by` and `facet` and the levels of `x`. `data` is "points", "boxes" or None, and
+    `interval` is "confidence", "prediction", "empirical" or None.
     """
     if data is not None:
         choose("data", data if isinstance(data, str) else type(data).__name__, ("points", "boxes"))

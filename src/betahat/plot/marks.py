@@ -129,7 +129,7 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
     shares = ax.transLimits.transform(np.column_stack([x, y]))
     taken: list[tuple[float, float]] = []
     for k in np.argsort(-np.abs(shares[:, 1] - 0.5)):
-        if not np.isfinite(shares[k]).all():
+        if not (names[k] and np.isfinite(shares[k]).all()):
             continue
         across, up = shares[k]
         inward, height = (-1 if up > 0.5 else 1), up

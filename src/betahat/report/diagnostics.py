@@ -18,12 +18,12 @@ from betahat.report.pictures import picture
 _OUTSTANDING = 5
 
 
-def how_shown(view: ModelFit) -> list[Text]:
+def how_shown(view: ModelFit, *, has_rows: bool = True) -> list[Text]:
     """What the plots of a large fit leave out."""
     parts = []
     if sampling.is_sample(view):
         parts.append(f"The data was read a part at a time, so the plots show {sampling.described(view)}.")
-    if len(view._frame) > marks.MOST_POINTS:
+    if has_rows and len(view._frame) > marks.MOST_POINTS:
         parts.append("Rows are drawn as grey cells, darker where there are more.")
     return [absent(" ".join(parts))] if parts else []
 

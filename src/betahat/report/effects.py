@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -65,26 +66,40 @@ def _draw_aliased(draw: Callable[[], object], ax: Axes) -> None:
     warn("Some predictions are missing, because they would need an aliased column.")
 
 
+def _commonest(view: ModelFit, name: str) -> tuple[dict[str, list[Any]], str]:
+    """The levels to draw, if there are too many, and a sentence that says so."""
+    levels = slices.as_drawn(view, name, reading.values_of(view, name))
+    if levels is None or len(levels.labels) <= canvas.CARD_LEVELS:
+        return {}, ""
+    kept = numbers.first_rows(-np.bincount(levels.codes[levels.codes >= 0]), canvas.CARD_LEVELS)
+    words = f" Only the {len(kept)} commonest of the {len(levels.labels):,} levels are shown."
+    return {name: [levels.settings[k] for k in kept]}, words
+
+
+def _has_offset(fit: ModelFit) -> bool:
+    return bool(fit._model.design.terms.offsets)
+
+
 def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -> Picture | Text:
     partners = [*dict.fromkeys(own for read in terms if name in read for own in read if own != name)]
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
     by = next((own for own in partners if _level_count(view, own) <= len(canvas.PALETTE)), None)
-    response = slices.response_of(view).name
+    at, cut = _commonest(view, name)
 
     def draw(ax: Axes) -> None:
+        # Rows with different offsets cannot be compared, and would dwarf the effect.
+        plot = partial(effect, fit, name, by=by, at=at, data=None if _has_offset(fit) else "points", ax=ax)
         if isinstance(fit, LinearPredictorFit) and not fit._kept.all():
-            _draw_aliased(lambda: effect(fit, name, by=by, ax=ax), ax)
+            _draw_aliased(plot, ax)
         else:
-            effect(fit, name, by=by, ax=ax)
+            plot()
         ax.set_title("")  # The values held are listed once, above the plots.
 
-    title = f"{response} by {name}" + (f" and {by}" if by else "")
-    caption = f"Predicted {title}."
+    title = f"{slices.response_of(view).name} by {name}" + (f" and {by}" if by else "")
+    caption = f"Predicted {title}.{cut}"
     if others := [own for own in partners if own != by]:
         caption += f" The effect also depends on {listing(others, 4)}."
-    if (levels := _level_count(view, name)) > canvas.CARD_LEVELS:
-        caption += f" Only some of the {levels:,} levels are named."
-    return picture(f"the effect of {name}", draw, f"Plot of the predicted {title}, over the data.", caption)
+    return picture(f"the effect of {name}", draw, f"Plot of the predicted {title}.", caption)
 
 
 def effects(fit: ModelFit) -> list[Block]:
@@ -101,14 +116,13 @@ def effects(fit: ModelFit) -> list[Block]:
             slices.setting_text(own, slices.typical(view, own), view._frame.table.is_date(own))
             for own in names
         )
-        words += (
-            f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
-            " The data behind it is not adjusted for them, so it need not centre on the prediction."
-        )
+        words += f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
+        if not _has_offset(fit):
+            words += " The data shown is not adjusted for them, so it need not centre on the prediction."
     draw = partial(_picture, fit, view, terms=[read for read, _ in _terms(fit)])
     return [
         hint(words),
         *numbers.cut(len(shown), len(names), "predictors", which),
-        *how_shown(view),
+        *how_shown(view, has_rows=not _has_offset(fit)),
         Gallery([draw(name) for name in shown]),
     ]

@@ -18,19 +18,23 @@ from betahat.report import numbers, overview
 from betahat.report.blocks import Block, Column, Grid, absent, hint
 from betahat.report.numbers import amount, column, p_value
 
-# A GLM is fitted again for each term. This much of `_work` takes some seconds.
-_MOST_WORK = 4e8
+# This much of `_work` takes some seconds.
+_MOST_WORK = 2.5e8
+_MOST_OF_A_TERM = 60
 _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
 
 
-def _priority(fit: ParametricFit, statistic: Floats) -> Ints:
+def _shown(fit: ParametricFit, statistic: Floats) -> Ints:
     """Each term's strongest column comes before any term's second, so that a large factor hides nothing."""
+    if len(statistic) <= numbers.MOST_ROWS:
+        return np.arange(len(statistic))
     weakness, turns = -np.nan_to_num(np.abs(statistic)), np.zeros(len(statistic))
     weakness[np.isinf(fit.coef)] = -np.inf
     if isinstance(fit, LinearPredictorFit):
         for columns in map(list, fit._model.design.term_columns.values()):
             turns[columns] = weakness[columns].argsort().argsort()
-    return np.lexsort((weakness, turns)).argsort()
+    rows = numbers.first_rows(np.lexsort((weakness, turns)).argsort())
+    return rows[turns[rows] < _MOST_OF_A_TERM]
 
 
 def _reading_hints(fit: LinearPredictorFit) -> list[str]:
@@ -79,7 +83,7 @@ def coefficients(fit: ModelFit) -> list[Block]:
     table = np.array(
         reading.numbers(fit.tidy(), "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
     )
-    rows = numbers.first_rows(_priority(fit, table[2]))
+    rows = _shown(fit, table[2])
     estimate, error, statistic, p, low, high = table[:, rows]
     columns = [
         Column("Coefficient", [names[row] + " (aliased)" * bool(np.isnan(table[0, row])) for row in rows]),
@@ -102,11 +106,16 @@ def coefficients(fit: ModelFit) -> list[Block]:
     ]
 
 
-def _work(fit: GeneralizedLinearFit) -> float:
-    terms, width = len(fit.terms), fit._model.design.width
+def _work(fit: LinearFit | GeneralizedLinearFit) -> float:
+    """A rough cost of the tests. A GLM is fitted again for each term, and a linear model only factored."""
+    design, terms = fit._model.design, len(fit.terms)
+    factoring = design.width**3 / 50
+    if isinstance(fit, LinearFit):
+        return factoring * (1 + terms - len(design.terms.droppable()))
     # Factors and splines are sparse, and streamed rows are read again at each step.
-    each_row = (10 + min(width, 4 * terms)) * (10 if fit._model.is_streamed else 1)
-    return terms * (fit.nobs * each_row + width**3 / 100)
+    dense = min(design.width, 4 * terms)
+    each_row = (10 + dense + dense**2 / 100) * (10 if fit._model.is_streamed else 1)
+    return terms * (fit.nobs * each_row + factoring / 2)
 
 
 def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
@@ -116,11 +125,10 @@ def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
         return [absent("The fit passes through every row, which leaves no error to test the terms against.")]
     if is_glm := isinstance(fit, GeneralizedLinearFit):
         fit._model.require_rows()
-    if isinstance(fit, GeneralizedLinearFit) and _work(fit) > _MOST_WORK:
+    if _work(fit) > _MOST_WORK:
         return [
             absent(
-                "Each term's test fits the model again, which for one this large would take too long here. "
-                "anova(fit, type=2) gives the tests."
+                "For a model this large the tests would take too long here. anova(fit, type=2) gives them."
             )
         ]
     table = anova(fit, type=2)

@@ -54,6 +54,9 @@ def picture(name: str, draw: Callable[[Axes], object], alt: str, caption: str) -
             draw(ax := canvas.card())
             _rasterize_crowds(ax)
             figure = canvas.figure_of(ax)
+            if engine := figure.get_layout_engine():  # Left to savefig, the layout costs a second drawing.
+                engine.execute(figure)
+                figure.set_layout_engine(None)
             figure.savefig(
                 image, format="svg", dpi=_DPI, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
             )
