@@ -120,14 +120,20 @@ def test_the_file_does_not_grow_with_the_rows(tmp_path):
     assert sizes[1] < 1.05 * sizes[0]
 
 
-def test_a_new_process_predicts_the_same(tmp_path):
-    (fit := fitted("glm")).save(tmp_path / "model.json")
-    NEW.write_csv(tmp_path / "new.csv")
-    code = "import betahat as bh; print(bh.load('model.json').predict('new.csv').tolist())"
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+def test_a_new_process_gives_the_same_answers(tmp_path):
+    models = {name: fitted(name) for name in MODELS}
+    for name, model in models.items():
+        model.save(tmp_path / name)
+    code = (
+        "import pickle, sys, betahat as bh\n"
+        "from saving.examples import ENV, MODELS, answers\n"
+        "found = {name: answers(bh.load(f'{sys.argv[1]}/{name}', ENV)) for name in MODELS}\n"
+        "pickle.dump(found, sys.stdout.buffer)"
     )
-    assert_close(json.loads(done.stdout), fit.predict(NEW), 1e-14)
+    command = [sys.executable, "-c", code, tmp_path]
+    found = pickle.loads(subprocess.run(command, cwd=KEPT.parents[1], capture_output=True, check=True).stdout)
+    for name, model in models.items():
+        assert_same(found[name], answers(model), 1e-13)
 
 
 def test_functions_must_be_given_again_and_no_others_count():
