@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
+from betahat.lazy import cached_property
+from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.factorize import gram_of
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
 from betahat.linalg.scratch import scaled
@@ -32,6 +34,18 @@ class Part:
     @property
     def size(self) -> int:
         return self.cells * self.values
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.mixing.T
+
+    @cached_property
+    def _squared(self) -> Any:
+        return self.transposed**2
+
+    def squares(self, blocks: Floats) -> Floats:
+        """The diagonal of `mix_diagonal`, but for the products of a cell's different values."""
+        return np.asarray(self._squared @ blocks.diagonal(0, 1, 2).ravel())
 
     def mix_diagonal(self, blocks: Floats) -> Floats:
         """mixing' D mixing, for the block-diagonal D that has one of `blocks` for each cell."""
@@ -75,25 +89,52 @@ class Layout:
         crossed = sum(one.size * other.size for one, other in combinations(self.parts, 2))
         return crossed + sum(part.size * (part.values + len(self.dense)) for part in self.parts)
 
+    @cached_property
+    def absorbable(self) -> Part | None:
+        """The widest of the large parts in which no row has a value in two columns."""
+        large = (part for part in self.parts if part.values == 1 and not isinstance(part.mixing, np.ndarray))
+        disjoint = (part for part in large if np.diff(part.mixing.indptr).max() <= 1)
+        return max(disjoint, key=lambda part: len(part.columns), default=None)
+
+    def _gram_blocks(
+        self, moments: Sequence[Floats], apart: Part | None
+    ) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """Rows, columns and values on one side of the diagonal. Of `apart` with itself, only the diagonal."""
+        tables = iter(moments)
+        yield self.dense, self.dense, next(tables)
+        for first, part in enumerate(self.parts):
+            own, crossed = next(tables), next(tables)
+            yield part.columns, part.columns, part.squares(own) if part is apart else part.mix_diagonal(own)
+            yield (
+                part.columns,
+                self.dense,
+                part.transposed @ (crossed.T if self.dense_first(part) else crossed),
+            )
+            for other in self.parts[first + 1 :]:
+                yield part.columns, other.columns, part.transposed @ next(tables) @ other.mixing
+
     def gram(self, moments: Sequence[Floats]) -> Floats:
         """X'WX from the sums of `Block.moments`."""
         if not self.parts:
             return moments[0]
-        tables = iter(moments)
         gram = np.empty((self.width, self.width))
-
-        def place(rows: Ints, columns: Ints, values: Floats) -> None:
-            gram[rows[:, None], columns] = values
-            gram[columns[:, None], rows] = values.T
-
-        place(self.dense, self.dense, next(tables))
-        for first, part in enumerate(self.parts):
-            place(part.columns, part.columns, part.mix_diagonal(next(tables)))
-            crossed = next(tables)
-            place(self.dense, part.columns, (crossed if self.dense_first(part) else crossed.T) @ part.mixing)
-            for other in self.parts[first + 1 :]:
-                place(part.columns, other.columns, part.mixing.T @ next(tables) @ other.mixing)
+        for rows, columns, values in self._gram_blocks(moments, None):
+            gram[rows[:, None], columns], gram[columns[:, None], rows] = values, values.T
         return gram
+
+    def compact_gram(self, moments: Sequence[Floats]) -> Floats | Absorbed:
+        """The same, without the zeros of a large factor if there is one."""
+        if (part := self.absorbable) is None:
+            return self.gram(moments)
+        others = np.delete(np.arange(self.width), part.columns)
+        border = np.empty((len(others), self.width))
+        for rows, columns, values in self._gram_blocks(moments, part):
+            if values.ndim == 1:
+                squares = values
+            for one, other, own in ((rows, columns, values), (columns, rows, values.T)):
+                if one is not part.columns:
+                    border[np.searchsorted(others, one)[:, None], other] = own
+        return Absorbed(part.columns, others, squares, border)
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
@@ -101,7 +142,7 @@ class Layout:
         squares[self.dense] = moments[0].diagonal()
         own = 1
         for first, part in enumerate(self.parts):
-            squares[part.columns] = (part.mixing * part.mixing).T @ moments[own].diagonal(0, 1, 2).ravel()
+            squares[part.columns] = part.squares(moments[own])
             own += 1 + len(self.parts) - first
         return np.sqrt(squares)
 

@@ -17,6 +17,7 @@ from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import BetahatError
 from betahat.lazy import cached_property
 from betahat.linalg import extended
+from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block
 from betahat.linalg.factorize import invert_upper, ordered_cholesky
@@ -48,17 +49,29 @@ class Decomposition:
     """Weighted [X y] as the working columns of `basis`, whose triangle is `factor`."""
 
     basis: Basis
-    factor: Floats
-    inverse: Floats
+    # The triangle or, if a large factor can be absorbed and no column is weak, the Gram matrix.
+    system: Floats | Absorbed
     tolerance: Floats
     # Each model column's norm about its mean, if there is an intercept, and about zero.
     spread: Floats
     magnitude: Floats
 
+    @property
+    def absorbed(self) -> Absorbed | None:
+        return self.system if isinstance(self.system, Absorbed) else None
+
+    @cached_property
+    def factor(self) -> Floats:
+        return np.linalg.cholesky(np.asarray(self.system)).T if self.absorbed else np.asarray(self.system)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return invert_upper(self.factor)
+
     @cached_property
     def kept(self) -> Mask:
         """The columns that have a coefficient: neither the aliased ones nor the response."""
-        kept: Mask = self.factor.diagonal() != 0
+        kept: Mask = self.system.diagonal() != 0
         kept[-1] = False
         return kept
 
@@ -68,7 +81,19 @@ class Decomposition:
 
     @property
     def rss(self) -> float:
-        return float(self.factor[-1, -1] ** 2)
+        return self.absorbed.rss if self.absorbed else float(self.factor[-1, -1] ** 2)
+
+    @property
+    def slopes(self) -> Floats:
+        """The regression of the last working column on the others, and a zero."""
+        return self.absorbed.coefficients if self.absorbed else self.inverse[:, :-1] @ self.factor[:-1, -1]
+
+    def explained(self, *, intercept: bool) -> float:
+        """The sum of squares that the columns explain, beyond any intercept."""
+        if not (gram := self.absorbed):
+            return float(np.sum(self.triangle.effects[int(intercept) :] ** 2))
+        products = gram[-1] - (gram[0] * (gram[0][-1] / gram[0][0]) if intercept else 0.0)
+        return float(products @ gram.coefficients)
 
     def annihilators(self, columns: Ints) -> Floats:
         """The combinations of model columns that give these columns' residuals on the earlier ones."""
@@ -79,26 +104,43 @@ class Decomposition:
         steps[diagonal] = 1.0
         return self.basis.to_model(steps)
 
-    def reweighted(self, gram: Floats, rows: float = np.inf) -> "Decomposition | None":
+    def reweighted(self, gram: Floats | Absorbed, rows: float = np.inf) -> "Decomposition | None":
         """The same kept columns under other weights, unless their `gram` is too ill-conditioned for that."""
-        gram, scale = gram.copy(), np.sqrt(gram.diagonal())
+        scale = np.sqrt(gram.diagonal())
+        if isinstance(gram, Absorbed) and self.kept[:-1].all() and not len(self.basis.replaced):
+            sizes = np.append(scale[:-1], 1.0)
+            if _is_sound(predictors := gram.without_response(), sizes, _RESOLUTION * sizes, rows):
+                return replace(self, system=predictors)
+        gram = np.array(gram)
         gram[-1] = gram[:, -1] = 0.0
         gram[-1, -1] = 1.0
         factor = ordered_cholesky(gram, np.append(np.where(self.kept, _RESOLUTION * scale, np.inf)[:-1], 0.0))
-        inverse = invert_upper(factor)
-        if not factor.diagonal()[self.kept].all() or _is_weak(inverse, scale, rows).any():
-            return None
-        return replace(self, basis=self.basis.only(self.kept), factor=factor, inverse=inverse)
+        found = replace(self, basis=self.basis.only(self.kept), system=factor)
+        is_sound = factor.diagonal()[self.kept].all() and not _is_weak(found.inverse, scale, rows).any()
+        return found if is_sound else None
 
     @cached_property
     def triangle(self) -> Triangle:
         return Triangle(self.basis.model_factor(self.factor), self.tolerance[:-1])
 
 
+def _most_amplification(rows: float, width: int) -> float:
+    """13 digits must remain where passes are cheap, else 10."""
+    return 1e3 if rows * width**2 < 1e7 else 1e6
+
+
 def _is_weak(inverse: Floats, scale: Floats, rows: float) -> Mask:
-    """The columns that amplify rounding too much: 13 digits must remain where passes are cheap, else 10."""
-    most = 1e3 if rows * len(scale) ** 2 < 1e7 else 1e6
-    return np.asarray((scale * scale) @ (inverse * inverse) > most)
+    """The columns that amplify rounding too much."""
+    return np.asarray((scale * scale) @ (inverse * inverse) > _most_amplification(rows, len(scale)))
+
+
+def _is_sound(gram: Absorbed, scale: Floats, floor: Floats, rows: float) -> bool:
+    """Whether, in any order of the columns, none would be weak and no pivot below `floor`."""
+    if (variances := gram.inverse_diagonal()) is None:
+        return False
+    return bool(
+        variances @ scale**2 <= _most_amplification(rows, len(scale)) and (variances * floor**2 < 1).all()
+    )
 
 
 def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
@@ -106,7 +148,7 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
     aliased = np.zeros(basis.model.width, dtype=bool)
     for attempt in range(_MOST_PASSES):
         moments = one_pass(basis)
-        gram, scale = basis.layout.gram(moments), basis.layout.scale(moments)
+        gram, scale = basis.layout.compact_gram(moments), basis.layout.scale(moments)
         if not np.isfinite(scale.sum()):
             raise Overflow(int(np.argmin(np.isfinite(scale))))
         if attempt == 0:
@@ -116,12 +158,14 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
                 spread[0] = scale[0]
         tolerance = _tolerance(basis, spread, magnitude)
         resolution = _RESOLUTION * scale
-        factor = ordered_cholesky(gram, np.where(aliased, np.inf, np.maximum(tolerance, resolution)))
-        inverse = invert_upper(factor)
-        result = Decomposition(basis, factor, inverse, tolerance, spread, magnitude)
+        floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))
+        if attempt == 0 and isinstance(gram, Absorbed) and _is_sound(gram, scale, floor, rows):
+            return Decomposition(basis, gram, tolerance, spread, magnitude)
+        factor = ordered_cholesky(np.asarray(gram), floor)
+        result = Decomposition(basis, factor, tolerance, spread, magnitude)
 
         skipped = factor.diagonal() == 0
-        weak = _is_weak(inverse, scale, rows)
+        weak = _is_weak(result.inverse, scale, rows)
         if skipped.any():
             aliased |= skipped & (resolution <= tolerance)
             aliased[-1] = False

@@ -148,10 +148,8 @@ class LinearPredictorFit(WaldFit):
     def _std_errors(self) -> Floats:
         if not self._is_classical:
             return read_only(np.sqrt(self.vcov.diagonal()))
-        root = self._solution.basis.to_model(self._solution.root)[:-1]
-        return read_only(
-            np.where(self._has_std_error, np.sqrt(self._dispersion * np.vecdot(root, root)), np.nan)
-        )
+        variances = self._dispersion * self._solution.unscaled_variances
+        return read_only(np.where(self._has_std_error, np.sqrt(variances), np.nan))
 
     # Rows
 

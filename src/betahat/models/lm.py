@@ -113,7 +113,7 @@ class LinearFit(LinearPredictorFit, NormalErrors):
                 "df": np.nan,
             }
         if self._model.design.terms.intercept or not len(constant):
-            explained = np.sum(self._triangle.effects[len(constant) :] ** 2)
+            explained = np.float64(self._solution.decomposition.explained(intercept=bool(len(constant))))
         else:
             explained = np.float64(self._triangle.select(constant).rss - self.deviance)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -43,9 +43,25 @@ class Solution:
         """Times its own transpose, it is the working coefficients' covariance at dispersion one."""
         return self.decomposition.inverse[:, :-1]
 
+    @property
+    def _halves(self) -> tuple[Floats, Floats | float]:
+        """T and d, such that that covariance is T T' + diag(d)."""
+        gram = self.decomposition.absorbed
+        return (self.root, 0.0) if gram is None or gram.root is None else (gram.root, gram.own_variances)
+
     @cached_property
     def unscaled_covariance(self) -> Floats:
-        return self.root @ self.root.T
+        root, diagonal = self._halves
+        covariance = root @ root.T
+        covariance.reshape(-1)[:: len(root) + 1] += diagonal
+        return covariance
+
+    @property
+    def unscaled_variances(self) -> Floats:
+        """Those of the model's coefficients. The basis leaves an absorbed factor's columns as they are."""
+        root, diagonal = self._halves
+        root = self.basis.to_model(root)
+        return np.asarray(np.vecdot(root, root) + diagonal)[:-1]
 
 
 # For a model's rows, a response and any weights.
@@ -105,8 +121,9 @@ def least_squares(model: Model, target: Target = own_target) -> Solution:
         name = (*model.design.names, model.response_label)[error.column]
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None
     _refuse_underflow(model, found, blocks)
-    coefficients = -found.annihilators(np.array([model.design.width]))[:, 0]
-    working = found.inverse[:, :-1] @ found.factor[:-1, -1] + found.basis.response_in_working_columns()
+    slopes = found.slopes
+    coefficients = found.basis.to_model(np.append(slopes[:-1], -1.0))
+    working = slopes + found.basis.response_in_working_columns()
     layout = model.encoder.layout
     is_cheap = not layout.parts and rows * layout.width**2 < _MOST_REFINEMENT_WORK
     if is_cheap and found.kept[found.basis.replaced].any():

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from betahat.arrays import Array, Floats
+from betahat.linalg.absorbed import Absorbed
 
 _MOST_SHORTENINGS = 60
 _SHORTENINGS_BEFORE_DAMPING = 4
@@ -18,7 +19,7 @@ class Point(NamedTuple):
     coefficients: Floats
     deviance: float
     score: Floats
-    information: Floats
+    information: Floats | Absorbed
     least_row_information: float
 
 
@@ -48,20 +49,26 @@ class Subspace:
     """Where steps may go: along some of the coordinates, or along the columns of a matrix."""
 
     span: slice | Array
-    # The triangle of an information matrix that is sound in all those directions.
-    factor: Floats
+    # An information matrix that is sound in all those directions, or its triangle.
+    system: Floats | Absorbed
 
     @property
     def metric(self) -> Floats:
-        return self.factor[:-1].T @ self.factor[:-1]
+        if isinstance(self.system, Absorbed):
+            return np.asarray(self.system)
+        return self.system[:-1].T @ self.system[:-1]
 
     def solve(self, point: Point, check: bool) -> Floats | None:
         """The Newton step, or None if `check` finds that it would not lead to a maximum."""
-        span = self.span
+        span, information = self.span, point.information
+        if isinstance(information, Absorbed):
+            if isinstance(span, slice) and span == slice(-1) and information.root is not None:
+                return information.solve(point.score)
+            information = np.asarray(information)
         if isinstance(span, np.ndarray) and span.ndim == 2:
-            matrix, score = span.T @ point.information @ span, point.score @ span
+            matrix, score = span.T @ information @ span, point.score @ span
         else:
-            matrix, score = point.information[span][:, span].copy(), point.score[span]
+            matrix, score = information[span][:, span].copy(), point.score[span]
         # A ridge the size of rounding keeps a direction that has lost its information solvable.
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal *= 1 + 1e-14
@@ -137,7 +144,7 @@ def _damped(objective: Objective, point: Point, subspace: Subspace, noise: float
     """
     for damping in 10.0 ** np.arange(-6, 3):
         step = subspace.solve(
-            point._replace(information=point.information + damping * subspace.metric), check=True
+            point._replace(information=np.asarray(point.information) + damping * subspace.metric), check=True
         )
         if step is not None:
             trial = objective.at(point.coefficients + step, observed=True)

@@ -72,7 +72,7 @@ def all_columns(structure: Solution) -> Subspace:
     kept = structure.decomposition.kept
     return Subspace(
         slice(-1) if structure.decomposition.rank == len(kept) - 1 else np.flatnonzero(kept),
-        structure.decomposition.factor,
+        structure.decomposition.system,
     )
 
 

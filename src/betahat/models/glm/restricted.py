@@ -53,13 +53,15 @@ class Restrictions:
         return self._found.inverse[:, :-1] @ self._found.triangle.groups([columns]).directions(0)[:, :-1].T
 
     def subspace(self, span: Floats) -> Subspace:
-        return Subspace(span, self._found.factor)
+        return Subspace(span, self._found.system)
 
     def nearest(self, target: Floats, span: Floats, near: Climb | None) -> Floats:
         """The point of `span` whose linear predictor is nearest to `target`'s, in the weights of `near`."""
         if near is not None and self.likelihood.is_canonical:
             point = near.last.point
-            step = self.subspace(span).solve(point._replace(score=point.information @ target), check=False)
+            step = self.subspace(span).solve(
+                point._replace(score=np.asarray(point.information) @ target), check=False
+            )
             if step is not None:
                 return step
         factor = self._found.factor[:-1]

@@ -38,7 +38,7 @@ class _Penalised(Likelihood):
         if point.deviance == np.inf:
             return point._replace(coefficients=coefficients)
         pull = self.ridge * coefficients
-        information = self.span.T @ point.information @ self.span + np.diag(self.ridge)
+        information = self.span.T @ np.asarray(point.information) @ self.span + np.diag(self.ridge)
         value = point.deviance + float(pull @ coefficients)
         return Point(
             coefficients, value, point.score @ self.span - pull, information, point.least_row_information
@@ -97,7 +97,7 @@ class Problem:
         self._refuse_runaway(top, span)
         self._latest = np.append(top.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
         point = own.at(span @ top.coefficients, observed=False)
-        data = span.T @ point.information @ span
+        data = span.T @ np.asarray(point.information) @ span
         inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
         edf = float(np.sum(inverse * (data @ inverse)))
         return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, top.on_edge)
@@ -142,6 +142,10 @@ class PenalisedSolution(Solution):
     def root(self) -> Floats:
         return self.shrunk_root
 
+    @property
+    def _halves(self) -> tuple[Floats, float]:
+        return self.shrunk_root, 0.0
+
 
 def _structure(first: Solution, penalty: Floats) -> Solution:
     """The columns that neither the data nor the penalty determines are the aliased ones."""
@@ -157,5 +161,5 @@ def _structure(first: Solution, penalty: Floats) -> Solution:
     factor = Triangle(stacked, tolerance).select(np.arange(len(penalty))).factor
     layout = found.basis.model
     plain = Basis(layout, np.zeros(layout.width), np.empty(0, np.intp), np.empty((layout.width, 0)))
-    whole = Decomposition(plain, factor, invert_upper(factor), found.tolerance, found.spread, found.magnitude)
+    whole = Decomposition(plain, factor, found.tolerance, found.spread, found.magnitude)
     return replace(first, decomposition=whole)

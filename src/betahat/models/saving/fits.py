@@ -10,7 +10,6 @@ import numpy as np
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import deparse
 from betahat.linalg.basis import Basis
-from betahat.linalg.factorize import invert_upper
 from betahat.linalg.least_squares import Decomposition
 from betahat.models import ksmooth, nnet, sandwich
 from betahat.models.glm.fit import GeneralizedLinearFit
@@ -105,7 +104,7 @@ def _solution(model: Model, make: Callable[..., Solution] = Solution, **more: An
         )
 
     def decomposition(factor: Any, **fields: Any) -> Decomposition:
-        return Decomposition(factor=factor, inverse=invert_upper(factor), **fields)
+        return Decomposition(system=factor, **fields)
 
     found = record(
         decomposition,

@@ -1,0 +1,99 @@
+"""A Gram matrix in which the columns of one large factor have no products with each other.
+
+Eliminating those columns first leaves a small system, so coefficients and their variances cost
+time in proportion to the number of levels, not its cube (Frisch and Waugh, 1933). The last row and
+column belong to the response.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.lazy import cached_property
+from betahat.linalg.factorize import invert_upper
+
+
+@dataclass(frozen=True, eq=False)
+class Absorbed:
+    # The factor's columns, and all the others in rising order.
+    own: Ints
+    others: Ints
+    # The factor's sums of squares, and the products of the other columns with all.
+    own_squares: Floats
+    border: Floats
+
+    @property
+    def width(self) -> int:
+        return int(self.border.shape[1])
+
+    def __getitem__(self, row: int) -> Floats:
+        """Only the other columns' rows are at hand."""
+        return np.asarray(self.border[np.flatnonzero(self.others == row % self.width)[0]])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        whole = np.zeros((self.width, self.width))
+        whole[self.own, self.own] = self.own_squares
+        whole[self.others], whole[:, self.others] = self.border, self.border.T
+        return whole
+
+    def diagonal(self) -> Floats:
+        squares = np.empty(self.width)
+        squares[self.own], squares[self.others] = self.own_squares, self.border[:, self.others].diagonal()
+        return squares
+
+    def without_response(self) -> "Absorbed":
+        border = self.border.copy()
+        border[-1] = border[:, -1] = 0.0
+        border[-1, -1] = 1.0
+        return replace(self, border=border)
+
+    @cached_property
+    def _eliminated(self) -> tuple[Floats, Floats]:
+        """Each other column's regression on the factor, and the Gram matrix of what that leaves."""
+        edge = self.border[:, self.own]
+        slopes = edge / self.own_squares
+        return slopes, self.border[:, self.others] - slopes @ edge.T
+
+    @cached_property
+    def root(self) -> Floats | None:
+        """T such that the predictors' inverse is T T' plus `own_variances`. None unless that exists."""
+        if not (self.own_squares > 0).all():
+            return None
+        slopes, reduced = self._eliminated
+        try:
+            inverse = invert_upper(np.linalg.cholesky(reduced[:-1, :-1]).T)
+        except np.linalg.LinAlgError:
+            return None
+        root = np.zeros((self.width, len(inverse)))
+        root[self.others[:-1]], root[self.own] = inverse, -slopes[:-1].T @ inverse
+        return root
+
+    @property
+    def own_variances(self) -> Floats:
+        variances = np.zeros(self.width)
+        variances[self.own] = 1 / self.own_squares
+        return variances
+
+    def solve(self, products: Floats) -> Floats:
+        """The predictors' inverse times a vector, whose last entry is ignored."""
+        assert self.root is not None
+        return np.asarray(self.root @ (products @ self.root) + self.own_variances * products)
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        return self.solve(self[-1])
+
+    @cached_property
+    def rss(self) -> float:
+        assert self.root is not None
+        return float(self._eliminated[1][-1, -1] - np.sum((self[-1] @ self.root) ** 2))
+
+    def inverse_diagonal(self) -> Floats | None:
+        """Of the whole matrix, response included, if it is positive definite."""
+        if self.root is None or not self.rss > 0:
+            return None
+        diagonal = self.own_variances + np.vecdot(self.root, self.root) + self.coefficients**2 / self.rss
+        diagonal[-1] = 1 / self.rss
+        return np.asarray(diagonal)

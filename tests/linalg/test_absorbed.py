@@ -1,0 +1,79 @@
+"""A large factor is eliminated first. The same columns as plain numbers take the ordinary way."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from support import assert_close
+
+import betahat as bh
+
+LEVELS = 330
+
+
+def sample(seed):
+    random, rows = np.random.default_rng(seed), 6 * LEVELS
+    g, x = np.arange(rows) % LEVELS, random.normal(50, 1, rows)
+    eta = random.normal(size=LEVELS)[g] / 3 + (x - 50) / 4
+    columns = {"y": eta + random.normal(size=rows), "n": 1 + random.poisson(np.exp(eta + 1)), "x": x}
+    columns |= {"g": [f"s{k}" for k in g], "h": random.choice(list("abcdefg"), rows), "within": np.sin(g)}
+    return pl.DataFrame(columns | {"w": random.uniform(0.2, 3, rows)})
+
+
+def plainly(fitter, fit, data, **options):
+    response = data[fit.formula.partition(" ")[0]]
+    return fitter(fit.model_matrix().to_numpy(), response, weights=data["w"], **options)
+
+
+@pytest.mark.parametrize(
+    ("right", "is_absorbed"),
+    [
+        ("x + g", True),
+        ("g", True),
+        ("0 + g", True),
+        ("g + h + ns(x, 3)", True),
+        ("x + w:g", True),
+        ("within + g", False),
+        ("g + x + I(x^2) + I(x^3) + I(x^4)", False),
+    ],
+)
+def test_lm(right, is_absorbed):
+    fit = bh.lm(f"y ~ {right}", data := sample(len(right)), weights="w")
+    assert (fit._solution.decomposition.absorbed is not None) == is_absorbed
+    plain = plainly(bh.lm, fit, data)
+    assert_close(fit.tidy().drop("term").to_numpy(), plain.tidy().drop("term").to_numpy())
+    assert_close(fit.glance().to_numpy(), plain.glance().to_numpy())
+    assert_close(fit.interval(data[:9]).to_numpy(), plain.interval()[:9].to_numpy())
+    assert_close(fit.vcov, plain.vcov)
+    assert_close(
+        bh.anova(fit)["sumsq"][:-1].sum(), fit.deviance * (1 / (1 - fit.glance()["r_squared"][0]) - 1)
+    )
+
+
+@pytest.mark.parametrize(("family", "link"), [("poisson", "log"), ("gamma", "log"), ("poisson", "identity")])
+def test_glm(family, link):
+    fit = bh.glm("n ~ x + g + h", data := sample(1), family, link=link, weights="w")
+    assert fit._solution.decomposition.absorbed is not None
+    plain = plainly(bh.glm, fit, data, family=family, link=link)
+    assert_close(fit.tidy().drop("term").to_numpy(), plain.tidy().drop("term").to_numpy())
+    smaller = fit.update(". ~ . - x")
+    assert_close(bh.drop1(fit)["deviance"][1], smaller.deviance)
+
+
+def test_a_separated_level():
+    data = sample(2).with_columns(n=pl.when(pl.col("g") == "s7").then(0).otherwise("n"))
+    with pytest.warns(bh.SeparationWarning, match="gs7"):
+        fit = bh.glm("n ~ x + g", data, "poisson")
+    assert_close(fit.coef["x"], bh.glm("n ~ x + g", data.filter(pl.col("g") != "s7"), "poisson").coef["x"])
+
+
+def test_penalties_robust_errors_and_copies(tmp_path):
+    fit = bh.lm("y ~ x + g", data := sample(3), weights="w", vcov="HC3")
+    assert_close(fit.vcov, plainly(bh.lm, fit, data, vcov="HC3").vcov)
+    penalty = [0, 0, *[1] * (LEVELS - 1)]
+    ridge = bh.penalized("y ~ x + g", data, weights="w", penalty=penalty, lam=2)
+    assert_close(ridge.vcov, plainly(bh.penalized, fit, data, penalty=penalty, lam=2).vcov)
+    (fit := bh.lm("y ~ x + g", data)).save(tmp_path / "m.json")
+    for copy in (pickle.loads(pickle.dumps(fit)), bh.load(tmp_path / "m.json")):
+        assert_close(copy.interval(data).to_numpy(), fit.interval().to_numpy())
