@@ -171,3 +171,27 @@ def test_long_integers_and_date_objects_keep_their_meaning():
 def test_what_cannot_be_pickled_in_env_is_no_obstacle_if_unused():
     fit = bh.lm("y ~ f(x)", DATA, env={"f": lambda x: x**2, "lock": threading.Lock()})
     assert_close(pickle.loads(pickle.dumps(fit)).predict(DATA), fit.fitted)
+
+
+def test_results_for_rows_line_up_with_a_pandas_index():
+    data = DATA.assign(z=DATA.z.where(DATA.x > -1)).set_axis(range(39, -1, -1))
+    fit = bh.lm("y ~ x + z", data)
+    assert_close(data.assign(own=fit.interval(data)["fit"]).own, fit.predict(data))
+    for result in (fit.interval(), fit.model_matrix(), bh.partial_residuals(fit, "x"), fit.augment()):
+        assert result.index.equals(data.dropna().index)
+
+
+def test_an_empirical_band_holds_only_possible_responses():
+    band = bh.glm("a ~ x", DATA, "binomial").interval(kind="empirical")
+    assert (band.lower.min(), band.upper.max()) == (0, 1)
+
+
+def test_a_response_of_two_categories_points_to_the_binomial_family():
+    with pytest.raises(bh.DataError, match="binomial"):
+        bh.glm("h ~ x", DATA)
+
+
+def test_a_short_row_among_whole_ones_is_not_taken_for_the_end(tmp_path):
+    (path := tmp_path / "d.csv").write_text("a,b\n1,1\n2\n4,2\n5,4\n")
+    with pytest.raises(bh.DataError, match=r"line 3 .* Give each row a cell"):
+        bh.lm("a ~ b", path)

@@ -104,7 +104,9 @@ def test_small_subsets_of_many_columns(rows):
     rng = np.random.default_rng(rows)
     x, y = rng.normal(size=(rows, 45)), rng.normal(size=rows)
     subsets = (own for size in (1, 2) for own in combinations(range(45), size))
-    known = {tuple(f"x{j + 1}" for j in own): least_squares([x[:, own]], y)[0] for own in subsets}
+    known = {
+        tuple(f"x{j + 1}" for j in own): least_squares([np.ones(rows), x[:, own]], y)[0] for own in subsets
+    }
     assert_best(bh.regsubsets(x, y, max_size=2, nbest=4), known, 4)
 
 
@@ -161,9 +163,10 @@ def test_a_subset_is_an_ordinary_fit(formula, unit):
             assert fit.update(". ~ . + k").rank == fit.rank + 1
 
 
-def test_a_matrix_keeps_its_constant_column():
+@pytest.mark.parametrize("constants", [0, 1])
+def test_a_matrix_has_one_intercept(constants):
     data = problem("noise")
-    x = np.column_stack([*list(data.values())[1:], np.ones(40)])
+    x = np.column_stack([*list(data.values())[1:], np.ones((40, constants))])
     result, expected = bh.regsubsets(x, data["y"]), bh.regsubsets("y ~ .", data)
     assert_table(result.tidy(), expected.tidy().drop("terms").to_dict())
     assert_close(result.fit(2).predict(x), expected.fit(2).fitted)

@@ -27,6 +27,8 @@ def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
     after all the others, with factors coded to sum to zero.
     """
     choose("type", type, (1, 2, 3))
+    if others and isinstance(others[0], int):
+        raise BetahatError(f"Give the type by name, as in anova(fit, type={others[0]}).")
     if others and any(isinstance(one, NonlinearFit) for one in (fit, *others)):
         return _compare([_least_squares_fit(one) for one in (fit, *others)])
     fits = [require_terms(one, "anova") for one in (fit, *others)]

@@ -18,6 +18,8 @@ from betahat.errors import DataError
 Column: TypeAlias = Array | Factor
 
 _DAY = np.timedelta64(1, "D")
+# Up to here, Python codes text faster than polars can plan a query.
+_FEW_ROWS = 2_000
 
 
 def library_of(value: object) -> str:
@@ -163,8 +165,8 @@ def _from_pandas(series: Any) -> Column:
 def _codes_of_enum(series: Any) -> Ints:
     import polars as pl
 
-    codes: Ints = series.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
-    return codes
+    codes = series.to_physical().cast(pl.Int32)
+    return np.asarray((codes.fill_null(MISSING) if codes.has_nulls() else codes).to_numpy())
 
 
 def _from_polars(series: Any) -> Column:
@@ -176,6 +178,8 @@ def _from_polars(series: Any) -> Column:
     if dtype == pl.Enum:
         return _from_categories(_codes_of_enum(series), dtype.categories.to_list(), ordered=False)
     if dtype == pl.String or dtype == pl.Categorical:
+        if len(series) <= _FEW_ROWS and series.null_count() < len(series):
+            return _from_objects(series.to_list())
         # A polars Categorical has no order of its own; an Enum has.
         text = series.cast(pl.String)
         for seen in (text.head(FIRST_ROWS), text):
@@ -185,6 +189,8 @@ def _from_polars(series: Any) -> Column:
                 break
         return Factor(_codes_of_enum(coded), tuple(levels), "text")
     if dtype == pl.Boolean:
+        if not series.has_nulls():
+            return logical(series.to_numpy())
         return logical(series.fill_null(False).to_numpy(), series.is_null().to_numpy())
     if dtype.is_numeric() and (series.has_nulls() or not dtype.is_integer() or "128" in str(dtype)):
         series = series.cast(pl.Float64)

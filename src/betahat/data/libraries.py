@@ -40,6 +40,11 @@ class PandasTable(Table):
     def _cell(self, place: int, row: int) -> object:
         return self._native.iloc[row, place]
 
+    def aligned(self, rows: Ints | None, columns: Columns, library: str | None = None) -> DataFrame:
+        result, labels = make_table("pandas", columns), self._native.index
+        result.index = labels if rows is None else labels[rows]
+        return result
+
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         frame = self._native if rows is None else self._native.iloc[rows]
         return frame.set_axis(frame.columns.to_flat_index(), axis=1).assign(**extra)

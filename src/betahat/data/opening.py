@@ -66,7 +66,7 @@ def open_data(data: Any) -> Table | Source:
         return DaskSource(data)
     raise DataError(
         "The data must be a pandas, polars, pyarrow or Dask table, a dict of arrays, or a file's path; "
-        f"got a {type(data).__name__}."
+        f"got {type(data).__name__}."
     )
 
 

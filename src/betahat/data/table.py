@@ -71,6 +71,10 @@ class Table(ABC):
         """The given rows with more columns, whose names get leading dots until they are free."""
         return self._beside(rows, {free_name(name, self._places): values for name, values in extra.items()})
 
+    def aligned(self, rows: Ints | None, columns: Columns, library: str | None = None) -> DataFrame:
+        """A result for the given rows. In pandas it has their labels, by which an assignment goes."""
+        return make_table(library or self.library, columns)
+
     def edited(self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]) -> "Table":
         """Some columns in some rows, with `values` in place of some: one for each row, or one for all."""
         height = self.height if rows is None else len(rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.data.opening import as_table
-from betahat.data.results import DataFrame, make_table
+from betahat.data.results import DataFrame
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
@@ -46,4 +46,4 @@ def matrix_table(design: Design, encoder: Encoder, frame: Frame) -> DataFrame:
     for start in range(0, len(frame), step):
         rows = slice(start, min(start + step, len(frame)))
         matrix[:, rows] = encoder.encode(frame, rows).toarray()[:-1]
-    return make_table(frame.table.library, dict(zip(design.names, matrix, strict=True)))
+    return frame.table.aligned(frame.rows, dict(zip(design.names, matrix, strict=True)))

@@ -28,7 +28,7 @@ from betahat.design.streams.learning import learn_stream
 from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variables
 from betahat.design.variations import pinned_terms
-from betahat.errors import BetahatError, DataError, FormulaError, blaming, row_name
+from betahat.errors import BetahatError, DataError, FormulaError, blaming, listing, row_name
 from betahat.formula.syntax import Expression, Name, deparse
 from betahat.formula.terms import Terms, read_terms, update_terms
 from betahat.linalg.block import Block
@@ -87,6 +87,15 @@ class Model:
 
     def numeric_response(self) -> Floats:
         assert self.frame.response is not None
+        if (
+            isinstance(levels := self.frame.response, Factor)
+            and levels.kind != "logical"
+            and len(levels.levels) == 2
+        ):
+            raise DataError(
+                f"In the response {self.response_label}, numbers are needed, but there are two categories: "
+                f"{listing(map(repr, levels.levels))}. For a logistic regression, use the binomial family."
+            )
         with blaming(f"the response {self.response_label}"):
             return column(self.frame.response)
 

@@ -189,6 +189,10 @@ class ModelFit(Fit):
 
 
 class BandedFit(ModelFit):
+    @property
+    def _response_range(self) -> tuple[float, float]:
+        return -np.inf, np.inf
+
     @abstractmethod
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]: ...
 
@@ -218,7 +222,8 @@ class BandedFit(ModelFit):
                 found = fit._band(model, kind, level, weights)
             else:
                 found = fit._band(model, "confidence", level, None)
-                found |= {"lower": found["fit"] + margins[0], "upper": found["fit"] + margins[1]}
+                lower, upper = (found["fit"] + margins[:, None]).clip(*self._response_range)
+                found |= {"lower": lower, "upper": upper}
             return found if inverse is None else inverse.of_band(found)
 
         def on_new(table: Table) -> dict[str, Floats]:
@@ -229,7 +234,9 @@ class BandedFit(ModelFit):
         more = weight_columns(weights, data)
         with progress.task("interval"):
             if newdata is None:
-                return self._by_own_rows(lambda own: own._table(band(own, own._model)), more)
+                return self._by_own_rows(
+                    lambda own: own._frame.table.aligned(own._frame.rows, band(own, own._model)), more
+                )
             library = data.library if library_of(newdata) else self._library
             return table_by_rows(data, [*self._predictors, *more], on_new, library)
 

@@ -15,7 +15,7 @@ Work = Callable[[Table], dict[str, Floats]]
 
 
 def _lazily(data: Source, names: Sequence[str], work: Work) -> DataFrame:
-    return data.mapped(names, lambda table: make_table(table.library, work(table)))
+    return data.mapped(names, lambda table: table.aligned(None, work(table)))
 
 
 def _at_once(data: Table | Source, names: Sequence[str], work: Work) -> dict[str, Floats]:
@@ -44,4 +44,5 @@ def table_by_rows(data: Table | Source, names: Sequence[str], work: Work, librar
     if _stays_lazy(data, names):
         assert isinstance(data, Source)
         return _lazily(data, names, work)
-    return make_table(library, _at_once(data, names, work))
+    columns = _at_once(data, names, work)
+    return data.aligned(None, columns, library) if isinstance(data, Table) else make_table(library, columns)

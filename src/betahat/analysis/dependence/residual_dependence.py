@@ -110,12 +110,12 @@ def partial_residuals(
         standardized = np.where(residual == 0, 0.0, residual / np.sqrt(subject.variance(reduced.means)))
     columns = {"x": as_result(subject.values(names[0])), "residual": residual, "standardized": standardized}
     if len(own) == 1:
-        return make_table(subject.frame.table.library, columns | {"x_residual": own.popitem()[1]})
+        return subject.frame.table.aligned(subject.frame.rows, columns | {"x_residual": own.popitem()[1]})
     columns |= {"x_residual": np.full(len(residual), np.nan)} | {
         f"x_{name}": as_result(subject.values(name)) for name in names[1:]
     }
-    return make_table(
-        subject.frame.table.library, columns | {f"x_residual_{name}": values for name, values in own.items()}
+    return subject.frame.table.aligned(
+        subject.frame.rows, columns | {f"x_residual_{name}": values for name, values in own.items()}
     )
 
 

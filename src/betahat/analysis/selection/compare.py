@@ -27,7 +27,10 @@ def compare(
     weighted squared errors on the response scale.
     """
     if not (isinstance(fits, Mapping) and fits and all(isinstance(fit, Fit) for fit in fits.values())):
-        raise BetahatError('compare needs a dict of fits, as in compare({"small": fit1, "large": fit2}).')
+        raise BetahatError(
+            "compare needs a dict of fits from lm, glm, penalized, nls, nnet or ksmooth, "
+            'as in compare({"small": fit1, "large": fit2}).'
+        )
     first, *others = models = list(fits.values())
     for other in others:
         require_same_rows(first, other)

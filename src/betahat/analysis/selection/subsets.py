@@ -1,6 +1,7 @@
 """Best subsets: from a formula to the units that the searches take."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import combinations, compress, pairwise
 from math import comb
 from typing import Any
@@ -51,6 +52,7 @@ def regsubsets(
 
     Sizes count columns or, with `unit="term"`, whole terms, including those in `force_in`.
     `method` is "exhaustive", which is exact, or "forward" or "backward", which are not.
+    `(X, y)` may stand for the formula and the data; unless X has a constant column, an intercept is added.
     """
     choose("method", method, ("exhaustive", "forward", "backward"))
     choose("unit", unit, ("column", "term"))
@@ -73,6 +75,8 @@ def regsubsets(
             most_columns=MAX_PREDICTORS,
             streams=True,
         )
+        if model.matrix_names and not len(model.constant_columns):  # As in R's leaps.
+            model = model.recoded(replace(model.design.terms, intercept=True))
         forced, free = _split(model, unit, names)
         most = len(forced) + len(free) if max_size is None else whole_number("max_size", max_size)
         if most < len(forced):

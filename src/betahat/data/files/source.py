@@ -40,7 +40,7 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
 def identify(given: FilePath, options: ReadOptions) -> tuple[str, Format]:
     """A file's path and format, having checked that it is there and that the options suit it."""
     if not isinstance(given, str | os.PathLike):
-        raise BetahatError(f"A file is named by its path; got a {type(given).__name__}.")
+        raise BetahatError(f"A file is named by its path; got {type(given).__name__}.")
     path = os.fsdecode(given)
     if re.match(r"[a-zA-Z][\w+.-]+://", path):
         raise DataError(f"{path} is a URL, and betahat reads local files only. Download it first.")

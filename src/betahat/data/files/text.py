@@ -165,7 +165,10 @@ class TextFile:
 
     def _ragged(self, row: list[str], line: int, rest: list[bytes]) -> DataError:
         width = len(self._as_text)
-        if len(row) < width and (left := sum(bool(own.strip()) for own in rest)) <= 10:
+        left = sum(bool(own.strip()) for own in rest)
+        last = b"\n".join(rest).decode(errors="replace") if left <= 10 else ""
+        # The end may be left off only if no whole row would go with it.
+        if last and all(len(own) < width for _, own in records(last, self._separator, strict=False)):
             skip_last = option("skip_last", left + self._options.skip_last)
             remedy = f"The file may have been cut short. To leave off the end from there, use {skip_last}"
         else:

@@ -98,15 +98,10 @@ class DaskSource(Source):
         return total
 
     def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame:
-        def on_partition(table: Table) -> DataFrame:
-            result = work(table)
-            # Results for all the rows take their index, which `augment` has kept by itself.
-            return result.set_axis(table._native.index) if len(result) == table.height else result
-
         frame = self._columns(names)
         with already_warned():
-            meta = on_partition(_table(frame._meta, 0))
-        return frame.map_partitions(_run, _Packed(on_partition), meta=meta)
+            meta = work(_table(frame._meta, 0))
+        return frame.map_partitions(_run, _Packed(work), meta=meta)
 
 
 def _first_values(partition: Any) -> Any:

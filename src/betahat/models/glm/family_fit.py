@@ -133,6 +133,10 @@ class FamilyFit(LinearPredictorFit):
     def _is_discrete(self) -> bool:
         return self._family.distribution.is_discrete
 
+    @property
+    def _response_range(self) -> tuple[float, float]:
+        return self._family.distribution.low, self._family.distribution.high
+
     def _merits(self) -> dict[str, float]:
         return super()._merits() | (self._least_squares_merits() if self._family.is_linear else {})
 

@@ -42,10 +42,10 @@ class Settings(NamedTuple):
 def penalized(
     formula: Any,
     data: Any,
+    family: str = "gaussian",
     *,
     penalty: Any,
     lam: float | str,
-    family: str = "gaussian",
     link: str | None = None,
     validation: Any = None,
     seed: int | np.random.Generator | None = None,
