@@ -122,6 +122,9 @@ class Diagnosis:
         self._x = Series(fit.fitted, "Fitted value")
         if self._is_glm:
             self._x = Series(fit.predict(scale="link"), "Linear predictor")
+        if np.ptp(seen := self._x.values[np.isfinite(self._x.values)]) < 1e-11 * np.abs(seen).max():
+            # An axis that spans only rounding would show a false pattern.
+            self._x = self._x._replace(values=np.where(np.isfinite(self._x.values), seen[0], np.nan))
         rows = largest(self.standard.values)
         self._extremes = rows[np.argsort(self.standard.values[rows])]
 

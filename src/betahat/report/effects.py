@@ -13,7 +13,7 @@ from betahat.errors import BetahatError, listing, warn
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model_fit import BandedFit, ModelFit
-from betahat.plot import canvas, reading, sampling, slices
+from betahat.plot import canvas, marks, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
 from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint, warnings_of
@@ -22,6 +22,7 @@ from betahat.report.pictures import picture
 
 _MOST_PLOTS = 12
 _MOST_HELD = 30
+_MOST_COLOURED = 500
 
 
 def _terms(fit: ModelFit) -> list[tuple[list[str], Ints]]:
@@ -85,10 +86,12 @@ def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
     by = next((own for own in partners if _level_count(view, own) <= len(canvas.PALETTE)), None)
     at, cut = _commonest(view, name)
+    # Rows with different offsets cannot be compared, and a crowd of coloured points hides intervals.
+    is_crowded = by and _level_count(view, name) and _MOST_COLOURED < len(view._frame) <= marks.MOST_POINTS
+    data = None if _has_offset(fit) or is_crowded else "points"
 
     def draw(ax: Axes) -> None:
-        # Rows with different offsets cannot be compared, and would dwarf the effect.
-        plot = partial(effect, fit, name, by=by, at=at, data=None if _has_offset(fit) else "points", ax=ax)
+        plot = partial(effect, fit, name, by=by, at=at, data=data, ax=ax)
         if isinstance(fit, LinearPredictorFit) and not fit._kept.all():
             _draw_aliased(plot, ax)
         else:
@@ -111,6 +114,8 @@ def effects(fit: ModelFit) -> list[Block]:
     view, (shown, which) = sampling.in_sample(fit), _chosen(fit)
     words = "Each plot shows the prediction as one predictor changes"
     words += ", with a 95% confidence interval for the mean." if isinstance(fit, BandedFit) else "."
+    if (response := fit._model.design.terms.response) and reading.logged(response):
+        words += " The response is shown in its own units, in which that is a geometric mean."
     if len(names) > 1:
         held = (
             slices.setting_text(own, slices.typical(view, own), view._frame.table.is_date(own))

@@ -13,6 +13,7 @@ from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.lm import LinearFit
 from betahat.models.model_fit import ModelFit
 from betahat.models.penalized.fit import PenalizedFit
+from betahat.parallel import serial_blas
 from betahat.plot import reading
 from betahat.report import numbers, overview
 from betahat.report.blocks import Block, Column, Grid, absent, hint
@@ -131,7 +132,8 @@ def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
                 "For a model this large the tests would take too long here. anova(fit, type=2) gives them."
             )
         ]
-    table = anova(fit, type=2)
+    with serial_blas:  # On busy cores, a wide QR on BLAS's threads can take many times as long.
+        table = anova(fit, type=2)
     found = np.array(reading.numbers(table, "df", "deviance" if is_glm else "sumsq", "statistic", "p_value"))
     rows = numbers.first_rows(found[3, : len(fit.terms)])
     df, fall, statistic, p = found[:, rows]

@@ -41,7 +41,8 @@ def _coefficient_picture(path: Path) -> Picture | Text:
         "the path",
         lambda ax: plot.path(path, ax=ax),
         "Plot of each coefficient against the penalty λ.",
-        "The coefficients shrink toward zero as the penalty λ grows. The first to enter are named.",
+        "The coefficients shrink toward zero as the penalty λ grows. The first to enter are named. "
+        "Each is in its own column's units, so size does not show importance.",
     )
 
 

@@ -19,6 +19,7 @@ from betahat.models.penalized.fit import PenalizedFit
 from betahat.plot import reading
 from betahat.report.blocks import Block, Fact, Facts, Text, absent, warnings_of
 from betahat.report.numbers import amount, number, p_value, score
+from betahat.text import count
 
 _LOWER = "Lower is better, among models of the same response and rows."
 # The columns of `glance`, in the order of the page.
@@ -61,7 +62,7 @@ def _method_lines(fit: ModelFit) -> list[str]:
     if isinstance(fit, SmoothFit):
         return list(fit._report().lines[2:])
     if isinstance(fit, NonlinearFit):
-        return [f"Converged in {amount(fit.iterations)} steps"]
+        return [f"Converged in {count(fit.iterations, 'step')}"]
     if not isinstance(fit, LinearPredictorFit):
         return []
     lines = summary.covariance_lines(fit._vcov_kind, fit._census)
