@@ -91,6 +91,8 @@ def logical(truth: Mask, missing: Mask | None = None) -> Factor:
 
 def level_name(value: object) -> str:
     """The label of a value. A whole number has the same label as an integer and as a float."""
+    if type(value) is str:
+        return value
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):

@@ -58,7 +58,7 @@ class PolarsTable(Table):
         self._is_own = is_own
         is_small = not is_own and frame.height * frame.width <= _COPIED_CELLS
         super().__init__(
-            frame.reverse().reverse() if is_small else frame.clone(), frame.columns, frame.height
+            frame[np.arange(frame.height)] if is_small else frame.clone(), frame.columns, frame.height
         )
 
     def _read(self, place: int, name: str) -> Column:

@@ -135,6 +135,10 @@ def assemble(
         )
     names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
     for place, term in enumerate(coded):
+        if len(term) == 1 and not terms.pins:  # Thousands of levels would take longer to name than to fit.
+            names += map(term[0].variable.label.__add__, term[0].suffixes)
+            bounds.append(len(names))
+            continue
         columns = name_parts(term)
         if terms.pins and (pin := terms.pins.get(frozenset(name for name, _ in columns[0]))):
             picks[place] = np.flatnonzero([frozenset(column) in pin.columns for column in columns])

@@ -9,6 +9,8 @@ import numpy as np
 
 from betahat.arrays import Floats
 
+_NUMBERS_IN_CACHE = 40_000
+
 
 def _power_of_two_above(values: Floats) -> Floats:
     return np.asarray(np.ldexp(1.0, np.frexp(values)[1]))
@@ -16,16 +18,25 @@ def _power_of_two_above(values: Floats) -> Floats:
 
 def _head(values: Floats, axis: int, bits: int) -> Floats:
     """Round to `bits` bits of the largest entry along `axis`."""
-    largest = np.abs(values).max(axis=axis, keepdims=True, initial=0.0)
-    rounder = _power_of_two_above(largest) * 2.0 ** (53 - bits)
-    return np.asarray((values + rounder) - rounder)
+    head = np.abs(values)
+    rounder = _power_of_two_above(head.max(axis=axis, keepdims=True, initial=0.0)) * 2.0 ** (53 - bits)
+    np.add(values, rounder, out=head)
+    head -= rounder
+    return head
 
 
 def product(left: Floats, right: Floats) -> tuple[Floats, Floats]:
     """left @ right as an exact leading term and a small correction."""
     # Powers of two put the inner dimension on one scale, and round nothing.
-    scale = _power_of_two_above(np.abs(right).max(axis=1, initial=0.0))
-    left, right = left * scale, right / scale[:, None]
-    bits = (52 - len(right).bit_length()) // 2
-    left_head, right_head = _head(left, 1, bits), _head(right, 0, bits)
-    return left_head @ right_head, left_head @ (right - right_head) + (left - left_head) @ right
+    scale = _power_of_two_above(np.maximum(right.max(axis=1, initial=0.0), -right.min(axis=1, initial=0.0)))
+    left, bits = left * scale, (52 - len(right).bit_length()) // 2
+    left_head = _head(left, 1, bits)
+    leading, correction = np.empty((2, len(left), right.shape[1]))
+    step = max(_NUMBERS_IN_CACHE // max(len(right), 1), 256)
+    for run in (slice(start, start + step) for start in range(0, right.shape[1], step)):
+        scaled = right[:, run] / scale[:, None]
+        head = _head(scaled, 0, bits)
+        leading[:, run], correction[:, run] = left_head @ head, (left - left_head) @ scaled
+        scaled -= head
+        correction[:, run] += left_head @ scaled
+    return leading, correction

@@ -124,9 +124,14 @@ class Decomposition:
         return Triangle(self.basis.model_factor(self.factor), self.tolerance[:-1])
 
 
+def is_cheap(rows: float, width: int) -> bool:
+    """Whether one more pass takes only milliseconds."""
+    return rows * width**2 < 1e7
+
+
 def _most_amplification(rows: float, width: int) -> float:
     """13 digits must remain where passes are cheap, else 10."""
-    return 1e3 if rows * width**2 < 1e7 else 1e6
+    return 1e3 if is_cheap(rows, width) else 1e6
 
 
 def _is_weak(inverse: Floats, scale: Floats, rows: float) -> Mask:

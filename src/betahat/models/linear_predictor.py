@@ -83,8 +83,8 @@ class LinearPredictorFit(WaldFit):
         width = self._model.design.width
         if width > self.nobs or (not self.df_residual and self._estimates_dispersion):
             warn(
-                f"The model has {count(width, 'column')} but only {count(self.nobs, 'row')}: {self.rank:,} "
-                f"coefficients are fitted, which leaves {self.df_residual:,} degrees of freedom for error."
+                f"The model has {count(width, 'column')} but only {count(self.nobs, 'row')}: fitting "
+                f"{count(self.rank, 'coefficient')} leaves {self.df_residual:,} degrees of freedom for error."
             )
 
     def model_matrix(self) -> DataFrame:

@@ -12,12 +12,18 @@ from betahat.errors import DataError, listing
 from betahat.lazy import cached_property
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, add_all
-from betahat.linalg.least_squares import Decomposition, Overflow, alias_tolerance, decompose, exact_score
+from betahat.linalg.least_squares import (
+    Decomposition,
+    Overflow,
+    alias_tolerance,
+    decompose,
+    exact_score,
+    is_cheap,
+)
 from betahat.linalg.triangle import Triangle
 from betahat.models.model import Model
 
 _SAMPLE_ROWS = 64
-_MOST_REFINEMENT_WORK = 1e9
 # Squares below this lose digits to underflow.
 _SMALLEST = 1e-140
 
@@ -125,8 +131,7 @@ def least_squares(model: Model, target: Target = own_target) -> Solution:
     coefficients = found.basis.to_model(np.append(slopes[:-1], -1.0))
     working = slopes + found.basis.response_in_working_columns()
     layout = model.encoder.layout
-    is_cheap = not layout.parts and rows * layout.width**2 < _MOST_REFINEMENT_WORK
-    if is_cheap and found.kept[found.basis.replaced].any():
+    if not layout.parts and is_cheap(rows, layout.width) and found.kept[found.basis.replaced].any():
         coefficients = _refined(found, coefficients, blocks)
     coefficients[-1] = 0.0
     return Solution(found, working, coefficients, float(total_weight))

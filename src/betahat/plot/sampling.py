@@ -1,5 +1,7 @@
 """Figures of a fit to streamed data, which show a sample of its rows and say so."""
 
+from weakref import WeakKeyDictionary
+from betahat.design.frame import Frame
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar
@@ -15,15 +17,17 @@ Draw = TypeVar("Draw", bound=Callable[..., Figure])
 
 SAMPLE_ROWS = 50_000
 SEED = 0
+# Several figures of one fit share the pass.
+_samples = WeakKeyDictionary[Stream, Frame]()
 
 
 def in_sample(fit: Any) -> Any:
     """A fit to streamed data as a view in a sample of its rows. Anything else stays as it is."""
     if not (isinstance(fit, ModelFit) and isinstance(stream := fit._model.data, Stream)):
         return fit
-    if "_sample_model" not in fit.__dict__:  # Several figures of one fit share the pass.
-        fit.__dict__["_sample_model"] = fit._model.with_frame(stream.sample(SAMPLE_ROWS, SEED))
-    return fit._on_rows(fit.__dict__["_sample_model"])
+    if stream not in _samples:
+        _samples[stream] = stream.sample(SAMPLE_ROWS, SEED)
+    return fit._on_rows(fit._model.with_frame(_samples[stream]))
 
 
 def is_sample(fit: ModelFit) -> bool:

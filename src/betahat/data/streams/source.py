@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _HEAD_ROWS = 200
 _MOST_WARNINGS = 3
+_SCALE = 2.0**-64
 
 
 class Folded(NamedTuple, Generic[Result]):
@@ -194,7 +195,8 @@ def _sums(column: Column) -> list[float]:
         total = counts[1:] @ np.array([zlib.crc32(level.encode()) for level in column.levels], dtype=float)
         return [len(column), counts[0], total, total]
     # Scaled, so that no sum overflows.
-    values = column * 2.0**-64
-    if not np.isfinite(values.sum()):
-        values = values[np.isfinite(values)]
+    with np.errstate(all="ignore"):
+        if np.isfinite(size := np.abs(column).sum(dtype=np.float64)):
+            return [len(column), len(column), column.sum(dtype=np.float64) * _SCALE, size * _SCALE]
+    values = column[np.isfinite(column)] * _SCALE
     return [len(column), len(values), values.sum(), np.abs(values).sum()]
