@@ -133,11 +133,37 @@ def test_formulas(family, link, formula):
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
 @pytest.mark.parametrize(("family", "link"), CANONICAL)
 def test_matrix_free_solver(family, link, alpha, monkeypatch):
-    calls, minimise = [], matrix_free.minimise
-    monkeypatch.setattr(matrix_free, "minimise", lambda *given: calls.append(1) or minimise(*given))
+    calls, follow = [], matrix_free.follow
+    monkeypatch.setattr(matrix_free, "follow", lambda *given: calls.append(1) or follow(*given))
     x, y = problem(4, 900, 1_500, family, density=0.01)
-    checked_path(x, y, family, link, sparse.csr_array, nlambda=4, alpha=alpha)
-    assert calls
+    checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
+    assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.05, 0.7, 1.0])
+@pytest.mark.parametrize("shape", [(140, 500), (400, 300)], ids=str)
+@pytest.mark.parametrize(("family", "link"), CANONICAL[:2])
+def test_many_dense_columns_in_the_model(family, link, shape, alpha):
+    x, y = problem(14, *shape, family)
+    x[:, -1], factors = x[:, 0], np.append([1, 0, np.inf], np.linspace(0.5, 2, shape[1] - 3))
+    weights = np.linspace(0.3, 3, len(y))
+    checked_path(x, y, family, link, nlambda=25, alpha=alpha, penalty_factor=factors, weights=weights)
+
+
+@pytest.mark.parametrize("shape", [(300, 200), (100, 400)], ids=str)
+def test_ridge_solves_its_normal_equations(shape):
+    x, y = problem(15, *shape)
+    path = bh.glmnet(x, y, alpha=0, lambdas=[100, 1, 1e-2, 1e-4], rescale=False, standardize=False)
+    x, y = x - x.mean(axis=0), y - y.mean()
+    for lam, coefs in zip(path.lambdas, path.coefs, strict=True):
+        assert_close(coefs[1:], np.linalg.solve(x.T @ x + len(y) * lam * np.eye(shape[1]), x.T @ y), 1e-7)
+
+
+def test_sparse_columns_that_are_strongly_correlated():
+    rng = np.random.default_rng(16)
+    x = (rng.normal(size=(60, 700)) + 5 * rng.normal(size=(60, 1))) * (rng.random((60, 700)) < 0.6)
+    y = draw(rng, "poisson", x[:, 0] / 4)
+    checked_path(x, y, "poisson", "log", sparse.csr_array, nlambda=20, alpha=0)
 
 
 def test_sparse_input_stays_sparse():

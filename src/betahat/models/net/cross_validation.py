@@ -38,7 +38,7 @@ def cv_glmnet(
     `folds` is a count, a column's name, or a label for each row.
     """
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **known(options))
+        job = read_job(formula, data, family, **known(options)).complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():

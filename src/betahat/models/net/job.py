@@ -1,8 +1,8 @@
 """The arguments of an elastic net, checked, and the problems that they pose."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypedDict
 
@@ -15,14 +15,10 @@ from betahat.data.table import read_vector
 from betahat.errors import BetahatError, DataError, did_you_mean, listing, probability, whole_number
 from betahat.lazy import cached_property
 from betahat.models.glm.response import Response, read_response
-from betahat.models.net.predictors import (
-    Predictors,
-    on_rows_of,
-    read_predictors,
-)
+from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
 from betahat.models.penalty_weights import column_weights
-from betahat.solvers.families import read_family
+from betahat.solvers.families import Family, read_family
 
 MAX_LAMBDAS = 10_000
 # Least squares works from the Gram matrix up to this width, if there are as many rows.
@@ -60,7 +56,32 @@ class Job:
     settings: Settings
     lambdas: Floats | None
     nlambda: int
-    lambda_min_ratio: float
+    lambda_min_ratio: float | None
+
+    def complete(self) -> "Job":
+        """Without the rows that have missing values. `read_job` leaves that undone for least squares."""
+        if not self.settings.family.is_linear:
+            return self
+        predictors = self.predictors.complete()
+        if len(predictors.model.data) == len(self.response.model.data):
+            return self
+        predictors, response = _with_response(predictors, self.settings.family)
+        return replace(self, predictors=predictors, response=response)
+
+    def posed(self) -> tuple["Job", Net]:
+        """The complete job, and its problem."""
+        with self.solving():
+            if self.uses_gram:
+                # A Gram matrix shows any value that is not finite, which spares a pass to look for one.
+                with suppress(DataError):
+                    return self, self.net()
+            job = self.complete()
+            return job, job.net()
+
+    def default_lambdas(self, largest: float) -> Floats:
+        is_tall = len(self.response.model.data) >= self.predictors.width
+        ratio = self.lambda_min_ratio or (1e-4 if is_tall else 1e-2)
+        return np.asarray(largest * ratio ** np.linspace(0, 1, self.nlambda))
 
     @property
     def uses_gram(self) -> bool:
@@ -100,6 +121,12 @@ def require_variation(response: Response, where: str) -> None:
         raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
 
 
+def _with_response(predictors: Predictors, family: Family) -> tuple[Predictors, Response]:
+    response = read_response(predictors.model, family)
+    require_variation(response, "")
+    return predictors.on(response.model), response
+
+
 def known(options: Options) -> Options:
     for name in options.keys() - Options.__annotations__.keys():
         raise BetahatError(
@@ -126,7 +153,6 @@ def read_job(
     rescale: bool = True,
     contrasts: Mapping[str, str] | None = None,
     env: Mapping[str, Any] | None = None,
-    scan: bool = True,
 ) -> Job:
     chosen = read_family(family, link)
     if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
@@ -135,11 +161,9 @@ def read_job(
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
     predictors, allows_intercept = read_predictors(
-        formula, data, weights, offset, contrasts, env, scan, chosen.is_linear
+        formula, data, weights, offset, contrasts, env, chosen.is_linear
     )
-    response = read_response(predictors.model, chosen)
-    require_variation(response, "")
-    predictors = on_rows_of(predictors, response.model)
+    predictors, response = _with_response(predictors if chosen.is_linear else predictors.complete(), chosen)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")
     sizes = np.append(predictors.sizes(), max(-response.totals.low, response.totals.high))
@@ -153,8 +177,7 @@ def read_job(
     settings = Settings(
         chosen, float(alpha), factors, bool(standardize), bool(intercept and allows_intercept), bool(rescale)
     )
-    ratio = 1e-4 if len(response.model.data) >= predictors.width else 1e-2
-    ratio = ratio if lambda_min_ratio is None else probability("lambda_min_ratio", lambda_min_ratio)
+    ratio = None if lambda_min_ratio is None else probability("lambda_min_ratio", lambda_min_ratio)
     return Job(predictors, response, settings, given, int(nlambda), ratio)
 
 

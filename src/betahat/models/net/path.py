@@ -1,6 +1,5 @@
 """The elastic net along a path of lambdas."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Unpack
@@ -37,22 +36,9 @@ def glmnet(
     `Options` describes the other arguments.
     """
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job, net = _posed(formula, data, family, known(options))
+        job, net = read_job(formula, data, family, **known(options)).posed()
         with job.solving():
             return trace(job, net)
-
-
-def _posed(formula: Any, data: Any, family: str, options: Options) -> tuple[Job, Net]:
-    # A Gram matrix refuses any value that is not finite, so a pass to look for one can wait until it does.
-    is_tall = isinstance(formula, np.ndarray) and formula.ndim == 2 and formula.shape[0] > formula.shape[1]
-    if is_tall and family == "gaussian":
-        with suppress(DataError):
-            if (job := read_job(formula, data, family, **options, scan=False)).uses_gram:
-                with job.solving():
-                    return job, job.net()
-    job = read_job(formula, data, family, **options)
-    with job.solving():
-        return job, job.net()
 
 
 def _has_levelled_off(ratios: list[float], family: Family) -> bool:
@@ -73,7 +59,7 @@ def trace(job: Job, net: Net) -> "Path":
             raise DataError(
                 "No penalised column is related to the response, so there is no path. Give lambdas=."
             )
-        lambdas = net.largest_lambda * job.lambda_min_ratio ** np.linspace(0, 1, job.nlambda)
+        lambdas = job.default_lambdas(net.largest_lambda)
     coefs, ratios = np.empty((len(lambdas), job.predictors.width + 1)), []
     with progress_bar.task("glmnet") as task:
         for k, found in enumerate(net.follow(lambdas)):

@@ -66,6 +66,14 @@ class Predictors(ABC):
     def sizes(self) -> Floats:
         """Each column's largest absolute value in a few of the rows."""
 
+    @abstractmethod
+    def on(self, model: Model) -> "Predictors":
+        """The predictors in the rows that `model` has left."""
+
+    def complete(self) -> "Predictors":
+        """Without the rows that have missing values. A matrix has not been searched for them before."""
+        return self
+
     def detached(self) -> "Predictors":
         """What a result may keep: nothing that the caller could still write to."""
         return self
@@ -81,6 +89,9 @@ class FormulaPredictors(Predictors):
     @property
     def names(self) -> Sequence[str]:
         return self.model.design.names[1:]
+
+    def on(self, model: Model) -> Predictors:
+        return replace(self, model=model)
 
     def sizes(self) -> Floats:
         some = self.model.some_rows
@@ -161,6 +172,24 @@ class MatrixPredictors(Predictors):
             else abs(self.values).max(axis=0).toarray()
         )
         return np.asarray(sizes)
+
+    def on(self, model: Model) -> Predictors:
+        if len(model.frame) == self.values.shape[0]:
+            return replace(self, model=model)
+        is_left = np.zeros(model.frame.table.height, bool)
+        is_left[model.frame.in_table(slice(None))] = True
+        rows = np.flatnonzero(is_left[self.model.frame.in_table(slice(None))])
+        return replace(self, model=model, values=self.values[rows])
+
+    def complete(self) -> Predictors:
+        frame, (missing, infinite) = self.model.frame, _faulty_rows(self.values)
+        if (infinite & ~missing).any():
+            raise DataError(
+                f"X is infinite in {row_name(frame.position(int((infinite & ~missing).argmax())))}."
+            )
+        model = self.model.with_frame(leave_out(frame, missing, "missing values"))
+        require_some_rows(model.census)
+        return self.on(model)
 
     def detached(self) -> Predictors:
         return replace(self, values=None)
@@ -280,10 +309,9 @@ def read_predictors(
     offset: Any,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
-    scan: bool,
     streams: bool,
 ) -> tuple[Predictors, bool]:
-    """The predictors, and whether the formula allows an intercept. `scan` checks a matrix's values."""
+    """The predictors, and whether the formula allows an intercept."""
     if isinstance(formula, str) or is_table(formula) or isinstance(data, str | PathLike):
         if offset is not None:
             raise DataError(
@@ -317,24 +345,5 @@ def read_predictors(
     )
     if values.shape[0] != model.frame.table.height:
         raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
-    if not scan:
-        return MatrixPredictors(model, values.shape[1], values), True
-    missing, infinite = (rows[model.frame.in_table(slice(None))] for rows in _faulty_rows(values))
-    if (infinite & ~missing).any():
-        raise DataError(
-            f"X is infinite in {row_name(model.frame.position(int((infinite & ~missing).argmax())))}."
-        )
-    model = model.with_frame(leave_out(model.frame, missing, "missing values"))
-    require_some_rows(model.census)
-    return MatrixPredictors(model, values.shape[1], values), True
-
-
-def on_rows_of(predictors: Predictors, model: Model) -> Predictors:
-    """The predictors in the rows that `model` has left."""
-    if isinstance(predictors, MatrixPredictors):
-        rows = model.frame.rows
-        return MatrixPredictors(
-            model, predictors.width, predictors.values if rows is None else predictors.values[rows]
-        )
-    assert isinstance(predictors, FormulaPredictors)
-    return replace(predictors, model=model)
+    rows = model.frame.rows
+    return MatrixPredictors(model, values.shape[1], values if rows is None else values[rows]), True

@@ -14,13 +14,10 @@ from betahat.models.glm.response import Response
 from betahat.models.model import prepare
 from betahat.solvers.families import Family
 from betahat.solvers.net.columns import Scaling, standardised
-from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem
-from betahat.solvers.net.loss import Loss
-from betahat.solvers.net.quadratic import Penalty
-from betahat.solvers.net.working_set import Solved
+from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow
+from betahat.solvers.net.loss import Loss, Solved, Squares
+from betahat.solvers.net.quadratic import BARRED, Penalty
 
-# A penalty weight that holds a coefficient at zero.
-_BARRED = 1e200
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
 _MOST_CHECKED = 2_000
@@ -71,8 +68,8 @@ class Net:
 
     def _follow(self, penalty: Penalty, barred: Mask, lams: Floats, start: Floats) -> Iterator[Solved]:
         # At lambda = 0 a barred column must still stay out.
-        l1 = np.where(barred, _BARRED, penalty.l1)
-        return self.problem.follow(Penalty(l1, penalty.l2), np.maximum(lams, 1e-150), start)
+        l1 = np.where(barred, BARRED, penalty.l1)
+        return follow(self.problem, Penalty(l1, penalty.l2), np.maximum(lams, 1e-150), start)
 
     def _with_only(self, allowed: Mask, start: Floats) -> Solved:
         none = np.zeros(len(start))
@@ -96,7 +93,7 @@ class Net:
         if not 1 < len(used) <= _MOST_CHECKED:
             return found
         if isinstance(problem, GramProblem):
-            if np.linalg.cond(problem.gram[np.ix_(used, used)], 2) > 1e11:
+            if np.linalg.cond(problem.squares.gram[np.ix_(used, used)], 2) > 1e11:
                 raise ConvergenceError(
                     "Without a penalty these columns are too nearly dependent for the elastic net. "
                     "Penalise them, centre them before taking powers, or use lm."
@@ -171,8 +168,8 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
         products += np.outer(mean, mean)
     gram = np.eye(len(products))
     gram[1:, 1:] = products[:-1, :-1] / scaling.scale / scaling.scale[:, None]
-    problem = GramProblem(gram, np.append(0.0, products[-1, :-1] / scaling.scale), float(products[-1, -1]))
-    return Net(settings, problem, scaling, float(mean[-1]) * settings.intercept)
+    squares = Squares(gram, np.append(0.0, products[-1, :-1] / scaling.scale), float(products[-1, -1]))
+    return Net(settings, GramProblem(squares), scaling, float(mean[-1]) * settings.intercept)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:

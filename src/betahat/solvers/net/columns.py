@@ -1,5 +1,7 @@
 """Standardised predictors, dense or sparse, with a row of the array for each of them."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,10 +9,15 @@ import numpy as np
 
 from betahat import parallel
 from betahat.arrays import Array, Floats, Ints, Mask
+from betahat.jit import Kernel
 from betahat.lazy import cached_property
 from betahat.linalg.scratch import scaled
+from betahat.solvers.net.thin import thin_product
 
 _NUMBERS_AT_ONCE = 250_000
+# So many rows, for each of several lambdas, stay in the cache.
+_MOST_ROWS = 4_000
+_MOST_UNCOMPILED = 5_000
 # Up to this many rows, single precision screens columns well enough, in half the memory traffic.
 _SINGLE_PRECISION_ROWS = 5_000
 
@@ -40,6 +47,25 @@ class Scaling(NamedTuple):
         return Scaling(centre, scale, np.where(is_constant, np.abs(mean), np.sqrt(variance)), usable)
 
 
+class Chunk(NamedTuple):
+    rows: slice
+    # Dense, or a CSC array.
+    matrix: Any
+
+
+@Kernel
+def _add_products(
+    starts: Ints, columns: Ints, values: Floats, weights: Floats, first: int, out: Floats
+) -> None:
+    """Add each sparse row's products to the lower triangle, whose rows from `first` on are `out`."""
+    for i in range(len(weights)):
+        for k in range(starts[i], starts[i + 1]):
+            if columns[k] >= first:
+                sums, value = out[columns[k] - first], weights[i] * values[k]
+                for other in range(starts[i], k + 1):
+                    sums[np.uint32(columns[other])] += value * values[other]
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     # An array, or a SciPy CSR array. The first row is the constant.
@@ -55,39 +81,49 @@ class Columns:
     def take(self, columns: Ints) -> "Columns":
         return Columns(self.matrix[columns])
 
-    def gram(self, weights: Floats, other: "Columns | None" = None) -> Floats:
-        """The weighted products of these columns with `other`'s, or with themselves."""
+    def gram(self, weights: Floats, first: int = 0) -> Floats:
+        """The weighted products of the columns from `first` on with all of them."""
         if self.is_sparse:
-            return np.asarray(((self.matrix * weights) @ (other or self).matrix.T).toarray())
-        if other is not None:
-            return np.asarray((self.matrix * weights) @ other.matrix.T)
+            lower = np.zeros((len(self) - first, len(self)))
+            add = _add_products if self.matrix.nnz < _MOST_UNCOMPILED else _add_products.compiled
+            for rows, part in self.chunks:
+                add(part.indptr, part.indices, part.data, weights[rows], first, lower)
+            lower[:, first:] += np.tril(lower[:, first:], -1).T
+            return lower
+        if first:
+            return np.asarray((self.matrix[first:] * weights) @ self.matrix.T)
 
-        def work(rows: slice) -> Floats:
-            rooted = scaled(self.matrix[:, rows], np.sqrt(weights[rows]), "root")
+        def work(chunk: Chunk) -> Floats:
+            rooted = scaled(chunk.matrix, np.sqrt(weights[chunk.rows]), "root")
             return np.asarray(rooted @ rooted.T)
 
-        return parallel.fold(work, self.chunks, lambda total, more: total + more)
+        return self.total(work)
+
+    def total(self, work: Callable[[Chunk], Floats]) -> Floats:
+        """The sum of `work` over runs of rows."""
+        return parallel.fold(work, self.chunks, operator.iadd)
 
     @cached_property
-    def chunks(self) -> list[slice]:
-        rows = self.matrix.shape[1]
-        return (
-            [slice(None)]
-            if self.is_sparse
-            else parallel.runs(rows, max(_NUMBERS_AT_ONCE // len(self), 2_000))
-        )
+    def chunks(self) -> list[Chunk]:
+        if self.is_sparse:  # A chunk must be worth the sum over every column that follows it.
+            matrix, size = self.matrix.tocsc(), max(_MOST_ROWS, len(self))
+        else:
+            matrix, size = self.matrix, min(max(_NUMBERS_AT_ONCE // len(self), 2_000), _MOST_ROWS)
+        runs = parallel.runs(matrix.shape[1], size)
+        return [Chunk(rows, matrix[:, rows] if len(runs) > 1 else matrix) for rows in runs]
 
     @cached_property
     def _single(self) -> Array | None:
         is_worthwhile = not self.is_sparse and self.matrix.shape[1] <= _SINGLE_PRECISION_ROWS
         return self.matrix.astype(np.float32) if is_worthwhile and self.matrix.size > 200_000 else None
 
-    def screen(self, score: Floats, weights: Floats) -> tuple[Floats, float]:
-        """Each column's product with `score`, and a bound on its rounding error."""
-        if self._single is None or not (size := np.sqrt(np.sum(score * score / weights))):
-            return np.asarray(self.matrix @ score), 0.0
-        products = self._single @ (score / size).astype(np.float32)
-        return products.astype(np.float64) * size, float((len(score) + 2) * 2.0**-24 * size)
+    def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+        """Each column's product with each row of `scores`, and a bound on its rounding error."""
+        if self._single is None:
+            return thin_product(scores, self.matrix.T), 0.0
+        size = np.sqrt(np.sum(scores * scores / weights, axis=1, keepdims=True)) + 1e-300
+        products = thin_product((scores / size).astype(np.float32), self._single.T)
+        return products * size, (len(weights) + 2) * 2.0**-24 * size
 
     def __getstate__(self) -> dict[str, Any]:
         return {"matrix": self.matrix}

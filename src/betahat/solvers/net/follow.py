@@ -1,6 +1,6 @@
 """Following the elastic net's solution from one lambda to the next, from the rows or from a Gram matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,40 +8,49 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.errors import ConvergenceError
 from betahat.lazy import cached_property
-from betahat.solvers.net import matrix_free
+from betahat.solvers.net import ridge
 from betahat.solvers.net.columns import Columns
-from betahat.solvers.net.loss import Loss
+from betahat.solvers.net.elimination import MOST_REFACTORED
+from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.quadratic import Penalty, Quadratic
-from betahat.solvers.net.working_set import Solved, WorkingSet
+from betahat.solvers.net.runs import UNSCREENED, Runs
+from betahat.solvers.net.working_set import GramSet, RowsSet
 
-# Up to this many columns, screening saves less than it costs.
-_UNSCREENED = 250
 _SPARSE_GRAM_COLUMNS = 600
-# A column is admitted if its score, carried on along the path, comes this near its penalty.
-_NEARLY = 0.96
+_AT_ONCE = 50
+
+# It yields the solutions at the first of its lambdas, from a start, for as long as it suits the problem.
+Method = Callable[[Penalty, Floats, Floats], Iterator[Solved]]
 
 
 @dataclass(frozen=True, eq=False)
 class GramProblem:
-    """Least squares, given the mean products of the columns and the response."""
-
-    gram: Floats
-    target: Floats
-    square: float
+    squares: Squares
+    is_linear = True
 
     @property
     def start(self) -> Floats:
-        return np.zeros(len(self.target))
+        return np.zeros(len(self.squares.target))
+
+    def at(self, b: Floats) -> tuple[Floats, Floats]:
+        return self.squares.at(b)
 
     def score(self, b: Floats) -> Floats:
-        return self.target - self.gram @ b
+        return self.at(b)[1]
 
-    def follow(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        quadratic, at_once = Quadratic(self.gram, start), 50 if len(start) <= _UNSCREENED else 4
-        for first in range(0, len(lams), at_once):
-            b = quadratic.minimise(self.target, penalty, lams[first : first + at_once])
-            losses = (self.square - np.vecdot(b, 2 * self.target - b @ self.gram)) / 2
-            yield from map(Solved, b, np.maximum(losses, 0.0).tolist())
+    def methods(self, penalty: Penalty) -> list[Method]:
+        is_small = len(self.squares.target) <= (MOST_REFACTORED if penalty.l2.any() else UNSCREENED)
+        return [self._directly if is_small else self._in_runs]
+
+    def _directly(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        quadratic = Quadratic()
+        quadratic.extend(self.squares.gram, start)
+        for first in range(0, len(lams), _AT_ONCE):
+            b = quadratic.minimise(self.squares.target, penalty, lams[first : first + _AT_ONCE])
+            yield from map(Solved, b, self.at(b)[0].tolist())
+
+    def _in_runs(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        return Runs(GramSet(self.squares), penalty, start, self.score(start)).follow(lams)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +60,26 @@ class RowsProblem:
     intercept: bool
 
     @property
+    def is_linear(self) -> bool:
+        return self.loss.family.is_linear
+
+    @property
     def start(self) -> Floats:
         b = np.zeros(len(self.columns))
         b[0] = self.loss.level if self.intercept else 0.0
         return b
 
+    def at(self, b: Floats) -> tuple[Floats, Floats]:
+        matrix = self.columns.matrix
+        value, score = self.loss.at(b @ matrix if b[1:].any() else np.full(matrix.shape[1], b[0]))
+        return value, np.asarray(matrix @ score)
+
     def score(self, b: Floats) -> Floats:
-        return np.asarray(self.columns.matrix @ self.loss.at(b @ self.columns.matrix)[1])
+        return self._first_score if np.array_equal(b, self.start) else self.at(b)[1]
+
+    @cached_property
+    def _first_score(self) -> Floats:
+        return self.at(self.start)[1]
 
     @cached_property
     def _size(self) -> float:
@@ -74,66 +96,29 @@ class RowsProblem:
             typical = min(typical, 2 * np.abs(score).sum())
         return float(max(typical, 1e-6 * loss.curvature(linear).sum() * (not loss.family.is_linear))) or 1.0
 
-    def follow(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        if len(self.columns) > _UNSCREENED or self.loss.family.is_linear:
-            yield from self._screening(penalty, lams, start)
-            return
-        every = WorkingSet(self.columns, self.loss, np.arange(len(start)), start, self._size)
-        while len(lams):
-            found = every.solve(penalty, lams)
-            yield from found
-            lams = lams[len(found) :]
+    def methods(self, penalty: Penalty) -> list[Method]:
+        return [self._in_runs, self._matrix_free]
 
-    def _screening(self, penalty: Penalty, lams: Floats, b: Floats) -> Iterator[Solved]:
-        """Solve on the columns likely to be non-zero, then check the others (Tibshirani and others, 2012)."""
-        columns, loss, rows = self.columns, self.loss, len(self.loss.y)
-        most = _SPARSE_GRAM_COLUMNS if columns.is_sparse else min(max(1_500, 2 * rows), 8_000)
-        working: WorkingSet | None = None
-        score, trend, before = self.score(b), np.zeros(len(b)), np.inf
-        for k, lam in enumerate(lams.tolist()):
-            bound = lam * penalty.l1
-            expected = score + trend * (lam - before) if k > 1 else score
-            wanted = np.abs(expected) / np.maximum(bound, 1e-300) / _NEARLY
-            earlier = score
-            while True:
-                active = np.flatnonzero(b)
-                if working is None or len(working.members) > 2 * len(active) + 400:
-                    if len(active) + np.count_nonzero((wanted > 1) & (bound == 0)) > most:
-                        yield from self._matrix_free(penalty, lams[k:], b)
-                        return
-                    working = WorkingSet(columns, loss, np.union1d(0, active), b, self._size)
-                wanted[working.members] = 0.0
-                new = np.flatnonzero(wanted > 1)
-                # Among correlated columns most candidates lose their pull once the strongest are in.
-                if len(new) > (room := 100 + len(active) + np.count_nonzero(bound[new] == 0)):
-                    new = np.sort(new[np.argpartition(-wanted[new], room)[:room]])
-                if len(active) + len(new) > most:
-                    yield from self._matrix_free(penalty, lams[k:], b)
-                    return
-                if len(new):
-                    working.admit(new)
-                b = np.zeros(len(b))
-                b[working.members] = own = working.solve(penalty, lams[k : k + 1])[0].coefficients
-                value, rows_score = loss.at(own @ working.columns.matrix)
-                score, rounding = columns.screen(rows_score, loss.weights)
-                wanted = (np.abs(score) + rounding) / np.maximum(bound, 1e-300)
-                wanted[working.members] = 0.0
-                if not wanted.max() > 1:
-                    break
-            yield Solved(b, float(value))
-            trend, before = (score - earlier) / (lam - before or np.inf), lam
+    def _in_runs(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        working = RowsSet(self.columns, self.loss, self._first_score, self._size)
+        most = _SPARSE_GRAM_COLUMNS if self.columns.is_sparse else np.inf
+        return Runs(working, penalty, start, self.score(start), most).follow(lams)
 
-    def _matrix_free(self, penalty: Penalty, lams: Floats, b: Floats) -> Iterator[Solved]:
-        earlier = b
-        for k, lam in enumerate(lams.tolist()):
-            start = b
-            if k > 1 and lams[k - 2] > lams[k - 1] and not self.loss.family.is_constrained:
-                # Carry on along the path, but not through zero.
-                start = b + (b - earlier) * min((lams[k - 1] - lam) / (lams[k - 2] - lams[k - 1]), 1.0)
-                start[(start * b <= 0) & (penalty.l1 > 0)] = 0.0
-            found = matrix_free.minimise(self.columns, self.loss, penalty, lam, start, self._size)
-            earlier, b = b, found.coefficients
-            yield found
+    def _matrix_free(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        from betahat.solvers.net import matrix_free  # It loads Numba.
+
+        return matrix_free.follow(self.columns, self.loss, penalty, lams, start, self._size)
 
 
 Problem = GramProblem | RowsProblem
+
+
+def follow(problem: Problem, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+    """The solution at each of the falling `lams`. Each method takes over where the one before it stops."""
+    methods = problem.methods(penalty)
+    if problem.is_linear and len(start) > MOST_REFACTORED and ridge.is_ridge(penalty):
+        methods.insert(0, lambda penalty, lams, _: ridge.follow(problem.at, penalty, lams))
+    for method in methods:
+        for found in method(penalty, lams, start) if len(lams) else ():
+            yield found
+            lams, start = lams[1:], found.coefficients

@@ -1,6 +1,7 @@
 """Half the mean deviance as a function of the coefficients."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,26 @@ from betahat import parallel
 from betahat.arrays import Floats
 from betahat.lazy import cached_property
 from betahat.solvers.families import Family
-from betahat.solvers.net.columns import Columns
+from betahat.solvers.net.columns import Chunk, Columns
+from betahat.solvers.net.thin import thin_product
+
+
+class Solved(NamedTuple):
+    coefficients: Floats
+    loss: float
+
+
+class Squares(NamedTuple):
+    """Least squares, given the mean products of the columns and the response."""
+
+    gram: Floats
+    target: Floats
+    square: float
+
+    def at(self, b: Floats) -> tuple[Floats, Floats]:
+        """The loss and the columns' scores, for one or several rows of coefficients."""
+        score = self.target - thin_product(b, self.gram)
+        return np.maximum(self.square - np.vecdot(b, self.target + score), 0.0) / 2, score
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +40,10 @@ class Loss:
     offset: Floats
 
     @cached_property
+    def _has_offset(self) -> bool:
+        return bool(self.offset.any())
+
+    @cached_property
     def level(self) -> float:
         """An intercept that gives about the right mean."""
         family, average = self.family, np.array([self.weights @ self.y])
@@ -27,7 +51,7 @@ class Loss:
             average if family.distribution.low < 0 and family.link.name == "identity" else np.abs(average)
         )
         shifts = np.array([self.weights @ self.offset, self.offset.min(), self.offset.max()])
-        if family.is_linear or not self.offset.any():
+        if family.is_linear or not self._has_offset:
             return float(eta[0] - shifts[0])
         if family.link.name == "log":
             shifts[0] = shifts[2] + np.log(self.weights @ np.exp(self.offset - shifts[2]))
@@ -36,7 +60,7 @@ class Loss:
     def at(self, linear: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
         """The loss and each row's score, for one or several vectors X b. It is infinite where invalid."""
         family, y, weights = self.family, self.y[rows], self.weights[rows]
-        eta = linear + self.offset[rows]
+        eta = linear + self.offset[rows] if self._has_offset else linear
         mean = family.link.mean(eta)
         value = family.half_deviances(y, eta, mean) @ weights
         if family.is_constrained:
@@ -46,23 +70,31 @@ class Loss:
             )
         return np.where(value < np.inf, value, np.inf), family.derivatives(y, None, eta, mean).score * weights
 
-    def curvature(self, linear: Floats) -> Floats:
+    def curvature(self, linear: Floats, rows: slice = slice(None)) -> Floats:
         """Each row's observed information, kept above zero."""
-        eta = linear + self.offset
-        mean = self.family.link.mean(eta)
-        expected = self.family.derivatives(self.y, self.weights, eta, mean).information
-        if self.family.is_canonical:
+        family, y, weights = self.family, self.y[rows], self.weights[rows]
+        eta = linear + self.offset[rows]
+        mean = family.link.mean(eta)
+        expected = family.derivatives(y, weights, eta, mean).information
+        if family.is_canonical:
             return expected
-        observed = self.family.derivatives(self.y, self.weights, eta, mean, observed=True).information
+        observed = family.derivatives(y, weights, eta, mean, observed=True).information
         return np.asarray(np.maximum(observed, 1e-3 * expected))
+
+    def curvatures(self, columns: Columns, coefficients: Floats) -> Floats:
+        """`curvature` at one or several rows of coefficients."""
+
+        def work(chunk: Chunk) -> Floats:
+            return self.curvature(thin_product(coefficients, chunk.matrix), chunk.rows)
+
+        return np.concatenate(parallel.each(work, columns.chunks, threaded=coefficients.ndim > 1), axis=-1)
 
     def with_gradient(self, columns: Columns, coefficients: Floats) -> tuple[Floats, Floats]:
         """The loss and the score of each row of `coefficients`, all from one pass over the columns."""
 
-        def work(rows: slice) -> Floats:
-            matrix = columns.matrix if columns.is_sparse else columns.matrix[:, rows]
-            value, score = self.at(coefficients @ matrix, rows)
-            return np.column_stack([value, score @ matrix.T])
+        def work(chunk: Chunk) -> Floats:
+            value, score = self.at(thin_product(coefficients, chunk.matrix), chunk.rows)
+            return np.concatenate([value[:, None], thin_product(score, chunk.matrix.T)], axis=1)
 
-        total = parallel.fold(work, columns.chunks, lambda total, more: total + more)
+        total = columns.total(work)
         return total[:, 0], total[:, 1:]

@@ -1,94 +1,104 @@
-"""The elastic net with too many non-zero coefficients to hold their Gram matrix.
+"""The elastic net with too many non-zero sparse columns to hold their Gram matrix.
 
-Only products with the columns are needed. For dense columns each step fixes the signs, takes a damped
-Newton step by conjugate gradients, and sets to zero what changed sign (Keskar, Nocedal, Öztoprak and
-Wächter, 2016). For sparse ones it solves the quadratic model by coordinate descent.
+A window of lambdas slides down the path. Each round takes a Newton step for all of them, by
+coordinate descent, and those that meet the optimality conditions make way for new ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats
 from betahat.errors import ConvergenceError
+from betahat.jit.lanes import LANES
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.coordinates import descend
-from betahat.solvers.net.loss import Loss
+from betahat.solvers.net.loss import Loss, Solved
+from betahat.solvers.net.newton import NOT_CONVERGED
 from betahat.solvers.net.quadratic import Penalty
-from betahat.solvers.net.working_set import NOT_CONVERGED, TOLERANCE, Solved
+from betahat.solvers.net.working_set import TOLERANCE
 
-_MOST_STEPS = 5_000
-_MOST_DESCENTS = 100
-_MOST_PRODUCTS = 200
+_MOST_ROUNDS = 200
+_MOST_HALVINGS = 30
+# A column is swept if its score comes this near its penalty.
+_NEARLY = 0.8
+# A step shrinks the error as far as its quadratic model deserves, and single precision allows.
+_LEAST_GAIN, _MOST_GAIN = 0.03, 1e-5
+_DESERVED = 30
+# New lambdas start on the line through two solutions this far apart. Nearer ones would magnify their errors.
+_BASELINE = 6
 
 
-def _conjugate_gradients(
-    times: Callable[[Floats], Floats], pull: Floats, diagonal: Floats, share: float
-) -> Floats:
-    step, rest = np.zeros_like(pull), pull.copy()
-    direction = rest / diagonal
-    size = first = rest @ direction
-    for _ in range(_MOST_PRODUCTS):
-        image = times(direction)
-        length = size / (direction @ image)
-        step += length * direction
-        rest -= length * image
-        scaled = rest / diagonal
-        size, before = rest @ scaled, size
-        if size <= share * share * first:
+class _Window(NamedTuple):
+    """A row for each lambda."""
+
+    b: Floats
+    values: Floats
+    scores: Floats
+    objectives: Floats
+
+
+def _no_worse(
+    columns: Columns, loss: Loss, penalty: Penalty, lams: Floats, b: Floats, safe: Floats, most: Floats
+) -> _Window:
+    """The window at `b`, with each row drawn back toward `safe` until its objective is at `most` this."""
+    values, scores = loss.with_gradient(columns, b)
+    for halvings in range(1, _MOST_HALVINGS + 2):
+        objectives = values + penalty.value(b, lams)
+        worse = np.flatnonzero(~(objectives <= most * (1 + 1e-12)))
+        if not len(worse) or halvings > _MOST_HALVINGS:
             break
-        direction = scaled + size / before * direction
-    return step
+        back = np.broadcast_to(safe, b.shape)[worse]
+        b[worse] = back + (b[worse] - back) / 2 * (halvings < _MOST_HALVINGS)
+        values[worse], scores[worse] = loss.with_gradient(columns, b[worse])
+    return _Window(b, values, scores, objectives)
 
 
-def _on_signs(matrix: Floats, curvature: Floats, ridge: Floats, pull: Floats, is_settled: bool) -> Floats:
-    def times(v: Floats) -> Floats:
-        return np.asarray(matrix @ (curvature * (v @ matrix)) + ridge * v)
+def _carried_on(known: Floats, b: Floats, lams: Floats, penalty: Penalty) -> Floats:
+    """Starts for `lams`, from the solutions `b` at the `known` ones, but not through zero."""
+    back = max(len(b) - 1 - _BASELINE, 0)
+    share = np.minimum((known[-1] - lams) / (known[back] - known[-1] or np.inf), LANES / _BASELINE)
+    starts = b[-1] + share[:, None] * (b[-1] - b[back])
+    starts *= (starts * b[-1] > 0) | (penalty.l1 == 0)
+    return np.asarray(starts)
 
-    return _conjugate_gradients(times, pull, curvature.sum() + ridge, 1e-3 if is_settled else 0.1)
 
-
-def minimise(columns: Columns, loss: Loss, penalty: Penalty, lam: float, b: Floats, size: float) -> Solved:
-    linear = b @ columns.matrix
-    value, rows_score = loss.at(linear)
-    damping = 1e-4
-    step: Floats
-    for _ in range(_MOST_DESCENTS if columns.is_sparse else _MOST_STEPS):
-        score = columns.matrix @ rows_score
-        pull = penalty.pull(b, score, lam)
-        if (error := float(np.abs(pull).max())) <= TOLERANCE * size:
-            return Solved(b, float(value))
-        free = np.flatnonzero(
-            (b != 0) | (np.abs(score) > (0.8 if columns.is_sparse else 1) * lam * penalty.l1)
+def follow(
+    columns: Columns, loss: Loss, penalty: Penalty, lams: Floats, start: Floats, size: float
+) -> Iterator[Solved]:
+    is_linear, tolerance, rounds = loss.family.is_linear, TOLERANCE * size, 0
+    # With columns in order of length, the processor foresees where each one's loop ends.
+    order = np.argsort(np.diff(columns.matrix.indptr), kind="stable")
+    no_worse = partial(_no_worse, columns, loss, penalty)
+    window = no_worse(lams[:LANES], np.tile(start, (len(lams[:LANES]), 1)), start, np.array(np.inf))
+    while rounds < _MOST_ROUNDS:
+        run, rounds = lams[:LANES], rounds + 1
+        is_near = (np.abs(window.scores) / run[:, None]).max(axis=0) > _NEARLY * penalty.l1
+        free = order[(window.b.any(axis=0) | is_near)[order]]
+        own, b, scores = penalty.of(free), window.b.take(free, axis=1), window.scores.take(free, axis=1)
+        errors = np.abs(own.pull(b, scores, run[:, None])).max(axis=1, initial=0.0)
+        solved = int(np.append(errors <= tolerance, False).argmin())
+        if 2 * solved >= len(run):
+            yield from map(Solved, window.b[:solved], window.values.tolist())
+            lams, rounds = lams[solved:], 0
+            if not len(lams):
+                return
+            new = _carried_on(run, window.b, lams[len(run) - solved : LANES], penalty)
+            starts = np.concatenate([window.b[solved:], new])
+            window = no_worse(lams[:LANES], starts, window.b[solved - 1], window.objectives[solved - 1])
+            continue
+        swept, moved = columns.take(free), np.zeros(window.b.shape)
+        gain = np.clip(_DESERVED * errors / size * (not is_linear), _MOST_GAIN, _LEAST_GAIN)
+        moved[:, free] = descend(
+            swept.matrix,
+            loss.weights if is_linear else loss.curvatures(columns, window.b),
+            scores,
+            Penalty(run[:, None] * own.l1, run[:, None] * own.l2),
+            b,
+            errors,
+            np.maximum(tolerance / 3, gain * errors),
         )
-        free = np.arange(len(b)) if len(free) >= len(b) - 1 else free
-        matrix = columns.matrix if len(free) == len(b) else columns.take(free).matrix
-        own, curvature, start = penalty.of(free), loss.curvature(linear), b[free]
-        if columns.is_sparse:
-            tolerance = max(TOLERANCE * size / 2, 0.0 if loss.family.is_linear else 0.03 * error)
-            step = (
-                descend(matrix, curvature, rows_score, Penalty(lam * own.l1, lam * own.l2), start, tolerance)
-                - start
-            )
-            signs = np.zeros(len(free))
-        else:
-            is_settled = not ((start == 0) & (pull[free] != 0) & (own.l1 > 0)).any()
-            step = _on_signs(
-                matrix, curvature, lam * own.l2 + damping * curvature.sum(), pull[free], is_settled
-            )
-            signs = np.asarray(np.where(start == 0, np.sign(pull[free]), np.sign(start)) * (own.l1 > 0))
-            step[(signs == 0) & (own.l1 > 0)] = 0.0
-        objective = value + own.value(start, lam)
-        for length in 0.5 ** np.arange(30 if columns.is_sparse else 8):
-            trial = start + length * step
-            trial[trial * signs < 0] = 0.0
-            trial_linear = trial @ matrix
-            trial_value, trial_score = loss.at(trial_linear)
-            if trial_value + own.value(trial, lam) <= objective * (1 + 1e-12):
-                b, linear, value, rows_score = b.copy(), trial_linear, trial_value, trial_score
-                b[free] = trial
-                break
-        damping = max(damping / 4, 1e-10) if length == 1 else damping / length
-        if damping > 1e30:
-            break
-    raise ConvergenceError(NOT_CONVERGED.format(lam))
+        window = no_worse(run, moved, window.b, window.objectives)
+    raise ConvergenceError(NOT_CONVERGED.format(lams[0]))

@@ -6,6 +6,7 @@ exceeds their penalty (Osborne, Presnell and Turlach, 2000). It updates the syst
 factor as they come and go. Unlike coordinate descent, it is not slowed by correlated columns.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,10 @@ from betahat.jit import Kernel, dot, each_row, helper
 # The factor is of a matrix with this share added to its diagonal, so that it exists for dependent
 # columns too. The gradient is always the true one, so the answer is unaffected.
 _LIFT = 1e-13
-_TOLERANCE = 1e-11
+_TOLERANCE = 3e-12
 _ADMITTED_AT_ONCE = 24
+# A penalty weight that holds a coefficient at zero.
+BARRED = 1e200
 
 
 class Penalty(NamedTuple):
@@ -30,8 +33,8 @@ class Penalty(NamedTuple):
     def of(self, columns: Ints) -> "Penalty":
         return Penalty(self.l1[columns], self.l2[columns])
 
-    def value(self, b: Floats, lam: float) -> float:
-        return lam * float(np.sum((self.l1 + self.l2 * np.abs(b) / 2) * np.abs(b)))
+    def value(self, b: Floats, lam: float | Floats) -> Floats:
+        return np.asarray(lam * (np.abs(b) @ self.l1 + (b * b) @ self.l2 / 2))
 
     def pull(self, b: Floats, score: Floats, lam: float | Floats) -> Floats:
         """The steepest way down, from the loss's own. It is zero at the minimum, and nowhere else."""
@@ -55,6 +58,21 @@ def _solve_lower(upper: Floats, z: Floats, count: int) -> None:
         later, row, value = z[k + 1 : count], upper[k, k + 1 : count], z[k]
         for i in each_row(len(later)):
             later[i] -= value * row[i]
+
+
+@helper
+def _append(hessian: Floats, ridge: float, upper: Floats, active: Ints, count: int, work: Floats) -> float:
+    """Extend the factor to `active[count]`. Returns the share of that column which is new."""
+    j = active[count]
+    for k in range(count):
+        work[k] = hessian[j, active[k]]
+    _solve_lower(upper, work, count)
+    for k in range(count):
+        upper[k, count] = work[k]
+    own = abs(hessian[j, j] + ridge) + 1e-300
+    pivot = max(own - dot(work[:count], work[:count]), 0.0)
+    upper[count, count] = np.sqrt(pivot + _LIFT * own)
+    return float(pivot / own)
 
 
 @helper
@@ -102,9 +120,15 @@ def _descend(state: _State, l1: Floats, pull: Floats, step: Floats, count: int) 
 
 @Kernel
 def _minimise(
-    hessian: Floats, targets: Floats, penalty: Penalty, lams: Floats, state: _State, count: int, out: Floats
+    hessian: Floats,
+    targets: Floats,
+    penalty: Penalty,
+    lams: Floats,
+    state: _State,
+    count: int,
+    has_ridge: bool,
 ) -> int:
-    """Solve for each lam with its row of `targets`. Returns the active count, or -1 if it is going round."""
+    """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if going round."""
     width = targets.shape[1]
     b, active, upper = state.b, state.active, state.upper
     product, excess, pull, work = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
@@ -113,6 +137,8 @@ def _minimise(
         lam, target, size = lams[t], targets[t], 0.0
         for j in range(width):
             size = max(size, abs(target[j]))
+        for k in range(count if has_ridge else 0):
+            _append(hessian, lam * penalty.l2[active[k]], upper, active, k, work)
         for turn in range(100 + 10 * width + 1):
             if turn == 100 + 10 * width:
                 return -1
@@ -139,99 +165,84 @@ def _minimise(
             if worst <= tolerance:
                 before, least = count, tolerance
                 for _ in range(_ADMITTED_AT_ONCE):
-                    j = 0
+                    j, bar = -1, least
                     for other in range(width):
-                        j = other if excess[other] > excess[j] * (1 + 1e-12) + 1e-3 * tolerance else j
-                    amount, excess[j] = excess[j], 0.0
-                    if amount <= least:
+                        if excess[other] > bar:
+                            j, bar = other, excess[other] * (1 + 1e-12) + 1e-3 * tolerance
+                    if j < 0:
                         break
+                    amount, excess[j] = excess[j], 0.0
                     least = max(least, 0.3 * amount * (penalty.l1[j] > 0))
-                    for k in range(count):
-                        work[k] = hessian[j, active[k]]
-                    _solve_lower(upper, work, count)
-                    own = hessian[j, j] + lam * penalty.l2[j]
-                    pivot = own - dot(work[:count], work[:count])
+                    active[count] = j
+                    share = _append(hessian, lam * penalty.l2[j], upper, active, count, work)
                     # A column that repeats one just admitted may well not be needed.
-                    if count == before or pivot > 1e-10 * own:
-                        for k in range(count):
-                            upper[k, count] = work[k]
-                        upper[count, count] = np.sqrt(max(pivot, 0.0) + _LIFT * own + 1e-300)
-                        active[count], state.signs[count] = j, np.sign(target[j] - product[j])
+                    if count == before or share > 1e-10:
+                        state.signs[count] = np.sign(target[j] - product[j])
                         pull[count] = state.signs[count] * amount
                         count += 1
                 if count == before:
                     break
             count, is_current = _descend(state, penalty.l1, pull, work, count), False
         for i in each_row(width):
-            out[t, i] = b[i]
+            target[i] = b[i]
     return count
 
 
 class Quadratic:
     """Keeps its solution and its factor from one call to the next. Columns can be added between calls."""
 
-    _hessian: Floats
-    _state: _State
-    _count: int
+    def __init__(self) -> None:
+        self.width, self._count, self._lam = 0, 0, np.inf
+        self._hessian, self._state = self._allocate(0)
 
-    def __init__(self, hessian: Floats, start: Floats) -> None:
-        self.width = 0
-        self._allocate(len(hessian))
-        self.width = len(hessian)
-        self._hessian[:], self._state.b[:] = hessian, start
-        active = np.flatnonzero(start)
-        self._count = len(active)
-        self._state.active[: len(active)], self._state.signs[: len(active)] = active, np.sign(start[active])
-        # The ridge weight with which the factor was made.
-        self._factored_at = np.nan
-
-    def _allocate(self, room: int) -> None:
-        hessian = np.empty((room, room))
+    @staticmethod
+    def _allocate(room: int) -> tuple[Floats, _State]:
         state = _State(np.zeros(room), np.empty(room, np.intp), np.empty(room), np.empty((room, room)))
-        if width := self.width:
-            count = self._count
-            hessian[:width, :width], state.b[:width] = self.hessian, self._state.b[:width]
-            state.active[:width], state.signs[:width] = self._state.active[:width], self._state.signs[:width]
-            state.upper[:count, :count] = self._state.upper[:count, :count]
-        self._hessian, self._state = hessian, state
+        return np.empty((room, room)), state
 
     @property
     def hessian(self) -> Floats:
         return self._hessian[: self.width, : self.width]
 
-    def extend(self, rows: Floats) -> None:
-        """Add columns, given their rows of the larger Hessian."""
-        old, new = self.width, rows.shape[1]
+    def extend(self, rows: Floats, start: Floats) -> None:
+        """Add columns, given their rows of the larger Hessian. Only the first to be added have a `start`."""
+        old, new, count = self.width, rows.shape[1], self._count
         if new > len(self._hessian):
-            self._allocate(2 * new + 8)
+            hessian, state = self._allocate(new + new // 2 + 1)
+            hessian[:old, :old], state.upper[:count, :count] = self.hessian, self._state.upper[:count, :count]
+            for to, source in zip(state[:3], self._state[:3], strict=True):
+                to[:old] = source[:old]
+            self._hessian, self._state = hessian, state
         self._hessian[old:new, :new], self._hessian[:old, old:new] = rows, rows[:, :old].T
         self.width = new
+        if not old and start.any():
+            self._start_at(start)
 
-    def _factor(self, ridge: Floats) -> None:
-        active = self._state.active[: self._count]
-        matrix = self._hessian[active[:, None], active]
-        matrix.reshape(-1)[:: len(active) + 1] += _LIFT * matrix.diagonal() + ridge[active]
-        try:
-            self._state.upper[: len(active), : len(active)] = np.linalg.cholesky(matrix).T
-        except np.linalg.LinAlgError:
-            self._state.b[:], self._count = 0.0, 0
+    def _start_at(self, start: Floats) -> None:
+        # The largest go first, because it is cheapest to drop the factor's last columns.
+        active = np.argsort(-np.abs(start), kind="stable")[: np.count_nonzero(start)]
+        matrix, state, count = self.hessian[active].take(active, axis=1), self._state, len(active)
+        matrix.reshape(-1)[:: count + 1] *= 1 + _LIFT
+        with suppress(np.linalg.LinAlgError):
+            state.upper[:count, :count] = np.linalg.cholesky(matrix, upper=True)
+            state.active[:count], state.signs[:count] = active, np.sign(start[active])
+            state.b[: len(start)], self._count = start, count
 
     def minimise(self, targets: Floats, penalty: Penalty, lams: Floats) -> Floats:
         """A row of coefficients for each lam, with `targets` as c: one row for all, or one for each."""
         out = np.empty((len(lams), self.width))
-        targets = np.array(np.broadcast_to(targets, out.shape), order="C")
-        has_ridge = bool(penalty.l2.any())
-        # A ridge term changes the factor with lam. A wide problem returns often, to be interruptible.
-        size = 1 if has_ridge or self.width > 400 else len(lams)
+        # Begin at the end that is nearer to the last solution.
+        way = slice(None, None, -1 if 2 * self._lam < lams[0] + lams[-1] else 1)
+        out[way], lams, has_ridge = targets, lams[way].copy(), bool(penalty.l2.any())
+        self._lam = lams[-1]
+        # A wide problem returns often, to be interruptible.
+        size = 1 if self.width > 400 else len(lams)
         for run in (slice(start, start + size) for start in range(0, len(lams), size)):
-            if self._factored_at != (ridge := lams[run.start] * has_ridge):
-                self._factor(ridge * penalty.l2)
-                self._factored_at = ridge
             self._count = _minimise(
-                self._hessian, targets[run], penalty, lams[run], self._state, self._count, out[run]
+                self._hessian, out[run], penalty, lams[run], self._state, self._count, has_ridge
             )
             if self._count < 0:
                 raise ConvergenceError(
                     "The elastic net did not converge: its columns are too nearly dependent."
                 )
-        return out
+        return out[way]

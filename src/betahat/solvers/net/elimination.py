@@ -1,0 +1,168 @@
+"""Newton steps for several lambdas at once, by eliminating the coefficients that keep their signs.
+
+On that *core* the penalty is smooth, so it is solved for by matrix products. What is left is a small
+problem in the *fringe*, the columns that may come or go, which the active-set method takes.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints, Mask
+from betahat.errors import ConvergenceError
+from betahat.solvers.net.cholesky import Cholesky
+from betahat.solvers.net.quadratic import Penalty, Quadratic
+from betahat.solvers.net.thin import thin_product
+from betahat.solvers.net.working_set import RowsSet, WorkingSet
+
+# Up to this many columns, the factor is made again at each lambda if a ridge term changes it.
+MOST_REFACTORED = 64
+_LEAST_CORE = 100
+_LEAST_PIVOT = 1e-8
+# A coefficient leaves the core if it is expected to shrink below this share of itself.
+_SAFE_SHARE = 0.3
+
+
+class _ByColumns:
+    """Eliminates the core by factoring its block of the Hessian."""
+
+    def __init__(self, working: WorkingSet, core: Ints, ridge: Floats) -> None:
+        self._working, self._core = working, core
+        block = self._block(core, core)
+        block.reshape(-1)[:: len(core) + 1] += ridge
+        self._factor = Cholesky(block, _LEAST_PIVOT)
+
+    def _block(self, rows: Ints, columns: Ints) -> Floats:
+        return self._working.hessian[rows].take(columns, axis=1)
+
+    def links(self, new: Ints) -> Floats:
+        return self._factor.forward(self._block(new, self._core))
+
+    def complement(self, fringe: Ints, links: Floats, first: int) -> Floats:
+        """The rows of the fringe's Hessian from `first` on, once the core follows its every move."""
+        rows = self._block(fringe[first:], fringe)
+        if len(self._core):  # The subtraction must not leave a dependent column below zero.
+            rows.reshape(-1)[first :: len(fringe) + 1] *= 1 + 1e-13
+            rows -= links[first:] @ links.T
+        return rows
+
+    def reduce(self, pull: Floats) -> Floats:
+        return self._factor.forward(pull.copy())
+
+    def step(self, pull: Floats, reduced: Floats, linked: Floats) -> Floats:
+        return self._factor.backward(reduced - linked)
+
+
+class _ByRows:
+    """The same for a core with a ridge term and more columns than rows, by Woodbury's identity."""
+
+    def __init__(self, working: RowsSet, core: Ints, l2: Floats, lam: float) -> None:
+        self._working, self._core, self._root = working, core, np.sqrt(working.curvature)
+        shares = np.zeros(len(working.members))
+        shares[core] = 1 / l2
+        matrix = working.outer(shares) * self._root
+        # A smaller ridge would be lost to rounding. A larger one only damps the step.
+        lam = max(lam, 1e-13 * float(matrix.diagonal() @ self._root))
+        matrix *= self._root[:, None] / lam
+        matrix.reshape(-1)[:: len(matrix) + 1] += 1
+        self._factor, self._ridge = Cholesky(matrix, 0.0), lam * l2
+
+    def links(self, new: Ints) -> Floats:
+        return self._factor.forward(self._working.columns.matrix[new] * self._root)
+
+    def complement(self, fringe: Ints, links: Floats, first: int) -> Floats:
+        return links[first:] @ links.T
+
+    def reduce(self, pull: Floats) -> Floats:
+        step = np.zeros((len(pull), len(self._working.members)))
+        step[:, self._core] = pull / self._ridge
+        return self._factor.forward(thin_product(step, self._working.columns.matrix) * self._root)
+
+    def step(self, pull: Floats, reduced: Floats, linked: Floats) -> Floats:
+        rows = self._factor.backward(reduced + linked) * self._root
+        return np.asarray(
+            (pull - thin_product(rows, self._working.columns.matrix.T)[:, self._core]) / self._ridge
+        )
+
+
+def keeps_sign(b: Floats, expected: Floats, penalty: Penalty) -> Mask:
+    """Which columns can be in the core, if `b` is to move to each row of `expected`."""
+    is_safe = (expected * np.sign(b)).min(axis=0) > _SAFE_SHARE * np.abs(b)
+    return np.asarray(np.where(penalty.l1 > 0, is_safe, (b != 0) | (penalty.l2 > 0)))
+
+
+class Stepper:
+    """Minimises the loss's quadratic model plus the penalty, near `start` and `lam`.
+
+    Unless there are few columns, the ridge term's curvature is taken at `lam` and only its slope is
+    exact. One factor then serves all the lambdas, and repeated steps still end at their minima.
+    """
+
+    def __init__(self, working: WorkingSet, penalty: Penalty, lam: float, start: Floats, core: Mask) -> None:
+        self._working, self._whole, self._lam, self._start = working, penalty, lam, start
+        self._lags = len(start) > MOST_REFACTORED and bool(penalty.l2.any())
+        self._eliminate(core)
+
+    def _eliminate(self, is_core: Mask) -> None:
+        working, l2 = self._working, self._whole.l2[self._working.members]
+        self._core = np.flatnonzero(is_core & (l2 > 0))
+        self._solver: _ByRows | _ByColumns
+        try:
+            if working.is_wider_than_tall(len(self._core)) and len(self._core) >= _LEAST_CORE:
+                assert isinstance(working, RowsSet)
+                self._solver = _ByRows(working, self._core, l2[self._core], self._lam)
+            else:
+                self._core = np.flatnonzero(is_core & (np.count_nonzero(is_core) >= _LEAST_CORE))
+                self._solver = _ByColumns(working, self._core, self._lam * l2[self._core])
+        except np.linalg.LinAlgError:
+            self._core = self._core[:0]
+            self._solver = _ByColumns(working, self._core, l2[:0])
+        self._fringe, self._quadratic = self._core[:0], Quadratic()
+        is_fringe = np.ones(len(l2), bool)
+        is_fringe[self._core] = False
+        self._extend(np.flatnonzero(is_fringe))
+
+    def _extend(self, new: Ints) -> None:
+        first, links = len(self._fringe), self._solver.links(new)
+        self._fringe = np.append(self._fringe, new)
+        self._links: Floats = np.concatenate([self._links, links]) if first else links
+        self.penalty = self._whole.of(self._working.members)
+        self._own = self.penalty.of(self._fringe)
+        rows = self._solver.complement(self._fringe, self._links, first)
+        if self._lags:
+            rows.reshape(-1)[first :: len(self._fringe) + 1] += self._lam * self._own.l2[first:]
+            self._own = Penalty(self._own.l1, np.zeros(len(self._fringe)))
+        self._quadratic.extend(rows, self._start[new])
+
+    def admit(self, new: Ints) -> None:
+        old = len(self._start)
+        self._working.admit(new)
+        self._start = np.append(self._start, np.zeros(len(new)))
+        self._extend(np.arange(old, len(self._start)))
+
+    def is_exact(self, lams: Floats) -> bool:
+        """Whether a step ends at the minimum."""
+        lags = self._lags and bool((lams != self._lam).any())
+        return self._working.is_linear and not (len(self._core) or lags)
+
+    def step(self, lams: Floats, b: Floats, score: Floats) -> Floats:
+        """Where each row of `b` goes, given the loss's `score` there."""
+        column, quadratic = lams[:, None], self._quadratic
+        pull = score - column * self.penalty.l2 * b if self._lags else score
+        core, fringe = self._core, self._fringe
+        if not len(core):
+            return quadratic.minimise(b @ quadratic.hessian + pull, self._own, lams)
+        signs = np.sign(self._start[core]) * (self.penalty.l1[core] > 0)
+        core_pull = pull[:, core] - column * (self.penalty.l1[core] * signs)
+        reduced, moved, own = self._solver.reduce(core_pull), np.empty(b.shape), b[:, fringe]
+        is_core = np.zeros(b.shape[1], bool)
+        with suppress(ConvergenceError):
+            targets = own @ quadratic.hessian + pull[:, fringe] - reduced @ self._links.T
+            moved[:, fringe] = found = quadratic.minimise(targets, self._own, lams)
+            found = b[:, core] + self._solver.step(core_pull, reduced, (found - own) @ self._links)
+            moved[:, core] = found
+            if not (found * signs < 0).any():
+                return moved
+            is_core[core] = keeps_sign(self._start, moved, self.penalty)[core]
+        self._eliminate(is_core)
+        return self.step(lams, b, score)

@@ -1,0 +1,113 @@
+"""Newton's method on a working set: boldly for several lambdas at once, or safely for one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import ConvergenceError
+from betahat.solvers.net.elimination import Stepper, keeps_sign
+from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.working_set import WorkingSet
+
+_MOST_STEPS = 200
+# One Hessian serves as long as the steps with it shrink the error by this much on average.
+_CONTRACTION = 0.55
+_FAST = 0.2
+
+NOT_CONVERGED = (
+    "The elastic net did not converge at lambda = {:.6g}. The unpenalised columns may separate the "
+    "response, or the link may have no valid minimum. Use larger lambdas, or penalise every column."
+)
+
+
+class Found(NamedTuple):
+    """A row for each lambda."""
+
+    b: Floats
+    values: Floats
+    scores: Floats
+
+
+class _Trail(NamedTuple):
+    """Where the last step went from, and the direction before it. Each is coefficients and scores."""
+
+    point: Floats
+    way: Floats
+
+    def improve(self, here: Floats, pull: Floats, ridge: Floats) -> "_Trail":
+        """Go to the minimum in the plane of the last two moves, which makes the steps conjugate gradients."""
+        move, image = here - self.point, ridge * self.way[0] - self.way[1]
+        move -= (np.vecdot(move[0], image) / (np.vecdot(self.way[0], image) + 1e-300))[:, None] * self.way
+        length = np.vecdot(pull, move[0]) / (np.vecdot(move[0], ridge * move[0] - move[1]) + 1e-300)
+        return _Trail(here + length.clip(-1, 1)[:, None] * move, move)
+
+
+def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, roughness: float) -> Found:
+    """Step from each row of `b` with one Hessian, so that a pass over the rows is a matrix product.
+
+    An error of `roughness` times lambda will do. Returns the first few lambdas that got there. Nothing
+    here guards against a step going uphill.
+    """
+    penalty, count = stepper.penalty, len(lams)
+    found, unsolved = Found(np.empty(b.shape), np.empty(count), np.empty(b.shape)), np.arange(count)
+    # The last error, the most that the next may be, and the least that a step has shrunk it.
+    before, limit, rate = np.full(count, np.inf), np.full(count, np.inf), np.zeros(count)
+    trail = None
+    while True:
+        values, scores = working.at(b)
+        found.b[unsolved], found.values[unsolved], found.scores[unsolved] = b, values, scores
+        pull, tolerance = penalty.pull(b, scores, lams[:, None]), working.tolerance(b) + roughness * lams
+        error = np.abs(pull).max(axis=1)
+        is_left = np.logical_and.accumulate((values < np.inf) & (error < np.maximum(limit, tolerance)))
+        count = count if is_left[-1] else int(unsolved[is_left.argmin()])
+        if not is_left[0] or (working.is_linear and (error <= tolerance).all()):
+            break
+        here = np.array([b, scores])
+        trail = trail.improve(here, pull, lams[:, None] * penalty.l2) if trail else _Trail(here, 0 * here)
+        moved = b.copy()
+        moved[is_left] = stepper.step(lams[is_left], *trail.point[:, is_left])
+        step, rate = moved - b, np.maximum(rate, error / before)
+        # If every step has shrunk the error fast, the last is taken on trust, for at most a twentieth.
+        is_trusted = (rate > 0) & (rate < _FAST) & (np.sign(moved) == np.sign(b)).all(axis=1) | (
+            roughness > 0
+        )
+        left = error * np.where(is_trusted & (rate > 0), np.clip(rate / _FAST, 0.05, 1.0), 1.0)
+        found.b[unsolved] = np.where(is_trusted[:, None], moved, b)
+        found.values[unsolved] -= is_trusted * np.vecdot(scores, step)
+        is_small = np.abs(step).max(axis=1) <= (np.inf if roughness else working.longest_last_step)
+        is_left &= ~((left <= tolerance) & is_small)
+        b, before, limit = moved, error, np.minimum(_CONTRACTION * limit, 2 * error)
+        if not is_left.any():
+            break
+        if not is_left.all():
+            unsolved, lams, b = unsolved[is_left], lams[is_left], b[is_left]
+            before, limit, rate = before[is_left], limit[is_left], rate[is_left]
+            trail = _Trail(*(part[:, is_left] for part in trail))
+    return Found(*(part[:count] for part in found))
+
+
+def alone(working: WorkingSet, whole: Penalty, lams: Floats, b: Floats) -> Found:
+    """Proximal Newton steps with a line search, for one lambda (Lee, Sun and Saunders, 2014)."""
+    penalty, lam = whole.of(working.members), float(lams[0])
+    values, scores = working.at(b)
+    for steps in range(_MOST_STEPS if values[0] < np.inf else 0):
+        working.reweigh(b[0], 0.0)
+        core = keeps_sign(b[0], b, penalty)
+        # If rounding holds least squares up, the active-set method takes all of it.
+        core &= steps < 3 or not working.is_linear or working.is_wider_than_tall(int(core.sum()))
+        stepper = Stepper(working, whole, lam, b[0], core)
+        moved = stepper.step(lams, b, scores)
+        step, objective = moved - b, values[0] + penalty.value(b[0], lam)
+        is_near = np.abs(penalty.pull(b, scores, lam)).max() <= working.tolerance(b[0])
+        if stepper.is_exact(lams) or (is_near and np.abs(step).max() <= working.longest_last_step):
+            return Found(moved, *working.at(moved))
+        for length in 0.5 ** np.arange(40):
+            trial = b + length * step
+            values, scores = working.at(trial)
+            if working.is_linear or values[0] + penalty.value(trial[0], lam) <= objective * (1 + 1e-12):
+                break
+        else:
+            break
+        b = trial
+    raise ConvergenceError(NOT_CONVERGED.format(lam))

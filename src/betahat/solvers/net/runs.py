@@ -1,0 +1,144 @@
+"""Going down the path a run of lambdas at a time, on the columns that are likely to be non-zero.
+
+The other columns are checked afterwards (Tibshirani and others, 2012).
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.errors import ConvergenceError
+from betahat.solvers.net.elimination import Stepper, keeps_sign
+from betahat.solvers.net.loss import Solved
+from betahat.solvers.net.newton import Found, alone, together
+from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.working_set import WorkingSet
+
+# Up to this many columns, screening saves less than it costs.
+UNSCREENED = 250
+_FIRST_RUN, _LONGEST_RUN = 8, 16
+# A column is admitted if its score is expected to come this near its penalty.
+_NEARLY = 0.96
+_ROUGH = 0.02
+_ROOM = 100
+_AHEAD = 1.5
+
+
+class Runs:
+    """It stops early if over `most` columns are non-zero or about to enter."""
+
+    def __init__(
+        self, working: WorkingSet, penalty: Penalty, b: Floats, score: Floats, most: float = np.inf
+    ) -> None:
+        self._working, self._penalty, self._most = working, penalty, most
+        # The last solution with every column's score, and their slopes along the path.
+        self._lam, self._last, self._slopes = np.inf, np.array([b, score]), np.zeros((2, len(b)))
+        self._reach = 1 / np.maximum(penalty.l1, 1e-100)
+        self._roughness = _ROUGH * float(np.min(penalty.l1, where=penalty.l1 > 0, initial=1.0))
+        working.admit(np.arange(len(b)) if len(b) <= UNSCREENED else np.union1d(0, np.flatnonzero(b)))
+
+    def follow(self, lams: Floats) -> Iterator[Solved]:
+        length = _FIRST_RUN
+        while len(lams):
+            run = self._prepare(lams[:length])
+            if not len(run):
+                return
+            b, values, scores = self._solve(run)
+            count = len(b)
+            whole = np.zeros((count, len(self._reach)))
+            whole[:, self._working.members] = b
+            yield from map(Solved, whole, np.maximum(values, 0.0).tolist())
+            last = np.array([whole[-1], scores[-1]])
+            lam, before = (run[count - 2], [whole[-2], scores[-2]]) if count > 1 else (self._lam, self._last)
+            self._lam, self._last = run[count - 1], last
+            self._slopes = (last - before) / (self._lam - lam or np.inf)
+            lams, length = lams[count:], min(2 * count, _LONGEST_RUN) if count == len(run) else count
+
+    def _expected(self, lam: float) -> Floats:
+        return self._last + self._slopes * (lam - self._lam) if self._lam < np.inf else self._last
+
+    def _strongest(self, pressure: Floats, least: float) -> Ints:
+        """The columns to admit, given each one's score as a share of its penalty."""
+        pressure[self._working.members] = 0.0
+        new = np.flatnonzero(pressure > least)
+        # Among correlated columns most candidates lose their pull once the strongest are in.
+        if len(new) > (room := self._room + np.count_nonzero(self._penalty.l1[new] == 0)):
+            new = np.sort(new[np.argpartition(-pressure[new], room)[:room]])
+        return new
+
+    @property
+    def _room(self) -> int:
+        return _ROOM + int(np.count_nonzero(self._last[0])) // 8
+
+    def _prepare(self, lams: Floats) -> Floats:
+        """Choose the members, and as many of `lams` as there is room for."""
+        working, is_in = self._working, self._last[0] != 0
+        if len(is_in) <= min(UNSCREENED + int(is_in.sum()), self._most):
+            if len(working.members) < len(is_in):
+                working.admit(np.setdiff1d(np.arange(len(is_in)), working.members))
+            return lams
+        is_smooth = self._penalty.l1 == 0
+        while True:
+            pressure = np.abs(self._expected(lams[-1])[1]) * self._reach / lams[-1]
+            is_wanted = is_in | is_smooth | (pressure > _NEARLY)
+            if len(lams) == 1 or np.count_nonzero(is_wanted & ~(is_in | is_smooth)) <= 2 * self._room:
+                break
+            lams = lams[: 3 * len(lams) // 4]
+        if np.count_nonzero(is_wanted) > self._most < np.count_nonzero(is_in | is_smooth) + self._room:
+            return lams[:0]
+        is_wanted[0] = True
+        if np.count_nonzero(~is_wanted[working.members]) > self._room // 2:
+            working.keep(is_wanted[working.members])
+        working.admit(self._strongest(np.where(is_smooth, np.inf, pressure), _NEARLY))
+        return lams
+
+    def _solve(self, lams: Floats) -> Found:
+        """The solutions for the first one or more of `lams`, with every column's score."""
+        with suppress(ConvergenceError):
+            if len((found := self._boldly(lams)).b):
+                return found
+        working, lams = self._working, lams[:1]
+        b = self._last[:1, working.members]
+        while True:
+            found, new = self._screened(alone(working, self._penalty, lams, b), lams, 1.0)
+            if not len(new):
+                return found
+            working.admit(new)
+            b = np.column_stack([found.b, np.zeros((1, len(new)))])
+
+    def _screened(self, found: Found, lams: Floats, least: float) -> tuple[Found, Ints]:
+        members = self._working.members
+        if len(members) == len(self._reach) or not len(found.b):
+            scores: Floats = np.empty((len(found.b), len(self._reach)))
+            scores[:, members] = found.scores
+            return found._replace(scores=scores), members[:0]
+        scores, rounding = self._working.screen(found.b)
+        pressure = np.abs(scores)
+        pressure += rounding
+        pressure /= lams[: len(scores), None]
+        return found._replace(scores=scores), self._strongest(pressure.max(axis=0) * self._reach, least)
+
+    def _boldly(self, lams: Floats) -> Found:
+        working, members = self._working, self._working.members
+        start, middle = self._last[0, members], float(np.sqrt(lams[0]) * np.sqrt(lams[-1]))
+        halfway = self._expected(middle)[0, members]
+        if not working.reweigh(np.where(halfway * start > 0, halfway, 0.0)):
+            working.reweigh(start)
+        end = start + _AHEAD * (self._expected(lams[-1])[:1, members] - start)
+        core = keeps_sign(start, end, self._penalty.of(members))
+        stepper = Stepper(working, self._penalty, middle, start, core)
+        b = np.tile(start, (len(lams), 1))
+        b = stepper.step(lams, b, working.at(start[None])[1].repeat(len(lams), axis=0))
+        # A rough solution is enough to show which columns are missing.
+        is_rough = len(members) < len(self._reach)
+        while True:
+            found = together(working, stepper, lams, b, is_rough * self._roughness)
+            lams = lams[: len(found.b)]
+            found, new = self._screened(found, lams, _NEARLY if is_rough else 1.0)
+            if not (len(lams) and (len(new) or is_rough)):
+                return found
+            if len(new):
+                stepper.admit(new)
+            b, is_rough = np.column_stack([found.b, np.zeros((len(lams), len(new)))]), False
