@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 PATIENCE_SECONDS = 1.0
+_REDRAW_SECONDS = 0.1
 
 
 class Task:
@@ -35,11 +36,14 @@ class Task:
                 return
             from tqdm import tqdm
 
-            self._bar = tqdm(desc=self._label, total=total, leave=False, miniters=0)
+            self._bar = tqdm(desc=self._label, total=total, leave=False, miniters=0, mininterval=0)
         self._bar.desc, self._bar.unit, self._bar.unit_scale = label, unit, unit == "row"
         if done < self._bar.n or total != self._bar.total:
             self._bar.total = total
             self._bar.reset()
+        elif monotonic() < self._due:
+            return
+        self._due = monotonic() + _REDRAW_SECONDS
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

@@ -129,3 +129,45 @@ def test_a_lasso(run):
 
 def test_a_lacking_column_is_named(run):
     assert "'x'" in run("predict", "line.json", "states.csv", status=1).err
+
+
+DATED = "y,day\n1,2024-01-01\n2,2024-01-02\n4,2024-01-03\n"
+
+
+@pytest.mark.parametrize("flag", ["--stream", "--no-stream"])
+def test_dates_and_numbers_do_not_stand_for_each_other(run, flag):
+    Path("d.csv").write_text(DATED)
+    Path("serial.csv").write_text("day,x\n45292,2024-01-01\n")
+    run("fit", "d.csv", "y ~ day", "--save", "m.json", flag)
+    assert "'45292' is not a date" in run("predict", "m.json", "serial.csv", flag, status=1).err
+    assert "'2024-01-01' is not a number" in run("predict", "line.json", "serial.csv", flag, status=1).err
+    assert table(run("predict", "m.json", "d.csv", flag).out)["fit"][1] == pytest.approx(7 / 3)
+
+
+@pytest.mark.parametrize("flag", ["--stream", "--no-stream"])
+def test_a_model_remembers_what_was_missing_and_its_spellings(run, flag):
+    Path("d.csv").write_text("y,x,g\n1,1,EU\n3,2,eu\n2,3,NA\n5,5,NA\n4,4,EU\n9,-99,EU\n")
+    run("fit", "d.csv", "y ~ x + g", "--missing=-99", "--keep-na", "--case=merge", "--save", "m.json", flag)
+    Path("new.csv").write_text("x,g\n1,eu\n1,EU\n1,NA\n-99,EU\n")
+    found = table(run("predict", "m.json", "new.csv", "--case=merge", flag).out)["fit"]
+    expected = bh.load("m.json").predict({"x": [1, 1, 1, np.nan], "g": ["EU", "EU", "NA", "EU"]})
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.xlsx"])
+def test_typed_files_alter_no_cell(run, name):
+    columns = {"born": ["13/01/75", "14/01/99"], "land": ["NA", "US"], "version": ["1.10", "1.1"]}
+    columns |= {"code": ["12E3", "5"], "at": ["2024-01-01T00:30:00+02:00"] * 2}
+    pl.DataFrame(columns | {"x": [1, 2], "old": ["1850-06-01", "1950-06-01"]}).write_csv("d.csv")
+    run("predict", "line.json", "d.csv", "-o", name)
+    written = bh.read(name).as_written()
+    assert written[list(columns)].to_dict(as_series=False) == columns
+    assert str(written["old"][0]) == "1850-06-01"
+
+
+def test_parts_that_differ_in_type_become_text(run, folder):
+    (folder / "parts").mkdir()
+    Path("parts/1.csv").write_text("x,a,b\n1,2024-01-01,\n")
+    Path("parts/2.csv").write_text("x,a,b\n1,5,7\n")
+    run("predict", "line.json", "parts", "-o", "out.parquet")
+    assert pl.read_parquet("out.parquet")["a", "b"].rows() == [("2024-01-01", None), ("5", 7)]

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from betahat.data.files.batches import TextBatches
-from betahat.data.files.options import ReadOptions
+from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import read_file
 from betahat.errors import DataError
 
@@ -55,7 +55,7 @@ def test_a_late_change_of_type_names_its_cell(write, early, late):
 
 def test_what_early_rows_settle_holds_for_later_ones(write):
     path = write("d,code,late\n" + "13/01/2020,007,\n" + "01/02/2020,1,\n" * 200 + "01/02/2020,1,x\n")
-    source = TextBatches(path, size=100).expecting({"code": "factor"})
+    source = TextBatches(path, size=100).expecting({"code": Known("factor")})
     frame = in_batches(source, source.names)
     assert [str(cell) for cell in frame.row(0) + frame.row(-1)] == [
         "2020-01-13",

@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from betahat.data.files.batches import TextBatches
-from betahat.data.files.options import ReadOptions
+from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import read_file
 from betahat.errors import BetahatError
 
@@ -66,7 +66,10 @@ def damaged(data, chance):
 
 def use(path, options):
     with suppress(BetahatError):
-        for table in (whole := read_file(path, options)), whole.expecting({"c0": "number", "c1": "factor"}):
+        for table in (
+            (whole := read_file(path, options)),
+            whole.expecting({"c0": Known("number"), "c1": Known("factor")}),
+        ):
             assert table.as_written().height == table.height
             table.to_polars()
             for name in table.names:

@@ -12,7 +12,7 @@ import pytest
 import xlsxwriter
 
 import betahat as bh
-from betahat.data.files.options import ReadOptions, as_flags, option
+from betahat.data.files.options import Known, ReadOptions, as_flags, option
 from betahat.data.files.reader import read_file
 from betahat.errors import BetahatError, DataError
 
@@ -30,8 +30,8 @@ def text(separator=",", cell=str, missing="", end="\n", before="", **style):
     rows = [
         [missing if own is None else cell(own) for own in row] for row in zip(*CLEAN.values(), strict=True)
     ]
-    csv.writer(out, delimiter=separator, lineterminator=end, **style).writerows([list(CLEAN), *rows])
-    return before + out.getvalue()
+    csv.writer(out, delimiter=separator, lineterminator="\r\n", **style).writerows([list(CLEAN), *rows])
+    return before + out.getvalue().replace("\r\n", end)
 
 
 def with_row_names(content, header, separator):
@@ -259,9 +259,9 @@ def test_a_table_is_a_snapshot_that_keeps_cells_and_lines(write):
     assert table.as_written().rows() == [("r1", "007", "two\nlines", "1.50"), ("r2", "12", "T", "2")]
     assert [table.line(0), table.line(1)] == [3, 6]
     assert table.column("code").tolist() == [7, 12]
-    assert table.expecting({"code": "factor"}).column("code").levels == ("007", "12")
+    assert table.expecting({"code": Known("factor")}).column("code").levels == ("007", "12")
     with pytest.raises(DataError, match="the model expects"):
-        table.expecting({"note": "number"}).column("note")
+        table.expecting({"note": Known("number")}).column("note")
 
 
 def test_declared_factors_sort_as_numbers_and_are_not_questioned(write):
@@ -297,7 +297,7 @@ def test_parquet_keeps_its_types(tmp_path):
     frame.write_parquet(tmp_path / "data")
     table = read_file(tmp_path / "data")
     assert table.to_polars().equals(frame)
-    table = table.expecting({"x": "factor", "text": "number"})
+    table = table.expecting({"x": Known("factor"), "text": Known("number")})
     assert table.column("x").levels == ("1", "2.5")
     assert table.column("text").tolist() == [1, 2]
 

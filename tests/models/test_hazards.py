@@ -195,3 +195,8 @@ def test_a_short_row_among_whole_ones_is_not_taken_for_the_end(tmp_path):
     (path := tmp_path / "d.csv").write_text("a,b\n1,1\n2\n4,2\n5,4\n")
     with pytest.raises(bh.DataError, match=r"line 3 .* Give each row a cell"):
         bh.lm("a ~ b", path)
+
+
+def test_a_product_of_many_splines_is_refused_before_it_fills_memory():
+    with pytest.raises(bh.BetahatError, match="too wide for memory"):
+        bh.lm("y ~ " + ":".join(f"ns(x + {k}, 1)" for k in range(13)), DATA)

@@ -62,6 +62,18 @@ def test_forked_workers_after_threaded_fits(tmp_path):
     assert_right_in_a_new_process("fork", ["lm", "glm", "nls", "ksmooth"], tmp_path)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's threads")
+def test_a_forked_worker_refuses_a_file_that_polars_would_hang_on():
+    code = (
+        "import multiprocessing, betahat as bh\n"
+        "bh.datasets.load('states')\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    pool.apply_async(bh.lm, ['Area ~ Frost', bh.datasets.__path__[0] + '/states.csv']).get(30)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert 'get_context("spawn")' in done.stderr
+
+
 def test_spawned_workers(tmp_path):
     assert_right_in_a_new_process("spawn", ["lm", "glm"], tmp_path)
 

@@ -46,7 +46,8 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
     directions, triangle = np.linalg.qr(to_model.T @ weights.T)
     departure = np.linalg.solve(triangle.T, weights[:, used] @ estimates[used] + constants)
     covariance = directions.T @ vcov @ directions
-    statistic, p_value = joint_test(_distance(departure, covariance), len(rows), fit._df_tests)
+    with np.errstate(over="ignore", invalid="ignore"):  # A hypothesis may lie any distance away.
+        statistic, p_value = joint_test(_distance(departure, covariance), len(rows), fit._df_tests)
     return fit._row(df=len(rows), statistic=float(statistic), p_value=float(p_value))
 
 
@@ -105,7 +106,7 @@ def _linear(node: Expression, names: tuple[str, ...], hypothesis: str) -> Floats
         case Number(value):
             row[-1] = value
             return row
-        case Name(name) if re.fullmatch(r"#[0-9]+", name) and int(name[1:]) < len(names):
+        case Name(name) if re.fullmatch(r"#[0-9]{1,9}", name) and int(name[1:]) < len(names):
             row[int(name[1:])] = 1.0
             return row
         case Sum(parts, signs):

@@ -1,6 +1,7 @@
 """What can be typed, and its help."""
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, RawDescriptionHelpFormatter
+from collections.abc import Callable
 from typing import Any
 
 import betahat
@@ -52,6 +53,21 @@ def _number_or_word(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text.lower()
+
+
+def _from(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not (text.isdecimal() and int(text) >= least):
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+        return int(text)
+
+    return whole_number
+
+
+def share(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise ArgumentTypeError(f"{text} is not between 0 and 1, as 0.95 is")
+    return float(text)
 
 
 def _family(text: str) -> str:
@@ -131,7 +147,7 @@ def _fit(parser: ArgumentParser) -> None:
     add("--hidden", type=_sizes, metavar="16,8", help="nnet: the units in each hidden layer (default: 16)")
     add("--activation", metavar="NAME", help="nnet: logistic (the default), softplus, relu or tanh")
     add("--decay", type=float, help="nnet: the weight decay (default: 0.0001)")
-    add("--seed", type=int, help="nnet: the random seed (default: 0)")
+    add("--seed", type=_from(0), help="nnet: the random seed (default: 0)")
     add("--bandwidth", type=_number_or_word, metavar="H", help="ksmooth: a number, cv (the default) or gcv")
     add("--kernel", metavar="NAME", help="ksmooth: normal (the default), box, epanechnikov and others")
     add("--degree", type=int, choices=[0, 1], help="ksmooth: local means (0, the default) or lines (1)")
@@ -168,10 +184,10 @@ def _select(parser: ArgumentParser) -> None:
         "(default: 0.05); subsets: bic (the default), aic, cp or adj_r_squared",
     )
     add("--direction", choices=["backward", "forward", "both"], help="step: forward starts from no terms")
-    add("--max-size", type=int, metavar="N", help="subsets: the largest subset")
+    add("--max-size", type=_from(1), metavar="N", help="subsets: the largest subset")
     add("--unit", choices=["column", "term"], help="subsets: term keeps a factor's columns together")
-    add("--folds", type=int, metavar="N", help="lasso: the number of folds (default: 10)")
-    add("--seed", type=int, help="lasso: the random seed of the folds (default: 0)")
+    add("--folds", type=_from(2), metavar="N", help="lasso: the number of folds (default: 10)")
+    add("--seed", type=_from(0), help="lasso: the random seed of the folds (default: 0)")
     _add_model(parser)
     _add_output(parser, files=True)
 
@@ -185,7 +201,7 @@ def _predict(parser: ArgumentParser) -> None:
         choices=["confidence", "prediction", "empirical"],
         help="add lower and upper limits: for the mean, a new response, or from the residuals' quantiles",
     )
-    add("--level", type=float, help="the interval's coverage (default: 0.95)")
+    add("--level", type=share, help="the interval's coverage (default: 0.95)")
     add("--weights", metavar="W", help="the new rows' weights, for a prediction interval")
     add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
     add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")

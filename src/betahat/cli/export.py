@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -28,8 +28,8 @@ _HARMLESS = r"(?i)^\s*(-+|\++|[-+]([\d.,\s']+(e[-+]?\d+)?%?|inf))\s*$"
 def writer(path: str | None) -> Callable[[Parts], None]:
     """Writes to standard output if there is no path."""
     ending = os.path.splitext(path or "")[1].lower()
-    if path in (None, "-") or ending in ("", ".csv", ".txt", ".tsv"):
-        return partial(_write_text, None if path == "-" else path, ending)
+    if ending in ("", ".csv", ".txt", ".tsv"):
+        return partial(_write_text, path, ending)
     if ending not in (".parquet", ".xlsx"):
         raise UsageError(f"--output writes .csv, .tsv, .xlsx and .parquet files, not {ending}")
     return partial(_write_parquet if ending == ".parquet" else _write_workbook, str(path))
@@ -99,20 +99,31 @@ def _write_text(path: str | None, ending: str, parts: Parts) -> None:
 def _write_parquet(path: str, parts: Parts) -> None:
     # A column's type is known only once every part has been seen.
     with replacing(path) as file, tempfile.TemporaryDirectory() as folder:
-        pieces = []
+        pieces, types = [], dict[str, set[pl.DataType]]()
         for number, (_, frame) in enumerate(_frames(parts, FileTable.as_typed)):
             frame.write_parquet(piece := os.path.join(folder, str(number)), compression="lz4")
             pieces.append(pl.scan_parquet(piece, glob=False))
+            for cells in frame:
+                types.setdefault(cells.name, set()).update([cells.dtype] * (cells.null_count() < len(cells)))
         try:
-            pl.concat(pieces, how="vertical_relaxed").sink_parquet(file)
+            pl.concat([own.cast(_common(types)) for own in pieces], how="vertical_relaxed").sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise DataError(f"{path} cannot be written: {str(error).splitlines()[0].rstrip('.')}.") from None
+
+
+def _common(types: dict[str, set[pl.DataType]]) -> dict[Any, Any]:
+    """Left to polars, a date or TRUE in one part would become a number to match another."""
+    return {
+        name: next(iter(own)) if len(own) == 1 else pl.String
+        for name, own in types.items()
+        if len(own) == 1 or not all(dtype.is_numeric() for dtype in own)
+    }
 
 
 def _write_workbook(path: str, parts: Parts) -> None:
     from xlsxwriter import Workbook
 
-    options = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
+    options = {"constant_memory": True, "nan_inf_to_errors": True}
     with replacing(path) as file, Workbook(file, options) as book:
         sheet, line = book.add_worksheet(), 0
         # Left to itself, the library makes formulas and links of some text.
@@ -136,7 +147,11 @@ def _write_workbook(path: str, parts: Parts) -> None:
 
 
 def _for_sheet(cells: pl.Series) -> pl.Series:
-    """A sheet keeps 15 digits of a number, and cuts long text."""
+    """A sheet keeps 15 digits of a number, has no zones or dates before March 1900, and cuts long text."""
+    if cells.dtype in (pl.Date, pl.Datetime) and (
+        getattr(cells.dtype, "time_zone", None) or not cells.dt.year().is_between(1901, 9999).all()
+    ):
+        return cells.cast(pl.String)
     if cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any():
         return cells.cast(pl.String)
     if cells.dtype == pl.String and (cells.str.len_chars() > _CELL_CHARACTERS).any():

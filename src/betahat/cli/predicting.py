@@ -26,6 +26,8 @@ def predict(invocation: Invocation) -> str:
     arguments = invocation.arguments
     if not arguments.interval:
         invocation.refuse(["level", "weights"], "without --interval")
+    if arguments.output in ("-", "/dev/stdout"):
+        arguments.output = None
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
     saved = load(arguments.model)

@@ -33,9 +33,12 @@ class PandasTable(Table):
                 columns = np.array(frame.to_numpy(np.float64).T, order="C")
                 if kinds == {"f"} or not (np.abs(columns) >= 2**53).any():
                     self._columns = dict(zip(self.names, columns, strict=True))
+                    self._plain = set(range(len(columns)))
 
     def _read(self, place: int, name: str) -> Column:
-        return read_column(self._native[self._labels[place]], name, private=True)
+        if (series := self._native[self._labels[place]]).dtype.kind in "fiu":
+            self._plain.add(place)
+        return read_column(series, name, private=True)
 
     def _cell(self, place: int, row: int) -> object:
         return self._native.iloc[row, place]
@@ -62,8 +65,10 @@ class PolarsTable(Table):
         )
 
     def _read(self, place: int, name: str) -> Column:
+        if (series := self._native.to_series(place)).dtype.is_numeric():
+            self._plain.add(place)
         # A polars or Arrow column can share memory with a NumPy array that the caller writes to.
-        return read_column(self._native.to_series(place), name, private=self._is_own)
+        return read_column(series, name, private=self._is_own)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         return (self._native if rows is None else self._native[rows]).hstack(make_table("polars", extra))
@@ -82,7 +87,9 @@ class ArrowTable(Table):
         super().__init__(table, table.column_names, table.num_rows)
 
     def _read(self, place: int, name: str) -> Column:
-        return read_column(self._native.column(place), name)
+        if not str((array := self._native.column(place)).type).startswith(("date", "timestamp")):
+            self._plain.add(place)
+        return read_column(array, name)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         table = self._native if rows is None else self._native.take(rows)

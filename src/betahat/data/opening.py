@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.data.columns import Column, is_date, library_of, read_column
+from betahat.data.forks import require_polars
 from betahat.data.libraries import ArrowTable, PandasTable, PolarsTable
 from betahat.data.streams.source import Source
 from betahat.data.table import ColumnsTable, Table, as_numbers, free_name, read_matrix
@@ -46,6 +47,8 @@ def open_data(data: Any) -> Table | Source:
     library = library_of(data)
     if library == "pandas" and data.ndim == 2:
         return PandasTable(data)
+    if library == "polars":
+        require_polars()
     if library == "polars" and hasattr(data, "collect"):
         from betahat.data.streams.local import LazySource
 

@@ -27,6 +27,8 @@ class Table(ABC):
     # The library in which results are returned.
     library: str
     place = Place()
+    # For a file, the spellings of a missing value that the user added.
+    declared_missing: tuple[str, ...] = ()
 
     def __init__(self, native: Any, names: Iterable[object], height: int) -> None:
         self._native = native
@@ -37,6 +39,8 @@ class Table(ABC):
         if len(self._places) < len(self.names):
             self._repeated = {name for name, times in Counter(self.names).items() if times > 1}
         self._columns: dict[str, Column] = {}
+        # The places of columns whose type shows that they hold no dates.
+        self._plain: set[int] = set()
 
     def __repr__(self) -> str:
         return printable(
@@ -57,7 +61,8 @@ class Table(ABC):
         """Whether a column's numbers were read from dates."""
         if name not in self or not self.height or isinstance(column := self.column(name), Factor):
             return False
-        return is_date(self._cell(self._places[name], int(np.isfinite(column).argmax())))
+        place = self._places[name]
+        return place not in self._plain and is_date(self._cell(place, int(np.isfinite(column).argmax())))
 
     def _cell(self, place: int, row: int) -> object:
         return np.asarray(self._native[self.names[place]][row : row + 1])[0]

@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+from betahat.data.forks import require_polars
 from betahat.data.results import DataFrame
 from betahat.errors import choose
 
@@ -19,5 +20,6 @@ def load(name: str) -> DataFrame:
     """
     import polars as pl
 
+    require_polars()
     content = files(__name__).joinpath(f"{choose('name', name, NAMES)}.csv").read_bytes()
     return pl.read_csv(content, null_values="NA", infer_schema_length=None)

@@ -1,9 +1,9 @@
 """The columns that a model's terms stand for: their coding, order and names, as in R."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, product
+from itertools import compress, count, product
 from math import prod
 from typing import NamedTuple
 
@@ -108,12 +108,12 @@ def _unique(names: list[str]) -> list[str]:
         return names
     repeated = [name for name, times in Counter(names).items() if times > 1]
     warn(f"More than one column is named {listing(repeated)}; the later ones end in .1, .2 and so on.")
-    seen: set[str] = set()
+    suffixes: dict[str, Iterator[int]] = {}
     for place, name in enumerate(names):
-        if name in seen:
-            names[place] = next(new for k in range(1, len(names) + 1) if (new := f"{name}.{k}") not in taken)
+        if name in suffixes:
+            names[place] = next(new for k in suffixes[name] if (new := f"{name}.{k}") not in taken)
             taken.add(names[place])
-        seen.add(name)
+        suffixes.setdefault(name, count(1))
     return names
 
 

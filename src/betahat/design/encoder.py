@@ -149,7 +149,9 @@ class Encoder:
 
     def _check_size(self, dense: int) -> None:
         sizes = [prod(prod(_extent(variable)) for variable in host) for host in self._hosts]
-        entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2 + sum(sizes) * dense
+        values = [prod(_extent(variable)[1] for variable in host) for host in self._hosts]
+        entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
+        entries += sum(size * (dense + own) for size, own in zip(sizes, values, strict=True))
         if entries > _MOST_TABLE_ENTRIES:
             raise BetahatError(
                 f"The model is too wide for memory: its splines and factors need {entries:,} sums, "

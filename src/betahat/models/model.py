@@ -20,7 +20,7 @@ from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, learn_frame, new_frame, per_row, with_responses
-from betahat.design.expressions.plan import Plan, columns_read, kinds_read
+from betahat.design.expressions.plan import Plan, columns_known, columns_read
 from betahat.design.expressions.user import Environment, from_python
 from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
 from betahat.design.frame import Census, Frame
@@ -219,7 +219,9 @@ class Model:
         is_matrix = self.matrix_names and not isinstance(newdata, str | PathLike | Table | Source)
         opened = table_of_matrix(newdata, self.matrix_names) if is_matrix else open_data(newdata)
         if hasattr(opened, "expecting"):
-            opened = opened.expecting(kinds_read(self.plans if plans is None else plans))
+            factors = (own for own in self.design.variables.values() if own.levels)
+            levels = {name: own.levels or () for own in factors for name in columns_read(own.plan)}
+            opened = opened.expecting(columns_known(self.plans if plans is None else plans, levels))
         return opened
 
     def new_table(self, newdata: Any) -> Table:

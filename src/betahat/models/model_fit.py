@@ -253,7 +253,7 @@ class BandedFit(ModelFit):
             return 1.0
         if model is self._model and model.frame.weights is not None:
             return model.frame.weights
-        warn("The fit is weighted, and this band gives each new row the weight 1. Pass weights= for others.")
+        warn("The fit is weighted, and this band gives each new row the weight 1. Give weights for others.")
         return 1.0
 
     @figure

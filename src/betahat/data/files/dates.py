@@ -77,6 +77,10 @@ def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None
         raise Doubt(
             place, f"is not a date{f' in the order {order}' * bool(order)}. Mend the cell", is_text=True
         )
+    # For these years, spreadsheets and R choose different centuries.
+    is_short = ~parts["date"].str.contains("[0-9]{4}")
+    if (place := first(is_short & days.dt.year().is_between(2030, 2069))) is not None:
+        raise Doubt(place, "has a year that could be in either century. Write it in full", is_text=True)
     if parts["hour"].null_count() == len(cells):
         return days, order
     place = first(parts["zone"].is_null() & parts["hour"].is_not_null())

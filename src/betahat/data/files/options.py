@@ -7,16 +7,22 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple
 
 from betahat.errors import BetahatError, listing, whole_number
-
-# How a fitted model knows a column.
-Kind: TypeAlias = Literal["number", "factor"]
 
 _is_command_line = ContextVar("is_command_line", default=False)
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd"), "case": ("merge", "keep")}
+
+
+class Known(NamedTuple):
+    """What a fitted model knows of a column."""
+
+    kind: Literal["number", "date", "factor"]
+    # The spellings that were declared missing in the file that it was fitted to.
+    missing: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import polars as pl
 from betahat.data.files.cells import Cells
 from betahat.data.files.header import Header
 from betahat.data.files.numbers import Marks
-from betahat.data.files.options import Kind, ReadOptions
+from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import FileTable, Reading
 from betahat.data.streams.local import READ_ERRORS, frames_of
 from betahat.errors import DataError
@@ -20,7 +20,7 @@ class ParquetBatches:
     def __init__(self, path: str, options: ReadOptions, root: str | None = None) -> None:
         """Folders below `root` that are named as in year=2024 give columns."""
         self.path, self._options = path, options
-        self._kinds: Mapping[str, Kind] = {}
+        self._kinds: Mapping[str, Known] = {}
         folders = (
             os.path.dirname(os.path.relpath(path, root or ".")).split(os.sep) if root is not None else []
         )
@@ -47,7 +47,7 @@ class ParquetBatches:
         reason = str(error).splitlines()[0].rstrip(".")
         return DataError(f"{self.path} cannot be read as Parquet, and may be damaged or cut short: {reason}.")
 
-    def expecting(self, kinds: Mapping[str, Kind]) -> "ParquetBatches":
+    def expecting(self, kinds: Mapping[str, Known]) -> "ParquetBatches":
         other = copy(self)
         other._kinds = {**self._kinds, **kinds}
         return other

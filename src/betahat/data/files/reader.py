@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from betahat.arrays import Ints
 from betahat.data.columns import Column
 from betahat.data.files.header import Header
-from betahat.data.files.options import Kind, ReadOptions, option, spelled
+from betahat.data.files.options import Known, ReadOptions, option, spelled
 from betahat.data.files.source import FilePath, identify
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.table import Table
@@ -20,8 +20,13 @@ if TYPE_CHECKING:
     from betahat.data.files.numbers import Marks
     from betahat.data.files.values import ColumnReader, Values
 
+# For each column, the first way in which each level was spelled. Files that make one table share it.
+Spellings: TypeAlias = dict[str, dict[str | None, str | None]]
+
 DEFAULTS = ReadOptions()
-_CODE = r"^\s*([0+]\d+|\d{16,})\s*$"
+# Cells that a number would alter, and dates that can be read in only one way.
+_CODE = r"^([0+]\d+|\d{16,}|\d+[eE]\d+)$"
+_PLAIN_DATE = r"^\d{4}-\d\d-\d\d([ T][\d:.]+)?$"
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class Reading:
     header: Header
     options: ReadOptions
     marks: "Marks"
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    kinds: Mapping[str, Known] = field(default_factory=dict)
+    spellings: Spellings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in self.options.factors:
@@ -43,7 +49,7 @@ class Reading:
             raise DataError(f"{self.path} has no column {name!r}{why}.{did_you_mean(name, known)}")
         return known[name]
 
-    def expecting(self, kinds: Mapping[str, Kind]) -> "Reading":
+    def expecting(self, kinds: Mapping[str, Known]) -> "Reading":
         return replace(self, kinds={**self.kinds, **kinds})
 
     def reader(self, name: str, place: int | None = None) -> "ColumnReader":
@@ -57,7 +63,9 @@ class Reading:
                 f"{self.header.line}) are all named {name!r}. Rename them, or use "
                 f"{option('rename_duplicates', True)} to call them {labels}."
             )
-        return ColumnReader(name, places[0], self.options, self.marks, self.kinds.get(name))
+        known = self.kinds.get(name)
+        met = {} if known else self.spellings.setdefault(name, {})
+        return ColumnReader(name, places[0], self.options, self.marks, known, met)
 
 
 class FileTable(Table):
@@ -70,11 +78,12 @@ class FileTable(Table):
         self._cells, self._reading = cells, reading
         self._values: dict[str, Values] = {}
         self.path, self.format = cells.path, cells.format
+        self.declared_missing = tuple(reading.options.missing)
         # The separator is None unless the file is text.
         self.separator, self.decimal = separator, reading.marks.decimal
 
-    def expecting(self, kinds: Mapping[str, Kind]) -> "FileTable":
-        """The table with some columns read as a fitted model knows them. A date counts as a number."""
+    def expecting(self, kinds: Mapping[str, Known]) -> "FileTable":
+        """The table with some columns read as a fitted model knows them."""
         return FileTable(self._cells, self._reading.expecting(kinds), self.separator, self.names)
 
     def line(self, position: int) -> int:
@@ -104,12 +113,21 @@ class FileTable(Table):
         return pl.DataFrame({header.labels[place]: self._series(place) for place in places})
 
     def as_typed(self) -> "pl.DataFrame":
-        """Every column with its type, but codes such as 007, which a number would alter, stay text."""
+        """Every column, with its type if that loses nothing of what was written."""
         import polars as pl
 
         def series(place: int, written: pl.Series) -> pl.Series:
-            is_code = written.dtype == pl.String and written.str.contains(_CODE).any()
-            return written if is_code or self.format == "parquet" else self._series(place)
+            if self.format == "parquet" or (typed := self._series(place)).dtype == pl.String:
+                return written
+            cells = written.str.strip_chars().filter(typed.is_not_null())
+            if not len(cells):  # Such as NA throughout, which may be a word.
+                return written
+            if typed.dtype.is_temporal():
+                return typed if cells.str.contains(_PLAIN_DATE).all() else written
+            is_faithful = (
+                not cells.str.contains(_CODE).any() and cells.n_unique() == typed.drop_nulls().n_unique()
+            )
+            return typed if is_faithful else written
 
         written = self.as_written()
         return pl.DataFrame({own.name: series(place, own) for place, own in enumerate(written)})
@@ -167,7 +185,9 @@ def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
         check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
 
 
-def read_file(path: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
+def read_file(
+    path: FilePath, options: ReadOptions = DEFAULTS, spellings: Spellings | None = None
+) -> FileTable:
     """Read delimited text, a workbook or Parquet, whatever the file's name."""
     from betahat.data.files.numbers import Marks
 
@@ -183,6 +203,6 @@ def read_file(path: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
 
         text = TextFile(path, options)
         cells, header, marks, separator = text.whole(), text.header, text.marks, text.separator
-    reading = Reading(path, header, options, marks)
+    reading = Reading(path, header, options, marks, spellings={} if spellings is None else spellings)
     check_rows(cells, reading, is_whole=True)
     return FileTable(cells, reading, separator)

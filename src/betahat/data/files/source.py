@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import IO, Any, Literal, TypeAlias
 
 from betahat.data.files.options import ReadOptions, option, spelled
+from betahat.data.forks import require_polars
 from betahat.errors import BetahatError, DataError, did_you_mean
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -41,6 +42,7 @@ def identify(given: FilePath, options: ReadOptions) -> tuple[str, Format]:
     """A file's path and format, having checked that it is there and that the options suit it."""
     if not isinstance(given, str | os.PathLike):
         raise BetahatError(f"A file is named by its path; got {type(given).__name__}.")
+    require_polars()
     path = os.fsdecode(given)
     if re.match(r"[a-zA-Z][\w+.-]+://", path):
         raise DataError(f"{path} is a URL, and betahat reads local files only. Download it first.")

@@ -68,7 +68,7 @@ def check_totals(cells: Cells, header: Header, options: ReadOptions, decimal: st
         after = cells.height - row
         remedy = (
             f"Leave it out with {option('skip_last', options.skip_last + after)}"
-            if after <= 3
+            if after <= 3 and row
             else "Remove such rows"
         )
         raise DataError(

@@ -11,11 +11,12 @@ from betahat.data.collation import collation_key
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor, level_name
 from betahat.data.files import spellings
+from betahat.data.files.categories import stored_categories
 from betahat.data.files.cells import Cells
 from betahat.data.files.dates import DATE, to_dates
 from betahat.data.files.doubt import Doubt, first
 from betahat.data.files.numbers import Marks, cast, find_mark, matches, plain_numbers, to_numbers
-from betahat.data.files.options import Kind, ReadOptions, option
+from betahat.data.files.options import Known, ReadOptions, option
 from betahat.errors import DataError, listing
 
 _FIRST_ROWS = 4096
@@ -33,6 +34,7 @@ class Values(NamedTuple):
     values: pl.Series
     codes: Ints | None = None
     is_declared_factor: bool = False
+    is_ordered: bool = False
 
     def series(self) -> pl.Series:
         values = self.values if self.codes is None else self.values.gather(self.codes)
@@ -41,6 +43,8 @@ class Values(NamedTuple):
     def column(self, name: str) -> Column:
         is_bare = self.values.dtype in (pl.Float64, pl.Int64) and not self.values.has_nulls()
         column = _joined(self.values) if is_bare else read_column(self.values, name, private=True)
+        if self.is_ordered and isinstance(column, Factor):
+            return replace(column, kind="ordered")
         if self.is_declared_factor and isinstance(column, Factor):
             # The user has said that it is meant, so it must not be questioned for holding numbers.
             numbers = dict(
@@ -84,22 +88,45 @@ def _without(cells: pl.Series, is_missing: pl.Series) -> pl.Series:
 
 class ColumnReader:
     def __init__(
-        self, name: str, place: int, options: ReadOptions, marks: Marks, expected: Kind | None
+        self,
+        name: str,
+        place: int,
+        options: ReadOptions,
+        marks: Marks,
+        known: Known | None,
+        spellings: dict[str | None, str | None],
     ) -> None:
-        self._name, self._place, self._options, self._marks = name, place, options, marks
-        self._expected = expected
-        self._is_factor = expected == "factor" or (expected is None and name in options.factors)
+        self._name, self._place, self._marks, self._spellings = name, place, marks, spellings
+        self._expected: str | None = known.kind if known else None
+        missing = known.missing if known else ()
+        self._known_levels = known.levels if known else ()
+        self._options = replace(options, missing=[*options.missing, *missing]) if missing else options
+        self._is_factor = self._expected == "factor" or (known is None and name in options.factors)
         # The first cells that have values settle these.
         self._kind: str | None = None
         self._order: str | None = options.dates
-        self._spellings: dict[str | None, str | None] = {}
 
     def read(self, cells: Cells) -> Values:
+        found = self._values(cells)
+        own = "date" if found.values.dtype in (pl.Date, pl.Datetime) else "number"
+        if {own, self._expected} == {"number", "date"} and (
+            place := first(found.series().is_not_null())
+        ) is not None:
+            raise DataError(
+                f"In {cells.path}, {cells.where(place)}, column {self._name!r}: "
+                f"'{cells.written[place, self._place]}' is not {_NOUNS[str(self._expected)]}, "
+                "as the model expects." + " Write dates as in 2024-01-31." * (self._expected == "date")
+            )
+        return found
+
+    def _values(self, cells: Cells) -> Values:
         column = cells.rows.to_series(self._place)
         if column.dtype != pl.String and not (self._may_be_plain and self._marks.trusts_points):
             column = cells.written.to_series(self._place)
-        if cells.format == "parquet" and not (column.dtype == pl.String and self._expected == "number"):
-            return self._stored(column)
+        if cells.format == "parquet" and not (
+            column.dtype == pl.String and self._expected in ("number", "date")
+        ):
+            return self._stored(column, cells.path)
         numbers = column if column.dtype != pl.String else self._plain(column)
         if numbers is not None:
             if numbers.null_count() < len(numbers):
@@ -123,8 +150,14 @@ class ColumnReader:
     def _may_be_plain(self) -> bool:
         return not (self._is_factor or self._options.missing) and self._kind in (None, "number")
 
-    def _stored(self, column: pl.Series) -> Values:
+    def _stored(self, column: pl.Series, path: str) -> Values:
         """Parquet's columns have their types already."""
+        if column.dtype == pl.Categorical and (declared := stored_categories(path, column.name)):
+            levels, is_ordered = declared
+            column = column.cast(pl.Enum(levels))
+            return Values(
+                _without(column, column.cast(pl.String).is_in(self._options.missing)), None, False, is_ordered
+            )
         if self._options.missing and (column.dtype == pl.String or column.dtype.is_numeric()):
             column = _without(column, self._is_declared_missing(column.cast(pl.String)))
         if (
@@ -174,7 +207,8 @@ class ColumnReader:
             raise Doubt(
                 place, f"is a spreadsheet's error. Mend the cell, or take it as missing with {remedy}"
             )
-        words = cells if self._options.keep_na else _without(cells, cells.is_in(spellings.MISSING))
+        absent = [word for word in spellings.MISSING if word not in self._known_levels]
+        words = cells if self._options.keep_na else _without(cells, cells.is_in(absent))
         if self._is_factor:
             return self._levels(words)
         if words.null_count() == len(words):
@@ -225,7 +259,7 @@ class ColumnReader:
             if is_usual and kind != "logical":
                 return kind
         if self._expected:
-            return "number"
+            return self._expected
         # A few doses such as "5 mg" are levels, but hundreds of prices are not.
         is_amount = cells.str.contains(spellings.AMOUNT)
         if is_amount.sum() >= 0.9 * count and (count > 20 or cells.str.contains("[$€£¥₹]").all()) and count:
@@ -237,9 +271,16 @@ class ColumnReader:
         # A fitted model judges new levels itself.
         if self._options.case == "keep" or (self._expected and not self._options.case):
             return cells
-        keys = cells.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-        pairs = zip(keys.str.replace(r"(\w)\.$", "$1").to_list(), cells.to_list(), strict=True)
-        usual = pl.Series([self._spellings.setdefault(*pair) for pair in pairs], dtype=pl.String)
+        # The model's own spellings come first, and stay as they are.
+        known = pl.Series(self._known_levels, dtype=pl.String)
+        every = pl.concat([known, cells])
+        keys = every.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+        pairs = zip(keys.str.replace(r"(\w)\.$", "$1").to_list(), every.to_list(), strict=True)
+        usual = pl.Series([self._spellings.setdefault(*pair) for pair in pairs], dtype=pl.String)[
+            len(known) :
+        ]
+        if len(known):
+            usual = cells.zip_with(cells.is_in(self._known_levels).fill_null(False), usual)
         if self._options.case is None and (place := first(usual != cells)) is not None:
             raise Doubt(
                 place,

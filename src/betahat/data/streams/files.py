@@ -11,9 +11,9 @@ import polars as pl
 from betahat.arrays import Ints
 from betahat.data.columns import Column, joined
 from betahat.data.files.batches import TextBatches
-from betahat.data.files.options import ReadOptions, option
+from betahat.data.files.options import ReadOptions, option, spelled
 from betahat.data.files.parquet import ParquetBatches
-from betahat.data.files.reader import read_file
+from betahat.data.files.reader import Spellings, read_file
 from betahat.data.files.source import identify
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.streams.local import LocalSource, placed
@@ -25,7 +25,8 @@ from betahat.errors import DataError, NoRows, in_part, listing
 class _Workbook:
     """A sheet has a million rows at most, so it is one part."""
 
-    def __init__(self, path: str, options: ReadOptions) -> None:
+    def __init__(self, path: str, options: ReadOptions, spellings: Spellings) -> None:
+        self._spellings = spellings
         self.path, self._options, self._kinds = path, options, dict[str, Any]()
         self.names = read_file(path, options).names
 
@@ -35,20 +36,25 @@ class _Workbook:
         return other
 
     def batches(self, names: Sequence[str]) -> Iterator[Table]:
-        yield read_file(self.path, self._options).expecting(self._kinds)
+        table = read_file(self.path, self._options, self._spellings).expecting(self._kinds)
+        for name in names:  # Here and in order, since the first spelling of a level counts.
+            table.column(name)
+        yield table
 
 
 File = TextBatches | ParquetBatches | _Workbook
 
 
-def _opened(given: str, options: ReadOptions, root: str) -> File | None:
+def _opened(given: str, options: ReadOptions, root: str, spellings: Spellings) -> File | None:
     """None for a file without rows."""
     path, kind = identify(given, options)
+    if not os.path.getsize(path) and path.lower().endswith((".parquet", ".pq", ".xlsx", ".gz")):
+        raise DataError(f"{path} has no bytes, so it has been cut short. Restore it, or remove it.")
     try:
         if kind == "parquet":
             file = ParquetBatches(path, options, root)
             return file if file.rows else None
-        return TextBatches(path, options) if kind == "text" else _Workbook(path, options)
+        return (TextBatches if kind == "text" else _Workbook)(path, options, spellings)
     except NoRows:
         return None
 
@@ -68,15 +74,27 @@ def _require_columns(path: str, own: Sequence[str], names: Sequence[str]) -> Non
         )
 
 
+def _type_remedy(name: str) -> str:
+    return (
+        f"Give it one type throughout, take it as text with {option('factors', [name])}, "
+        f"or name stray words with {spelled('missing')}."
+    )
+
+
 class FilesSource(LocalSource):
     is_opaque = is_lazy = False
+    type_remedy = staticmethod(_type_remedy)
 
     def __init__(self, paths: Sequence[str], root: str, options: ReadOptions) -> None:
         self._stamps = {
             path: _stamp(path) for path in (os.path.abspath(identify(path, options)[0]) for path in paths)
         }
         self._options = options
-        self._files = [file for path in self._stamps if (file := _opened(path, options, root))]
+        self._spellings: Spellings = {}
+        self.declared_missing = tuple(options.missing)
+        self._files = [
+            file for path in self._stamps if (file := _opened(path, options, root, self._spellings))
+        ]
         if not self._files:
             raise DataError(f"There are no rows of data in {root or 'the files'}.")
         super().__init__(list(dict.fromkeys(name for file in self._files for name in file.names)))
@@ -141,7 +159,7 @@ class FilesSource(LocalSource):
             yield from placed(file.batches(file.names), file.path, 0)
         else:
             with suppress(NoRows):
-                yield from placed(iter([read_file(file.path, self._options)]), file.path, 0)
+                yield from placed(iter([read_file(file.path, self._options, self._spellings)]), file.path, 0)
 
 
 class _Joined(Table):
@@ -151,6 +169,7 @@ class _Joined(Table):
 
     def __init__(self, tables: Sequence[Any], names: Sequence[str]) -> None:
         super().__init__(tables, names, sum(table.height for table in tables))
+        self.declared_missing = tables[0].declared_missing if tables else ()
 
     def expecting(self, kinds: Mapping[str, Any]) -> "_Joined":
         tables = [table.expecting(kinds) for table in self._native]
@@ -169,7 +188,7 @@ class _Joined(Table):
         for table in self._native:
             _require_columns(table.place.name, table.names, [own])
             with in_part(table.place.name, table.place.first_row):
-                require_kinds(table, {own: (kind := kind or kind_in_words(table.column(own)))})
+                require_kinds(table, {own: (kind := kind or kind_in_words(table, own))}, _type_remedy)
         return joined([table.column(own) for table in self._native])
 
     def to_polars(self) -> pl.DataFrame:

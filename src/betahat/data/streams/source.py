@@ -38,6 +38,7 @@ class Source(ABC):
     is_opaque: ClassVar[bool] = True
     # Whether results for each row stay lazy, as the caller's own table is.
     is_lazy: ClassVar[bool] = True
+    declared_missing: tuple[str, ...] = ()
 
     def __init__(self, names: Sequence[object]) -> None:
         self.names = tuple(map(str, names))
@@ -71,9 +72,13 @@ class Source(ABC):
     @abstractmethod
     def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame: ...
 
-    def expecting(self, kinds: Mapping[str, str]) -> "Source":
+    def expecting(self, kinds: Mapping[str, Any]) -> "Source":
         """The same data, where a fitted model says what kind each column is."""
         return self
+
+    @staticmethod
+    def type_remedy(name: str) -> str:
+        return "Give it one type throughout."
 
     def not_in_memory(self) -> BetahatError:
         return BetahatError(
@@ -90,18 +95,20 @@ class Source(ABC):
                     with in_part(table.place.name, table.place.first_row):
                         found |= {name: _some_values(table.column(name)) for name in wanted}
                         self._dates |= set(filter(table.is_date, wanted))
-                    if not (wanted := [name for name in wanted if not kind_in_words(found[name])]):
+                    if not (wanted := [name for name in wanted if not kind_in_words(table, name)]):
                         break
             if not found:
                 raise DataError("The data has no rows.")
             self._heads |= found
         unread = DataError("This column has not been read.")
-        return ColumnsTable(
+        head = ColumnsTable(
             {name: self._heads.get(name, unread) for name in self.names},
             _HEAD_ROWS,
             self.library,
             self._dates,
         )
+        head.declared_missing = self.declared_missing
+        return head
 
     def fold(
         self,
@@ -112,13 +119,15 @@ class Source(ABC):
         """One pass: do `work` on each part, and merge in order the results that are not None."""
         head = self.head(names := [name for name in dict.fromkeys(names) if name in self] or self.names[:1])
         kinds, watched = (
-            {name: kind_in_words(head.column(name)) for name in names},
+            {name: kind_in_words(head, name) for name in names},
             names if self.is_opaque else (),
         )
 
+        remedy = self.type_remedy
+
         def on_part(table: Table) -> Folded[Result]:
             with in_part(table.place.name, table.place.first_row), already_warned() as warnings:
-                require_kinds(table, kinds)
+                require_kinds(table, kinds, remedy)
                 result = work(table) if table.height else None
                 return Folded(result, warnings, np.array([_sums(table.column(name)) for name in watched]))
 
@@ -166,25 +175,21 @@ def _some_values(column: Column) -> Column:
     return column[np.resize(np.arange(start, min(start + _HEAD_ROWS, len(column))), _HEAD_ROWS)]
 
 
-def kind_in_words(column: Column) -> str:
-    """In words, or nothing if no value tells."""
-    if _missing(column[:1]).all() and _missing(column).all():
+def kind_in_words(table: Table, name: str) -> str:
+    """Nothing if no value tells."""
+    if _missing((column := table.column(name))[:1]).all() and _missing(column).all():
         return ""
-    return (
-        "numbers"
-        if not isinstance(column, Factor)
-        else "true or false"
-        if column.kind == "logical"
-        else "text"
-    )
+    if isinstance(column, Factor):
+        return "true or false" if column.kind == "logical" else "text"
+    return "dates" if table.is_date(name) else "numbers"
 
 
-def require_kinds(table: Table, kinds: Mapping[str, str]) -> None:
+def require_kinds(table: Table, kinds: Mapping[str, str], remedy: Callable[[str], str]) -> None:
     for name, kind in kinds.items():
-        if (own := kind_in_words(table.column(name))) not in (kind, ""):
+        if (own := kind_in_words(table, name)) not in (kind, ""):
             raise DataError(
                 f"Column {name!r} holds {own} here, but {kind or 'nothing'} where the data begins. "
-                "Give it one type throughout."
+                + remedy(name)
             )
 
 

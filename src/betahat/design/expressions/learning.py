@@ -33,6 +33,7 @@ from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum,
 # In all the constants that a formula computes. The data does not bound their size, so this must.
 MAX_CONSTANT_VALUES = 10_000_000
 
+_LABELLING = ("factor", "as.factor", "ordered", "as.character")
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
 _SPELLINGS = {
     "C": "factor",
@@ -179,7 +180,8 @@ class Learner(Evaluator):
     def _name(self, name: str, setting: bool) -> Result:
         if name in self.table:
             value: Value = self.table.column(name)
-            return Result(Read(name, kind_of(value)), value)
+            kind = "date" if self.table.is_date(name) else kind_of(value)
+            return Result(Read(name, kind, self.table.declared_missing), value)
         if name in self.env and not callable(self.env[name]):
             value = from_python(self.env[name], f"env[{name!r}]")
             is_column = length(value) == self.table.height > 1 and self.has_all_rows and not setting
@@ -218,6 +220,8 @@ class Learner(Evaluator):
         for (_, argument), result in zip(matched[fixed:], results[fixed:], strict=True):
             if not isinstance(result.plan, Constant):
                 raise FormulaError(f"{deparse(argument)} must be a constant, not a column")
+        if function in _LABELLING and isinstance(first := results[0].plan, Read) and first.kind == "date":
+            results[0] = self._rowwise("format.Date", results[:1], [""])
         if function in ROWWISE:
             return self._rowwise(function, results, names)
         given = [

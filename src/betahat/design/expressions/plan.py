@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Mask
 from betahat.data.factor import Factor, logical, merged
+from betahat.data.files.options import Known
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.bases.public import Curve
@@ -20,10 +21,12 @@ from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, 
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    """A column, and the kind that it had in training: "number", or that of a `Factor`."""
+    """A column, and the kind that it had in training: "number", "date", or that of a `Factor`."""
 
     name: str
     kind: str
+    # What was declared missing in a file, and so is in new files too.
+    missing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +111,15 @@ def columns_read(plan: Plan) -> list[str]:
     return list(dict.fromkeys(step.name for step in steps(plan) if isinstance(step, Read)))
 
 
-def kinds_read(plans: Iterable[Plan]) -> dict[str, Any]:
-    """Which columns held numbers in training, and which held labels."""
-    reads = (step for plan in plans for step in steps(plan) if isinstance(step, Read))
+def columns_known(plans: Iterable[Plan], levels: Mapping[str, tuple[str, ...]]) -> dict[str, Known]:
+    """What training showed of each column, by which a new file is read."""
+    reads = (
+        step for plan in plans for step in steps(plan) if isinstance(step, Read) and step.kind != "logical"
+    )
+    kinds: dict[str, Any] = {"number": "number", "date": "date"}
     return {
-        read.name: "number" if read.kind == "number" else "factor" for read in reads if read.kind != "logical"
+        read.name: Known(kinds.get(read.kind, "factor"), read.missing, levels.get(read.name, ()))
+        for read in reads
     }
 
 
@@ -127,7 +134,7 @@ class Evaluator:
             case Constant(value):
                 return value
             case Read(name, kind):
-                return _of_kind(self._column(name), name, kind)
+                return _of_kind(self._column(name), name, "number" if kind == "date" else kind)
             case Learned(Categorize() as learned, Read(name)):  # Labels are labels, in whatever form.
                 return learned(self._column(name))
             case Learned(learned, argument, text):

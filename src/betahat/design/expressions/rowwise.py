@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array, Floats
-from betahat.data.factor import MISSING, Factor, logical, merged
+from betahat.data.factor import MISSING, Factor, coded_numbers, logical, merged
 from betahat.design.expressions.values import (
     NamedColumns,
     Value,
@@ -116,6 +116,16 @@ def _as_date(x: Value) -> Value:
     if not (isinstance(x, Factor) and is_text(x)):
         return np.floor(numeric(x))
     return x.spread([_days(level) for level in x.levels], np.nan)
+
+
+def _format_date(x: Value) -> Value:
+    """Days since 1970 as labels in order, with the time of day if there is one."""
+    days, codes = coded_numbers(column(x))
+    if not (np.abs(days) < 1e7).all():
+        raise DataError("a date is too far from the present to be written")
+    moments = np.rint(days * 86_400_000.0).astype("datetime64[ms]")
+    labels = (str(own).removesuffix(".000").removesuffix("T00:00:00").replace("T", " ") for own in moments)
+    return merged(codes, list(labels), "factor")
 
 
 def _days(text: str) -> float:
@@ -270,6 +280,7 @@ ROWWISE: dict[str, Callable[..., Value]] = {
     "is.na": lambda x: logical(is_na(x)),
     "as.character": _as_character,
     "as.Date": _as_date,
+    "format.Date": _format_date,
     "ifelse": _ifelse,
     "log": _log,
     "round": _round,

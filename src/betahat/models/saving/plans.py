@@ -179,7 +179,10 @@ def _user_call(**fields: Any) -> UserCall:
 def _steps() -> Mapping[str, tuple[type, Codec]]:
     plans, builtin = sequence(PLAN), one_of({*ROWWISE, "cbind", "sum"})
     return {
-        "column": (Read, record(Read, name=TEXT, kind=one_of(("number", *_FACTOR_KINDS)))),
+        "column": (
+            Read,
+            record(Read, name=TEXT, kind=one_of(("number", "date", *_FACTOR_KINDS)), missing=TEXTS),
+        ),
         "constant": (Constant, record(Constant, value=tagged(lambda: _VALUES))),
         "function": (Apply, record(_apply, function=builtin, arguments=plans, names=TEXTS)),
         "learned": (

@@ -1,0 +1,61 @@
+"""Rows in several files are read as they would be in one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_close
+
+import betahat as bh
+
+either_way = pytest.mark.parametrize("stream", [True, False])
+
+
+def folder_of(path, *texts):
+    for number, text in enumerate(texts):
+        (path / f"{number}.csv").write_text(f"y,v\n{text}\n")
+    return path
+
+
+@either_way
+def test_dates_in_one_and_numbers_in_another(tmp_path, stream):
+    folder_of(tmp_path, "1,2024-01-01\n2,2024-02-01", "3,45292\n5,45300")
+    with pytest.raises(bh.DataError, match=r"1\.csv.*numbers here, but dates"):
+        bh.lm("y ~ v", bh.read(tmp_path, stream=stream))
+
+
+@either_way
+def test_spellings_are_shared(tmp_path, stream):
+    folder_of(tmp_path, "1,a\n2,b", "3,A\n6,b")
+    with pytest.raises(bh.DataError, match="only by case"):
+        bh.lm("y ~ v", bh.read(tmp_path, stream=stream))
+    assert_close(bh.lm("y ~ v", bh.read(tmp_path, stream=stream, case="merge")).coef, [2, 2])
+
+
+def test_a_parquet_file_without_bytes_was_cut_short(tmp_path):
+    (folder_of(tmp_path, "1,1\n2,3\n4,4") / "1.parquet").touch()
+    with pytest.raises(bh.DataError, match=r"1\.parquet has no bytes"):
+        bh.lm("y ~ v", tmp_path)
+
+
+@either_way
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_pandas_categorical_keeps_its_order(tmp_path, stream, ordered):
+    levels = pd.Categorical(["mid", "hi", None, "lo"] * 3, ["lo", "mid", "hi"], ordered)
+    frame = pd.DataFrame({"y": np.sin(np.arange(12)), "v": levels})
+    frame[:2].to_parquet(tmp_path / "0.parquet")
+    frame[2:].to_parquet(tmp_path / "1.parquet", row_group_size=3)
+    found = bh.lm("y ~ v", bh.read(tmp_path, stream=stream)).coef
+    assert dict(found) == pytest.approx(dict(bh.lm("y ~ v", frame).coef))
+
+
+@either_way
+def test_dates_name_their_levels(tmp_path, stream):
+    folder_of(tmp_path, "1,2024-02-01\n3,2024-02-01", "7,2023-12-31\n5,2024-02-01")
+    fit = bh.lm("y ~ factor(v)", bh.read(tmp_path, stream=stream))
+    assert dict(fit.coef) == pytest.approx({"(Intercept)": 7, "factor(v)2024-02-01": -4})
+    assert_close(fit.predict({"v": [np.datetime64("2024-02-01")]}), [3])
+
+
+def test_a_year_of_either_century_is_refused(tmp_path):
+    with pytest.raises(bh.DataError, match=r"'13/01/55' has a year that could be in either century"):
+        bh.lm("y ~ v", folder_of(tmp_path, "1,15/03/75\n2,13/01/55\n4,16/03/08"))
