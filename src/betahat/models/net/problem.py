@@ -142,10 +142,10 @@ class Net:
 
     def to_user(self, b: Floats) -> Floats:
         """Coefficients of the user's columns, the intercept first, from one or more rows of the solver's."""
-        out = np.array(b)
-        out[..., 1:] /= self.scaling.scale
+        out: Floats = b / np.append(1.0, self.scaling.scale)
         out[..., 0] += self.y_centre - out[..., 1:] @ self.scaling.centre
-        return out + 0.0
+        out += 0.0  # No zero is to be negative.
+        return out
 
     def to_solver(self, coefficients: Floats) -> Floats:
         slopes = coefficients[1:] * np.where(self.scaling.usable, self.scaling.scale, 0.0)

@@ -47,10 +47,17 @@ class Scaling(NamedTuple):
         return Scaling(centre, scale, np.where(is_constant, np.abs(mean), np.sqrt(variance)), usable)
 
 
+def length(scores: Floats, weights: Floats) -> Floats:
+    """For each row of `scores`, the most that its product with a standardised column can be."""
+    return np.asarray(np.sqrt(np.vecdot(scores, scores / weights))[:, None])
+
+
 class Chunk(NamedTuple):
     rows: slice
     # Dense, or a CSC array.
     matrix: Any
+    # SciPy is slow to make this.
+    transposed: Any
 
 
 @Kernel
@@ -86,7 +93,7 @@ class Columns:
         if self.is_sparse:
             lower = np.zeros((len(self) - first, len(self)))
             add = _add_products if self.matrix.nnz < _MOST_UNCOMPILED else _add_products.compiled
-            for rows, part in self.chunks:
+            for rows, part, _ in self.chunks:
                 add(part.indptr, part.indices, part.data, weights[rows], first, lower)
             lower[:, first:] += np.tril(lower[:, first:], -1).T
             return lower
@@ -110,18 +117,19 @@ class Columns:
         else:
             matrix, size = self.matrix, min(max(_NUMBERS_AT_ONCE // len(self), 2_000), _MOST_ROWS)
         runs = parallel.runs(matrix.shape[1], size)
-        return [Chunk(rows, matrix[:, rows] if len(runs) > 1 else matrix) for rows in runs]
+        parts = [matrix[:, rows] for rows in runs] if len(runs) > 1 else [matrix]
+        return [Chunk(rows, part, part.T) for rows, part in zip(runs, parts, strict=True)]
 
     @cached_property
     def _single(self) -> Array | None:
         is_worthwhile = not self.is_sparse and self.matrix.shape[1] <= _SINGLE_PRECISION_ROWS
         return self.matrix.astype(np.float32) if is_worthwhile and self.matrix.size > 200_000 else None
 
-    def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+    def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each column's product with each row of `scores`, and a bound on its rounding error."""
         if self._single is None:
-            return thin_product(scores, self.matrix.T), 0.0
-        size = np.sqrt(np.sum(scores * scores / weights, axis=1, keepdims=True)) + 1e-300
+            return thin_product(scores, self.matrix.T), np.zeros((len(scores), 1))
+        size = length(scores, weights) + 1e-300
         products = thin_product((scores / size).astype(np.float32), self._single.T)
         return products * size, (len(weights) + 2) * 2.0**-24 * size
 

@@ -17,15 +17,18 @@ from betahat.jit import Kernel
 from betahat.jit.lanes import LANES, greater, lesser, load, store, table
 from betahat.solvers.net.quadratic import Penalty
 
-_MOST_SWEEPS = 2_000
+_MOST_SWEEPS = 1_500
 # After this many sweeps the later lambdas, which are the slowest, no longer hold up the others.
-_PATIENCE = 50
+_PATIENCE = 25
+# Momentum piles up the rounding in the rows' scores, so this often they are worked out from the steps.
+_REFRESH = 40
 # Rounding keeps a step changing by about this share of itself.
 _NOISE = 2e-6
 
 
 class _Model(NamedTuple):
-    # A number for each row, or a table of them. The others are tables with a row for each column.
+    """Tables, or vectors where the lambdas do not differ. All but the first have a row for each column."""
+
     curvature: Array
     # The pull at the known point on a coefficient that is to be positive, or negative.
     if_positive: Array
@@ -104,9 +107,10 @@ def descend(
     unit, curvature = tolerance[:, None] / weight, curvature / weight
     weights = _lanes(curvature) if curvature.ndim == 2 else curvature.astype(np.float32)
     values = matrix.data.astype(np.float32)
-    squares = type(matrix)((values * values, matrix.indices, matrix.indptr), matrix.shape)
-    diagonal = table(b.shape[1])
-    diagonal[:] = (squares @ weights).reshape(len(diagonal), -1) + 1e-20
+    single, squares = (
+        type(matrix)((v, matrix.indices, matrix.indptr), matrix.shape) for v in (values, values**2)
+    )
+    diagonal = squares @ weights + 1e-20
     smooth, bound = (score - penalty.l2 * b) / tolerance[:, None], penalty.l1 / tolerance[:, None]
     to_zero = _lanes(b / -unit)
     model = _Model(
@@ -115,7 +119,7 @@ def descend(
         _lanes(smooth + bound),
         to_zero,
         diagonal,
-        diagonal + _lanes(penalty.l2 / weight) if penalty.l2.any() else diagonal,
+        diagonal.reshape(len(diagonal), -1) + _lanes(penalty.l2 / weight) if penalty.l2.any() else diagonal,
     )
     # Unsigned indices spare the compiled loop its test for negative ones.
     columns = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values
@@ -128,11 +132,15 @@ def descend(
         met = largest[0, : len(b)]
         if not sweeps:  # Among correlated columns, a sweep meets less than the pull that it starts with.
             scale = np.maximum(errors / tolerance / (met + 1e-20), 1.0) * (met > 0)
+            first = (met * scale).max()
         error = (met * scale)[: len(b) if sweeps < _PATIENCE else (len(b) + 1) // 2].max()
         least, idle = (error, 0) if error < least else (least, idle + 1)
-        # Near the goal, it may be rounding that stops the progress.
-        if not error > 1 or idle > 5 * least + sweeps / 4:
+        # Near the goal and far from the start, it may be rounding that stops the progress.
+        if not error > 1 or (least < first / 30 and idle > 5 * least + sweeps / 4):
             break
         _carry_on.compiled(now, before, ahead, runs, share)
+        if sweeps % _REFRESH == _REFRESH - 1:
+            for state in (now, before):
+                state[:height] = -(single.T @ state[height:]) * weights.reshape(height, -1)
     steps = now[height:]
     return np.where((steps == to_zero).T[: len(b)], 0.0, b + np.nan_to_num(steps.T[: len(b)]) * unit)

@@ -17,8 +17,8 @@ from betahat.solvers.net.working_set import RowsSet, WorkingSet
 
 # Up to this many columns, the factor is made again at each lambda if a ridge term changes it.
 MOST_REFACTORED = 64
-_LEAST_CORE = 100
-_LEAST_PIVOT = 1e-8
+# A smaller core saves less than it costs, and one with a smaller pivot is left to the active-set method.
+_LEAST_CORE, _LEAST_PIVOT = 100, 1e-8
 # A coefficient leaves the core if it is expected to shrink below this share of itself.
 _SAFE_SHARE = 0.3
 

@@ -17,6 +17,7 @@ from betahat.solvers.net.runs import UNSCREENED, Runs
 from betahat.solvers.net.working_set import GramSet, RowsSet
 
 _SPARSE_GRAM_COLUMNS = 600
+_FEW_ROWS = 1_000
 _AT_ONCE = 50
 
 # It yields the solutions at the first of its lambdas, from a start, for as long as it suits the problem.
@@ -66,7 +67,7 @@ class RowsProblem:
     @property
     def start(self) -> Floats:
         b = np.zeros(len(self.columns))
-        b[0] = self.loss.level if self.intercept else 0.0
+        b[0] = self.loss.level if self.intercept and not self.is_linear else 0.0  # There y is centred.
         return b
 
     def at(self, b: Floats) -> tuple[Floats, Floats]:
@@ -75,11 +76,11 @@ class RowsProblem:
         return value, np.asarray(matrix @ score)
 
     def score(self, b: Floats) -> Floats:
-        return self._first_score if np.array_equal(b, self.start) else self.at(b)[1]
+        return self._at_start[1] if np.array_equal(b, self.start) else self.at(b)[1]
 
     @cached_property
-    def _first_score(self) -> Floats:
-        return self.at(self.start)[1]
+    def _at_start(self) -> tuple[Floats, Floats]:
+        return self.at(self.start)
 
     @cached_property
     def _size(self) -> float:
@@ -100,8 +101,11 @@ class RowsProblem:
         return [self._in_runs, self._matrix_free]
 
     def _in_runs(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        working = RowsSet(self.columns, self.loss, self._first_score, self._size)
-        most = _SPARSE_GRAM_COLUMNS if self.columns.is_sparse else np.inf
+        value, score = self._at_start
+        working = RowsSet(self.columns, self.loss, float(value), score, self._size)
+        # The lasso has no more non-zeros than rows, and near that many coordinate descent crawls.
+        is_bounded = len(self.loss.y) <= _FEW_ROWS and not penalty.l2.any()
+        most = _SPARSE_GRAM_COLUMNS if self.columns.is_sparse and not is_bounded else np.inf
         return Runs(working, penalty, start, self.score(start), most).follow(lams)
 
     def _matrix_free(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:

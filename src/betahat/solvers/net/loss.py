@@ -94,7 +94,7 @@ class Loss:
 
         def work(chunk: Chunk) -> Floats:
             value, score = self.at(thin_product(coefficients, chunk.matrix), chunk.rows)
-            return np.concatenate([value[:, None], thin_product(score, chunk.matrix.T)], axis=1)
+            return np.concatenate([value[:, None], thin_product(score, chunk.transposed)], axis=1)
 
         total = columns.total(work)
         return total[:, 0], total[:, 1:]

@@ -23,12 +23,12 @@ from betahat.solvers.net.working_set import TOLERANCE
 _MOST_ROUNDS = 200
 _MOST_HALVINGS = 30
 # A column is swept if its score comes this near its penalty.
-_NEARLY = 0.8
+_NEARLY = 0.5
 # A step shrinks the error as far as its quadratic model deserves, and single precision allows.
 _LEAST_GAIN, _MOST_GAIN = 0.03, 1e-5
-_DESERVED = 30
+_DESERVED = 300
 # New lambdas start on the line through two solutions this far apart. Nearer ones would magnify their errors.
-_BASELINE = 6
+_BASELINE = 3
 
 
 class _Window(NamedTuple):
@@ -98,7 +98,7 @@ def follow(
             Penalty(run[:, None] * own.l1, run[:, None] * own.l2),
             b,
             errors,
-            np.maximum(tolerance / 3, gain * errors),
+            np.maximum(tolerance / 2, gain * errors),
         )
         window = no_worse(run, moved, window.b, window.objectives)
     raise ConvergenceError(NOT_CONVERGED.format(lams[0]))

@@ -13,6 +13,7 @@ from betahat.solvers.net.working_set import WorkingSet
 _MOST_STEPS = 200
 # One Hessian serves as long as the steps with it shrink the error by this much on average.
 _CONTRACTION = 0.55
+# A rate at which the error can be trusted to go on shrinking.
 _FAST = 0.2
 
 NOT_CONVERGED = (
@@ -68,11 +69,11 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
         moved = b.copy()
         moved[is_left] = stepper.step(lams[is_left], *trail.point[:, is_left])
         step, rate = moved - b, np.maximum(rate, error / before)
-        # If every step has shrunk the error fast, the last is taken on trust, for at most a twentieth.
-        is_trusted = (rate > 0) & (rate < _FAST) & (np.sign(moved) == np.sign(b)).all(axis=1) | (
-            roughness > 0
-        )
-        left = error * np.where(is_trusted & (rate > 0), np.clip(rate / _FAST, 0.05, 1.0), 1.0)
+        # If every step has shrunk the error fast, the last is taken on trust, for at most a factor of ten.
+        is_trusted = (rate > 0) & (rate < _FAST * (not working.is_linear))
+        is_trusted &= (np.sign(moved) == np.sign(b)).all(axis=1)
+        left = error * np.where(is_trusted, np.maximum(rate / _FAST, 0.1), 1.0)
+        is_trusted |= roughness > 0
         found.b[unsolved] = np.where(is_trusted[:, None], moved, b)
         found.values[unsolved] -= is_trusted * np.vecdot(scores, step)
         is_small = np.abs(step).max(axis=1) <= (np.inf if roughness else working.longest_last_step)

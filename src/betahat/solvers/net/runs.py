@@ -13,7 +13,7 @@ from betahat.errors import ConvergenceError
 from betahat.solvers.net.elimination import Stepper, keeps_sign
 from betahat.solvers.net.loss import Solved
 from betahat.solvers.net.newton import Found, alone, together
-from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.quadratic import BARRED, Penalty
 from betahat.solvers.net.working_set import WorkingSet
 
 # Up to this many columns, screening saves less than it costs.
@@ -21,8 +21,11 @@ UNSCREENED = 250
 _FIRST_RUN, _LONGEST_RUN = 8, 16
 # A column is admitted if its score is expected to come this near its penalty.
 _NEARLY = 0.96
+# So many columns may be admitted at once, and an eighth as many as are non-zero.
+_ROOM = 160
+# An error of this share of the penalty still shows which columns are missing.
 _ROUGH = 0.02
-_ROOM = 100
+# A coefficient must be expected to keep its sign for this many times the run's length, to be in the core.
 _AHEAD = 1.5
 
 
@@ -37,7 +40,20 @@ class Runs:
         self._lam, self._last, self._slopes = np.inf, np.array([b, score]), np.zeros((2, len(b)))
         self._reach = 1 / np.maximum(penalty.l1, 1e-100)
         self._roughness = _ROUGH * float(np.min(penalty.l1, where=penalty.l1 > 0, initial=1.0))
-        working.admit(np.arange(len(b)) if len(b) <= UNSCREENED else np.union1d(0, np.flatnonzero(b)))
+        self._is_allowed = penalty.l1 < BARRED
+        working.admit(
+            np.flatnonzero((b != 0) | (np.arange(len(b)) == 0)) if self._is_screened else np.arange(len(b))
+        )
+
+    @property
+    def _is_screened(self) -> bool:
+        """Whether it pays to leave columns out, as it does if most are barred."""
+        width, active = len(self._is_allowed), int(np.count_nonzero(self._last[0]))
+        return width > min(UNSCREENED + active, self._most) or width > 2 * int(self._is_allowed.sum())
+
+    @property
+    def _has_all(self) -> bool:
+        return bool(self._is_allowed[self._working.members].sum() == self._is_allowed.sum())
 
     def follow(self, lams: Floats) -> Iterator[Solved]:
         length = _FIRST_RUN
@@ -75,7 +91,7 @@ class Runs:
     def _prepare(self, lams: Floats) -> Floats:
         """Choose the members, and as many of `lams` as there is room for."""
         working, is_in = self._working, self._last[0] != 0
-        if len(is_in) <= min(UNSCREENED + int(is_in.sum()), self._most):
+        if not self._is_screened:
             if len(working.members) < len(is_in):
                 working.admit(np.setdiff1d(np.arange(len(is_in)), working.members))
             return lams
@@ -86,7 +102,7 @@ class Runs:
             if len(lams) == 1 or np.count_nonzero(is_wanted & ~(is_in | is_smooth)) <= 2 * self._room:
                 break
             lams = lams[: 3 * len(lams) // 4]
-        if np.count_nonzero(is_wanted) > self._most < np.count_nonzero(is_in | is_smooth) + self._room:
+        if np.count_nonzero(is_wanted) > self._most < np.count_nonzero(is_in | is_smooth) + _ROOM // 2:
             return lams[:0]
         is_wanted[0] = True
         if np.count_nonzero(~is_wanted[working.members]) > self._room // 2:
@@ -108,16 +124,20 @@ class Runs:
             working.admit(new)
             b = np.column_stack([found.b, np.zeros((1, len(new)))])
 
-    def _screened(self, found: Found, lams: Floats, least: float) -> tuple[Found, Ints]:
+    def _screened(
+        self, found: Found, lams: Floats, least: float, is_again: bool = False
+    ) -> tuple[Found, Ints]:
         members = self._working.members
-        if len(members) == len(self._reach) or not len(found.b):
-            scores: Floats = np.empty((len(found.b), len(self._reach)))
+        if self._has_all or not len(found.b):
+            scores: Floats = np.zeros((len(found.b), len(self._reach)))
             scores[:, members] = found.scores
             return found._replace(scores=scores), members[:0]
-        scores, rounding = self._working.screen(found.b)
+        scores, rounding = self._working.screen(
+            found.b, np.outer(lams, self._penalty.l1) if is_again else None
+        )
         pressure = np.abs(scores)
         pressure += rounding
-        pressure /= lams[: len(scores), None]
+        pressure /= lams[:, None]
         return found._replace(scores=scores), self._strongest(pressure.max(axis=0) * self._reach, least)
 
     def _boldly(self, lams: Floats) -> Found:
@@ -131,12 +151,11 @@ class Runs:
         stepper = Stepper(working, self._penalty, middle, start, core)
         b = np.tile(start, (len(lams), 1))
         b = stepper.step(lams, b, working.at(start[None])[1].repeat(len(lams), axis=0))
-        # A rough solution is enough to show which columns are missing.
-        is_rough = len(members) < len(self._reach)
+        is_rough = not self._has_all
         while True:
             found = together(working, stepper, lams, b, is_rough * self._roughness)
             lams = lams[: len(found.b)]
-            found, new = self._screened(found, lams, _NEARLY if is_rough else 1.0)
+            found, new = self._screened(found, lams, _NEARLY if is_rough else 1.0, not is_rough)
             if not (len(lams) and (len(new) or is_rough)):
                 return found
             if len(new):

@@ -27,7 +27,7 @@ def _add_sparse(starts: Ints, others: Ints, values: Floats, gathers: bool, x: Fl
 
 
 def _with_sparse(rows: Floats, matrix: Any) -> Floats:
-    if rows.ndim == 1 or len(rows) == 1 or not Kernel.is_compiling():
+    if rows.ndim == 1 or not Kernel.is_compiling():
         return np.ascontiguousarray(rows @ matrix)
     # SciPy takes several times as long, because it does not use vector instructions.
     x, out = (np.zeros((size, len(rows) + -len(rows) % 4)) for size in matrix.shape)

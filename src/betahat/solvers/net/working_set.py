@@ -1,11 +1,12 @@
 """The loss as a function of the columns that may be non-zero, with their Hessian."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints, Mask
-from betahat.solvers.net.columns import Columns
+from betahat.solvers.net.columns import Columns, length
 from betahat.solvers.net.loss import Loss, Squares
 from betahat.solvers.net.thin import thin_product
 
@@ -16,6 +17,8 @@ LINEAR_TOLERANCE = 1e-11
 _LAST_STEP = 1e-5
 # The Hessian is made again once the rows' weights have moved by this share.
 _DRIFT = 0.02
+# Picking out more of the columns than this costs as much as screening them all.
+_MOST_DOUBTFUL = 0.15
 
 
 class WorkingSet(ABC):
@@ -23,19 +26,24 @@ class WorkingSet(ABC):
 
     is_linear = True
 
-    def __init__(self, score_at_zero: Floats) -> None:
+    def __init__(self, value: float, score: Floats) -> None:
+        """Least squares is given its loss and every column's score, where the coefficients are zero."""
         self.members: Ints = np.empty(0, np.intp)
-        self._largest = float(np.abs(score_at_zero).max())
+        self._value, self._score, self._largest = value, score, float(np.abs(score).max())
         # The Hessian of the first `_known` members, with room for more.
         self._hessian, self._known = np.empty((0, 0)), 0
 
-    @abstractmethod
     def at(self, b: Floats) -> tuple[Floats, Floats]:
         """The loss and the members' scores."""
+        return Squares(self.hessian, self._score[self.members], 2 * self._value).at(b)
 
     @abstractmethod
-    def screen(self, b: Floats) -> tuple[Floats, Floats | float]:
-        """Every column's score, and a bound on its rounding error."""
+    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
+        """Every column's score, and a bound on its error.
+
+        `limits` says that `b` is near to the last screened. A score that is sure to be within its
+        limit may then be the one found there.
+        """
 
     @abstractmethod
     def _products(self, first: int) -> Floats:
@@ -80,13 +88,10 @@ class WorkingSet(ABC):
 
 class GramSet(WorkingSet):
     def __init__(self, squares: Squares) -> None:
-        super().__init__(squares.target)
+        super().__init__(squares.square / 2, squares.target)
         self._squares = squares
 
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
-        return Squares(self.hessian, self._squares.target[self.members], self._squares.square).at(b)
-
-    def screen(self, b: Floats) -> tuple[Floats, float]:
+    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, float]:
         whole = np.zeros((len(b), len(self._squares.target)))
         whole[:, self.members] = b
         return self._squares.at(whole)[1], 0.0
@@ -95,9 +100,15 @@ class GramSet(WorkingSet):
         return self._squares.gram[self.members[first:]].take(self.members, axis=1)
 
 
+class _Screened(NamedTuple):
+    rows_scores: Floats
+    scores: Floats
+    rounding: Floats
+
+
 class RowsSet(WorkingSet):
-    def __init__(self, columns: Columns, loss: Loss, score_at_zero: Floats, size: float) -> None:
-        super().__init__(score_at_zero)
+    def __init__(self, columns: Columns, loss: Loss, value: float, score: Floats, size: float) -> None:
+        super().__init__(value, score)
         self._all, self._loss, self._size = columns, loss, size
         self.is_linear = loss.family.is_linear
         self.columns = columns.take(self.members)
@@ -106,12 +117,27 @@ class RowsSet(WorkingSet):
         # Each column's weight in the sum of outer products that is kept.
         self._shares = np.zeros(len(columns))
         self._outer: Floats | float = 0.0
+        self._screened: _Screened | None = None
 
     def at(self, b: Floats) -> tuple[Floats, Floats]:
+        if self.is_linear and len(self.members) <= len(self.curvature):
+            return super().at(b)
         return self._loss.with_gradient(self.columns, b)
 
-    def screen(self, b: Floats) -> tuple[Floats, Floats | float]:
-        return self._all.screen(self._loss.at(thin_product(b, self.columns.matrix))[1], self._loss.weights)
+    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
+        rows, weights = self._loss.at(thin_product(b, self.columns.matrix))[1], self._loss.weights
+        if limits is not None and self._screened is not None:
+            before, scores, rounding = (part[: len(b)] for part in self._screened)
+            # The columns have unit length, so no score has moved further than the rows' scores have.
+            most = np.abs(scores) + (rounding + length(rows - before, weights))
+            is_doubtful = np.asarray((most > limits).any(axis=0))
+            is_doubtful[self.members] = False
+            if len(doubtful := np.flatnonzero(is_doubtful)) < _MOST_DOUBTFUL * len(is_doubtful):
+                scores = scores.copy()
+                scores[:, doubtful] = thin_product(rows, self._all.matrix[doubtful].T)
+                return scores, 0.0
+        self._screened = _Screened(rows, *self._all.screen(rows, weights))
+        return self._screened.scores, self._screened.rounding
 
     def _products(self, first: int) -> Floats:
         return self.columns.gram(self.curvature, first)
