@@ -74,7 +74,7 @@ def _write_text(path: str | None, ending: str, parts: Parts) -> None:
     with opened as file:
 
         def write(columns: Iterable[pl.Series]) -> None:
-            frame = pl.DataFrame({str(place): as_text(cells) for place, cells in enumerate(columns)})
+            frame = pl.DataFrame({str(place): cells for place, cells in enumerate(columns)})
             for rows in frame.iter_slices(100_000):
                 text = rows.write_csv(include_header=False, separator=separator, decimal_comma=has_commas)
                 file.write(text.encode())
@@ -86,13 +86,14 @@ def _write_text(path: str | None, ending: str, parts: Parts) -> None:
                 first, has_commas = table, table.decimal == ","
                 is_tabbed = ending == ".tsv" or (ending != ".csv" and table.separator == "\t")
                 separator = "\t" if is_tabbed else ";" if has_commas or table.separator == ";" else ","
-                write(pl.Series([name]) for name in frame.columns)
+                write(as_text(pl.Series([name])) for name in frame.columns)
             elif (table.decimal == ",") != has_commas:
                 raise DataError(
                     f"{first.path} and {table.path} have different decimal marks, which one text file "
                     "should not mix. Give a .parquet or .xlsx --output."
                 )
-            write(frame)
+            numbers = table.bare_numbers
+            write(cells if cells.name in numbers else as_text(cells) for cells in frame)
         file.flush()
 
 

@@ -1,5 +1,6 @@
 """Running a command: its messages, and its exit status."""
 
+import gc
 import os
 import sys
 import warnings
@@ -68,4 +69,6 @@ def run() -> None:
         # Python would try again, as it ends, to write what could not be written.
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    # Searching the libraries for garbage, as Python ends, would take as long as a small command.
+    gc.freeze()
     sys.exit(status)

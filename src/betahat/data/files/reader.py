@@ -95,6 +95,12 @@ class FileTable(Table):
 
         return self._typed(name).values.dtype in (pl.Date, pl.Datetime)
 
+    @property
+    def bare_numbers(self) -> set[str]:
+        """Columns in which the parser has already found nothing but plain numbers."""
+        pairs = zip(self._reading.header.labels, self._cells.frame.dtypes, strict=True)
+        return {label for label, dtype in pairs if dtype.is_numeric()}
+
     def as_written(self) -> "pl.DataFrame":
         """The rows as text, or as Parquet stores them, with the columns that are not variables too."""
         frame = self._cells.written
