@@ -1,7 +1,7 @@
 """The arguments of an elastic net, checked, and the problems that they pose."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypedDict
@@ -23,6 +23,8 @@ from betahat.solvers.families import Family, read_family
 MAX_LAMBDAS = 10_000
 # Least squares works from the Gram matrix up to this width, if there are as many rows.
 _MOST_GRAM_COLUMNS = 2_000
+# With fewer numbers than this, BLAS keeps to one thread by itself.
+_FEWEST_THREADED = 5_000
 
 
 class Options(TypedDict, total=False):
@@ -70,13 +72,15 @@ class Job:
 
     def posed(self) -> tuple["Job", Net]:
         """The complete job, and its problem."""
+        # A Gram matrix shows any value that is not finite, which spares a pass to look for one.
         with self.solving():
-            if self.uses_gram:
-                # A Gram matrix shows any value that is not finite, which spares a pass to look for one.
-                with suppress(DataError):
-                    return self, self.net()
-            job = self.complete()
-            return job, job.net()
+            job = self if self.uses_gram else self.complete()
+            try:
+                return job, job.net()
+            except DataError:
+                if (rest := job.complete()) is job:
+                    raise
+            return rest, rest.net()
 
     def default_lambdas(self, largest: float) -> Floats:
         is_tall = len(self.response.model.data) >= self.predictors.width
@@ -89,8 +93,10 @@ class Job:
         return family.is_linear and width <= min(len(self.response.model.data), _MOST_GRAM_COLUMNS)
 
     def solving(self) -> AbstractContextManager[None]:
-        """A wide problem is one long matrix-vector product after another, which BLAS's threads do well."""
-        return parallel.blas_for(len(self.response.model.data), self.predictors.width)
+        """BLAS's threads cost more than they gain on the solver's many short products, unless it is large."""
+        rows, width = len(self.response.model.data), self.predictors.width
+        is_middling = rows * width > _FEWEST_THREADED and min(rows, width) <= _MOST_GRAM_COLUMNS
+        return parallel.serial_blas if is_middling else nullcontext()
 
     @cached_property
     def matrix(self) -> Any:

@@ -176,5 +176,6 @@ def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns
         own *= 1 / scaling.scale[:, None]
         return scaling
 
-    pieces = parallel.each(work, parallel.runs(len(matrix), max(_NUMBERS_AT_ONCE // 4 // len(weights), 4)))
+    runs = parallel.runs(len(matrix), max(_NUMBERS_AT_ONCE // 4 // len(weights), 4))
+    pieces = parallel.each(work, runs, threaded=matrix.size > 2 * _NUMBERS_AT_ONCE)
     return Columns(out), Scaling(*map(np.concatenate, zip(*pieces, strict=True)))

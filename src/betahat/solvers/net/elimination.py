@@ -151,16 +151,18 @@ class Stepper:
         pull = score - column * self.penalty.l2 * b if self._lags else score
         core, fringe = self._core, self._fringe
         if not len(core):
-            return quadratic.minimise(b @ quadratic.hessian + pull, self._own, lams)
+            return quadratic.minimise(thin_product(b, quadratic.hessian) + pull, self._own, lams)
         signs = np.sign(self._start[core]) * (self.penalty.l1[core] > 0)
         core_pull = pull[:, core] - column * (self.penalty.l1[core] * signs)
         reduced, moved, own = self._solver.reduce(core_pull), np.empty(b.shape), b[:, fringe]
         is_core = np.zeros(b.shape[1], bool)
         with suppress(ConvergenceError):
-            targets = own @ quadratic.hessian + pull[:, fringe] - reduced @ self._links.T
+            targets = (
+                thin_product(own, quadratic.hessian) + pull[:, fringe] - thin_product(reduced, self._links.T)
+            )
             moved[:, fringe] = found = quadratic.minimise(targets, self._own, lams)
-            found = b[:, core] + self._solver.step(core_pull, reduced, (found - own) @ self._links)
-            moved[:, core] = found
+            linked = thin_product(found - own, self._links)
+            moved[:, core] = found = b[:, core] + self._solver.step(core_pull, reduced, linked)
             if not (found * signs < 0).any():
                 return moved
             is_core[core] = keeps_sign(self._start, moved, self.penalty)[core]
