@@ -61,6 +61,11 @@ def groups(rng, rows):
     return {"y": y, "x": x, "w": w, "g": Labels(g)}
 
 
+def group_counts(rng, rows):
+    columns = groups(rng, rows)
+    return columns | {"y": rng.poisson(np.exp(1 + columns["y"] / 5))}
+
+
 def far_from_zero(rng, rows):
     x, w = rng.uniform(10, 20, rows), rng.standard_normal(rows)
     return {"y": np.sin(x) + w + rng.standard_normal(rows), "x": x, "w": w}
@@ -165,6 +170,7 @@ JOBS = {
     "lm-levels": Job(
         groups, 50_000, "y ~ x + w + g", options={"absorbed": "y ~ x + w | g"}, fewest_rows=4_000
     ),
+    "lm-wide": Job(partial(correlated, width=1_000), 20_000, additive(1_000)),
     "lm-powers": Job(far_from_zero, 1_000_000, "y ~ w + x + " + " + ".join(f"I(x^{k})" for k in range(2, 7))),
     "lm-hc3": Job(partial(correlated, width=20), 500_000, additive(20), options={"vcov": "HC3"}),
     "glm-dense": Job(counts, 1_000_000, additive(30), "glm", {"family": "poisson", "link": "log"}),
@@ -177,6 +183,14 @@ JOBS = {
         "y ~ x * g + h + w",
         "glm",
         {"family": "gamma", "link": "log", "absorbed": "y ~ x + x:g + w | g + h"},
+    ),
+    "glm-levels": Job(
+        group_counts,
+        50_000,
+        "y ~ x + w + g",
+        "glm",
+        {"family": "poisson", "link": "log", "absorbed": "y ~ x + w | g"},
+        50_000,
     ),
     "refit": Job(replicates, 1_000, additive(10), "refit", fewest_rows=1_000),
     "subsets-40": subsets(40),

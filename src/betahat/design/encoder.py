@@ -158,8 +158,8 @@ class Encoder:
                 f"and the limit is {_MOST_TABLE_ENTRIES:,}. Use fewer knots, or merge levels."
             )
 
-    def chunks(self, rows: int) -> list[slice]:
-        return parallel.runs(rows, self._chunk_rows)
+    def chunks(self, rows: int, size: int = 0) -> list[slice]:
+        return parallel.runs(rows, max(self._chunk_rows, size))
 
     def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
         """The model's columns for a run of the frame's rows, and `response` or zeros after them."""

@@ -280,10 +280,12 @@ class Block:
 
     def group_sums(self, amounts: Floats, groups: Ints, count: int) -> Floats:
         """The sum of amount × row over each of `count` groups of rows."""
-        sums = np.empty((count, self.layout.width))
         groups, dense = groups.astype(np.intp, copy=False), len(self.dense)
         table = np.zeros((count, dense))
         add_products(table.reshape(-1), groups * dense, dense, amounts[None], self.dense)
+        if not self.cells:
+            return table
+        sums = np.empty((count, self.layout.width))
         sums[:, self.layout.dense] = table
         for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
             table = np.zeros((count, part.size))

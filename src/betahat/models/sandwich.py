@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat import parallel
 from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError, DataError, choose, row_name, warn
 from betahat.linalg.basis import Basis
@@ -70,8 +71,11 @@ def _cluster_sums(model: Model, basis: Basis, scores: Floats) -> Iterator[Floats
     batch = max(_CLUSTER_SUMS // (layout.width + sum(part.size for part in layout.parts)), 1)
 
     def sums_of(own: Model, scores: Floats, groups: Ints, count: int) -> Floats:
-        return own.total(
-            lambda run: basis.convert(own.block(run)).group_sums(scores[run], groups[run], count)
+        # Each run of rows clears and adds a table for all the clusters, so it must be long enough to pay.
+        return parallel.fold(
+            lambda run: basis.convert(own.block(run)).group_sums(scores[run], groups[run], count),
+            own.encoder.chunks(len(groups), 2 * count),
+            operator.iadd,
         )
 
     if len(keys) <= batch:

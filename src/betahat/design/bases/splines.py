@@ -10,6 +10,7 @@ from math import comb
 
 import numpy as np
 
+from betahat import parallel
 from betahat.arrays import Floats, Ints
 from betahat.design.bases.numbers import Numbers, some
 from betahat.errors import BetahatError, listing, warn, whole_number
@@ -18,6 +19,7 @@ from betahat.text import r_number
 
 MAX_DEGREE = 20
 MAX_KNOTS = 2_000
+_ROWS_AT_ONCE = 16_384
 _COUNT_KNOTS_BELOW = 40
 
 
@@ -70,6 +72,15 @@ class Spline:
         return interval, values
 
     def columns(self, x: Floats) -> Floats:
+        columns = np.empty((self.width, len(x)))
+
+        def fill(run: slice) -> None:
+            columns[:, run] = self._columns(x[run])
+
+        parallel.each(fill, parallel.runs(len(x), _ROWS_AT_ONCE))
+        return columns
+
+    def _columns(self, x: Floats) -> Floats:
         interval, values = self.locate(x)
         terms = (
             table.T.take(interval, axis=1) * row
