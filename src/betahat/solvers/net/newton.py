@@ -15,6 +15,7 @@ _MOST_STEPS = 200
 _CONTRACTION = 0.55
 # A rate at which the error can be trusted to go on shrinking.
 _FAST = 0.2
+_GRACE = 100
 
 NOT_CONVERGED = (
     "The elastic net did not converge at lambda = {:.6g}. The unpenalised columns may separate the "
@@ -60,7 +61,9 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
         found.b[unsolved], found.values[unsolved], found.scores[unsolved] = b, values, scores
         pull, tolerance = penalty.pull(b, scores, lams[:, None]), working.tolerance(b) + roughness * lams
         error = np.abs(pull).max(axis=1)
-        is_left = np.logical_and.accumulate((values < np.inf) & (error < np.maximum(limit, tolerance)))
+        # Within the tolerance the error may stall for a few more steps, while they get short enough.
+        is_hopeful = error < np.maximum(limit, np.minimum(tolerance, _GRACE * limit))
+        is_left = np.logical_and.accumulate((values < np.inf) & is_hopeful)
         count = count if is_left[-1] else int(unsolved[is_left.argmin()])
         if not is_left[0] or (working.is_linear and (error <= tolerance).all()):
             break
@@ -69,10 +72,10 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
         moved = b.copy()
         moved[is_left] = stepper.step(lams[is_left], *trail.point[:, is_left])
         step, rate = moved - b, np.maximum(rate, error / before)
-        # If every step has shrunk the error fast, the last is taken on trust, for at most a factor of ten.
+        # If every step has shrunk the error fast, the last is taken on trust, for at most a factor of three.
         is_trusted = (rate > 0) & (rate < _FAST * (not working.is_linear))
         is_trusted &= (np.sign(moved) == np.sign(b)).all(axis=1)
-        left = error * np.where(is_trusted, np.maximum(rate / _FAST, 0.1), 1.0)
+        left = error * np.where(is_trusted, np.maximum(rate / _FAST, 1 / 3), 1.0)
         is_trusted |= roughness > 0
         found.b[unsolved] = np.where(is_trusted[:, None], moved, b)
         found.values[unsolved] -= is_trusted * np.vecdot(scores, step)
