@@ -135,7 +135,7 @@ def test_formulas(family, link, formula):
 def test_matrix_free_solver(family, link, alpha, monkeypatch):
     calls, follow = [], matrix_free.follow
     monkeypatch.setattr(matrix_free, "follow", lambda *given: calls.append(1) or follow(*given))
-    x, y = problem(4, 900, 1_500, family, density=0.01)
+    x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.
 
@@ -161,7 +161,7 @@ def test_ridge_solves_its_normal_equations(shape):
 
 def test_sparse_columns_that_are_strongly_correlated():
     rng = np.random.default_rng(16)
-    x = (rng.normal(size=(60, 700)) + 5 * rng.normal(size=(60, 1))) * (rng.random((60, 700)) < 0.6)
+    x = (rng.normal(size=(60, 2_100)) + 5 * rng.normal(size=(60, 1))) * (rng.random((60, 2_100)) < 0.6)
     y = draw(rng, "poisson", x[:, 0] / 4)
     checked_path(x, y, "poisson", "log", sparse.csr_array, nlambda=20, alpha=0)
 

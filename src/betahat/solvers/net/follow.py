@@ -103,8 +103,9 @@ class RowsProblem:
     def _in_runs(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
         value, score = self._at_start
         working = RowsSet(self.columns, self.loss, float(value), score, self._size)
-        # The lasso has no more non-zeros than rows, and near that many coordinate descent crawls.
-        is_bounded = len(self.loss.y) <= _FEW_ROWS and not penalty.l2.any()
+        # Coordinate descent crawls near as many non-zeros as rows. With few rows, the Gram matrix stays
+        # small in the lasso, which has no more than that, and wherever there are not many more columns.
+        is_bounded = len(self.loss.y) <= _FEW_ROWS and (len(start) <= 2 * _FEW_ROWS or not penalty.l2.any())
         most = _SPARSE_GRAM_COLUMNS if self.columns.is_sparse and not is_bounded else np.inf
         return Runs(working, penalty, start, self.score(start), most).follow(lams)
 
