@@ -16,8 +16,9 @@ from betahat.errors import BetahatError, DataError, FormulaError, choose, listin
 from betahat.lazy import cached_property, figure
 from betahat.models import distributions, summary
 from betahat.models.curve_fit import CurveFit
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
 from betahat.models.model_fit import BandedFit
+from betahat.models.preparing import prepare
 from betahat.solvers.smoothing.neighbours import Points, Window
 from betahat.solvers.smoothing.shapes import SCALES, SHAPES
 from betahat.solvers.smoothing.smoother import Estimate, Sample, Smooth, estimate

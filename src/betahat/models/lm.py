@@ -15,9 +15,10 @@ from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
 from betahat.models.fit import PERFECT_FIT
 from betahat.models.linear_predictor import LinearPredictorFit
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
 from betahat.models.model_fit import least_squares_residuals
 from betahat.models.normal_errors import NormalErrors
+from betahat.models.preparing import prepare
 from betahat.models.solve import Solution, least_squares
 
 

@@ -1,6 +1,6 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,17 +11,15 @@ import numpy as np
 
 from betahat import parallel
 from betahat.arrays import Array, Floats, Ints, Mask
-from betahat.data.columns import read_column
 from betahat.data.factor import MISSING, Factor
 from betahat.data.opening import as_table, open_data, table_of_matrix
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
-from betahat.design.contrasts import read_contrasts
-from betahat.design.design import MAX_COLUMNS, Design, make_design
+from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, learn_frame, new_frame, per_row, with_responses
+from betahat.design.evaluation import Inputs, learn_frame, new_frame, with_responses
 from betahat.design.expressions.plan import Plan, columns_known, columns_read
-from betahat.design.expressions.user import Environment, from_python
+from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, column, length, numeric, unusable_rows
 from betahat.design.frame import Census, Frame
 from betahat.design.streams.learning import learn_stream
@@ -29,8 +27,8 @@ from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variables
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, listing, row_name
-from betahat.formula.syntax import Expression, Name, deparse
-from betahat.formula.terms import Terms, read_terms, update_terms
+from betahat.formula.syntax import Expression, deparse
+from betahat.formula.terms import Terms, update_terms
 from betahat.linalg.block import Block
 
 Result = TypeVar("Result")
@@ -300,9 +298,9 @@ class Model:
     def relearned(self, terms: Terms, inputs: Inputs, *, same_rows: bool = False) -> "Model":
         """With `same_rows`, no row may be used that this model does not use."""
         if isinstance(self.data, Stream):
-            variables, frame = _learn(terms, inputs, self.data if same_rows else None)
+            variables, frame = learn(terms, inputs, self.data if same_rows else None)
         else:
-            variables, frame = _learn(terms, inputs, self.frame.mask if same_rows else None)
+            variables, frame = learn(terms, inputs, self.frame.mask if same_rows else None)
         design = make_design(terms, variables, self.design.contrasts)
         return Model(design, Encoder(design), frame, inputs, self.matrix_names)
 
@@ -315,7 +313,7 @@ def _kept(keep: Callable[[Model], Mask], part: Model) -> Frame:
     return part.frame.subset(np.flatnonzero(keep(part)))
 
 
-def _learn(terms: Terms, inputs: Inputs, within: Any) -> tuple[Variables, Frame | Stream]:
+def learn(terms: Terms, inputs: Inputs, within: Any) -> tuple[Variables, Frame | Stream]:
     return (learn_stream if isinstance(inputs.table, Source) else learn_frame)(terms, inputs, within)
 
 
@@ -324,50 +322,3 @@ def _over_table(value: Value, frame: Frame) -> Value:
         codes = np.nan_to_num(frame.scatter(value.codes.astype(np.float64)), nan=MISSING)
         return replace(value, codes=codes.astype(np.intp))
     return frame.scatter(numeric(value))
-
-
-def additive_terms(response: str, names: Sequence[str], *, intercept: bool) -> Terms:
-    """A term for each named column."""
-    expressions = {deparse(Name(name)): Name(name) for name in names}
-    return Terms(Name(response), tuple((label,) for label in expressions), intercept, (), expressions)
-
-
-def prepare(
-    formula: Any,
-    data: Any,
-    *,
-    weights: Any,
-    cluster: Any = None,
-    contrasts: Mapping[str, str] | None,
-    env: Mapping[str, Any] | None,
-    most_columns: int = MAX_COLUMNS,
-    streams: bool = False,
-) -> Model:
-    """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
-    table: Table | Source
-    from_matrix = not isinstance(formula, str)
-    if from_matrix and (isinstance(data, str | PathLike) or not hasattr(formula, "__len__")):
-        raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
-    if from_matrix:
-        table = table_of_matrix(formula, y=read_column(data, "y"))
-        terms = additive_terms(table.names[-1], table.names[:-1], intercept=False)
-    else:
-        table = open_data(data) if streams else as_table(data)
-        terms = read_terms(formula, table.names)
-    if terms.response is None:
-        raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
-    inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
-    return build(terms, inputs, contrasts, most_columns, table.names[:-1] if from_matrix else None)
-
-
-def build(
-    terms: Terms,
-    inputs: Inputs,
-    contrasts: Mapping[str, str] | None,
-    most_columns: int = MAX_COLUMNS,
-    matrix_names: tuple[str, ...] | None = None,
-    allowed: Mask | None = None,
-) -> Model:
-    variables, frame = _learn(terms, inputs, allowed)
-    design = make_design(terms, variables, read_contrasts(contrasts, variables), most_columns)
-    return Model(design, Encoder(design), frame, inputs, matrix_names)

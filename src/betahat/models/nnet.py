@@ -29,7 +29,8 @@ from betahat.models import summary
 from betahat.models.curve_fit import CurveFit
 from betahat.models.folds import held_out, lost_validation
 from betahat.models.glm.response import read_response
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
+from betahat.models.preparing import prepare
 from betahat.solvers.families import read_family
 from betahat.solvers.network.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS
 from betahat.solvers.network.layers import Architecture

@@ -20,8 +20,8 @@ from betahat.design.frame import Frame
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
 from betahat.lazy import cached_property
 from betahat.models.folds import assign_folds
-from betahat.models.model import additive_terms, build
 from betahat.models.model_fit import ModelFit
+from betahat.models.preparing import additive_terms, build
 
 _DEFAULT_FOLDS = 5
 

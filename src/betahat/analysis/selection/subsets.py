@@ -15,7 +15,8 @@ from betahat.errors import BetahatError, choose, did_you_mean, listing, warn, wh
 from betahat.formula.syntax import Name, deparse
 from betahat.linalg.projection import Groups
 from betahat.linalg.triangle import Triangle
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
+from betahat.models.preparing import prepare
 from betahat.models.solve import compressed
 from betahat.solvers.subsets import projecting
 from betahat.solvers.subsets.board import Board, record

@@ -28,7 +28,8 @@ from betahat.models.glm.profile import profile_limits
 from betahat.models.glm.response import read_response
 from betahat.models.glm.restricted import Restrictions
 from betahat.models.glm.separation import Separation
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
+from betahat.models.preparing import prepare
 from betahat.models.solve import Solution
 from betahat.solvers.families import Family, read_family
 

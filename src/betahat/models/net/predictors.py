@@ -20,8 +20,9 @@ from betahat.errors import DataError, row_name, warn
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
 from betahat.models.folds import Folds
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
 from betahat.models.new_rows import predictions
+from betahat.models.preparing import prepare
 from betahat.models.solve import own_target, part
 from betahat.solvers.net.columns import full_columns_centred
 

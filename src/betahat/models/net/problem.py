@@ -11,7 +11,7 @@ from betahat.errors import ConvergenceError, DataError
 from betahat.lazy import cached_property
 from betahat.models.glm.estimate import estimate
 from betahat.models.glm.response import Response
-from betahat.models.model import prepare
+from betahat.models.preparing import prepare
 from betahat.solvers.families import Family
 from betahat.solvers.net.columns import Scaling, standardised
 from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow

@@ -17,10 +17,11 @@ from betahat.design.frame import Frame
 from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing
 from betahat.formula.syntax import Call, Formula, Name, deparse, names_in
 from betahat.formula.terms import Terms
-from betahat.models.model import Model, build
+from betahat.models.model import Model
 from betahat.models.nls.curve import Curve, compile_curve
 from betahat.models.nls.estimate import Rows
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
+from betahat.models.preparing import build
 
 MAX_PARAMETERS = 500
 

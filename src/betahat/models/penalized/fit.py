@@ -22,10 +22,11 @@ from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import read_response
 from betahat.models.glm.starts import set_up
 from betahat.models.glm.working_rows import WorkingRows
-from betahat.models.model import Model, prepare
+from betahat.models.model import Model
 from betahat.models.penalized.penalty import read_penalty
 from betahat.models.penalized.problem import Problem, Shrunk
 from betahat.models.penalized.tuning import CRITERIA, tune
+from betahat.models.preparing import prepare
 from betahat.models.solve import Solution
 from betahat.solvers.families import Family, read_family
 
