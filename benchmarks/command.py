@@ -33,19 +33,18 @@ COMMANDS = {
 }
 
 
-def best(command, folder, runs=3):
-    def once():
-        start = time.perf_counter()
-        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(runs))
+def seconds(command, folder):
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000, 1_000_000])
-    parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has statsmodels")
+    parser.add_argument(
+        "--peer", metavar="PYTHON", help="an interpreter that has statsmodels, with its bytecode compiled"
+    )
     options = parser.parse_args()
     compileall.compile_dir(Path(betahat.__file__).parent, quiet=1)  # As pip does when it installs.
     commands = {
@@ -61,12 +60,14 @@ def main():
             data.write_csv(Path(folder, "data.csv"))
             data.write_csv(Path(folder, "european.csv"), separator=";", decimal_comma=True)
             data.write_parquet(Path(folder, "data.parquet"))
-            for name, command in commands.items():
-                times[name].append(best(command, folder))
+            # In turns, so that a slow spell of the machine falls on all alike.
+            rounds = [{name: seconds(own, folder) for name, own in commands.items()} for _ in range(3)]
+            for name, own in times.items():
+                own.append(min(one[name] for one in rounds))
     print("| |", *(f"{rows:,} rows |" for rows in options.rows))
     print("|---|" + "---:|" * len(options.rows))
     for name, own in times.items():
-        print(f"| {name} |", *(f"{seconds:.2f} s |" for seconds in own))
+        print(f"| {name} |", *(f"{one:.2f} s |" for one in own))
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ def sample(rows):
 
 def ours(call, data, folder, seconds):
     code, times = compile(call, "call", "eval"), []
-    names = vars(bh) | {"d": data, "file": folder / "model.json"}
+    names = {name: getattr(bh, name) for name in bh.__all__} | {"d": data, "file": folder / "model.json"}
     deadline = time.perf_counter() + seconds
     while (len(times) < 3 and sum(times) < 3) or time.perf_counter() < deadline:
         names |= {name: eval(FITS[name][0], names) for name in code.co_names if name in FITS}

@@ -1,3 +1,6 @@
+import ast
+import importlib
+import inspect
 import subprocess
 import sys
 
@@ -26,3 +29,11 @@ def test_datasets(name, shape):
 def test_an_unknown_data_set_lists_the_known_ones():
     with pytest.raises(bh.BetahatError, match="titanic"):
         bh.datasets.load("iris")
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    imports = (own for own in ast.walk(ast.parse(inspect.getsource(bh))) if isinstance(own, ast.ImportFrom))
+    typed = {one.name: own.module for own in imports for one in own.names if one.asname == one.name}
+    assert {*typed, "__version__"} == set(dir(bh))
+    for name, module in typed.items():
+        assert getattr(bh, name) is getattr(importlib.import_module(module), name)

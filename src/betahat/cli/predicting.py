@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import betahat as bh
 from betahat import progress
 from betahat.arrays import Floats
 from betahat.cli.arguments import UsageError
@@ -12,9 +13,6 @@ from betahat.design.expressions.plan import unknown_column
 from betahat.errors import BetahatError, in_part
 from betahat.models.model import Model
 from betahat.models.model_fit import BandedFit, ModelFit, weight_columns
-from betahat.models.net.cross_validation import CrossValidation
-from betahat.models.saving.file import load
-from betahat.models.saving.paths import model_of
 from betahat.models.scales import undo
 
 Work = Callable[[Table], dict[str, Floats]]
@@ -22,6 +20,7 @@ Work = Callable[[Table], dict[str, Floats]]
 
 def predict(invocation: Invocation) -> str:
     from betahat.cli import export
+    from betahat.models.saving.paths import model_of
 
     arguments = invocation.arguments
     if not arguments.interval:
@@ -30,7 +29,7 @@ def predict(invocation: Invocation) -> str:
         arguments.output = None
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
-    saved = load(arguments.model)
+    saved = bh.load(arguments.model)
     if isinstance(saved, ModelFit):
         invocation.refuse(["lam"], "to this model, which is not a lasso")
         model, plans, names = saved._model, saved._plans, saved._predictors
@@ -81,7 +80,7 @@ def _means(invocation: Invocation, saved: Any, model: Model) -> Work:
 def _lambda(saved: Any, wanted: float | str | None) -> float:
     if isinstance(wanted, float):
         return wanted
-    if not isinstance(saved, CrossValidation):
+    if not isinstance(saved, bh.CrossValidation):
         raise UsageError("this path was not cross-validated, so --lam must give one of its lambdas")
     if wanted not in (None, "1se", "min"):
         raise UsageError("--lam is 1se, min or a number")

@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import betahat as bh
 from betahat import text
 from betahat.models.fit import Fit, ParametricFit
 from betahat.models.model_fit import ModelFit
-from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.summary import row_lines
 
 _TYPES = {
@@ -56,7 +56,7 @@ def tests_table(fits: Sequence[ModelFit], tests: Sequence[Mapping[str, Any]], ki
     )
 
 
-def lasso_choices(search: CrossValidation, *, is_json: bool) -> str:
+def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
     """The coefficients at both of the usual lambdas."""
     simplest, best = search.coef(search.lam_1se), search.coef(search.lam_min)
     if is_json:

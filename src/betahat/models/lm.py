@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from betahat import progress as progress_bar
-from betahat import text
+from betahat import progress as progress_bar, text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.errors import warn

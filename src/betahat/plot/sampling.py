@@ -1,13 +1,13 @@
 """Figures of a fit to streamed data, which show a sample of its rows and say so."""
 
-from weakref import WeakKeyDictionary
-from betahat.design.frame import Frame
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from matplotlib.figure import Figure
 
+from betahat.design.frame import Frame
 from betahat.design.streams.stream import Stream
 from betahat.errors import already_warned
 from betahat.models.model_fit import ModelFit

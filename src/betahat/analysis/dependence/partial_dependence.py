@@ -16,8 +16,7 @@ from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result, free_name
 from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.values import column as numbers
-from betahat.design.expressions.values import is_na
+from betahat.design.expressions.values import column as numbers, is_na
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.models import distributions
 from betahat.models.linear_predictor import LinearPredictorFit

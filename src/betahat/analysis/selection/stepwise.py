@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat import progress as progress_bar
-from betahat import text
+from betahat import progress as progress_bar, text
 from betahat.analysis.single_terms import read_scope, widened
 from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
 from betahat.analysis.walk import Walk

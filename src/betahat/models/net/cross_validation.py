@@ -6,8 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from betahat import parallel, text
-from betahat import progress as progress_bar
+from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats, Ints, read_only
 from betahat.data.results import DataFrame, make_table
 from betahat.models.coefficients import Coefficients

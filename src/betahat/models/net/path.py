@@ -7,8 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat import progress as progress_bar
-from betahat import text
+from betahat import progress as progress_bar, text
 from betahat.arrays import Floats, Ints, read_only
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector

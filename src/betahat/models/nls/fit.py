@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from betahat import parallel, text
-from betahat import progress as progress_bar
+from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats, read_only
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from betahat import progress as progress_bar
-from betahat import text
+from betahat import progress as progress_bar, text
 from betahat.arrays import Floats
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
