@@ -85,15 +85,19 @@ def reading(job, folder, count, _):
 
 
 def dask_ml(job, folder, count, solver):
-    import dask.dataframe as dd
+    import dask
+    import dask.array as da
+    import pandas as pd
     from dask_ml.linear_model import LogisticRegression
 
     def fit():
-        frame = dd.read_parquet(files_of(folder, count), columns=JOBS[job][2])
-        lengths = [FILE_ROWS] * count
+        # Its solvers take arrays. Going by way of a Dask DataFrame fails in its own graph.
+        parts = [
+            dask.delayed(pd.read_parquet)(path, columns=JOBS[job][2]) for path in files_of(folder, count)
+        ]
         x, y = (
-            frame[NUMBERS].to_dask_array(lengths=lengths),
-            frame["won"].astype(float).to_dask_array(lengths=lengths),
+            da.concatenate([da.from_delayed(part[names].to_numpy(float), shape, float) for part in parts])
+            for names, shape in ((NUMBERS, (FILE_ROWS, len(NUMBERS))), ("won", (FILE_ROWS,)))
         )
         # It always has a penalty, so that is made negligible.
         return 0, float(LogisticRegression(solver=solver, C=1e12).fit(x, y).coef_[0])

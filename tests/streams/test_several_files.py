@@ -59,3 +59,19 @@ def test_dates_name_their_levels(tmp_path, stream):
 def test_a_year_of_either_century_is_refused(tmp_path):
     with pytest.raises(bh.DataError, match=r"'13/01/55' has a year that could be in either century"):
         bh.lm("y ~ v", folder_of(tmp_path, "1,15/03/75\n2,13/01/55\n4,16/03/08"))
+
+
+@pytest.mark.parametrize("room", [0, 70, 1000])
+def test_codes_kept_between_passes_change_nothing(tmp_path, monkeypatch, room):
+    monkeypatch.setattr("betahat.data.files.codes.MOST_BYTES", room)
+    monkeypatch.setattr("betahat.data.streams.local.PART_ROWS", 7)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"won": random.choice(["no", "yes"], 90), "g": random.choice(["b", "a", None], 90)})
+    frame.loc[70:, "g"] = frame.g[70:].replace("b", "A c")
+    for number in range(3):
+        frame[30 * number :][:30].to_parquet(tmp_path / f"{number}.parquet")
+    fit, expected = (bh.glm("won ~ g", data, "binomial") for data in (tmp_path, frame))
+    assert dict(fit.coef) == pytest.approx(dict(expected.coef))
+    assert fit.augment().collect()["won", "g"].rows() == list(
+        frame.dropna().itertuples(index=False, name=None)
+    )

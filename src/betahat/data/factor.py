@@ -39,7 +39,7 @@ class Factor:
 
     def spread(self, per_level: Sequence[object] | Array, missing: object) -> Array:
         """Give each row the entry of `per_level` for its level."""
-        return np.append(per_level, [missing])[self.codes]  # type: ignore[arg-type]
+        return np.append(per_level, [missing]).take(self.codes)  # type: ignore[arg-type]
 
     def labels(self) -> Array:
         return self.spread(np.array(self.levels, dtype=object), None)

@@ -25,7 +25,8 @@ _NOUNS = {"number": "a number", "date": "a date", "logical": "TRUE or FALSE"}
 
 def _joined(numbers: pl.Series) -> Array:
     """NumPy joins the parser's pieces in half the time that polars takes."""
-    return np.concatenate([piece.to_numpy() for piece in numbers.get_chunks() or [numbers]])
+    pieces = [piece.to_numpy() for piece in numbers.get_chunks() or [numbers]]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 class Values(NamedTuple):

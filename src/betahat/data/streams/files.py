@@ -11,6 +11,7 @@ import polars as pl
 from betahat.arrays import Ints
 from betahat.data.columns import Column, joined
 from betahat.data.files.batches import TextBatches
+from betahat.data.files.codes import KeptCodes
 from betahat.data.files.options import ReadOptions, option, spelled
 from betahat.data.files.parquet import ParquetBatches
 from betahat.data.files.reader import Spellings, read_file
@@ -45,14 +46,16 @@ class _Workbook:
 File = TextBatches | ParquetBatches | _Workbook
 
 
-def _opened(given: str, options: ReadOptions, root: str, spellings: Spellings) -> File | None:
+def _opened(
+    given: str, options: ReadOptions, root: str, spellings: Spellings, codes: KeptCodes
+) -> File | None:
     """None for a file without rows."""
     path, kind = identify(given, options)
     if not os.path.getsize(path) and path.lower().endswith((".parquet", ".pq", ".xlsx", ".gz")):
         raise DataError(f"{path} has no bytes, so it has been cut short. Restore it, or remove it.")
     try:
         if kind == "parquet":
-            file = ParquetBatches(path, options, root)
+            file = ParquetBatches(path, options, root, codes)
             return file if file.rows else None
         return (TextBatches if kind == "text" else _Workbook)(path, options, spellings)
     except NoRows:
@@ -92,8 +95,9 @@ class FilesSource(LocalSource):
         self._options = options
         self._spellings: Spellings = {}
         self.declared_missing = tuple(options.missing)
+        codes = KeptCodes()
         self._files = [
-            file for path in self._stamps if (file := _opened(path, options, root, self._spellings))
+            file for path in self._stamps if (file := _opened(path, options, root, self._spellings, codes))
         ]
         if not self._files:
             raise DataError(f"There are no rows of data in {root or 'the files'}.")
@@ -147,8 +151,8 @@ class FilesSource(LocalSource):
         """As `parts`, but with the cells of every column. A line of text has them in any case."""
         for number, file in enumerate(self._files):
             _require_columns(file.path, file.names, names)
-            wanted = file.names if isinstance(file, ParquetBatches) else names
-            yield from placed(self._parts_of(file, wanted), file.path, number)
+            own, wanted = (file.afresh(), file.names) if isinstance(file, ParquetBatches) else (file, names)
+            yield from placed(self._parts_of(own, wanted), file.path, number)
 
     def in_memory(self) -> Table:
         tables = (table for file in self._files for table in self._whole(file))
@@ -156,7 +160,7 @@ class FilesSource(LocalSource):
 
     def _whole(self, file: File) -> Iterator[Table]:
         if isinstance(file, ParquetBatches):
-            yield from placed(file.batches(file.names), file.path, 0)
+            yield from placed(file.afresh().batches(file.names), file.path, 0)
         else:
             with suppress(NoRows):
                 yield from placed(iter([read_file(file.path, self._options, self._spellings)]), file.path, 0)
