@@ -21,6 +21,7 @@ from betahat.linalg.kernels import add_bilinear, add_linear, add_products
 from betahat.linalg.scratch import scaled
 
 _NARROW = 14
+_NUMBERS_IN_CACHE = 128_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,10 +232,7 @@ class Block:
             if score is not None:
                 weighted[-1] = score
         if weights is not None and by_root:
-            rooted = scaled(dense, np.sqrt(weights), "root")
-            gram: Floats = rooted @ rooted.T
-            if score is not None:
-                gram[-1] = dense @ score
+            gram = _weighted_gram(dense, np.sqrt(weights), score)
         else:
             gram = gram_of(dense) if weights is None else weighted @ dense.T
         gram[:, -1] = gram[-1]
@@ -312,6 +310,18 @@ class Block:
             pieces.append(sparse.csr_array(part.mixing.T) @ raw)
         order = np.argsort(np.concatenate([self.layout.dense, *(part.columns for part in self.layout.parts)]))
         return sparse.csr_array(sparse.vstack(pieces, format="csr"))[order]
+
+
+def _weighted_gram(dense: Floats, roots: Floats, score: Floats | None) -> Floats:
+    """In runs short enough for the weighted copy to stay in the core's own cache."""
+    gram, step = np.zeros((len(dense), len(dense))), max(_NUMBERS_IN_CACHE // len(dense), 2_048)
+    for run in (slice(start, start + step) for start in range(0, len(roots), step)):
+        rooted = scaled(dense[:, run], roots[run], "root")
+        own = rooted @ rooted.T
+        if score is not None:
+            own[-1] = dense[:, run] @ score[run]
+        gram += own
+    return gram
 
 
 def _raw_rows(part: Part, starts: Ints, values: Floats) -> Floats:
