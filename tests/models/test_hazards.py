@@ -200,3 +200,10 @@ def test_a_short_row_among_whole_ones_is_not_taken_for_the_end(tmp_path):
 def test_a_product_of_many_splines_is_refused_before_it_fills_memory():
     with pytest.raises(bh.BetahatError, match="too wide for memory"):
         bh.lm("y ~ " + ":".join(f"ns(x + {k}, 1)" for k in range(13)), DATA)
+
+
+def test_the_same_names_do_not_make_models_nested():
+    large = bh.lm("y ~ ns(x, knots = k) + z + g", DATA, env={"k": 0})
+    for formula, data, knot in (("y ~ ns(x, knots = k)", DATA, 0.5), ("y ~ z", DATA.assign(z=DATA.z**2), 0)):
+        with pytest.raises(bh.BetahatError, match="not nested"):
+            bh.anova(bh.lm(formula, data, env={"k": knot}), large)

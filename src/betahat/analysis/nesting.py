@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.design.design import INTERCEPT, Design
 from betahat.design.streams.stream import Stream
 from betahat.errors import BetahatError
 from betahat.models.fit import Fit, ParametricFit
@@ -35,7 +36,7 @@ def require_same_family(one: Fit, other: Fit) -> None:
 
 def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
     one, other = (np.array(absent) if values is None else values for values in (one, other))
-    return bool(np.allclose(one, other, rtol=1e-12, atol=0))
+    return np.array_equal(one, other) or bool(np.allclose(one, other, rtol=1e-12, atol=0))
 
 
 def _reading_both(one: Model, other: Model) -> Model:
@@ -80,7 +81,7 @@ def require_same_rows(one: Fit, other: Fit) -> None:
 
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
     if isinstance(small, LinearPredictorFit) and isinstance(large, LinearPredictorFit):
-        is_nested = _spans(large, small)
+        is_nested = _repeats(large._model, small._model) or _spans(large, small)
     else:  # Between nonlinear models, only what nesting implies can be checked.
         gain = small.deviance - large.deviance
         is_nested = abs(gain) <= 1e-8 * small.deviance or (gain > 0 and small.df_residual > large.df_residual)
@@ -89,6 +90,23 @@ def require_nested(small: ParametricFit, large: ParametricFit) -> None:
             f"The models are not nested: {large.formula} cannot reproduce every fit of {small.formula}, "
             "so no test compares them. Compare their aic instead."
         )
+
+
+def _repeats(large: Model, small: Model) -> bool:
+    """Whether the large model has the small one's very columns, which spares a pass."""
+
+    def columns(design: Design) -> set[object]:
+        terms = ([(own.variable.label, own.contrast) for own in term] for term in design.coded)
+        return {*map(frozenset, terms), *[INTERCEPT] * design.terms.intercept}
+
+    one, other = large.design, small.design
+    if large.is_streamed or one.picks or one.terms.offsets != other.terms.offsets:
+        return False
+    return columns(other) <= columns(one) and all(
+        (own.curve, own.levels) == (one.variables[label].curve, one.variables[label].levels)
+        and np.array_equal(small.frame.sources[label], large.frame.sources[label])
+        for label, own in other.variables.items()
+    )
 
 
 def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
