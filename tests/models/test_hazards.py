@@ -203,7 +203,7 @@ def test_a_product_of_many_splines_is_refused_before_it_fills_memory():
 
 
 def test_the_same_names_do_not_make_models_nested():
-    large = bh.lm("y ~ ns(x, knots = k) + z + g", DATA, env={"k": 0})
-    for formula, data, knot in (("y ~ ns(x, knots = k)", DATA, 0.5), ("y ~ z", DATA.assign(z=DATA.z**2), 0)):
+    large = bh.lm("y ~ ns(x, knots = at) + z + g", DATA, env={"at": 0})
+    for formula, data, knot in (("y ~ ns(x, knots = at)", DATA, 0.5), ("y ~ z", DATA.assign(z=DATA.z**2), 0)):
         with pytest.raises(bh.BetahatError, match="not nested"):
-            bh.anova(bh.lm(formula, data, env={"k": knot}), large)
+            bh.anova(bh.lm(formula, data, env={"at": knot}), large)
