@@ -101,6 +101,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
+def gist(error: BaseException) -> str:
+    """The first line of a library's error, to end a sentence of ours."""
+    return str(error).splitlines()[0].rstrip(".")
+
+
 def row_name(position: int) -> str:
     """Name a row for both those who count from one and those who count from zero."""
     first, name = _origin.get()

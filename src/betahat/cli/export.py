@@ -15,7 +15,7 @@ from betahat.atomic import replacing
 from betahat.cli.arguments import UsageError
 from betahat.data.files.reader import FileTable
 from betahat.data.table import free_name
-from betahat.errors import BetahatError, DataError
+from betahat.errors import BetahatError, DataError, gist
 from betahat.text import printable
 
 Parts = Iterable[tuple[FileTable, dict[str, Floats]]]
@@ -106,10 +106,11 @@ def _write_parquet(path: str, parts: Parts) -> None:
             pieces.append(pl.scan_parquet(piece, glob=False))
             for cells in frame:
                 types.setdefault(cells.name, set()).update([cells.dtype] * (cells.null_count() < len(cells)))
+        common = _common(types)
         try:
-            pl.concat([own.cast(_common(types)) for own in pieces], how="vertical_relaxed").sink_parquet(file)
+            pl.concat([own.cast(common) for own in pieces], how="vertical_relaxed").sink_parquet(file)
         except pl.exceptions.PolarsError as error:
-            raise DataError(f"{path} cannot be written: {str(error).splitlines()[0].rstrip('.')}.") from None
+            raise DataError(f"{path} cannot be written: {gist(error)}.") from None
 
 
 def _common(types: dict[str, set[pl.DataType]]) -> dict[Any, Any]:

@@ -9,7 +9,7 @@ from betahat.arrays import Floats
 from betahat.cli.arguments import UsageError
 from betahat.cli.invocation import Invocation
 from betahat.data.table import Table
-from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.plan import require_columns
 from betahat.errors import BetahatError, in_part
 from betahat.models.model import Model
 from betahat.models.model_fit import BandedFit, ModelFit, weight_columns
@@ -38,9 +38,7 @@ def predict(invocation: Invocation) -> str:
         plans, names = model.plans, model.predictors()
     work = _band(invocation, saved) if arguments.interval else _means(invocation, saved, model)
     data = model.open_new(invocation.open_data(), plans)
-    for name in names:
-        if name not in data:
-            raise unknown_column(name, data)
+    require_columns(names, data)
     write(_predicted(data, [*names, *weight_columns(arguments.weights, data)], work))
     return ""
 

@@ -14,7 +14,7 @@ from betahat.arrays import Floats, Ints
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor, sorted_levels
 from betahat.data.table import Table
-from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.plan import require_columns
 from betahat.design.expressions.values import as_factor
 from betahat.design.frame import Frame
 from betahat.design.streams.stream import Stream
@@ -30,8 +30,8 @@ def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | Non
         if (count := whole_number("folds", folds, 2)) > len(frame):
             raise BetahatError(f"There are {count:,} folds but only {len(frame):,} rows.")
         return generator(seed).permutation(len(frame)) % count
-    if (is_column := isinstance(folds, str)) and folds not in frame.table:
-        raise unknown_column(folds, frame.table)
+    if is_column := isinstance(folds, str):
+        require_columns([folds], frame.table)
     with blaming("folds"):
         labels = as_factor(frame.table.column(folds) if is_column else read_column(folds, "folds"))
     if len(labels) not in (len(frame), frame.table.height):
@@ -61,8 +61,7 @@ def read_folds(folds: Any, model: Model, seed: int | np.random.Generator | None)
         return Folds(count, model, lambda part: (_uniform(part, own_seed) * count).astype(np.intp))
     column: Callable[[Table], Column]
     if isinstance(folds, str):
-        if folds not in stream.source:
-            raise unknown_column(folds, stream.source)
+        require_columns([folds], stream.source)
         model, column = model.reading(folds), operator.methodcaller("column", folds)
     else:
         column = _by_position(read_column(folds, "folds"), stream)

@@ -9,7 +9,7 @@ from betahat.arrays import Floats
 from betahat.data.results import DataFrame, make_table
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
-from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.plan import require_columns
 
 Work = Callable[[Table], dict[str, Floats]]
 
@@ -26,10 +26,10 @@ def _at_once(data: Table | Source, names: Sequence[str], work: Work) -> dict[str
 
 
 def _stays_lazy(data: Table | Source, names: Sequence[str]) -> bool:
-    for name in names if isinstance(data, Source) else ():
-        if name not in data:
-            raise unknown_column(name, data)
-    return isinstance(data, Source) and data.is_lazy
+    if not isinstance(data, Source):
+        return False
+    require_columns(names, data)
+    return data.is_lazy
 
 
 def predictions(data: Table | Source, names: Sequence[str], work: Callable[[Table], Floats]) -> Any:

@@ -15,7 +15,7 @@ from betahat.data.files.numbers import Marks
 from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import FileTable, Reading
 from betahat.data.streams.local import READ_ERRORS, frames_of
-from betahat.errors import DataError
+from betahat.errors import DataError, gist
 
 
 class ParquetBatches:
@@ -49,8 +49,9 @@ class ParquetBatches:
         return pl.scan_parquet(self.path, glob=False, hive_partitioning=self._has_keys)
 
     def _damaged(self, error: BaseException) -> DataError:
-        reason = str(error).splitlines()[0].rstrip(".")
-        return DataError(f"{self.path} cannot be read as Parquet, and may be damaged or cut short: {reason}.")
+        return DataError(
+            f"{self.path} cannot be read as Parquet, and may be damaged or cut short: {gist(error)}."
+        )
 
     def afresh(self) -> "ParquetBatches":
         """The file without kept codes, so that its tables have every cell as it is stored."""

@@ -13,7 +13,7 @@ from betahat.data.libraries import PolarsTable
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
 from betahat.data.table import Place, Table
-from betahat.errors import DataError, already_warned
+from betahat.errors import DataError, already_warned, gist
 
 Result = TypeVar("Result")
 
@@ -106,7 +106,7 @@ def placed(tables: Iterator[Table], name: str, number: int) -> Iterator[Table]:
 
 
 def unreadable(name: str, error: BaseException) -> DataError:
-    return DataError(f"{name} cannot be read: {str(error).splitlines()[0].rstrip('.')}.")
+    return DataError(f"{name} cannot be read: {gist(error)}.")
 
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)

@@ -67,6 +67,12 @@ def unknown_column(name: str, table: Table | Source) -> FormulaError:
     return FormulaError(f"The data has no column named {name!r}.{hint}")
 
 
+def require_columns(names: Iterable[str], table: Table | Source) -> None:
+    for name in names:
+        if name not in table:
+            raise unknown_column(name, table)
+
+
 def kind_of(value: Value) -> str:
     return value.kind if isinstance(value, Factor) else "number"
 
