@@ -233,3 +233,21 @@ def test_only_a_smoother_stores_rows(name):
     found = sum(value in numbers for value in [*x, *np.log(x), *y, *np.log(y), *z])
     # A few are there as knots and extremes.
     assert found >= len(x) if name == "ksmooth" else found < 10
+
+
+def test_data_is_not_taken_for_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(bh.BetahatError, match=r"bh\.datasets\.load"):
+        bh.load("states")
+    (tmp_path / "states.csv").write_text("y,x\n1,2\n")
+    with pytest.raises(bh.BetahatError, match=r"use bh\.read"):
+        bh.load("states.csv")
+
+
+def test_a_linear_model_loads_no_other_solver():
+    code = (
+        "import sys, betahat as bh\n"
+        "bh.load(sys.argv[1]).summary()\n"
+        "assert not {f'betahat.models.{own}' for own in ('net', 'nls', 'nnet', 'glm')} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, KEPT / "lm.json"], check=True)

@@ -20,7 +20,7 @@ Work = Callable[[Table], dict[str, Floats]]
 
 def predict(invocation: Invocation) -> str:
     from betahat.cli import export
-    from betahat.models.saving.paths import model_of
+    from betahat.models.saving.file import model_of
 
     arguments = invocation.arguments
     if not arguments.interval:
@@ -30,11 +30,11 @@ def predict(invocation: Invocation) -> str:
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
     saved = bh.load(arguments.model)
+    model = model_of(saved)
     if isinstance(saved, ModelFit):
         invocation.refuse(["lam"], "to this model, which is not a lasso")
-        model, plans, names = saved._model, saved._plans, saved._predictors
+        plans, names = saved._plans, saved._predictors
     else:
-        model = model_of(getattr(saved, "path", saved))
         plans, names = model.plans, model.predictors()
     work = _band(invocation, saved) if arguments.interval else _means(invocation, saved, model)
     data = model.open_new(invocation.open_data(), plans)

@@ -30,13 +30,9 @@ def _of_type(value: Any, *kinds: type) -> Any:
 
 
 def _write_number(value: float) -> float | str:
-    return (
-        float(value)
-        if math.isfinite(value)
-        else "NaN"
-        if math.isnan(value)
-        else "-Infinity"[int(value > 0) :]
-    )
+    if math.isfinite(value):
+        return float(value)
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def _read_number(value: Any, _: Sizes) -> float:

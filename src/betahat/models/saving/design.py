@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.data.table import ColumnsTable
 from betahat.design.contrasts import CONTRASTS
-from betahat.design.design import MAX_COLUMNS, make_design
+from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
 from betahat.design.expressions.user import Environment
@@ -98,7 +98,8 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
     return {"design": _DESIGN.write(stored), "rows": _CENSUS.write(census)}
 
 
-def read_model(file: dict[str, Any], env: Environment, most_columns: int) -> Model:
+def read_design(file: dict[str, Any], most_columns: int) -> tuple[Design, Census, SimpleNamespace]:
+    """The design and the census, both checked, and all the design's stored fields."""
     own, census = _DESIGN.read(file["design"], {}), _CENSUS.read(file["rows"], {})
     require(census.rows and census.clusters not in (0, 1), "it counts too few rows")
     variables = {variable.label: variable for variable in own.variables}
@@ -118,6 +119,11 @@ def read_model(file: dict[str, Any], env: Environment, most_columns: int) -> Mod
     with already_warned():
         design = make_design(terms, variables, own.contrasts, most_columns)
     require(design.names == own.columns, "its columns do not follow from its terms")
+    return design, census, own
+
+
+def read_model(file: dict[str, Any], env: Environment, most_columns: int) -> Model:
+    design, census, own = read_design(file, most_columns)
     table = ColumnsTable(dict.fromkeys(own.predictors, DataError("A saved model keeps no data.")), 0)
     return Model(
         design, Encoder(design), census, Inputs(table, env, own.weights, own.cluster), own.matrix_columns

@@ -19,39 +19,51 @@ from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, walk
 from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit
-from betahat.models.net import predictors
-from betahat.models.net.cross_validation import CrossValidation
-from betahat.models.net.path import Path
-from betahat.models.nls.fit import NonlinearFit
-from betahat.models.nls.self_start import MODELS
-from betahat.models.saving import paths
-from betahat.models.saving.codec import Codec, require
-from betahat.models.saving.design import read_model, write_model
-from betahat.models.saving.fits import KINDS
+from betahat.models.saving.codec import require
+from betahat.models.saving.design import read_design, read_model, write_model
+from betahat.models.saving.kinds import codec_of, kind_of
 from betahat.models.saving.plans import TEXTS
 
 FORMAT = "betahat model"
 VERSION = 1
 MAX_BYTES = 2_000_000_000
 
-_PATHS = {"glmnet": (Path, paths.path_codec), "cv_glmnet": (CrossValidation, paths.cross_validation_codec)}
 
-
-def _codec(kind: str, model: Model) -> Codec:
-    return _PATHS[kind][1](model) if kind in _PATHS else KINDS[kind].codec(model)
+def _as_floats(value: Any) -> Any:
+    """Adding zero turns a whole number into a float, and -0.0 into 0.0."""
+    if isinstance(value, dict):
+        return {key: _as_floats(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [own + 0.0 if type(own) is float else _as_floats(own) for own in value]
+    return value + 0.0 if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
 def _checksum(content: Any) -> str:
     """Of the values, so that laying the file out anew, or writing 1.0 as 1, does not change it."""
-    values = json.loads(
-        json.dumps(content, allow_nan=False), parse_int=float, parse_float=lambda text: float(text) + 0.0
-    )
-    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    text = json.dumps(_as_floats(content), allow_nan=False, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _most_columns(kind: str) -> int:
+    if kind not in ("glmnet", "cv_glmnet"):
+        return MAX_COLUMNS
+    from betahat.models.net import predictors
+
+    return predictors.MAX_COLUMNS
+
+
+def model_of(result: Any) -> Model:
+    """The model of anything that can be saved."""
+    if isinstance(result, ModelFit):
+        return result._model
+    from betahat.models.saving.kinds import glmnet
+
+    return glmnet.model_of(getattr(result, "path", result))
 
 
 def _users_functions(result: Any, model: Model) -> list[str]:
     terms, inputs = model.design.terms, model.inputs
-    right = result._binding.formula.predictors if isinstance(result, NonlinearFit) else terms.right_side()
+    right = result._binding.formula.predictors if kind_of(result) == "nls" else terms.right_side()
     parts: list[Expression | None] = [terms.response, right]
     for given in (inputs.weights, inputs.cluster):
         if isinstance(given, str):
@@ -63,6 +75,10 @@ def _users_functions(result: Any, model: Model) -> list[str]:
 
 def _as_fitted(env: Environment, needed: tuple[str, ...]) -> Environment:
     """Without any function that would take the place of a built-in one that the model was fitted with."""
+    if not env:
+        return env
+    from betahat.models.nls.self_start import MODELS
+
     return Environment(
         {
             name: value
@@ -73,12 +89,10 @@ def _as_fitted(env: Environment, needed: tuple[str, ...]) -> Environment:
 
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
+    kind, model = kind_of(result), model_of(result)
     if isinstance(result, ModelFit):
-        model, formula, names = result._model, result.formula, result._predictors
-        kind = next(kind for kind, own in KINDS.items() if isinstance(result, own.fit))
+        formula, names = result.formula, result._predictors
     else:
-        kind = next(kind for kind, (own, _) in _PATHS.items() if isinstance(result, own))
-        model = paths.model_of(getattr(result, "path", result))
         formula, names = str(model.design.terms), model.predictors()
     with replacing(path) as file, already_warned(), np.errstate(all="ignore"):
         content = {
@@ -88,10 +102,10 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
             "formula": formula,
             "functions": _users_functions(result, model) if model.inputs.env else [],
             **write_model(model, names),
-            "fit": _codec(kind, model).write(result),
+            "fit": codec_of(kind, model).write(result),
         }
         try:
-            read_model(content, model.inputs.env, predictors.MAX_COLUMNS)
+            read_design(content, _most_columns(kind))
         except ValueError as error:
             raise BetahatError(f"The model is not saved, because it would not open again: {error}") from None
         content["checksum"] = _checksum(content)
@@ -99,19 +113,28 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def _content(path: str) -> dict[str, Any]:
+def _bytes(path: str) -> bytes:
     try:
         if not stat.S_ISREG((status := os.stat(path)).st_mode):
             raise BetahatError(f"{path} is a folder, a pipe or a device, not a saved model.")
         if status.st_size > MAX_BYTES:
             raise BetahatError(f"{path} is too large to be a saved model: the limit is {MAX_BYTES:,} bytes.")
         with open(path, "rb") as file:
-            content = json.loads(file.read())
-    except BetahatError:
-        raise
+            return file.read()
     except OSError as error:
-        raise BetahatError(f"{path} cannot be read: {error.strerror or error}.") from None
+        hint = " load opens a saved model; bh.datasets.load gives the example data." * path.isidentifier()
+        raise BetahatError(f"{path} cannot be read: {error.strerror or error}.{hint}") from None
+
+
+def _content(path: str) -> dict[str, Any]:
+    data = _bytes(path)
+    try:
+        content = json.loads(data)
     except (ValueError, RecursionError) as error:
+        if data[:100].lstrip()[:1] not in (b"{", b"[", b""):
+            raise BetahatError(
+                f"{path} is not a saved model: it is not JSON. To open a file of data, use bh.read."
+            ) from None
         raise BetahatError(
             f"{path} is not a saved model, or is damaged or cut short: it is not JSON ({error})."
         ) from None
@@ -136,12 +159,10 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
         require(content["version"] == VERSION, "its version is not known")
         needed = TEXTS.read(content["functions"], {})
         if not (lacking := [function for function in needed if not callable(given.get(function))]):
-            most_columns = predictors.MAX_COLUMNS if content["kind"] in _PATHS else MAX_COLUMNS
+            kind = content["kind"]
             with np.errstate(all="ignore"):
-                model = read_model(content, _as_fitted(given, needed), most_columns)
-                return _codec(content["kind"], model).read(
-                    content["fit"], {"columns": model.design.width + 1}
-                )
+                model = read_model(content, _as_fitted(given, needed), _most_columns(kind))
+                return codec_of(kind, model).read(content["fit"], {"columns": model.design.width + 1})
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, MemoryError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise BetahatError(f"{name} is damaged: {problem}. Save the model again.") from None

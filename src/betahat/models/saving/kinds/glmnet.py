@@ -1,18 +1,17 @@
-"""What an elastic net's path stores, and its cross-validation."""
+"""What an elastic net's path stores, besides its design."""
 
 from typing import Any
 
 from betahat.arrays import read_only
 from betahat.design.variations import with_constant, without_constant
 from betahat.models.model import Model
-from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.models.net.predictors import FormulaPredictors, MatrixPredictors
 from betahat.models.net.problem import Settings
 from betahat.models.saving.codec import FLAG, NUMBER, Codec, array, converted, record, require
-from betahat.models.saving.fits import FAMILY
+from betahat.models.saving.fields import FAMILY
 
-_EACH = converted(array("lambdas"), lambda values: values, read_only)
+BY_LAMBDA = converted(array("lambdas"), lambda values: values, read_only)
 _SETTINGS = record(
     Settings,
     family=FAMILY,
@@ -31,7 +30,7 @@ def model_of(path: Path) -> Model:
     return model.with_design(without_constant(model.design)) if is_added else model
 
 
-def path_codec(model: Model) -> Codec:
+def codec(model: Model) -> Codec:
     def opened(lambdas: Any, coefs: Any, dev_ratio: Any, _settings: Settings, _is_of_matrix: bool) -> Path:
         width, design = coefs.shape[1] - 1, with_constant(model.design)
         require(
@@ -47,13 +46,9 @@ def path_codec(model: Model) -> Codec:
 
     return record(
         opened,
-        lambdas=_EACH,
+        lambdas=BY_LAMBDA,
         coefficients=("coefs", array("lambdas", "")),
-        dev_ratio=_EACH,
+        dev_ratio=BY_LAMBDA,
         settings=("_settings", _SETTINGS),
         of_matrix=("_is_of_matrix", FLAG),
     )
-
-
-def cross_validation_codec(model: Model) -> Codec:
-    return record(CrossValidation, path=path_codec(model), estimate=_EACH, std_error=_EACH)
