@@ -1,7 +1,4 @@
-"""Work on several threads, with results that do not depend on how many there are.
-
-A pool lives for one call, because a pool kept in the module would hang in a forked child.
-"""
+"""Work on several threads, with results that do not depend on how many there are."""
 
 import os
 import threading
@@ -10,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, reduce
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from betahat import progress
 
@@ -60,9 +57,22 @@ class _SerialBlas:
                 self._limit = None
 
 
+def _pool(threads: int) -> Any:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, "betahat")
+
+
+@cache
+def _helpers() -> Any:
+    """Threads that wait between calls, because starting them takes longer than many a pass."""
+    return _pool(MOST_THREADS - 1)
+
+
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.forget_callers)
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
@@ -73,23 +83,63 @@ def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
     return serial_blas if width < 600 and rows * width * width > 200_000 else nullcontext()
 
 
-@contextmanager
-def _pool(threads: int) -> Iterator[Any]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with serial_blas:
-        pool = ThreadPoolExecutor(threads)
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
 def runs(count: int, most: int) -> list[slice]:
     """Equal runs of at most `most` items: an even number of them, which suits most core counts."""
     pieces = -(-count // most)
     size = -(-count // (pieces + pieces % 2)) if pieces > 1 else max(count, 1)
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
+class _Fold(Generic[Item, Result]):
+    """Items that several threads take in turn. Whoever finishes the oldest one merges all that are ready."""
+
+    def __init__(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        merge: Callable[[Result, Result], Result],
+        ahead: int,
+    ) -> None:
+        self._work, self._items, self._merge, self._ahead = work, items, merge, ahead
+        self._taken = self._merged = 0
+        self._ready: dict[int, Result] = {}
+        self._failures: dict[int, BaseException] = {}
+        self._turn = threading.Condition()
+
+    def _take(self) -> int | None:
+        with self._turn:
+            self._turn.wait_for(lambda: self._taken - self._merged < self._ahead or self._failures)
+            if self._failures or self._taken == len(self._items):
+                return None
+            self._taken += 1
+            return self._taken - 1
+
+    def _hand_in(self, index: int, result: Result) -> None:
+        with self._turn:
+            self._ready[index] = result
+            while self._merged in self._ready:
+                result = self._ready.pop(self._merged)
+                self._total: Result = self._merge(self._total, result) if self._merged else result
+                self._merged += 1
+            self._turn.notify_all()
+
+    def join_in(self, task: progress.Task | None) -> None:
+        index: int | None = None
+        try:
+            while (index := self._take()) is not None:
+                self._hand_in(index, self._work(self._items[index]))
+                if task:
+                    task.show_pass(self._merged, len(self._items))
+        except BaseException as error:
+            with self._turn:
+                # An interrupt goes first, and then the error that one thread alone would have met.
+                self._failures[(index or 0) if isinstance(error, Exception) else -1] = error
+                self._turn.notify_all()
+
+    def result(self) -> Result:
+        if self._failures:
+            raise self._failures[min(self._failures)]
+        return self._total
 
 
 def fold(
@@ -101,18 +151,23 @@ def fold(
 ) -> Result:
     """Do `work` on each of one or more items, and merge the results in the items' order.
 
+    The caller's thread takes items too, so a short pass never waits for another thread to wake.
     BLAS's threads spin for a while after the caller's last product. Work that seldom holds the
     interpreter lock wins back part of their share with more threads `per_core`.
     """
     if len(items) == 1 or _is_worker.get():
         return reduce(merge, map(work, items))
     threads = min(per_core * thread_count(), MOST_THREADS, len(items))
-    with progress.task("betahat") as task, in_order(work, items, threads, 3 * threads) as results:
-        total = next(results)
-        for done, result in enumerate(results, 1):
-            task.show_pass(done, len(items))
-            total = merge(total, result)
-        return total
+    shared = _Fold(work, items, merge, 3 * threads)
+    with progress.task("betahat") as task, serial_blas:
+        helpers = [
+            _helpers().submit(copy_context().run, as_worker, shared.join_in, None) for _ in range(threads - 1)
+        ]
+        as_worker(shared.join_in, task)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return shared.result()
 
 
 @contextmanager
@@ -133,8 +188,12 @@ def in_order(
         while waiting:
             yield waiting.popleft().result()
 
-    with _pool(threads) as pool:
-        yield results(pool)
+    pool = _pool(threads)
+    with serial_blas:
+        try:
+            yield results(pool)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def as_worker(work: Callable[[Item], Result], item: Item) -> Result:

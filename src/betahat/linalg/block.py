@@ -18,7 +18,6 @@ from betahat.lazy import cached_property
 from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.factorize import gram_of
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
-from betahat.linalg.scratch import scaled
 
 _NARROW = 14
 _NUMBERS_IN_CACHE = 128_000
@@ -202,7 +201,7 @@ class Block:
         parts, dense = self.layout.parts, len(self.dense)
         for place, (part, (starts, values)) in enumerate(zip(parts, self.cells, strict=True)):
             size = part.values
-            left = values if weights is None else scaled(values, weights, "part")
+            left = values if weights is None else values * weights
             yield _Product((part.cells, size, size), starts * size, size, left, values)
             if self.layout.dense_first(part):
                 yield _Product((dense, part.size), starts, part.size, weighted_dense, values)
@@ -228,7 +227,7 @@ class Block:
         # BLAS does half the work for a matrix times its own transpose, which repays a square root.
         by_root = weights is not None and not signed and len(dense) > _NARROW
         if weights is not None and (self.cells or not by_root):
-            weighted = scaled(dense, weights, "dense")
+            weighted = dense * weights
             if score is not None:
                 weighted[-1] = score
         if weights is not None and by_root:
@@ -316,7 +315,7 @@ def _weighted_gram(dense: Floats, roots: Floats, score: Floats | None) -> Floats
     """In runs short enough for the weighted copy to stay in the core's own cache."""
     gram, step = np.zeros((len(dense), len(dense))), max(_NUMBERS_IN_CACHE // len(dense), 2_048)
     for run in (slice(start, start + step) for start in range(0, len(roots), step)):
-        rooted = scaled(dense[:, run], roots[run], "root")
+        rooted = dense[:, run] * roots[run]
         own = rooted @ rooted.T
         if score is not None:
             own[-1] = dense[:, run] @ score[run]

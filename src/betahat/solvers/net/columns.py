@@ -11,7 +11,6 @@ from betahat import parallel
 from betahat.arrays import Array, Floats, Ints, Mask
 from betahat.jit import Kernel
 from betahat.lazy import cached_property
-from betahat.linalg.scratch import scaled
 from betahat.solvers.net.thin import thin_product
 
 _NUMBERS_AT_ONCE = 250_000
@@ -101,7 +100,7 @@ class Columns:
             return np.asarray((self.matrix[first:] * weights) @ self.matrix.T)
 
         def work(chunk: Chunk) -> Floats:
-            rooted = scaled(chunk.matrix, np.sqrt(weights[chunk.rows]), "root")
+            rooted = chunk.matrix * np.sqrt(weights[chunk.rows])
             return np.asarray(rooted @ rooted.T)
 
         return self.total(work)
