@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from betahat.data.files.batches import TextBatches
 from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import read_file
+from betahat.data.streams.batches import TextBatches
 from betahat.errors import DataError
 
 

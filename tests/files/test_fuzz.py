@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from betahat.data.files.batches import TextBatches
 from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import read_file
+from betahat.data.streams.batches import TextBatches
 from betahat.errors import BetahatError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))

@@ -304,7 +304,7 @@ def test_parquet_keeps_its_types(tmp_path):
 
 def test_libraries_are_loaded_only_when_needed(write):
     code = (
-        "import sys, betahat.data.files.batches, betahat.data.files.reader as reader\n"
+        "import sys, betahat.data.files.reader as reader\n"
         "assert 'polars' not in sys.modules\n"
         "reader.read_file(sys.argv[1]).to_polars()\n"
         "assert not {'pandas', 'pyarrow', 'python_calamine', 'charset_normalizer'} & set(sys.modules)"
@@ -319,3 +319,17 @@ def test_a_merged_cell_fills_its_rows(tmp_path):
         sheet.merge_range("A2:A4", "a")
         sheet.write_column(1, 1, [5, 3, 4])
     assert cells(read_file(tmp_path / "book.xlsx"), "g") == ["a", "a", "a"]
+
+
+def test_a_table_shows_its_columns_and_their_faults(write):
+    table = read_file(write("n,g,on,day,none,odd\n1.5,a,TRUE,2024-01-31,,1\n2,,FALSE,,,2\n3,c,,,,x\n"))
+    assert list(table.types.values()) == ["number", "text", "logical", "date", "missing", "unusable"]
+    lines = [" ".join(line.split()) for line in repr(table).splitlines()]
+    assert lines[0].endswith(": 3 rows")
+    assert lines[3:7] == [
+        "n number 1.5, 2, 3",
+        "g text a, NA, c",
+        "on logical TRUE, FALSE, NA",
+        "day date 2024-01-31, NA, NA",
+    ]
+    assert "line 4, column 'odd': 'x' is not a number" in lines[-1]

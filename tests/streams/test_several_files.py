@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from support import assert_close
 
@@ -63,7 +64,7 @@ def test_a_year_of_either_century_is_refused(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 70, 1000])
 def test_codes_kept_between_passes_change_nothing(tmp_path, monkeypatch, room):
-    monkeypatch.setattr("betahat.data.files.codes.MOST_BYTES", room)
+    monkeypatch.setattr("betahat.data.streams.codes.MOST_BYTES", room)
     monkeypatch.setattr("betahat.data.streams.local.PART_ROWS", 7)
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"won": random.choice(["no", "yes"], 90), "g": random.choice(["b", "a", None], 90)})
@@ -75,3 +76,24 @@ def test_codes_kept_between_passes_change_nothing(tmp_path, monkeypatch, room):
     assert fit.augment().collect()["won", "g"].rows() == list(
         frame.dropna().itertuples(index=False, name=None)
     )
+
+
+@either_way
+def test_a_folder_shows_its_columns(tmp_path, stream):
+    folder_of(tmp_path, "1,2024-01-31\n2.5,", "3,2024-02-01")
+    (tmp_path / "2.csv").write_text("y,v,extra\n4,2024-03-01,a\n")
+    data = bh.read(tmp_path, stream=stream)
+    assert data.types == {"y": "number", "v": "date", "extra": "unusable"}
+    assert all(words in repr(data) for words in ("3 files", "1, 2.5", "2024-01-31, NA", "named 'extra'"))
+    assert data.to_polars()["y"].to_list() == [1, 2.5, 3, 4]
+
+
+@either_way
+def test_workbooks_make_one_table(tmp_path, stream):
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({"y": random.normal(size=330), "v": random.choice(["a", "b"], 330)})
+    frame[:300].write_excel(tmp_path / "0.xlsx", position="A150")
+    frame[300:].write_excel(tmp_path / "1.xlsx")
+    frame[:1].write_excel(tmp_path / "2.xlsx")
+    fit = bh.lm("y ~ v", bh.read(tmp_path, stream=stream, skip_last=1))
+    assert_close(fit.coef, bh.lm("y ~ v", pl.concat([frame[:299], frame[300:329]])).coef)

@@ -13,7 +13,7 @@ import polars as pl
 from betahat.arrays import Floats
 from betahat.atomic import replacing
 from betahat.cli.arguments import UsageError
-from betahat.data.files.reader import FileTable
+from betahat.data.files.table import FileTable
 from betahat.data.table import free_name
 from betahat.errors import BetahatError, DataError, gist
 from betahat.text import printable

@@ -58,10 +58,10 @@ def files_named(path: str) -> list[str]:
 def _is_large(given: FilePath, options: ReadOptions) -> bool:
     path, kind = identify(given, options)
     if kind == "parquet":
-        from betahat.data.files.parquet import ParquetBatches
+        from betahat.data.files.parquet import shape
 
-        file = ParquetBatches(path, options)
-        return file.rows * len(file.names) > STREAM_PARQUET_CELLS
+        rows, columns = shape(path)
+        return rows * len(columns) > STREAM_PARQUET_CELLS
     return (
         kind == "text"
         and os.path.getsize(path) * (_GZIP_RATIO if path.endswith(".gz") else 1) > STREAM_TEXT_BYTES

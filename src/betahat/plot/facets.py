@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from betahat import text
 from betahat.arrays import Floats, Ints
 from betahat.data.columns import read_column
 from betahat.data.factor import Factor, level_name
@@ -34,11 +35,6 @@ def setting(values: Factor, level: str) -> str | bool:
 
 def short_number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def short_date(days: float) -> str:
-    text = str(np.datetime64(round(days * 86_400), "s"))
-    return text.removesuffix("T00:00:00").replace("T", " ")
 
 
 def split(
@@ -74,7 +70,7 @@ def split(
     points = np.unique(points).astype(np.float64)
     codes = np.searchsorted((points[1:] + points[:-1]) / 2, values)
     belongs = np.isfinite(values) if few is None else points[codes] == values
-    label = short_date if is_date else level_name if is_level else short_number
+    label = text.date if is_date else level_name if is_level else short_number
     return Split(name, points.tolist(), [label(x) for x in points.tolist()], np.where(belongs, codes, -1))
 
 

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from betahat import text
 from betahat.arrays import Floats
 from betahat.data.factor import Factor, level_name
 from betahat.design.expressions.plan import columns_read
@@ -71,7 +72,7 @@ def typical(fit: ModelFit, name: str) -> Any:
 def setting_text(name: str, value: Any, is_date: bool) -> str:
     if not isinstance(value, float):
         return f"{name} = {level_name(value)}"
-    return f"{name} = {facets.short_date(value) if is_date else facets.short_number(value)}"
+    return f"{name} = {text.date(value) if is_date else facets.short_number(value)}"
 
 
 def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from betahat.arrays import Ints, Mask
-from betahat.data.files.reader import FileTable
+from betahat.data.files.table import FileTable
 from betahat.data.table import Table
 from betahat.design.evaluation import wanted
 from betahat.design.expressions.values import is_na

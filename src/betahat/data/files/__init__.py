@@ -1,1 +1,1 @@
-"""Users' files as tables. Importing `options`, `reader` or `batches` loads none of the libraries."""
+"""Users' files as tables. Importing `options`, `reader` or `table` loads none of the libraries."""

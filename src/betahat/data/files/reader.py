@@ -1,205 +1,49 @@
-"""A whole file as a table, whose columns get their types when they are first asked for."""
+"""Reading a whole file, whatever its format."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
-from betahat.arrays import Ints
-from betahat.data.columns import Column
 from betahat.data.files.header import Header
-from betahat.data.files.options import Known, ReadOptions, option, spelled
-from betahat.data.files.source import FilePath, identify
-from betahat.data.results import Columns, DataFrame, make_table
-from betahat.data.table import Table
-from betahat.errors import DataError, NoRows, did_you_mean, listing
+from betahat.data.files.options import ReadOptions
+from betahat.data.files.source import FilePath, Format, identify
+from betahat.data.files.table import FileTable, Reading, Spellings
+from betahat.errors import NoRows, listing
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from betahat.data.files.cells import Cells
-    from betahat.data.files.numbers import Marks
-    from betahat.data.files.values import ColumnReader, Values
-
-# For each column, the first way in which each level was spelled. Files that make one table share it.
-Spellings: TypeAlias = dict[str, dict[str | None, str | None]]
 
 DEFAULTS = ReadOptions()
-# Cells that a number would alter, and dates that can be read in only one way.
-_CODE = r"^([0+]\d+|\d{16,}|\d+[eE]\d+)$"
-_PLAIN_DATE = r"^\d{4}-\d\d-\d\d([ T][\d:.]+)?$"
 
 
-@dataclass(frozen=True)
-class Reading:
-    """All that decides how a file's cells become columns."""
-
-    path: str
-    header: Header
-    options: ReadOptions
-    marks: "Marks"
-    kinds: Mapping[str, Known] = field(default_factory=dict)
-    spellings: Spellings = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name in self.options.factors:
-            self._places(name, f", which {spelled('factors')} names")
-
-    def _places(self, name: str, why: str = "") -> tuple[int, ...]:
-        if name not in (known := self.header.places):
-            raise DataError(f"{self.path} has no column {name!r}{why}.{did_you_mean(name, known)}")
-        return known[name]
-
-    def expecting(self, kinds: Mapping[str, Known]) -> "Reading":
-        return replace(self, kinds={**self.kinds, **kinds})
-
-    def reader(self, name: str, place: int | None = None) -> "ColumnReader":
-        from betahat.data.files.values import ColumnReader
-
-        places = self._places(name) if place is None else (place,)
-        if len(places) > 1:
-            labels = listing(self.header.labels[at] for at in places)
-            raise DataError(
-                f"In {self.path}, columns {listing(at + 1 for at in places)} of the header (line "
-                f"{self.header.line}) are all named {name!r}. Rename them, or use "
-                f"{option('rename_duplicates', True)} to call them {labels}."
-            )
-        known = self.kinds.get(name)
-        met = {} if known else self.spellings.setdefault(name, {})
-        return ColumnReader(name, places[0], self.options, self.marks, known, met)
-
-
-class FileTable(Table):
-    library = "polars"
-
-    def __init__(
-        self, cells: "Cells", reading: Reading, separator: str | None, names: Iterable[str] | None = None
-    ) -> None:
-        super().__init__(None, reading.header.places if names is None else names, cells.height)
-        self._cells, self._reading = cells, reading
-        self._values: dict[str, Values] = {}
-        self.path, self.format = cells.path, cells.format
-        self.declared_missing = tuple(reading.options.missing)
-        # The separator is None unless the file is text.
-        self.separator, self.decimal = separator, reading.marks.decimal
-
-    def expecting(self, kinds: Mapping[str, Known]) -> "FileTable":
-        """The table with some columns read as a fitted model knows them."""
-        return FileTable(self._cells, self._reading.expecting(kinds), self.separator, self.names)
-
-    def line(self, position: int) -> int:
-        """The file's line, or the sheet's row, on which a row starts."""
-        return self._cells.line(position)
-
-    def is_date(self, name: str) -> bool:
-        import polars as pl
-
-        return self._typed(name).values.dtype in (pl.Date, pl.Datetime)
-
-    @property
-    def bare_numbers(self) -> set[str]:
-        """Columns in which the parser has already found nothing but plain numbers."""
-        pairs = zip(self._reading.header.labels, self._cells.frame.dtypes, strict=True)
-        return {label for label, dtype in pairs if dtype.is_numeric()}
-
-    def as_written(self) -> "pl.DataFrame":
-        """The rows as text, or as Parquet stores them, with the columns that are not variables too."""
-        frame = self._cells.written
-        return frame.rename(dict(zip(frame.columns, self._reading.header.labels, strict=True)))
-
-    def whole_rows(self, names: Iterable[str]) -> Iterator["FileTable"]:
-        """Streamed files give theirs a part at a time."""
-        yield self
-
-    def to_polars(self) -> "pl.DataFrame":
-        """The variables with their types."""
-        import polars as pl
-
-        header = self._reading.header
-        places = (place for name in self.names for place in header.places[name])
-        return pl.DataFrame({header.labels[place]: self._series(place) for place in places})
-
-    def as_typed(self) -> "pl.DataFrame":
-        """Every column, with its type if that loses nothing of what was written."""
-        import polars as pl
-
-        def series(place: int, written: pl.Series) -> pl.Series:
-            if self.format == "parquet" or (typed := self._series(place)).dtype == pl.String:
-                return written
-            cells = written.str.strip_chars().filter(typed.is_not_null())
-            if not len(cells):  # Such as NA throughout, which may be a word.
-                return written
-            if typed.dtype.is_temporal():
-                return typed if cells.str.contains(_PLAIN_DATE).all() else written
-            is_faithful = (
-                not cells.str.contains(_CODE).any() and cells.n_unique() == typed.drop_nulls().n_unique()
-            )
-            return typed if is_faithful else written
-
-        written = self.as_written()
-        return pl.DataFrame({own.name: series(place, own) for place, own in enumerate(written)})
-
-    def _series(self, place: int) -> "pl.Series":
-        """A column that is in doubt stays as it was written."""
-        label = self._reading.header.labels[place]
-        try:
-            is_own = label in self
-            return (
-                self._typed(label) if is_own else self._reading.reader(label, place).read(self._cells)
-            ).series()
-        except DataError:
-            return self._cells.written.to_series(place)
-
-    def _typed(self, name: str) -> "Values":
-        if name not in self._values:
-            self._values[name] = self._reading.reader(name).read(self._cells)
-        return self._values[name]
-
-    def _read(self, place: int, name: str) -> Column:
-        return self._typed(self.names[place]).column(f"In {self.path}, {name[0].lower()}{name[1:]}")
-
-    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        frame = self.to_polars()
-        return (frame if rows is None else frame[rows]).hstack(make_table("polars", extra))
-
-
-def _read_parquet(path: str) -> tuple["Cells", Header]:
-    import polars as pl
-
-    from betahat.data.files.cells import Cells
-
-    try:
-        # Read from memory, no column can keep a view of the file.
-        with open(path, "rb") as file:
-            frame = pl.read_parquet(file.read())
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise DataError(
-            f"{path} cannot be read as Parquet, and may be damaged or cut short: {error}."
-        ) from None
-    # pandas stores its row labels under such names.
-    places = {name: (at,) for at, name in enumerate(frame.columns) if not name.startswith("__index_level_")}
-    return Cells(path, "parquet", frame, 1), Header(0, tuple(frame.columns), dict(places))
+def require_rows(cells: "Cells", header: Header) -> None:
+    if not cells.height:
+        names = listing(map(repr, header.labels), 4)
+        raise NoRows(f"{cells.path} has no rows of data below its header: {names}.")
 
 
 def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
     """Check the last rows of a file, or all of them."""
     from betahat.data.files.totals import check_totals
 
-    if is_whole and not cells.height:
-        names = listing(map(repr, reading.header.labels), 4)
-        raise NoRows(f"{cells.path} has no rows of data below its header: {names}.")
+    if is_whole:
+        require_rows(cells, reading.header)
     if cells.format != "parquet":
         check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
 
 
-def read_file(
-    path: FilePath, options: ReadOptions = DEFAULTS, spellings: Spellings | None = None
-) -> FileTable:
+def read_file(given: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
     """Read delimited text, a workbook or Parquet, whatever the file's name."""
-    from betahat.data.files.numbers import Marks
+    path, kind = identify(given, options)
+    return read_as(kind, path, options, {})
 
-    (path, kind), separator = identify(path, options), None
+
+def read_as(kind: Format, path: str, options: ReadOptions, spellings: Spellings) -> FileTable:
+    """The same for a file that has been identified."""
+    separator = None
     if kind == "parquet":
-        (cells, header), marks = _read_parquet(path), Marks(options.decimal)
+        from betahat.data.files.numbers import Marks
+        from betahat.data.files.parquet import read_parquet
+
+        (cells, header), marks = read_parquet(path), Marks(options.decimal)
     elif kind == "excel":
         from betahat.data.files.workbook import read_workbook
 
@@ -209,6 +53,6 @@ def read_file(
 
         text = TextFile(path, options)
         cells, header, marks, separator = text.whole(), text.header, text.marks, text.separator
-    reading = Reading(path, header, options, marks, spellings={} if spellings is None else spellings)
+    reading = Reading(path, header, options, marks, spellings=spellings)
     check_rows(cells, reading, is_whole=True)
     return FileTable(cells, reading, separator)

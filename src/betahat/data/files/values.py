@@ -11,12 +11,12 @@ from betahat.data.collation import collation_key
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor, level_name
 from betahat.data.files import spellings
-from betahat.data.files.categories import stored_categories
 from betahat.data.files.cells import Cells
 from betahat.data.files.dates import DATE, to_dates
 from betahat.data.files.doubt import Doubt, first
 from betahat.data.files.numbers import Marks, cast, find_mark, matches, plain_numbers, to_numbers
 from betahat.data.files.options import Known, ReadOptions, option
+from betahat.data.files.parquet import stored_categories
 from betahat.errors import DataError, listing
 
 _FIRST_ROWS = 4096

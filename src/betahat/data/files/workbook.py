@@ -1,6 +1,7 @@
 """One sheet of a workbook as cells. They are spelled out as text, so that one set of rules types them."""
 
 import datetime
+from collections.abc import Iterator
 
 import polars as pl
 from python_calamine import (
@@ -56,7 +57,7 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | int | None, path: str) -> 
     return known[wanted]
 
 
-def _rows(path: str, options: ReadOptions) -> list[list[str | None]]:
+def _rows(path: str, options: ReadOptions) -> Iterator[list[str | None]]:
     try:
         with open(path, "rb") as file:
             book = CalamineWorkbook.from_filelike(file)
@@ -75,14 +76,18 @@ def _rows(path: str, options: ReadOptions) -> list[list[str | None]]:
             if column == last_column < len(row):
                 row[column] = cells[top][column]  # type: ignore[assignment]
     left = sheet.start[1] if sheet.start else 0
-    return [[_text(cell, options.decimal or ".") for cell in row[left:]] for row in cells]
+    return ([_text(cell, options.decimal or ".") for cell in row[left:]] for row in cells)
 
 
-def read_workbook(path: str, options: ReadOptions) -> tuple[Cells, Header, Marks]:
-    rows = _rows(path, options)
-    filled = [
-        at for at in range(options.skip or 0, len(rows)) if any(cell and cell.strip() for cell in rows[at])
-    ]
+def read_workbook(path: str, options: ReadOptions, *, top_only: bool = False) -> tuple[Cells, Header, Marks]:
+    """With `top_only`, the cells are just those of the rows that settle the header."""
+    rows, filled = list[list[str | None]](), list[int]()
+    for at, row in enumerate(_rows(path, options)):
+        rows.append(row)
+        if at >= (options.skip or 0) and any(cell and cell.strip() for cell in row):
+            filled.append(at)
+            if top_only and len(filled) > SAMPLE_ROWS + options.skip_last:
+                break
     filled = filled[: max(len(filled) - options.skip_last, 0)]
     if not filled:
         raise NoRows(f"{path} is empty in the sheet and rows to be read.")

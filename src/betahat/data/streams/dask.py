@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -71,7 +71,7 @@ class DaskSource(Source):
     def _columns(self, names: Sequence[str]) -> Any:
         return self._frame[[label for label in self._frame.columns if str(label) in names]]
 
-    def parts(self, names: Sequence[str]) -> Iterator[Table]:
+    def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
         for number, partition in enumerate(self._columns(names).to_delayed()):
             yield _table(dask.delayed(_first_values)(partition).compute(), number)
 

@@ -1,8 +1,8 @@
 """Files as one table, whose rows are those of each file in turn."""
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
 from copy import copy
 from typing import Any
 
@@ -10,54 +10,31 @@ import polars as pl
 
 from betahat.arrays import Ints
 from betahat.data.columns import Column, joined
-from betahat.data.files.batches import TextBatches
-from betahat.data.files.codes import KeptCodes
+from betahat.data.files.describing import Described
 from betahat.data.files.options import ReadOptions, option, spelled
-from betahat.data.files.parquet import ParquetBatches
-from betahat.data.files.reader import Spellings, read_file
-from betahat.data.files.source import identify
+from betahat.data.files.source import Format, identify
+from betahat.data.files.table import FileTable, Spellings
 from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, WorkbookBatches
+from betahat.data.streams.codes import KeptCodes
 from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
 from betahat.data.table import Table
-from betahat.errors import DataError, NoRows, in_part, listing
-
-
-class _Workbook:
-    """A sheet has a million rows at most, so it is one part."""
-
-    def __init__(self, path: str, options: ReadOptions, spellings: Spellings) -> None:
-        self._spellings = spellings
-        self.path, self._options, self._kinds = path, options, dict[str, Any]()
-        self.names = read_file(path, options).names
-
-    def expecting(self, kinds: Mapping[str, Any]) -> "_Workbook":
-        other = copy(self)
-        other._kinds = {**self._kinds, **kinds}
-        return other
-
-    def batches(self, names: Sequence[str]) -> Iterator[Table]:
-        table = read_file(self.path, self._options, self._spellings).expecting(self._kinds)
-        for name in names:  # Here and in order, since the first spelling of a level counts.
-            table.column(name)
-        yield table
-
-
-File = TextBatches | ParquetBatches | _Workbook
+from betahat.errors import DataError, NoRows, in_part
+from betahat.text import count
 
 
 def _opened(
-    given: str, options: ReadOptions, root: str, spellings: Spellings, codes: KeptCodes
-) -> File | None:
+    path: str, kind: Format, options: ReadOptions, root: str, spellings: Spellings, codes: KeptCodes
+) -> Batches | None:
     """None for a file without rows."""
-    path, kind = identify(given, options)
     if not os.path.getsize(path) and path.lower().endswith((".parquet", ".pq", ".xlsx", ".gz")):
         raise DataError(f"{path} has no bytes, so it has been cut short. Restore it, or remove it.")
     try:
         if kind == "parquet":
             file = ParquetBatches(path, options, root, codes)
             return file if file.rows else None
-        return (TextBatches if kind == "text" else _Workbook)(path, options, spellings)
+        return (TextBatches if kind == "text" else WorkbookBatches)(path, options, spellings)
     except NoRows:
         return None
 
@@ -71,10 +48,12 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 def _require_columns(path: str, own: Sequence[str], names: Sequence[str]) -> None:
-    for name in set(names) - set(own):
-        raise DataError(
-            f"{path} has no column named {name!r}, which other files have. Give them all the same columns."
-        )
+    for name in names:
+        if name not in own:
+            raise DataError(
+                f"{path} has no column named {name!r}, which other files have. "
+                "Give them all the same columns."
+            )
 
 
 def _type_remedy(name: str) -> str:
@@ -84,21 +63,17 @@ def _type_remedy(name: str) -> str:
     )
 
 
-class FilesSource(LocalSource):
+class FilesSource(Described, LocalSource):
     is_opaque = is_lazy = False
     type_remedy = staticmethod(_type_remedy)
 
     def __init__(self, paths: Sequence[str], root: str, options: ReadOptions) -> None:
-        self._stamps = {
-            path: _stamp(path) for path in (os.path.abspath(identify(path, options)[0]) for path in paths)
-        }
-        self._options = options
-        self._spellings: Spellings = {}
-        self.declared_missing = tuple(options.missing)
-        codes = KeptCodes()
-        self._files = [
-            file for path in self._stamps if (file := _opened(path, options, root, self._spellings, codes))
-        ]
+        kinds = {os.path.abspath(path): kind for path, kind in (identify(one, options) for one in paths)}
+        self._stamps = {path: _stamp(path) for path in kinds}
+        self._options, self.declared_missing = options, tuple(options.missing)
+        shared: tuple[Spellings, KeptCodes] = {}, KeptCodes()
+        opened = (_opened(path, kind, options, root, *shared) for path, kind in kinds.items())
+        self._files = [file for file in opened if file]
         if not self._files:
             raise DataError(f"There are no rows of data in {root or 'the files'}.")
         super().__init__(list(dict.fromkeys(name for file in self._files for name in file.names)))
@@ -109,9 +84,22 @@ class FilesSource(LocalSource):
             file.types == stored[0].types for file in stored
         )
 
-    def __repr__(self) -> str:
-        files = self._files[0].path if len(self._files) == 1 else f"{len(self._files):,} files"
-        return f"Streamed data from {files}, with the columns {listing(self.names, 20)}"
+    def _sample(self) -> tuple[str, Table]:
+        with closing(self.whole_rows(())) as parts:
+            if (first := next(parts, None)) is None:
+                raise DataError("The data has no rows.")
+        files = self._files[0].path if len(self._files) == 1 else count(len(self._files), "file")
+        rows = "" if self._rows is None else f"{count(self._rows, 'row')}, "
+        title = f"{files}: {rows}read a part at a time. The types are those of the first part."
+        return title, first.with_every_column()
+
+    def _require_column(self, name: str) -> None:
+        for file in self._files:
+            _require_columns(file.path, file.names, [name])
+
+    def to_polars(self) -> pl.DataFrame:
+        """All the rows, in memory."""
+        return self.in_memory().to_polars()
 
     @property
     def remedy(self) -> str:
@@ -130,50 +118,50 @@ class FilesSource(LocalSource):
         if _stamp(path) != self._stamps[path]:
             raise changed(path)
 
-    def _parts_of(self, file: File, names: Sequence[str]) -> Iterator[Table]:
+    def _watched(self, path: str, tables: Iterator[FileTable]) -> Iterator[FileTable]:
         try:
-            self._require_unchanged(file.path)
-            yield from file.batches(names)
+            self._require_unchanged(path)
+            yield from tables
         except NoRows:
             pass
         except DataError:
-            self._require_unchanged(file.path)
+            self._require_unchanged(path)
             raise
-        self._require_unchanged(file.path)
+        self._require_unchanged(path)
 
-    def parts(self, names: Sequence[str]) -> Iterator[Table]:
+    def _tables(
+        self, names: Sequence[str], read: Callable[[Batches], Iterator[FileTable]]
+    ) -> Generator[FileTable, None, None]:
         for file in self._files:
             _require_columns(file.path, file.names, names)
         for number, file in enumerate(self._files):
-            yield from placed(self._parts_of(file, names), file.path, number)
+            yield from placed(self._watched(file.path, read(file)), file.path, number)
 
-    def whole_rows(self, names: Sequence[str]) -> Iterator[Table]:
-        """As `parts`, but with the cells of every column. A line of text has them in any case."""
-        for number, file in enumerate(self._files):
-            _require_columns(file.path, file.names, names)
-            own, wanted = (file.afresh(), file.names) if isinstance(file, ParquetBatches) else (file, names)
-            yield from placed(self._parts_of(own, wanted), file.path, number)
+    def parts(self, names: Sequence[str]) -> Generator[FileTable, None, None]:
+        return self._tables(names, lambda file: file.batches(names))
 
-    def in_memory(self) -> Table:
-        tables = (table for file in self._files for table in self._whole(file))
-        return _Joined(list(tables), self.names)
+    def whole_rows(self, names: Sequence[str]) -> Generator[FileTable, None, None]:
+        """As `parts`, but with the cells of every column."""
+        return self._tables(names, lambda file: file.whole_rows(names))
 
-    def _whole(self, file: File) -> Iterator[Table]:
-        if isinstance(file, ParquetBatches):
-            yield from placed(file.afresh().batches(file.names), file.path, 0)
-        else:
-            with suppress(NoRows):
-                yield from placed(iter([read_file(file.path, self._options, self._spellings)]), file.path, 0)
+    def in_memory(self) -> "_Joined":
+        return _Joined(list(self._tables((), lambda file: file.in_memory())), self.names)
 
 
-class _Joined(Table):
+class _Joined(Described, Table):
     """Several files in memory. As in one, a column's faults count only if it is used."""
 
     library = "polars"
 
     def __init__(self, tables: Sequence[Any], names: Sequence[str]) -> None:
         super().__init__(tables, names, sum(table.height for table in tables))
-        self.declared_missing = tables[0].declared_missing if tables else ()
+        if not tables:
+            raise DataError("The data has no rows.")
+        self.declared_missing = tables[0].declared_missing
+
+    def _sample(self) -> tuple[str, Table]:
+        files = count(len({table.path for table in self._native}), "file")
+        return f"{files}: {count(self.height, 'row')}", self
 
     def expecting(self, kinds: Mapping[str, Any]) -> "_Joined":
         tables = [table.expecting(kinds) for table in self._native]

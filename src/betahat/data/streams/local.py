@@ -1,7 +1,7 @@
 """Sources whose parts are read in this process, and worked on by its threads."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import reduce
 from itertools import islice
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from betahat import parallel, progress
+from betahat.data.files.parquet import READ_ERRORS
 from betahat.data.libraries import PolarsTable
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
@@ -16,6 +17,7 @@ from betahat.data.table import Place, Table
 from betahat.errors import DataError, already_warned, gist
 
 Result = TypeVar("Result")
+Part = TypeVar("Part", bound=Table)
 
 # The size of a part. Its model's variables take a few times as much.
 PART_CELLS = 2_400_000
@@ -43,7 +45,7 @@ class LocalSource(Source):
 
         with (
             progress.task("betahat") as task,
-            closing(self.parts(names)) as parts,  # type: ignore[type-var]
+            closing(self.parts(names)) as parts,
             parallel.in_order(work, counted(task, parts), threads, threads) as results,
         ):
             total = reduce(merge, results)
@@ -53,7 +55,7 @@ class LocalSource(Source):
     def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame:
         from polars.io.plugins import register_io_source
 
-        with already_warned(), closing(self.parts(names)) as parts:  # type: ignore[type-var]
+        with already_warned(), closing(self.parts(names)) as parts:
             shown = islice(parts, 1 if self._has_fixed_types else None)
             if not (empties := [pl.DataFrame(work(table)).clear() for table in shown]):
                 raise DataError("The data has no rows.")
@@ -97,7 +99,7 @@ def frames_of(frame: pl.LazyFrame, names: Sequence[str]) -> Iterator[pl.DataFram
     yield from found
 
 
-def placed(tables: Iterator[Table], name: str, number: int) -> Iterator[Table]:
+def placed(tables: Iterator[Part], name: str, number: int) -> Iterator[Part]:
     first_row = 0
     for table in tables:
         table.place = Place(name, number, first_row)
@@ -105,11 +107,12 @@ def placed(tables: Iterator[Table], name: str, number: int) -> Iterator[Table]:
         yield table
 
 
-def unreadable(name: str, error: BaseException) -> DataError:
-    return DataError(f"{name} cannot be read: {gist(error)}.")
-
-
-READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+@contextmanager
+def _querying() -> Iterator[None]:
+    try:
+        yield
+    except READ_ERRORS as error:
+        raise DataError(f"The lazy table cannot be read: {gist(error)}.") from error
 
 
 class LazySource(LocalSource):
@@ -119,17 +122,13 @@ class LazySource(LocalSource):
 
     def __init__(self, frame: pl.LazyFrame) -> None:
         self._frame = frame
-        try:
+        with _querying():
             super().__init__(frame.collect_schema().names())
-        except READ_ERRORS as error:
-            raise unreadable("The lazy table", error) from error
 
     @property
     def identity(self) -> Hashable:
         return id(self._frame)
 
-    def parts(self, names: Sequence[str]) -> Iterator[Table]:
-        try:
+    def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
+        with _querying():
             yield from placed((PolarsTable(own, is_own=True) for own in frames_of(self._frame, names)), "", 0)
-        except READ_ERRORS as error:
-            raise unreadable("The lazy table", error) from error

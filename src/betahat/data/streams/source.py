@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -61,7 +61,7 @@ class Source(ABC):
         """Equal for sources of the same data."""
 
     @abstractmethod
-    def parts(self, names: Sequence[str]) -> Iterator[Table]:
+    def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
         """One or more tables that have at least these columns, read here and in order."""
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Source(ABC):
         """A few values of each of these columns, which show its kind. They may not be from the same rows."""
         if wanted := [name for name in dict.fromkeys(names) if name in self and name not in self._heads]:
             found: dict[str, Column] = {}
-            with closing(self.parts(wanted)) as parts:  # type: ignore[type-var]
+            with closing(self.parts(wanted)) as parts:
                 for table in (table for table in parts if table.height):
                     with in_part(table.place.name, table.place.first_row):
                         found |= {name: _some_values(table.column(name)) for name in wanted}

@@ -147,7 +147,7 @@ class Stream:
         """The stream with more columns in each part. Its witnesses are then merely its first rows."""
         if (names := tuple(dict.fromkeys([*self.names, *more]))) == self.names:
             return self
-        with closing(self.source.parts(names)) as parts:  # type: ignore[type-var]
+        with closing(self.source.parts(names)) as parts:
             first = next(parts)
         return replace(self, names=names, witnesses=first.edited(names, np.arange(min(first.height, 64)), {}))
 

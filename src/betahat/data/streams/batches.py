@@ -1,0 +1,154 @@
+"""One file, read a part at a time. Only its layout is held, and each call of `batches` reads it again."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import polars as pl
+
+from betahat.data.factor import Factor
+from betahat.data.files import parquet
+from betahat.data.files.cells import Cells
+from betahat.data.files.header import Header
+from betahat.data.files.numbers import Marks
+from betahat.data.files.options import Known, ReadOptions
+from betahat.data.files.reader import DEFAULTS, check_rows, read_as, require_rows
+from betahat.data.files.table import FileTable, Reading, Spellings
+from betahat.data.files.text import BLOCK_BYTES, TextFile
+from betahat.data.streams.codes import KeptCodes, as_bytes
+from betahat.data.streams.local import frames_of
+
+
+class Batches(ABC):
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self.path, self.names = reading, reading.path, tuple(reading.header.places)
+
+    def expecting(self, kinds: Mapping[str, Known]) -> Self:
+        other = copy(self)
+        other._reading = self._reading.expecting(kinds)
+        return other
+
+    @abstractmethod
+    def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
+        """Tables of the named columns. Where a batch has no value in a column, that column is NaN."""
+
+    def whole_rows(self, names: Sequence[str]) -> Iterator[FileTable]:
+        """The same, with the cells of every column."""
+        return self.batches(names)
+
+    @abstractmethod
+    def in_memory(self) -> Iterator[FileTable]:
+        """All the rows and columns, which get their types when they are first asked for."""
+
+
+class TextBatches(Batches):
+    def __init__(
+        self,
+        path: str,
+        options: ReadOptions = DEFAULTS,
+        spellings: Spellings | None = None,
+        *,
+        size: int = BLOCK_BYTES,
+    ) -> None:
+        """`size` is the number of bytes of text in a batch."""
+        self._text, self._size = TextFile(path, options), size
+        met = {} if spellings is None else spellings
+        super().__init__(Reading(path, self._text.header, options, self._text.marks, spellings=met))
+
+    def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
+        readers = {name: self._reading.reader(name) for name in names}
+        rows = 0
+        for cells, is_last in self._text.parts(self._size):
+            if is_last:
+                check_rows(cells, self._reading, is_whole=not rows)
+            if cells.height:
+                rows += cells.height
+                table = FileTable(cells, self._reading, self._text.separator, readers)
+                table._values = {name: reader.read(cells) for name, reader in readers.items()}
+                yield table
+
+    def in_memory(self) -> Iterator[FileTable]:
+        yield read_as("text", self.path, self._reading.options, self._reading.spellings)
+
+
+class WorkbookBatches(Batches):
+    """A sheet has a million rows at most, so it is one part."""
+
+    def __init__(self, path: str, options: ReadOptions, spellings: Spellings) -> None:
+        from betahat.data.files.workbook import read_workbook
+
+        cells, header, marks = read_workbook(path, options, top_only=True)
+        super().__init__(Reading(path, header, options, marks, spellings=spellings))
+        require_rows(cells, header)
+
+    def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
+        for table in self.in_memory():
+            for name in names:  # Here and in order, since the first spelling of a level counts.
+                table.column(name)
+            yield table
+
+    def in_memory(self) -> Iterator[FileTable]:
+        reading = self._reading
+        yield read_as("excel", self.path, reading.options, reading.spellings).expecting(reading.kinds)
+
+
+class ParquetBatches(Batches):
+    """Only the columns wanted are read."""
+
+    def __init__(self, path: str, options: ReadOptions, root: str, codes: KeptCodes) -> None:
+        """Folders below `root` that are named as in year=2024 give columns."""
+        self._codes = codes
+        folders = os.path.dirname(os.path.relpath(path, root or ".")).split(os.sep)
+        keys = {folder.partition("=")[0] for folder in folders if "=" in folder}
+        self._has_keys = bool(keys)
+        self.rows, stored = parquet.shape(path)
+        with parquet.reading(path):
+            schema = parquet.scan(path, has_keys=True).collect_schema() if keys else stored
+        self.types = {
+            name: own
+            for name, own in schema.items()
+            if (name in stored or name in keys) and parquet.is_variable(name)
+        }
+        super().__init__(Reading(path, parquet.header_of(tuple(self.types)), options, Marks(options.decimal)))
+
+    def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
+        if self._reading.kinds:  # The kept codes are those of text as it is stored.
+            yield from self._read(names, names)
+            return
+        codes = self._codes
+        kept = [name for name in names if (self.path, name) in codes]
+        kept = kept[len(kept) == len(names) :]  # One column must be read, to divide the rows.
+        is_wanted = self.rows <= codes.room
+        texts = (name for name in names if self.types[name] == pl.String and (self.path, name) not in codes)
+        parts: dict[str, list[Factor | None]] = {name: [] for name in texts if is_wanted}
+        start = 0
+        for table in self._read([name for name in names if name not in kept], names):
+            rows = slice(start, start := start + table.height)
+            table._values = {name: codes.values(self.path, name, rows) for name in kept}
+            for name, own in parts.items():
+                own.append(as_bytes(table.column(name)))
+            yield table
+        for name, own in parts.items():
+            codes.keep(self.path, name, own)
+
+    def whole_rows(self, names: Sequence[str]) -> Iterator[FileTable]:
+        return self.in_memory()
+
+    def in_memory(self) -> Iterator[FileTable]:
+        return self._read(self.names, self.names)
+
+    def _read(self, read: Sequence[str], names: Sequence[str]) -> Iterator[FileTable]:
+        labels = (*read, *(name for name in names if name not in read))
+        line, options = 1, self._reading.options
+        reading = replace(
+            self._reading,
+            header=Header(0, labels, {name: (labels.index(name),) for name in names}),
+            options=replace(options, factors=[name for name in options.factors if name in names]),
+        )
+        with parquet.reading(self.path):
+            for frame in frames_of(parquet.scan(self.path, has_keys=self._has_keys), read):
+                yield FileTable(Cells(self.path, "parquet", frame, line), reading, None)
+                line += frame.height
