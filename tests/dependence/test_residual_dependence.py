@@ -185,3 +185,31 @@ def test_copies_of_a_row_in_one_cluster_add_no_evidence():
 def test_a_predictor_that_the_rest_determine_is_refused():
     with pytest.raises(bh.DataError, match="determine"):
         bh.dependence(bh.lm("y ~ z + x", DATA.assign(x=2 * DATA.z)), "x")
+
+
+@pytest.mark.parametrize("folds", [None, "fold"])
+@pytest.mark.parametrize(
+    "rest", ["z", "ns(z, 4) * g", "I(z + 1e6) + I((z + 1e6)^2)", "z + I(2 * z) + x", "z + factor(unit)"]
+)
+def test_each_level_has_the_residual_of_its_own_regression(rest, folds):
+    data, rng = sample(3_000), np.random.default_rng(1)
+    data = data.assign(h=np.digitize(rng.normal(data.z), [-1, 0, 1]), unit=data.index % 500)
+    data = data.assign(fold=data.index // 1_000)
+    table = bh.partial_residuals(bh.lm(f"y ~ factor(h) + {rest}", data, weights="w"), "h", folds=folds)
+    for level in (1, 2, 3):
+        data["own"] = 1.0 * (data.h == level)
+        whole = bh.lm(f"own ~ {rest}", data, weights="w")
+        expected = whole.residuals()
+        if folds:
+            fold = data.fold.to_numpy()
+            for k in range(3):
+                training, test = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+                expected[test] = data.own[test] - whole._held_out(training, test)
+        assert_close(table[f"x_residual_h{level}"], expected)
+
+
+def test_a_level_and_a_column_of_one_name_are_both_tested():
+    fit = bh.lm("y ~ factor(g) + gb + z", DATA.assign(gb=DATA.x))
+    table = bh.dependence(fit, ["g", "gb"])
+    assert list(table.term) == ["gb", "gc", ".gb"]
+    assert_close(table.slope, [fit.coef[name] for name in ("factor(g)b", "factor(g)c", "gb")])

@@ -11,7 +11,9 @@ from betahat.data.factor import Factor
 from betahat.design.evaluation import new_frame
 from betahat.design.expressions.plan import columns_read
 from betahat.design.variations import only_columns
+from betahat.lazy import cached_property
 from betahat.linalg.block import add_all
+from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
 
@@ -78,9 +80,19 @@ class Averager:
         gradients[:, self._columns] = own[:, :-1]
         return totals, gradients
 
+    @cached_property
+    def _column_sums(self) -> Floats:
+        model = self._fit._model
+        return model.total(lambda run: (block := model.block(run)).weighted_sums(np.ones((1, len(block)))))
+
     def _sums(self, shifts: Floats) -> tuple[Floats, Floats, Floats]:
         """By setting, the sums of the mean, of its slope times each column, and of its slope by pattern."""
         model, (count, patterns) = self._fit._model, shifts.shape
+        if not isinstance(self._fit, FamilyFit) or self._fit.link == "identity":
+            # The slope is one everywhere, so no row need be visited for each setting.
+            sizes = np.bincount(self._pattern, minlength=patterns).astype(np.float64)
+            totals = self._base.sum() + shifts @ sizes
+            return totals, np.tile(self._column_sums, (count, 1)), np.tile(sizes, (count, 1))
 
         def work(run: slice) -> list[Floats]:
             pattern = self._pattern[run]

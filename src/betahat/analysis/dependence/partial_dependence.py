@@ -88,8 +88,10 @@ def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict
         for name in grid:
             check_predictors(name, names)
         given = [grid.get(name) for name in names]
+    elif grid is None or len(names) == 1:
+        given = [grid] * len(names)
     else:
-        given = [grid] * len(names) if grid is None or len(names) == 1 else list(grid)
+        given = list(grid) if np.iterable(grid) else []
     if len(given) != len(names) or len(names) > 2:
         raise BetahatError(
             "Partial dependence takes one or two predictors, and a grid for each as a dict or a list."
@@ -141,6 +143,8 @@ def partial_dependence(
 def _averages(
     subject: Subject, fit: Any, settings: Mapping[str, Column], count: int
 ) -> tuple[Floats, Floats | None]:
+    is_plain = isinstance(fit, LinearPredictorFit) and fit._has_std_error.all()
+
     def each_setting(work: Callable[[Mapping[str, Column]], Any]) -> Floats:
         found = []
         with progress_bar.task("partial dependence") as task, already_warned():
@@ -162,12 +166,11 @@ def _averages(
 
     errors = None
     if isinstance(fit, WaldFit):
-        is_plain = isinstance(fit, LinearPredictorFit) and fit._has_std_error.all()
         averages = fit._total(sums) / fit.nobs
         means, gradients = averages[:, 0], averages[:, 1:]
         errors = np.sqrt(np.maximum(np.vecdot(gradients @ fit._working_vcov, gradients), 0.0)) + 0 * means
     else:
         means = each_setting(lambda setting: subject.mean_with(setting).mean())
-    if np.isnan(means).any() and not (isinstance(fit, WaldFit) and is_plain):
+    if np.isnan(means).any() and not is_plain:
         warn("At some values of the grid the model cannot predict every row, so the estimate there is NaN.")
     return means, errors

@@ -1,7 +1,7 @@
 """What is asked about: the interface that fits and scikit-learn estimators share, and a fit's side of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -72,10 +72,11 @@ class Subject(ABC):
         return in_rows(self.frame.table.column(name)[self.frame.in_table(slice(None))])
 
 
-def cross_fitted(predict: Any, fold: Ints) -> Floats:
-    out = np.empty(len(fold))
+def cross_fitted(predict: Callable[[Ints, Ints], Any], fold: Ints, leading: tuple[int, ...] = ()) -> Floats:
+    """Each row's value from `predict(training, test)`, with the row's own fold as the test."""
+    out = np.empty((*leading, len(fold)))
     for k in range(fold.max() + 1):
-        out[fold == k] = predict(np.flatnonzero(fold != k), np.flatnonzero(fold == k))
+        out[..., fold == k] = predict(np.flatnonzero(fold != k), np.flatnonzero(fold == k))
     if np.isnan(out).any():
         raise BetahatError(
             "Some rows have a level that the other folds lack. Use fewer folds, or merge levels."
