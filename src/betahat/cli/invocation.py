@@ -12,6 +12,7 @@ from typing import Any
 
 from betahat import progress
 from betahat.cli.arguments import UsageError
+from betahat.cli.remedies import with_flags
 from betahat.data.files.options import ReadOptions, spelled
 from betahat.data.paths import files_named, read
 from betahat.data.streams.source import Source
@@ -42,7 +43,7 @@ class Invocation(ExitStack):
 
     def tell(self, kind: str, message: str) -> None:
         # A message about a formula points to the place on lines of its own.
-        lines = map(printable, self._named(message).split("\n"))
+        lines = map(printable, with_flags(self._named(message)).split("\n"))
         progress.say(f"betahat: {kind}: " + "\n".join(lines))
 
     def warn(self, message: str) -> None:
