@@ -170,3 +170,22 @@ def test_a_factor_of_an_expression_has_levels_only_if_each_value_does():
 def test_folds_are_passed_on(draw):
     table = bh.partial_residuals(LEVELS, "x", folds=3, seed=1)
     assert_allclose(points(draw(LEVELS, "x", folds=3, seed=1).axes[0])[1], table["residual"])
+
+
+def test_a_functions_name_does_not_make_its_argument_a_factor():
+    fit = bh.lm("y ~ risk_factor(k)", DATA, env={"risk_factor": lambda k: np.ceil(k).astype(int).astype(str)})
+    assert len(plot.effect(fit, "k").axes[0].lines[0].get_xdata()) > 9
+    assert ticks(plot.effect(bh.lm("y ~ factor(k + 1)", DATA), "k").axes[0]) == list("123456789")
+
+
+def test_a_table_is_not_a_way_to_draw_the_rows():
+    with pytest.raises(bh.BetahatError, match=r"got a DataFrame\. The plot needs no table"):
+        plot.effect(LEVELS, "x", data=DATA)
+
+
+@pytest.mark.parametrize("nothing", [np.nan, None])
+def test_a_column_without_values_cannot_place_the_rows(nothing):
+    fit = bh.lm("y ~ x", DATA.assign(empty=nothing))
+    for draw in (lambda: plot.effect(fit, "x", by="empty"), lambda: plot.residuals(fit, "empty")):
+        with pytest.raises(bh.DataError, match="empty is missing in all the rows"):
+            draw()

@@ -214,6 +214,10 @@ def date_ticks(axis: Axis) -> None:
     axis.get_offset_text().set_fontsize(SMALL)
 
 
+def ticks(axis: Axis, *, is_date: bool) -> None:
+    (date_ticks if is_date else compact_ticks)(axis)
+
+
 def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
     """Name the positions 0, 1, ... on the x axis, turning and thinning names that would collide."""
     inches = ax.get_position().width * figure_of(ax).get_figwidth()

@@ -26,7 +26,7 @@ _NAMED_ROWS = 3
 def _horizontal(ax: Axes, fit: ModelFit, against: str | None) -> tuple[Floats | Factor, str]:
     if against is None:
         return fit.fitted, "Fitted value"
-    values = reading.values_of(fit, against)
+    values = reading.axis_values(fit, against)
     if reading.on_log_axis(fit, against, values):
         ax.set_xscale("log")
     return values, against
@@ -229,7 +229,7 @@ def simulated_residuals(
     observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
     marks.zero_line(ax)
     is_date = against is not None and fit._frame.table.is_date(against)
-    (canvas.date_ticks if is_date else canvas.compact_ticks)(ax.xaxis)
+    canvas.ticks(ax.xaxis, is_date=is_date)
     canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
     return canvas.figure_of(ax)

@@ -1,7 +1,6 @@
 """Fitted curves over the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Final
 
 import numpy as np
@@ -11,43 +10,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats, Mask
-from betahat.data.factor import Factor
-from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, choose, listing, probability
 from betahat.models.fit import Fit
 from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
-from betahat.plot.facets import Cell, Facets, Split
+from betahat.plot.facets import Cell, Facets
 from betahat.plot.sampling import sampling
+from betahat.plot.scene import Scene, read_scene
 
 _MOST_EFFECTS = 12
 _MOST_BOXES = 40
 _DASHES: Final = ("-", "--", ":", "-.")
 _MARKERS = "os^D"
-
-
-@dataclass(frozen=True)
-class _Scene:
-    """What the panels of one effect share. The rows are those of each fit in turn."""
-
-    fits: Mapping[str, ModelFit]
-    name: str
-    # For a predictor with levels, these are their positions.
-    x: Floats
-    levels: Split | None
-    is_log: bool
-    response: slices.Response
-    held: Mapping[str, Any]
-    facets: Facets
-    is_date: bool
-    # The rows of each fit, for those that have the scene's columns, and the rows to draw as data.
-    rows: Mapping[str, Mask] = field(default_factory=dict)
-    shown: Mask | None = None
-
-    @property
-    def colours(self) -> list[str]:
-        return canvas.colours(self.facets.colour_count if self.facets.by else len(self.fits))
 
 
 def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, ModelFit]:
@@ -57,108 +33,22 @@ def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, ModelFit]:
     return {str(name): reading.require_fit(fit) for name, fit in named.items()}
 
 
-def _stacked(parts: Sequence[Floats | Factor]) -> Floats | Factor:
-    if not (factors := [part for part in parts if isinstance(part, Factor)]):
-        return np.concatenate([np.asarray(part) for part in parts])
-    levels = tuple(dict.fromkeys(level for part in factors for level in part.levels))
-    return Factor(
-        np.concatenate([part.with_levels(levels).codes for part in factors]), levels, factors[0].kind
-    )
-
-
-def _pooled(
-    fits: Mapping[str, ModelFit], names: Sequence[str]
-) -> tuple[dict[str, Floats | Factor], dict[str, Mask]]:
-    """The columns of the fits that have them all, end to end, and each such fit's rows there."""
-    lead, *others = fits
-    parts = {lead: [reading.values_of(fits[lead], name) for name in names]}
-    for key in (key for key in others if all(name in fits[key]._frame.table for name in names)):
-        own = [reading.values_of(fits[key], name) for name in names]
-        if all(isinstance(a, Factor) == isinstance(b, Factor) for a, b in zip(own, parts[lead], strict=True)):
-            parts[key] = own
-    source = np.repeat(np.arange(len(parts)), [len(own[0]) for own in parts.values()])
-    columns = {name: _stacked([own[k] for own in parts.values()]) for k, name in enumerate(names)}
-    return columns, {key: source == k for k, key in enumerate(parts)}
-
-
-def _without_repeats(x: Floats, y: Floats, rows: Sequence[Mask]) -> Mask:
-    """The rows of the largest fit, and of each other one that has points of its own."""
-    largest, *others = sorted(rows, key=lambda own: -own.sum())
-    # Rounded, because a response that was logged comes back only nearly as it was.
-    pairs, shown = np.nan_to_num(x) + 1j * y.astype(np.float32).astype(np.float64), largest
-    for own in others:
-        if not np.array_equal(pairs[own], pairs[shown]) and not np.isin(pairs[own], pairs[shown]).all():
-            shown = shown | own
-    return shown
-
-
-def _scene(
-    fits: Mapping[str, ModelFit], name: str, by: str | None, facet: Sequence[str], at: Mapping[str, Any]
-) -> _Scene:
-    first = next(iter(fits.values()))
-    # Reversed, so that a predictor's values come from the first fit that has it.
-    owners = {own: fit for fit in reversed([*fits.values()]) for own in predictor_names(fit)}
-    varied = [name, *facet, *([] if by is None else [by])]
-    for own in (name, *(own for own in at if own not in varied)):
-        if not isinstance(own, str) or own not in owners:
-            hint = did_you_mean(str(own), owners) or f" The predictors are: {listing(owners)}."
-            raise BetahatError(f"The model has no predictor {own!r}.{hint}")
-    if len(set(varied)) < len(varied):
-        raise BetahatError(f"The predictor, by and facet must all differ; got {listing(varied)}.")
-    responses = [slices.response_of(fit) for fit in fits.values()]
-    if len(names := dict.fromkeys(response.name for response in responses)) > 1:
-        raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
-    if by is not None and len(fits) > len(_DASHES):
-        raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
-
-    def split(own: str, values: Floats | Factor) -> Split:
-        is_level = any(own in fit._factor_columns for fit in fits.values())
-        is_date = owners.get(own, first)._frame.table.is_date(own)
-        return facets.split(own, values, at.get(own), is_level=is_level, is_date=is_date)
-
-    held = {}
-    for own in (own for own in owners if own not in varied):
-        if own not in at:
-            held[own] = slices.typical(owners[own], own)
-            continue
-        settings = split(own, reading.values_of(owners[own], own)).settings
-        if len(settings) > 1:
-            raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
-        held[own] = settings[0]
-
-    columns, rows = _pooled(fits, varied)
-    values = columns[name]
-    owner = next((fit for fit in fits.values() if name in fit._factor_columns), owners[name])
-    levels = slices.as_drawn(owner, name, values)
-    if name in at:
-        if levels is None or np.ndim(at[name]) == 0:
-            raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
-        levels = facets.split(name, values, at[name], is_level=True, is_date=owner._frame.table.is_date(name))
-    x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
-    y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
-    is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
-    layout = Facets(
-        None if by is None else split(by, columns[by]), [split(own, columns[own]) for own in facet]
-    )
-    response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
-    if name in at:
-        shown = shown & np.isfinite(x)
-    is_date = first._frame.table.is_date(name)
-    return _Scene(fits, name, x, levels, is_log, response, held, layout, is_date, rows, shown)
-
-
 def _dodge(place: int, count: int) -> float:
     return 0.7 * ((place + 0.5) / count - 0.5)
 
 
-def _draw_boxes(ax: Axes, scene: _Scene, cell: Cell, colour: str) -> None:
-    """A box at each value of x or, if there are many, in each of twenty equal bins."""
-    scale = ax.xaxis.get_transform()
-    everywhere = scale.transform(scene.x[np.isfinite(scene.x)])
+def _box_places(ax: Axes, scene: Scene) -> Floats:
+    """On the axis's scale: each value of x or, if there are many, the middles of twenty equal bins."""
+    everywhere = ax.xaxis.get_transform().transform(scene.x[np.isfinite(scene.x)])
     places = summaries.few_values(everywhere, len(scene.levels.labels) if scene.levels else _MOST_BOXES)
     if places is None:
         edges = summaries.bin_edges(everywhere, 20)
         places = (edges[1:] + edges[:-1]) / 2
+    return places
+
+
+def _draw_boxes(ax: Axes, scene: Scene, cell: Cell, places: Floats, colour: str) -> None:
+    scale = ax.xaxis.get_transform()
     x, y = summaries.finite(scale.transform(scene.x[cell.rows]), scene.response.values[cell.rows])
     rows = summaries.groups(np.searchsorted((places[1:] + places[:-1]) / 2, x), len(places))
     gap, count = np.diff(places).min() if len(places) > 1 else 1.0, scene.facets.colour_count
@@ -167,7 +57,7 @@ def _draw_boxes(ax: Axes, scene: _Scene, cell: Cell, colour: str) -> None:
     marks.boxes(ax, middle, [y[own] for own in rows], right - left, colour)
 
 
-def _positions(scene: _Scene, cell: Cell) -> Floats:
+def _positions(scene: Scene, cell: Cell) -> Floats:
     x, count = scene.x[cell.rows], scene.facets.colour_count
     if scene.levels is None:
         return x
@@ -176,7 +66,7 @@ def _positions(scene: _Scene, cell: Cell) -> Floats:
     return x + _dodge(cell.colour, count) + 0.5 * jitter / count
 
 
-def _draw_data(axes: Sequence[Axes], scene: _Scene, cells: Sequence[Cell], kind: str) -> None:
+def _draw_data(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell], kind: str) -> None:
     y, total = scene.response.values, len(scene.x)
     if (shown := scene.shown) is not None:
         cells, total = [cell._replace(rows=cell.rows[shown[cell.rows]]) for cell in cells], int(shown.sum())
@@ -188,35 +78,22 @@ def _draw_data(axes: Sequence[Axes], scene: _Scene, cells: Sequence[Cell], kind:
         ]
         marks.bins(axes, pairs)
         return
+    places = _box_places(axes[0], scene) if kind == "boxes" else None
     for cell in cells:
         colour = scene.colours[cell.colour] if scene.facets.by else canvas.GREY
-        if kind == "boxes":
-            _draw_boxes(axes[cell.panel], scene, cell, colour)
+        if places is not None:
+            _draw_boxes(axes[cell.panel], scene, cell, places, colour)
         else:
             marks.points(axes[cell.panel], _positions(scene, cell), y[cell.rows], total, colour)
 
 
-def _lacks_level(scene: _Scene, key: str, cell: Cell) -> bool:
-    """Whether the cell is at a level that only other fits have seen, where this one cannot predict."""
-    fit, rows, by = scene.fits[key], scene.rows.get(key), scene.facets.by
-    return rows is not None and any(
-        _has_levels(fit, own) and not (own.codes[rows] == own.settings.index(cell.settings[own.name])).any()
-        for own in (*scene.facets.splits, *([by] if by else []))
-    )
-
-
-def _has_levels(fit: ModelFit, split: Split) -> bool:
-    is_factor = not isinstance(split.settings[0], float) or split.name in fit._factor_columns
-    return is_factor and split.name in predictor_names(fit)
-
-
-def _draw_fits(ax: Axes, scene: _Scene, cell: Cell, interval: str | None, level: float) -> None:
+def _draw_fits(ax: Axes, scene: Scene, cell: Cell, interval: str | None, level: float) -> None:
     count = len(scene.fits)
     for k, (key, fit) in enumerate(scene.fits.items()):
-        if _lacks_level(scene, key, cell):
+        if scene.lacks_level(key, cell):
             continue
         colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
-        rows = scene.rows.get(key, np.ones(len(scene.x), dtype=bool))
+        rows = scene.rows[key] if key in scene.rows else np.ones(len(scene.x), dtype=bool)
         if scene.levels is None:
             # A curve stops where its own rows do.
             own = scene.x[cell.rows[rows[cell.rows]]]
@@ -236,7 +113,7 @@ def _draw_fits(ax: Axes, scene: _Scene, cell: Cell, interval: str | None, level:
             marks.bars(ax, slices.predicted(fit, newdata, x, interval, level), colour, _MARKERS[style])
 
 
-def _draw(axes: Sequence[Axes], scene: _Scene, data: str | None, interval: str | None, level: float) -> None:
+def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | None, level: float) -> None:
     cells = scene.facets.cells(len(scene.x))
     for ax in axes:
         ax.set(
@@ -248,13 +125,13 @@ def _draw(axes: Sequence[Axes], scene: _Scene, data: str | None, interval: str |
         _draw_fits(axes[cell.panel], scene, cell, interval, level)
     for ax in axes:
         if scene.levels is None:
-            (canvas.date_ticks if scene.is_date else canvas.compact_ticks)(ax.xaxis)
+            canvas.ticks(ax.xaxis, is_date=scene.is_date)
         else:
             canvas.level_ticks(ax, scene.levels.labels)
         canvas.compact_ticks(ax.yaxis)
 
 
-def _key(scene: _Scene) -> list[tuple[Artist, str]]:
+def _key(scene: Scene) -> list[tuple[Artist, str]]:
     def handle(colour: str, style: int = 0) -> Line2D:
         if scene.levels is None:
             return Line2D([], [], color=colour, linestyle=_DASHES[style])
@@ -267,7 +144,7 @@ def _key(scene: _Scene) -> list[tuple[Artist, str]]:
     return key + [(handle("black", k), name) for k, name in enumerate(several if by else [])]
 
 
-def _caption(scene: _Scene) -> str:
+def _caption(scene: Scene) -> str:
     tables = [fit._frame.table for fit in scene.fits.values()]
     parts = (
         slices.setting_text(name, value, any(table.is_date(name) for table in tables))
@@ -296,8 +173,12 @@ def effect(
     chooses the values of `by` and `facet` and the levels of `x`. `data` is "points", "boxes" or None, and
     `interval` is "confidence", "prediction", "empirical" or None.
     """
-    if data is not None:
-        choose("data", data if isinstance(data, str) else type(data).__name__, ("points", "boxes"))
+    if not (data is None or (isinstance(data, str) and data in ("points", "boxes"))):
+        given = repr(data) if isinstance(data, str | bool) else f"a {type(data).__name__}"
+        raise BetahatError(
+            f'data says how the fit\'s own rows are drawn: "points", "boxes" or None; got {given}. '
+            "The plot needs no table. To fit other rows first, use fit.update(data=...)."
+        )
     if interval is not None:
         choose("interval", interval, ("confidence", "prediction", "empirical"))
     if not isinstance(at, Mapping | None):
@@ -309,7 +190,9 @@ def effect(
                 f"A prediction band needs normal errors, which a {own.family} model has not. "
                 'Use interval="confidence" for the mean.'
             )
-    scene = _scene(fits, x, by, facets.facet_names(facet), at or {})
+    if by is not None and len(fits) > len(_DASHES):
+        raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
+    scene = read_scene(fits, x, by, facets.facet_names(facet), at or {})
     axes = scene.facets.panels(ax)
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
     _draw(axes, scene, data, interval, probability("level", level))
@@ -343,7 +226,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         x = np.zeros(0) if levels else np.asarray(values)
         is_log = levels is None and reading.on_log_axis(fit, name, values)
         is_date = fit._frame.table.is_date(name)
-        scene = _Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), is_date)
+        scene = Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), is_date)
         _draw([ax], scene, None, "confidence", probability("level", level))
         marks.rug(ax, x)
         ax.set_xlabel(canvas.plain(name, 30))

@@ -27,7 +27,7 @@ def coefficients(
     table = np.array(reading.numbers(fit.tidy(level), "estimate", "conf_low", "conf_high", "statistic"))
     if terms is None:
         terms = [name for name in names if name != INTERCEPT] or names
-    terms = [terms] if isinstance(terms, str) else list(terms)
+    terms = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [str(terms)]
     places = {name: place for place, name in enumerate(names)}
     for name in terms:
         if name not in places:

@@ -118,7 +118,7 @@ def binned(
             axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
         )
     is_date = table.is_date(names[0])
-    (canvas.date_ticks if is_date else canvas.compact_ticks)(axes[0].xaxis)
+    canvas.ticks(axes[0].xaxis, is_date=is_date)
     unit = (" day" if width == 1 else " days") * is_date
     facets.label_outer(axes, f"{names[0]}, in bins of {width:g}{unit}", title)
     figure = canvas.figure_of(axes[0])
@@ -148,7 +148,7 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     if knots := _knots(variable):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
-    (canvas.date_ticks if table.is_date(name) else canvas.compact_ticks)(ax.xaxis)
+    canvas.ticks(ax.xaxis, is_date=table.is_date(name))
     canvas.label(ax, name, "Basis function", variable.label)
     if len(lines) <= 16:
         canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")

@@ -98,8 +98,12 @@ class Facets(NamedTuple):
     def colour_count(self) -> int:
         return len(self.by.labels) if self.by else 1
 
+    @property
+    def every(self) -> list[Split]:
+        return [*self.splits, *([self.by] if self.by else [])]
+
     def cells(self, rows: int) -> list[Cell]:
-        splits = [*self.splits, *([self.by] if self.by else [])]
+        splits = self.every
         if (count := prod(len(own.labels) for own in self.splits)) > _MOST_PANELS:
             raise BetahatError(f"facet makes {count:,} panels; the most is {_MOST_PANELS}. Use fewer levels.")
         if self.by and self.colour_count > _MOST_COLOURS:

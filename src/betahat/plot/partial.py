@@ -107,7 +107,7 @@ def partial_dependence(
         if isinstance(fit, ModelFit) and not rest and "data" not in options and names[0] in fit._frame.table:
             seen = np.asarray(reading.values_of(fit, names[0]))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
-        (canvas.date_ticks if data.is_date(names[0]) else canvas.compact_ticks)(ax.xaxis)
+        canvas.ticks(ax.xaxis, is_date=data.is_date(names[0]))
     canvas.label(ax, names[0], title)
     return canvas.figure_of(ax)
 

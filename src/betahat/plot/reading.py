@@ -10,8 +10,8 @@ from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
 from betahat.design.expressions.plan import unknown_column
-from betahat.design.expressions.values import as_factor, column
-from betahat.errors import BetahatError
+from betahat.design.expressions.values import as_factor, column, is_na
+from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
 from betahat.models.glm.family_fit import FamilyFit
@@ -50,6 +50,13 @@ def values_of(fit: ModelFit, name: str) -> Floats | Factor:
         raise unknown_column(name, frame.table)
     values = frame.table.column(name)
     return values if frame.rows is None else values[frame.rows]
+
+
+def axis_values(fit: ModelFit, name: str) -> Floats | Factor:
+    """The same for a column that is to place or split the rows."""
+    if is_na(values := values_of(fit, name)).all():
+        raise DataError(f"{name} is missing in all the rows used, so there is nothing to draw by it.")
+    return values
 
 
 def as_modelled(fit: object, name: str, values: Floats | Factor) -> Floats | Factor:

@@ -9,7 +9,8 @@ import numpy as np
 from betahat import text
 from betahat.arrays import Floats
 from betahat.data.factor import Factor, level_name
-from betahat.design.expressions.plan import columns_read
+from betahat.design.expressions.learners import Categorize
+from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.formula.syntax import Name
 from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.model_fit import BandedFit, ModelFit
@@ -75,18 +76,20 @@ def setting_text(name: str, value: Any, is_date: bool) -> str:
     return f"{name} = {text.date(value) if is_date else facets.short_number(value)}"
 
 
+def _is_factor_of(plan: Plan, name: str) -> bool:
+    return any(
+        isinstance(step, Learned) and isinstance(step.transform, Categorize) and name in columns_read(step)
+        for step in steps(plan)
+    )
+
+
 def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split | None:
     """The levels of a predictor that has no values between them, such as x in `factor(x)`."""
     if isinstance(values, Factor):
         return facets.split(name, values)
     # In factor(x + 1) each value has a level of its own, which in factor(x > 5) it has not.
-    counts = [
-        len(own.levels)
-        for own in fit._model.design.variables.values()
-        if own.levels
-        and name in columns_read(own.plan)
-        and ("factor(" in own.label or own.label.startswith(("ordered(", "C(")))
-    ]
+    variables = fit._model.design.variables.values()
+    counts = [len(own.levels) for own in variables if own.levels and _is_factor_of(own.plan, name)]
     most = 1_000 if name in fit._factor_columns else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None

@@ -1,16 +1,20 @@
 """Many rows reduced to the few numbers that get drawn."""
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
+from betahat import parallel
 from betahat.arrays import Floats, Ints
 
 _SAMPLE = 20_000
 _TREND_BINS = 120
 _QUANTILES = 500
+_ROWS_AT_ONCE = 65_536
 
 
 class Band(NamedTuple):
@@ -44,17 +48,18 @@ def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:
     It follows means, not medians as lowess does, because a good model's residuals have mean zero
     however skewed they are.
     """
-    weights = np.ones(len(x)) if weights is None else weights
-    usable = np.isfinite(x) & np.isfinite(y) & (weights > 0)
-    x, y, weights = x[usable], y[usable], weights[usable]
-    if not len(x) or not np.ptp(x):
+    usable = np.isfinite(x) & np.isfinite(y) & (True if weights is None else weights > 0)
+    if not usable.all():
+        x, y, weights = x[usable], y[usable], None if weights is None else weights[usable]
+    if not len(x) or (low := x.min()) == (high := x.max()):
         return Band(x[:0], y[:0])
     shares = np.linspace(0, 1, _TREND_BINS + 1)[1:-1]
-    edges = np.union1d(np.quantile(sample(x), shares), x.min() + np.ptp(x) * shares)
-    bins = np.searchsorted(edges, x)
-    squared = weights * weights
-    parts = (weights, weights * x, weights * y, squared, squared * y, squared * y * y)
-    sums = np.array([np.bincount(bins, values) for values in parts])
+    edges = np.union1d(np.quantile(sample(x), shares), low + (high - low) * shares)
+    sums = parallel.fold(
+        lambda run: _bin_sums(edges, x[run], y[run], None if weights is None else weights[run]),
+        parallel.runs(len(x), _ROWS_AT_ONCE),
+        operator.add,
+    )
     sums = sums[:, sums[0] > 0]
     counts, (centres, means, zeroth, first, second) = sums[0], sums[1:] / sums[0]
     smoother = _local_linear(centres, counts, span=float(np.clip(2.5 * len(x) ** -0.25, 0.1, 0.8)))
@@ -62,6 +67,17 @@ def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:
     scatter = np.maximum(second - 2 * smooth * first + smooth**2 * zeroth, 0.0)
     margin = ndtri(0.975) * np.sqrt(smoother**2 @ (scatter / counts))
     return Band(centres, smooth, smooth - margin, smooth + margin)
+
+
+def _bin_sums(edges: Floats, x: Floats, y: Floats, weights: Floats | None) -> Floats:
+    """In each bin, the sums of w, wx, wy, w², w²y and w²y²."""
+    total = partial(np.bincount, np.searchsorted(edges, x), minlength=len(edges) + 1)
+    if weights is None:
+        counts, sums = total(), total(y)
+        return np.array([counts, total(x), sums, counts, sums, total(y * y)])
+    weighted = weights * y
+    parts = (weights, weights * x, weighted, weights * weights, weights * weighted, weighted * weighted)
+    return np.array([total(values) for values in parts])
 
 
 def _local_linear(centres: Floats, counts: Floats, span: float) -> Floats:

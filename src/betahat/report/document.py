@@ -66,5 +66,6 @@ def write(
     criterion: str = "bic",
 ) -> None:
     """Write `page` to a file, which is either whole or untouched."""
+    text = page(result, source=source, warnings=warnings, criterion=criterion)
     with replacing(path) as file:
-        file.write(page(result, source=source, warnings=warnings, criterion=criterion).encode())
+        file.write(text.encode())
