@@ -13,7 +13,7 @@ from support import assert_close
 
 import betahat as bh
 from betahat.jit import Kernel
-from betahat.solvers.net import matrix_free
+from betahat.solvers.net import window
 
 CANONICAL = MODELS[:3]
 FORMS = {
@@ -133,8 +133,8 @@ def test_formulas(family, link, formula):
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
 @pytest.mark.parametrize(("family", "link"), CANONICAL)
 def test_matrix_free_solver(family, link, alpha, monkeypatch):
-    calls, follow = [], matrix_free.follow
-    monkeypatch.setattr(matrix_free, "follow", lambda *given: calls.append(1) or follow(*given))
+    calls, follow = [], window.follow
+    monkeypatch.setattr(window, "follow", lambda *given: calls.append(1) or follow(*given))
     x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.

@@ -47,10 +47,17 @@ class Kernel(Generic[Arguments, Result]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if Kernel.is_compiling():
             return self.compiled(*args, **kwargs)
-        start = perf_counter()
-        result = self.source(*args, **kwargs)
-        Kernel.seconds_uncompiled += perf_counter() - start
-        return result
+        return uncompiled(self.source, *args, **kwargs)
+
+
+def uncompiled(
+    work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """Do work that a compiled kernel would do faster. Its time counts toward compiling."""
+    start = perf_counter()
+    result = work(*args, **kwargs)
+    Kernel.seconds_uncompiled += perf_counter() - start
+    return result
 
 
 # The functions that kernels call, until the compiler has been told of them.

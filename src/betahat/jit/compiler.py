@@ -16,6 +16,8 @@ from betahat import jit
 # Numba has no annotations, and reads a typing function's signature literally.
 overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+# It is told the values of constant arguments.
+literal_intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic(prefer_literal=True)
 register_jitable: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.register_jitable
 
 

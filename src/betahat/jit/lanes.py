@@ -1,7 +1,8 @@
-"""Rows of `LANES` single-precision numbers, which a kernel holds in vector registers.
+"""Rows of `LANES` numbers, which a kernel holds in vector registers.
 
 Numba does not vectorise a short loop inside a sparse one, so such a row is a type of its own, with
-+, -, * and /. A number stands for a row that repeats it. Importing this module loads Numba.
++, -, * and /. A number stands for a row that repeats it, and single precision gives way to double.
+Importing this module loads Numba.
 """
 
 import operator
@@ -16,29 +17,42 @@ from numba.extending import models, register_model
 from betahat.jit.compiler import intrinsic, overload
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Lanes(numba.types.Type):  # type: ignore[misc]
-    pass
+    def __init__(self, number: Any) -> None:
+        super().__init__(f"lanes of {number}")
+        self.number = number
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(ir.DoubleType() if self.number == numba.float64 else ir.FloatType(), LANES)
 
 
-_ROW = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def table(rows: int) -> Any:
-    """Rows of zeros, each within one cache line."""
-    spare = np.zeros((rows + 1) * LANES, np.float32)
-    first = -spare.ctypes.data // 4 % LANES
+def table(rows: int, dtype: type = np.float32) -> Any:
+    """Rows of zeros that start on cache lines."""
+    spare: Any = np.zeros((rows + 1) * LANES, dtype)
+    first = -spare.ctypes.data // spare.itemsize % LANES
     return spare[first : first + rows * LANES].reshape(rows, LANES)
 
 
-def _as_row(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _ROW:
+def as_table(values: Any, dtype: type = np.float32) -> Any:
+    """A table with a lane for each row of `values`. Spare lanes are zero."""
+    out = table(values.shape[1], dtype)
+    out[:, : len(values)] = values.T
+    return out
+
+
+def _as_row(context: Any, builder: Any, value: Any, kind: Any, row: _Lanes) -> Any:
+    if kind == row:
         return value
-    value = context.cast(builder, value, kind, numba.float32)
-    first = builder.insert_element(ir.Constant(_VECTOR, None), value, ir.IntType(32)(0))
+    if isinstance(kind, _Lanes):
+        return (builder.fpext if row.number == numba.float64 else builder.fptrunc)(value, row.vector)
+    value = context.cast(builder, value, kind, row.number)
+    first = builder.insert_element(ir.Constant(row.vector, None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
 
 
@@ -46,18 +60,21 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Of a row of a table, or of a number in a vector."""
     kind, at = signature.args[0], context.cast(builder, arguments[1], signature.args[1], numba.intp)
     data = context.make_array(kind)(context, builder, arguments[0]).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()) if kind.ndim == 2 else data, [at])
+    if kind.ndim == 2:
+        data = builder.bitcast(data, _Lanes(kind.dtype).vector.as_pointer())
+    return builder.gep(data, [at])
 
 
 @intrinsic
 def load(_: Any, source: Any, at: Any) -> Any:
     """source[at], from a `table` or a vector."""
+    row = _Lanes(source.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = builder.load(_address(context, builder, signature, arguments), align=4)
-        return _as_row(context, builder, value, _ROW if source.ndim == 2 else source.dtype)
+        return _as_row(context, builder, value, row if source.ndim == 2 else source.dtype, row)
 
-    return _ROW(source, at), generate
+    return row(source, at), generate
 
 
 @intrinsic
@@ -65,7 +82,7 @@ def store(_: Any, target: Any, at: Any, row: Any) -> Any:
     """target[at] = row, in a `table`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        value = _as_row(context, builder, arguments[2], row)
+        value = _as_row(context, builder, arguments[2], row, _Lanes(target.dtype))
         builder.store(value, _address(context, builder, signature, arguments), align=4)
 
     return numba.void(target, at, row), generate
@@ -73,11 +90,13 @@ def store(_: Any, target: Any, at: Any, row: Any) -> Any:
 
 def _binary(name: str, build: Callable[[Any, Any, Any], Any]) -> Any:
     def typed(_: Any, left: Any, right: Any) -> Any:
+        row = _Lanes(max(side.number for side in (left, right) if isinstance(side, _Lanes)))
+
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             pairs = zip(arguments, signature.args, strict=True)
-            return build(builder, *(_as_row(context, builder, *pair) for pair in pairs))
+            return build(builder, *(_as_row(context, builder, value, kind, row) for value, kind in pairs))
 
-        return _ROW(left, right), generate
+        return row(left, right), generate
 
     typed.__name__ = name
     return intrinsic(typed)
@@ -93,7 +112,7 @@ def _define(symbol: Any, instruction: str) -> None:
         def of(left: Any, right: Any) -> Any:
             return apply(left, right)
 
-        return of if _ROW in (left, right) else None
+        return of if isinstance(left, _Lanes) or isinstance(right, _Lanes) else None
 
 
 _define(operator.add, "fadd")

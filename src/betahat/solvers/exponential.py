@@ -1,6 +1,7 @@
 """The exponential families: variance, deviance, likelihood and random draws (McCullagh and Nelder, 1989)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -52,6 +53,10 @@ class Distribution(ABC):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         """Half of each row's deviance, before its weight."""
 
+    def deviance_for(self, y: Floats) -> Callable[[Floats, Mean], Floats]:
+        """The quickest form of `half_deviance` for these responses. It treats all rows alike."""
+        return self.half_deviance
+
     @abstractmethod
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
         """The part of the log-likelihood that no fit changes, and the amount of data."""
@@ -83,7 +88,7 @@ class Gaussian(Distribution):
         return 0.0
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        return 0.5 * (y - mean.value) ** 2
+        return np.asarray(0.5 * np.square(y - mean.value))
 
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
         return float(np.log(weights).sum()) / 2, len(y)
@@ -112,10 +117,17 @@ class Binomial(Distribution):
         return 1 - 2 * mean
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        failures = 1 - y
-        if not y @ failures:  # Each row is all successes or all failures, so one logarithm serves.
-            return -np.log(y * mean.value + failures * mean.complement)
-        return _y_log_ratio(y, mean.value) + _y_log_ratio(failures, mean.complement)
+        return self.deviance_for(y)(y, mean)
+
+    def deviance_for(self, y: Floats) -> Callable[[Floats, Mean], Floats]:
+        return self._of_shares if y @ (1 - y) else self._of_outcomes
+
+    def _of_shares(self, y: Floats, mean: Mean) -> Floats:
+        return _y_log_ratio(y, mean.value) + _y_log_ratio(1 - y, mean.complement)
+
+    def _of_outcomes(self, y: Floats, mean: Mean) -> Floats:
+        """Each row is all successes or all failures, so one logarithm serves."""
+        return -np.log(y * mean.value + (1 - y) * mean.complement)
 
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
         mixed = np.flatnonzero(y * (1 - y))
@@ -207,7 +219,7 @@ class InverseGaussian(Distribution):
         return 3 * mean * mean
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        return np.asarray(0.5 * (y / mean.value - 1) ** 2 / y)
+        return np.asarray(0.5 * np.square(y / mean.value - 1) / y)
 
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
         return -1.5 * float(weights @ np.log(y)), float(weights.sum())

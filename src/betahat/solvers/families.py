@@ -141,6 +141,14 @@ class Family:
             else Derivatives(score * weights, information * weights)
         )
 
+    def curvature(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
+        """Each row's observed information, kept above zero."""
+        expected = self.derivatives(y, None, eta, mean).information
+        if self.is_canonical:
+            return expected
+        observed = self.derivatives(y, None, eta, mean, observed=True).information
+        return np.asarray(np.maximum(observed, 1e-3 * expected))
+
     def escapes(self, y: Floats) -> Floats:
         """For each row, -1 or 1 if its likelihood keeps rising as eta runs off that way, else 0."""
         low, high = self.link.limits

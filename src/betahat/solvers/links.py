@@ -30,7 +30,8 @@ class Mean(NamedTuple):
 class Link:
     name: str
     eta: Callable[[Floats], Floats]
-    _mean: Callable[[Floats], Mean]
+    # `mean`, for an eta that is within reach.
+    near_mean: Callable[[Floats], Mean]
     # The mean's second derivative over its first, as a function of eta and the mean.
     bend: Callable[[Floats, Floats], Floats | float]
     # The means at eta = -inf and +inf, where those are finite limits of a link that has no pole.
@@ -43,9 +44,9 @@ class Link:
         if self.reach is None or (
             self.reach[0] <= eta.min(initial=0.0) and eta.max(initial=0.0) <= self.reach[1]
         ):
-            return self._mean(eta)
+            return self.near_mean(eta)
         within = eta.clip(*self.reach)
-        return self._mean(within)._replace(excess=eta - within)
+        return self.near_mean(within)._replace(excess=eta - within)
 
     def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:
         return link_named, (self.name,)

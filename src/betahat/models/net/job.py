@@ -19,10 +19,9 @@ from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
 from betahat.models.penalty_weights import column_weights
 from betahat.solvers.families import Family, read_family
+from betahat.solvers.net.follow import FEW_ACTIVE, MOST_GRAM_COLUMNS
 
 MAX_LAMBDAS = 10_000
-# Least squares works from the Gram matrix up to this width, if there are as many rows.
-_MOST_GRAM_COLUMNS = 2_000
 # With fewer numbers than this, BLAS keeps to one thread by itself.
 _FEWEST_THREADED = 5_000
 
@@ -90,12 +89,13 @@ class Job:
     @property
     def uses_gram(self) -> bool:
         family, width = self.settings.family, len(self.settings.factors)
-        return family.is_linear and width <= min(len(self.response.model.data), _MOST_GRAM_COLUMNS)
+        most = FEW_ACTIVE if self.predictors.is_sparse else MOST_GRAM_COLUMNS
+        return family.is_linear and width <= min(len(self.response.model.data), most)
 
     def solving(self) -> AbstractContextManager[None]:
         """BLAS's threads cost more than they gain on the solver's many short products, unless it is large."""
         rows, width = len(self.response.model.data), self.predictors.width
-        is_middling = rows * width > _FEWEST_THREADED and min(rows, width) <= _MOST_GRAM_COLUMNS
+        is_middling = rows * width > _FEWEST_THREADED and min(rows, width) <= MOST_GRAM_COLUMNS
         return parallel.serial_blas if is_middling else nullcontext()
 
     @cached_property

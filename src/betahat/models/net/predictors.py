@@ -24,7 +24,7 @@ from betahat.models.model import Model
 from betahat.models.new_rows import predictions
 from betahat.models.preparing import prepare
 from betahat.models.solve import own_target, part
-from betahat.solvers.net.columns import full_columns_centred
+from betahat.solvers.net.scaling import full_columns_centred
 
 MAX_COLUMNS = 1_000_000
 MAX_DENSE_NUMBERS = 1_000_000_000
@@ -47,6 +47,11 @@ class Predictors(ABC):
     @property
     @abstractmethod
     def names(self) -> Sequence[str]: ...
+
+    @property
+    @abstractmethod
+    def is_sparse(self) -> bool:
+        """Whether `matrix` gives a sparse array."""
 
     @abstractmethod
     def moments(self, folds: Folds | None) -> Moments: ...
@@ -91,6 +96,11 @@ class FormulaPredictors(Predictors):
     def names(self) -> Sequence[str]:
         return self.model.design.names[1:]
 
+    @property
+    def is_sparse(self) -> bool:
+        layout = self.model.encoder.layout
+        return 5 * layout.numbers_per_row < layout.width and not self.model.is_streamed
+
     def on(self, model: Model) -> Predictors:
         return replace(self, model=model)
 
@@ -128,7 +138,7 @@ class FormulaPredictors(Predictors):
 
     def matrix(self) -> Any:
         model, layout = self.model, self.model.encoder.layout
-        if 5 * layout.numbers_per_row < layout.width:
+        if self.is_sparse:
             from scipy import sparse
 
             pieces = model.fold(lambda run: [model.block(run).tosparse()], list.__iadd__)
@@ -163,16 +173,18 @@ class MatrixPredictors(Predictors):
     def names(self) -> Sequence[str]:
         return [f"x{j}" for j in range(1, self.width + 1)]
 
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
     def groups(self) -> Mapping[str, Sequence[int]]:
         return {name: (j,) for j, name in enumerate(self.names)}
 
     def sizes(self) -> Floats:
-        sizes = (
-            abs(self.values[:16]).max(axis=0)
-            if isinstance(self.values, np.ndarray)
-            else abs(self.values).max(axis=0).toarray()
+        values = self.values
+        return np.asarray(
+            abs(values).max(axis=0).toarray() if self.is_sparse else abs(values[:16]).max(axis=0)
         )
-        return np.asarray(sizes)
 
     def on(self, model: Model) -> Predictors:
         if len(model.frame) == self.values.shape[0]:
@@ -196,12 +208,11 @@ class MatrixPredictors(Predictors):
         return replace(self, values=None)
 
     def matrix(self) -> Any:
-        return self.values.T if isinstance(self.values, np.ndarray) else self.values.T.tocsr()
+        return self.values.T.tocsr() if self.is_sparse else self.values.T
 
     def moments(self, folds: Folds | None) -> Moments:
         (y, weights), fold = own_target(self.model), folds.of(self.model) if folds else None
-        is_dense = isinstance(self.values, np.ndarray)
-        values = self.values
+        values, is_dense = self.values, not self.is_sparse
         if is_dense:
             # Columns that lie about zero go to BLAS as they are, which saves copying them.
             sample = values[:: max(len(y) // 64, 1)]

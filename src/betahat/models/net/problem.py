@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Mask
+from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import ConvergenceError, DataError
 from betahat.lazy import cached_property
 from betahat.models.glm.estimate import estimate
 from betahat.models.glm.response import Response
 from betahat.models.preparing import prepare
 from betahat.solvers.families import Family
-from betahat.solvers.net.columns import Scaling, standardised
 from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow
 from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.quadratic import BARRED, Penalty
+from betahat.solvers.net.scaling import Scaling, in_reading_order, standardised
 
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
@@ -92,8 +92,10 @@ class Net:
         problem, used = self.problem, np.flatnonzero(found.coefficients)
         if not 1 < len(used) <= _MOST_CHECKED:
             return found
-        if isinstance(problem, GramProblem):
-            if np.linalg.cond(problem.squares.gram[np.ix_(used, used)], 2) > 1e11:
+        if isinstance(problem, GramProblem) or (
+            problem.is_linear and len(problem.columns) <= len(problem.loss.y)
+        ):
+            if np.linalg.cond(problem.gram(used), 2) > 1e11:
                 raise ConvergenceError(
                     "Without a penalty these columns are too nearly dependent for the elastic net. "
                     "Penalise them, centre them before taking powers, or use lm."
@@ -173,7 +175,11 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:
-    weights = weights / weights.sum()
+    order: Ints = np.arange(len(y))
+    if not isinstance(matrix, np.ndarray):
+        matrix, order = in_reading_order(matrix)
+    # Copies in any case, since kernels are compiled for contiguous, writable arrays.
+    y, weights, offset = y[order], weights[order] / weights.sum(), offset[order]
     columns, scaling = standardised(matrix, weights, settings.intercept)
     _require_finite(scaling.spread)
     loss, centre = Loss(settings.family, y, weights, offset), 0.0

@@ -8,42 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import parallel
-from betahat.arrays import Array, Floats, Ints, Mask
+from betahat.arrays import Array, Floats, Ints
 from betahat.jit import Kernel
 from betahat.lazy import cached_property
-from betahat.solvers.net.thin import thin_product
+from betahat.solvers.net.thin import FEWEST_COMPILED, thin_product
 
-_NUMBERS_AT_ONCE = 250_000
+NUMBERS_AT_ONCE = 250_000
 # So many rows, for each of several lambdas, stay in the cache.
 _MOST_ROWS = 4_000
-_MOST_UNCOMPILED = 5_000
 # Up to this many rows, single precision screens columns well enough, in half the memory traffic.
 _SINGLE_PRECISION_ROWS = 5_000
-
-
-class Scaling(NamedTuple):
-    """The solver's column is (x - centre) / scale. It is zero where the column is not `usable`."""
-
-    centre: Floats
-    scale: Floats
-    # What `standardize` divides by: the standard deviation or, for a constant, its size.
-    spread: Floats
-    usable: Mask
-
-    @staticmethod
-    def of(
-        mean: Floats,
-        variance: Floats,
-        rounding: Floats | float,
-        intercept: bool,
-        centre: Floats | None = None,
-    ) -> "Scaling":
-        is_constant = variance <= rounding + (1e-14 * mean) ** 2
-        variance = np.where(is_constant, 0.0, variance)
-        usable = ~is_constant if intercept else ~is_constant | (mean * mean > rounding)
-        centre = np.zeros_like(mean) if not intercept else mean if centre is None else centre
-        scale = np.where(usable, np.sqrt(variance + (mean - centre) ** 2), np.inf)
-        return Scaling(centre, scale, np.where(is_constant, np.abs(mean), np.sqrt(variance)), usable)
 
 
 def length(scores: Floats, weights: Floats) -> Floats:
@@ -84,6 +58,15 @@ class Columns:
     def is_sparse(self) -> bool:
         return not isinstance(self.matrix, np.ndarray)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether they are sparse, and many enough to be worth compiled loops."""
+        return self.is_sparse and self.matrix.nnz >= FEWEST_COMPILED
+
+    @cached_property
+    def by_rows(self) -> Any:
+        return self.matrix.tocsc()
+
     def take(self, columns: Ints) -> "Columns":
         return Columns(self.matrix[columns])
 
@@ -91,9 +74,8 @@ class Columns:
         """The weighted products of the columns from `first` on with all of them."""
         if self.is_sparse:
             lower = np.zeros((len(self) - first, len(self)))
-            add = _add_products if self.matrix.nnz < _MOST_UNCOMPILED else _add_products.compiled
-            for rows, part, _ in self.chunks:
-                add(part.indptr, part.indices, part.data, weights[rows], first, lower)
+            add = _add_products.compiled if self.is_compiled else _add_products
+            add(self.by_rows.indptr, self.by_rows.indices, self.by_rows.data, weights, first, lower)
             lower[:, first:] += np.tril(lower[:, first:], -1).T
             return lower
         if first:
@@ -112,9 +94,9 @@ class Columns:
     @cached_property
     def chunks(self) -> list[Chunk]:
         if self.is_sparse:  # A chunk must be worth the sum over every column that follows it.
-            matrix, size = self.matrix.tocsc(), max(_MOST_ROWS, len(self))
+            matrix, size = self.by_rows, max(_MOST_ROWS, len(self))
         else:
-            matrix, size = self.matrix, min(max(_NUMBERS_AT_ONCE // len(self), 2_000), _MOST_ROWS)
+            matrix, size = self.matrix, min(max(NUMBERS_AT_ONCE // len(self), 2_000), _MOST_ROWS)
         runs = parallel.runs(matrix.shape[1], size)
         parts = [matrix[:, rows] for rows in runs] if len(runs) > 1 else [matrix]
         return [Chunk(rows, part, part.T) for rows, part in zip(runs, parts, strict=True)]
@@ -134,47 +116,3 @@ class Columns:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"matrix": self.matrix}
-
-
-def full_columns_centred(matrix: Any) -> tuple[Any, Floats]:
-    """Sparse columns × rows, and what was taken from each. Only one without zeros can lie far from zero."""
-    matrix = matrix.copy()
-    matrix.sum_duplicates()
-    counts = np.diff(matrix.indptr)
-    shift = np.where(counts == matrix.shape[1], matrix.sum(axis=1) / matrix.shape[1], 0.0)
-    matrix.data -= np.repeat(shift, counts)
-    return matrix, shift
-
-
-def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns, Scaling]:
-    """A private copy of columns × rows, under weights that sum to one. Sparse columns are not centred."""
-    if not isinstance(matrix, np.ndarray):
-        from scipy import sparse
-
-        shifted, shift = full_columns_centred(matrix)
-        rest, square = shifted @ weights, (shifted * shifted) @ weights
-        scaling = Scaling.of(shift + rest, square - rest * rest, 1e-13 * square, intercept, centre=shift)
-        matrix = shifted if intercept else matrix
-        ones = sparse.csr_array(np.full((1, len(weights)), float(intercept)))
-        rescaled = sparse.diags_array(1 / scaling.scale) @ matrix
-        return Columns(sparse.csr_array(sparse.vstack([ones, rescaled], format="csr"))), scaling
-
-    out = np.empty((len(matrix) + 1, len(weights)))
-    out[0] = intercept
-
-    def work(columns: slice) -> Scaling:
-        own = out[1:][columns]
-        own[:] = matrix[columns]
-        first = own[:, 0].copy()
-        own -= first[:, None]  # A constant is then exactly zero.
-        rest = own @ weights
-        own -= rest[:, None]
-        scaling = Scaling.of(first + rest, (own * own) @ weights, 0.0, intercept)
-        if not intercept:
-            own[:] = matrix[columns]
-        own *= 1 / scaling.scale[:, None]
-        return scaling
-
-    runs = parallel.runs(len(matrix), max(_NUMBERS_AT_ONCE // 4 // len(weights), 4))
-    pieces = parallel.each(work, runs, threaded=matrix.size > 2 * _NUMBERS_AT_ONCE)
-    return Columns(out), Scaling(*map(np.concatenate, zip(*pieces, strict=True)))

@@ -1,7 +1,8 @@
 """Coordinate descent on sparse columns, for many lambdas at once, with momentum between sweeps.
 
-Each lambda has a lane of a vector, so one walk through the columns serves them all. The unknown is
-the step from a known point, for which single precision is enough.
+Each lambda has a lane of a vector, so one walk through the columns serves them all. It reads either
+their rows or their Gram matrix. The unknown is the step from a known point, for which single precision
+is enough.
 
 Momentum cuts the sweeps from about the condition number to its square root, and is dropped whenever
 it points uphill (O'Donoghue and Candès, 2015). Unlike conjugate gradients, it loses nothing when a
@@ -14,16 +15,61 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.jit import Kernel
-from betahat.jit.lanes import LANES, greater, lesser, load, store, table
+from betahat.jit.lanes import LANES, as_table, greater, lesser, load, store, table
 from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.sparse_gram import SparseGram
+from betahat.solvers.net.sparse_products import Lines
 
-_MOST_SWEEPS = 1_500
 # After this many sweeps the later lambdas, which are the slowest, no longer hold up the others.
 _PATIENCE = 25
 # Momentum piles up the rounding in the rows' scores, so this often they are worked out from the steps.
 _REFRESH = 40
 # Rounding keeps a step changing by about this share of itself.
 _NOISE = 2e-6
+_TERMS = np.uint64(256)
+_NO_ROWS = np.empty(0, np.float32)
+
+
+class Hessian(NamedTuple):
+    """Tables, or vectors where the lambdas do not differ, in units that single precision can hold."""
+
+    # The columns with the rows' weights, or else minus the Gram matrix with no weights.
+    lines: Lines
+    weights: Array
+    diagonal: Array
+    unit: Floats
+    rows: Any = None
+
+    @staticmethod
+    def of_rows(matrix: Any, curvature: Floats) -> "Hessian":
+        """`curvature` is a table or a vector."""
+        unit = np.ones(len(curvature)) @ curvature + 1e-300
+        weights = _in_single(curvature, unit)
+        values = matrix.data.astype(np.float32)
+        single, squares = (
+            type(matrix)((v, matrix.indices, matrix.indptr), matrix.shape) for v in (values, values**2)
+        )
+        return Hessian(Lines.of(single), weights, squares @ weights + 1e-20, unit, single.T)
+
+    @staticmethod
+    def of_gram(gram: Any) -> "Hessian":
+        lines = Lines.of(gram)._replace(values=-gram.data.astype(np.float32))
+        return Hessian(lines, _NO_ROWS, gram.diagonal().astype(np.float32) + 1e-20, np.ones(1))
+
+    @staticmethod
+    def of_grams(gram: SparseGram, curvature: Floats) -> "Hessian":
+        sums = gram.sums(curvature)
+        unit = sums[gram.diagonal].max(axis=0) + 1e-300
+        lines = Lines.of(gram.pattern)
+        values = _in_single(sums, -unit).take(lines.values, axis=0, out=table(len(lines.values)), mode="clip")
+        return Hessian(
+            lines._replace(values=values), _NO_ROWS, _in_single(sums[gram.diagonal], unit) + 1e-20, unit
+        )
+
+
+def _in_single(values: Floats, unit: Floats) -> Array:
+    out = table(len(values)) if values.ndim == 2 else np.empty(len(values), np.float32)
+    return np.asarray(np.multiply(values, 1 / unit, out=out, casting="same_kind"))
 
 
 class _Model(NamedTuple):
@@ -49,15 +95,19 @@ def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array,
         j = min(turn, 2 * width - 2 - turn)
         old, own = load(now, height + j), load(with_ridge, j)
         pull, scale = load(diagonal, j) * old, 1 / own
+        part = old * 0
         for k in range(starts[j], starts[j + 1]):
-            pull = pull + values[k] * load(now, rows[k])
+            part = part + load(values, k) * load(now, rows[k])
+            if k % _TERMS == 0:  # In one long sum, the rounding would keep the sweeps from settling.
+                pull, part = pull + part, old * 0
+        pull = pull + part
         low, high = (load(if_positive, j) + pull) * scale, (load(if_negative, j) + pull) * scale
         new = greater(low, lesser(load(to_zero, j), high))
         store(now, height + j, new)
         change = new - old
         most = greater(most, (greater(change, old - new) - _NOISE * greater(new, 0 - new)) * own)
-        for k in range(starts[j], starts[j + 1]):
-            store(now, rows[k], load(now, rows[k]) - change * (values[k] * load(curvature, rows[k])))
+        for k in range(starts[j], starts[j + 1] if height else starts[j]):
+            store(now, rows[k], load(now, rows[k]) - change * (load(values, k) * load(curvature, rows[k])))
     store(largest, 0, most)
 
 
@@ -81,54 +131,37 @@ def _carry_on(now: Array, before: Array, ahead: Array, runs: Array, share: Array
             store(ahead, i - height, there)
 
 
-def _lanes(values: Floats) -> Array:
-    """A row for each lambda, as a table. Spare lanes are zero."""
-    out: Array = table(values.shape[1])
-    out[:, : len(values)] = values.T
-    return out
-
-
 def descend(
-    matrix: Any,
-    curvature: Floats,
+    hessian: Hessian,
     score: Floats,
     penalty: Penalty,
     b: Floats,
     errors: Floats,
     tolerance: Floats,
-) -> Floats:
-    """Minimise the quadratics that have the columns' `score` and the rows' `curvature` at `b`.
+    most_sweeps: int,
+) -> tuple[Floats, int]:
+    """Minimise the quadratics that have the columns' `score` at `b`. Returns how many sweeps it took, too.
 
-    Each argument but `matrix` has a row for each lambda, though one `curvature` may serve them all.
-    The `errors` in the optimality conditions are to fall to the `tolerance`.
+    The arrays have a row for each lambda. The `errors` in the optimality conditions are to fall to the
+    `tolerance`.
     """
-    # In these units nothing leaves the range of single precision.
-    weight = curvature.sum(axis=-1, keepdims=True)
-    unit, curvature = tolerance[:, None] / weight, curvature / weight
-    weights = _lanes(curvature) if curvature.ndim == 2 else curvature.astype(np.float32)
-    values = matrix.data.astype(np.float32)
-    single, squares = (
-        type(matrix)((v, matrix.indices, matrix.indptr), matrix.shape) for v in (values, values**2)
-    )
-    diagonal = squares @ weights + 1e-20
+    weights, diagonal, weight = hessian.weights, hessian.diagonal, np.reshape(hessian.unit, (-1, 1))[: len(b)]
+    unit = tolerance[:, None] / weight
     smooth, bound = (score - penalty.l2 * b) / tolerance[:, None], penalty.l1 / tolerance[:, None]
-    to_zero = _lanes(b / -unit)
+    to_zero, width, height = as_table(b / -unit), len(diagonal), len(weights)
     model = _Model(
         weights,
-        _lanes(smooth - bound),
-        _lanes(smooth + bound),
+        as_table(smooth - bound),
+        as_table(smooth + bound),
         to_zero,
         diagonal,
-        diagonal.reshape(len(diagonal), -1) + _lanes(penalty.l2 / weight) if penalty.l2.any() else diagonal,
+        diagonal.reshape(width, -1) + as_table(penalty.l2 / weight) if penalty.l2.any() else diagonal,
     )
-    # Unsigned indices spare the compiled loop its test for negative ones.
-    columns = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values
-    width, height = matrix.shape
     now, before, ahead = table(height + width), table(height + width), table(width)
     largest, share, runs = table(1), table(1), np.zeros(LANES)
     least, idle = np.inf, 0
-    for sweeps in range(_MOST_SWEEPS):
-        _sweep.compiled(*columns, model, now, largest)
+    for sweeps in range(most_sweeps):
+        _sweep.compiled(*hessian.lines, model, now, largest)
         met = largest[0, : len(b)]
         if not sweeps:  # Among correlated columns, a sweep meets less than the pull that it starts with.
             scale = np.maximum(errors / tolerance / (met + 1e-20), 1.0) * (met > 0)
@@ -139,8 +172,9 @@ def descend(
         if not error > 1 or (least < first / 30 and idle > 5 * least + sweeps / 4):
             break
         _carry_on.compiled(now, before, ahead, runs, share)
-        if sweeps % _REFRESH == _REFRESH - 1:
+        if height and sweeps % _REFRESH == _REFRESH - 1:
             for state in (now, before):
-                state[:height] = -(single.T @ state[height:]) * weights.reshape(height, -1)
+                state[:height] = -(hessian.rows @ state[height:]) * weights.reshape(height, -1)
     steps = now[height:]
-    return np.where((steps == to_zero).T[: len(b)], 0.0, b + np.nan_to_num(steps.T[: len(b)]) * unit)
+    moved = b + np.nan_to_num(steps.T[: len(b)]) * unit
+    return np.where((steps == to_zero).T[: len(b)], 0.0, moved), sweeps + 1

@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError
 from betahat.lazy import cached_property
 from betahat.solvers.net import ridge
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.elimination import MOST_REFACTORED
 from betahat.solvers.net.loss import Loss, Solved, Squares
-from betahat.solvers.net.quadratic import Penalty, Quadratic
+from betahat.solvers.net.newton import NOT_CONVERGED
+from betahat.solvers.net.quadratic import BARRED, Penalty, Quadratic
 from betahat.solvers.net.runs import UNSCREENED, Runs
-from betahat.solvers.net.working_set import GramSet, RowsSet
+from betahat.solvers.net.working_set import LINEAR_TOLERANCE, TOLERANCE, GramSet, RowsSet
 
-_SPARSE_GRAM_COLUMNS = 600
+# Least squares is solved to `LINEAR_TOLERANCE` up to this width, however its columns are stored.
+MOST_GRAM_COLUMNS = 2_000
+# Of sparse columns, the exact method is the quicker up to so many non-zeros, and is affordable up to so many.
+FEW_ACTIVE, _MOST_EXACT = 600, 3_000
+# Where descent stands in for the exact method, this makes up for that one's test of the last step.
+_TIGHTER = 0.01
 _FEW_ROWS = 1_000
 _AT_ONCE = 50
 
@@ -38,6 +45,9 @@ class GramProblem:
 
     def score(self, b: Floats) -> Floats:
         return self.at(b)[1]
+
+    def gram(self, columns: Ints) -> Floats:
+        return np.asarray(self.squares.gram[np.ix_(columns, columns)])
 
     def methods(self, penalty: Penalty) -> list[Method]:
         is_small = len(self.squares.target) <= (MOST_REFACTORED if penalty.l2.any() else UNSCREENED)
@@ -78,6 +88,9 @@ class RowsProblem:
     def score(self, b: Floats) -> Floats:
         return self._at_start[1] if np.array_equal(b, self.start) else self.at(b)[1]
 
+    def gram(self, columns: Ints) -> Floats:
+        return self.columns.take(columns).gram(self.loss.weights)
+
     @cached_property
     def _at_start(self) -> tuple[Floats, Floats]:
         return self.at(self.start)
@@ -98,32 +111,68 @@ class RowsProblem:
         return float(max(typical, 1e-6 * loss.curvature(linear).sum() * (not loss.family.is_linear))) or 1.0
 
     def methods(self, penalty: Penalty) -> list[Method]:
-        return [self._in_runs, self._matrix_free]
-
-    def _in_runs(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        value, score = self._at_start
-        working = RowsSet(self.columns, self.loss, float(value), score, self._size)
+        width, rows, is_ridged = len(self.columns), len(self.loss.y), bool(penalty.l2.any())
         # Coordinate descent crawls near as many non-zeros as rows. With few rows, the Gram matrix stays
         # small in the lasso, which has no more than that, and wherever there are not many more columns.
-        is_bounded = len(self.loss.y) <= _FEW_ROWS and (len(start) <= 2 * _FEW_ROWS or not penalty.l2.any())
-        most = _SPARSE_GRAM_COLUMNS if self.columns.is_sparse and not is_bounded else np.inf
+        is_bounded = rows <= _FEW_ROWS and (width <= 2 * _FEW_ROWS or not is_ridged)
+        if is_bounded or not self.columns.is_sparse:
+            return [self._in_runs]
+        exact = partial(self._in_runs, most=_MOST_EXACT)
+        is_penalised = is_ridged or penalty.l1[penalty.l1 < BARRED].any()
+        if width <= MOST_REFACTORED or not (is_penalised and self.columns.is_compiled):
+            return [exact, self._in_windows]
+        return [self._as_suits, exact, self._in_windows]
+
+    def _as_suits(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        """Coordinate descent, for as long as it is quicker than the exact method."""
+        from betahat.solvers.net import window  # It loads Numba.
+
+        loss, tolerance, before = (
+            window.SparseLoss(self.columns, self.loss, *self._at_start),
+            TOLERANCE * self._size,
+            [],
+        )
+        if self.is_linear and (loss.has_gram or len(start) <= MOST_GRAM_COLUMNS + 1):
+            tolerance = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * self._size
+        elif loss.has_gram:
+            tolerance *= _TIGHTER
+        else:
+            before = [partial(self._in_runs, most=FEW_ACTIVE)]
+        descend = partial(window.follow, loss, self._size, tolerance, _MOST_EXACT)
+        return _in_turn([*before, descend], penalty, lams, start)
+
+    def _in_runs(
+        self, penalty: Penalty, lams: Floats, start: Floats, most: float = np.inf
+    ) -> Iterator[Solved]:
+        value, score = self._at_start
+        working = RowsSet(self.columns, self.loss, float(value), score, self._size)
         return Runs(working, penalty, start, self.score(start), most).follow(lams)
 
-    def _matrix_free(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        from betahat.solvers.net import matrix_free  # It loads Numba.
+    def _in_windows(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        from betahat.solvers.net import window
 
-        return matrix_free.follow(self.columns, self.loss, penalty, lams, start, self._size)
+        loss = window.SparseLoss(self.columns, self.loss, *self._at_start)
+        return window.follow(loss, self._size, TOLERANCE * self._size, -1, penalty, lams, start)
 
 
 Problem = GramProblem | RowsProblem
 
 
-def follow(problem: Problem, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-    """The solution at each of the falling `lams`. Each method takes over where the one before it stops."""
-    methods = problem.methods(penalty)
-    if problem.is_linear and len(start) > MOST_REFACTORED and ridge.is_ridge(penalty):
-        methods.insert(0, lambda penalty, lams, _: ridge.follow(problem.at, penalty, lams))
+def _in_turn(methods: list[Method], penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+    """Each method takes over where the one before it stops."""
     for method in methods:
         for found in method(penalty, lams, start) if len(lams) else ():
             yield found
             lams, start = lams[1:], found.coefficients
+
+
+def _give_up(penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+    raise ConvergenceError(NOT_CONVERGED.format(lams[0]))
+
+
+def follow(problem: Problem, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+    """The solution at each of the falling `lams`."""
+    methods = problem.methods(penalty)
+    if problem.is_linear and len(start) > MOST_REFACTORED and ridge.is_ridge(penalty):
+        methods.insert(0, lambda penalty, lams, _: ridge.follow(problem.at, penalty, lams))
+    return _in_turn([*methods, _give_up], penalty, lams, start)

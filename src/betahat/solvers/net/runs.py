@@ -63,8 +63,7 @@ class Runs:
                 return
             b, values, scores = self._solve(run)
             count = len(b)
-            whole = np.zeros((count, len(self._reach)))
-            whole[:, self._working.members] = b
+            whole = self._working.widened(b)
             yield from map(Solved, whole, np.maximum(values, 0.0).tolist())
             last = np.array([whole[-1], scores[-1]])
             lam, before = (run[count - 2], [whole[-2], scores[-2]]) if count > 1 else (self._lam, self._last)
@@ -129,9 +128,7 @@ class Runs:
     ) -> tuple[Found, Ints]:
         members = self._working.members
         if self._has_all or not len(found.b):
-            scores: Floats = np.zeros((len(found.b), len(self._reach)))
-            scores[:, members] = found.scores
-            return found._replace(scores=scores), members[:0]
+            return found._replace(scores=self._working.widened(found.scores)), members[:0]
         scores, rounding = self._working.screen(
             found.b, np.outer(lams, self._penalty.l1) if is_again else None
         )

@@ -37,6 +37,12 @@ class WorkingSet(ABC):
         """The loss and the members' scores."""
         return Squares(self.hessian, self._score[self.members], 2 * self._value).at(b)
 
+    def widened(self, own: Floats) -> Floats:
+        """The members' values, among zeros for the other columns."""
+        whole = np.zeros((len(own), len(self._score)))
+        whole[:, self.members] = own
+        return whole
+
     @abstractmethod
     def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
         """Every column's score, and a bound on its error.
@@ -92,12 +98,10 @@ class GramSet(WorkingSet):
         self._squares = squares
 
     def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, float]:
-        whole = np.zeros((len(b), len(self._squares.target)))
-        whole[:, self.members] = b
-        return self._squares.at(whole)[1], 0.0
+        return self._squares.at(self.widened(b))[1], 0.0
 
     def _products(self, first: int) -> Floats:
-        return self._squares.gram[self.members[first:]].take(self.members, axis=1)
+        return np.asarray(self._squares.gram[self.members[first:]].take(self.members, axis=1))
 
 
 class _Screened(NamedTuple):
@@ -125,6 +129,8 @@ class RowsSet(WorkingSet):
         return self._loss.with_gradient(self.columns, b)
 
     def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
+        if self._all.is_compiled:
+            return self._loss.with_gradient(self._all, self.widened(b))[1], 0.0
         rows, weights = self._loss.at(thin_product(b, self.columns.matrix))[1], self._loss.weights
         if limits is not None and self._screened is not None:
             before, scores, rounding = (part[: len(b)] for part in self._screened)

@@ -1,0 +1,155 @@
+"""The elastic net on sparse columns, without a dense Gram matrix. Importing this module loads Numba.
+
+A window of lambdas slides down the path. Each round takes a Newton step for all of them, by
+coordinate descent, and those that meet the optimality conditions make way for new ones.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints, Mask
+from betahat.jit.lanes import LANES, table
+from betahat.solvers.net.columns import Columns
+from betahat.solvers.net.coordinates import Hessian, descend
+from betahat.solvers.net.loss import Loss, Solved, Squares
+from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.sparse_gram import SparseGram
+
+_MOST_ROUNDS, _MOST_SWEEPS = 200, 1_500
+_FEW_ROUNDS = 20
+_MOST_HALVINGS = 30
+
+# A column is swept if its score comes this near its penalty.
+_NEARLY = 0.9
+# A step shrinks the error as far as its quadratic model deserves, and single precision allows.
+_LEAST_GAIN, _MOST_GAIN = 0.03, 1e-5
+_DESERVED = 300
+# New lambdas start on the line through two solutions this far apart. Nearer ones would magnify their errors.
+_BASELINE = 3
+
+
+class _Window(NamedTuple):
+    """A row for each lambda."""
+
+    b: Floats
+    values: Floats
+    scores: Floats
+    objectives: Floats
+
+
+class SparseLoss:
+    """The loss and its Hessians: from the Gram matrix if that is sparse too, or else from the rows."""
+
+    def __init__(self, columns: Columns, loss: Loss, value: Floats, score: Floats) -> None:
+        """It is given the loss and the scores at the start, where a linear model's coefficients are zero."""
+        self._columns, self._loss, self.is_linear, self.first = columns, loss, loss.family.is_linear, value
+        # Outside least squares each lambda has its own Gram matrix, made again at every step.
+        # That must be very sparse to beat the exact method on a narrow model.
+        self._gram = SparseGram.of(
+            columns, columns.matrix.nnz // (2 if self.is_linear or len(columns) > 1_000 else 10)
+        )
+        self._squares = None
+        if self._gram and self.is_linear:
+            self._squares = Squares(self._gram.matrix(loss.weights), score, 2 * float(value))
+        # The rows', where the loss was last taken.
+        self._curvature = loss.weights if self.is_linear else table(len(loss.y), np.float64)
+        # With columns in order of length, the processor foresees where each one's loop ends.
+        self._order = np.argsort(np.diff(columns.matrix.indptr), kind="stable")
+
+    @property
+    def has_gram(self) -> bool:
+        return self._gram is not None
+
+    def at(self, b: Floats) -> tuple[Floats, Floats]:
+        if self._squares:
+            return self._squares.at(b)
+        if self.is_linear:
+            return self._loss.with_gradient(self._columns, b)
+        return self._loss.with_gradient(self._columns, b, self._curvature)
+
+    def swept(self, is_wanted: Mask) -> Ints:
+        return np.arange(len(is_wanted)) if self._gram else self._order[is_wanted[self._order]]
+
+    def hessian(self, swept: Ints) -> Hessian:
+        """Where the loss was last taken."""
+        if self._squares:
+            return Hessian.of_gram(self._squares.gram)
+        if self._gram:
+            return Hessian.of_grams(self._gram, self._curvature)
+        return Hessian.of_rows(self._columns.matrix[swept], self._curvature)
+
+    def patience(self, active: int, hessian: Hessian) -> float:
+        """About how many sweeps take as long as the exact method would over one window."""
+        exact = active**3 / 100 + 300 * len(self._loss.y)
+        return 60 + exact / (len(hessian.lines.places) + 2 * len(self._columns))
+
+
+def _no_worse(
+    loss: SparseLoss, penalty: Penalty, lams: Floats, b: Floats, safe: Floats, most: Floats
+) -> _Window:
+    """The window at `b`, with each row drawn back toward `safe` until its objective is at `most` this."""
+    values, scores = loss.at(b)
+    for halvings in range(1, _MOST_HALVINGS + 2):
+        objectives = values + penalty.value(b, lams)
+        worse = np.flatnonzero(~(objectives <= most * (1 + 1e-12) + 1e-14 * loss.first))
+        if not len(worse) or halvings > _MOST_HALVINGS:
+            break
+        back = np.broadcast_to(safe, b.shape)[worse]
+        b[worse] = back + (b[worse] - back) / 2 * (halvings < _MOST_HALVINGS)
+        values, scores = loss.at(b)
+    return _Window(b, values, scores, objectives)
+
+
+def _carried_on(known: Floats, b: Floats, lams: Floats, penalty: Penalty) -> Floats:
+    """Starts for `lams`, from the solutions `b` at the `known` ones, but not through zero."""
+    back = max(len(b) - 1 - _BASELINE, 0)
+    share = np.minimum((known[-1] - lams) / (known[back] - known[-1] or np.inf), LANES / _BASELINE)
+    starts = b[-1] + share[:, None] * (b[-1] - b[back])
+    starts *= (starts * b[-1] > 0) | (penalty.l1 == 0)
+    return np.asarray(starts)
+
+
+def follow(
+    loss: SparseLoss,
+    size: float,
+    tolerance: float,
+    most_exact: int,
+    penalty: Penalty,
+    lams: Floats,
+    start: Floats,
+) -> Iterator[Solved]:
+    """It stops if it gets nowhere or, with up to `most_exact` non-zeros, slower than the exact method."""
+    is_linear, rounds, sweeps = loss.is_linear, 0, 0
+    no_worse = partial(_no_worse, loss, penalty)
+    window = no_worse(lams[:LANES], np.tile(start, (len(lams[:LANES]), 1)), start, np.array(np.inf))
+    while rounds < _MOST_ROUNDS:
+        run, rounds = lams[:LANES], rounds + 1
+        is_near = (np.abs(window.scores) / run[:, None]).max(axis=0) > _NEARLY * penalty.l1
+        free = loss.swept(window.b.any(axis=0) | is_near)
+        own, b, scores = penalty.of(free), window.b.take(free, axis=1), window.scores.take(free, axis=1)
+        errors = np.abs(own.pull(b, scores, run[:, None])).max(axis=1, initial=0.0)
+        solved = int(np.append(errors <= tolerance, False).argmin())
+        if solved >= len(run) * (0.7 if loss.has_gram else 0.5):
+            yield from map(Solved, window.b[:solved], window.values.tolist())
+            lams, rounds, sweeps = lams[solved:], 0, 0
+            if not len(lams):
+                return
+            new = _carried_on(run, window.b, lams[len(run) - solved : LANES], penalty)
+            starts = np.concatenate([window.b[solved:], new])
+            window = no_worse(lams[:LANES], starts, window.b[solved - 1], window.objectives[solved - 1])
+            continue
+        hessian, active, left = loss.hessian(free), int(np.count_nonzero(b[0])), _MOST_SWEEPS
+        if active <= most_exact:
+            left = min(left, int(loss.patience(active, hessian)) - sweeps)
+            if left <= 0 or rounds > _FEW_ROUNDS:
+                yield from map(Solved, window.b[:solved], window.values.tolist())
+                return
+        moved = np.zeros(window.b.shape)
+        gain = np.clip(_DESERVED * errors / size * (not is_linear), _MOST_GAIN, _LEAST_GAIN)
+        scaled = Penalty(run[:, None] * own.l1, run[:, None] * own.l2)
+        goal = np.maximum(tolerance / 2, gain * errors)
+        moved[:, free], used = descend(hessian, scores, scaled, b, errors, goal, left)
+        window, sweeps = no_worse(run, moved, window.b, window.objectives), sweeps + used
