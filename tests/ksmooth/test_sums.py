@@ -96,7 +96,8 @@ def test_the_sweep_is_the_same_uncompiled(kernel):
     windows = x.searchsorted(x - 3), np.arange(30)
     sums = np.zeros((2, 7, 30))
     for out, form in zip(sums, (sweep.add_sums_below.source, sweep.add_sums_below.compiled), strict=True):
-        form(out, x, y, w, x, *windows, series.coefficients, series.is_bell, 3 * series.unit)
+        shape = series.coefficients, series.is_bell, 3 * series.unit
+        form(out, x, y, w, x, *windows, *shape, *sweep.room(out, series.coefficients))
     # The two add in different orders, and rows 0 and 3 are the sizes that bound their rounding.
     assert (np.abs(sums[0] - sums[1]) <= 1e-15 * series.growth * (sums[0, 0] + sums[0, 3])).all()
 

@@ -20,11 +20,13 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 literal_intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic(prefer_literal=True)
 register_jitable: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.register_jitable
 
+# Kernels allocate nothing, so no references are counted. That makes them quicker to compile and to run.
+OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
 
 def register_helpers() -> None:
     while jit.new_helpers:
-        # Helpers allocate nothing, and counting references to their arrays would cost more than they do.
-        register_jitable(error_model="numpy", _nrt=False)(jit.new_helpers.pop())
+        register_jitable(**OPTIONS)(jit.new_helpers.pop())
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -58,27 +60,27 @@ def _add_scaled(_: Any, table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return numba.void(table, numba.intp, scale, amounts), generate
 
 
-@overload(jit.each_row, inline="always", strict=False)
+@overload(jit.each_row, jit_options=OPTIONS, strict=False)
 def _each_row(count: Any) -> Any:
     return lambda count: range(count)
 
 
-@overload(jit.pick, inline="always", strict=False)
+@overload(jit.pick, jit_options=OPTIONS, strict=False)
 def _pick(table: Any, at: Any) -> Any:
     return lambda table, at: _load(table, at)
 
 
-@overload(jit.add_at, inline="always", strict=False)
+@overload(jit.add_at, jit_options=OPTIONS, strict=False)
 def _add_at(table: Any, at: Any, amount: Any) -> Any:
     return lambda table, at, amount: _add_scaled(table, at, 1.0, (amount,))
 
 
-@overload(jit.add_four_at, inline="always", strict=False)
+@overload(jit.add_four_at, jit_options=OPTIONS, strict=False)
 def _add_four_at(table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return lambda table, at, scale, amounts: _add_scaled(table, at, scale, amounts)
 
 
-@overload(jit.dot, jit_options={"fastmath": {"reassoc", "contract"}, "_nrt": False}, strict=False)
+@overload(jit.dot, jit_options=OPTIONS | {"fastmath": {"reassoc", "contract"}}, strict=False)
 def _dot(left: Any, right: Any) -> Any:
     def total(left: Any, right: Any) -> float:
         result = 0.0

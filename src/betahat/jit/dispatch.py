@@ -9,9 +9,8 @@ import numba
 from numba.core import event
 
 from betahat import progress
-from betahat.jit.compiler import register_helpers
+from betahat.jit.compiler import OPTIONS, register_helpers
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _NOTICE = "betahat is compiling for this machine, which it does once"
 _UNCACHED_NOTICE = "betahat is compiling; set NUMBA_CACHE_DIR to a writable folder to do so only once"
 
@@ -39,12 +38,12 @@ class _Compiled:
         self._source, self._label = source, _NOTICE
         self._first_call, self._is_ready = threading.Lock(), False
         try:
-            self._dispatcher = numba.njit(source, cache=True, **_OPTIONS)
+            self._dispatcher = numba.njit(source, cache=True, nogil=True, **OPTIONS)
         except RuntimeError:  # No folder for the cache is writable.
             self._do_without_cache()
 
     def _do_without_cache(self) -> None:
-        self._dispatcher, self._label = numba.njit(self._source, **_OPTIONS), _UNCACHED_NOTICE
+        self._dispatcher, self._label = numba.njit(self._source, nogil=True, **OPTIONS), _UNCACHED_NOTICE
 
     def _compile(self, types: tuple[Any, ...]) -> None:
         notice = _Notice(self._label)

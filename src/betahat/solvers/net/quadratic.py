@@ -127,11 +127,12 @@ def _minimise(
     state: _State,
     count: int,
     has_ridge: bool,
+    spare: Floats,
 ) -> int:
     """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if going round."""
     width = targets.shape[1]
     b, active, upper = state.b, state.active, state.upper
-    product, excess, pull, work = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
+    product, excess, pull, work = spare[0], spare[1], spare[2], spare[3]
     is_current = False
     for t in range(len(lams)):
         lam, target, size = lams[t], targets[t], 0.0
@@ -236,10 +237,10 @@ class Quadratic:
         out[way], lams, has_ridge = targets, lams[way].copy(), bool(penalty.l2.any())
         self._lam = lams[-1]
         # A wide problem returns often, to be interruptible.
-        size = 1 if self.width > 400 else len(lams)
+        size, spare = 1 if self.width > 400 else len(lams), np.empty((4, self.width))
         for run in (slice(start, start + size) for start in range(0, len(lams), size)):
             self._count = _minimise(
-                self._hessian, out[run], penalty, lams[run], self._state, self._count, has_ridge
+                self._hessian, out[run], penalty, lams[run], self._state, self._count, has_ridge, spare
             )
             if self._count < 0:
                 raise ConvergenceError(

@@ -14,7 +14,7 @@ from betahat import parallel
 from betahat.arrays import Floats, Ints, Mask, Rows
 from betahat.jit import Kernel
 from betahat.solvers.smoothing.shapes import Shape
-from betahat.solvers.smoothing.sweep import add_sums_below
+from betahat.solvers.smoothing.sweep import add_sums_below, room
 
 # Counts of pairs of a target and a point: too few to be worth a sweep, and too few to load Numba for.
 FEW_PAIRS = 50_000
@@ -129,9 +129,8 @@ def _swept(below: _Side, above: _Side, window: Window) -> tuple[Floats, Mask]:
 
     def sums(side: _Side) -> Floats:
         out = np.zeros((3 + 4 * window.degree, len(side.targets)))
-        add_sums(
-            out, *side.points, *side[1:], series.coefficients, series.is_bell, series.unit * window.reach
-        )
+        shape = series.coefficients, series.is_bell, series.unit * window.reach
+        add_sums(out, *side.points, *side[1:], *shape, *room(out, series.coefficients))
         return out
 
     total, upper = parallel.each(sums, (below, above), threaded=len(below.targets) > _TARGETS_WORTH_THREADS)

@@ -64,6 +64,12 @@ def _add_sums(out: Floats, i: int, terms: Floats, moments: Floats, s: float) -> 
         out[6, i] += dot(terms, moments[half + 1 : half + 1 + count]) + s * of_y
 
 
+def room(out: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
+    """The last two arguments of `add_sums_below`."""
+    terms = np.zeros((len(coefficients) + 3) // 4 * 4)
+    return terms, np.zeros(2 * (len(terms) + (4 if len(out) > 3 else 0)))
+
+
 @Kernel
 def add_sums_below(
     out: Floats,
@@ -76,14 +82,14 @@ def add_sums_below(
     coefficients: Floats,
     is_bell: bool,
     unit: float,
+    terms: Floats,
+    moments: Floats,
 ) -> None:
     """Add sums over the points from starts[i] up to stops[i] to out[:, i]. Points and targets ascend.
 
     With k a point's weight times the kernel and d its distance in units, the rows of `out` are a size that
     bounds the rounding in Σk, then Σk and Σky. Any others are such a size for Σkd², then Σkd², Σkd and Σkdy.
     """
-    terms = np.zeros((len(coefficients) + 3) // 4 * 4)
-    moments = np.zeros(2 * (len(terms) + (4 if len(out) > 3 else 0)))
     # These keep |s| within 1 for the bell, and |s| + |v| within 1 for a polynomial.
     span, middle = (2 * unit, 0.5) if is_bell else (unit / 2, 0.0)
     first = 0
@@ -97,7 +103,8 @@ def add_sums_below(
             last += 1
         origin = targets[first] + middle * (targets[last] - targets[first])
         for step in (-1, 1):
-            moments[:] = 0.0
+            for k in range(len(moments)):
+                moments[k] = 0.0
             edge = stops[first]
             for turn in range(last + 1 - first):
                 i = first + turn if step > 0 else last - turn

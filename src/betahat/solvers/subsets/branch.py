@@ -10,7 +10,7 @@ from betahat.jit import Kernel
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
 from betahat.solvers.subsets.board import Board, limit, record
-from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Root, Steps, search
+from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Path, Root, Steps, search
 
 # The inner loop works with an inverse Gram matrix, in which this much can cancel.
 _MOST_INFLATION = 1e5
@@ -77,7 +77,9 @@ def _share_out(root: Root, steps: tuple[Steps, Steps], board: Board, report: Cal
         # A stop leaves at most one task for each free unit at each level.
         stack = np.empty((len(given) + size * (size + 1) // 2 + 1, size), dtype=np.int8)
         stack[: len(given)] = given
-        count, visited = search(root, steps[0].copy(), steps[1].copy(), own, stack, len(given), budget)
+        count, visited = search(
+            root, steps[0].copy(), steps[1].copy(), Path.below(root), own, stack, len(given), budget
+        )
         return stack[:count], visited
 
     while len(tasks):

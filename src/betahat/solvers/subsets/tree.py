@@ -55,6 +55,34 @@ class Root(NamedTuple):
     rss_without_free: float
 
 
+class Path(NamedTuple):
+    """Room for the way from the root to a node."""
+
+    members: Array
+    is_dropped: Array
+    # For each level: the free units in order and their costs, and how far it has got.
+    order: Ints
+    cost: Floats
+    free: Ints
+    cursor: Ints
+    firsts: Ints
+    dropped: Ints
+    fixed: Ints
+    ready: Ints
+    rss: Floats
+    loosest: Floats
+    # For each number of fixed columns: the sum of squares with those alone, less a margin for rounding.
+    alone: Floats
+
+    @staticmethod
+    def below(root: Root) -> "Path":
+        size = len(root.places)
+        marks = np.empty(len(root.members), np.bool_), np.empty(size, np.bool_)
+        tables = np.empty((size + 1, size), np.intp), np.empty((size + 1, size))
+        levels = *np.empty((6, size + 1), np.intp), *np.empty((2, size + 1))
+        return Path._make([*marks, *tables, *levels, np.empty(root.bounds[size] + 1)])
+
+
 @helper
 def _step(steps: Steps, depth: int, column: int, first: int) -> float:
     """Take the step from `depth`, for the columns from `first` on. Returns the sum of squares it moves."""
@@ -99,12 +127,20 @@ def _take(steps: Steps, depth: int, start: int, stop: int, first: int) -> float:
 def _would_move(steps: Steps, depth: int, start: int, stop: int) -> float:
     if stop > start + 1:
         return _take(steps, depth, start, stop, start)
-    return float(steps.right_side[depth, start] ** 2 / steps.diagonal[depth, start])
+    side = steps.right_side[depth, start]
+    return float(side * side / steps.diagonal[depth, start])
 
 
 @Kernel
 def search(
-    root: Root, dropping: Steps, fixing: Steps, board: Board, tasks: Array, count: int, budget: int
+    root: Root,
+    dropping: Steps,
+    fixing: Steps,
+    path: Path,
+    board: Board,
+    tasks: Array,
+    count: int,
+    budget: int,
 ) -> tuple[int, int]:
     """Work through the first `count` rows of `tasks`, last first, for about `budget` nodes.
 
@@ -112,13 +148,7 @@ def search(
     Returns how many there are then, and how many nodes were visited.
     """
     size, bounds = len(root.places), root.bounds
-    members, is_dropped = np.empty(len(root.members), np.bool_), np.empty(size, np.bool_)
-    # For each level of the path: the free units in order and their costs, and how far it has got.
-    order, cost = np.empty((size + 1, size), np.intp), np.empty((size + 1, size))
-    free, cursor, firsts, dropped, fixed, ready = np.empty((6, size + 1), np.intp)
-    rss, loosest = np.empty((2, size + 1))
-    # For each number of fixed columns: the sum of squares with those alone, less a margin for rounding.
-    alone = np.empty(bounds[size] + 1)
+    members, is_dropped, order, cost, free, cursor, firsts, dropped, fixed, ready, rss, loosest, alone = path
     alone[0] = root.rss_without_free * (1 - _ROUNDING)
     columns_outside, visited = root.columns - bounds[size], 0
 
