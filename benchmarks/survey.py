@@ -52,7 +52,7 @@ CALLS = {
     "residuals, glm": ("logit.residuals()", "residuals(logit)"),
     "simulate": ("logit.simulate(10)", "simulate(logit, 10)"),
     "confint, profile": ("logit.confint(method='profile')", "suppressMessages(confint(logit))"),
-    "refit": ("fit.refit(d['z']).coef", "lm.fit(model.matrix(fit), d$z)"),
+    "refit": ("fit.refit(d['v']).coef", "lm.fit(model.matrix(fit), d$v)"),
     "update": ("fit.update('. ~ . - w')", "update(fit, . ~ . - w)"),
     "save and load": ("(fit.save(file), load(file))", "{saveRDS(fit, file, compress=FALSE); readRDS(file)}"),
     "anova": ("anova(fit)", "anova(fit)"),

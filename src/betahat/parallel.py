@@ -31,6 +31,13 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def blas_multiplies_in_place() -> bool:
+    """Whether small products skip the copy into BLAS's own layout, as OpenBLAS's do with AVX-512."""
+    kinds = {library.get("architecture") for library in _blas().info()}
+    return bool(kinds) and kinds <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
+
+
 class _SerialBlas:
     """Holds BLAS to one thread. The setting is global, so the last caller to leave restores it."""
 

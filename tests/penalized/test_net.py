@@ -132,12 +132,49 @@ def test_formulas(family, link, formula):
 
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
 @pytest.mark.parametrize(("family", "link"), CANONICAL)
-def test_matrix_free_solver(family, link, alpha, monkeypatch):
+def test_coordinate_descent(family, link, alpha, monkeypatch):
     calls, follow = [], window.follow
     monkeypatch.setattr(window, "follow", lambda *given: calls.append(1) or follow(*given))
     x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.
+
+
+def with_factor(seed, rows, levels, family):
+    """Two numbers and a factor's columns, the first level left out."""
+    rng = np.random.default_rng(seed)
+    level, numbers = rng.integers(levels, size=rows), rng.normal(size=(rows, 2))
+    y = draw(rng, family, numbers[:, 0] + rng.normal(size=levels)[level])
+    return np.column_stack([numbers, level[:, None] == np.arange(1, levels)]), y
+
+
+@pytest.mark.parametrize("alpha", [0.3, 1.0])
+@pytest.mark.parametrize(("family", "link"), MODELS)
+def test_a_large_factor(family, link, alpha):
+    x, y = with_factor(17, 2_500, 650 if family == "gaussian" else 100, family)
+    x[:, 5], factors = 0, np.append([0, 1, np.inf], np.ones(x.shape[1] - 3))
+    options = {"alpha": alpha, "penalty_factor": factors, "weights": np.linspace(0.3, 3, len(y))}
+    path = checked_path(x, y, family, link, sparse.csr_array, nlambda=30, **options)
+    dense = bh.glmnet(x, y, family, link=link, lambdas=path.lambdas, **options)
+    assert_close(path.dev_ratio, dense.dev_ratio, 1e-6)
+    assert_close(path.coefs, dense.coefs, 1e-7 if link == "identity" else 1e-4)
+
+
+@pytest.mark.parametrize(("family", "link"), CANONICAL)
+def test_the_exact_method_takes_over_where_descent_crawls(family, link):
+    x, y = with_factor(18, 2_500, 650, family)
+    x[:, 1] = x[:, 0] + 1e-4 * np.sin(np.arange(len(y)))
+    checked_path(x, y, family, link, sparse.csr_array, lambdas=[1e-2, 1e-4, 1e-7])
+
+
+def test_wide_sparse_columns_at_lambda_zero_are_right_or_refused():
+    x, y = with_factor(19, 4_000, 650, "gaussian")
+    design = np.column_stack([np.ones(len(y)), x])
+    found = bh.glmnet(sparse.csr_array(x), y, lambdas=[0]).coefs[0]
+    assert_close(design @ found, design @ np.linalg.lstsq(design, y)[0], 1e-7)
+    x[:, 1] = x[:, 0] + 1e-6 * y
+    with pytest.raises(bh.ConvergenceError, match="nearly dependent"):
+        bh.glmnet(sparse.csr_array(x), y, lambdas=[0])
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.05, 0.7, 1.0])

@@ -28,7 +28,7 @@ _MOST_DENSE_MIXING = 100_000
 _MOST_TABLE_ENTRIES = 200_000_000
 # A chunk of about this many numbers stays in cache, yet is long enough for threads not to queue
 # for the interpreter lock. It depends on the model alone, so results do not depend on the machine.
-_CHUNK_NUMBERS = 900_000
+_CHUNK_NUMBERS, _DENSE_CHUNK_NUMBERS = 900_000, 450_000
 _CHUNK_ROWS = (2_048, 32_768)
 
 
@@ -132,7 +132,8 @@ class Encoder:
         parts = tuple(_make_part(host, hosts[host], picks) for host in self._hosts)
         self.layout = Layout(design.width + 1, np.array([*dense_columns, design.width]), parts)
         numbers = self.layout.numbers_per_row
-        rows = min(max(_CHUNK_NUMBERS // numbers, _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
+        rows = (_CHUNK_NUMBERS if parts else _DENSE_CHUNK_NUMBERS) // numbers
+        rows = min(max(rows, _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
         # Clearing and adding a chunk's tables should cost less than filling them.
         self._chunk_rows = max(rows, self.layout.table_size // numbers)
 

@@ -16,11 +16,8 @@ import numpy as np
 from betahat.arrays import Array, Floats, Ints
 from betahat.lazy import cached_property
 from betahat.linalg.absorbed import Absorbed
-from betahat.linalg.factorize import gram_of
+from betahat.linalg.gram import gram_of, weighted_gram, weighted_rows
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
-
-_NARROW = 14
-_NUMBERS_IN_CACHE = 128_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,17 +221,11 @@ class Block:
         Weights may be negative only if `signed`.
         """
         dense = weighted = self.dense
-        # BLAS does half the work for a matrix times its own transpose, which repays a square root.
-        by_root = weights is not None and not signed and len(dense) > _NARROW
-        if weights is not None and (self.cells or not by_root):
-            weighted = dense * weights
-            if score is not None:
-                weighted[-1] = score
-        if weights is not None and by_root:
-            gram = _weighted_gram(dense, np.sqrt(weights), score)
+        if weights is None:
+            gram = gram_of(dense)
         else:
-            gram = gram_of(dense) if weights is None else weighted @ dense.T
-        gram[:, -1] = gram[-1]
+            gram = weighted_gram(dense, weights, score, signed=signed)
+            weighted = weighted_rows(dense, weights, score) if self.cells else dense
         moments: list[Floats] = [gram]
         for shape, starts, step, left, right in self._products(weights, weighted):
             moments.append(np.zeros(shape))
@@ -309,18 +300,6 @@ class Block:
             pieces.append(sparse.csr_array(part.mixing.T) @ raw)
         order = np.argsort(np.concatenate([self.layout.dense, *(part.columns for part in self.layout.parts)]))
         return sparse.csr_array(sparse.vstack(pieces, format="csr"))[order]
-
-
-def _weighted_gram(dense: Floats, roots: Floats, score: Floats | None) -> Floats:
-    """In runs short enough for the weighted copy to stay in the core's own cache."""
-    gram, step = np.zeros((len(dense), len(dense))), max(_NUMBERS_IN_CACHE // len(dense), 2_048)
-    for run in (slice(start, start + step) for start in range(0, len(roots), step)):
-        rooted = dense[:, run] * roots[run]
-        own = rooted @ rooted.T
-        if score is not None:
-            own[-1] = dense[:, run] @ score[run]
-        gram += own
-    return gram
 
 
 def _raw_rows(part: Part, starts: Ints, values: Floats) -> Floats:

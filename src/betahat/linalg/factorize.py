@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.linalg.gram import gram_of
 
 _SMALL = 48
 
@@ -54,16 +55,6 @@ def ordered_cholesky(gram: Floats, floor: Floats) -> Floats:
 
 def r_factor(columns: Floats) -> Floats:
     return np.asarray(np.linalg.qr(columns, mode="r"))
-
-
-def gram_of(rows: Floats) -> Floats:
-    """rows @ rows.T. For a few long rows, BLAS's routine for that is slower than its general one."""
-    if not 1 < len(rows) <= 6 or rows.shape[1] < 2_000:
-        return rows @ rows.T
-    gram = np.empty((len(rows), len(rows)))
-    gram[1:] = rows[1:] @ rows.T
-    gram[0, 0], gram[0, 1:] = rows[0] @ rows[0], gram[1:, 0]
-    return gram
 
 
 def quick_r_factor(rows: Floats) -> Floats:

@@ -126,7 +126,8 @@ def unusable_rows(value: Value) -> Mask | None:
         return value.missing if value.codes.min(initial=0) < 0 else None
     numbers = _carrier(value)
     flat = numbers.reshape(-1)
-    if numbers.dtype.kind != "f" or np.isfinite(flat.sum()):
+    # On a long column, einsum adds twice as fast as sum.
+    if numbers.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat) if len(flat) > 5_000 else flat.sum()):
         return None
     return np.asarray(~np.isfinite(np.atleast_2d(numbers)).all(axis=0))
 

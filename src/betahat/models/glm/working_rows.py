@@ -26,9 +26,9 @@ class WorkingRows:
     def _clear(self) -> None:
         layout = self.basis.layout
         # Dense columns are gathered again faster than fresh memory can be had for them.
-        budget = _NUMBERS_WHILE_FITTING if layout.parts else _NUMBERS_AT_REST
+        is_kept = self._keeps and (layout.parts or len(self.model.data) * layout.width <= _NUMBERS_AT_REST)
         # One large array gets huge pages, which many small ones would not. Unused pages cost nothing.
-        rows = min(len(self.model.data), budget // layout.numbers_per_row) * self._keeps
+        rows = min(len(self.model.data), _NUMBERS_WHILE_FITTING // layout.numbers_per_row) if is_kept else 0
         self._store: tuple[dict[int, Block], Floats] = {}, np.empty((rows, layout.numbers_per_row))
 
     def block(self, rows: slice) -> Block:

@@ -19,6 +19,7 @@ from betahat.design.variations import with_constant
 from betahat.errors import DataError, row_name, warn
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
+from betahat.linalg.gram import gram_of
 from betahat.models.folds import Folds
 from betahat.models.model import Model
 from betahat.models.new_rows import predictions
@@ -248,7 +249,7 @@ class MatrixPredictors(Predictors):
             ends = [0, -1]
             for own, (start, stop) in zip(sums, pairwise(bounds), strict=True):
                 rows, edge = (x if count == 1 else x[start:stop]), sides[:, start:stop]
-                own[1:-1, 1:-1] = rows.T @ rows if is_dense else (rows.T @ rows).toarray()
+                own[1:-1, 1:-1] = gram_of(rows.T) if is_dense else (rows.T @ rows).toarray()
                 own[ends, 1:-1] = edge @ rows
                 own[1:-1, ends], own[np.ix_(ends, ends)] = own[ends, 1:-1].T, edge @ edge.T
             return sums

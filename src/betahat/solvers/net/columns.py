@@ -11,6 +11,7 @@ from betahat import parallel
 from betahat.arrays import Array, Floats, Ints
 from betahat.jit import Kernel
 from betahat.lazy import cached_property
+from betahat.linalg.gram import weighted_gram
 from betahat.solvers.net.thin import FEWEST_COMPILED, thin_product
 
 NUMBERS_AT_ONCE = 250_000
@@ -80,12 +81,7 @@ class Columns:
             return lower
         if first:
             return np.asarray((self.matrix[first:] * weights) @ self.matrix.T)
-
-        def work(chunk: Chunk) -> Floats:
-            rooted = chunk.matrix * np.sqrt(weights[chunk.rows])
-            return np.asarray(rooted @ rooted.T)
-
-        return self.total(work)
+        return self.total(lambda chunk: weighted_gram(chunk.matrix, weights[chunk.rows]))
 
     def total(self, work: Callable[[Chunk], Floats]) -> Floats:
         """The sum of `work` over runs of rows."""
