@@ -13,8 +13,6 @@ from betahat.solvers.net.working_set import WorkingSet
 _MOST_STEPS = 200
 # One Hessian serves as long as the steps with it shrink the error by this much on average.
 _CONTRACTION = 0.55
-# A rate at which the error can be trusted to go on shrinking.
-_FAST = 0.2
 _GRACE = 100
 
 NOT_CONVERGED = (
@@ -53,9 +51,8 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
     """
     penalty, count = stepper.penalty, len(lams)
     found, unsolved = Found(np.empty(b.shape), np.empty(count), np.empty(b.shape)), np.arange(count)
-    # The last error, the most that the next may be, and the least that a step has shrunk it.
-    before, limit, rate = np.full(count, np.inf), np.full(count, np.inf), np.zeros(count)
-    trail = None
+    # The most that the next error may be.
+    limit, trail = np.full(count, np.inf), None
     while True:
         values, scores = working.at(b)
         found.b[unsolved], found.values[unsolved], found.scores[unsolved] = b, values, scores
@@ -71,22 +68,16 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
         trail = trail.improve(here, pull, lams[:, None] * penalty.l2) if trail else _Trail(here, 0 * here)
         moved = b.copy()
         moved[is_left] = stepper.step(lams[is_left], *trail.point[:, is_left])
-        step, rate = moved - b, np.maximum(rate, error / before)
-        # If every step has shrunk the error fast, the last is taken on trust, for at most a factor of three.
-        is_trusted = (rate > 0) & (rate < _FAST * (not working.is_linear))
-        is_trusted &= (np.sign(moved) == np.sign(b)).all(axis=1)
-        left = error * np.where(is_trusted, np.maximum(rate / _FAST, 1 / 3), 1.0)
-        is_trusted |= roughness > 0
-        found.b[unsolved] = np.where(is_trusted[:, None], moved, b)
-        found.values[unsolved] -= is_trusted * np.vecdot(scores, step)
+        step = moved - b
+        if roughness:  # Nothing rests on a rough solution, so the last step is taken on trust.
+            found.b[unsolved] = moved
         is_small = np.abs(step).max(axis=1) <= (np.inf if roughness else working.longest_last_step)
-        is_left &= ~((left <= tolerance) & is_small)
-        b, before, limit = moved, error, np.minimum(_CONTRACTION * limit, 2 * error)
+        is_left &= ~((error <= tolerance) & is_small)
+        b, limit = moved, np.minimum(_CONTRACTION * limit, 2 * error)
         if not is_left.any():
             break
         if not is_left.all():
-            unsolved, lams, b = unsolved[is_left], lams[is_left], b[is_left]
-            before, limit, rate = before[is_left], limit[is_left], rate[is_left]
+            unsolved, lams, b, limit = unsolved[is_left], lams[is_left], b[is_left], limit[is_left]
             trail = _Trail(*(part[:, is_left] for part in trail))
     return Found(*(part[:count] for part in found))
 
