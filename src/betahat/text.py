@@ -97,6 +97,10 @@ class Printable(ABC):
     @abstractmethod
     def _report(self) -> Report: ...
 
+    def summary(self) -> Report:
+        """A report to print."""
+        return self._report()
+
     def __repr__(self) -> str:
         return repr(self._report())
 

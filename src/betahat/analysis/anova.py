@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat import progress
+from betahat import progress as progress_bar
 from betahat.analysis.nesting import require_nested, require_same_family, require_same_rows
 from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_about_tests
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, already_warned, choose, listing
 from betahat.formula.terms import contains
@@ -20,7 +21,8 @@ from betahat.models.nls.fit import NonlinearFit
 from betahat.models.normal_errors import NormalErrors, WaldFit
 
 
-def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
+@public
+def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataFrame:
     """Test each term of one fit, or each of several nested fits against the one before it.
 
     Type 1 tests a term after those before it, type 2 after all that do not contain it, and type 3
@@ -35,7 +37,7 @@ def anova(fit: Fit, *others: Fit, type: int = 1) -> DataFrame:
     if others and type != 1:
         raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
     warn_about_tests(fits[-1], "anova")
-    with progress.task("anova"), np.errstate(divide="ignore", invalid="ignore"):
+    with progress_bar.task("anova", progress), np.errstate(divide="ignore", invalid="ignore"):
         return _compare(fits) if others else _terms_table(fits[0], type)
 
 

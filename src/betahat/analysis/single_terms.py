@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat import progress
+from betahat import progress as progress_bar
 from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
 from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, warn
 from betahat.formula.terms import Term, Terms, label, merge_terms, update_terms
@@ -29,7 +30,8 @@ def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
     )
 
 
-def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
+@public
+def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool = True) -> DataFrame:
     """Test each term that no other term contains, or each term of `scope`, by dropping it."""
     fit = require_terms(fit, "drop1")
     warn_about_tests(fit, "drop1")
@@ -43,7 +45,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
             )
         dropped = [own[frozenset(term)] for term in wanted]
-    with progress.task("drop1"):
+    with progress_bar.task("drop1", progress):
         models, walk = submodels(fit), Walk(fit, fit._model)
         # Without a term the others may be coded anew. A term within another only gives up its columns.
         recoded = set(terms.droppable()) if walk.is_recoded else set()
@@ -59,7 +61,8 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None) -> DataFrame:
     return _table(fit, dropped, -df, change, test)
 
 
-def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
+@public
+def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> DataFrame:
     """Test each term of `scope` that could join the model, by adding it."""
     fit = require_terms(fit, "add1")
     warn_about_tests(fit, "add1")
@@ -67,7 +70,7 @@ def add1(fit: Fit, scope: str | Sequence[str]) -> DataFrame:
     added = terms.addable(upper.terms)
     if not added:
         raise BetahatError(f"The scope {scope!r} has no term that the model lacks.")
-    with progress.task("add1"):
+    with progress_bar.task("add1", progress):
         model = widened(fit, merge_terms(terms, upper, added))
         if len(model.data) < fit.nobs:
             with already_warned():

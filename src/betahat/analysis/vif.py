@@ -4,12 +4,14 @@ import numpy as np
 
 from betahat.analysis.submodels import require_terms
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, listing, warn
 from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 
 
+@public
 def vif(fit: Fit) -> DataFrame:
     """How much the other terms inflate each term's variance: for one column, 1 / (1 - R²)."""
     fit = require_terms(fit, "vif")

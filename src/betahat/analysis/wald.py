@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.formula.parser import parse_expression
@@ -14,6 +15,7 @@ from betahat.models.fit import Fit, ParametricFit
 from betahat.models.linear_predictor import LinearPredictorFit
 
 
+@public
 def wald(fit: Fit, *hypotheses: str) -> DataFrame:
     """Test hypotheses such as "x1 = x2" or "2 * x1 + x3 = 1" jointly, with the fit's covariance.
 
@@ -90,6 +92,7 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     if not 1 <= len(sides) <= 2:
         raise FormulaError(
             f"{hypothesis!r} is not one equation in the coefficients, which are: {listing(names, 12)}."
+            + " Give each hypothesis as an argument of its own." * ("," in numbered)
         )
     row = _linear(Sum(tuple(sides), ("+", "-")[: len(sides)]), names, hypothesis)
     if not row[:-1].any() or not np.isfinite(row).all():

@@ -3,15 +3,15 @@
 import glob
 import os
 import re
-from dataclasses import fields
 from typing import Any
 
+from betahat.calls import forwarding
 from betahat.data.files.options import ReadOptions
 from betahat.data.files.reader import read_file
 from betahat.data.files.source import FilePath, identify
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
-from betahat.errors import BetahatError, DataError, did_you_mean, listing
+from betahat.errors import BetahatError, DataError
 
 # One file is streamed from these sizes on. Below them, memory is both ample and faster.
 STREAM_TEXT_BYTES = 512_000_000
@@ -20,6 +20,7 @@ _GZIP_RATIO = 4
 MAX_FILES = 100_000
 
 
+@forwarding(ReadOptions)
 def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table | Source:
     """Open a file, a folder or a pattern such as "sales/*.parquet", for use as any function's data.
 
@@ -27,12 +28,6 @@ def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table
     read a part at a time, which is the default for folders, patterns and large files. The other options
     settle what a file leaves in doubt, and the error that a doubt raises names the one to use.
     """
-    known = [*(field.name for field in fields(ReadOptions)), "stream"]
-    for name in options.keys() - set(known):
-        raise BetahatError(
-            f"read has no option named {name!r}.{did_you_mean(name, known)} "
-            f"Its options are {listing(known, 20)}."
-        )
     if not isinstance(stream, bool | None):
         raise BetahatError(f"stream must be True, False or None; got {stream!r}.")
     chosen, many = ReadOptions(**options), _many(path)

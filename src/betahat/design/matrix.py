@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.calls import public
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
 from betahat.design.contrasts import read_contrasts
@@ -20,6 +21,7 @@ MAX_ENTRIES = 1_000_000_000
 _ENTRIES_AT_ONCE = 4_000_000
 
 
+@public
 def model_matrix(
     formula: str,
     data: Any,

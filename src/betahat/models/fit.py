@@ -8,7 +8,9 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from betahat import progress as progress_bar
 from betahat.arrays import Floats, Ints
+from betahat.calls import public
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.design.frame import Frame
 from betahat.errors import choose
@@ -97,7 +99,7 @@ class Fit(Printable):
         """The "response", "pearson", "deviance" or "working" residuals of the rows used."""
 
     @abstractmethod
-    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
+    def predict(self, newdata: Any = None, *, scale: str = "response", progress: bool = True) -> Floats:
         """One value for each row of `newdata`, NaN where none can be computed."""
 
     @abstractmethod
@@ -117,7 +119,7 @@ class Fit(Printable):
         """The same model on a new response, given for the rows used and on the scale of `fitted`."""
 
     @abstractmethod
-    def update(self, formula: str | None = None, data: Any = None) -> Self:
+    def update(self, formula: str | None = None, data: Any = None, *, progress: bool = True) -> Self:
         """Fit again with another formula, in which a dot stands for the old side, or other data."""
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -208,14 +210,17 @@ class ParametricFit(Fit):
         )
         return {"conf_low": estimate - margin, "conf_high": estimate + margin}
 
+    @public
     def tidy(self, level: float = 0.95) -> DataFrame:
         """A row for each coefficient, with its Wald test and interval."""
         return self._table({"term": list(self.coef), **self._tests(), **self._wald_limits(level)})
 
-    def confint(self, level: float = 0.95, method: str = "wald") -> DataFrame:
+    @public
+    def confint(self, level: float = 0.95, method: str = "wald", *, progress: bool = True) -> DataFrame:
         """An interval for each coefficient."""
         choose("method", method, ("wald", "profile"))
-        limits = self._wald_limits(level) if method == "wald" else self._profile_limits(level)
+        with progress_bar.task("confint", progress):
+            limits = self._wald_limits(level) if method == "wald" else self._profile_limits(level)
         return self._table({"term": list(self.coef), **limits})
 
     @abstractmethod

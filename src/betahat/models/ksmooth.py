@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, DataError, FormulaError, choose, listing
 from betahat.lazy import cached_property, figure
@@ -41,6 +42,7 @@ class Settings(NamedTuple):
         return Window(shape, reach, self.degree)
 
 
+@public
 def ksmooth(
     formula: Any,
     data: Any,

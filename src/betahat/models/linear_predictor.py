@@ -46,11 +46,6 @@ class LinearPredictorFit(WaldFit):
     def _working_weights(self) -> Floats | None: ...
 
     @property
-    def terms(self) -> list[str]:
-        """The labels of the terms, without the intercept."""
-        return list(self._model.design.terms.labels)
-
-    @property
     def rank(self) -> int:
         """The number of coefficients that are not aliased."""
         return self._structure.decomposition.rank

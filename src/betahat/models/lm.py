@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat import progress as progress_bar, text
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import warn
 from betahat.lazy import cached_property
@@ -21,6 +22,7 @@ from betahat.models.preparing import prepare
 from betahat.models.solve import Solution, least_squares
 
 
+@public
 def lm(
     formula: Any,
     data: Any,

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat import progress
+from betahat import progress as progress_bar
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.columns import library_of
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
@@ -91,6 +92,11 @@ class ModelFit(Fit):
     def formula(self) -> str:
         return str(self._model.design.terms)
 
+    @property
+    def terms(self) -> list[str]:
+        """The labels of the terms, without the intercept."""
+        return list(self._model.design.terms.labels)
+
     @figure
     def _census(self) -> Census:
         return self._model.census
@@ -103,7 +109,8 @@ class ModelFit(Fit):
     def _predict(self, table: Table | None, is_link: bool) -> Floats:
         """For each row of the table, or of those used."""
 
-    def predict(self, newdata: Any = None, *, scale: str = "response") -> Floats:
+    @public
+    def predict(self, newdata: Any = None, *, scale: str = "response", progress: bool = True) -> Floats:
         """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor.
 
         It is NaN where none can be computed. A polars LazyFrame or a Dask DataFrame gives
@@ -112,7 +119,7 @@ class ModelFit(Fit):
         is_link = choose("scale", scale, ("response", "link")) == "link"
         if newdata is None:
             return self._predict(None, is_link)
-        with progress.task("predict"):
+        with progress_bar.task("predict", progress):
             data = self._model.open_new(newdata, self._plans)
             found: Floats = predictions(data, self._predictors, lambda table: self._predict(table, is_link))
         return found
@@ -123,10 +130,12 @@ class ModelFit(Fit):
     def _with_response(self, y: ArrayLike) -> Model:
         return self._model.with_response(y)
 
-    def update(self, formula: str | None = None, data: Any = None) -> Self:
-        with progress.task("update"):
+    @public
+    def update(self, formula: str | None = None, data: Any = None, *, progress: bool = True) -> Self:
+        with progress_bar.task("update", progress):
             return self._fit(self._model.updated(formula, data, streams=self._streams))
 
+    @public
     def residuals(self, kind: str = "response") -> Floats:
         choose("kind", kind, RESIDUALS)
         return self._model.joined(self._for_parts(lambda own: own._residuals(kind)))
@@ -196,6 +205,7 @@ class BandedFit(ModelFit):
     @abstractmethod
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]: ...
 
+    @public
     def interval(
         self,
         newdata: Any = None,
@@ -204,6 +214,7 @@ class BandedFit(ModelFit):
         *,
         back_transform: bool = False,
         weights: Any = None,
+        progress: bool = True,
     ) -> DataFrame:
         """A band for each row: for the mean ("confidence") or a new response ("prediction", "empirical").
 
@@ -232,7 +243,7 @@ class BandedFit(ModelFit):
 
         data = self._model.inputs.table if newdata is None else self._model.open_new(newdata, self._plans)
         more = weight_columns(weights, data)
-        with progress.task("interval"):
+        with progress_bar.task("interval", progress):
             if newdata is None:
                 return self._by_own_rows(
                     lambda own: own._frame.table.aligned(own._frame.rows, band(own, own._model)), more

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
@@ -52,6 +53,7 @@ class Settings(NamedTuple):
     max_steps: int
 
 
+@public
 def nnet(
     formula: Any,
     data: Any,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.table import Table
 from betahat.errors import generator, whole_number
 from betahat.lazy import figure
@@ -79,6 +80,7 @@ class NormalErrors(WaldFit):
             return self._wald_band(model, level)
         return self._wald_band(model, level, self._dispersion / self._new_weights(model, weights))
 
+    @public
     def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
         weights = self._prior_weights
         spread = self.sigma if weights is None else self.sigma / np.sqrt(weights)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from betahat import progress as progress_bar
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats, Ints
+from betahat.calls import public
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
@@ -32,6 +33,7 @@ def _horizontal(ax: Axes, fit: ModelFit, against: str | None) -> tuple[Floats | 
     return values, against
 
 
+@public
 @sampling()
 def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Pearson residuals and their trend, against the fitted values or any column of the data."""
@@ -56,6 +58,7 @@ def _draw_qq(ax: Axes, residual: Series) -> Floats:
     return ordered
 
 
+@public
 @sampling()
 def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """Standardised residuals against normal quantiles, with the line on which normal ones would lie."""
@@ -64,6 +67,7 @@ def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
+@public
 @sampling()
 def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
     """The distribution of the residuals, with the normal density of the same mean and variance."""
@@ -157,6 +161,7 @@ class Diagnosis:
         marks.name_points(ax, leverage.hat[rows], leverage.standardized_pearson[rows], self._names(rows))
 
 
+@public
 @sampling()
 def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     """R's four panels. The most extreme rows are named by the column `labels`, or numbered from 1.
@@ -189,6 +194,7 @@ def _is_response(fit: ModelFit, name: str) -> bool:
     return weights is None or isinstance(values, Factor) or not np.allclose(values, weights)
 
 
+@public
 @sampling(refit=True)
 def simulated_residuals(
     fit: Fit,

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.errors import BetahatError, choose, listing, probability
 from betahat.models.fit import Fit
 from betahat.models.glm.family_fit import FamilyFit
@@ -154,6 +155,7 @@ def _caption(scene: Scene) -> str:
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
 
 
+@public
 @sampling()
 def effect(
     fit: Fit | Mapping[Any, Fit],
@@ -208,6 +210,7 @@ def effect(
     return figure
 
 
+@public
 @sampling()
 def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     """A panel for each of the first dozen predictors, on a common scale, with the others held fixed."""

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from betahat.calls import public
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, did_you_mean
 from betahat.models.fit import Fit, ParametricFit
@@ -14,6 +15,7 @@ from betahat.plot import canvas, reading
 _MOST_ROWS = 50
 
 
+@public
 def coefficients(
     fit: Fit, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
 ) -> Figure:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.design.bases.splines import Spline
@@ -74,6 +75,7 @@ def _bin_width(x: Floats, width: float | None) -> float:
     return float(width)
 
 
+@public
 def binned(
     formula: str,
     data: Any,
@@ -132,6 +134,7 @@ def _knots(variable: Variable) -> Sequence[float]:
     return (*variable.curve.boundary, *variable.curve.knots) if isinstance(variable.curve, Spline) else ()
 
 
+@public
 def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axes | None = None) -> Figure:
     """The functions of a term such as "ns(x, df = 5)" over the range of its argument, with any knots."""
     table = as_table(data)

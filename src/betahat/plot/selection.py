@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from betahat.analysis.selection.stepwise import Selection
 from betahat.analysis.selection.subsets_result import Subset, Subsets
 from betahat.arrays import Floats, Ints
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, choose
 from betahat.models.fit import Fit
@@ -63,6 +64,7 @@ def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[st
         canvas.legend(ax, key)
 
 
+@public
 def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
     """Against λ: the coefficients of a `glmnet` path, or the held-out error of `cv_glmnet`."""
     if not isinstance(result, Path | CrossValidation):
@@ -118,6 +120,7 @@ class Ranking(NamedTuple):
         canvas.label(ax, "Size of subset", name)
 
 
+@public
 def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     """The best subset of each size: its criterion above, and its members below. The best of all is red."""
     if not isinstance(result, Subsets):
@@ -139,6 +142,7 @@ def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     return canvas.figure_of(above)
 
 
+@public
 def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     """From the top down: the criterion after each move of `step`, or each p-value that `eliminate` met."""
     if not isinstance(result, Selection):
@@ -199,6 +203,7 @@ def _draw_search(ax: Axes, table: DataFrame, parameter: str, chosen: float, crit
     canvas.label(ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY[str(criterion)])
 
 
+@public
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """The criterion against a penalised fit's λ or a smoother's bandwidth, or a network's loss by step."""
     fit = reading.require_fit(fit)

@@ -11,6 +11,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined, Template
 
 from betahat.atomic import replacing
+from betahat.calls import public
 from betahat.errors import already_warned, choose
 from betahat.plot.canvas import legible
 from betahat.plot.selection import CRITERIA
@@ -40,6 +41,7 @@ def _template() -> Template:
     return environment.from_string(source, {"style": style, "style_digest": digest})
 
 
+@public
 def page(result: Result, *, source: str = "", warnings: Sequence[str] = (), criterion: str = "bic") -> str:
     """The HTML report of a fit, a selection, subsets, an elastic net's path or its cross-validation.
 
@@ -57,6 +59,7 @@ def page(result: Result, *, source: str = "", warnings: Sequence[str] = (), crit
     return _template().render(content._replace(notes=notes)._asdict(), source=str(source))
 
 
+@public
 def write(
     result: Result,
     path: str | os.PathLike[str],

@@ -11,6 +11,7 @@ from betahat.analysis.dependence.estimator import subject_of
 from betahat.analysis.dependence.subject import Subject
 from betahat.analysis.predictors import check_predictors, in_rows
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.columns import Column, joined, read_column
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
@@ -106,6 +107,7 @@ def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict
     return {name: axis[own] for name, axis, own in zip(names, axes, places, strict=True)}
 
 
+@public
 def partial_dependence(
     fit: Any,
     x: str | Sequence[str],

@@ -11,6 +11,7 @@ from betahat.analysis.dependence.predictor_residuals import regressed
 from betahat.analysis.dependence.subject import Reduced, Subject
 from betahat.analysis.predictors import check_predictors
 from betahat.arrays import Floats, Ints
+from betahat.calls import public
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result
 from betahat.design.frame import Frame
@@ -23,6 +24,7 @@ def _fold(subject: Subject, folds: Any, seed: int | np.random.Generator | None) 
     return subject.default_folds() if folds is None else assign_folds(folds, subject.frame, seed)
 
 
+@public
 def partial_residuals(
     fit: Any,
     x: str | Sequence[str],
@@ -31,6 +33,7 @@ def partial_residuals(
     seed: int | np.random.Generator | None = None,
     data: Any = None,
     response: str | None = None,
+    progress: bool = True,
 ) -> DataFrame:
     """For each row used: the predictor, the residual of the model fitted without it, and its own residual.
 
@@ -39,7 +42,7 @@ def partial_residuals(
     """
     subject = subject_of(fit, data, response)
     names = check_predictors(x, subject.predictors)
-    with progress_bar.task("partial residuals"), np.errstate(divide="ignore", invalid="ignore"):
+    with progress_bar.task("partial residuals", progress), np.errstate(divide="ignore", invalid="ignore"):
         fold = _fold(subject, folds, seed)
         reduced = subject.without(names, fold)
         residual = subject.y - reduced.means
@@ -55,6 +58,7 @@ def partial_residuals(
     return subject.frame.table.aligned(subject.frame.rows, columns)
 
 
+@public
 def dependence(
     fit: Any,
     x: str | Sequence[str],

@@ -8,12 +8,14 @@ import numpy as np
 from betahat import progress as progress_bar
 from betahat.analysis.nesting import require_same_rows
 from betahat.arrays import Floats, Ints
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, already_warned, warn
 from betahat.models.fit import Fit
 from betahat.models.folds import assign_folds
 
 
+@public
 def compare(
     fits: Mapping[str, Fit],
     folds: Any = None,

@@ -13,6 +13,7 @@ from betahat.analysis.single_terms import read_scope, widened
 from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
 from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, FormulaError, choose, listing, probability
 from betahat.formula.terms import Term, label, merge_terms
@@ -79,6 +80,7 @@ def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tupl
     return set(map(frozenset, lower)), scope[1]
 
 
+@public
 def step(
     fit: Fit,
     scope: Scope | tuple[Scope, Scope] = None,
@@ -151,6 +153,7 @@ def step(
         )
 
 
+@public
 def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Selection:
     """Drop the term with the largest p-value, as `drop1` gives it, until all are at most `alpha`."""
     fit = require_terms(fit, "eliminate")

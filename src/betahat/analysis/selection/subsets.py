@@ -11,6 +11,7 @@ import numpy as np
 from betahat import progress as progress_bar
 from betahat.analysis.selection.subsets_result import Subset, Subsets, Unit
 from betahat.arrays import Floats, Mask
+from betahat.calls import public
 from betahat.errors import BetahatError, choose, did_you_mean, listing, warn, whole_number
 from betahat.formula.syntax import Name, deparse
 from betahat.linalg.projection import Groups
@@ -35,6 +36,7 @@ _ENUMERATE_WITHIN_SECONDS = 20.0
 Search = Callable[[Groups, Board, Callable[[int], None]], None]
 
 
+@public
 def regsubsets(
     formula: Any,
     data: Any,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.columns import read_column
 from betahat.data.factor import Factor
 from betahat.data.table import read_vector
@@ -58,6 +59,7 @@ def _spline(x: ArrayLike, knots: ArrayLike | None, boundary: ArrayLike | None, *
     return _evaluate(x, lambda x: learn_spline(x, "x", knots=inner, boundary=outer, **options))
 
 
+@public
 def ns(
     x: ArrayLike,
     df: int | None = None,
@@ -73,6 +75,7 @@ def ns(
     return _spline(x, knots, boundary_knots, df=df, degree=3, intercept=intercept, natural=True)
 
 
+@public
 def bs(
     x: ArrayLike,
     df: int | None = None,
@@ -89,6 +92,7 @@ def bs(
     return _spline(x, knots, boundary_knots, df=df, degree=degree, intercept=intercept, natural=False)
 
 
+@public
 def poly(x: ArrayLike, degree: int = 1, *, raw: bool = False) -> Floats:
     """Polynomials of degree 1 to `degree` that are orthonormal over `x` or, if `raw`, its powers."""
     return _evaluate(x, lambda x: learn_polynomial(x, "x", degree=degree, raw=raw))

@@ -206,7 +206,7 @@ class Learner(Evaluator):
         if function not in _FUNCTIONS:
             raise FormulaError(
                 f"There is no function named {node.function!r}."
-                f"{did_you_mean(function, [*_FUNCTIONS, *self.env])} "
+                f"{_instead_of(function) or did_you_mean(function, [*_FUNCTIONS, *self.env])} "
                 f"Supply your own with env={{{node.function!r}: function}}."
             )
         matched = match_arguments(function, node)
@@ -289,3 +289,17 @@ class Learner(Evaluator):
             # Anything but a value for each row is a summary, such as a choice of knots.
             return _constant(value)
         return Result(replace(plan, curves=curves, rowwise=function.is_rowwise(value, curves)), value)
+
+
+def _instead_of(function: str) -> str:
+    """What stands here for a function of mgcv, rms or patsy."""
+    match function:
+        case "s" | "te" | "lo" | "cr" | "rcs":
+            return " For a smooth term, use a natural spline, as in ns(x, df = 4)."
+        case "Treatment":
+            return ' To choose the reference level, write relevel(factor(g), ref = "b").'
+        case "Q":
+            return " Put an awkward name in backticks."
+        case "center" | "standardize":
+            return " Use scale(x), or scale(x, scale = FALSE) only to centre."
+    return ""

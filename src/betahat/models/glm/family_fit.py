@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from betahat import text
 from betahat.arrays import Floats, read_only
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.design.variations import only_columns
 from betahat.errors import (
@@ -169,6 +170,7 @@ class FamilyFit(LinearPredictorFit):
             )
             return self._in_overlap(np.copysign(np.sqrt(np.maximum(squares, 0.0)), residuals))
 
+    @public
     def residuals(self, kind: str = "deviance") -> Floats:
         """The "deviance", "pearson", "response" or "working" residuals of the rows used."""
         return super().residuals(kind)
@@ -203,6 +205,7 @@ class FamilyFit(LinearPredictorFit):
             lower, upper = fit - margin, fit + margin
         return {"fit": fit, "std_error": std_error, "lower": lower, "upper": upper}
 
+    @public
     def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
         """Responses drawn from the fitted family, of shape (nsim, nobs); binomial ones as shares."""
         if self._family.is_quasi:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from betahat import progress as progress_bar, text
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.data.table import read_vector
 from betahat.design.frame import Census
@@ -33,6 +34,7 @@ from betahat.models.solve import Solution
 from betahat.solvers.families import Family, read_family
 
 
+@public
 def glm(
     formula: Any,
     data: Any,

@@ -8,10 +8,12 @@ import numpy as np
 
 from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats, Ints, read_only
+from betahat.calls import forwarding, public
 from betahat.data.results import DataFrame, make_table
+from betahat.errors import choose
 from betahat.models.coefficients import Coefficients
 from betahat.models.folds import Folds, read_folds
-from betahat.models.net.job import Job, Options, known, read_job, require_variation
+from betahat.models.net.job import Job, Options, read_job, require_variation
 from betahat.models.net.path import Path, trace
 from betahat.models.net.problem import Net, from_moments
 
@@ -22,6 +24,7 @@ _LEAST_PROBABILITY = 1e-5
 _MOST_FOLD_SUMS = 50_000_000
 
 
+@forwarding(read_job)
 def cv_glmnet(
     formula: Any,
     data: Any,
@@ -37,7 +40,7 @@ def cv_glmnet(
     `folds` is a count, a column's name, or a label for each row.
     """
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **known(options)).complete()
+        job = read_job(formula, data, family, **options).complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():
@@ -121,15 +124,27 @@ class CrossValidation(text.Printable):
         """The largest lambda whose error is within one standard error of the least."""
         return float(self.path.lambdas[self._simplest])
 
-    def coef(self, lam: float | None = None) -> Coefficients:
-        """The coefficients at `lam`, by default `lam_1se`."""
-        return self.path.coef(self.lam_1se if lam is None else lam)
+    def _lam(self, lam: float | str | None) -> float:
+        if isinstance(lam, str):
+            lam = getattr(self, choose("lam", lam.replace("lambda.", "lam_"), ("lam_min", "lam_1se")))
+        return self.lam_1se if lam is None else lam
 
+    def glance(self) -> DataFrame:
+        """One row: the two chosen lambdas, and the number of rows."""
+        figures = {"lam_min": self.lam_min, "lam_1se": self.lam_1se, "nobs": self.path.nobs}
+        return make_table(self.path._library, {name: np.array([value]) for name, value in figures.items()})
+
+    @public
+    def coef(self, lam: float | str | None = None) -> Coefficients:
+        """The coefficients at `lam`: a number, "lam_min" or, by default, "lam_1se"."""
+        return self.path.coef(self._lam(lam))
+
+    @public
     def predict(
-        self, newdata: Any, lam: float | None = None, *, scale: str = "response", offset: Any = None
+        self, newdata: Any, lam: float | str | None = None, *, scale: str = "response", offset: Any = None
     ) -> Floats:
         """Predictions at `lam`, by default `lam_1se`."""
-        return self.path.predict(newdata, self.lam_1se if lam is None else lam, scale=scale, offset=offset)
+        return self.path.predict(newdata, self._lam(lam), scale=scale, offset=offset)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for `load`."""

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from betahat import parallel
 from betahat.arrays import Floats, Ints
 from betahat.data.table import read_vector
-from betahat.errors import BetahatError, DataError, did_you_mean, listing, probability, whole_number
+from betahat.errors import BetahatError, DataError, listing, probability, whole_number
 from betahat.lazy import cached_property
 from betahat.models.glm.response import Response, read_response
 from betahat.models.net.predictors import Predictors, read_predictors
@@ -131,14 +131,6 @@ def _with_response(predictors: Predictors, family: Family) -> tuple[Predictors, 
     response = read_response(predictors.model, family)
     require_variation(response, "")
     return predictors.on(response.model), response
-
-
-def known(options: Options) -> Options:
-    for name in options.keys() - Options.__annotations__.keys():
-        raise BetahatError(
-            f"There is no argument named {name!r}.{did_you_mean(name, Options.__annotations__)}"
-        )
-    return options
 
 
 def read_job(

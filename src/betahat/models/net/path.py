@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from betahat import progress as progress_bar, text
 from betahat.arrays import Floats, Ints, read_only
+from betahat.calls import forwarding, public
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, DataError, choose
 from betahat.lazy import cached_property
 from betahat.models.coefficients import Coefficients
-from betahat.models.net.job import Job, Options, known, read_job, read_lambdas
+from betahat.models.net.job import Job, Options, read_job, read_lambdas
 from betahat.models.net.predictors import (
     FormulaPredictors,
     Predictors,
@@ -26,6 +27,7 @@ from betahat.models.summary import row_lines
 from betahat.solvers.families import Family
 
 
+@forwarding(read_job)
 def glmnet(
     formula: Any, data: Any, family: str = "gaussian", *, progress: bool = True, **options: Unpack[Options]
 ) -> "Path":
@@ -35,7 +37,7 @@ def glmnet(
     `Options` describes the other arguments.
     """
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job, net = read_job(formula, data, family, **known(options)).posed()
+        job, net = read_job(formula, data, family, **options).posed()
         with job.solving():
             return trace(job, net)
 
@@ -122,10 +124,12 @@ class Path(text.Printable):
         with np.errstate(all="ignore"):
             return self._net.to_user(next(self._net.follow(lams, start)).coefficients)
 
+    @public
     def coef(self, lam: float) -> Coefficients:
         """The coefficients at any lambda: solved there, not interpolated."""
         return Coefficients(self.names, self._solved_at(lam))
 
+    @public
     def predict(
         self, newdata: Any, lam: float, *, scale: str = "response", offset: ArrayLike | None = None
     ) -> Floats:

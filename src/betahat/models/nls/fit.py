@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat import parallel, progress as progress_bar, text
 from betahat.arrays import Floats, read_only
+from betahat.calls import public
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
@@ -33,6 +34,7 @@ from betahat.solvers.trust_region import Outcome
 _THOROUGH_BELOW = 20_000
 
 
+@public
 def nls(
     formula: str,
     data: Any,
@@ -129,8 +131,14 @@ class NonlinearFit(CurveFit, NormalErrors):
     def _fit(self, model: Model) -> Self:
         return _fit_curve(model, self._binding, self.coef, self._bounds)  # type: ignore[return-value]
 
+    @public
     def update(
-        self, formula: str | None = None, data: Any = None, *, start: Mapping[str, float] | None = None
+        self,
+        formula: str | None = None,
+        data: Any = None,
+        *,
+        start: Mapping[str, float] | None = None,
+        progress: bool = True,
     ) -> Self:
         """Fit again from the present estimates. `start` gives any new parameters theirs."""
         old, new = self._binding.formula, parse_formula(formula if formula is not None else ". ~ .")
@@ -147,7 +155,8 @@ class NonlinearFit(CurveFit, NormalErrors):
             first = {name: value for name, value in read_start(start).items() if name in own[1]}
         binding, model = bind(Formula(response, right), self._model.inputs_for(response, data), list(first))
         held = {name: pair for name, pair in zip(self.coef, self._bounds.T, strict=True) if name in used}
-        return _fit_curve(model, binding, first, read_bounds(held, binding.curve.parameters))  # type: ignore[return-value]
+        with progress_bar.task("update", progress):
+            return _fit_curve(model, binding, first, read_bounds(held, binding.curve.parameters))  # type: ignore[return-value]
 
     @property
     def formula(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat import progress as progress_bar, text
 from betahat.arrays import Floats
+from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
 from betahat.errors import BetahatError, DataError, generator, listing, probability, warn
@@ -39,6 +40,7 @@ class Settings(NamedTuple):
     seed: int
 
 
+@public
 def penalized(
     formula: Any,
     data: Any,

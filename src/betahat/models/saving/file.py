@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat.atomic import replacing
+from betahat.calls import public
 from betahat.design.design import MAX_COLUMNS
 from betahat.design.expressions.learning import is_builtin
 from betahat.design.expressions.user import Environment
@@ -148,6 +149,7 @@ def _content(path: str) -> dict[str, Any]:
     return content
 
 
+@public
 def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
     """Open what `save` wrote. No code in the file is run, so functions from `env` must be given again."""
     if not isinstance(path, str | os.PathLike):

@@ -16,14 +16,15 @@ from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.newton import NOT_CONVERGED
 from betahat.solvers.net.quadratic import BARRED, Penalty, Quadratic
 from betahat.solvers.net.runs import UNSCREENED, Runs
-from betahat.solvers.net.working_set import LINEAR_TOLERANCE, TOLERANCE, GramSet, RowsSet
+from betahat.solvers.net.working_set import LINEAR_TOLERANCE, GramSet, RowsSet
 
 # Least squares is solved to `LINEAR_TOLERANCE` up to this width, however its columns are stored.
 MOST_GRAM_COLUMNS = 2_000
 # Of sparse columns, the exact method is the quicker up to so many non-zeros, and is affordable up to so many.
 FEW_ACTIVE, _MOST_EXACT = 600, 3_000
-# Where descent stands in for the exact method, this makes up for that one's test of the last step.
-_TIGHTER = 0.01
+# Coordinate descent meets the optimality conditions to this share of the residuals' size. On a sparse Gram
+# matrix it can afford the second, which makes up for the exact method's test of its last step.
+_DESCENT_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-9
 _FEW_ROWS = 1_000
 _AT_ONCE = 50
 
@@ -129,13 +130,13 @@ class RowsProblem:
 
         loss, tolerance, before = (
             window.SparseLoss(self.columns, self.loss, *self._at_start),
-            TOLERANCE * self._size,
+            _DESCENT_TOLERANCE * self._size,
             [],
         )
         if self.is_linear and (loss.has_gram or len(start) <= MOST_GRAM_COLUMNS + 1):
             tolerance = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * self._size
         elif loss.has_gram:
-            tolerance *= _TIGHTER
+            tolerance = _TIGHT_TOLERANCE * self._size
         else:
             before = [partial(self._in_runs, most=FEW_ACTIVE)]
         descend = partial(window.follow, loss, self._size, tolerance, _MOST_EXACT)
@@ -152,7 +153,7 @@ class RowsProblem:
         from betahat.solvers.net import window
 
         loss = window.SparseLoss(self.columns, self.loss, *self._at_start)
-        return window.follow(loss, self._size, TOLERANCE * self._size, -1, penalty, lams, start)
+        return window.follow(loss, self._size, _DESCENT_TOLERANCE * self._size, -1, penalty, lams, start)
 
 
 Problem = GramProblem | RowsProblem

@@ -10,8 +10,8 @@ from betahat.solvers.net.columns import Columns, length
 from betahat.solvers.net.loss import Loss, Squares
 from betahat.solvers.net.thin import thin_product
 
-# A solution meets the optimality conditions to this share of the residuals' size.
-TOLERANCE = 1e-7
+# Newton's method meets the optimality conditions to this share of the residuals' size.
+_TOLERANCE = 3e-8
 # For least squares, to this share of the largest score at zero.
 LINEAR_TOLERANCE = 1e-11
 _LAST_STEP = 1e-5
@@ -160,7 +160,7 @@ class RowsSet(WorkingSet):
         return True
 
     def tolerance(self, b: Floats) -> Floats | float:
-        return super().tolerance(b) + 1e-14 * self._size if self.is_linear else TOLERANCE * self._size
+        return super().tolerance(b) + 1e-14 * self._size if self.is_linear else _TOLERANCE * self._size
 
     @property
     def longest_last_step(self) -> float:
