@@ -167,6 +167,15 @@ def test_the_exact_method_takes_over_where_descent_crawls(family, link):
     checked_path(x, y, family, link, sparse.csr_array, lambdas=[1e-2, 1e-4, 1e-7])
 
 
+def test_a_level_that_only_the_penalty_holds():
+    x, y = with_factor(20, 2_500, 100, "binomial")
+    y[x[:, 7] == 1], lams = 0, [1e-3, 1e-6, 1e-9]
+    path, dense = (bh.glmnet(form(x), y, "binomial", lambdas=lams) for form in (sparse.csr_array, np.asarray))
+    assert_close(path.coefs, dense.coefs, 1e-4)
+    with pytest.raises(bh.ConvergenceError):
+        bh.glmnet(sparse.csr_array(x), y, "binomial", lambdas=[0])
+
+
 def test_wide_sparse_columns_at_lambda_zero_are_right_or_refused():
     x, y = with_factor(19, 4_000, 650, "gaussian")
     design = np.column_stack([np.ones(len(y)), x])

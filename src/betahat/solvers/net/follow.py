@@ -25,6 +25,7 @@ FEW_ACTIVE, _MOST_EXACT = 600, 3_000
 # Coordinate descent meets the optimality conditions to this share of the residuals' size. On a sparse Gram
 # matrix it can afford the second, which makes up for the exact method's test of its last step.
 _DESCENT_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-9
+_FIRM = 1_000
 _FEW_ROWS = 1_000
 _AT_ONCE = 50
 
@@ -128,19 +129,17 @@ class RowsProblem:
         """Coordinate descent, for as long as it is quicker than the exact method."""
         from betahat.solvers.net import window  # It loads Numba.
 
-        loss, tolerance, before = (
-            window.SparseLoss(self.columns, self.loss, *self._at_start),
-            _DESCENT_TOLERANCE * self._size,
-            [],
-        )
+        loss, size = window.SparseLoss(self.columns, self.loss, *self._at_start), self._size
         if self.is_linear and (loss.has_gram or len(start) <= MOST_GRAM_COLUMNS + 1):
-            tolerance = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * self._size
+            tolerance = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * size
         elif loss.has_gram:
-            tolerance = _TIGHT_TOLERANCE * self._size
+            tolerance = _TIGHT_TOLERANCE * size
         else:
-            before = [partial(self._in_runs, most=FEW_ACTIVE)]
-        descend = partial(window.follow, loss, self._size, tolerance, _MOST_EXACT)
-        return _in_turn([*before, descend], penalty, lams, start)
+            descend = partial(window.follow, loss, size, _DESCENT_TOLERANCE * size, _MOST_EXACT)
+            return _in_turn([partial(self._in_runs, most=FEW_ACTIVE), descend], penalty, lams, start)
+        # Where only the penalty holds a coefficient, its error is the tolerance's share of lambda.
+        firm = lams[lams > _FIRM * tolerance]
+        return _in_turn([partial(window.follow, loss, size, tolerance, _MOST_EXACT)], penalty, firm, start)
 
     def _in_runs(
         self, penalty: Penalty, lams: Floats, start: Floats, most: float = np.inf
