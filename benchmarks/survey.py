@@ -72,6 +72,18 @@ CALLS = {
         f"lm.ridge({NUMERIC}, d, lambda=2^(-10:20))",
     ),
     "glmnet": (f"glmnet('{NUMERIC}', d)", "glmnet(X, d$y)"),
+    "glmnet, logistic": (
+        "glmnet('event ~ x + z + w + u + v', d, 'binomial')",
+        "glmnet(X, d$event, 'binomial')",
+    ),
+    "glmnet, many levels": (
+        "glmnet('y ~ x + z + area', d)",
+        "glmnet(sparse.model.matrix(~ x + z + area, d)[, -1], d$y)",
+    ),
+    "glmnet, both": (
+        "glmnet('event ~ x + z + area', d, 'binomial')",
+        "glmnet(sparse.model.matrix(~ x + z + area, d)[, -1], d$event, 'binomial')",
+    ),
     "cv_glmnet": (f"cv_glmnet('{NUMERIC}', d)", "cv.glmnet(X, d$y)"),
     "predict, glmnet": ("path.predict(d, 0.01)", "predict(path, X, 0.01)"),
     "nls": (f"nls('{CURVE}', d).tidy()", f"coef(summary(nls({CURVE}, d)))"),
@@ -88,9 +100,16 @@ CALLS = {
     "partial_dependence": ("partial_dependence(fit, 'x')", None),
     "partial_residuals": ("partial_residuals(fit, 'x')", None),
     "dependence": ("dependence(fit, 'x')", None),
+    "plot.diagnostics": (
+        "plot.diagnostics(fit).savefig(picture)",
+        "{png(file, 1000, 800); par(mfrow=c(2, 2)); plot(fit); dev.off()}",
+    ),
+    "plot.effect": ("plot.effect(fit, 'x', by='g').savefig(picture)", None),
+    "plot.partial_residuals": ("plot.partial_residuals(fit, 'x').savefig(picture)", None),
+    "plot.path": ("plot.path(path).savefig(picture)", "{png(file, 640, 480); plot(path); dev.off()}"),
 }
-# Its time grows as the square of the rows, or it fits a hundred models.
-TOO_SLOW_IN_R = {"ksmooth", "confint, profile"}
+# Its time grows as the square of the rows, or it fits a hundred models, or it draws every point.
+TOO_SLOW_IN_R = {"ksmooth", "confint, profile", "plot.diagnostics"}
 
 R_SCRIPT = """
 packages <- c('splines', 'MASS', 'nnet', 'broom', 'car', 'fixest', 'glmnet', 'leaps', 'jsonlite')
@@ -124,12 +143,14 @@ def sample(rows):
     columns |= {"u": random.uniform(1, 3, rows), "gap": np.where(v < 1.5, x, np.nan)}
     columns |= {"rate": 9 * x / (2 + x) + noise / 2, "site": random.integers(rows // 5, size=rows)}
     columns |= {"g": np.array(list("abcde"))[g], "h": np.array(list("pqrs"))[h]}
+    columns |= {"area": np.char.add("a", (random.permutation(rows) % min(rows // 20, 2_000)).astype(str))}
     return pl.DataFrame(columns).fill_nan(None)
 
 
 def ours(call, data, folder, seconds):
     code, times = compile(call, "call", "eval"), []
-    names = {name: getattr(bh, name) for name in bh.__all__} | {"d": data, "file": folder / "model.json"}
+    names = {name: getattr(bh, name) for name in bh.__all__} | {"d": data, "plot": bh.plot}
+    names |= {"file": folder / "model.json", "picture": folder / "plot.png"}
     deadline = time.perf_counter() + seconds
     while (len(times) < 3 and sum(times) < 3) or time.perf_counter() < deadline:
         names |= {name: eval(FITS[name][0], names) for name in code.co_names if name in FITS}

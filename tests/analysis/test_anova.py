@@ -1,5 +1,6 @@
 """`anova`, `drop1` and `add1`, against R and car."""
 
+import numpy as np
 import polars as pl
 import pytest
 from r_answers import DATA
@@ -63,6 +64,28 @@ def test_nested_models(r, formulas, weights):
     table = bh.anova(*(bh.lm(formula, DATA, weights=weights) for formula in formulas))
     assert table.columns == list(expected)
     assert_table(table.with_columns(pl.col("sumsq").round(11)), expected)
+
+
+@pytest.mark.parametrize("small", ["x", "x + g", "x * g", "x:g", "0 + x", "log(x + 20)", "z", "x + ns(z, 2)"])
+@pytest.mark.parametrize(
+    "large",
+    [
+        "ns(x, 3) + g",
+        "0 + ns(x, 3)",
+        "bs(x, 4) + ns(z, 2)",
+        "poly(x, 3) * g",
+        "ns(x, 3):g",
+        "ns(log(x + 20), 3)",
+    ],
+)
+def test_nesting_agrees_with_the_ranks(small, large):
+    fits = [bh.lm(f"y ~ {formula}", DATA) for formula in (small, large)]
+    matrices = [fit.model_matrix().to_numpy() for fit in fits]
+    if np.linalg.matrix_rank(np.hstack(matrices), 1e-9) == max(fit.rank for fit in fits):
+        assert len(bh.anova(*fits)) == 2
+    else:
+        with pytest.raises(bh.BetahatError, match="not nested"):
+            bh.anova(*fits)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Whether two fits may be compared by a test: the same rows, and one column space within the other."""
 
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.design import INTERCEPT, Design
+from betahat.design.bases.splines import Spline
+from betahat.design.design import Coded
 from betahat.design.streams.stream import Stream
+from betahat.design.variables import Variable
 from betahat.errors import BetahatError
 from betahat.models.fit import Fit, ParametricFit
 from betahat.models.glm.fit import GeneralizedLinearFit
@@ -93,19 +96,38 @@ def require_nested(small: ParametricFit, large: ParametricFit) -> None:
 
 
 def _repeats(large: Model, small: Model) -> bool:
-    """Whether the large model has the small one's very columns, which spares a pass."""
+    """Whether the large model has each of the small one's columns, or a curve in it. That spares a pass."""
 
-    def columns(design: Design) -> set[object]:
-        terms = ([(own.variable.label, own.contrast) for own in term] for term in design.coded)
-        return {*map(frozenset, terms), *[INTERCEPT] * design.terms.intercept}
+    def columns(term: Sequence[Coded]) -> frozenset[object]:
+        return frozenset((own.variable.label, own.contrast) for own in term)
+
+    def has_same_values(own: Variable, label: str) -> bool:
+        return np.array_equal(small.frame.sources[own.label], large.frame.sources[label])
+
+    def is_repeated(own: Variable) -> bool:
+        other = one.variables.get(own.label)
+        is_alike = other is not None and (own.curve, own.levels) == (other.curve, other.levels)
+        return is_alike and has_same_values(own, own.label)
+
+    def is_line_of_curve(term: Sequence[Coded]) -> bool:
+        """With the intercept, every polynomial and every spline that is not a step holds a straight line."""
+        own = term[0].variable
+        if len(term) > 1 or own.curve is not None or own.levels is not None or not one.terms.intercept:
+            return False
+        alone = (other[0].variable for other in one.coded if len(other) == 1)
+        curves = (v for v in alone if v.curve and not (isinstance(v.curve, Spline) and v.curve.degree == 0))
+        return any(has_same_values(own, other.label) for other in curves)
 
     one, other = large.design, small.design
     if large.is_streamed or one.picks or one.terms.offsets != other.terms.offsets:
         return False
-    return columns(other) <= columns(one) and all(
-        (own.curve, own.levels) == (one.variables[label].curve, one.variables[label].levels)
-        and np.array_equal(small.frame.sources[label], large.frame.sources[label])
-        for label, own in other.variables.items()
+    present = set(map(columns, one.coded))
+    rest = [term for term in other.coded if columns(term) in present or not is_line_of_curve(term)]
+    labels = {*other.terms.offsets, *(own.variable.label for term in rest for own in term)}
+    return (
+        one.terms.intercept >= other.terms.intercept
+        and present.issuperset(map(columns, rest))
+        and all(is_repeated(other.variables[label]) for label in labels)
     )
 
 

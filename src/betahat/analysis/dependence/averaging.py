@@ -17,7 +17,7 @@ from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
 
-_NUMBERS_AT_ONCE = 200_000
+_NUMBERS_AT_ONCE = 100_000
 
 
 class Averager:

@@ -22,6 +22,7 @@ from betahat.solvers.families import Family, read_family
 from betahat.solvers.net.follow import FEW_ACTIVE, MOST_GRAM_COLUMNS
 
 MAX_LAMBDAS = 10_000
+_ROW_COST = 10_000
 # With fewer numbers than this, BLAS keeps to one thread by itself.
 _FEWEST_THREADED = 5_000
 
@@ -88,9 +89,10 @@ class Job:
 
     @property
     def uses_gram(self) -> bool:
-        family, width = self.settings.family, len(self.settings.factors)
-        most = FEW_ACTIVE if self.predictors.is_sparse else MOST_GRAM_COLUMNS
-        return family.is_linear and width <= min(len(self.response.model.data), most)
+        rows, width = len(self.response.model.data), len(self.settings.factors)
+        # Sparse columns cost more by the row, and their dense Gram matrix by the cube of its width.
+        is_wasteful = self.predictors.is_sparse and width > FEW_ACTIVE and width**3 > _ROW_COST * rows
+        return self.settings.family.is_linear and width <= min(rows, MOST_GRAM_COLUMNS) and not is_wasteful
 
     def solving(self) -> AbstractContextManager[None]:
         """BLAS's threads cost more than they gain on the solver's many short products, unless it is large."""
