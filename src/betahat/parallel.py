@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from functools import cache, reduce
+from functools import cache, partial, reduce
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from betahat import progress
@@ -64,22 +65,33 @@ class _SerialBlas:
                 self._limit = None
 
 
-def _pool(threads: int) -> Any:
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(threads, "betahat")
-
-
-@cache
-def _helpers() -> Any:
+class _Helpers:
     """Threads that wait between calls, because starting them takes longer than many a pass."""
-    return _pool(MOST_THREADS - 1)
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._count = 0
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def offer(self, jobs: Sequence[Callable[[], None]]) -> None:
+        while self._count < len(jobs):
+            threading.Thread(target=self._serve, name="betahat", daemon=True).start()
+            self._count += 1
+        for job in jobs:
+            self._jobs.put(job)
 
 
+_helpers = _Helpers()
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.forget_callers)
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
+    os.register_at_fork(after_in_child=_helpers.forget)
 
 
 def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
@@ -98,7 +110,10 @@ def runs(count: int, most: int) -> list[slice]:
 
 
 class _Fold(Generic[Item, Result]):
-    """Items that several threads take in turn. Whoever finishes the oldest one merges all that are ready."""
+    """Items that several threads take in turn. Whoever finishes the oldest one merges all that are ready.
+
+    It uses only locks and queues that are written in C, since Ctrl-C can leave any other held.
+    """
 
     def __init__(
         self,
@@ -108,42 +123,50 @@ class _Fold(Generic[Item, Result]):
         ahead: int,
     ) -> None:
         self._work, self._items, self._merge, self._ahead = work, items, merge, ahead
-        self._taken = self._merged = 0
+        self._merged, self._merging, self._is_over = 0, threading.Lock(), False
         self._ready: dict[int, Result] = {}
         self._failures: dict[int, BaseException] = {}
-        self._turn = threading.Condition()
-
-    def _take(self) -> int | None:
-        with self._turn:
-            self._turn.wait_for(lambda: self._taken - self._merged < self._ahead or self._failures)
-            if self._failures or self._taken == len(self._items):
-                return None
-            self._taken += 1
-            return self._taken - 1
+        # The items that may be begun, and then None.
+        self._open: SimpleQueue[int | None] = SimpleQueue()
+        for index in range(min(ahead, len(items))):
+            self._open.put(index)
 
     def _hand_in(self, index: int, result: Result) -> None:
-        with self._turn:
+        with self._merging:
             self._ready[index] = result
             while self._merged in self._ready:
                 result = self._ready.pop(self._merged)
                 self._total: Result = self._merge(self._total, result) if self._merged else result
+                following = self._merged + self._ahead
+                self._open.put(following if following < len(self._items) else None)
                 self._merged += 1
-            self._turn.notify_all()
 
-    def join_in(self, task: progress.Task | None) -> None:
-        index: int | None = None
-        try:
-            while (index := self._take()) is not None:
+    def _join_in(self, task: progress.Task | None) -> None:
+        while not (self._is_over or self._failures) and (index := self._open.get()) is not None:
+            try:
                 self._hand_in(index, self._work(self._items[index]))
-                if task:
-                    task.show_pass(self._merged, len(self._items))
-        except BaseException as error:
-            with self._turn:
+            except BaseException as error:
                 # An interrupt goes first, and then the error that one thread alone would have met.
-                self._failures[(index or 0) if isinstance(error, Exception) else -1] = error
-                self._turn.notify_all()
+                self._failures[index if isinstance(error, Exception) else -1] = error
+            if task:
+                task.show_pass(self._merged, len(self._items))
+        self._open.put(None)
 
-    def result(self) -> Result:
+    def _help(self, busy: "threading.Lock") -> None:
+        with busy:
+            self._join_in(None)
+
+    def run(self, helpers: int, task: progress.Task) -> Result:
+        busy = [threading.Lock() for _ in range(helpers)]
+        try:
+            _helpers.offer([partial(copy_context().run, _mark_and_do, self._help, own) for own in busy])
+            as_worker(self._join_in, task)
+        finally:
+            self._is_over = True
+            self._open.put(None)
+            for own in busy:
+                with own:
+                    pass
         if self._failures:
             raise self._failures[min(self._failures)]
         return self._total
@@ -165,16 +188,8 @@ def fold(
     if len(items) == 1 or _is_worker.get():
         return reduce(merge, map(work, items))
     threads = min(per_core * thread_count(), MOST_THREADS, len(items))
-    shared = _Fold(work, items, merge, 3 * threads)
     with progress.task("betahat") as task, serial_blas:
-        helpers = [
-            _helpers().submit(copy_context().run, as_worker, shared.join_in, None) for _ in range(threads - 1)
-        ]
-        as_worker(shared.join_in, task)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    return shared.result()
+        return _Fold(work, items, merge, 3 * threads).run(threads - 1, task)
 
 
 @contextmanager
@@ -189,13 +204,15 @@ def in_order(
     def results(pool: Any) -> Iterator[Result]:
         waiting: deque[Any] = deque()
         for item in items:
-            waiting.append(pool.submit(copy_context().run, as_worker, work, item))
+            waiting.append(pool.submit(copy_context().run, _mark_and_do, work, item))
             if len(waiting) > ahead:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
-    pool = _pool(threads)
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(threads)
     with serial_blas:
         try:
             yield results(pool)
@@ -203,13 +220,14 @@ def in_order(
             pool.shutdown(cancel_futures=True)
 
 
+def _mark_and_do(work: Callable[[Item], Result], item: Item) -> Result:
+    _is_worker.set(True)
+    return work(item)
+
+
 def as_worker(work: Callable[[Item], Result], item: Item) -> Result:
     """Do work that starts no threads, because others are at work beside it."""
-    token = _is_worker.set(True)
-    try:
-        return work(item)
-    finally:
-        _is_worker.reset(token)
+    return copy_context().run(_mark_and_do, work, item)
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], *, threaded: bool = True) -> list[Result]:

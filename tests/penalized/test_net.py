@@ -13,7 +13,7 @@ from support import assert_close
 
 import betahat as bh
 from betahat.jit import Kernel
-from betahat.solvers.net import window
+from betahat.solvers.net import follow, window
 
 CANONICAL = MODELS[:3]
 FORMS = {
@@ -133,8 +133,8 @@ def test_formulas(family, link, formula):
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
 @pytest.mark.parametrize(("family", "link"), CANONICAL)
 def test_coordinate_descent(family, link, alpha, monkeypatch):
-    calls, follow = [], window.follow
-    monkeypatch.setattr(window, "follow", lambda *given: calls.append(1) or follow(*given))
+    calls, descend = [], window.follow
+    monkeypatch.setattr(window, "follow", lambda *given: calls.append(1) or descend(*given))
     x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.
@@ -165,6 +165,17 @@ def test_the_exact_method_takes_over_where_descent_crawls(family, link):
     x, y = with_factor(18, 2_500, 650, family)
     x[:, 1] = x[:, 0] + 1e-4 * np.sin(np.arange(len(y)))
     checked_path(x, y, family, link, sparse.csr_array, lambdas=[1e-2, 1e-4, 1e-7])
+
+
+@pytest.mark.parametrize(("family", "link"), CANONICAL)
+def test_descent_finishes_a_slope_for_each_of_many_small_levels(family, link, monkeypatch):
+    monkeypatch.setattr(follow, "_MOST_EXACT", 0)
+    rng = np.random.default_rng(21)
+    level, slope = rng.integers(600, size=2_400), rng.normal(size=2_400)
+    y = draw(rng, family, rng.normal(size=600)[level] + slope * rng.normal(size=600)[level])
+    levels = level[:, None] == np.arange(1, 600)
+    x = np.column_stack([slope, levels, levels * slope[:, None]])
+    checked_path(x, y, family, link, sparse.csr_array, nlambda=60)
 
 
 def test_a_level_that_only_the_penalty_holds():

@@ -8,7 +8,9 @@ from scipy import sparse
 
 from betahat.jit import Kernel
 from betahat.jit.lanes import table
+from betahat.jit.tracing import FAR
 from betahat.solvers.families import read_family
+from betahat.solvers.links import LINKS
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.fused import fused
 from betahat.solvers.net.loss import Loss
@@ -41,6 +43,7 @@ def test_exp_and_log_are_right_to_the_last_bits():
 
 
 def test_what_is_out_of_reach_comes_out_as_nan():
+    assert all(LINKS[name].mean(np.array([-FAR, FAR])).excess is None for name in ("log", "logit"))
     eta = np.array([601, -601, 1e300, np.inf, -np.inf, np.nan])
     assert np.isnan(terms("poisson", "log", "half_deviance", eta, np.ones(6))).all()
 

@@ -97,3 +97,13 @@ def test_workbooks_make_one_table(tmp_path, stream):
     frame[:1].write_excel(tmp_path / "2.xlsx")
     fit = bh.lm("y ~ v", bh.read(tmp_path, stream=stream, skip_last=1))
     assert_close(fit.coef, bh.lm("y ~ v", pl.concat([frame[:299], frame[300:329]])).coef)
+
+
+@either_way
+def test_levels_that_are_text_in_one_and_decimals_in_another(tmp_path, stream):
+    frame = pl.DataFrame({"y": [1.0, 2, 3, 5], "v": [1.0, 2, 1, 2]})
+    frame.write_csv(tmp_path / "a.csv")
+    frame.write_parquet(tmp_path / "b.parquet")
+    with pytest.raises(bh.DataError, match=r"b\.parquet stores 'v' as decimal numbers"):
+        bh.read(tmp_path, stream=stream, factors=["v"])
+    assert_close(bh.lm("y ~ factor(v)", bh.read(tmp_path, stream=stream)).coef, [2, 1.5])

@@ -78,7 +78,7 @@ def sorted_levels(levels: Collection[str], *, by_value: bool) -> tuple[str, ...]
     """Levels as text sorts or, if that is wanted and they all are numbers, as numbers do."""
     with suppress(ValueError):
         if by_value:
-            return tuple(sorted(levels, key=float))
+            return tuple(sorted(levels, key=lambda level: (float(level), level)))
     return tuple(sorted(levels, key=collation_key))
 
 

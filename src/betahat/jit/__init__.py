@@ -4,7 +4,7 @@ Loading Numba costs about half a second, which is longer than most fits. So a ke
 plain Python, in which `each_row` yields one slice and every statement acts on whole arrays. Once
 kernels have used `PAYBACK_SECONDS` that way, Numba compiles the same source, and `each_row` yields
 integers. Both do the same operations in the same order, so the results agree to the last bit,
-unless they come from `dot`.
+unless they come from `dot` or from `tracing`.
 """
 
 from collections.abc import Callable, Iterable

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Beyond this, `exp` gives NaN, as `log` does for all but positive, normal numbers. Callers then use NumPy.
-_FAR = 600.0
+FAR = 600.0
 # Adding this leaves a number's nearest integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 # The logarithm of two, split so that small multiples of the first part are exact.
@@ -89,7 +89,7 @@ def _exp(x: Traced) -> Traced:
         [1 / math.factorial(k) for k in range(14)], x - power * _LOG_2[0] - power * _LOG_2[1]
     )
     shifted = x.builder.shl(rounded.bits, x.whole(_MANTISSA_BITS))
-    return x.within(-_FAR, _FAR, x.of_bits(x.builder.add(series.bits, shifted)))
+    return x.within(-FAR, FAR, x.of_bits(x.builder.add(series.bits, shifted)))
 
 
 def _log(x: Traced) -> Traced:

@@ -11,6 +11,7 @@ from betahat.analysis.dependence.partial_dependence import partial_dependence as
 from betahat.analysis.dependence.residual_dependence import partial_residuals as residual_table
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats
+from betahat.calls import forwarding
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
@@ -69,6 +70,7 @@ def _suits_legend(values: Floats | Factor) -> int:
 
 
 @sampling()
+@forwarding(dependence_table)
 def partial_dependence(
     fit: Any, x: str | Sequence[str], grid: Any = None, *, ax: Axes | None = None, **options: Any
 ) -> Figure:
@@ -142,6 +144,7 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
     return _Residuals(values, own, column(table.column("residual")), f"Residual without {x}", weights)
 
 
+@forwarding(residual_table)
 @sampling(refit=True)
 def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
     """The residuals of the model without `x`, and their trend, against `x`.
@@ -159,6 +162,7 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
     return canvas.figure_of(ax)
 
 
+@forwarding(residual_table)
 @sampling(refit=True)
 def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
     """The residuals of the model without `x` against those of `x` on the rest, with their line and trend.

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 
-# exp of this is finite, and so is its product with most numbers.
+# exp of this is finite, and so is its product with most numbers. It may not be below `jit.tracing.FAR`.
 _FAR = 600.0
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
+from itertools import product
 from typing import Any
 
 import polars as pl
@@ -63,6 +64,16 @@ def _type_remedy(name: str) -> str:
     )
 
 
+def _refuse_unwritten_levels(stored: Sequence[ParquetBatches], options: ReadOptions) -> None:
+    for file, name in product(stored, options.factors):
+        if name in file.types and file.types[name].is_float():
+            raise DataError(
+                f"{file.path} stores {name!r} as decimal numbers, and other files hold it as text, "
+                "so one level could be both 1 and 1.0. "
+                f"Leave it out of {spelled('factors')}, and write factor({name})."
+            )
+
+
 class FilesSource(Described, LocalSource):
     is_opaque = is_lazy = False
     type_remedy = staticmethod(_type_remedy)
@@ -80,6 +91,8 @@ class FilesSource(Described, LocalSource):
         stored = [file for file in self._files if isinstance(file, ParquetBatches)]
         if len(stored) == len(self._files):
             self._rows = sum(file.rows for file in stored)
+        else:
+            _refuse_unwritten_levels(stored, options)
         self._has_fixed_types = self._rows is not None and all(
             file.types == stored[0].types for file in stored
         )

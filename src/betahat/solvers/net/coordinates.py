@@ -131,6 +131,11 @@ def _carry_on(now: Array, before: Array, ahead: Array, runs: Array, share: Array
             store(ahead, i - height, there)
 
 
+def leading(lanes: int) -> int:
+    """How many of the first lambdas `descend` is sure to work on to the end."""
+    return (lanes + 1) // 2
+
+
 def descend(
     hessian: Hessian,
     score: Floats,
@@ -166,7 +171,7 @@ def descend(
         if not sweeps:  # Among correlated columns, a sweep meets less than the pull that it starts with.
             scale = np.maximum(errors / tolerance / (met + 1e-20), 1.0) * (met > 0)
             first = (met * scale).max()
-        error = (met * scale)[: len(b) if sweeps < _PATIENCE else (len(b) + 1) // 2].max()
+        error = (met * scale)[: len(b) if sweeps < _PATIENCE else leading(len(b))].max()
         least, idle = (error, 0) if error < least else (least, idle + 1)
         # Near the goal and far from the start, it may be rounding that stops the progress.
         if not error > 1 or (least < first / 30 and idle > 5 * least + sweeps / 4):

@@ -22,8 +22,8 @@ from betahat.solvers.net.working_set import LINEAR_TOLERANCE, GramSet, RowsSet
 MOST_GRAM_COLUMNS = 2_000
 # Of sparse columns, the exact method is the quicker up to so many non-zeros, and is affordable up to so many.
 FEW_ACTIVE, _MOST_EXACT = 600, 3_000
-# Coordinate descent meets the optimality conditions to this share of the residuals' size. On a sparse Gram
-# matrix it can afford the second, which makes up for the exact method's test of its last step.
+# Coordinate descent meets the optimality conditions to this share of the residuals' size. With few non-zeros
+# it can afford the second, which makes up for the exact method's test of its last step.
 _DESCENT_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-9
 _FIRM = 1_000
 _FEW_ROWS = 1_000
@@ -126,20 +126,30 @@ class RowsProblem:
         return [self._as_suits, exact, self._in_windows]
 
     def _as_suits(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-        """Coordinate descent, for as long as it is quicker than the exact method."""
+        """Coordinate descent, with turns of the exact method where that is quicker."""
         from betahat.solvers.net import window  # It loads Numba.
 
         loss, size = window.SparseLoss(self.columns, self.loss, *self._at_start), self._size
-        if self.is_linear and (loss.has_gram or len(start) <= MOST_GRAM_COLUMNS + 1):
-            tolerance = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * size
-        elif loss.has_gram:
-            tolerance = _TIGHT_TOLERANCE * size
+        is_narrow = self.is_linear and len(start) <= MOST_GRAM_COLUMNS + 1
+        if self.is_linear:
+            tight = LINEAR_TOLERANCE * np.abs(self._at_start[1]).max() + 1e-14 * size
         else:
-            descend = partial(window.follow, loss, size, _DESCENT_TOLERANCE * size, _MOST_EXACT)
-            return _in_turn([partial(self._in_runs, most=FEW_ACTIVE), descend], penalty, lams, start)
+            tight = _TIGHT_TOLERANCE * size
+
+        def tolerance(active: int) -> float:
+            return float(tight if is_narrow or active <= FEW_ACTIVE else _DESCENT_TOLERANCE * size)
+
+        first: list[Method] = [] if loss.has_gram or is_narrow else [partial(self._in_runs, most=FEW_ACTIVE)]
         # Where only the penalty holds a coefficient, its error is the tolerance's share of lambda.
-        firm = lams[lams > _FIRM * tolerance]
-        return _in_turn([partial(window.follow, loss, size, tolerance, _MOST_EXACT)], penalty, firm, start)
+        lams = lams[lams > _FIRM * tight]
+        turns: list[Method] = [partial(window.follow, loss, size, tolerance, _MOST_EXACT), self._for_a_while]
+        return _in_turn([*first, partial(_again_and_again, turns)], penalty, lams, start)
+
+    def _for_a_while(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
+        """The exact method, until it has grown about twice as costly."""
+        return self._in_runs(
+            penalty, lams, start, min(1.25 * int(np.count_nonzero(start)) + 100, _MOST_EXACT)
+        )
 
     def _in_runs(
         self, penalty: Penalty, lams: Floats, start: Floats, most: float = np.inf
@@ -152,7 +162,9 @@ class RowsProblem:
         from betahat.solvers.net import window
 
         loss = window.SparseLoss(self.columns, self.loss, *self._at_start)
-        return window.follow(loss, self._size, _DESCENT_TOLERANCE * self._size, -1, penalty, lams, start)
+        return window.follow(
+            loss, self._size, lambda _: _DESCENT_TOLERANCE * self._size, -1, penalty, lams, start
+        )
 
 
 Problem = GramProblem | RowsProblem
@@ -162,6 +174,18 @@ def _in_turn(methods: list[Method], penalty: Penalty, lams: Floats, start: Float
     """Each method takes over where the one before it stops."""
     for method in methods:
         for found in method(penalty, lams, start) if len(lams) else ():
+            yield found
+            lams, start = lams[1:], found.coefficients
+
+
+def _again_and_again(
+    methods: list[Method], penalty: Penalty, lams: Floats, start: Floats
+) -> Iterator[Solved]:
+    """`_in_turn`, for as long as some method gets further."""
+    left = np.inf
+    while 0 < len(lams) < left:
+        left = len(lams)
+        for found in _in_turn(methods, penalty, lams, start):
             yield found
             lams, start = lams[1:], found.coefficients
 

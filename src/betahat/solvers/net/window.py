@@ -4,7 +4,7 @@ A window of lambdas slides down the path. Each round takes a Newton step for all
 coordinate descent, and those that meet the optimality conditions make way for new ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from betahat.arrays import Floats, Ints, Mask
 from betahat.jit.lanes import LANES, table
 from betahat.solvers.net.columns import Columns
-from betahat.solvers.net.coordinates import Hessian, descend
+from betahat.solvers.net.coordinates import Hessian, descend, leading
 from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.quadratic import Penalty
 from betahat.solvers.net.sparse_gram import SparseGram
@@ -83,7 +83,8 @@ class SparseLoss:
 
     def patience(self, active: int, hessian: Hessian) -> float:
         """About how many sweeps take as long as the exact method would over one window."""
-        exact = active**3 / 100 + 300 * len(self._loss.y)
+        # Outside least squares, it may factor the Hessian several times for each lambda.
+        exact = active**3 / (100 if self.is_linear else 3) + 300 * len(self._loss.y)
         return 60 + exact / (len(hessian.lines.places) + 2 * len(self._columns))
 
 
@@ -115,7 +116,7 @@ def _carried_on(known: Floats, b: Floats, lams: Floats, penalty: Penalty) -> Flo
 def follow(
     loss: SparseLoss,
     size: float,
-    tolerance: float,
+    tolerance_for: Callable[[int], float],
     most_exact: int,
     penalty: Penalty,
     lams: Floats,
@@ -131,8 +132,10 @@ def follow(
         free = loss.swept(window.b.any(axis=0) | is_near)
         own, b, scores = penalty.of(free), window.b.take(free, axis=1), window.scores.take(free, axis=1)
         errors = np.abs(own.pull(b, scores, run[:, None])).max(axis=1, initial=0.0)
+        active = int(np.count_nonzero(b[0]))
+        tolerance = tolerance_for(active)
         solved = int(np.append(errors <= tolerance, False).argmin())
-        if solved >= len(run) * (0.7 if loss.has_gram else 0.5):
+        if solved >= leading(len(run)):
             yield from map(Solved, window.b[:solved], window.values.tolist())
             lams, rounds, sweeps = lams[solved:], 0, 0
             if not len(lams):
@@ -141,7 +144,7 @@ def follow(
             starts = np.concatenate([window.b[solved:], new])
             window = no_worse(lams[:LANES], starts, window.b[solved - 1], window.objectives[solved - 1])
             continue
-        hessian, active, left = loss.hessian(free), int(np.count_nonzero(b[0])), _MOST_SWEEPS
+        hessian, left = loss.hessian(free), _MOST_SWEEPS
         if active <= most_exact:
             left = min(left, int(loss.patience(active, hessian)) - sweeps)
             if left <= 0 or rounds > _FEW_ROUNDS:
