@@ -121,9 +121,10 @@ class RowsProblem:
             return [self._in_runs]
         exact = partial(self._in_runs, most=_MOST_EXACT)
         is_penalised = is_ridged or penalty.l1[penalty.l1 < BARRED].any()
-        if width <= MOST_REFACTORED or not (is_penalised and self.columns.is_compiled):
+        if width <= MOST_REFACTORED or not is_penalised:
             return [exact, self._in_windows]
-        return [self._as_suits, exact, self._in_windows]
+        without_numba = [] if self.columns.is_compiled else [partial(self._in_runs, most=FEW_ACTIVE)]
+        return [*without_numba, self._as_suits, exact, self._in_windows]
 
     def _as_suits(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
         """Coordinate descent, with turns of the exact method where that is quicker."""
@@ -139,11 +140,13 @@ class RowsProblem:
         def tolerance(active: int) -> float:
             return float(tight if is_narrow or active <= FEW_ACTIVE else _DESCENT_TOLERANCE * size)
 
-        first: list[Method] = [] if loss.has_gram or is_narrow else [partial(self._in_runs, most=FEW_ACTIVE)]
-        # Where only the penalty holds a coefficient, its error is the tolerance's share of lambda.
-        lams = lams[lams > _FIRM * tight]
-        turns: list[Method] = [partial(window.follow, loss, size, tolerance, _MOST_EXACT), self._for_a_while]
-        return _in_turn([*first, partial(_again_and_again, turns)], penalty, lams, start)
+        descend = partial(window.follow, loss, size, tolerance, _MOST_EXACT)
+        in_turns = partial(_again_and_again, [descend, self._for_a_while])
+        methods: list[Method] = [partial(self._in_runs, most=FEW_ACTIVE), in_turns]
+        if loss.has_gram or is_narrow:
+            # Where only the penalty holds a coefficient, its error is the tolerance's share of lambda.
+            methods.insert(0, lambda penalty, lams, b: in_turns(penalty, lams[lams > _FIRM * tight], b))
+        return _in_turn(methods, penalty, lams, start)
 
     def _for_a_while(self, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
         """The exact method, until it has grown about twice as costly."""
