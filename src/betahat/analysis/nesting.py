@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.bases.splines import Spline
 from betahat.design.design import Coded
 from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variable
@@ -110,13 +109,12 @@ def _repeats(large: Model, small: Model) -> bool:
         return is_alike and has_same_values(own, own.label)
 
     def is_line_of_curve(term: Sequence[Coded]) -> bool:
-        """With the intercept, every polynomial and every spline that is not a step holds a straight line."""
+        """With the intercept, every polynomial and every spline holds a straight line."""
         own = term[0].variable
         if len(term) > 1 or own.curve is not None or own.levels is not None or not one.terms.intercept:
             return False
         alone = (other[0].variable for other in one.coded if len(other) == 1)
-        curves = (v for v in alone if v.curve and not (isinstance(v.curve, Spline) and v.curve.degree == 0))
-        return any(has_same_values(own, other.label) for other in curves)
+        return any(other.curve and has_same_values(own, other.label) for other in alone)
 
     one, other = large.design, small.design
     if large.is_streamed or one.picks or one.terms.offsets != other.terms.offsets:

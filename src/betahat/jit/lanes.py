@@ -1,7 +1,7 @@
 """Rows of `LANES` numbers, which a kernel holds in vector registers.
 
 Numba does not vectorise a short loop inside a sparse one, so such a row is a type of its own, with
-+, -, * and /. A number stands for a row that repeats it, and single precision gives way to double.
++, -, * and /. A number stands for a row that repeats it. Rows that meet must have one precision.
 Importing this module loads Numba.
 """
 
@@ -49,8 +49,6 @@ def as_table(values: Any, dtype: type = np.float32) -> Any:
 def _as_row(context: Any, builder: Any, value: Any, kind: Any, row: _Lanes) -> Any:
     if kind == row:
         return value
-    if isinstance(kind, _Lanes):
-        return (builder.fpext if row.number == numba.float64 else builder.fptrunc)(value, row.vector)
     value = context.cast(builder, value, kind, row.number)
     first = builder.insert_element(ir.Constant(row.vector, None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
@@ -90,7 +88,7 @@ def store(_: Any, target: Any, at: Any, row: Any) -> Any:
 
 def _binary(name: str, build: Callable[[Any, Any, Any], Any]) -> Any:
     def typed(_: Any, left: Any, right: Any) -> Any:
-        row = _Lanes(max(side.number for side in (left, right) if isinstance(side, _Lanes)))
+        row = left if isinstance(left, _Lanes) else right
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             pairs = zip(arguments, signature.args, strict=True)

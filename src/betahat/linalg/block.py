@@ -220,14 +220,16 @@ class Block:
         A `score` takes the place of the weighted response, and its own square is not summed.
         Weights may be negative only if `signed`.
         """
-        dense = weighted = self.dense
+        dense, weighted = self.dense, None
         if weights is None:
             gram = gram_of(dense)
         else:
-            gram = weighted_gram(dense, weights, score, signed=signed)
-            weighted = weighted_rows(dense, weights, score) if self.cells else dense
+            weighted = weighted_rows(dense, weights, score) if self.cells else None
+            gram = weighted_gram(dense, weights, score, signed=signed, weighted=weighted)
         moments: list[Floats] = [gram]
-        for shape, starts, step, left, right in self._products(weights, weighted):
+        for shape, starts, step, left, right in self._products(
+            weights, dense if weighted is None else weighted
+        ):
             moments.append(np.zeros(shape))
             add_products(moments[-1].reshape(-1), starts, step, left, right)
         return moments

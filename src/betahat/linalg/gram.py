@@ -26,16 +26,21 @@ def gram_of(rows: Floats) -> Floats:
 
 
 def weighted_gram(
-    rows: Floats, weights: Floats, last: Floats | None = None, *, signed: bool = False
+    rows: Floats,
+    weights: Floats,
+    last: Floats | None = None,
+    *,
+    signed: bool = False,
+    weighted: Floats | None = None,
 ) -> Floats:
     """(rows * weights) @ rows.T, with `last` in place of the last weighted row.
 
-    Weights may be negative only if `signed`.
+    Weights may be negative only if `signed`. A caller that has the `weighted` rows may pass them.
     """
     if len(rows) > _FEW and _suits_tiles(rows):
         return tiled(rows, weights, last)
     if signed or len(rows) <= _FEW_WEIGHTED:
-        gram = weighted_rows(rows, weights, last) @ rows.T
+        gram = (weighted_rows(rows, weights, last) if weighted is None else weighted) @ rows.T
     else:
         # In runs short enough for the weighted copy to stay in the core's own cache.
         gram, step = np.zeros((len(rows), len(rows))), max(_NUMBERS_IN_CACHE // len(rows), 2_048)

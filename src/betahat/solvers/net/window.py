@@ -54,6 +54,7 @@ class SparseLoss:
         self._squares = None
         if self._gram and self.is_linear:
             self._squares = Squares(self._gram.matrix(loss.weights), score, 2 * float(value))
+            self._fixed_hessian = Hessian.of_gram(self._squares.gram)
         # The rows', where the loss was last taken.
         self._curvature = loss.weights if self.is_linear else table(len(loss.y), np.float64)
         # With columns in order of length, the processor foresees where each one's loop ends.
@@ -76,7 +77,7 @@ class SparseLoss:
     def hessian(self, swept: Ints) -> Hessian:
         """Where the loss was last taken."""
         if self._squares:
-            return Hessian.of_gram(self._squares.gram)
+            return self._fixed_hessian
         if self._gram:
             return Hessian.of_grams(self._gram, self._curvature)
         return Hessian.of_rows(self._columns.matrix[swept], self._curvature)
