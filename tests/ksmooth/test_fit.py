@@ -27,9 +27,8 @@ def test_a_wide_local_line_is_lm():
     fit = bh.ksmooth("y ~ log(x)", DATA, bandwidth=1e300, degree=1, weights="z")
     line = bh.lm("y ~ log(x)", DATA, weights="z")
     new = {"x": [9.0, np.nan, 0.5]}
-    for kind in ("confidence", "prediction", "empirical"):
-        ours, theirs = (each.interval(new, kind, 0.9, weights=2.0) for each in (fit, line))
-        assert_table(ours, theirs.to_dict())
+    ours, theirs = (each.interval(new, "empirical", 0.9) for each in (fit, line))
+    assert_table(ours, theirs.to_dict())
     table = bh.compare({"smooth": fit, "line": line}, folds=4, seed=1)
     for name in ("df", "r_squared", "cp", "loocv", "cv_error"):
         assert_close(*table[name])
@@ -45,11 +44,43 @@ def test_nan_where_nothing_determines_the_value():
     assert np.isnan(fit.predict({"x": [np.nan]})).all()
 
 
-def test_interpolation_has_no_band():
+def test_interpolation_has_no_standard_error():
     fit = bh.ksmooth("y ~ x", DATA, bandwidth=1e-300)
     assert_close(fit.fitted, DATA["y"])
-    assert np.isnan(fit.interval()["lower"].to_numpy()).all()
+    assert np.isnan(fit.interval()["std_error"].to_numpy()).all()
     assert "on 0 degrees" in fit.summary()
+
+
+@pytest.mark.parametrize("name", ["cv", "gcv"])
+@pytest.mark.parametrize("degree", [0, 1])
+@pytest.mark.parametrize("kernel", ["normal", "box", "tricube"])
+def test_replicates_may_want_a_bandwidth_below_most_gaps(kernel, degree, name):
+    means = np.array([0, 5, 8, 10, 3]).repeat(2)
+    data = {"x": np.array([0, 1, 1.5, 100, 1000]).repeat(2), "y": means + np.tile([0.1, -0.1], 5)}
+    fit = bh.ksmooth("y ~ x", data, kernel=kernel, degree=degree, bandwidth=name)
+    assert_close(fit.fitted, means, 1e-2)
+    assert fit.tuning["criterion"].min() <= 0.04 * (1 + 1e-9)
+
+
+def test_close_pairs_may_too():
+    x = np.append(3.0 ** np.arange(20), 3.0 ** np.arange(13) + 1e-4)
+    y = np.cos(9 * x.round()) + np.cos(1000 * np.arange(33)) / 100
+    assert_close(bh.ksmooth("y ~ x", {"x": x, "y": y}).fitted, y, 1e-2)
+
+
+@pytest.mark.parametrize(("name", "x"), [("cv", X), ("cv", X**2), ("gcv", X**2)])
+def test_one_lucky_pair_does_not_choose_the_bandwidth(name, x):
+    y = np.random.default_rng(0).normal(size=40)
+    data = {"x": np.append(x, x[0] + 1e-6), "y": np.append(y, y[0])}
+    assert bh.ksmooth("y ~ x", data, bandwidth=name).edf < 5
+
+
+@pytest.mark.parametrize("kernel", ["normal", "triangular"])
+def test_the_search_reaches_the_global_fit(kernel):
+    data = {"x": np.arange(30.0), "y": np.arange(30) + (-1.0) ** np.arange(30)}
+    fit = bh.ksmooth("y ~ x", data, kernel=kernel, degree=1)
+    widest = bh.ksmooth("y ~ x", data, kernel=kernel, degree=1, bandwidth=1e300)
+    assert fit.glance()["loocv"][0] == pytest.approx(widest.glance()["loocv"][0], rel=1e-4)
 
 
 def test_refit_update_and_pickle():

@@ -19,6 +19,7 @@ from betahat.models.curve_fit import CurveFit
 from betahat.models.model import Model
 from betahat.models.model_fit import BandedFit
 from betahat.models.preparing import prepare
+from betahat.solvers.smoothing.bias_correction import Noise, estimate_noise, local_quadratic
 from betahat.solvers.smoothing.neighbours import Points, Window
 from betahat.solvers.smoothing.shapes import SCALES, SHAPES
 from betahat.solvers.smoothing.smoother import Estimate, Sample, Smooth, estimate
@@ -215,15 +216,27 @@ class SmoothFit(CurveFit, BandedFit):
             return self._row(bandwidth=self.bandwidth, edf=self.edf, criterion=self._criteria["gcv"])
         return self._table(deepcopy(self._tuning))
 
+    @figure
+    def _noise(self) -> Noise | None:
+        """None in a fit saved in format 1, whose bands have no bias correction."""
+        self._model.require_rows()
+        with np.errstate(all="ignore"):
+            return estimate_noise(self._sample)
+
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
-        """A fit Σ lᵢyᵢ has the variance sigma² Σ lᵢ² / wᵢ. The band ignores its bias."""
-        critical = distributions.critical_value(level, self.df_residual)
-        centre, variance = self._estimate(model, with_variance=True)
+        """The band lies around the bias-corrected estimate, and stretches if need be to hold the fit."""
+        fit, variance = self._estimate(model, with_variance=True)
         assert variance is not None
-        noise = 0.0 if kind == "confidence" else 1 / self._new_weights(model, weights)
-        margin = critical * self.sigma * np.sqrt(variance + noise)
-        std_error = self.sigma * np.sqrt(variance)
-        return {"fit": centre, "std_error": std_error, "lower": centre - margin, "upper": centre + margin}
+        std_error, centre = self.sigma * np.sqrt(variance), fit
+        if self._noise is not None:
+            with np.errstate(all="ignore"):
+                centre, variance = local_quadratic(self._points, self._window, _predictor(model))
+            centre = centre + self._shift
+        sigma, df = self._noise or (self.sigma, self.df_residual)
+        new_row = 0.0 if kind == "confidence" else 1 / self._new_weights(model, weights)
+        margin = distributions.critical_value(level, df) * sigma * np.sqrt(variance + new_row)
+        lower, upper = np.minimum(centre - margin, fit), np.maximum(centre + margin, fit)
+        return {"fit": fit, "std_error": std_error, "lower": lower, "upper": upper}
 
     def _influence(self) -> dict[str, Floats]:
         with np.errstate(all="ignore"):

@@ -57,12 +57,12 @@ class _Side(NamedTuple):
     stops: Ints
 
 
-def _side(points: Points, targets: Floats, window: Window, are_own: bool) -> _Side:
+def _side(points: Points, targets: Floats, window: Window, targets_are_points: bool) -> _Side:
     # Rounded like this, the edge takes in the same points as R's.
     edges = targets - window.reach
     if not window.shape.includes_edge:
         np.nextafter(edges, np.inf, out=edges, where=targets - edges >= window.reach)
-    stops = np.arange(len(targets)) if are_own else points.x.searchsorted(targets)
+    stops = np.arange(len(targets)) if targets_are_points else points.x.searchsorted(targets)
     return _Side(points, targets, np.minimum(points.x.searchsorted(edges), stops), stops)
 
 
@@ -86,9 +86,9 @@ def merge(one: Floats, other: Floats) -> Floats:
 
 def digest(points: Points, targets: Floats, window: Window) -> Floats:
     """The digest for ascending targets."""
-    are_own = targets is points.x
-    below = _side(points, targets, window, are_own)
-    above = _side(points.mirrored(), -targets[::-1], window, are_own)
+    targets_are_points = targets is points.x
+    below = _side(points, targets, window, targets_are_points)
+    above = _side(points.mirrored(), -targets[::-1], window, targets_are_points)
     bounds = (
         below.starts,
         below.stops,

@@ -9,11 +9,11 @@ from betahat.lazy import cached_property
 from betahat.solvers.smoothing.neighbours import Points, Window, digest, merge, ratio
 
 
-def _with_own(around: Floats, weights: Floats, y: Floats) -> Floats:
+def _with_target_point(around: Floats, weights: Floats, y: Floats) -> Floats:
     """Add to a digest a point at each target."""
-    own = np.zeros(around.shape)
-    own[0], own[1] = weights, y
-    return merge(around, own)
+    at_target = np.zeros(around.shape)
+    at_target[0], at_target[1] = weights, y
+    return merge(around, at_target)
 
 
 def _tilt(local: Floats) -> Floats:
@@ -38,33 +38,35 @@ class Sample:
         self.shift = float(np.clip(0.0, y.min(), y.max()))
         self.y = y - self.shift
         self.weights = np.ones(len(x)) if weights is None else weights
-        distinct, self.places = np.unique(x, return_inverse=True)
+        distinct, self.point_of_row = np.unique(x, return_inverse=True)
         self.has_ties = len(distinct) < len(x)
         totals = self._pooled(self.weights)
-        self.points = Points(distinct, self._pooled(self.weights / totals[self.places] * self.y), totals)
+        self.points = Points(
+            distinct, self._pooled(self.weights / totals[self.point_of_row] * self.y), totals
+        )
 
     def _pooled(self, values: Floats) -> Floats:
-        return np.bincount(self.places, values).astype(np.float64, copy=False)
+        return np.bincount(self.point_of_row, values).astype(np.float64, copy=False)
 
     def _others(self, places: Ints) -> tuple[Floats, Floats]:
         """For each row, the weight and the mean of the other rows in the same place."""
         # Subtracting a row from its total is safe unless it is most of the total.
         is_most = self.weights > 0.75 * np.bincount(places, self.weights)[places]
 
-        def without_own(values: Floats) -> Floats:
+        def without_row(values: Floats) -> Floats:
             rest = np.bincount(places, np.where(is_most, 0.0, values))[places]
             return np.where(is_most, rest, np.bincount(places, values)[places] - values)
 
-        weights = without_own(self.weights)
-        return weights, ratio(without_own(self.weights * self.y), weights)
+        weights = without_row(self.weights)
+        return weights, ratio(without_row(self.weights * self.y), weights)
 
     @cached_property
     def tied_rows(self) -> tuple[Floats, Floats]:
-        return self._others(self.places)
+        return self._others(self.point_of_row)
 
     @cached_property
     def mean_of_others(self) -> Floats:
-        return self._others(np.zeros_like(self.places))[1]
+        return self._others(np.zeros_like(self.point_of_row))[1]
 
     def mean_square(self, errors: Floats) -> float:
         return float(np.mean(self.weights * errors * errors))
@@ -80,12 +82,14 @@ def estimate(points: Points, window: Window, x: Floats, *, with_variance: bool =
     """The curve at any x, in any order."""
     targets, places = np.unique(x, return_inverse=True)
     nearest = points.take(np.minimum(points.x.searchsorted(targets), len(points.x) - 1))
-    own = np.where(nearest.x == targets, nearest.weights, 0.0), nearest.y
-    local = _with_own(digest(points, targets, window), *own)
+    at_target = np.where(nearest.x == targets, nearest.weights, 0.0), nearest.y
+    local = _with_target_point(digest(points, targets, window), *at_target)
     value = _value(local)[places]
     if not with_variance:
         return Estimate(value, None)
-    squared = _with_own(digest(points, targets, window._replace(shape=window.shape.squared())), *own)
+    squared = _with_target_point(
+        digest(points, targets, window._replace(shape=window.shape.squared())), *at_target
+    )
     variance = squared[0] / local[0] / local[0]
     if window.degree:
         tilt = _tilt(local)
@@ -103,18 +107,18 @@ class Smooth:
 
     @cached_property
     def _local(self) -> Floats:
-        return _with_own(self._around, self._sample.points.weights, self._sample.points.y)
+        return _with_target_point(self._around, self._sample.points.weights, self._sample.points.y)
 
     @cached_property
     def values(self) -> Floats:
         """Less the sample's shift."""
-        return _value(self._local)[self._sample.places]
+        return _value(self._local)[self._sample.point_of_row]
 
     @cached_property
     def leverage(self) -> Floats:
         local = self._local
         each = 1 / local[0] if len(local) == 2 else 1 / local[0] - _tilt(local) * local[2]
-        return np.asarray(self._sample.weights * each[self._sample.places])
+        return np.asarray(self._sample.weights * each[self._sample.point_of_row])
 
     @cached_property
     def edf(self) -> float:
@@ -125,8 +129,8 @@ class Smooth:
         """Each row's value from the other rows, less the shift; NaN where they give none."""
         sample = self._sample
         if not sample.has_ties:
-            return _value(self._around)[sample.places]
-        return _value(_with_own(self._around.take(sample.places, axis=1), *sample.tied_rows))
+            return _value(self._around)[sample.point_of_row]
+        return _value(_with_target_point(self._around.take(sample.point_of_row, axis=1), *sample.tied_rows))
 
     def loocv(self) -> float:
         return self._sample.mean_square(self._sample.y - self.left_out)

@@ -13,15 +13,27 @@ from betahat.solvers.smoothing.smoother import Sample, Smooth
 CRITERIA: dict[str, Callable[[Smooth], float]] = {"cv": Smooth.cv, "gcv": Smooth.gcv}
 # From this many points the criterion is smooth and costly, so the search takes longer steps.
 _MANY_POINTS = 5_000
-_MOST_GRID = 200
+_MOST_GRID = 400
 # At this many times the range of x, a local fit is all but the global one.
 _WIDEST = 1e4
 
 
-def _log_reaches(x: Floats, step: float) -> Floats:
-    """From a reach at which half of the gaps are too wide to cross, to one far beyond the data."""
-    gaps, extent = np.diff(x), x[-1] - x[0]
-    low, high = log(0.99 * np.median(gaps)), log(4 * extent)
+def _least_reach(sample: Sample) -> float:
+    """The least at which half of the rows have a neighbour. Replicates have one at any reach.
+
+    Below that, a criterion rests on a few close pairs, and is often least by chance.
+    """
+    gaps = np.diff(sample.points.x)
+    nearest = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
+    nearest[np.bincount(sample.point_of_row) > 1] = 0
+    median = np.quantile(nearest[sample.point_of_row], 0.5, method="lower")
+    return float(1.01 * median if median else 0.99 * gaps.min())
+
+
+def _log_reaches(sample: Sample, step: float) -> Floats:
+    """A grid from the least reach to far beyond the data."""
+    extent = np.ptp(sample.points.x)
+    low, high = log(_least_reach(sample)), log(4 * extent)
     grid = np.linspace(low, high, ceil((high - low) / step) + 1)
     if len(grid) > _MOST_GRID:  # Remote points must not thin the grid where the rest lie.
         grid = np.append(grid[:_MOST_GRID], np.linspace(grid[_MOST_GRID], high, 20))
@@ -34,7 +46,7 @@ def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> di
 
     is_large = len(sample.points.x) >= _MANY_POINTS
     step, most_dips, tolerance = (1.0, 2, 2e-3) if is_large else (0.15, 4, 1e-5)
-    grid = _log_reaches(sample.points.x, step) - log(window_for(1.0).reach)
+    grid = _log_reaches(sample, step) - log(window_for(1.0).reach)
     tried: dict[float, tuple[float, float]] = {}
     with progress.task("ksmooth") as task:
 

@@ -7,9 +7,20 @@ import numpy as np
 
 from betahat.models import ksmooth
 from betahat.models.model import Model
-from betahat.models.saving.codec import COUNT, NUMBER, Codec, array, converted, one_of, record, require
+from betahat.models.saving.codec import (
+    COUNT,
+    NUMBER,
+    Codec,
+    array,
+    converted,
+    one_of,
+    optional,
+    record,
+    require,
+)
 from betahat.models.saving.fields import QUANTILES, QUARTILES, Fields, fit_codec, tuning, word_or_number
 from betahat.solvers.smoothing import tuning as bandwidths
+from betahat.solvers.smoothing.bias_correction import Noise
 from betahat.solvers.smoothing.neighbours import Points
 from betahat.solvers.smoothing.shapes import SCALES, SHAPES
 
@@ -45,10 +56,13 @@ def codec(model: Model) -> Codec:
         "tuning": tuning("bandwidth"),
         "edf": NUMBER,
         "deviance": NUMBER,
+        "noise": ("_noise", optional(record(Noise, sigma=NUMBER, df=NUMBER))),
         "r_squared": ("_r_squared", NUMBER),
         "errors": ("_criteria", errors),
         "rows_without_neighbours": ("_lonely_rows", COUNT),
         **QUARTILES,
         **QUANTILES,
     }
-    return fit_codec(ksmooth.SmoothFit, model, fields)
+    fit = fit_codec(ksmooth.SmoothFit, model, fields)
+    # Format 1 has no estimate of the noise.
+    return Codec(fit.write, lambda stored, sizes: fit.read({"noise": None} | stored, sizes))
