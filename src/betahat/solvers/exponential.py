@@ -46,8 +46,13 @@ class Distribution(ABC):
     @abstractmethod
     def variance(self, mean: Mean) -> Floats: ...
 
+    def over_variance(self, values: Floats, mean: Mean) -> Floats:
+        """`values` over the variance, also where that itself would overflow."""
+        return values / self.variance(mean)
+
     @abstractmethod
-    def variance_slope(self, mean: Floats) -> Floats | float: ...
+    def log_variance_slope(self, mean: Mean) -> Floats | float:
+        """The derivative of the variance's logarithm by eta."""
 
     @abstractmethod
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
@@ -84,7 +89,7 @@ class Gaussian(Distribution):
     def variance(self, mean: Mean) -> Floats:
         return np.ones_like(mean.value)
 
-    def variance_slope(self, mean: Floats) -> float:
+    def log_variance_slope(self, mean: Mean) -> float:
         return 0.0
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
@@ -113,8 +118,8 @@ class Binomial(Distribution):
     def variance(self, mean: Mean) -> Floats:
         return mean.value * mean.complement
 
-    def variance_slope(self, mean: Floats) -> Floats:
-        return 1 - 2 * mean
+    def log_variance_slope(self, mean: Mean) -> Floats:
+        return mean.slope / mean.value - mean.slope / mean.complement
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return self.deviance_for(y)(y, mean)
@@ -161,8 +166,8 @@ class Poisson(Distribution):
     def variance(self, mean: Mean) -> Floats:
         return mean.value
 
-    def variance_slope(self, mean: Floats) -> float:
-        return 1.0
+    def log_variance_slope(self, mean: Mean) -> Floats:
+        return mean.slope / mean.value
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return _y_log_ratio(y, mean.value) - (y - mean.value)
@@ -182,8 +187,11 @@ class Gamma(Distribution):
     def variance(self, mean: Mean) -> Floats:
         return mean.value * mean.value
 
-    def variance_slope(self, mean: Floats) -> Floats:
-        return 2 * mean
+    def over_variance(self, values: Floats, mean: Mean) -> Floats:
+        return values / mean.value / mean.value
+
+    def log_variance_slope(self, mean: Mean) -> Floats:
+        return 2 * mean.slope / mean.value
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         ratio = y / mean.value
@@ -215,8 +223,11 @@ class InverseGaussian(Distribution):
     def variance(self, mean: Mean) -> Floats:
         return mean.value * mean.value * mean.value
 
-    def variance_slope(self, mean: Floats) -> Floats:
-        return 3 * mean * mean
+    def over_variance(self, values: Floats, mean: Mean) -> Floats:
+        return values / mean.value / mean.value / mean.value
+
+    def log_variance_slope(self, mean: Mean) -> Floats:
+        return 3 * mean.slope / mean.value
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return np.asarray(0.5 * np.square(y / mean.value - 1) / y)

@@ -31,6 +31,11 @@ class Derivatives(NamedTuple):
     information: Floats
 
 
+def _wrong_share(y: Floats, excess: Floats) -> Floats:
+    """In a row beyond the link's reach, the share of its trials that have the all but impossible outcome."""
+    return np.where(excess > 0, 1 - y, np.where(excess < 0, y, 0.0))
+
+
 @dataclass(frozen=True)
 class Family:
     name: str
@@ -104,16 +109,18 @@ class Family:
     def half_deviances(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
         """Half of each row's deviance, before its weight.
 
-        Beyond the link's reach it goes on as the parabola that it has there. That is exact for the
-        canonical links, so one wild row keeps its true pull however far out it lies.
+        Beyond the link's reach it follows the link's tail, or else the parabola that it has there. For
+        the log and logit links that is the true straight line, so one wild row keeps its true pull.
         """
         halves = self.distribution.half_deviance(y, mean)
         if mean.excess is None:
             return halves
+        if tail := self.link.tail:
+            return halves + _wrong_share(y, mean.excess) * (tail(eta)[0] - tail(eta - mean.excess)[0])
         score, information = self.derivatives(
             y, None, eta - mean.excess, mean._replace(excess=None), observed=True
         )
-        return halves + mean.excess * (information * mean.excess / 2 - score)
+        return halves + mean.excess * (np.maximum(information, 0.0) * mean.excess / 2 - score)
 
     def deviance(self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean) -> float:
         halves = self.half_deviances(y, eta, mean)
@@ -126,14 +133,18 @@ class Family:
         score, expected = y - mean.value, mean.slope
         information = expected
         if not self._slope_is_variance:
-            ratio = mean.slope / self.distribution.variance(mean)
+            ratio = self.distribution.over_variance(mean.slope, mean)
             score = score * ratio
             information = expected = expected * ratio
             if not self.is_canonical and (observed or mean.excess is not None):
                 bend = self.link.bend(eta if mean.excess is None else eta - mean.excess, mean.value)
-                information = expected - score * (bend - ratio * self.distribution.variance_slope(mean.value))
-        if mean.excess is not None:
-            score = score - information * mean.excess
+                information = expected - score * (bend - self.distribution.log_variance_slope(mean))
+        if mean.excess is not None and self.link.tail:
+            (_, slope, curvature), share = self.link.tail(eta), _wrong_share(y, mean.excess)
+            score = np.where(mean.excess, -share * slope, score)
+            information = np.where(mean.excess, share * curvature, information)
+        elif mean.excess is not None:
+            score = score - np.maximum(information, 0.0) * mean.excess
         information = information if observed else expected
         return (
             Derivatives(score, information)
@@ -161,7 +172,7 @@ class Family:
     def inverse_link(self, eta: Floats) -> Floats:
         """The mean, with its exact limit where eta is infinite."""
         with np.errstate(all="ignore"):
-            mean = np.array(self.link.mean(eta).value)
+            mean = np.array(np.exp(eta) if self.link.name == "log" else self.link.mean(eta).value)
         for end, limit in zip((-np.inf, np.inf), self.link.limits, strict=True):
             if limit is not None:
                 mean[eta == end] = limit

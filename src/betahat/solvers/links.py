@@ -39,6 +39,9 @@ class Link:
     # The range of eta in which nothing underflows.
     reach: tuple[float, float] | None = None
     needs_positive_eta: bool = False
+    # Beyond the reach: minus the logarithm of the chance that underflows, and its two derivatives by eta.
+    # Without it, that is a straight line.
+    tail: Callable[[Floats], tuple[Floats, Floats, Floats]] | None = None
 
     def mean(self, eta: Floats) -> Mean:
         if self.reach is None or (
@@ -73,6 +76,16 @@ def _probit(eta: Floats) -> Mean:
     return Mean(tail + upper, np.exp(-0.5 * eta * eta) / np.sqrt(2 * np.pi), tail + (middle - upper))
 
 
+def _probit_tail(eta: Floats) -> tuple[Floats, Floats, Floats]:
+    from scipy.special import erfcx, log_ndtr
+
+    size = np.abs(eta)
+    hazard = np.sqrt(2 / np.pi) / erfcx(size / np.sqrt(2))
+    # Far out the difference would cancel, and its series is exact.
+    curvature = np.where(size < 1e3, hazard * (hazard - size), 1 - 1 / np.maximum(size, 1.0) ** 2)
+    return -log_ndtr(-size), np.copysign(hazard, eta), curvature
+
+
 def _normal_quantile(mean: Floats) -> Floats:
     from scipy.special import ndtri
 
@@ -83,6 +96,11 @@ def _cloglog(eta: Floats) -> Mean:
     hazard = np.exp(eta)
     rest = np.exp(-hazard)
     return Mean(-np.expm1(-hazard), hazard * rest, rest)
+
+
+def _cloglog_tail(eta: Floats) -> tuple[Floats, Floats, Floats]:
+    hazard, is_high = np.exp(np.minimum(eta, _FAR)), eta > 0
+    return np.where(is_high, hazard, -eta), np.where(is_high, hazard, -1.0), hazard * is_high
 
 
 def _cauchit(eta: Floats) -> Mean:
@@ -105,7 +123,7 @@ LINKS = {
     link.name: link
     for link in (
         Link("identity", lambda mu: mu, lambda eta: Mean(eta, np.ones_like(eta)), lambda eta, mu: 0.0),
-        Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None), (-_FAR, np.inf)),
+        Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None), (-_FAR, _FAR)),
         Link(
             "logit",
             lambda mu: np.log(mu / (1 - mu)),
@@ -114,7 +132,15 @@ LINKS = {
             _PROBABILITY,
             (-_FAR, _FAR),
         ),
-        Link("probit", _normal_quantile, _probit, lambda eta, mu: -eta, _PROBABILITY, (-36.0, 36.0)),
+        Link(
+            "probit",
+            _normal_quantile,
+            _probit,
+            lambda eta, mu: -eta,
+            _PROBABILITY,
+            (-36.0, 36.0),
+            tail=_probit_tail,
+        ),
         Link(
             "cloglog",
             lambda mu: np.log(-np.log1p(-mu)),
@@ -122,6 +148,7 @@ LINKS = {
             lambda eta, mu: 1 - np.exp(eta),
             _PROBABILITY,
             (-_FAR, np.log(_FAR)),
+            tail=_cloglog_tail,
         ),
         Link(
             "cauchit",

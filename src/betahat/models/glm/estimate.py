@@ -11,7 +11,7 @@ from betahat.models.glm.climb import Climb, Stuck, climb
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.response import Response
 from betahat.models.glm.separation import Separation, Watch
-from betahat.models.glm.starts import first_sample, set_up, starts
+from betahat.models.glm.starts import first_sample, set_up, starts, without_outliers
 from betahat.models.glm.working_rows import WorkingRows
 from betahat.models.model import Model
 from betahat.models.solve import Solution, least_squares
@@ -121,7 +121,10 @@ def _from_sample(response: Response) -> Estimate | None:
 
 def _best_search(likelihood: Likelihood, structure: Solution, *, rough: bool = False) -> Estimate:
     found, failure = [], None
-    for point in starts(likelihood, structure.working):
+    points = starts(likelihood, structure.working)
+    if not likelihood.family.is_concave:
+        points += without_outliers(likelihood, structure)
+    for point in points:
         try:
             if rough:
                 found.append(

@@ -20,6 +20,8 @@ _SAMPLE_ROWS_PER_COLUMN = 200
 _SAMPLE_FROM_ROWS = 100_000
 _MOST_SAMPLE_ROWS = 1_000_000
 _SAMPLE_RUN = 16
+# A row is wild if its squared Mahalanobis distance is this many times the mean.
+_WILD = 20.0
 
 
 class NoValidStart(ConvergenceError):
@@ -87,6 +89,19 @@ def starts(likelihood: Likelihood, coefficients: Floats) -> list[Point]:
             "means in every row. Pass start=, add an intercept, or use another link."
         )
     return points[:1] if family.is_concave else points
+
+
+def without_outliers(likelihood: Likelihood, structure: Solution) -> list[Point]:
+    """A start that ignores rows with wild predictors, if there are any. One can make a false maximum."""
+    response, basis = likelihood.response, likelihood.rows.basis
+    form = basis.layout.quadratic_form(structure.unscaled_covariance)
+    wild = _WILD * structure.decomposition.rank / (structure.total_weight or 1.0)
+    tame = likelihood.model.where(lambda part: likelihood.on(part).rows.quadratic(form) <= wild)
+    if not 0 < len(tame.data) < len(likelihood.model.data):
+        return []
+    first = least_squares(tame, lambda part: _first_step(response.on(part), response.average))
+    point = likelihood.at(basis.to_working(first.coefficients * structure.decomposition.kept), observed=True)
+    return [point] if point.deviance < np.inf else []
 
 
 def first_sample(model: Model) -> Model | None:
