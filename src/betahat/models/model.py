@@ -30,6 +30,7 @@ from betahat.errors import BetahatError, DataError, FormulaError, blaming, listi
 from betahat.formula.syntax import Expression, deparse
 from betahat.formula.terms import Terms, update_terms
 from betahat.linalg.block import Block
+from betahat.models.rounding import without_rounding
 
 Result = TypeVar("Result")
 
@@ -314,7 +315,10 @@ def _kept(keep: Callable[[Model], Mask], part: Model) -> Frame:
 
 
 def learn(terms: Terms, inputs: Inputs, within: Any) -> tuple[Variables, Frame | Stream]:
-    return (learn_stream if isinstance(inputs.table, Source) else learn_frame)(terms, inputs, within)
+    variables, rows = (learn_stream if isinstance(inputs.table, Source) else learn_frame)(
+        terms, inputs, within
+    )
+    return variables, without_rounding(rows)
 
 
 def _over_table(value: Value, frame: Frame) -> Value:

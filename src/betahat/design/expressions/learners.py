@@ -31,6 +31,7 @@ from betahat.design.expressions.values import (
     scalar,
 )
 from betahat.errors import DataError, listing, whole_number
+from betahat.linalg.constant import VARIES, is_constant
 
 MAX_INTERVALS = 10_000
 
@@ -194,7 +195,10 @@ def _scale(x: Training, center: Value | None = None, scale: Value | None = None)
 
     centre = setting(center, "center", values.mean, 0.0)
     spread = setting(scale, "scale", lambda: _spread(values, centre), 1.0)
-    if not 1e-15 * abs(centre) < abs(spread) < np.inf:
+    is_noise = abs(spread) < VARIES * abs(centre) and is_constant(
+        (some_x := column(x.value))[np.isfinite(some_x)]
+    )
+    if is_noise or not 1e-15 * abs(centre) < abs(spread) < np.inf:
         raise DataError(f"{x.name} is constant or too extreme, so it cannot be scaled")
     return Standardize(centre, spread)
 

@@ -19,6 +19,7 @@ from betahat.design.variations import with_constant
 from betahat.errors import DataError, row_name, warn
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
+from betahat.linalg.constant import levelled
 from betahat.linalg.gram import gram_of
 from betahat.models.folds import Folds
 from betahat.models.model import Model
@@ -359,4 +360,17 @@ def read_predictors(
     if values.shape[0] != model.frame.table.height:
         raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
     rows = model.frame.rows
-    return MatrixPredictors(model, values.shape[1], values if rows is None else values[rows]), True
+    values = values if rows is None else values[rows]
+    return MatrixPredictors(model, values.shape[1], _levelled(values)), True
+
+
+def _levelled(values: Any) -> Any:
+    """Rows × columns, without the noise in those that are constant up to rounding."""
+    if isinstance(values, np.ndarray):
+        return levelled(values.T).T
+    # In a sparse matrix, only a column without zeros can be one.
+    full = np.flatnonzero(np.bincount(values.indices, minlength=values.shape[1]) >= values.shape[0])
+    if len(full) and (exact := levelled(given := values[:, full].toarray().T)) is not given:
+        values = values.tolil()
+        values[:, full] = exact.T
+    return values.tocsr()
