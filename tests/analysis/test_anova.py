@@ -137,9 +137,3 @@ def test_add1_uses_the_rows_that_all_models_have(r):
         table = bh.add1(bh.lm("y ~ x", DATA), "~ . + xm + g")
     expected = r("columns(broom::tidy(add1(lm(y ~ x, d[!is.na(d$xm), ]), ~ . + xm + g, test = 'F')))")
     assert_table(table, expected)
-
-
-@pytest.mark.parametrize("test", [bh.anova, bh.drop1])
-def test_a_classical_test_of_a_robust_fit_warns(test):
-    with pytest.warns(bh.BetahatWarning, match="classical"):
-        test(bh.lm("y ~ x", DATA, vcov="HC1"))

@@ -202,7 +202,9 @@ class TestWithoutPictures:
         notes = Page(fit, warnings=[str(given[0].message), *map(str, range(100))]).text["warnings"]
         assert notes.count("Complete separation") == 1
         assert "more are not shown" in notes
-        assert "classical variance" in Page(bh.lm("Life.Exp ~ Murder", STATES, vcov="HC1")).text["warnings"]
+
+    def test_a_robust_fit_gets_wald_tests(self):
+        assert "Wald tests" in " ".join(Page(bh.lm("Life.Exp ~ Murder", STATES, vcov="HC1")).text.values())
 
     def test_large_models_are_cut_and_say_so(self, monkeypatch):
         monkeypatch.setattr(estimates, "_MOST_WORK", 1)

@@ -203,11 +203,9 @@ def test_the_result_prints_and_pickles(search):
     assert f"Chosen: {result.fit.formula}" in str(result)
 
 
-def test_a_robust_covariance_is_kept_but_not_used():
+def test_a_robust_covariance_is_kept():
     fit = fit_to("z + k", vcov="HC3")
     assert_close(bh.step(fit).fit.vcov, fit_to("z", vcov="HC3").vcov)
-    with pytest.warns(bh.BetahatWarning, match="classical"):
-        bh.eliminate(fit)
 
 
 @pytest.mark.parametrize(

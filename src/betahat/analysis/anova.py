@@ -6,9 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from betahat import progress as progress_bar
+from betahat.analysis import robust
 from betahat.analysis.nesting import require_nested, require_same_family, require_same_rows
-from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels, warn_about_tests
-from betahat.arrays import Floats
+from betahat.analysis.submodels import Drop, Submodels, require_terms, submodels
+from betahat.arrays import Array, Floats
 from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, already_warned, choose, listing
@@ -19,6 +20,8 @@ from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.nls.fit import NonlinearFit
 from betahat.models.normal_errors import NormalErrors, WaldFit
+
+_TESTS = ("statistic", "p_value")
 
 
 @public
@@ -36,7 +39,7 @@ def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataF
     fits = [require_terms(one, "anova") for one in (fit, *others)]
     if others and type != 1:
         raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
-    warn_about_tests(fits[-1], "anova")
+    fits[-1]._warn_if_perfect()
     with progress_bar.task("anova", progress), np.errstate(divide="ignore", invalid="ignore"):
         return _compare(fits) if others else _terms_table(fits[0], type)
 
@@ -60,7 +63,7 @@ def _after_non_relatives(models: Submodels) -> list[Drop]:
     return drops
 
 
-def _after_all_others(fit: LinearPredictorFit) -> list[Drop]:
+def _sum_coded(fit: LinearPredictorFit) -> LinearPredictorFit:
     design = fit._model.design
     if not fit._kept.all():
         aliased = design.named(~fit._kept)
@@ -71,42 +74,51 @@ def _after_all_others(fit: LinearPredictorFit) -> list[Drop]:
     if factors:
         with already_warned():
             fit = fit._fit(fit._model.recoded(design.terms, dict.fromkeys(factors, "sum")))
-    models = submodels(fit)
-    return [models.last(design.columns([term])) for term in design.terms.terms]
+    return fit
 
 
 def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
+    tested = _sum_coded(fit) if kind == 3 else fit
+    models, design = submodels(tested), fit._model.design
     if kind == 3:
-        drops = _after_all_others(fit)
+        drops = [models.last(design.columns([term])) for term in design.terms.terms]
     else:
-        drops = submodels(fit).in_order() if kind == 1 else _after_non_relatives(submodels(fit))
+        drops = models.in_order() if kind == 1 else _after_non_relatives(models)
+    df = np.array([drop.df for drop in drops], dtype=np.int64)
+    if fit._is_classical:
+        tests = _tests(fit, np.array([drop.deviance for drop in drops]), df)
+    else:
+        tests = dict(zip(_TESTS, joint_test(robust.of_terms(tested, kind), df, fit._df_tests), strict=True))
     if isinstance(fit, GeneralizedLinearFit):
-        return _deviance_table(fit, drops, with_null=kind == 1)
+        return _deviance_table(fit, drops, tests, with_null=kind == 1)
     # As in R, a sequential table leaves out a term that is wholly aliased.
     rows = [
         (label, drop.df, drop.deviance if drop.df else np.nan)
         for label, drop in zip(fit.terms, drops, strict=True)
         if drop.df or kind != 1
     ]
-    labels, df, sumsq = zip(*rows, ("Residuals", fit.df_residual, fit.deviance), strict=True)
+    tests = {name: np.append(values[(df > 0) | (kind != 1)], np.nan) for name, values in tests.items()}
+    labels, counts, sumsq = zip(*rows, ("Residuals", fit.df_residual, fit.deviance), strict=True)
     return fit._table(
         {
             "term": list(labels),
-            "df": np.array(df),
+            "df": np.array(counts),
             "sumsq": np.array(sumsq),
-            "meansq": np.divide(sumsq, df),
-            **_tests(fit, np.append(sumsq[:-1], np.nan), np.array(df)),
+            "meansq": np.divide(sumsq, counts),
+            **tests,
         }
     )
 
 
-def _tests(largest: WaldFit, fall: Floats, df: Floats) -> dict[str, Floats]:
+def _tests(largest: WaldFit, fall: Floats, df: Array) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic, p_value = joint_test(fall / largest._dispersion, df, largest._df_dispersion)
     return {"statistic": statistic, "p_value": p_value}
 
 
-def _deviance_table(fit: GeneralizedLinearFit, drops: list[Drop], with_null: bool) -> DataFrame:
+def _deviance_table(
+    fit: GeneralizedLinearFit, drops: list[Drop], tests: dict[str, Floats], with_null: bool
+) -> DataFrame:
     rows: list[tuple[float, ...]] = list(drops)
     if with_null:
         rank, deviance = submodels(fit).deviance(fit._model.design.columns([], intercept=True))
@@ -119,7 +131,7 @@ def _deviance_table(fit: GeneralizedLinearFit, drops: list[Drop], with_null: boo
             "deviance": fall,
             "df_residual": fit.nobs - ranks.astype(np.int64),
             "residual_deviance": remaining,
-            **_tests(fit, fall, df),
+            **{name: np.append([np.nan] * with_null, values) for name, values in tests.items()},
         }
     )
 
@@ -136,6 +148,9 @@ def _compare(fits: Sequence[WaldFit]) -> DataFrame:
     left, lost = (
         ("residual_deviance", "deviance") if isinstance(fits[0], GeneralizedLinearFit) else ("rss", "sumsq")
     )
-    return largest._table(
-        {"df_residual": df_residual, left: deviance, "df": df, lost: fall, **_tests(largest, fall, df)}
-    )
+    tests = _tests(largest, fall, df)
+    if not all(getattr(fit, "_is_classical", True) for fit in fits):
+        pairs = (sorted(pair, key=lambda fit: -fit.df_residual) for pair in pairwise(fits))
+        found = [(np.nan, np.nan), *(robust.between(*pair) for pair in pairs)]
+        tests = dict(zip(_TESTS, np.transpose(found), strict=True))
+    return largest._table({"df_residual": df_residual, left: deviance, "df": df, lost: fall, **tests})

@@ -41,7 +41,7 @@ def _agree(one: Floats | None, other: Floats | None, absent: float) -> bool:
     return np.array_equal(one, other) or bool(np.allclose(one, other, rtol=1e-12, atol=0))
 
 
-def _reading_both(one: Model, other: Model) -> Model:
+def reading_both(one: Model, other: Model) -> Model:
     """`one`, in each part of which `other` can be evaluated too."""
     if not (isinstance(one.data, Stream) and isinstance(other.data, Stream)):
         _ = one.frame, other.frame
@@ -78,7 +78,7 @@ def require_same_rows(one: Fit, other: Fit) -> None:
         if not _agree(first._prior_weights, second._prior_weights, 1.0):
             raise BetahatError("The models have different weights, so their deviances cannot be compared.")
 
-    _reading_both(one._model, other._model).over(check, lambda *_: None)
+    reading_both(one._model, other._model).over(check, lambda *_: None)
 
 
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
@@ -131,7 +131,7 @@ def _repeats(large: Model, small: Model) -> bool:
 
 def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
     """Regress a random vector of the small model's column space on the large model's columns."""
-    model, smaller, solution = _reading_both(large._model, small._model), small._model, small._structure
+    model, smaller, solution = reading_both(large._model, small._model), small._model, small._structure
     # Random coefficients of orthonormal columns give every direction the same chance to show.
     random = np.random.default_rng(0).normal(size=smaller.design.width)
     direction = solution.decomposition.inverse[:, :-1] @ random

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat import progress as progress_bar
-from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
+from betahat.analysis import robust
+from betahat.analysis.submodels import require_terms, submodels
 from betahat.analysis.walk import Walk
 from betahat.arrays import Floats
 from betahat.calls import public
@@ -34,7 +35,7 @@ def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
 def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool = True) -> DataFrame:
     """Test each term that no other term contains, or each term of `scope`, by dropping it."""
     fit = require_terms(fit, "drop1")
-    warn_about_tests(fit, "drop1")
+    fit._warn_if_perfect()
     terms = fit._model.design.terms
     dropped = terms.droppable()
     if scope is not None:
@@ -58,6 +59,8 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
     df, change = np.array(drops).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
         test = joint_test(change / fit._dispersion, np.maximum(df, 0), fit._df_dispersion)
+        if not fit._is_classical:
+            test = robust.dropping(fit, dropped, recoded)
     return _table(fit, dropped, -df, change, test)
 
 
@@ -65,7 +68,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
 def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> DataFrame:
     """Test each term of `scope` that could join the model, by adding it."""
     fit = require_terms(fit, "add1")
-    warn_about_tests(fit, "add1")
+    fit._warn_if_perfect()
     terms, upper = fit._model.design.terms, read_scope(fit, scope)
     added = terms.addable(upper.terms)
     if not added:
@@ -85,6 +88,13 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
         test = joint_test(
             change / dispersion, np.maximum(df, 0), fit.nobs - ranks if fit._estimates_dispersion else np.inf
         )
+        if not fit._is_classical:
+            with already_warned():
+                fits = (
+                    fit._fit(model.recoded(model.design.terms.with_terms([*terms.terms, term])))
+                    for term in added
+                )
+                test = tuple(np.transpose([robust.between(fit, larger) for larger in fits]))
     return _table(fit, added, df, -change, test)
 
 

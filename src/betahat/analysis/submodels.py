@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.errors import BetahatError, warn
+from betahat.errors import BetahatError
 from betahat.linalg.triangle import Triangle
 from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.glm.response import read_response
@@ -218,12 +218,3 @@ def submodels(fit: LinearPredictorFit, model: Model | None = None) -> Submodels:
         return GeneralizedSubmodels(fit, model or fit._model)
     assert isinstance(fit, LinearFit)
     return LinearSubmodels(fit, model or fit._model)
-
-
-def warn_about_tests(fit: LinearPredictorFit, caller: str) -> None:
-    fit._warn_if_perfect()
-    if not fit._is_classical:
-        warn(
-            f"{caller} uses the classical variance, not this fit's robust one. "
-            "wald(fit, 'term') uses the robust one."
-        )

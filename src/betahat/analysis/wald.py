@@ -11,6 +11,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
 from betahat.models.distributions import joint_test
+from betahat.models.effects import wald_distance
 from betahat.models.fit import Fit, ParametricFit
 from betahat.models.linear_predictor import LinearPredictorFit
 
@@ -54,15 +55,12 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
 
 
 def _distance(departure: Floats, covariance: Floats) -> float:
-    spread = np.sqrt(covariance.diagonal())
-    if not (spread > 0).all():
-        return np.nan
-    variances, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
-    if variances[0] <= 1e-13 * variances[-1]:
+    distance = wald_distance(departure, covariance)
+    if np.isnan(distance) and (covariance.diagonal() > 0).all():
         raise BetahatError(
             "The covariance has too low a rank for so many hypotheses: there are too few clusters."
         )
-    return float(np.sum((departure / spread @ axes) ** 2 / variances))
+    return distance
 
 
 def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:

@@ -19,17 +19,37 @@ from betahat.design.expressions.values import as_factor
 from betahat.design.frame import Frame
 from betahat.design.streams.stream import Stream
 from betahat.errors import BetahatError, DataError, blaming, generator, whole_number
+from betahat.linalg.basis import Basis
 from betahat.models.model import Model
 
+_NUMBERS_AT_ONCE = 2_000_000
 _NEEDS_LABELS = "folds needs a label for every row, and at least two different ones."
 
 
+def _deal(folds: Any, units: int, noun: str, seed: int | np.random.Generator | None) -> Ints:
+    if (count := whole_number("folds", folds, 2)) > units:
+        raise BetahatError(f"There are {count:,} folds but only {units:,} {noun}.")
+    return generator(seed).permutation(units) % count
+
+
+def _cluster_numbers(model: Model) -> Callable[[Model], Ints]:
+    """The number of each row's cluster among all the model's, in any part of the rows."""
+    if not model.is_streamed:
+        return lambda part: part.frame.clusters[1]
+    every = np.sort(model.over(lambda part: part.frame.clusters[0], np.union1d))
+    return lambda part: np.searchsorted(every, part.frame.clusters[0])[part.frame.clusters[1]]
+
+
 def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | None) -> Ints:
-    """Each used row's fold, from zero. `folds` is a count, a column's name, or a label for each row."""
+    """Each used row's fold, from zero. `folds` is a count, a column's name, or a label for each row.
+
+    Random folds keep each cluster whole, since its rows would otherwise help to predict each other.
+    """
     if isinstance(folds, Real):
-        if (count := whole_number("folds", folds, 2)) > len(frame):
-            raise BetahatError(f"There are {count:,} folds but only {len(frame):,} rows.")
-        return generator(seed).permutation(len(frame)) % count
+        if frame.cluster is None:
+            return _deal(folds, len(frame), "rows", seed)
+        keys, codes = frame.clusters
+        return _deal(folds, len(keys), "clusters", seed)[codes]
     if is_column := isinstance(folds, str):
         require_columns([folds], frame.table)
     with blaming("folds"):
@@ -56,6 +76,9 @@ def read_folds(folds: Any, model: Model, seed: int | np.random.Generator | None)
     if not isinstance(stream := model.data, Stream):
         fold = assign_folds(folds, model.frame, seed)
         return Folds(int(fold.max()) + 1, model, lambda _: fold)
+    if isinstance(folds, Real) and (clusters := model.census.clusters):
+        dealt, number = _deal(folds, clusters, "clusters", seed), _cluster_numbers(model)
+        return Folds(int(dealt.max()) + 1, model, lambda part: dealt[number(part)])
     if isinstance(folds, Real):
         count, own_seed = whole_number("folds", folds, 2), int(generator(seed).integers(2**63))
         return Folds(count, model, lambda part: (_uniform(part, own_seed) * count).astype(np.intp))
@@ -97,9 +120,14 @@ def _uniform(part: Model, seed: int) -> Floats:
 
 
 def held_out(model: Model, share: float, random: np.random.Generator) -> tuple[Model, Model]:
-    """The rows to train on, and a random share to score."""
-    rows = len(model.data)
-    if model.is_streamed:
+    """The rows to train on, and a random share of the rows, or of the clusters, to score."""
+    rows, noun = len(model.data), "row"
+    if clusters := model.census.clusters:
+        rows, noun, number = clusters, "cluster", _cluster_numbers(model)
+        is_test = random.permutation(clusters) < round(share * clusters)
+        test = model.where(lambda part: is_test[number(part)])
+        training = model.where(lambda part: ~is_test[number(part)])
+    elif model.is_streamed:
         seed = int(random.integers(2**63))
         test = model.where(lambda part: _uniform(part, seed) < share)
         training = model.where(lambda part: _uniform(part, seed) >= share)
@@ -109,9 +137,41 @@ def held_out(model: Model, share: float, random: np.random.Generator) -> tuple[M
         )
     if not (len(test.data) and len(training.data)):
         raise DataError(
-            f"A share of {share:g} cannot be held out of {text.count(rows, 'row')}. Give another share."
+            f"A share of {share:g} cannot be held out of {text.count(rows, noun)}. Give another share."
         )
     return training, test
+
+
+def left_out_shifts(model: Model, basis: Basis, root: Floats, scores: Floats, weights: Floats) -> Floats:
+    """How far each row's linear predictor falls when its cluster is left out, by one Newton step.
+
+    That is exact for a linear model. `root` is a square root of the covariance of the working columns'
+    coefficients. The result is NaN in a cluster that the others cannot predict.
+    """
+    codes = model.frame.clusters[1]
+    sizes = np.bincount(codes)[codes]
+    order = np.lexsort((codes, sizes))
+    shifts = np.empty(len(codes))
+    for rows in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        size = int(sizes[rows[0]])
+        batch = max(_NUMBERS_AT_ONCE // (size * model.design.width + 1), 1) * size
+        for run in (rows[first : first + batch] for first in range(0, len(rows), batch)):
+            block = basis.convert(model.subset(run).block(slice(0, len(run))))
+            z = block.dot(root).T.reshape(len(run) // size, size, -1)
+            weighted = z * np.sqrt(weights[run]).reshape(-1, size, 1)
+            total = z.mT @ scores[run].reshape(-1, size, 1)
+            if size < z.shape[2]:  # Woodbury's identity makes the system as small as the cluster.
+                step: Floats = total + weighted.mT @ _solve_slack(weighted @ weighted.mT, weighted @ total)
+            else:
+                step = _solve_slack(weighted.mT @ weighted, total)
+            shifts[run] = (z @ step).reshape(-1)
+    return shifts
+
+
+def _solve_slack(leverages: Floats, right: Floats) -> Floats:
+    """(I - H)⁻¹ b for a stack of each, or NaN where H has an eigenvalue of 1."""
+    values, axes = np.linalg.eigh(leverages)
+    return np.asarray(axes @ (axes.mT @ right / np.where(values < 1 - 1e-9, 1 - values, np.nan)[..., None]))
 
 
 def lost_validation() -> BetahatError:

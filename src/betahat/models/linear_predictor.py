@@ -1,6 +1,7 @@
 """What the fits share whose mean depends on the data through X b: covariance, bands and influence."""
 
 from abc import abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +9,12 @@ from betahat.arrays import Floats, Ints, Mask, read_only
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
 from betahat.design.matrix import matrix_table
-from betahat.errors import row_name, warn
+from betahat.errors import listing, row_name, warn
 from betahat.lazy import cached_property, figure
 from betahat.models import sandwich
 from betahat.models.coefficients import Coefficients
 from betahat.models.estimable import inestimable_rows
+from betahat.models.folds import left_out_shifts
 from betahat.models.model import Model
 from betahat.models.normal_errors import FULL_LEVERAGE, WaldFit
 from betahat.models.solve import Solution
@@ -105,8 +107,10 @@ class LinearPredictorFit(WaldFit):
     @cached_property
     def _working_vcov(self) -> Floats:
         """The covariance of the working columns' coefficients, in which nothing cancels badly."""
-        robust = self._robust_vcov
-        return self._dispersion * self._solution.unscaled_covariance if robust is None else robust
+        robust, unscaled = self._robust_vcov, self._solution.unscaled_covariance
+        if robust is None:
+            return self._dispersion * unscaled
+        return sandwich.less_rounding(robust, unscaled, self._dispersion)
 
     @figure
     def _robust_vcov(self) -> Floats | None:
@@ -129,13 +133,28 @@ class LinearPredictorFit(WaldFit):
         bread = bread * size
         return bread @ meat @ bread
 
+    def _variances(self, computed: Floats) -> Floats:
+        return np.where(computed >= 0, computed, np.where(self._is_classical & (computed < 0), 0.0, np.nan))
+
+    @property
+    def _variance_notes(self) -> list[str]:
+        lacking = self._model.design.named(self._has_std_error & np.isnan(self._std_errors))
+        if not lacking or np.isnan(self._working_vcov).any():
+            return []
+        why = (
+            "the rows that determine it are fitted exactly"
+            if self._census.clusters is None
+            else "the model fits each cluster's total exactly"
+        )
+        return [f"The robust variance of {listing(lacking)} is zero, since {why}, so there is no test."]
+
     @cached_property
     def vcov(self) -> Floats:
         to_model = self._solution.basis.to_model
         matrix = to_model(to_model(self._working_vcov).T)[:-1, :-1]
         matrix = (matrix + matrix.T) / 2
-        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0))
-        lacking = ~self._has_std_error
+        np.fill_diagonal(matrix, self._variances(matrix.diagonal()))
+        lacking = ~self._has_std_error | np.isnan(matrix.diagonal())
         matrix[lacking] = matrix[:, lacking] = np.nan
         return read_only(matrix)
 
@@ -163,7 +182,7 @@ class LinearPredictorFit(WaldFit):
             return (
                 link[None]
                 if form is None
-                else np.array([link, np.sqrt(np.maximum(block.quadratic(form), 0.0))])
+                else np.array([link, np.sqrt(self._variances(block.quadratic(form)))])
             )
 
         with np.errstate(over="ignore", invalid="ignore"):
@@ -221,6 +240,11 @@ class LinearPredictorFit(WaldFit):
 
     def _least_squares_merits(self) -> dict[str, float]:
         """Leaving out a row divides its residual by one minus its leverage."""
+        if self._census.clusters is not None:
+            return {
+                "rss": self.deviance,
+                "loocv": np.nan if self._model.is_streamed else self._cluster_error(self._model),
+            }
 
         def errors(own: LinearPredictorFit) -> float:
             slack = np.where(own._leverage < 1, 1 - own._leverage, np.nan)
@@ -228,9 +252,17 @@ class LinearPredictorFit(WaldFit):
 
         return {"rss": self.deviance, "loocv": self._total(errors) / self.nobs}
 
+    def _cluster_error(self, clustered: Model) -> float:
+        """The mean weighted squared error with each of a model's clusters left out in turn."""
+        model, solution, residuals = self._model, self._solution, self._residuals("response")
+        weights = np.ones(self.nobs) if self._prior_weights is None else self._prior_weights
+        model = model.with_frame(replace(model.frame, cluster=clustered.frame.cluster))
+        shifts = left_out_shifts(model, solution.basis, solution.root, weights * residuals, weights)
+        return float(np.mean(weights * (residuals + shifts) ** 2))
+
     def _means(self, eta: Floats) -> Floats:
         return eta
 
     def _held_out(self, training: Ints, test: Ints) -> Floats:
-        fit = self._fit(self._model.subset(training))
+        fit = self._fit(self._model.with_frame(replace(self._frame.subset(training), cluster=None)))
         return fit._means(fit._link(self._model.subset(test))[0])

@@ -13,6 +13,7 @@ from betahat.errors import warn
 from betahat.lazy import cached_property
 from betahat.linalg.triangle import Triangle
 from betahat.models import distributions, sandwich, summary
+from betahat.models.effects import Effects
 from betahat.models.fit import PERFECT_FIT
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
@@ -120,7 +121,10 @@ class LinearFit(LinearPredictorFit, NormalErrors):
             explained = np.float64(self._triangle.select(constant).rss - self.deviance)
         with np.errstate(divide="ignore", invalid="ignore"):
             total = explained + self.deviance
-            statistic, p_value = distributions.joint_test(explained / self._dispersion, df, self.df_residual)
+            chi_square = explained / self._dispersion
+            if not self._is_classical:
+                chi_square = np.float64(Effects.of(self).beyond(constant)[1])
+            statistic, p_value = distributions.joint_test(chi_square, df, self._df_tests)
             adjusted = 1 - self._dispersion * (self.nobs - len(constant)) / total
             figures = explained / total, adjusted, statistic, p_value
         return dict(
@@ -154,6 +158,7 @@ class LinearFit(LinearPredictorFit, NormalErrors):
             "",
             *summary.residual_lines(self._residual_quartiles, census),
             *summary.coefficient_lines(list(self.coef), self._tests(), "t"),
+            *summary.note_lines(self._variance_notes),
             *summary.covariance_lines(self._vcov_kind, census),
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
         ]
@@ -162,10 +167,10 @@ class LinearFit(LinearPredictorFit, NormalErrors):
                 text.number(overall[name]) for name in ("r_squared", "adj_r_squared", "statistic")
             )
             about_zero = "" if len(self._model.constant_columns) else " (about zero: there is no intercept)"
-            classical = "" if self._is_classical else " (classical)"
+            wald = "" if self._is_classical else " (Wald)"
             lines += [
                 f"R-squared: {r_squared}, adjusted: {adjusted}{about_zero}",
-                f"F statistic{classical}: {statistic} on {overall['df']:,} and {self.df_residual:,} "
+                f"F statistic{wald}: {statistic} on {overall['df']:,} and {self._df_tests:,} "
                 f"degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
             ]
         return text.Report((*lines, *summary.row_lines(census), *summary.part_lines(self._model.design)))

@@ -17,13 +17,13 @@ from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.bases.quantiles import quantiles
-from betahat.design.evaluation import evaluate_weights, per_row
+from betahat.design.evaluation import Inputs, evaluate_weights, per_row
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, Read, steps
 from betahat.design.frame import Census, Frame
 from betahat.design.streams.numbers import ScatteredNumbers
 from betahat.design.streams.stream import Stream
-from betahat.errors import DataError, already_warned, choose, probability, warn
+from betahat.errors import DataError, already_warned, choose, probability
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import names_in
 from betahat.lazy import figure
@@ -242,6 +242,8 @@ class BandedFit(ModelFit):
             return {name: model.frame.scatter(values) for name, values in band(self, model).items()}
 
         data = self._model.inputs.table if newdata is None else self._model.open_new(newdata, self._plans)
+        if weights is None and kind == "prediction" and newdata is not None and self._census.is_weighted:
+            weights = _weights_in(data, self._model.inputs)
         more = weight_columns(weights, data)
         with progress_bar.task("interval", progress):
             if newdata is None:
@@ -260,12 +262,7 @@ class BandedFit(ModelFit):
             if (values <= 0).any():
                 raise DataError("The weights of new rows must be above zero.")
             return values
-        if not self._census.is_weighted:
-            return 1.0
-        if model is self._model and model.frame.weights is not None:
-            return model.frame.weights
-        warn("The fit is weighted, and this band gives each new row the weight 1. Give weights for others.")
-        return 1.0
+        return 1.0 if model.frame.weights is None else model.frame.weights
 
     @figure
     def _stored_quantiles(self) -> Floats:
@@ -276,6 +273,20 @@ class BandedFit(ModelFit):
         if isinstance(self._model.data, Census):
             return np.asarray(np.interp(tails, np.linspace(0, 1, STORED_QUANTILES), self._stored_quantiles))
         return self._residual_quantiles("response", tails)
+
+
+def _weights_in(data: Table | Source, inputs: Inputs) -> str:
+    """The fit's own expression for its weights, which a prediction band needs of the new rows too."""
+    given = inputs.weights
+    if isinstance(given, str):
+        names = [given] if given in inputs.table else names_in(parse_expression(given))
+        if all(name in data for name in names if name in inputs.table):
+            return given
+    raise DataError(
+        "The fit is weighted, so a prediction band depends on the new rows' weights. "
+        + (f"Give them the columns of {given!r}, or pass" if isinstance(given, str) else "Pass")
+        + " weights=, a number or one for each row."
+    )
 
 
 def weight_columns(weights: Any, data: Table | Source) -> list[str]:

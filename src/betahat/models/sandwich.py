@@ -40,6 +40,19 @@ def check_kind(kind: str, model: Model) -> str:
     return kind
 
 
+def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats:
+    """A robust covariance less its rounding error, so that a variance of zero comes out below zero.
+
+    Scores can sum to zero by construction, as within clusters that each have a coefficient. What is
+    computed for their variance is then noise, of either sign, and no test may be based on it.
+    """
+    with np.errstate(all="ignore"):
+        scale = np.fmax.reduce(
+            robust.diagonal() / np.where(unscaled.diagonal(), unscaled.diagonal(), np.nan), initial=dispersion
+        )
+    return np.asarray(robust - 1e-12 * scale * unscaled)
+
+
 def meat(model: Model, basis: Basis, kind: str, rank: float, scores: ByRow, leverage: ByRow) -> Floats:
     """The variance of the sum over rows of score × working row, with the correction `kind`."""
     rows, clusters = model.census.rows, model.census.clusters

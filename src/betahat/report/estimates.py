@@ -145,6 +145,8 @@ def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
         column("p-value", p, p_value),
     ]
     kind = "F tests" if fit._estimates_dispersion else "chi-square tests of the likelihood ratio"
+    if not fit._is_classical:
+        kind = "Wald tests, with the fit's robust covariance"
     words = (
         f"Does each term add to the others, apart from those that contain it? These are type 2 {kind}. "
         "A small p-value says that chance alone would seldom add so much, not that the effect is large."

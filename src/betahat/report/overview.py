@@ -105,8 +105,6 @@ def figures(fit: ModelFit) -> list[Block]:
         blocks.append(
             absent("The model has no intercept, so R² is measured about zero, and tends to be high.")
         )
-    if isinstance(fit, LinearFit) and not fit._is_classical:
-        blocks.append(absent("The F test uses the classical variance, not the robust one."))
     return blocks
 
 
@@ -122,7 +120,7 @@ def notes(fit: ModelFit) -> list[str]:
     if isinstance(fit, PenalizedFit) and fit._shrunk.on_edge:
         found.append(EDGE_NOTE)
     if isinstance(fit, LinearPredictorFit):
-        found += map(str, warnings_of(fit._warn_if_too_wide))
+        found += [*map(str, warnings_of(fit._warn_if_too_wide)), *fit._variance_notes]
         if aliased := fit._model.design.named(np.isnan(fit.coef)):
             found.append(
                 f"Aliased, and so without an estimate ({len(aliased):,}): {listing(aliased, 20)}. "

@@ -13,6 +13,7 @@ from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, already_warned, warn
 from betahat.models.fit import Fit
 from betahat.models.folds import assign_folds
+from betahat.models.linear_predictor import LinearPredictorFit
 
 
 @public
@@ -33,7 +34,8 @@ def compare(
             "compare needs a dict of fits from lm, glm, penalized, nls, nnet or ksmooth, "
             'as in compare({"small": fit1, "large": fit2}).'
         )
-    first, *others = models = list(fits.values())
+    models: list[Any] = list(fits.values())
+    first, *others = models
     for other in others:
         require_same_rows(first, other)
     if len({fit._is_discrete for fit in models}) > 1:
@@ -42,8 +44,13 @@ def compare(
             "so their aic and bic cannot be compared."
         )
     with progress_bar.task("compare", progress), np.errstate(divide="ignore", invalid="ignore"):
-        fold = None if folds is None else assign_folds(folds, first._frame, seed)
+        clustered = _clustered(models)
+        fold = None if folds is None else assign_folds(folds, (clustered or first)._frame, seed)
         rows = [fit._merits() for fit in models]
+        for fit, row in zip(models, rows, strict=True):
+            if clustered and "loocv" in row and fit._census.clusters is None:
+                can = isinstance(fit, LinearPredictorFit) and not fit._model.is_streamed
+                row["loocv"] = fit._cluster_error(clustered._model) if can else np.nan
         figures = {name: np.array([row.get(name, np.nan) for row in rows], dtype=float) for name in _FIGURES}
         columns = {name: figures[name] for name in _FIGURES[:5]} | {
             "cp": _mallows(figures, first.nobs),
@@ -55,6 +62,17 @@ def compare(
 
 
 _FIGURES = ("df", "r_squared", "adj_r_squared", "aic", "bic", "rss", "loocv")
+
+
+def _clustered(fits: list[Any]) -> Any:
+    """A fit with clusters, if there is one. Every model is then scored with whole clusters left out."""
+    found = [fit for fit in fits if fit._census.clusters is not None]
+    for fit in found[1:]:
+        if not fit._model.is_streamed:
+            pairs = np.unique([fit._frame.clusters[1], found[0]._frame.clusters[1]], axis=1).shape[1]
+            if not pairs == fit._census.clusters == found[0]._census.clusters:
+                raise BetahatError("The fits have different clusters. Give them the same cluster=.")
+    return found[0] if found else None
 
 
 def _mallows(figures: Mapping[str, Floats], rows: int) -> Floats:

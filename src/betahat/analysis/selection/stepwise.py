@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from betahat import progress as progress_bar, text
+from betahat.analysis import robust
 from betahat.analysis.single_terms import read_scope, widened
-from betahat.analysis.submodels import require_terms, submodels, warn_about_tests
-from betahat.analysis.walk import Walk
+from betahat.analysis.submodels import require_terms, submodels
+from betahat.analysis.walk import Move, Walk
 from betahat.arrays import Floats
 from betahat.calls import public
 from betahat.data.results import DataFrame
-from betahat.errors import BetahatError, FormulaError, choose, listing, probability
+from betahat.errors import BetahatError, FormulaError, already_warned, choose, listing, probability
 from betahat.formula.terms import Term, label, merge_terms
 from betahat.models.distributions import joint_test
 from betahat.models.fit import Fit
@@ -153,12 +154,27 @@ def step(
         )
 
 
+def _weakest_by_wald(walk: Walk, alpha: float) -> tuple[Move | None, tuple[Any, ...]]:
+    terms = walk.droppable()
+    with already_warned():
+        statistic, p_value = robust.dropping(walk.fit(), terms, set(terms) if walk.is_recoded else set())
+    moves = [
+        Move(term, *walk.models.deviance(walk.columns_after(term), walk.columns), np.nan) for term in terms
+    ]
+    # An aliased term goes first, and one that cannot be tested stays.
+    weakness = np.where([move.rank == walk.rank for move in moves], np.inf, np.nan_to_num(p_value))
+    if not (weakness > alpha).any():
+        return None, ()
+    weakest = int(weakness.argmax())
+    return moves[weakest], (statistic[weakest], p_value[weakest])
+
+
 @public
 def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Selection:
     """Drop the term with the largest p-value, as `drop1` gives it, until all are at most `alpha`."""
     fit = require_terms(fit, "eliminate")
     probability("alpha", alpha)
-    warn_about_tests(fit, "eliminate")
+    fit._warn_if_perfect()
     if fit._estimates_dispersion and not (fit.df_residual and fit.deviance > submodels(fit).rounding):
         raise BetahatError(
             "The starting model fits perfectly, so no term can be tested. Start from a smaller one."
@@ -175,12 +191,15 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
         rows: list[tuple[Any, ...]] = []
         while True:
             task.show(len(rows), None)
-            dispersion = walk.models.dispersion(walk.columns)
-            if not (move := walk.best_move(walk.droppable(), [], lambda *model: -test(*model)[1], -alpha)):
+            if fit._is_classical:
+                dispersion = walk.models.dispersion(walk.columns)
+                move = walk.best_move(walk.droppable(), [], lambda *model: -test(*model)[1], -alpha)
+                figures = test(move.rank, move.deviance) if move else ()
+            else:
+                move, figures = _weakest_by_wald(walk, alpha)
+            if not move:
                 break
-            rows.append(
-                (label(move.term), walk.rank - move.rank, *map(float, test(move.rank, move.deviance)))
-            )
+            rows.append((label(move.term), walk.rank - move.rank, *map(float, figures)))
             walk.take(move)
         return Selection(
             walk.fit(), f"Backward elimination at {alpha:g}", _columns("term df statistic p_value", rows)

@@ -249,7 +249,7 @@ class FamilyFit(LinearPredictorFit):
             f"Family: {self.family}, link: {self.link}" + (f"; the success is {success}" if success else ""),
             "",
             *summary.coefficient_lines(list(self.coef), self._tests(), "t" if estimated else "z"),
-            *summary.note_lines(notes),
+            *summary.note_lines([*notes, *self._variance_notes]),
             *summary.covariance_lines(self._vcov_kind, census),
             "Dispersion: " + (f"{text.number(self.dispersion)}, estimated" if estimated else "1, fixed"),
             f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",

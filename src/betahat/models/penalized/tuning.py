@@ -9,6 +9,7 @@ import numpy as np
 from betahat import progress
 from betahat.arrays import Floats
 from betahat.errors import BetahatError, ConvergenceError
+from betahat.models.folds import left_out_shifts
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.penalized.problem import Problem, Shrunk
 from betahat.models.solve import part
@@ -70,10 +71,12 @@ def _mean_deviance(likelihood: Likelihood, predict: Callable[[Likelihood], Float
 
 
 def _left_out(fit: Shrunk, likelihood: Likelihood) -> Floats:
-    """Each row's eta after one Newton step away from it (Rad and Maleki, 2020)."""
+    """Each row's eta after one Newton step away from it, or from its cluster (Rad and Maleki, 2020)."""
     family, response, rows = likelihood.family, likelihood.response, likelihood.rows
     eta = likelihood.eta(fit.working)
     score, information = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
+    if (model := likelihood.model).frame.cluster is not None:
+        return eta - left_out_shifts(model, rows.basis, fit.root, score, information)
     variance = rows.quadratic(rows.basis.layout.quadratic_form(fit.root @ fit.root.T))
     slack = 1 - information * variance
     return eta - score * variance / np.where(slack > 1e-9, slack, np.nan)
@@ -112,7 +115,12 @@ def tune(problem: Problem, name: str, held_out: Likelihood | None) -> dict[str, 
     if not strengths.any():
         raise BetahatError("The penalty changes nothing in this fit, so there is no lam to choose.")
     is_linear = problem.likelihood.family.is_linear
-    criterion = (_of_linear_model if is_linear else _of_any_family)(problem, name, held_out)
+    by_cluster = name == "loocv" and problem.likelihood.model.census.clusters is not None
+    if by_cluster and problem.likelihood.model.is_streamed:
+        raise BetahatError('Leaving out each cluster needs the rows in memory. Use lam="validation".')
+    criterion = (_of_linear_model if is_linear and not by_cluster else _of_any_family)(
+        problem, name, held_out
+    )
     low, high = np.log10([strengths[strengths > 0].min(), strengths.max()]) + np.array([-_MARGIN, _MARGIN])
     grid = np.linspace(high, low, min(int((high - low) * (4 if is_linear else 2)) + 1, _MOST_GRID))
     tried = []
