@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# It must be watching before the program forks.
+# It notes the process's ID, by which a forked child knows itself.
 from betahat.data import forks as _forks  # noqa: F401
 
 __version__ = "0.1.0"
@@ -20,6 +20,7 @@ _MODULES = {
     "analysis.single_terms": "add1 drop1",
     "analysis.vif": "vif",
     "analysis.wald": "wald",
+    "cores": "threads",
     "data.paths": "read",
     "design.bases.public": "bs ns poly",
     "design.matrix": "model_matrix",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from betahat.analysis.single_terms import add1 as add1, drop1 as drop1
     from betahat.analysis.vif import vif as vif
     from betahat.analysis.wald import wald as wald
+    from betahat.cores import threads as threads
     from betahat.data.paths import read as read
     from betahat.design.bases.public import bs as bs, ns as ns, poly as poly
     from betahat.design.matrix import model_matrix as model_matrix

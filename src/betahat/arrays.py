@@ -1,4 +1,4 @@
-"""Names for the kinds of array in use, and their memory."""
+"""Names for the kinds of array in use."""
 
 from typing import Any, TypeAlias
 
@@ -10,10 +10,6 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Rows: TypeAlias = slice | Ints
-
-# glibc hands freed blocks back to the system, and getting their pages again costs more than most arithmetic
-# on them. Once it has seen a block of this size freed, it keeps smaller ones for reuse: see mallopt(3).
-np.empty(16_000_000, np.uint8)
 
 
 def read_only(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The check of keyword arguments that every public function shares."""
+"""What every public function shares: the check of its keywords, and the cap on BLAS's threads."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
+from betahat import blas, cores
 from betahat.errors import BetahatError, did_you_mean, listing
 
 Arguments = ParamSpec("Arguments")
@@ -76,7 +77,7 @@ def forwarding(
         @wraps(function)
         def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             check_keywords(function.__name__, kwargs, defaults)
-            return function(*args, **kwargs)
+            return blas.restoring(lambda: function(*args, **kwargs), cores.cap())
 
         return checked
 

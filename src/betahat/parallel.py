@@ -1,6 +1,7 @@
 """Work on several threads, with results that do not depend on how many there are."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,68 +11,23 @@ from functools import cache, partial, reduce
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from betahat import progress
+from betahat import blas, cores, progress
+from betahat.cores import thread_count as thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Beyond this the interpreter lock and the memory bus limit a pass, not the cores.
-MOST_THREADS = 16
+serial_blas = blas.Limit(1)
 _is_worker = ContextVar("is_worker", default=False)
 
 
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_THREADS)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def blas_multiplies_in_place() -> bool:
-    """Whether small products skip the copy into BLAS's own layout, as OpenBLAS's do with AVX-512."""
-    kinds = {library.get("architecture") for library in _blas().info()}
-    return bool(kinds) and kinds <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread. The setting is global, so the last caller to leave restores it."""
-
-    def __init__(self) -> None:
-        self._limit: Any = None
-        self.forget_callers()
-
-    def forget_callers(self) -> None:
-        if self._limit is not None:
-            self._limit.restore_original_limits()
-        self._lock, self._callers, self._limit = threading.Lock(), 0, None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._limit = _blas().limit(limits=1)
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._limit.restore_original_limits()
-                self._limit = None
-
-
 class _Helpers:
-    """Threads that wait between calls, because starting them takes longer than many a pass."""
+    """Threads that wait between calls, because starting them takes longer than many a pass.
+
+    `ThreadPoolExecutor` will not do: Ctrl-C in `submit` can leave a lock held, and the process hangs.
+    """
 
     def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._count = 0
 
@@ -87,11 +43,10 @@ class _Helpers:
             self._jobs.put(job)
 
 
-_helpers = _Helpers()
-serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.forget_callers)
-    os.register_at_fork(after_in_child=_helpers.forget)
+@cache
+def _helpers_of(_pid: int) -> _Helpers:
+    """A forked child has none of its parent's threads."""
+    return _Helpers()
 
 
 def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
@@ -99,7 +54,9 @@ def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
 
     Between the two its threads gain nothing, and after each call they spin on the cores that ours need.
     """
-    return serial_blas if width < 600 and rows * width * width > 200_000 else nullcontext()
+    if rows * width * width <= 200_000:
+        return nullcontext()
+    return serial_blas if width < 600 else blas.Limit(cores.cap() or sys.maxsize)
 
 
 def runs(count: int, most: int) -> list[slice]:
@@ -154,18 +111,20 @@ class _Fold(Generic[Item, Result]):
 
     def _help(self, busy: "threading.Lock") -> None:
         with busy:
-            self._join_in(None)
+            if not self._is_over:
+                blas.restoring(partial(self._join_in, None), 1)
 
     def run(self, helpers: int, task: progress.Task) -> Result:
         busy = [threading.Lock() for _ in range(helpers)]
         try:
-            _helpers.offer([partial(copy_context().run, _mark_and_do, self._help, own) for own in busy])
+            jobs = [partial(copy_context().run, _mark_and_do, self._help, lock) for lock in busy]
+            _helpers_of(os.getpid()).offer(jobs)
             as_worker(self._join_in, task)
         finally:
             self._is_over = True
             self._open.put(None)
-            for own in busy:
-                with own:
+            for lock in busy:
+                with lock:
                     pass
         if self._failures:
             raise self._failures[min(self._failures)]
@@ -187,9 +146,9 @@ def fold(
     """
     if len(items) == 1 or _is_worker.get():
         return reduce(merge, map(work, items))
-    threads = min(per_core * thread_count(), MOST_THREADS, len(items))
-    with progress.task("betahat") as task, serial_blas:
-        return _Fold(work, items, merge, 3 * threads).run(threads - 1, task)
+    threads = min(per_core * thread_count(), cores.cap() or len(items), cores.MOST_THREADS, len(items))
+    with progress.task("betahat") as task:
+        return blas.restoring(partial(_Fold(work, items, merge, 3 * threads).run, threads - 1, task), 1)
 
 
 @contextmanager
@@ -199,6 +158,10 @@ def in_order(
     """The results of `work` on several threads. Few items are taken `ahead`, so memory stays bounded."""
     if _is_worker.get():  # A worker has no cores to spare for a pool of its own.
         yield map(work, items)
+        return
+    if threads == 1:
+        with serial_blas:
+            yield map(partial(as_worker, work), items)
         return
 
     def results(pool: Any) -> Iterator[Result]:

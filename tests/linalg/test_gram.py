@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import assert_close
 
-from betahat import parallel
+from betahat import blas
 from betahat.linalg.gram import gram_of, weighted_gram
 
 
@@ -12,7 +12,7 @@ from betahat.linalg.gram import gram_of, weighted_gram
 @pytest.mark.parametrize("length", [7, 2_048, 9_001])
 @pytest.mark.parametrize("width", [1, 5, 8, 17, 130])
 def test_gram_matrices(width, length, in_place, monkeypatch):
-    monkeypatch.setattr(parallel, "blas_multiplies_in_place", lambda: in_place)
+    monkeypatch.setattr(blas, "multiplies_in_place", lambda: in_place)
     rng = np.random.default_rng([width, length])
     rows, (weights, last) = rng.normal(size=(width, length + 3))[:, 3:], rng.normal(size=(2, length))
     assert_close(gram_of(rows), rows @ rows.T)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import assert_close
 
+from betahat.jit import Kernel, dot
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
 
 ROWS = 200
@@ -51,3 +52,16 @@ def test_add_linear(operands):
         1 + table[start : start + len(values)] @ row for start, row in zip(starts, values.T, strict=True)
     ]
     assert_close(in_both_forms(add_linear, np.ones(ROWS), table, starts, values), expected, 1e-13)
+
+
+@Kernel
+def leading_dots(out, left, right):
+    for count in range(len(out)):
+        out[count] = dot(left[:count], right[:count])
+
+
+def test_dot():
+    left, right = np.random.default_rng(0).normal(size=(2, ROWS))
+    assert_close(
+        in_both_forms(leading_dots, np.empty(ROWS + 1), left, right)[1:], np.cumsum(left * right), 1e-12
+    )

@@ -99,7 +99,7 @@ def test_kernel_tiers_agree(family, link, monkeypatch):
     for seconds in (-np.inf, np.inf):
         monkeypatch.setattr(Kernel, "seconds_uncompiled", seconds)
         paths.append(checked_path(*problem(1, 60, 12, family), family, link))
-    assert_close(paths[0].coefs, paths[1].coefs, 1e-7)
+    np.testing.assert_array_equal(paths[0].coefs, paths[1].coefs)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+from scipy import sparse
 
 import betahat as bh
 from betahat.jit import Kernel
@@ -24,6 +25,15 @@ JOBS = {
     "regsubsets": lambda: bh.regsubsets("y ~ ns(x, df = 10) + g", FEW).tidy()["rss"].to_numpy(),
     "ksmooth": lambda: bh.ksmooth("y ~ x", FEW, bandwidth=0.5).fitted,
 }
+
+
+def sparse_net():
+    rng = np.random.default_rng(0)
+    x = sparse.csr_array(rng.normal(size=(1500, 400)) * (rng.random((1500, 400)) < 0.01))
+    return bh.glmnet(x, x @ rng.normal(size=400) > 0.3, "binomial", lambdas=[0.004, 0.003]).coefs
+
+
+JOBS["sparse"] = sparse_net
 
 
 def run(name):

@@ -1,13 +1,16 @@
 """The first call of a kernel, with Numba's cache in every state."""
 
+import os
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-from numba.core import caching
 
-from betahat import progress
+from betahat import jit, progress
 from betahat.jit.dispatch import _Compiled
 
 
@@ -21,31 +24,63 @@ def cache(tmp_path, monkeypatch):
     return tmp_path
 
 
-def first_call():
-    """As in a new process. Returns whether the cache served."""
-    kernel, values = _Compiled(double), np.ones(1)
-    kernel(values)
-    assert values[0] == 2
-    return bool(kernel._dispatcher.stats.cache_hits)
+def first_call(dtypes=(float,)):
+    """As in a new process. Returns how often the cache served."""
+    kernel = _Compiled(double)
+    for values in (np.ones(1, dtype) for dtype in dtypes):
+        kernel(values)
+        assert values[0] == 2
+    return len(kernel._dispatcher.stats.cache_hits)
 
 
-@pytest.mark.parametrize("ending", ["nbi", "nbc"])
-@pytest.mark.parametrize("kept", [0, 100])
-def test_a_cache_cut_short_is_made_again(cache, ending, kept):
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[:100],
+    "zeros": lambda content: bytes(len(content)),
+    "one bit": lambda content: content[:500] + bytes([content[500] ^ 1]) + content[501:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_files_are_made_again(cache, damage):
+    dtypes = float, int, np.float32
+    assert first_call(dtypes) == 0
+    for path in cache.rglob("*.nb?"):
+        path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    assert first_call(dtypes) == 0
+    assert first_call(dtypes) == 3
+
+
+def test_a_cache_that_cannot_be_read_or_written_is_done_without(cache):
+    first_call()
+    (path,) = cache.rglob("*.nbc")
+    path.unlink()
+    path.mkdir()
     assert not first_call()
-    (path,) = cache.rglob(f"*.{ending}")
-    path.write_bytes(path.read_bytes()[:kept])
-    assert not first_call()
-    assert first_call()
 
 
-@pytest.mark.parametrize("step", ["load", "save"])
-def test_a_cache_that_cannot_be_used_is_done_without(monkeypatch, step):
-    def fail(*_):
-        raise OSError(28, "No space left on device")
+def test_code_that_was_replaced_while_it_ran_is_not_stored(cache, monkeypatch):
+    monkeypatch.setattr(jit, "IMPORTED_AT", 0)
+    first_call()
+    assert not list(cache.rglob("*.nbc"))
 
-    monkeypatch.setattr(caching.IndexDataCacheFile, step, fail)
-    assert not first_call()
+
+def test_a_change_to_a_callee_alone_is_noticed(cache):
+    package = cache / "site" / "betahat"
+    shutil.copytree(Path(jit.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "callee.py").write_text(
+        "from betahat.jit import helper\nfrom betahat.constant import N\n@helper\ndef inner(): return N"
+    )
+    (package / "caller.py").write_text(
+        "from betahat.jit import Kernel\nfrom betahat import callee\n"
+        "@Kernel\ndef outer(): return callee.inner()"
+    )
+    command = [sys.executable, "-B", "-c", "from betahat.caller import outer; print(outer.compiled())"]
+    env = os.environ | {"PYTHONPATH": str(package.parent), "NUMBA_CACHE_DIR": str(cache)}
+    for number in (1, 2):
+        (package / "constant.py").write_text(f"N = {number}")
+        assert int(subprocess.check_output(command, env=env)) == number
+        assert list(cache.rglob("caller.outer*.nbc"))
 
 
 @pytest.mark.parametrize("wanted", [True, False])

@@ -2,34 +2,40 @@
 
 import os
 import sys
+import threading
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
 
 from betahat.errors import BetahatError
 
-_had_threads = _is_stranded = False
+_FIRST_PID = os.getpid()
+_TASKS = "/proc/self/task"
+_looking = threading.Lock()
 
 
-def _before_fork() -> None:
-    global _had_threads
-    if "polars" in sys.modules:
-        for name in Path("/proc/self/task").glob("*/comm"):
-            with suppress(OSError):  # A thread may end meanwhile.
-                _had_threads |= name.read_bytes().startswith(b"polars")
+def _is_polars_thread(task: str) -> bool:
+    with suppress(OSError), open(f"{_TASKS}/{task}/comm", "rb") as name:  # It may end meanwhile.
+        return name.read().startswith(b"polars")
+    return False
 
 
-def _in_child() -> None:
-    global _is_stranded
-    _is_stranded = _had_threads
+@cache
+def _is_stranded(_pid: int) -> bool:
+    """Whether polars has no threads here, and starts none when asked for its pool."""
+    import polars as pl
+
+    before = set(os.listdir(_TASKS))
+    pl.thread_pool_size()
+    return all(task in before and not _is_polars_thread(task) for task in os.listdir(_TASKS))
 
 
 def require_polars() -> None:
-    if _is_stranded:
-        raise BetahatError(
-            "Files and polars tables are read by polars, which cannot run in a process forked after it was "
-            'used. Start the workers with multiprocessing.get_context("spawn"), or pass them pandas tables.'
-        )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    if os.getpid() == _FIRST_PID or "polars" not in sys.modules or not os.path.isdir(_TASKS):
+        return
+    with _looking:
+        if _is_stranded(os.getpid()):
+            raise BetahatError(
+                "Files and polars tables are read by polars, which cannot run in a process forked after it "
+                'was used. Start the workers with multiprocessing.get_context("spawn"), or pass them pandas '
+                "tables."
+            )

@@ -3,13 +3,12 @@
 Loading Numba costs about half a second, which is longer than most fits. So a kernel starts as
 plain Python, in which `each_row` yields one slice and every statement acts on whole arrays. Once
 kernels have used `PAYBACK_SECONDS` that way, Numba compiles the same source, and `each_row` yields
-integers. Both do the same operations in the same order, so the results agree to the last bit,
-unless they come from `dot` or from `tracing`.
+integers. Both do the same operations in the same order, so the results agree to the last bit.
 """
 
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -20,6 +19,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 PAYBACK_SECONDS = 0.2
+# A source file that changed after this may not be the code that is running.
+IMPORTED_AT = time()
 
 
 class Kernel(Generic[Arguments, Result]):
@@ -47,17 +48,10 @@ class Kernel(Generic[Arguments, Result]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if Kernel.is_compiling():
             return self.compiled(*args, **kwargs)
-        return uncompiled(self.source, *args, **kwargs)
-
-
-def uncompiled(
-    work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> Result:
-    """Do work that a compiled kernel would do faster. Its time counts toward compiling."""
-    start = perf_counter()
-    result = work(*args, **kwargs)
-    Kernel.seconds_uncompiled += perf_counter() - start
-    return result
+        start = perf_counter()
+        result = self.source(*args, **kwargs)
+        Kernel.seconds_uncompiled += perf_counter() - start
+        return result
 
 
 # The functions that kernels call, until the compiler has been told of them.
@@ -80,8 +74,13 @@ def pick(table: Floats, at: Any) -> Any:
 
 
 def dot(left: Floats, right: Floats) -> float:
-    """The one primitive that sums in another order when compiled, and so differs in rounding."""
-    return float(left @ right)
+    """left @ right, for contiguous vectors. It keeps four running sums, as the compiled form does."""
+    products, whole = left * right, len(left) - len(left) % 4
+    a, b, c, d = np.add.reduce(products[:whole].reshape(-1, 4)).tolist()
+    total: float = (a + c) + (b + d)
+    for product in products[whole:].tolist():
+        total += product
+    return total
 
 
 def add_at(table: Floats, at: Any, amount: Any) -> None:

@@ -1,8 +1,4 @@
-"""Numba's side of the kernel primitives. Importing this module loads Numba.
-
-Numba's cache notices a change in a kernel's own file only: after editing this one, or a helper in
-another file, delete the `__pycache__` folders.
-"""
+"""Numba's side of the kernel primitives. Importing this module loads Numba."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +12,6 @@ from betahat import jit
 # Numba has no annotations, and reads a typing function's signature literally.
 overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
-# It is told the values of constant arguments.
-literal_intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic(prefer_literal=True)
 register_jitable: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.register_jitable
 
 # Kernels allocate nothing, so no references are counted. That makes them quicker to compile and to run.
@@ -80,12 +74,19 @@ def _add_four_at(table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return lambda table, at, scale, amounts: _add_scaled(table, at, scale, amounts)
 
 
-@overload(jit.dot, jit_options=OPTIONS | {"fastmath": {"reassoc", "contract"}}, strict=False)
+@overload(jit.dot, jit_options=OPTIONS, strict=False)
 def _dot(left: Any, right: Any) -> Any:
-    def total(left: Any, right: Any) -> float:
-        result = 0.0
-        for i in range(len(left)):
-            result += left[i] * right[i]
-        return result
+    def in_four_sums(left: Any, right: Any) -> float:
+        whole = len(left) - len(left) % 4
+        a = b = c = d = 0.0
+        for i in range(0, whole, 4):
+            a += _load(left, i) * _load(right, i)
+            b += _load(left, i + 1) * _load(right, i + 1)
+            c += _load(left, i + 2) * _load(right, i + 2)
+            d += _load(left, i + 3) * _load(right, i + 3)
+        total = (a + c) + (b + d)
+        for i in range(whole, len(left)):
+            total += _load(left, i) * _load(right, i)
+        return total
 
-    return total
+    return in_four_sums

@@ -1,14 +1,15 @@
-"""Compiling a kernel once, whatever state Numba's cache is in, and saying so while it lasts."""
+"""Compiling a kernel once, and saying so while it lasts."""
 
 import threading
 from collections.abc import Callable
-from pickle import UnpicklingError
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 
 from betahat import progress
+from betahat.jit.cache import cache_for
 from betahat.jit.compiler import OPTIONS, register_helpers
 
 _NOTICE = "betahat is compiling for this machine, which it does once"
@@ -35,15 +36,10 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
 class _Compiled:
     def __init__(self, source: Callable[..., Any]) -> None:
-        self._source, self._label = source, _NOTICE
         self._first_call, self._is_ready = threading.Lock(), False
-        try:
-            self._dispatcher = numba.njit(source, cache=True, nogil=True, **OPTIONS)
-        except RuntimeError:  # No folder for the cache is writable.
-            self._do_without_cache()
-
-    def _do_without_cache(self) -> None:
-        self._dispatcher, self._label = numba.njit(self._source, nogil=True, **OPTIONS), _UNCACHED_NOTICE
+        self._dispatcher, self._label = numba.njit(source, nogil=True, **OPTIONS), _UNCACHED_NOTICE
+        if cache := cache_for(source):
+            self._dispatcher._cache, self._label = cache, _NOTICE
 
     def _compile(self, types: tuple[Any, ...]) -> None:
         notice = _Notice(self._label)
@@ -53,28 +49,18 @@ class _Compiled:
         finally:
             notice.task.close()
 
-    def _prepare(self, types: tuple[Any, ...]) -> None:
-        try:
-            try:
-                self._compile(types)
-            except (EOFError, UnpicklingError):  # A crash left the cache cut short.
-                self._dispatcher.recompile()
-                self._compile(types)
-        except OSError:  # The disk is full, or the cache is another user's.
-            if not self._dispatcher.signatures:
-                self._do_without_cache()
-                self._compile(types)
-
     def __call__(self, *arguments: Any) -> Any:
         if not self._is_ready:
             with self._first_call:
                 if not self._is_ready:
-                    self._prepare(tuple(map(numba.typeof, arguments)))
+                    self._compile(tuple(map(numba.typeof, arguments)))
                     self._is_ready = True
         return self._dispatcher(*arguments)
 
 
 def compile_kernel(source: Callable[..., Any]) -> Any:
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(source)
     with _making:
         register_helpers()
         if source not in _made:

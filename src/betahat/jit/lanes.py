@@ -119,3 +119,9 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 greater = _binary("greater", lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 lesser = _binary("lesser", lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+
+if numba.config.DISABLE_JIT:
+    greater, lesser, store = np.fmax, np.fmin, operator.setitem
+
+    def load(source: Any, at: Any) -> Any:
+        return source[at].copy()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betahat import parallel
+from betahat import blas
 from betahat.arrays import Floats
 
 _LONG = 2_000
@@ -46,10 +46,10 @@ def weighted_gram(
         gram, step = np.zeros((len(rows), len(rows))), max(_NUMBERS_IN_CACHE // len(rows), 2_048)
         for run in (slice(start, start + step) for start in range(0, len(weights), step)):
             rooted = rows[:, run] * np.sqrt(weights[run])
-            own = rooted @ rooted.T
+            piece = rooted @ rooted.T
             if last is not None:
-                own[-1] = rows[:, run] @ last[run]
-            gram += own
+                piece[-1] = rows[:, run] @ last[run]
+            gram += piece
     gram[:, -1] = gram[-1]
     return gram
 
@@ -63,7 +63,7 @@ def weighted_rows(rows: Floats, weights: Floats, last: Floats | None) -> Floats:
 
 def _suits_tiles(rows: Floats) -> bool:
     is_shaped = len(rows) <= _MOST_TILED and rows.shape[1] >= _LONG and rows.strides[1] == rows.itemsize
-    return is_shaped and parallel.blas_multiplies_in_place()
+    return is_shaped and blas.multiplies_in_place()
 
 
 def tiled(rows: Floats, weights: Floats | None = None, last: Floats | None = None) -> Floats:

@@ -1,24 +1,16 @@
 """Half the mean deviance as a function of the coefficients."""
 
-import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel
 from betahat.arrays import Floats
-from betahat.jit import Kernel, uncompiled
 from betahat.lazy import cached_property
 from betahat.solvers.families import Family
 from betahat.solvers.net.columns import Chunk, Columns
 from betahat.solvers.net.thin import thin_product
 
-if TYPE_CHECKING:
-    from betahat.solvers.net.fused import Fused
-
-# A thread takes so many sparse values at a time, if that is worth the sum over every column that follows.
-_VALUES_AT_ONCE = 200_000
 _NO_TABLE = np.empty((0, 0))
 
 
@@ -67,32 +59,8 @@ class Loss:
             shifts[0] = shifts[2] + np.log(self.weights @ np.exp(self.offset - shifts[2]))
         return float(min(eta[0] - shifts, key=lambda level: self.at(np.full(len(self.y), level))[0]))
 
-    @cached_property
-    def _can_fuse(self) -> bool:
-        return self.family.link.name in ("identity", "log", "logit") and not self.family.is_constrained
-
-    @cached_property
-    def _deviance_form(self) -> str:
-        return self.family.distribution.deviance_for(self.y).__name__
-
-    @property
-    def _fused(self) -> "Fused":
-        from betahat.solvers.net.fused import fused
-
-        return fused(self.family.name.removeprefix("quasi"), self.family.link.name, self._deviance_form)
-
     def at(self, linear: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
         """The loss and each row's score, for one or several vectors X b. It is infinite where invalid."""
-        if not self._can_fuse or self.family.is_linear or linear.ndim == 1:
-            return self._by_numpy(linear, rows)
-        if not Kernel.is_compiling():
-            return uncompiled(self._by_numpy, linear, rows)
-        out, weights = np.empty((2, *linear.shape)), self.weights[rows]
-        self._fused.of_predictors(np.ascontiguousarray(linear), self.y[rows], weights, self.offset[rows], out)
-        value = out[0] @ weights
-        return (value, out[1]) if value.sum() < np.inf else self._by_numpy(linear, rows)
-
-    def _by_numpy(self, linear: Floats, rows: slice) -> tuple[Floats, Floats]:
         family, y, weights = self.family, self.y[rows], self.weights[rows]
         eta = linear + self.offset[rows] if self._has_offset else linear
         mean = family.link.mean(eta)
@@ -115,10 +83,6 @@ class Loss:
 
         The table `curvatures` is filled with each data row's, in a lane for each row of `coefficients`.
         """
-        if columns.is_compiled and self._can_fuse:
-            value, scores = self._of_sparse_rows(columns, coefficients, curvatures)
-            if value.sum() < np.inf:
-                return value, scores
 
         def work(chunk: Chunk) -> Floats:
             linear = thin_product(coefficients, chunk.matrix)
@@ -129,21 +93,3 @@ class Loss:
 
         total = columns.total(work)
         return total[:, 0], total[:, 1:]
-
-    def _of_sparse_rows(
-        self, columns: Columns, coefficients: Floats, curvatures: Floats
-    ) -> tuple[Floats, Floats]:
-        from betahat.jit.lanes import as_table, table
-        from betahat.solvers.net.sparse_products import Lines
-
-        (starts, places, values), b = Lines.of(columns.by_rows), as_table(coefficients, np.float64)
-
-        def work(rows: slice) -> Floats:
-            out: Floats = table(len(b) + 1, np.float64)
-            own = self.y[rows], self.weights[rows], self.offset[rows]
-            self._fused.of_sparse_rows(starts[rows.start :], places, values, *own, b, out, curvatures[rows])
-            return out
-
-        size = max(_VALUES_AT_ONCE, 10 * len(b)) * len(self.y) // (len(values) + 4 * len(self.y)) + 1
-        total = parallel.fold(work, parallel.runs(len(self.y), size), operator.iadd).T[: len(coefficients)]
-        return total[:, -1].copy(), total[:, :-1].copy()
