@@ -154,7 +154,7 @@ def test_an_interrupt_at_any_moment_restores_blas(request):
     request.addfinalizer(gc.enable)
     bh.threads(2)
     call()
-    for moment in itertools.count():
+    for moment in itertools.count():  # noqa: B007
         events = itertools.count()
         with ThreadPoolExecutor(1) as pool:
             if not pool.submit(is_interrupted).result():

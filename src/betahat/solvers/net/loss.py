@@ -59,11 +59,15 @@ class Loss:
             shifts[0] = shifts[2] + np.log(self.weights @ np.exp(self.offset - shifts[2]))
         return float(min(eta[0] - shifts, key=lambda level: self.at(np.full(len(self.y), level))[0]))
 
-    def at(self, linear: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
+    def at(
+        self, linear: Floats, rows: slice = slice(None), curvatures: Floats = _NO_TABLE
+    ) -> tuple[Floats, Floats]:
         """The loss and each row's score, for one or several vectors X b. It is infinite where invalid."""
         family, y, weights = self.family, self.y[rows], self.weights[rows]
         eta = linear + self.offset[rows] if self._has_offset else linear
         mean = family.link.mean(eta)
+        if len(curvatures):
+            curvatures[rows, : len(linear)] = (family.curvature(y, eta, mean) * weights).T
         value = family.half_deviances(y, eta, mean) @ weights
         if family.is_constrained:
             pairs = zip(np.atleast_2d(eta), np.atleast_2d(mean.value), strict=True)
@@ -85,10 +89,7 @@ class Loss:
         """
 
         def work(chunk: Chunk) -> Floats:
-            linear = thin_product(coefficients, chunk.matrix)
-            value, score = self.at(linear, chunk.rows)
-            if len(curvatures):
-                curvatures[chunk.rows, : len(linear)] = self.curvature(linear, chunk.rows).T
+            value, score = self.at(thin_product(coefficients, chunk.matrix), chunk.rows, curvatures)
             return np.concatenate([value[:, None], thin_product(score, chunk.transposed)], axis=1)
 
         total = columns.total(work)
