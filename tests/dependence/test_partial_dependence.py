@@ -79,7 +79,7 @@ def test_the_standard_error_is_the_delta_methods():
         matrix = np.column_stack([np.ones(len(DATA)), np.full(len(DATA), row.x), DATA.z, row.x * DATA.z])
         gradient = (DATA.t.to_numpy() * np.exp(matrix @ np.asarray(fit.coef))) @ matrix / len(DATA)
         assert_close(row.std_error, np.sqrt(gradient @ np.asarray(fit.vcov) @ gradient))
-        assert_close(row.conf_high - row.estimate, 1.6448536269514722 * row.std_error)
+        assert_close(np.log(row.conf_high / row.estimate), 1.6448536269514722 * row.std_error / row.estimate)
 
 
 def test_a_nonlinear_fit_of_a_line_has_the_linear_models_band():
@@ -96,6 +96,50 @@ def test_default_grids():
         table = bh.partial_dependence(fit, name)
         assert list(table[name]) == values
         assert_close(table.estimate, by_prediction(fit.predict, DATA, table, [name]))
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "link", "grid"),
+    [
+        *(("event", "binomial", link, [-60, 0, 2, 20, 60, 300]) for link in ("logit", "probit", "cloglog")),
+        ("count", "poisson", "log", [-30, 2, 30]),
+        ("count", "poisson", "sqrt", [-2, 2, 30]),
+        ("I(count + 1)", "gamma", "inverse", [-30, 2, 6]),
+    ],
+)
+def test_with_one_predictor_the_band_is_the_predictions(response, family, link, grid):
+    fit = bh.glm(f"{response} ~ x", DATA, family, link=link)
+    table, band = bh.partial_dependence(fit, "x", grid), fit.interval({"x": grid})
+    np.testing.assert_allclose(table.conf_low, band["lower"], rtol=1e-5)
+    np.testing.assert_allclose(table.conf_high, band["upper"], rtol=1e-5)
+
+
+def test_a_band_of_probabilities_stays_between_zero_and_one():
+    table = bh.partial_dependence(bh.glm("event ~ x + z", DATA[:40], "binomial"), "x", np.arange(-20, 20))
+    assert (np.diff(table[["conf_low", "estimate", "conf_high"]], prepend=0, append=1) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "day + factor(day %% 7)",
+        "log(day) + factor(day %% 7)",
+        "day + I(day %% 7 == 0)",
+        "day + I(day %in% c(10, 20))",
+        "sqrt((day - 40)^2 - 25)",
+    ],
+)
+def test_default_grids_hold_only_values_that_the_formula_can_use(terms):
+    day = np.r_[1:31, 50:402].astype(float)
+    fit = bh.lm(f"y ~ {terms} + z", {"day": day, "z": np.sin(day), "y": np.cos(day)})
+    for x in ("day", ["day", "z"]):
+        table = bh.partial_dependence(fit, x)
+        assert np.isin(table["day"], day).all()
+        assert np.isfinite(np.asarray(table["estimate"])).all()
+    for figure in (bh.plot.effect(fit, "day"), bh.plot.effects(fit), bh.plot.partial_dependence(fit, "day")):
+        x, y = max((line.get_xydata() for line in figure.axes[0].lines if line.get_ls() == "-"), key=len).T
+        assert np.isin(x, day).all()
+        assert np.isfinite(y).all()
 
 
 def test_polars_in_gives_polars_out():

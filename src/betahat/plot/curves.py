@@ -99,7 +99,8 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, interval: str | None, level: 
             # A curve stops where its own rows do.
             own = scene.x[cell.rows[rows[cell.rows]]]
             own = own[np.isfinite(own)]
-            x = slices.grid_over(own if len(own) and np.ptp(own) else scene.x[rows], scene.is_log)
+            seen = own if len(own) and np.ptp(own) else scene.x[rows]
+            x = slices.grid_over(fit, scene.name, seen, scene.is_log)
             newdata = {**scene.held, **cell.settings, scene.name: x}
             marks.curve(ax, slices.predicted(fit, newdata, x, interval, level), colour, _DASHES[style])
         else:

@@ -82,7 +82,7 @@ def partial_dependence(
         values = reading.values_of(fit, x)
         # An even grid would be coarse at the low end of a log axis.
         if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
-            grid = np.geomspace(np.nanmin(np.asarray(values)), np.nanmax(np.asarray(values)), 50)
+            grid = slices.grid_over(fit, x, np.asarray(values), is_log=True, points=50)
     table = as_table(dependence_table(getattr(fit, "_whole", fit), x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     data = _data_of(fit, options)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from betahat import text
+from betahat.analysis.predictors import plausible_grid
 from betahat.arrays import Floats
 from betahat.data.factor import Factor, level_name
 from betahat.design.expressions.learners import Categorize
@@ -96,8 +97,9 @@ def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split 
     return facets.split(name, values, is_level=most > 2, is_date=fit._frame.table.is_date(name))
 
 
-def grid_over(values: Floats, is_log: bool) -> Floats:
-    return np.asarray((np.geomspace if is_log else np.linspace)(np.nanmin(values), np.nanmax(values), _GRID))
+def grid_over(fit: ModelFit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
+    grid = (np.geomspace if is_log else np.linspace)(np.nanmin(values), np.nanmax(values), points)
+    return plausible_grid(fit, name, grid, values)
 
 
 def predicted(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.analysis.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
+from betahat.analysis.predictors import nearest_values
 from betahat.arrays import Floats, Ints, Mask
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
@@ -79,10 +80,9 @@ class EstimatorSubject(Subject):
         """Trees and neighbours can pass through their own rows, and leave no residual to study."""
         return assign_folds(min(_DEFAULT_FOLDS, len(self.y)), self.frame, 0) if np.isnan(self.df) else None
 
-    def plausible(self, grid: Floats, values: Floats) -> Floats:
+    def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
         """Values that occur, since the estimator may take the column for codes or dates."""
-        distinct = np.unique(values)
-        return np.unique(distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, grid)])
+        return nearest_values(grid, values)
 
     def mean_with(self, values: Mapping[str, Column]) -> Floats:
         return estimator_mean(self.estimator, self._features(self.predictors, values))

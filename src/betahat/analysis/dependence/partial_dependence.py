@@ -1,6 +1,7 @@
 """Partial dependence: the mean prediction with one or two predictors set to each value of a grid."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,12 @@ from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.values import column as numbers, is_na
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.models import distributions
+from betahat.models.glm.family_fit import FamilyFit
 from betahat.models.linear_predictor import LinearPredictorFit
 from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit
 from betahat.models.normal_errors import WaldFit
+from betahat.solvers.links import LINKS
 
 MAX_GRID = 100_000
 _POINTS = 50
@@ -66,7 +69,7 @@ def _default_grid(subject: Subject, name: str, values: Column, points: int) -> C
     # Values that span powers of ten would leave most of an even grid far from the data.
     is_skewed = low > 0 and high > 100 * np.median(present[:: len(present) // 10_000 + 1])
     grid = np.geomspace(low, high, points) if is_skewed else np.linspace(low, high, points)
-    return subject.plausible(grid, present)
+    return subject.plausible(name, grid, present)
 
 
 def _axis(subject: Subject, name: str, values: Column, given: Any, points: int) -> Column:
@@ -120,8 +123,8 @@ def partial_dependence(
 ) -> DataFrame:
     """The mean prediction over the rows used, with `x` set to each value of `grid`, on the response scale.
 
-    `x` is a column or a pair of them. Where the fit has a covariance, the delta method gives a band.
-    A scikit-learn estimator needs `data` and `response`.
+    `x` is a column or a pair of them. Where the fit has a covariance, the delta method gives a band,
+    built on the link scale. A scikit-learn estimator needs `data` and `response`.
     """
     probability("level", level)
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
@@ -134,12 +137,36 @@ def partial_dependence(
         settings = _settings(subject, values, grid)
         count = len(next(iter(settings.values())))
         estimate, std_error = _averages(subject, fit, settings, count)
-    results = {"estimate": estimate}
-    if std_error is not None:
-        margin = distributions.critical_value(level, fit._df_tests) * std_error
-        results |= {"std_error": std_error, "conf_low": estimate - margin, "conf_high": estimate + margin}
+        results = {"estimate": estimate}
+        if std_error is not None:
+            low, high = _limits(fit, settings, estimate, std_error, level)
+            results |= {"std_error": std_error, "conf_low": low, "conf_high": high}
     axes = {free_name(name, results): as_result(column) for name, column in settings.items()}
     return make_table(fit._library if is_streamed else subject.frame.table.library, {**axes, **results})
+
+
+def _limits(
+    fit: WaldFit, settings: Mapping[str, Column], estimate: Floats, std_error: Floats, level: float
+) -> Floats:
+    """Symmetric on the link scale, so that with one predictor they are the prediction's."""
+    margins = np.outer([-1, 1], distributions.critical_value(level, fit._df_tests) * std_error)
+    if not isinstance(fit, FamilyFit):
+        return estimate + margins
+    link = LINKS[fit.link]
+    eta = link.eta(estimate)
+    limits = fit._limits_of_mean(eta, eta + margins / link.mean(eta).slope)
+
+    def rows_limits(part: FamilyFit, k: int) -> Floats:
+        setting = {name: column[k : k + 1] for name, column in settings.items()}
+        table = part._frame.table.edited(part._predictors, part._frame.rows, setting)
+        band = part._band(part._on(table), "confidence", level, None)
+        return np.array([band["lower"].sum(), band["upper"].sum()])
+
+    # A probability that rounds to 1 has lost its place on the link scale, but its rows have not.
+    is_lost = np.isinf(eta) | ((link.limits[1] == 1) & (estimate > 1 - 1e-10))
+    for k in np.flatnonzero(is_lost & np.isfinite(std_error)).tolist():
+        limits[:, k] = fit._total(partial(rows_limits, k=k)) / fit.nobs
+    return limits
 
 
 def _averages(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.analysis.predictors import in_rows
+from betahat.analysis.predictors import in_rows, plausible_grid
 from betahat.arrays import Floats, Ints
 from betahat.data.columns import Column
 from betahat.design.expressions.plan import columns_read
@@ -64,9 +64,9 @@ class Subject(ABC):
     def default_folds(self) -> Ints | None:
         return None
 
-    def plausible(self, grid: Floats, values: Floats) -> Floats:
+    @abstractmethod
+    def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
         """The nearest thing to an even grid over a predictor's values that the model can make sense of."""
-        return grid
 
     def values(self, name: str) -> Column:
         return in_rows(self.frame.table.column(name)[self.frame.in_table(slice(None))])
@@ -107,6 +107,9 @@ class FitSubject(Subject):
 
     def variance(self, means: Floats) -> Floats | float:
         return self.fit._variance_function(means)
+
+    def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
+        return plausible_grid(self.fit, name, grid, values)
 
     def mean_with(self, values: Mapping[str, Column]) -> Floats:
         return self.fit.predict(self.frame.table.edited(self.predictors, self.frame.rows, values))

@@ -184,6 +184,13 @@ class FamilyFit(LinearPredictorFit):
     def _means(self, eta: Floats) -> Floats:
         return self._family.checked_means(eta)
 
+    def _limits_of_mean(self, eta: Floats, ends: Floats) -> Floats:
+        """The lower and upper limits on the response scale, from the two ends of a band around `eta`."""
+        if self._family.link.needs_positive_eta or self.link == "inverse":
+            # Past zero the link turns back or has its pole, so the band stops there.
+            ends = np.where(ends * eta < 0, np.copysign(0.0, eta), ends)
+        return np.sort([self._family.inverse_link(end) for end in ends], axis=0)
+
     def _band(self, model: Model, kind: str, level: float, weights: Any) -> dict[str, Floats]:
         if kind == "prediction" and self.family != "gaussian":
             raise BetahatError(
@@ -192,13 +199,10 @@ class FamilyFit(LinearPredictorFit):
             )
         band, link = self._wald_band(model, level), self._family.link
         eta, ends = band["fit"], np.array([band["lower"], band["upper"]])
-        if link.needs_positive_eta or link.name == "inverse":
-            # Past zero the link turns back or has its pole, so the band stops there.
-            ends = np.where(ends * eta < 0, np.copysign(0.0, eta), ends)
         fit = self._means(eta)
         with np.errstate(all="ignore"):
             std_error = band["std_error"] * np.abs(link.mean(eta).slope)
-            lower, upper = np.sort([self._family.inverse_link(end) for end in ends], axis=0)
+            lower, upper = self._limits_of_mean(eta, ends)
         if kind == "prediction":
             variance = std_error**2 + self.dispersion / self._new_weights(model, weights)
             margin = distributions.critical_value(level, self._df_tests) * np.sqrt(variance)
