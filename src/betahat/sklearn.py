@@ -1,11 +1,12 @@
 """Formula models as scikit-learn estimators, for pipelines, cross-validation and grid searches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
+from betahat.data.alignment import require_same_order
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table, is_table, table_of_matrix
@@ -108,6 +109,8 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _mean(self, features: Any) -> Floats:
         check_is_fitted(self, "fit_")
+        if isinstance(features, Mapping):  # It may be one record.
+            return self.fit_.predict(features)
         table = self._table(features)
         if not is_table(features) and len(table.names) != self.n_features_in_:
             raise DataError(f"X has {len(table.names)} columns, but was fitted with {self.n_features_in_}.")
@@ -124,6 +127,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         super().__init__(formula, model, options)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         return self._fit(X, None if y is None else read_column(y, "y"), sample_weight, {})
 
     def predict(self, X: Any) -> Floats:
@@ -138,6 +142,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         choose("A classifier's model", self.model, ("glm", "penalized", "nnet"))
+        require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         if is_na(labels := read_column(y, "y")).any():
             raise DataError("y has missing values. Leave those rows out.")
         self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)

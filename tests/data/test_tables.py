@@ -88,6 +88,7 @@ def test_editing_a_pandas_frame_later_does_not_change_a_fit():
 
 def test_rows_are_taken_by_position():
     weights = pd.Series(DATA["w"].to_numpy(), index=range(59, -1, -1))
+    weights.index += 1000
     assert_close(
         bh.lm("y ~ x", DATA.to_pandas(), weights=weights).coef, bh.lm("y ~ x", DATA, weights="w").coef
     )

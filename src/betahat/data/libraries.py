@@ -6,12 +6,18 @@ import numpy as np
 
 from betahat.arrays import Ints
 from betahat.data.columns import Column, read_column
-from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
+from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.table import Table
 
 _FEW_CELLS = 50_000
 # A table up to this size is copied whole, so that not even writing to its memory can reach a fit.
 _COPIED_CELLS = 2_000_000
+
+
+def _is_pandas_3() -> bool:
+    import pandas as pd
+
+    return int(pd.__version__.partition(".")[0]) >= 3
 
 
 class PandasTable(Table):
@@ -22,10 +28,11 @@ class PandasTable(Table):
         cells = len(frame) * len(self._labels)
         # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
         super().__init__(
-            frame if is_own else frame.copy(deep=cells <= _COPIED_CELLS or not is_pandas_3()),
+            frame if is_own else frame.copy(deep=cells <= _COPIED_CELLS or not _is_pandas_3()),
             self._labels,
             len(frame),
         )
+        self.index = self._native.index
         if cells <= _FEW_CELLS and not self._repeated:
             # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
             kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes.array}
@@ -44,8 +51,8 @@ class PandasTable(Table):
         return self._native.iloc[row, place]
 
     def aligned(self, rows: Ints | None, columns: Columns, library: str | None = None) -> DataFrame:
-        result, labels = make_table("pandas", columns), self._native.index
-        result.index = labels if rows is None else labels[rows]
+        result = make_table("pandas", columns)
+        result.index = self.index if rows is None else self.index[rows]
         return result
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:

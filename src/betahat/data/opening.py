@@ -1,37 +1,77 @@
 """What a caller may pass as data, and the table or the source that each stands for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from betahat.data.alignment import index_of, require_same_order
 from betahat.data.columns import Column, is_date, library_of, read_column
 from betahat.data.forks import require_polars
 from betahat.data.libraries import ArrowTable, PandasTable, PolarsTable
 from betahat.data.streams.source import Source
-from betahat.data.table import ColumnsTable, Table, as_numbers, free_name, read_matrix
+from betahat.data.table import ColumnsTable, Table, as_numbers, free_name, is_single, read_matrix
 from betahat.errors import DataError, listing
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    require_same_order({f"column {str(name)!r}": values for name, values in data.items()})
     columns: dict[Any, Column | DataError] = {}
     for name, values in data.items():
         try:
-            is_single = isinstance(values, str) or not hasattr(values, "__len__")
-            columns[name] = read_column([values] if is_single else values, f"Column {str(name)!r}")
+            columns[name] = read_column([values] if is_single(values) else values, f"Column {str(name)!r}")
         except DataError as error:  # It matters only if the formula uses this column.
             columns[name] = error
     heights = {name: len(column) for name, column in columns.items() if not isinstance(column, DataError)}
     height = max(heights.values(), default=0)
     for name in heights:
-        if isinstance(data[name], str) or not hasattr(data[name], "__len__"):
+        if is_single(data[name]):
             columns[name] = columns[name][np.zeros(height, dtype=np.intp)]  # type: ignore[index]
         elif heights[name] != height:
             sizes = listing(f"{key} has {size}" for key, size in heights.items())
             raise DataError(f"The columns differ in length: {sizes}.")
     dates = {str(name) for name in heights if _starts_with_date(data[name])}
-    return ColumnsTable(columns, height, dates=dates)
+    table = ColumnsTable(columns, height, dates=dates)
+    table.index = next((index for name in heights if (index := index_of(data[name])) is not None), None)
+    return table
+
+
+def _is_record(data: Any) -> bool:
+    """A dict, a named tuple, or a row of a pandas table."""
+    is_row = library_of(data) == "pandas" and hasattr(data, "to_dict") and data.ndim == 1
+    return is_row or isinstance(data, Mapping) or hasattr(data, "_asdict")
+
+
+def _fields(record: Any) -> dict[Any, Any]:
+    return dict(record._asdict() if hasattr(record, "_asdict") else record.items())
+
+
+def _is_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_record, data))
+
+
+def _from_records(data: Sequence[Any]) -> Table:
+    """A row for each record. A field that a record lacks is missing there."""
+    records = list(map(_fields, data))
+    names = dict.fromkeys(name for record in records for name in record)
+    table = _from_mapping({name: [record.get(name) for record in records] for name in names})
+    table.height = len(records)
+    return table
+
+
+def new_records(data: Any, needed: Collection[str]) -> Any:
+    """One record or a list of them as a table, and other new data as it is.
+
+    A record has one value for each `needed` column. A list in another field does not add rows.
+    """
+    if isinstance(data, list) and not data:
+        return _from_mapping({name: [] for name in needed})
+    if _is_record(data):
+        used = [value for name, value in _fields(data).items() if str(name) in needed]
+        if used and all(map(is_single, used)):
+            return _from_records([data])
+    return data
 
 
 def _starts_with_date(values: Any) -> bool:
@@ -44,6 +84,8 @@ def open_data(data: Any) -> Table | Source:
         return data
     if isinstance(data, Mapping):
         return _from_mapping(data)
+    if _is_records(data):
+        return _from_records(data)
     library = library_of(data)
     if library == "pandas" and data.ndim == 2:
         return PandasTable(data)
@@ -68,8 +110,8 @@ def open_data(data: Any) -> Table | Source:
 
         return DaskSource(data)
     raise DataError(
-        "The data must be a pandas, polars, pyarrow or Dask table, a dict of arrays, or a file's path; "
-        f"got {type(data).__name__}."
+        "The data must be a pandas, polars, pyarrow or Dask table, a dict of arrays, a list of records, "
+        f"or a file's path; got {type(data).__name__}."
     )
 
 
@@ -85,10 +127,12 @@ def as_table(data: Any) -> Table:
 
 def is_table(data: Any) -> bool:
     """Whether `data` has named columns, as a plain matrix has not."""
+    if isinstance(data, list | tuple):
+        return _is_records(data) and isinstance(data[0], Mapping)
     return isinstance(data, Mapping) or (bool(library_of(data)) and len(getattr(data, "shape", ())) == 2)
 
 
-def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column | None = None) -> Table:
+def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Any = None) -> Table:
     """A matrix of numbers as a table, with `y` as its last column.
 
     Unless the matrix has names of its own, its columns take `names`, or x1, x2 and so on.
@@ -98,7 +142,7 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column |
     columns: dict[str, Column]
     if is_table(matrix) and names is None:
         table = as_table(matrix)
-        library, height = table.library, table.height
+        library, height, index = table.library, table.height, table.index
         columns = {
             name: as_numbers(f"In a matrix, column {name!r}", table.column(name)) for name in table.names
         }
@@ -107,7 +151,7 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column |
             raise DataError(
                 f"The model's columns are {listing(names or ())}. Use those names, or a plain matrix."
             )
-        library, array = "polars", read_matrix(matrix, "X")
+        library, array, index = "polars", read_matrix(matrix, "X"), index_of(matrix)
         if names is not None and len(names) != len(array):
             raise DataError(
                 f"The model was fitted to {len(names)} columns, but this matrix has {len(array)}."
@@ -115,7 +159,10 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Column |
         height = array.shape[1]
         columns = dict(zip(names or (f"x{j + 1}" for j in range(len(array))), array, strict=True))
     if y is not None:
-        if len(y) != height:
-            raise DataError(f"X has {height:,} rows, but y has {len(y):,} values.")
-        columns[free_name("y", columns)] = y
-    return ColumnsTable(columns, height, library)
+        columns[free_name("y", columns)] = response = read_column(y, "y")
+        if len(response) != height:
+            raise DataError(f"X has {height:,} rows, but y has {len(response):,} values.")
+        require_same_order({"y": y}, index)
+    table = ColumnsTable(columns, height, library)
+    table.index = index_of(y) if index is None else index
+    return table

@@ -27,6 +27,8 @@ class Table(ABC):
     # The library in which results are returned.
     library: str
     place = Place()
+    # The row labels, if the rows came from pandas.
+    index: Any = None
     # For a file, the spellings of a missing value that the user added.
     declared_missing: tuple[str, ...] = ()
 
@@ -84,7 +86,7 @@ class Table(ABC):
         """Some columns in some rows, with `values` in place of some: one for each row, or one for all."""
         height = self.height if rows is None else len(rows)
 
-        def own(name: str) -> Column:
+        def edited(name: str) -> Column:
             if name in values:
                 return (
                     values[name]
@@ -93,7 +95,9 @@ class Table(ABC):
                 )
             return self.column(name) if rows is None else self.column(name)[rows]
 
-        return ColumnsTable({name: own(name) for name in names}, height, self.library)
+        table = ColumnsTable({name: edited(name) for name in names}, height, self.library)
+        table.index = self.index if rows is None else None
+        return table
 
     def native_edited(
         self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]
@@ -192,10 +196,15 @@ def as_result(column: Column) -> Any:
     return column.labels().tolist()
 
 
+def is_single(value: Any) -> bool:
+    """Whether this is one value, and not a collection of them."""
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
 def read_vector(values: Any, name: str) -> Array:
     """A private copy of one or more numbers."""
-    is_single = isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
-    return as_numbers(name, read_column(np.ravel(values) if is_single else values, name)).astype(np.float64)
+    column = read_column(np.ravel(values) if is_single(values) else values, name)
+    return as_numbers(name, column).astype(np.float64)
 
 
 def as_numbers(name: str, column: Column) -> Array:

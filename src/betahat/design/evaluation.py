@@ -8,10 +8,11 @@ import numpy as np
 
 from betahat import parallel
 from betahat.arrays import Floats, Mask
+from betahat.data.alignment import require_same_order
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
 from betahat.data.streams.source import Source
-from betahat.data.table import Table
+from betahat.data.table import Table, is_single
 from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
@@ -21,13 +22,14 @@ from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.variables import Encodable, Variable, Variables, describe, undefined_rows
 from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
 from betahat.formula.parser import parse_expression
-from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in, walk
+from betahat.formula.syntax import Call, Expression, Name, Sum, children, deparse, names_in, walk
 from betahat.formula.terms import Terms
 from betahat.text import count, r_number
 
 _THREADS_FROM_ROWS = 100_000
 # The keys of what is evaluated besides the variables. No label starts with a space.
 RESPONSE, WEIGHTS, CLUSTER = " response", " weights", " cluster"
+_ARITHMETIC = ("*", "/", "^", "%%", "%/%", ":")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,11 @@ class Inputs:
 def per_row(given: Any, name: str) -> str | Column | None:
     """Snapshot an argument such as `weights`, which is an expression or an array."""
     return given if given is None or isinstance(given, str) else read_column(given, name)
+
+
+def read_inputs(table: Table | Source, env: Mapping[str, Any] | None, weights: Any, cluster: Any) -> Inputs:
+    require_same_order({"weights": weights, "cluster": cluster}, table.index)
+    return Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
 
 
 class Evaluated(NamedTuple):
@@ -111,13 +118,31 @@ def wanted(terms: Terms, inputs: Inputs) -> dict[str, tuple[str, Expression | Va
         given = terms.response if inputs.response is None else inputs.response
         found[RESPONSE] = deparse(terms.response), given
     found |= {label: (label, terms.expressions[label]) for label in (*terms.variables, *terms.offsets)}
-    if isinstance(inputs.cluster, str) and isinstance(_expression(inputs.cluster, inputs.table), Sum):
-        raise FormulaError("cluster takes one column. Clustering in two ways at once is not supported.")
-    for role, own in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster)):
-        if own is not None:
-            label = f"{role[1:]} ({own})" if isinstance(own, str) else role[1:]
-            found[role] = label, _expression(own, inputs.table)
+    for role, argument in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster)):
+        if argument is not None:
+            label = f"{role[1:]} ({argument})" if isinstance(argument, str) else role[1:]
+            found[role] = label, _expression(argument, inputs.table)
+    if CLUSTER in found and isinstance(cluster := found[CLUSTER][1], Expression):
+        _refuse_combined_ids(cluster, inputs)
     return found
+
+
+def _refuse_combined_ids(cluster: Expression, inputs: Inputs) -> None:
+    """Arithmetic on two IDs merges clusters, as 2 * 3 is 3 * 2. On one, as in year %/% 10, that is meant."""
+
+    def is_column(name: str) -> bool:
+        return name in inputs.table or not is_single(inputs.env.get(name))
+
+    for node in walk(cluster):
+        operator = node.function if isinstance(node, Call) else ""
+        joins_names = operator in ("&", "|", "%in%") and all(isinstance(x, Name) for x in children(node))
+        is_combined = isinstance(node, Sum) or operator in _ARITHMETIC or joins_names
+        if is_combined and len(names := list(filter(is_column, names_in(node)))) > 1:
+            raise FormulaError(
+                f"cluster takes one column, but {deparse(node)} computes with {listing(names)}, which can "
+                "give different groups one value. For a cluster for each combination, add a column that "
+                'joins them as text, such as "12/2020". Clustering in two ways at once is not supported.'
+            )
 
 
 def check_subtracted(terms: Terms, learner: Learner) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints, Mask, Rows
+from betahat.data.alignment import index_of, require_same_order
 from betahat.data.columns import Column
 from betahat.data.factor import Factor, coded_numbers
 from betahat.data.table import Table
@@ -87,6 +88,12 @@ class Frame:
 
     def position(self, row: int) -> int:
         return row if self.rows is None else int(self.rows[row])
+
+    def require_same_order(self, name: str, values: Any) -> None:
+        """For an argument that has a value for each row in use, or for each of the table's."""
+        if (index := self.table.index) is not None and index_of(values) is not None:
+            is_for_used = self.rows is not None and len(values) == len(self)
+            require_same_order({name: values}, index[self.rows] if is_for_used else index)
 
     def scatter(self, values: Floats) -> Floats:
         """Spread values of the rows in use over all the table's rows, with NaN between."""

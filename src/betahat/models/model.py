@@ -1,7 +1,7 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -12,7 +12,7 @@ import numpy as np
 from betahat import parallel
 from betahat.arrays import Array, Floats, Ints, Mask
 from betahat.data.factor import MISSING, Factor
-from betahat.data.opening import as_table, open_data, table_of_matrix
+from betahat.data.opening import as_table, new_records, open_data, table_of_matrix
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.design import Design, make_design
@@ -27,7 +27,8 @@ from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variables
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, FormulaError, blaming, listing, row_name
-from betahat.formula.syntax import Expression, deparse
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Expression, deparse, names_in
 from betahat.formula.terms import Terms, update_terms
 from betahat.linalg.block import Block
 from betahat.models.rounding import without_rounding
@@ -213,14 +214,23 @@ class Model:
         names = (name for plan in (self.plans if plans is None else plans) for name in columns_read(plan))
         return [name for name in dict.fromkeys(names) if name in self.inputs.table]
 
-    def open_new(self, newdata: Any, plans: Iterable[Plan] | None = None) -> Table | Source:
-        """New data. A file's columns are read as the kinds that the plans met in training."""
+    def open_new(
+        self, newdata: Any, plans: Iterable[Plan] | None = None, weights: Any = None
+    ) -> Table | Source:
+        """New data, and perhaps its weights. A file's columns are read as the kinds met in training."""
+        plans = list(self.plans if plans is None else plans)
+        needed = [name for plan in plans for name in columns_read(plan)]
+        if isinstance(weights, str):
+            with suppress(FormulaError):  # A column's name need not be an expression.
+                needed += names_in(parse_expression(weights))
+            needed.append(weights)
+        newdata = new_records(newdata, needed)
         is_matrix = self.matrix_names and not isinstance(newdata, str | PathLike | Table | Source)
         opened = table_of_matrix(newdata, self.matrix_names) if is_matrix else open_data(newdata)
         if hasattr(opened, "expecting"):
             factors = (own for own in self.design.variables.values() if own.levels)
             levels = {name: own.levels or () for own in factors for name in columns_read(own.plan)}
-            opened = opened.expecting(columns_known(self.plans if plans is None else plans, levels))
+            opened = opened.expecting(columns_known(plans, levels))
         return opened
 
     def new_table(self, newdata: Any) -> Table:
@@ -256,6 +266,7 @@ class Model:
         return self.recoded(pinned_terms(self.design, columns))
 
     def with_response(self, y: Any) -> "Model":
+        self.frame.require_same_order("y", y)
         response = from_python(y, "y")
         if length(response) != len(self.frame):
             raise DataError(f"y has {length(response):,} values, but the fit uses {len(self.frame):,} rows.")

@@ -241,9 +241,12 @@ class BandedFit(ModelFit):
             model = self._on(table)
             return {name: model.frame.scatter(values) for name, values in band(self, model).items()}
 
-        data = self._model.inputs.table if newdata is None else self._model.open_new(newdata, self._plans)
-        if weights is None and kind == "prediction" and newdata is not None and self._census.is_weighted:
-            weights = _weights_in(data, self._model.inputs)
+        data = self._model.inputs.table
+        if newdata is not None:
+            is_weighted = weights is None and kind == "prediction" and self._census.is_weighted
+            data = self._model.open_new(newdata, self._plans, self._model.inputs.weights if is_weighted else weights)
+            if is_weighted:
+                weights = _weights_in(data, self._model.inputs)
         more = weight_columns(weights, data)
         with progress_bar.task("interval", progress):
             if newdata is None:
@@ -254,6 +257,7 @@ class BandedFit(ModelFit):
             return table_by_rows(data, [*self._predictors, *more], on_new, library)
 
     def _new_weights(self, model: Model, weights: Any) -> Floats | float:
+        model.frame.require_same_order("weights", weights)
         given = np.full(model.frame.table.height, weights) if isinstance(weights, Real) else weights
         if (read := per_row(given, "weights")) is not None:
             values = evaluate_weights(read, model.frame.table, model.inputs.env)[

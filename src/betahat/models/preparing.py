@@ -5,15 +5,13 @@ from os import PathLike
 from typing import Any
 
 from betahat.arrays import Mask
-from betahat.data.columns import read_column
 from betahat.data.opening import as_table, open_data, table_of_matrix
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, per_row
-from betahat.design.expressions.user import Environment
+from betahat.design.evaluation import Inputs, read_inputs
 from betahat.errors import FormulaError
 from betahat.formula.syntax import Name, deparse
 from betahat.formula.terms import Terms, read_terms
@@ -40,17 +38,17 @@ def prepare(
     """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
     table: Table | Source
     from_matrix = not isinstance(formula, str)
-    if from_matrix and (isinstance(data, str | PathLike) or not hasattr(formula, "__len__")):
+    if from_matrix and (isinstance(data, str | PathLike | None) or not hasattr(formula, "__len__")):
         raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
     if from_matrix:
-        table = table_of_matrix(formula, y=read_column(data, "y"))
+        table = table_of_matrix(formula, y=data)
         terms = additive_terms(table.names[-1], table.names[:-1], intercept=False)
     else:
         table = open_data(data) if streams else as_table(data)
         terms = read_terms(formula, table.names)
     if terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
-    inputs = Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
+    inputs = read_inputs(table, env, weights, cluster)
     return build(terms, inputs, contrasts, most_columns, table.names[:-1] if from_matrix else None)
 
 

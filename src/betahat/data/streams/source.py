@@ -39,6 +39,7 @@ class Source(ABC):
     # Whether results for each row stay lazy, as the caller's own table is.
     is_lazy: ClassVar[bool] = True
     declared_missing: tuple[str, ...] = ()
+    index = None
 
     def __init__(self, names: Sequence[object]) -> None:
         self.names = tuple(map(str, names))

@@ -227,6 +227,7 @@ class FamilyFit(LinearPredictorFit):
         """Shares of successes, as `simulate` gives them, keep the numbers of trials."""
         trials = self._response.trials
         if trials is not None and np.shape(y) == trials.shape:
+            self._frame.require_same_order("y", y)
             successes = trials * np.asarray(y)
             y = np.column_stack([successes, trials - successes])
         return self._model.with_response(y)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from betahat import progress as progress_bar, text
 from betahat.arrays import Floats, Ints, read_only
 from betahat.calls import forwarding, public
+from betahat.data.alignment import require_same_order
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector
 from betahat.design.design import INTERCEPT
@@ -138,6 +139,7 @@ class Path(text.Printable):
         if offset is not None:
             if not (self._is_of_matrix and self._predictors.model.design.terms.offsets):
                 raise BetahatError("offset= is for a path that was fitted to a matrix with an offset.")
+            require_same_order({"newdata": newdata, "offset": offset})
             newdata = WithOffset(newdata, read_vector(offset, "offset"))
         mean = np.asarray if scale == "link" else self._settings.family.checked_means
         with np.errstate(all="ignore"):

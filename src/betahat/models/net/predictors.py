@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat import parallel
 from betahat.arrays import Array, Floats, Mask
+from betahat.data.alignment import index_of, require_same_order
 from betahat.data.opening import is_table
 from betahat.data.table import read_matrix
 from betahat.design.frame import leave_out, require_some_rows
@@ -345,6 +346,7 @@ def read_predictors(
         return FormulaPredictors(
             model.with_design(design), design.width - 1, model.design.terms.intercept
         ), allowed
+    require_same_order({"X": formula, "y": data, "weights": weights, "offset": offset})
     values = _as_matrix(formula)
     y = read_matrix(data, "y") if len(getattr(data, "shape", ())) == 2 else [data]
     table = {"y": y[0]} if len(y) == 1 else {f"y{k}": column for k, column in enumerate(y)}
@@ -359,6 +361,7 @@ def read_predictors(
     )
     if values.shape[0] != model.frame.table.height:
         raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
+    model.frame.table.index = index_of(data)
     rows = model.frame.rows
     values = values if rows is None else values[rows]
     return MatrixPredictors(model, values.shape[1], _levelled(values)), True

@@ -12,9 +12,8 @@ from betahat.calls import public
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
 from betahat.data.table import Table
-from betahat.design.evaluation import Inputs, per_row
+from betahat.design.evaluation import read_inputs
 from betahat.design.expressions.plan import Plan
-from betahat.design.expressions.user import Environment
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Formula, call, names_in, substitute
@@ -51,7 +50,7 @@ def nls(
     `bounds` maps a parameter to its lower and upper bound, either of which may be None.
     """
     with progress_bar.task("nls", progress):
-        inputs = Inputs(as_table(data), Environment(env), per_row(weights, "weights"))
+        inputs = read_inputs(as_table(data), env, weights, None)
         first = read_start(start)
         binding, model = bind(parse_formula(formula), inputs, list(first))
         limits = read_bounds(bounds, binding.curve.parameters)
