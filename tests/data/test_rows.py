@@ -54,6 +54,9 @@ ROUTES = {
     "glmnet-new-offset": lambda d: bh.glmnet(MATRIX, DATA["y"], offset=X).predict(
         DATA[["x", "z"]], 0.1, offset=d["w"]
     ),
+    "folds": lambda d: bh.cv_glmnet("y ~ x + z", DATA, folds=d["firm"]).estimate,
+    "matrix-folds": lambda d: bh.cv_glmnet(MATRIX, DATA["y"], folds=d["firm"]).estimate,
+    "compare": lambda d: bh.compare({"a": bh.lm("y ~ x", GAPS)}, folds=d["firm"])["cv_error"],
     "regressor": lambda d: FormulaRegressor("~ x").fit(DATA, d["y"]).fit_.coef,
     "regressor-weights": lambda d: FormulaRegressor("~ x", weights=d["w"]).fit(DATA, DATA["y"]).fit_.coef,
     "classifier": lambda d: FormulaClassifier("~ x").fit(DATA, d["won"]).fit_.coef,

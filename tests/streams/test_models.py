@@ -209,7 +209,7 @@ def test_rows_stay_lazy(source):
     for ask in (lambda fit: fit.augment(), lambda fit: fit.interval(kind="empirical")):
         table = ask(streamed)
         assert hasattr(table, "collect") or hasattr(table, "compute")
-        assert_same_table(table, ask(held))
+        assert_same_table(in_polars(table)[ask(held).columns], ask(held))
 
 
 def test_new_data_is_streamed(source):
@@ -218,7 +218,8 @@ def test_new_data_is_streamed(source):
     assert isinstance(predicted, np.ndarray) == isinstance(source, str)
     assert_close(predicted if isinstance(source, str) else in_polars(predicted)["fit"], fit.predict(DATA))
     options = {"kind": "prediction", "weights": "w + 1", "back_transform": True}
-    assert_same_table(fit.interval(source, **options), fit.interval(DATA, **options))
+    band = fit.interval(DATA, **options)
+    assert_same_table(fit.interval(source, **options), band if isinstance(source, str) else DATA.hstack(band))
 
 
 def test_a_lazy_result_takes_filters_and_limits(parquet):

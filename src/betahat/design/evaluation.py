@@ -44,6 +44,15 @@ class Inputs:
     # Stands in for the formula's response, after `refit`.
     response: Value | None = None
 
+    def require_same_order(self, expressions: Iterable[Expression | Value]) -> None:
+        """For the entries of `env` that the expressions read."""
+        if self.env:
+            names = (
+                name for given in expressions if isinstance(given, Expression) for name in names_in(given)
+            )
+            read = {f"env[{name!r}]": self.env.get(name) for name in names if name not in self.table}
+            require_same_order(read, self.table.index)
+
 
 def per_row(given: Any, name: str) -> str | Column | None:
     """Snapshot an argument such as `weights`, which is an expression or an array."""
@@ -156,6 +165,7 @@ def check_subtracted(terms: Terms, learner: Learner) -> None:
 def _learn_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, Evaluated]:
     pairs = wanted(terms, inputs)
     check_subtracted(terms, learner)
+    inputs.require_same_order(given for _, given in pairs.values())
     # Users' functions need not be safe on threads.
     threaded = learner.table.height >= _THREADS_FROM_ROWS and not any(
         isinstance(node, Call) and node.function in inputs.env

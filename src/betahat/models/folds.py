@@ -50,6 +50,7 @@ def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | Non
             return _deal(folds, len(frame), "rows", seed)
         keys, codes = frame.clusters
         return _deal(folds, len(keys), "clusters", seed)[codes]
+    frame.require_same_order("folds", folds)
     if is_column := isinstance(folds, str):
         require_columns([folds], frame.table)
     with blaming("folds"):
@@ -80,8 +81,8 @@ def read_folds(folds: Any, model: Model, seed: int | np.random.Generator | None)
         dealt, number = _deal(folds, clusters, "clusters", seed), _cluster_numbers(model)
         return Folds(int(dealt.max()) + 1, model, lambda part: dealt[number(part)])
     if isinstance(folds, Real):
-        count, own_seed = whole_number("folds", folds, 2), int(generator(seed).integers(2**63))
-        return Folds(count, model, lambda part: (_uniform(part, own_seed) * count).astype(np.intp))
+        count, uniform = whole_number("folds", folds, 2), _uniform(stream, generator(seed), in_one_pass=True)
+        return Folds(count, model, lambda part: (uniform(part) * count).astype(np.intp))
     column: Callable[[Table], Column]
     if isinstance(folds, str):
         require_columns([folds], stream.source)
@@ -105,6 +106,7 @@ def read_folds(folds: Any, model: Model, seed: int | np.random.Generator | None)
 
 
 def _by_position(labels: Column, stream: Stream) -> Callable[[Table], Column]:
+    stream.source.rely_on_order("folds must name a column")
     heights = (
         stream.source.fold((), lambda table: Counter({table.place.number: table.height}), operator.add)
         or Counter()
@@ -115,8 +117,9 @@ def _by_position(labels: Column, stream: Stream) -> Callable[[Table], Column]:
     return lambda table: labels[starts[table.place.number] + table.place.first_row :][: table.height]
 
 
-def _uniform(part: Model, seed: int) -> Floats:
-    return part.frame.table.uniform(seed)[part.frame.in_table(slice(None))]
+def _uniform(stream: Stream, random: np.random.Generator, *, in_one_pass: bool) -> Callable[[Model], Floats]:
+    draw = stream.uniform(int(random.integers(2**63)), in_one_pass=in_one_pass)
+    return lambda part: draw(part.frame.table)[part.frame.in_table(slice(None))]
 
 
 def held_out(model: Model, share: float, random: np.random.Generator) -> tuple[Model, Model]:
@@ -127,10 +130,10 @@ def held_out(model: Model, share: float, random: np.random.Generator) -> tuple[M
         is_test = random.permutation(clusters) < round(share * clusters)
         test = model.where(lambda part: is_test[number(part)])
         training = model.where(lambda part: ~is_test[number(part)])
-    elif model.is_streamed:
-        seed = int(random.integers(2**63))
-        test = model.where(lambda part: _uniform(part, seed) < share)
-        training = model.where(lambda part: _uniform(part, seed) >= share)
+    elif isinstance(model.data, Stream):
+        uniform = _uniform(model.data, random, in_one_pass=False)
+        test = model.where(lambda part: uniform(part) < share)
+        training = model.where(lambda part: uniform(part) >= share)
     else:
         test, training = (
             model.subset(np.sort(own)) for own in np.split(random.permutation(rows), [round(share * rows)])

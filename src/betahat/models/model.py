@@ -174,14 +174,14 @@ class Model:
 
     def joined(self, rule: Callable[["Model"], Floats]) -> Floats:
         """The value that `rule` gives for each row."""
-        if not self.is_streamed:
+        if not isinstance(self.data, Stream):
             return rule(self)
         if len(self.data) > MAX_JOINED_ROWS:
             raise BetahatError(
                 f"An array for {len(self.data):,} streamed rows is too large for memory; the limit is "
                 f"{MAX_JOINED_ROWS:,}. augment() gives the rows as a lazy table."
             )
-        return np.concatenate(self.over(lambda part: [rule(part)], list.__iadd__))
+        return self.data.joined(lambda frame: rule(self.with_frame(frame)))
 
     def remembered(self, rule: Callable[["Model"], Result]) -> Callable[["Model"], Result]:
         """`rule` for use in several passes. In memory it is worked out once."""

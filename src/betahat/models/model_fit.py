@@ -114,7 +114,7 @@ class ModelFit(Fit):
         """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor.
 
         It is NaN where none can be computed. A polars LazyFrame or a Dask DataFrame gives
-        one of its own kind, with the column `fit`.
+        that table, still lazy, with the column `fit` added.
         """
         is_link = choose("scale", scale, ("response", "link")) == "link"
         if newdata is None:
@@ -244,11 +244,17 @@ class BandedFit(ModelFit):
         data = self._model.inputs.table
         if newdata is not None:
             is_weighted = weights is None and kind == "prediction" and self._census.is_weighted
-            data = self._model.open_new(newdata, self._plans, self._model.inputs.weights if is_weighted else weights)
+            data = self._model.open_new(
+                newdata, self._plans, self._model.inputs.weights if is_weighted else weights
+            )
             if is_weighted:
                 weights = _weights_in(data, self._model.inputs)
         more = weight_columns(weights, data)
         with progress_bar.task("interval", progress):
+            if newdata is None and isinstance(data, Source) and data.is_lazy:
+                return self._by_own_rows(
+                    lambda fit: fit._frame.table.beside(fit._frame.rows, band(fit, fit._model)), data.names
+                )
             if newdata is None:
                 return self._by_own_rows(
                     lambda own: own._frame.table.aligned(own._frame.rows, band(own, own._model)), more

@@ -14,8 +14,9 @@ from betahat.design.expressions.plan import require_columns
 Work = Callable[[Table], dict[str, Floats]]
 
 
-def _lazily(data: Source, names: Sequence[str], work: Work) -> DataFrame:
-    return data.mapped(names, lambda table: table.aligned(None, work(table)))
+def _lazily(data: Source, work: Work) -> DataFrame:
+    """With the data's own columns, since another run of a query may give its rows in another order."""
+    return data.mapped(data.names, lambda table: table.beside(None, work(table)))
 
 
 def _at_once(data: Table | Source, names: Sequence[str], work: Work) -> dict[str, Floats]:
@@ -33,16 +34,16 @@ def _stays_lazy(data: Table | Source, names: Sequence[str]) -> bool:
 
 
 def predictions(data: Table | Source, names: Sequence[str], work: Callable[[Table], Floats]) -> Any:
-    """An array or, for a lazy table, a lazy table with the column `fit`. `names` are the columns needed."""
+    """An array or, for a lazy table, that table with the column `fit`. `names` are the columns needed."""
     if _stays_lazy(data, names):
         assert isinstance(data, Source)
-        return _lazily(data, names, lambda table: {"fit": work(table)})
+        return _lazily(data, lambda table: {"fit": work(table)})
     return _at_once(data, names, lambda table: {"fit": work(table)})["fit"]
 
 
 def table_by_rows(data: Table | Source, names: Sequence[str], work: Work, library: str) -> DataFrame:
     if _stays_lazy(data, names):
         assert isinstance(data, Source)
-        return _lazily(data, names, work)
+        return _lazily(data, work)
     columns = _at_once(data, names, work)
     return data.aligned(None, columns, library) if isinstance(data, Table) else make_table(library, columns)

@@ -26,7 +26,7 @@ def in_sample(fit: Any) -> Any:
     if not (isinstance(fit, ModelFit) and isinstance(stream := fit._model.data, Stream)):
         return fit
     if stream not in _samples:
-        _samples[stream] = stream.sample(SAMPLE_ROWS, SEED)
+        _samples[stream] = stream.sample(SAMPLE_ROWS, SEED, any_column=True)
     return fit._on_rows(fit._model.with_frame(_samples[stream]))
 
 

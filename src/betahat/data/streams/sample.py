@@ -31,6 +31,7 @@ class SampleTable(Table):
         return self._source.head([name]).is_date(name)
 
     def _read(self, place: int, name: str) -> Column:
+        self._source.rely_on_order("a sample of them cannot be given more columns")
         return self._fetch([self.names[place]]).column(self.names[place])
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:

@@ -12,6 +12,7 @@ from betahat.arrays import Floats
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame
+from betahat.data.streams.order import order_sums
 from betahat.data.table import ColumnsTable, Table
 from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn
 
@@ -27,7 +28,7 @@ class Folded(NamedTuple, Generic[Result]):
 
     result: Result | None
     warnings: list[BetahatWarning]
-    # For each column, sums that would tell if it changed.
+    # For each column, sums that would tell if it changed, and if its rows moved.
     sums: Floats
 
 
@@ -40,6 +41,10 @@ class Source(ABC):
     is_lazy: ClassVar[bool] = True
     declared_missing: tuple[str, ...] = ()
     index = None
+    # Whether two passes have given the rows in different orders.
+    is_reordered = False
+    # What pairs the rows of different passes by position, and so forbids that.
+    _needs_order = ""
 
     def __init__(self, names: Sequence[object]) -> None:
         self.names = tuple(map(str, names))
@@ -87,6 +92,15 @@ class Source(ABC):
             "On streamed data there are lm, glm, penalized, regsubsets and a Gaussian glmnet."
         )
 
+    def rely_on_order(self, what: str) -> None:
+        """`what` cannot be done if the order of the rows has changed, or ever does."""
+        if self.is_reordered:
+            raise DataError(
+                f"The query gives its rows in another order each time that it runs, so {what}. "
+                f"Sort it by columns that identify a row. {self.remedy}"
+            )
+        self._needs_order = what
+
     def head(self, names: Sequence[str]) -> Table:
         """A few values of each of these columns, which show its kind. They may not be from the same rows."""
         if wanted := [name for name in dict.fromkeys(names) if name in self and name not in self._heads]:
@@ -130,7 +144,8 @@ class Source(ABC):
             with in_part(table.place.name, table.place.first_row), already_warned() as warnings:
                 require_kinds(table, kinds, remedy)
                 result = work(table) if table.height else None
-                return Folded(result, warnings, np.array([_sums(table.column(name)) for name in watched]))
+                sums = [_sums(column) + order_sums(table, column) for column in map(table.column, watched)]
+                return Folded(result, warnings, np.array(sums))
 
         def merged(one: Folded[Result], other: Folded[Result]) -> Folded[Result]:
             result = one.result if other.result is None else other.result
@@ -144,6 +159,9 @@ class Source(ABC):
             before = self._sums.setdefault(name, sums)
             if not (np.array_equal(sums[:2], before[:2]) and abs(sums[2] - before[2]) <= 1e-11 * sums[3]):
                 raise changed(f"Column {name!r}")
+            self.is_reordered |= bool(abs(sums[4] - before[4]) > 1e-11 * sums[5])
+        if self._needs_order:
+            self.rely_on_order(self._needs_order)
         for message, kind in {str(own): type(own) for own in folded.warnings}.items():
             warn(message, kind)
         return folded.result

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.data.alignment import require_same_order
 from betahat.data.factor import Factor, logical
 from betahat.design.bases.numbers import HeldNumbers, Numbers, finite
 from betahat.design.expressions.learners import LEARNERS, SUMMARIES, LevelNumbers, Training, transform
@@ -149,8 +148,6 @@ class Learner(Evaluator):
     is_new = False
     has_all_rows: ClassVar[bool] = True
     _constant_values = 0
-    # The entries of `env` that have served as columns.
-    _from_env: tuple[str, ...] = ()
 
     def _make_room(self, values: int) -> None:
         self._constant_values += values
@@ -188,11 +185,6 @@ class Learner(Evaluator):
         if name in self.env and not callable(self.env[name]):
             value = from_python(self.env[name], f"env[{name!r}]")
             is_column = length(value) == self.table.height > 1 and self.has_all_rows and not setting
-            if is_column:
-                self._from_env += (name,)
-                require_same_order(
-                    {f"env[{key!r}]": self.env[key] for key in self._from_env}, self.table.index
-                )
             return Result(Read(name, kind_of(value)), value) if is_column else _constant(value)
         if name in CONSTANTS:
             return _constant(CONSTANTS[name])

@@ -1,15 +1,19 @@
 """A model's rows where they lie: each part of the data becomes a frame while a pass works on it."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from betahat.arrays import Array, Mask
+from betahat.arrays import Array, Floats, Mask
 from betahat.data.factor import Factor
+from betahat.data.streams.order import former_places, row_keys, uniform_by_values
 from betahat.data.streams.sample import SampleTable
 from betahat.data.streams.source import Source, changed
 from betahat.data.table import Table
@@ -20,12 +24,16 @@ from betahat.design.expressions.values import as_factor, unusable_rows
 from betahat.design.frame import Census, Frame
 from betahat.design.streams.witnesses import Witnesses
 from betahat.design.variables import Variable
-from betahat.errors import DataError, already_warned, blaming
+from betahat.errors import DataError, already_warned, blaming, warn
 
 Result = TypeVar("Result")
 
 MAX_CLUSTERS = 5_000_000
 _ROLES = (RESPONSE, WEIGHTS, CLUSTER)
+# Equal rows that are drawn by their values go together, which is harmless up to this share of repeats.
+_FEW_REPEATS = 0.01
+# The keys of a query's rows, in the order of the first array that was made of them.
+_first_keys = WeakKeyDictionary["Stream", Array]()
 
 
 class _Count(NamedTuple):
@@ -105,6 +113,41 @@ class Stream:
 
         return self.source.fold(self.names, on_part, merge)
 
+    def joined(self, rule: Callable[[Frame], Floats]) -> Floats:
+        """The value that `rule` gives for each row. Every call gives the rows in the same order."""
+        names = self.names if self.source.is_opaque else None
+
+        def work(frame: Frame) -> list[tuple[Floats, Array | None]]:
+            keys = None if names is None else row_keys(frame.table, names)[frame.in_table(slice(None))]
+            return [(rule(frame), keys)]
+
+        values, keys = zip(*self.fold(work, list.__iadd__) or (), strict=True)
+        if names is None:
+            return np.concatenate(values)
+        found = np.concatenate(keys)
+        if (places := former_places(found, _first_keys.setdefault(self, found))) is None:
+            raise changed("The query's result")
+        if self.source.is_reordered:
+            warn(
+                "The query gives its rows in another order each time that it runs. This fit's arrays match "
+                "each other, but no table of the query's. augment() gives the values beside their rows."
+            )
+        return np.asarray(np.concatenate(values)[places])
+
+    def uniform(self, seed: int, *, in_one_pass: bool = False) -> Callable[[Table], Floats]:
+        """A random number for each row of a part, which stays with that row in every pass."""
+
+        def repeats(frame: Frame) -> int:
+            keys = np.sort(row_keys(frame.table, self.names)[frame.in_table(slice(None))])
+            return int(np.count_nonzero(keys[1:] == keys[:-1]))
+
+        if self.source.is_opaque:
+            if (self.fold(repeats, operator.add) or 0) <= _FEW_REPEATS * len(self):
+                return partial(uniform_by_values, self.names, seed)
+            if not in_one_pass:
+                self.source.rely_on_order("rows that repeat each other cannot be held out")
+        return operator.methodcaller("uniform", seed)
+
     def counted(self) -> "Stream":
         """The stream with its census and its witnesses, from one pass. It needs only the variables' plans."""
 
@@ -159,6 +202,14 @@ class Stream:
         names = tuple(name for own in kept.values() for name in columns_read(own.plan))
         return replace(self, variables=kept, names=names)
 
-    def sample(self, rows: int, seed: int) -> Frame:
-        """About so many of the rows, at random, in memory."""
-        return self.frame(SampleTable(self.source, rows / len(self), seed, self.names))
+    def sample(self, rows: int, seed: int, *, any_column: bool = False) -> Frame:
+        """About so many of the rows, at random, in memory. `any_column` may be asked of them later."""
+        names = list(self.names)
+        if any_column and self.source.is_reordered:  # A later pass would sample other rows.
+            with closing(self.source.parts(self.source.names)) as parts:
+                first = next(parts)
+            for name in (name for name in first.names if name not in self.names):
+                with suppress(DataError):
+                    first.column(name)
+                    names.append(name)
+        return self.frame(SampleTable(self.source, rows / len(self), seed, names))

@@ -120,6 +120,7 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
         )
     if not 0 < len(parameters) <= MAX_PARAMETERS:
         raise FormulaError(f"nls needs between 1 and {MAX_PARAMETERS} parameters, named in start=.")
+    inputs.require_same_order([formula.response, expression])
     curve, learner = compile_curve(expression, parameters, inputs.env), Learner(table, inputs.env)
     with np.errstate(all="ignore"):
         binding = Binding(formula, curve, tuple(learner.learn(leaf).plan for leaf in curve.leaves))
