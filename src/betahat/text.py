@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 
 def r_number(value: float) -> str:
     """Write a number as R does in a name: 15 digits at most, in the shorter of the two notations."""
@@ -26,11 +24,6 @@ def number(value: float, digits: int = 4) -> str:
     if 10 ** (digits - 1) <= abs(value) < 1e10:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}" if value else "0"
-
-
-def date(days: float) -> str:
-    """Days since 1970 as a date, with its time if it has one."""
-    return str(np.datetime64(round(days * 86_400), "s")).removesuffix("T00:00:00").replace("T", " ")
 
 
 def p_value(value: float) -> str:

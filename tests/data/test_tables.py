@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from r_answers import DATA, NEW
 from support import assert_close
 
 import betahat as bh
+from betahat.data.opening import as_table
 
 FORMULA = "y ~ ns(x, 3) + g + flag + factor(k) + xm + gm"
 KINDS = {
@@ -97,3 +99,90 @@ def test_rows_are_taken_by_position():
 def test_a_repeated_column_is_refused():
     with pytest.raises(bh.DataError, match="more than one column named 'x'"):
         bh.lm("y ~ x", pd.DataFrame(np.eye(3), columns=["y", "x", "x"]))
+
+
+@pytest.mark.parametrize("make", [pd.cut, pd.qcut])
+def test_bins_from_pandas_get_treatment_coding(make):
+    data = DATA.to_pandas().assign(band=lambda frame: make(frame["x"], 3))
+    means = data.groupby("band")["y"].mean().to_numpy()
+    for table in (data, dict(data), pa.table(data)):
+        fit = bh.lm("y ~ band", table)
+        assert_close(fit.coef, [means[0], *(means[1:] - means[0])])
+        assert_close(fit.predict(data), fit.fitted)
+
+
+TEXT = pa.array(DATA["g"].to_list())
+LAYOUTS = {
+    "string_view": TEXT.cast(pa.string_view()),
+    "binary_view": TEXT.cast(pa.binary_view()),
+    "large_string": TEXT.cast(pa.large_string()),
+    "large_binary": TEXT.cast(pa.large_binary()),
+    "runs": pc.run_end_encode(TEXT),
+    "dictionary of views": pa.DictionaryArray.from_arrays(
+        pc.index_in(TEXT, TEXT.unique().sort()), TEXT.unique().sort().cast(pa.string_view())
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "wrap", [pa.table, dict, lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)]
+)
+def test_every_arrow_layout_of_text(layout, wrap):
+    y = [None, *DATA["y"][1:]]
+    fit = bh.lm("y ~ g", wrap({"y": pa.array(y), "g": LAYOUTS[layout], "unused": LAYOUTS[layout]}))
+    expected = bh.lm("y ~ g", DATA[1:])
+    assert dict(fit.coef) == pytest.approx(dict(expected.coef))
+    assert_close(fit.augment()["fitted"], expected.fitted)
+
+
+def on_arrow(arrays):
+    return pa.table(arrays).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+SHARING = [on_arrow, lambda arrays: pd.DataFrame(arrays, copy=False), pl.DataFrame, pa.table]
+
+
+@pytest.mark.parametrize("wrap", SHARING)
+@pytest.mark.parametrize("rows", [50, 700_000])
+def test_shared_memory_does_not_reach_a_fit(wrap, rows):
+    arrays = dict(zip("xyz", np.random.default_rng(0).normal(size=(3, rows)), strict=True))
+    kept = {name: values.copy() for name, values in arrays.items()}
+    fit = bh.lm("y ~ x + z", wrap(arrays))
+    for values in arrays.values():
+        values *= values
+    assert_close(fit.residuals(), bh.lm("y ~ x + z", kept).residuals())
+    assert_close(fit.update(". ~ x").coef, bh.lm("y ~ x", kept).coef)
+    assert_close(fit.augment()["x"], kept["x"])
+
+
+@pytest.mark.parametrize("wrap", SHARING)
+def test_an_unused_column_of_a_large_table_is_watched(wrap):
+    arrays = {name: np.random.default_rng(ord(name)).normal(size=700_000) for name in "xyz"}
+    fit = bh.lm("y ~ x", wrap(arrays))
+    arrays["z"] *= 2
+    with pytest.raises(bh.DataError, match="'z' has been overwritten"):
+        fit.update(". ~ . + z")
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="needs copy-on-write")
+def test_a_large_pandas_frame_is_copied_only_if_its_memory_is_shared():
+    matrix = np.ones((700_000, 3))
+    view = matrix.copy()[1:]
+    for frame, is_copied in [
+        (pd.DataFrame(matrix), False),
+        (pd.DataFrame(dict(enumerate(matrix.T))), False),
+        (pa.table(dict(zip("012", matrix.T, strict=True))).to_pandas(), False),
+        (pd.DataFrame(matrix, copy=False), True),
+        (pd.DataFrame(view, copy=False), True),
+    ]:
+        for table in [as_table(frame), as_table(frame)]:
+            assert np.shares_memory(table.column("0"), frame.iloc[:, 0].to_numpy()) != is_copied
+
+
+@pytest.mark.parametrize("wrap", SHARING)
+def test_shared_memory_does_not_reach_env(wrap):
+    z = DATA["z"].to_numpy().copy()
+    fit = bh.lm("y ~ extra", DATA, env={"extra": wrap({"z": z})["z"]})
+    z *= z
+    assert_close(fit.update().coef, bh.lm("y ~ z", DATA).coef)

@@ -137,8 +137,8 @@ def test_dates_are_days(write, values, order, expected):
     table = one_column(write, values, dates=order)
     days = (np.array(expected, "datetime64[us]") - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
     np.testing.assert_array_equal(table.column("v"), days)
-    assert table.is_date("v")
-    assert not table.is_date("k")
+    assert table.clock("v")
+    assert not table.clock("k")
 
 
 @pytest.mark.parametrize(

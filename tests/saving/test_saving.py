@@ -7,7 +7,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
+from saving import times
 from saving.examples import DATA, ENV, MODELS, NEW, answers, fitted
 from support import assert_close
 
@@ -44,6 +46,15 @@ def test_a_saved_model_answers_as_the_fit_did(name, tmp_path):
 def test_version_1_files_open_whole(name):
     text, numbers = json.loads((KEPT / "answers.json").read_text())[name]
     assert_same(answers(bh.load(KEPT / f"{name}.json", ENV)), (text, numbers), 1e-9)
+
+
+@pytest.mark.parametrize("name", times.MODELS)
+def test_version_1_models_of_times_still_count_in_days(name, tmp_path):
+    expected = json.loads((KEPT / "times" / "answers.json").read_text())[name]
+    old = bh.load(KEPT / "times" / f"{name}.json")
+    for model in (old, reopened(old, tmp_path)):
+        for new in (times.NEW, pl.from_pandas(times.NEW), pl.from_pandas(times.NEW).to_arrow()):
+            assert_close(model.predict(new), expected, 1e-12)
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "glmnet" not in name])
@@ -156,7 +167,7 @@ def test_the_file_is_strict_json_that_may_be_laid_out_anew(tmp_path):
         (lambda text: "", "not JSON"),
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: '{"a": 1}', "not a model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer betahat"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer betahat"),
         (lambda text: text.replace('"mid"', '"mud"'), "checksum"),
     ],
 )

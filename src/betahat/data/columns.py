@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Ints
+from betahat.arrays import Array, Floats, Ints
+from betahat.data.clock import Clock, zone_name
 from betahat.data.collation import collation_key
 from betahat.data.factor import FIRST_ROWS, MISSING, Factor, level_name, logical, merged, sorted_levels
 from betahat.errors import DataError
@@ -20,6 +21,12 @@ Column: TypeAlias = Array | Factor
 _DAY = np.timedelta64(1, "D")
 # Up to here, Python codes text faster than polars can plan a query.
 _FEW_ROWS = 2_000
+# By the names that NumPy, polars and Arrow have for them. Only its values show that a column holds dates.
+_TIME_TYPES = {
+    **dict.fromkeys(["M", "Date", "Datetime", "date32", "date64", "timestamp"], Clock("timestamp")),
+    **dict.fromkeys(["m", "Duration", "duration"], Clock("days")),
+    **dict.fromkeys(["Time", "time32", "time64"], Clock("time")),
+}
 
 
 def library_of(value: object) -> str:
@@ -38,7 +45,7 @@ def read_column(values: Any, name: str, *, private: bool = False) -> Column:
     reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
     try:
         column = reader.get(library_of(values), _from_numpy)(values)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
         raise DataError(f"{name} cannot be used in a model: {error}.") from None
     if private:
         return column
@@ -47,8 +54,37 @@ def read_column(values: Any, name: str, *, private: bool = False) -> Column:
     return column.copy()
 
 
-def is_date(cell: object) -> bool:
-    return isinstance(cell, datetime.date | np.datetime64)
+def clock_of(values: Any) -> Clock | None:
+    """What the numbers that `read_column` gave for these values mean, if they were times."""
+    library, dtype = library_of(values), getattr(values, "dtype", None)
+    if library == "polars" and str(dtype) not in ("None", "Object"):
+        kind = _TIME_TYPES.get(values.dtype.base_type().__name__)
+        return kind and Clock(kind.kind, getattr(dtype, "time_zone", None))
+    if library == "pyarrow" or hasattr(dtype, "pyarrow_dtype"):
+        arrow_type = values.type if library == "pyarrow" else values.dtype.pyarrow_dtype
+        arrow_type = getattr(arrow_type, "value_type", arrow_type)
+        kind = _TIME_TYPES.get(str(arrow_type).partition("[")[0])
+        return kind and Clock(kind.kind, getattr(arrow_type, "tz", None))
+    if (code := getattr(dtype, "kind", "O")) != "O":
+        kind = _TIME_TYPES.get(code)
+        return kind and Clock(kind.kind, zone_name(getattr(dtype, "tz", None)))
+    cells = values if isinstance(values, list | tuple) else np.ravel(values)
+    match next((cell for cell in cells if not _is_missing(cell)), None):
+        case datetime.date() | np.datetime64():
+            zones = {getattr(cell, "tzinfo", None) for cell in cells if not _is_missing(cell)}
+            names = set(map(zone_name, zones))
+            return Clock("timestamp", names.pop() if len(names) == 1 else "UTC")
+        case datetime.timedelta() | np.timedelta64():
+            return Clock("days")
+        case datetime.time():
+            return Clock("time")
+    return None
+
+
+def read_times(values: Any, name: str, clock: Clock) -> Floats:
+    """One or more times that a user gave, or text for them, as a table with this clock holds them."""
+    values = [values] if isinstance(values, str) or not hasattr(values, "__len__") else values
+    return clock.adopt(read_column(values, name), clock_of(values))
 
 
 def joined(columns: Sequence[Column]) -> Column:
@@ -75,6 +111,8 @@ def _from_numpy(values: Any) -> Column:
     if array.ndim != 1:
         raise TypeError(f"it must hold one value for each row, but has shape {array.shape}")
     if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray):
+        if array.dtype.kind in "Mm":
+            return _from_numpy(values.filled(array.dtype.type("NaT")))
         return _from_objects(values.ravel().tolist())
     match array.dtype.kind:
         case "f":
@@ -117,12 +155,18 @@ def _from_distinct(codes: Ints, distinct: list[Any]) -> Column:
 
     if distinct and all_are(bool | np.bool_):
         return logical(np.array([*distinct, False])[codes], codes < 0)
+    # NumPy counts its own durations among the numbers.
+    if distinct and all_are(datetime.timedelta | np.timedelta64):
+        return _from_numpy(np.array([*distinct, None], dtype="timedelta64[us]")[codes])
     if all_are(Number):
         return np.array([*map(float, distinct), np.nan])[codes]
     if all_are(datetime.date | np.datetime64):
+        if len({getattr(value, "tzinfo", None) is None for value in distinct}) > 1:
+            raise TypeError("some of its times have a zone, and others have none")
         return _from_numpy(np.array([*map(_universal, distinct), None], dtype="datetime64[us]")[codes])
-    if all_are(datetime.timedelta):
-        return _from_numpy(np.array([*distinct, None], dtype="timedelta64[us]")[codes])
+    if all_are(datetime.time):
+        moments = [datetime.datetime.combine(datetime.date(1970, 1, 1), value, None) for value in distinct]
+        return _from_distinct(codes, moments)
     if any(isinstance(value, tuple) for value in distinct):
         raise TypeError("its cells are tuples")
     return merged(codes, [level_name(value) for value in distinct], "text")
@@ -148,7 +192,9 @@ def _from_pandas(series: Any) -> Column:
         return _from_numpy(series.to_numpy())
     if isinstance(dtype, pd.CategoricalDtype):
         codes = getattr(series, "array", series).codes
-        return _from_categories(codes, dtype.categories.tolist(), dtype.ordered)
+        # pandas marks the bins of cut and qcut as ordered, where R's cut makes a plain factor.
+        is_ordered = dtype.ordered and not isinstance(dtype.categories, pd.IntervalIndex)
+        return _from_categories(codes, dtype.categories.tolist(), is_ordered)
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa
 
@@ -188,6 +234,8 @@ def _from_polars(series: Any) -> Column:
             if coded.null_count() == text.null_count():
                 break
         return Factor(_codes_of_enum(coded), tuple(levels), "text")
+    if dtype == pl.Time:
+        series = series.cast(pl.Duration("ns"))
     if dtype == pl.Boolean:
         if not series.has_nulls():
             return logical(series.to_numpy())
@@ -197,9 +245,36 @@ def _from_polars(series: Any) -> Column:
     return _from_numpy(series.to_numpy())
 
 
+def _plain_type(arrow_type: Any) -> Any:
+    """Arrow can neither pick rows from views of text nor code them, so they become ordinary text."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(arrow_type):
+        return pa.dictionary(arrow_type.index_type, _plain_type(arrow_type.value_type), arrow_type.ordered)
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(
+        str(arrow_type), arrow_type
+    )
+
+
+def plain_arrow(array: Any) -> Any:
+    """An Arrow column in a layout that all of Arrow's functions take."""
+    import pyarrow as pa
+
+    if pa.types.is_run_end_encoded(array.type):
+        import pyarrow.compute as pc
+
+        array = pc.run_end_decode(array)
+    return array if (wanted := _plain_type(array.type)) == array.type else array.cast(wanted)
+
+
 def _from_arrow(array: Any) -> Column:
     import pyarrow as pa
 
+    array = plain_arrow(array)
+    if pa.types.is_time(array.type):
+        array = array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+    if pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
+        array = array.cast(pa.large_string())
     is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
     if not (is_text or pa.types.is_dictionary(array.type)):
         return _from_numpy(array.to_numpy(zero_copy_only=False))
@@ -210,5 +285,7 @@ def _from_arrow(array: Any) -> Column:
     distinct = encoded.dictionary.to_pylist()
     if is_text:
         return merged(codes, distinct, "text")
+    if getattr(array.type.value_type, "extension_name", "") == "pandas.interval":
+        return _from_categories(codes, encoded.dictionary.to_pandas().tolist(), ordered=False)
     factor = _from_categories(codes, distinct, array.type.ordered)
     return factor.with_levels(tuple(level_name(value) for value in distinct if value is not None))

@@ -1,17 +1,24 @@
 """Tables that hold a pandas, polars or pyarrow frame."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Ints
-from betahat.data.columns import Column, read_column
+from betahat.data.columns import Column, plain_arrow
+from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
+from betahat.data.factor import Factor
+from betahat.errors import DataError
 from betahat.data.results import Columns, DataFrame, make_table
-from betahat.data.table import Table
+from betahat.data.table import Table, as_result
 
 _FEW_CELLS = 50_000
 # A table up to this size is copied whole, so that not even writing to its memory can reach a fit.
 _COPIED_CELLS = 2_000_000
+# Copying a shorter column takes less time than finding out whether it must be copied.
+_LONG_COLUMN = 50_000
+_WATCHED_ROWS = 256
 
 
 def _is_pandas_3() -> bool:
@@ -20,35 +27,77 @@ def _is_pandas_3() -> bool:
     return int(pd.__version__.partition(".")[0]) >= 3
 
 
-class PandasTable(Table):
+class _FrameTable(Table):
+    """A large frame is not copied whole, so the caller may write to its memory through a NumPy array.
+
+    Each column is copied when it is first read. A few rows, copied at once, show if it had changed by then.
+    """
+
+    _watched: tuple[Ints, "_FrameTable"] | None = None
+
+    def _watch(self) -> None:
+        rows = np.linspace(0, self.height - 1, min(self.height, _WATCHED_ROWS)).astype(np.intp)
+        self._watched = rows, self._copy_of(rows)
+
+    @abstractmethod
+    def _copy_of(self, rows: Ints) -> "_FrameTable": ...
+
+    @abstractmethod
+    def _read_now(self, place: int, name: str) -> Column: ...
+
+    def _read(self, place: int, name: str) -> Column:
+        column = self._read_now(place, name)
+        if self._watched and not isinstance(column, Factor):
+            rows, before = self._watched
+            if not isinstance(old := before._read_now(place, name), Factor) and not _same(column[rows], old):
+                raise DataError(f"{name} has been overwritten since the model was fitted. Fit again.")
+        return column
+
+    def _as_first_read(self, rows: Ints | None) -> dict[str, Any]:
+        """Those of the columns in use that have been overwritten since."""
+        return {
+            name: as_result(column if rows is None else column[rows], self.clock(name))
+            for name, column in (list(self._columns.items()) if self._watched else ())
+            if not (isinstance(column, Factor) or _same(column, self._read_now(self._places[name], name)))
+        }
+
+
+def _same(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other, equal_nan=True)
+
+
+class PandasTable(_FrameTable):
     library = "pandas"
 
     def __init__(self, frame: Any, *, is_own: bool = False) -> None:
         self._labels = frame.columns.tolist()
         cells = len(frame) * len(self._labels)
         # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
-        super().__init__(
-            frame if is_own else frame.copy(deep=cells <= _COPIED_CELLS or not _is_pandas_3()),
-            self._labels,
-            len(frame),
-        )
+        self._is_private = is_own or cells <= _COPIED_CELLS or not _is_pandas_3()
+        is_checked = not self._is_private and len(frame) >= _LONG_COLUMN
+        self._guarded = guarded_by_pandas(frame) if is_checked else set()
+        super().__init__(frame if is_own else frame.copy(deep=self._is_private), self._labels, len(frame))
         self.index = self._native.index
+        dtypes = frame.dtypes.array
+        if not self._is_private and len(self._guarded) < len(dtypes):
+            self._watch()
+        for place, dtype in enumerate(dtypes if self._is_private and not is_own else ()):
+            if hasattr(dtype, "pyarrow_dtype"):  # Even a deep copy shares Arrow's memory.
+                self._native.isetitem(place, series_copy(frame.iloc[:, place]).array)
         if cells <= _FEW_CELLS and not self._repeated:
             # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
-            kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes.array}
+            kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in dtypes}
             if kinds <= {"f", "i"}:
                 columns = np.array(frame.to_numpy(np.float64).T, order="C")
                 if kinds == {"f"} or not (np.abs(columns) >= 2**53).any():
                     self._columns = dict(zip(self.names, columns, strict=True))
-                    self._plain = set(range(len(columns)))
 
-    def _read(self, place: int, name: str) -> Column:
-        if (series := self._native[self._labels[place]]).dtype.kind in "fiu":
-            self._plain.add(place)
-        return read_column(series, name, private=True)
+    def _copy_of(self, rows: Ints) -> _FrameTable:
+        return PandasTable(self._native.take(rows), is_own=True)
 
-    def _cell(self, place: int, row: int) -> object:
-        return self._native.iloc[row, place]
+    def _read_now(self, place: int, name: str) -> Column:
+        is_private = self._is_private or place in self._guarded
+        return self._read_values(place, self._native[self._labels[place]], name, private=is_private)
 
     def aligned(self, rows: Ints | None, columns: Columns, library: str | None = None) -> DataFrame:
         result = make_table("pandas", columns)
@@ -57,10 +106,11 @@ class PandasTable(Table):
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         frame = self._native if rows is None else self._native.iloc[rows]
-        return frame.set_axis(frame.columns.to_flat_index(), axis=1).assign(**extra)
+        named = frame.set_axis(frame.columns.to_flat_index(), axis=1)
+        return named.assign(**self._as_first_read(rows), **extra)
 
 
-class PolarsTable(Table):
+class PolarsTable(_FrameTable):
     library = "polars"
 
     def __init__(self, frame: Any, *, is_own: bool = False) -> None:
@@ -70,36 +120,42 @@ class PolarsTable(Table):
         super().__init__(
             frame[np.arange(frame.height)] if is_small else frame.clone(), frame.columns, frame.height
         )
+        if not (is_own or is_small):
+            self._watch()
 
-    def _read(self, place: int, name: str) -> Column:
-        if (series := self._native.to_series(place)).dtype.is_numeric():
-            self._plain.add(place)
-        # A polars or Arrow column can share memory with a NumPy array that the caller writes to.
-        return read_column(series, name, private=self._is_own)
+    def _copy_of(self, rows: Ints) -> _FrameTable:
+        return PolarsTable(self._native[rows], is_own=True)
+
+    def _read_now(self, place: int, name: str) -> Column:
+        return self._read_values(place, self._native.to_series(place), name, private=self._is_own)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        return (self._native if rows is None else self._native[rows]).hstack(make_table("polars", extra))
+        frame = self._native if rows is None else self._native[rows]
+        return frame.with_columns(make_table("polars", {**self._as_first_read(rows), **extra}))
 
 
-class ArrowTable(Table):
+class ArrowTable(_FrameTable):
     library = "pyarrow"
 
-    def __init__(self, table: Any) -> None:
-        import pyarrow as pa
-
-        if table.num_rows * table.num_columns <= _COPIED_CELLS:
-            for place, field in enumerate(table.schema):
-                if pa.types.is_primitive(field.type) and table.num_rows:
-                    table = table.set_column(place, field, pa.concat_arrays(table.column(place).chunks))
+    def __init__(self, table: Any, *, is_own: bool = False) -> None:
+        is_small = not is_own and table.num_rows * table.num_columns <= _COPIED_CELLS
+        for place, array in enumerate(table.columns):
+            if (kept := arrow_copy(array) if is_small else plain_arrow(array)) is not array:
+                table = table.set_column(place, table.field(place).with_type(kept.type), kept)
         super().__init__(table, table.column_names, table.num_rows)
+        if not (is_own or is_small):
+            self._watch()
 
-    def _read(self, place: int, name: str) -> Column:
-        if not str((array := self._native.column(place)).type).startswith(("date", "timestamp")):
-            self._plain.add(place)
-        return read_column(array, name)
+    def _copy_of(self, rows: Ints) -> _FrameTable:
+        return ArrowTable(self._native.take(rows), is_own=True)
+
+    def _read_now(self, place: int, name: str) -> Column:
+        return self._read_values(place, self._native.column(place), name)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         table = self._native if rows is None else self._native.take(rows)
+        for name, values in self._as_first_read(rows).items():
+            table = table.set_column(self._places[name], name, [values])
         for name, values in extra.items():
             table = table.append_column(name, [values])
         return table

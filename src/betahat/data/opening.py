@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from betahat.data.alignment import index_of, require_same_order
-from betahat.data.columns import Column, is_date, library_of, read_column
+from betahat.data.clock import Clock
+from betahat.data.factor import Factor
+from betahat.data.columns import Column, clock_of, library_of, read_column
 from betahat.data.forks import require_polars
 from betahat.data.libraries import ArrowTable, PandasTable, PolarsTable
 from betahat.data.streams.source import Source
@@ -31,8 +33,8 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
         elif heights[name] != height:
             sizes = listing(f"{key} has {size}" for key, size in heights.items())
             raise DataError(f"The columns differ in length: {sizes}.")
-    dates = {str(name) for name in heights if _starts_with_date(data[name])}
-    table = ColumnsTable(columns, height, dates=dates)
+    clocks = {str(name): clock_of(data[name]) for name in heights if not isinstance(columns[name], Factor)}
+    table = ColumnsTable(columns, height, clocks=clocks)
     table.index = next((index for name in heights if (index := index_of(data[name])) is not None), None)
     return table
 
@@ -72,10 +74,6 @@ def new_records(data: Any, needed: Collection[str]) -> Any:
         if used and all(map(is_single, used)):
             return _from_records([data])
     return data
-
-
-def _starts_with_date(values: Any) -> bool:
-    return is_date(next(iter(values), None) if np.iterable(values) else values)
 
 
 def open_data(data: Any) -> Table | Source:
@@ -140,9 +138,11 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Any = No
     if is_table(matrix) and names is not None and set(names) & set((table := as_table(matrix)).names):
         return table
     columns: dict[str, Column]
+    clocks: dict[str, Clock | None] = {}
     if is_table(matrix) and names is None:
         table = as_table(matrix)
         library, height, index = table.library, table.height, table.index
+        clocks = table.clocks(table.names)
         columns = {
             name: as_numbers(f"In a matrix, column {name!r}", table.column(name)) for name in table.names
         }
@@ -158,11 +158,13 @@ def table_of_matrix(matrix: Any, names: Sequence[str] | None = None, y: Any = No
             )
         height = array.shape[1]
         columns = dict(zip(names or (f"x{j + 1}" for j in range(len(array))), array, strict=True))
+        if not isinstance(matrix, np.ndarray) or matrix.dtype.kind in "MmO":
+            clocks = dict(zip(columns, map(clock_of, np.atleast_2d(np.asanyarray(matrix).T)), strict=True))
     if y is not None:
         columns[free_name("y", columns)] = response = read_column(y, "y")
         if len(response) != height:
             raise DataError(f"X has {height:,} rows, but y has {len(response):,} values.")
         require_same_order({"y": y}, index)
-    table = ColumnsTable(columns, height, library)
+    table = ColumnsTable(columns, height, library, clocks)
     table.index = index_of(y) if index is None else index
     return table

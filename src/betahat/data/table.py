@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
-from betahat.data.columns import Column, is_date, joined, read_column
+from betahat.data.clock import Clock
+from betahat.data.columns import Column, clock_of, joined, read_column
 from betahat.data.factor import Factor
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.errors import DataError, listing
@@ -41,8 +42,7 @@ class Table(ABC):
         if len(self._places) < len(self.names):
             self._repeated = {name for name, times in Counter(self.names).items() if times > 1}
         self._columns: dict[str, Column] = {}
-        # The places of columns whose type shows that they hold no dates.
-        self._plain: set[int] = set()
+        self._clocks: dict[str, Clock | None] = {}
 
     def __repr__(self) -> str:
         return printable(
@@ -59,15 +59,17 @@ class Table(ABC):
             self._columns[name] = self._read(self._places[name], f"Column {name!r}")
         return self._columns[name]
 
-    def is_date(self, name: str) -> bool:
-        """Whether a column's numbers were read from dates."""
-        if name not in self or not self.height or isinstance(column := self.column(name), Factor):
-            return False
-        place = self._places[name]
-        return place not in self._plain and is_date(self._cell(place, int(np.isfinite(column).argmax())))
+    def clock(self, name: str) -> Clock | None:
+        """What a column's numbers mean, if they were read from times."""
+        return self._clocks.get(name) if name in self and not isinstance(self.column(name), Factor) else None
 
-    def _cell(self, place: int, row: int) -> object:
-        return np.asarray(self._native[self.names[place]][row : row + 1])[0]
+    def clocks(self, names: Iterable[str]) -> dict[str, Clock | None]:
+        return {name: self.clock(name) for name in names}
+
+    def _read_values(self, place: int, values: Any, name: str, *, private: bool = False) -> Column:
+        if not isinstance(column := read_column(values, name, private=private), Factor):
+            self._clocks[self.names[place]] = clock_of(values)
+        return column
 
     def uniform(self, seed: int) -> Floats:
         """A random number for each row, which depends on its place and not on how a file was cut up."""
@@ -95,7 +97,7 @@ class Table(ABC):
                 )
             return self.column(name) if rows is None else self.column(name)[rows]
 
-        table = ColumnsTable({name: edited(name) for name in names}, height, self.library)
+        table = ColumnsTable({name: edited(name) for name in names}, height, self.library, self.clocks(names))
         table.index = self.index if rows is None else None
         return table
 
@@ -140,13 +142,10 @@ class ColumnsTable(Table):
         columns: Mapping[Any, Column | DataError],
         height: int,
         library: str = "polars",
-        dates: Container[str] = (),
+        clocks: Mapping[str, Clock | None] | None = None,
     ) -> None:
         super().__init__(list(columns.values()), columns, height)
-        self.library, self._dates = library, dates
-
-    def is_date(self, name: str) -> bool:
-        return name in self._dates
+        self.library, self._clocks = library, dict(clocks or {})
 
     def _read(self, place: int, name: str) -> Column:
         column: Column | DataError = self._native[place]
@@ -157,7 +156,7 @@ class ColumnsTable(Table):
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         pairs = zip(self.names, self._native, strict=True)
         usable = {
-            name: as_result(column if rows is None else column[rows])
+            name: as_result(column if rows is None else column[rows], self.clock(name))
             for name, column in pairs
             if not isinstance(column, DataError)
         }
@@ -183,13 +182,19 @@ def read_matrix(matrix: Any, name: str) -> Array:
 def stacked(tables: Sequence[Table]) -> Table:
     """Tables with the same columns, end to end."""
     columns = {name: joined([table.column(name) for table in tables]) for name in tables[0].names}
-    return ColumnsTable(columns, sum(table.height for table in tables), tables[0].library)
+    clocks = {name: first_clock(tables, name) for name in columns}
+    return ColumnsTable(columns, sum(table.height for table in tables), tables[0].library, clocks)
 
 
-def as_result(column: Column) -> Any:
+def first_clock(parts: Iterable[Table], name: str) -> Clock | None:
+    """A part in which the column is wholly missing may have none."""
+    return next(filter(None, (part.clock(name) for part in parts)), None)
+
+
+def as_result(column: Column, clock: Clock | None = None) -> Any:
     """A column as `make_table` takes it."""
     if not isinstance(column, Factor):
-        return column
+        return column if clock is None else clock.as_result(column)
     if column.kind == "logical":
         truth = column.spread([level == "TRUE" for level in column.levels], False)
         return np.ma.masked_array(truth, column.missing).tolist() if column.missing.any() else truth

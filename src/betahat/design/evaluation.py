@@ -74,7 +74,7 @@ class Evaluated(NamedTuple):
 def learned(learner: Learner, label: str, given: Expression | Value) -> Evaluated:
     with blaming(label):
         if isinstance(given, Expression):
-            plan, value = learner.learn(given)
+            plan, value, _ = learner.learn(given)
             if isinstance(plan, Constant) and length(value) == 1:
                 raise FormulaError("there is one value, not one for each row")
         else:

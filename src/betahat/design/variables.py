@@ -10,7 +10,7 @@ from betahat.arrays import Array, Mask
 from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.plan import Constant, Evaluator, Plan
+from betahat.design.expressions.plan import Apply, Constant, Evaluator, Plan, steps
 from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
 from betahat.errors import BetahatError, DataError, blaming, listing
 
@@ -56,7 +56,7 @@ class Variable:
 def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[Variable, Encodable]:
     """The variable that a training value makes, given the rows that are `used`."""
     if isinstance(value, Factor):
-        levels = _levels(label, value if used is None else value[np.flatnonzero(used)])
+        levels = _levels(label, plan, value if used is None else value[np.flatnonzero(used)])
         return Variable(label, plan, levels=levels, ordered=value.kind == "ordered"), value.with_levels(
             levels
         ).codes
@@ -71,7 +71,7 @@ def _numbered(width: int) -> tuple[str, ...]:
     return tuple(map(str, range(1, width + 1))) if width > 1 else ("",)
 
 
-def _levels(label: str, factor: Factor) -> tuple[str, ...]:
+def _levels(label: str, plan: Plan, factor: Factor) -> tuple[str, ...]:
     if factor.kind == "logical":  # R keeps both levels, and a constant one is merely aliased.
         return factor.levels
     levels = factor.occurring()
@@ -80,7 +80,8 @@ def _levels(label: str, factor: Factor) -> tuple[str, ...]:
             f"{label} has only one level, {levels[0]!r}, in the rows used, so it has no effect to estimate. "
             "Drop it from the formula."
         )
-    if factor.kind == "text" and len(levels) > _FEW_LEVELS:
+    is_formatted = any(isinstance(step, Apply) and step.function == "format" for step in steps(plan))
+    if factor.kind == "text" and len(levels) > _FEW_LEVELS and not is_formatted:
         words = [level for level in levels if not is_number(level)]
         if 10 * len(words) <= len(levels):
             others = f" but for {listing(map(repr, words))}. Correct those cells" if words else ". Convert it"

@@ -3,7 +3,6 @@
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from datetime import UTC
 from io import BytesIO
 from math import ceil, sqrt
 from typing import Any
@@ -17,6 +16,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
+from betahat.data.clock import Clock, time_zone
 from betahat.errors import BetahatError
 from betahat.text import printable
 
@@ -206,16 +206,24 @@ def compact_ticks(axis: Axis) -> None:
         axis.get_offset_text().set_fontsize(SMALL)
 
 
-def date_ticks(axis: Axis) -> None:
-    """Name days since 1970, which is how matplotlib counts too, as dates."""
-    locator = AutoDateLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+def time_ticks(axis: Axis, clock: Clock | None) -> None:
+    """Name a table's days, which is how matplotlib counts too, as dates or as times of day."""
+    if clock is None or clock.kind == "days":
+        return
+    zone = time_zone(clock.zone or "UTC")
+    locator = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)
-    axis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
+    if clock.is_moment:
+        axis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
+    else:
+        axis.set_major_formatter(FuncFormatter(lambda days, _: clock.text(days).removesuffix(":00")))
     axis.get_offset_text().set_fontsize(SMALL)
 
 
-def ticks(axis: Axis, *, is_date: bool) -> None:
-    (date_ticks if is_date else compact_ticks)(axis)
+def ticks(axis: Axis, clock: Clock | None) -> None:
+    if clock is None:
+        compact_ticks(axis)
+    time_ticks(axis, clock)
 
 
 def level_ticks(ax: Axes, levels: Sequence[str]) -> None:

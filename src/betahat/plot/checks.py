@@ -41,8 +41,8 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     (x, name), residual = _horizontal(ax, fit, against), reading.pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values)
-    if against is not None and not isinstance(x, Factor) and fit._frame.table.is_date(against):
-        canvas.date_ticks(ax.xaxis)
+    if against is not None and not isinstance(x, Factor):
+        canvas.time_ticks(ax.xaxis, fit._frame.table.clock(against))
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
@@ -234,8 +234,7 @@ def simulated_residuals(
             (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
     observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
     marks.zero_line(ax)
-    is_date = against is not None and fit._frame.table.is_date(against)
-    canvas.ticks(ax.xaxis, is_date=is_date)
+    canvas.ticks(ax.xaxis, None if against is None else fit._frame.table.clock(against))
     canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
     return canvas.figure_of(ax)

@@ -127,7 +127,7 @@ def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | 
         _draw_fits(axes[cell.panel], scene, cell, interval, level)
     for ax in axes:
         if scene.levels is None:
-            canvas.ticks(ax.xaxis, is_date=scene.is_date)
+            canvas.ticks(ax.xaxis, scene.clock)
         else:
             canvas.level_ticks(ax, scene.levels.labels)
         canvas.compact_ticks(ax.yaxis)
@@ -149,7 +149,7 @@ def _key(scene: Scene) -> list[tuple[Artist, str]]:
 def _caption(scene: Scene) -> str:
     tables = [fit._frame.table for fit in scene.fits.values()]
     parts = (
-        slices.setting_text(name, value, any(table.is_date(name) for table in tables))
+        slices.setting_text(name, value, next(filter(None, (table.clock(name) for table in tables)), None))
         for name, value in scene.held.items()
     )
     # Spaces that do not break keep each name on the same line as its value.
@@ -229,8 +229,8 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         levels = slices.as_drawn(fit, name, values)
         x = np.zeros(0) if levels else np.asarray(values)
         is_log = levels is None and reading.on_log_axis(fit, name, values)
-        is_date = fit._frame.table.is_date(name)
-        scene = Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), is_date)
+        clock = fit._frame.table.clock(name)
+        scene = Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), clock)
         _draw([ax], scene, None, "confidence", probability("level", level))
         marks.rug(ax, x)
         ax.set_xlabel(canvas.plain(name, 30))

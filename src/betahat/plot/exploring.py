@@ -1,6 +1,7 @@
 """Figures that come before a fit: means in bins, and a basis's functions."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from math import inf
 from numbers import Real
 from typing import Any
@@ -19,7 +20,7 @@ from betahat.design.bases.splines import Spline
 from betahat.design.design import make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, learn_frame
-from betahat.design.expressions.plan import Learned
+from betahat.design.expressions.plan import Learned, Read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import column
 from betahat.design.frame import Frame
@@ -33,11 +34,19 @@ _MOST_BINS = 2_000
 
 
 def _values(variable: Variable, frame: Frame) -> Floats | Factor:
+    if frame.table.clock(variable.label):
+        return frame.table.column(variable.label)[frame.in_table(slice(None))]
     source = frame.sources[variable.label]
     if source.ndim > 1 or variable.curve is not None:
         raise FormulaError(f"{variable.label} has several columns, so it cannot be binned. Name one column.")
     source = source[frame.in_table(slice(None))]
     return source if variable.levels is None else Factor(source, variable.levels, "factor")
+
+
+def _length_in_words(days: float) -> str:
+    units = ((days, "day"), (24 * days, "hour"), (1440 * days, "minute"))
+    size, unit = next((pair for pair in units if pair[0] >= 1), (86_400 * days, "second"))
+    return f"{size:.4g} {unit}{'s' * (f'{size:.4g}' != '1')}"
 
 
 def _bin_means(x: Floats, y: Floats, width: float, is_share: bool) -> Band:
@@ -80,7 +89,7 @@ def binned(
     formula: str,
     data: Any,
     *,
-    width: float | None = None,
+    width: float | timedelta | None = None,
     env: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
@@ -106,11 +115,12 @@ def binned(
         with blaming(name):
             y, title = column(response), f"Mean of {name}"
     splits = [
-        facets.split(own, values, is_date=table.is_date(own))
+        facets.split(own, values, clock=table.clock(own))
         for own, values in zip(names[1:], others, strict=True)
     ]
     layout = facets.Facets(splits[0] if splits else None, splits[1:])
-    width, is_share = _bin_width(x, width), bool(((y == 0) | (y == 1)).all())
+    clock, is_share = table.clock(names[0]), bool(((y == 0) | (y == 1)).all())
+    width = _bin_width(x, width / timedelta(days=1) if isinstance(width, timedelta) else width)
     cells, axes, colours = layout.cells(len(x)), layout.panels(ax), canvas.colours(layout.colour_count)
     key: dict[int, Artist] = {}
     for cell in (cell for cell in cells if len(cell.rows)):
@@ -119,10 +129,9 @@ def binned(
         key[cell.colour] = marks.bars(
             axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
         )
-    is_date = table.is_date(names[0])
-    canvas.ticks(axes[0].xaxis, is_date=is_date)
-    unit = (" day" if width == 1 else " days") * is_date
-    facets.label_outer(axes, f"{names[0]}, in bins of {width:g}{unit}", title)
+    canvas.ticks(axes[0].xaxis, clock)
+    size = f"{width:g}" if clock is None else _length_in_words(width)
+    facets.label_outer(axes, f"{names[0]}, in bins of {size}", title)
     figure = canvas.figure_of(axes[0])
     if layout.by:
         entries = [(key[k], layout.by.labels[k]) for k in sorted(key)]
@@ -147,11 +156,14 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     grid = Frame(as_table({"x": x}), {variable.label: x}, None)
     functions = Encoder(make_design(terms, variables, {})).encode(grid, slice(0, len(x))).toarray()[:-1]
     ax, colours = canvas.panel(ax), canvas.colours(len(functions))
+    read, knots = getattr(variable.plan, "argument", None), np.array(_knots(variable))
+    if clock := read.clock if isinstance(read, Read) else None:
+        x, knots = clock.days(x), clock.days(knots)
     lines = [marks.curve(ax, summaries.Band(x, y), colours[k]) for k, y in enumerate(functions)]
-    if knots := _knots(variable):
+    if len(knots):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
-    canvas.ticks(ax.xaxis, is_date=table.is_date(name))
+    canvas.ticks(ax.xaxis, clock)
     canvas.label(ax, name, "Basis function", variable.label)
     if len(lines) <= 16:
         canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat import text
 from betahat.arrays import Floats, Ints
-from betahat.data.columns import read_column
+from betahat.data.clock import Clock
+from betahat.data.columns import read_times
 from betahat.data.factor import Factor, level_name
-from betahat.errors import BetahatError, listing
+from betahat.errors import BetahatError, blaming, listing
 from betahat.plot import canvas, summaries
 
 _MOST_PANELS = 48
@@ -38,7 +38,12 @@ def short_number(value: float) -> str:
 
 
 def split(
-    name: str, values: Floats | Factor, chosen: Any = None, *, is_level: bool = False, is_date: bool = False
+    name: str,
+    values: Floats | Factor,
+    chosen: Any = None,
+    *,
+    is_level: bool = False,
+    clock: Clock | None = None,
 ) -> Split:
     """By level or by value. Of many numbers three are taken, and each row goes with the nearest.
 
@@ -56,21 +61,19 @@ def split(
     present = values[np.isfinite(values)]
     points = few = np.unique(present) if is_level else summaries.few_values(present, _FEW_NUMBERS)
     if chosen is not None:
-        points = np.atleast_1d(chosen)
-        if points.dtype.kind in "MO" and not isinstance(days := read_column(points, name), Factor):
-            points = days
+        with blaming(f"at, for {name}"):
+            points = read_times(chosen, name, clock) if clock else np.atleast_1d(chosen)
         if not len(points) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
-            kind = "dates, such as datetime.date(2020, 1, 31)" if is_date else "numbers"
-            raise BetahatError(f"at must give {name} {kind}; got {chosen!r}.")
+            raise BetahatError(f"at must give {name} {clock.noun if clock else 'numbers'}; got {chosen!r}.")
         if is_level and few is not None and not np.isin(points, few).all():
-            known = listing(map(level_name, few.tolist()))
+            known = listing(map(clock.text if clock else level_name, few.tolist()))
             raise BetahatError(f"at gives {name} as {chosen!r}, but its levels are: {known}.")
     elif points is None:
         points = np.quantile(present, [1 / 6, 1 / 2, 5 / 6], method="lower")
     points = np.unique(points).astype(np.float64)
     codes = np.searchsorted((points[1:] + points[:-1]) / 2, values)
     belongs = np.isfinite(values) if few is None else points[codes] == values
-    label = text.date if is_date else level_name if is_level else short_number
+    label = clock.text if clock else level_name if is_level else short_number
     return Split(name, points.tolist(), [label(x) for x in points.tolist()], np.where(belongs, codes, -1))
 
 

@@ -12,6 +12,7 @@ from betahat.analysis.dependence.residual_dependence import partial_residuals as
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats
 from betahat.calls import forwarding
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
@@ -29,6 +30,11 @@ _MOST_CURVES = 7
 def _in_table_order(values: Floats | Factor) -> Floats | Factor:
     """A result lists levels in the model's order, which sorting its text would lose."""
     return values.with_levels(tuple(dict.fromkeys(values.labels()))) if isinstance(values, Factor) else values
+
+
+def _drawn(result: Table, name: str, clock: Clock | None) -> Floats | Factor:
+    """A result's column as the data holds it."""
+    return clock.adopt(result.column(name), result.clock(name)) if clock else result.column(name)
 
 
 def _draw_surface(ax: Axes, x: Floats, y: Floats, estimate: Floats, name: str) -> None:
@@ -86,7 +92,10 @@ def partial_dependence(
     table = as_table(dependence_table(getattr(fit, "_whole", fit), x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     data = _data_of(fit, options)
-    axes = {name: reading.as_modelled(fit, name, _in_table_order(table.column(name))) for name in names}
+    axes = {
+        name: reading.as_modelled(fit, name, _in_table_order(_drawn(table, name, data.clock(name))))
+        for name in names
+    }
     names.sort(key=lambda name: _suits_legend(axes[name]))
     first, *rest = (axes[name] for name in names)
     ax, title = canvas.panel(ax), "Mean prediction"
@@ -97,11 +106,17 @@ def partial_dependence(
     if rest and not isinstance(rest[0], Factor) and len(distinct := np.unique(rest[0])) > _MOST_CURVES:
         _draw_surface(ax, np.asarray(first), rest[0], column(table.column("estimate")), title)
         title = names[1]
-        if data.is_date(title):
-            canvas.date_ticks(ax.yaxis)
+        canvas.time_ticks(ax.yaxis, data.clock(title))
     else:
-        chosen = None if not rest or isinstance(rest[0], Factor) else distinct
-        by = facets.split(names[1], rest[0], chosen, is_date=data.is_date(names[1])) if rest else None
+        clock = data.clock(names[-1])
+        chosen = (
+            None
+            if not rest or isinstance(rest[0], Factor)
+            else clock.as_result(distinct)
+            if clock
+            else distinct
+        )
+        by = facets.split(names[1], rest[0], chosen, clock=clock) if rest else None
         _draw_curves(ax, table, first, by)
     if isinstance(first, Factor):
         canvas.level_ticks(ax, first.levels)
@@ -109,7 +124,7 @@ def partial_dependence(
         if isinstance(fit, ModelFit) and not rest and "data" not in options and names[0] in fit._frame.table:
             seen = np.asarray(reading.values_of(fit, names[0]))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
-        canvas.ticks(ax.xaxis, is_date=data.is_date(names[0]))
+        canvas.ticks(ax.xaxis, data.clock(names[0]))
     canvas.label(ax, names[0], title)
     return canvas.figure_of(ax)
 
@@ -155,8 +170,8 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
     if isinstance(fit, ModelFit) and reading.on_log_axis(fit, x, read.x):
         ax.set_xscale("log")
     marks.scatter_with_trend(ax, read.x, read.values, read.weights)
-    if not isinstance(read.x, Factor) and _data_of(fit, options).is_date(x):
-        canvas.date_ticks(ax.xaxis)
+    if not isinstance(read.x, Factor):
+        canvas.time_ticks(ax.xaxis, _data_of(fit, options).clock(x))
     marks.zero_line(ax)
     canvas.label(ax, x, read.name)
     return canvas.figure_of(ax)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats, Ints
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
@@ -71,6 +72,8 @@ def row_names(fit: ModelFit, rows: Ints, labels: str | None) -> list[str]:
     if labels is None:
         return [str(fit._frame.position(row) + 1) for row in rows.tolist()]
     values = values_of(fit, labels)[rows]
+    if (clock := fit._frame.table.clock(labels)) and not isinstance(values, Factor):
+        return ["NA" if np.isnan(value) else clock.text(value) for value in values.tolist()]
     return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
 
 
@@ -95,7 +98,7 @@ def on_log_axis(fit: ModelFit, name: str, values: Floats | Factor) -> bool:
     """Whether the formula takes this column's logarithm, and every value has one."""
     if isinstance(values, Factor) or Name(name) not in map(logged, _right_side(fit)):
         return False
-    return not (values <= 0).any()
+    return not (values <= 0).any() and fit._frame.table.clock(name) in (None, Clock("days"))
 
 
 def has_other_errors(fit: ModelFit) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.analysis.predictors import predictor_names
 from betahat.arrays import Floats, Mask
+from betahat.data.clock import Clock
 from betahat.data.columns import joined
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
@@ -29,7 +30,7 @@ class Scene:
     response: slices.Response
     held: Mapping[str, Any]
     facets: Facets
-    is_date: bool
+    clock: Clock | None
     # The rows of each fit, for those that have the scene's columns, and the rows to draw as data.
     rows: Mapping[str, Mask] = field(default_factory=dict)
     shown: Mask | None = None
@@ -104,8 +105,8 @@ def read_scene(
 
     def split(own: str, values: Floats | Factor) -> Split:
         is_level = any(own in fit._factor_columns for fit in fits.values())
-        is_date = owners.get(own, first)._frame.table.is_date(own)
-        return facets.split(own, values, at.get(own), is_level=is_level, is_date=is_date)
+        clock = owners.get(own, first)._frame.table.clock(own)
+        return facets.split(own, values, at.get(own), is_level=is_level, clock=clock)
 
     held = {}
     for own in (own for own in owners if own not in varied):
@@ -124,7 +125,7 @@ def read_scene(
     if name in at:
         if levels is None or np.ndim(at[name]) == 0:
             raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
-        levels = facets.split(name, values, at[name], is_level=True, is_date=owner._frame.table.is_date(name))
+        levels = facets.split(name, values, at[name], is_level=True, clock=owner._frame.table.clock(name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
     y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
@@ -134,5 +135,5 @@ def read_scene(
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
     if name in at:
         shown = shown & np.isfinite(x)
-    is_date = first._frame.table.is_date(name)
-    return Scene(fits, name, x, levels, is_log, response, held, layout, is_date, rows, shown)
+    clock = first._frame.table.clock(name)
+    return Scene(fits, name, x, levels, is_log, response, held, layout, clock, rows, shown)

@@ -6,10 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from betahat import text
 from betahat.analysis.predictors import plausible_grid
 from betahat.arrays import Floats
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
+from betahat.data.opening import as_table
+from betahat.data.table import ColumnsTable
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.formula.syntax import Name
@@ -71,10 +73,10 @@ def typical(fit: ModelFit, name: str) -> Any:
     return known[name]
 
 
-def setting_text(name: str, value: Any, is_date: bool) -> str:
+def setting_text(name: str, value: Any, clock: Clock | None) -> str:
     if not isinstance(value, float):
         return f"{name} = {level_name(value)}"
-    return f"{name} = {text.date(value) if is_date else facets.short_number(value)}"
+    return f"{name} = {clock.text(value) if clock else facets.short_number(value)}"
 
 
 def _is_factor_of(plan: Plan, name: str) -> bool:
@@ -94,7 +96,7 @@ def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split 
     most = 1_000 if name in fit._factor_columns else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None
-    return facets.split(name, values, is_level=most > 2, is_date=fit._frame.table.is_date(name))
+    return facets.split(name, values, is_level=most > 2, clock=fit._frame.table.clock(name))
 
 
 def grid_over(fit: ModelFit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
@@ -106,7 +108,10 @@ def predicted(
     fit: ModelFit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float
 ) -> Band:
     """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
+    given = as_table(newdata)
+    clocks = {name: fit._frame.table.clock(name) for name in given.names}
+    table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
     if interval is None or not isinstance(fit, BandedFit):
-        return Band(x, _in_own_units(fit, fit.predict(newdata)))
-    columns = reading.numbers(fit.interval(newdata, interval, level), "fit", "lower", "upper")
+        return Band(x, _in_own_units(fit, fit.predict(table)))
+    columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
     return Band(x, *(_in_own_units(fit, values) for values in columns))

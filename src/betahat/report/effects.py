@@ -118,8 +118,7 @@ def effects(fit: ModelFit) -> list[Block]:
         words += " The response is shown in its own units, in which that is a geometric mean."
     if len(names) > 1:
         held = (
-            slices.setting_text(own, slices.typical(view, own), view._frame.table.is_date(own))
-            for own in names
+            slices.setting_text(own, slices.typical(view, own), view._frame.table.clock(own)) for own in names
         )
         words += f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
         if not _has_offset(fit):

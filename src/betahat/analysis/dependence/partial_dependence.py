@@ -13,7 +13,7 @@ from betahat.analysis.dependence.subject import Subject
 from betahat.analysis.predictors import check_predictors, in_rows
 from betahat.arrays import Floats
 from betahat.calls import public
-from betahat.data.columns import Column, joined, read_column
+from betahat.data.columns import Column, joined, read_column, read_times
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result, free_name
@@ -69,6 +69,8 @@ def _default_grid(subject: Subject, name: str, values: Column, points: int) -> C
     # Values that span powers of ten would leave most of an even grid far from the data.
     is_skewed = low > 0 and high > 100 * np.median(present[:: len(present) // 10_000 + 1])
     grid = np.geomspace(low, high, points) if is_skewed else np.linspace(low, high, points)
+    if (clock := subject.frame.table.clock(name)) and clock.is_moment and not clock.has_time_of_day(present):
+        grid = np.unique(clock.as_dates().days(np.rint(clock.local(grid))))
     return subject.plausible(name, grid, present)
 
 
@@ -76,9 +78,9 @@ def _axis(subject: Subject, name: str, values: Column, given: Any, points: int) 
     if given is None:
         return _default_grid(subject, name, values, points)
     with blaming(f"the grid of {name}"):
-        grid = read_column(
-            [given] if isinstance(given, str) or not hasattr(given, "__len__") else given, "grid"
-        )
+        given = [given] if isinstance(given, str) or not hasattr(given, "__len__") else given
+        clock = subject.frame.table.clock(name)
+        grid = read_times(given, "grid", clock) if clock else read_column(given, "grid")
         if not len(grid) or is_na(grid).any():
             raise BetahatError("there must be one or more values, and none missing")
         if isinstance(values, Factor):
@@ -141,7 +143,8 @@ def partial_dependence(
         if std_error is not None:
             low, high = _limits(fit, settings, estimate, std_error, level)
             results |= {"std_error": std_error, "conf_low": low, "conf_high": high}
-    axes = {free_name(name, results): as_result(column) for name, column in settings.items()}
+    clocks = subject.frame.table.clocks(names)
+    axes = {free_name(name, results): as_result(settings[name], clocks[name]) for name in names}
     return make_table(fit._library if is_streamed else subject.frame.table.library, {**axes, **results})
 
 

@@ -98,4 +98,5 @@ def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None
     ahead = (60 * number("hours") + number("minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     seconds = 60 * (60 * hour + number("minute") - ahead) + number("second")
     since = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    return days.cast(pl.Datetime("us")) + parts.select(since).to_series(), order
+    zone = "UTC" if parts["zone"].is_not_null().any() else None
+    return days.cast(pl.Datetime("us", zone)) + parts.select(since).to_series(), order

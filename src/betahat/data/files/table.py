@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from betahat.arrays import Ints
-from betahat.data.columns import Column
+from betahat.data.clock import Clock
+from betahat.data.columns import Column, clock_of
 from betahat.data.files.describing import Described
 from betahat.data.files.header import Header
 from betahat.data.files.options import Known, ReadOptions, option, spelled
@@ -96,10 +97,8 @@ class FileTable(Described, Table):
         """The file's line, or the sheet's row, on which a row starts."""
         return self._cells.line(position)
 
-    def is_date(self, name: str) -> bool:
-        import polars as pl
-
-        return self._typed(name).values.dtype in (pl.Date, pl.Datetime)
+    def clock(self, name: str) -> Clock | None:
+        return clock_of(self._typed(name).values) if name in self else None
 
     @property
     def bare_numbers(self) -> set[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from betahat.arrays import Ints
+from betahat.data.clock import Clock
 from betahat.data.columns import Column, joined
 from betahat.data.files.describing import Described
 from betahat.data.files.options import ReadOptions, option, spelled
@@ -20,7 +21,7 @@ from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, W
 from betahat.data.streams.codes import KeptCodes
 from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
-from betahat.data.table import Table
+from betahat.data.table import Table, first_clock
 from betahat.errors import DataError, NoRows, in_part
 from betahat.text import count
 
@@ -185,8 +186,8 @@ class _Joined(Described, Table):
     def whole_rows(self, names: Sequence[str]) -> Iterator[Table]:
         yield from self._native
 
-    def is_date(self, name: str) -> bool:
-        return any(name in table and table.is_date(name) for table in self._native)
+    def clock(self, name: str) -> Clock | None:
+        return first_clock(self._native, name)
 
     def _read(self, place: int, name: str) -> Column:
         own, kind = self.names[place], ""

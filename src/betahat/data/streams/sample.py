@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.arrays import Ints
+from betahat.data.clock import Clock
 from betahat.data.columns import Column
 from betahat.data.results import Columns, DataFrame
 from betahat.data.streams.source import Source
@@ -27,8 +28,8 @@ class SampleTable(Table):
         parts = self._source.fold(names, work, list.__iadd__)
         return stacked(parts or [])
 
-    def is_date(self, name: str) -> bool:
-        return self._source.head([name]).is_date(name)
+    def clock(self, name: str) -> Clock | None:
+        return self._source.head([name]).clock(name)
 
     def _read(self, place: int, name: str) -> Column:
         self._source.rely_on_order("a sample of them cannot be given more columns")

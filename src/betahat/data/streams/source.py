@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.data.clock import Clock
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame
@@ -50,7 +51,7 @@ class Source(ABC):
         self.names = tuple(map(str, names))
         self.passes = 0
         self._heads: dict[str, Column] = {}
-        self._dates: set[str] = set()
+        self._clocks: dict[str, Clock | None] = {}
         self._sums: dict[str, Floats] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -109,7 +110,7 @@ class Source(ABC):
                 for table in (table for table in parts if table.height):
                     with in_part(table.place.name, table.place.first_row):
                         found |= {name: _some_values(table.column(name)) for name in wanted}
-                        self._dates |= set(filter(table.is_date, wanted))
+                        self._clocks |= table.clocks(wanted)
                     if not (wanted := [name for name in wanted if not kind_in_words(table, name)]):
                         break
             if not found:
@@ -120,7 +121,7 @@ class Source(ABC):
             {name: self._heads.get(name, unread) for name in self.names},
             _HEAD_ROWS,
             self.library,
-            self._dates,
+            self._clocks,
         )
         head.declared_missing = self.declared_missing
         return head
@@ -200,7 +201,8 @@ def kind_in_words(table: Table, name: str) -> str:
         return ""
     if isinstance(column, Factor):
         return "true or false" if column.kind == "logical" else "text"
-    return "dates" if table.is_date(name) else "numbers"
+    clock = table.clock(name)
+    return clock.noun + " with a time zone" * bool(clock.zone) if clock else "numbers"
 
 
 def require_kinds(table: Table, kinds: Mapping[str, str], remedy: Callable[[str], str]) -> None:

@@ -17,6 +17,7 @@ from betahat.data.factor import MISSING, Factor, merged
 from betahat.design.bases.numbers import Numbers, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
+from betahat.design.expressions.times import Recount
 from betahat.design.expressions.values import (
     Expansion,
     Value,
@@ -107,7 +108,7 @@ class Cut:
         return merged(codes, self.labels, "ordered" if self.ordered else "factor")
 
 
-Transform: TypeAlias = Standardize | Categorize | LevelNumbers | Cut | Spline | Polynomial
+Transform: TypeAlias = Standardize | Categorize | LevelNumbers | Cut | Recount | Spline | Polynomial
 
 
 def transform(learned: Transform, x: Value, name: str) -> Value:

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.data.clock import Clock
+from betahat.data.columns import clock_of
 from betahat.data.factor import Factor, logical
 from betahat.design.bases.numbers import HeldNumbers, Numbers, finite
-from betahat.design.expressions.learners import LEARNERS, SUMMARIES, LevelNumbers, Training, transform
+from betahat.design.expressions.learners import LEARNERS, SUMMARIES, Cut, LevelNumbers, Training, transform
 from betahat.design.expressions.plan import (
     Apply,
     Constant,
@@ -25,8 +27,20 @@ from betahat.design.expressions.plan import (
     unknown_column,
 )
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
+from betahat.design.expressions.times import CHOOSING, Recount, common_clocks, resulting_clock
 from betahat.design.expressions.user import from_python
-from betahat.design.expressions.values import Value, as_factor, column, is_na, length, size, width
+from betahat.design.expressions.values import (
+    Value,
+    as_factor,
+    column,
+    is_na,
+    is_number,
+    is_text,
+    labels,
+    length,
+    size,
+    width,
+)
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
 
@@ -34,9 +48,13 @@ from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum,
 MAX_CONSTANT_VALUES = 10_000_000
 
 _LABELLING = ("factor", "as.factor", "ordered", "as.character")
+_CALENDAR = ("as.Date", "format", "weekdays", "months")
+# Settings that are places along their function's first argument.
+_PLACES = ("table", "knots", "boundary_knots", "breaks", "center")
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
 _SPELLINGS = {
     "C": "factor",
+    "format.Date": "format",
     "as.ordered": "ordered",
     "as.double": "as.numeric",
     "ceil": "ceiling",
@@ -68,10 +86,66 @@ CONSTANTS: dict[str, Value] = {
 class Result(NamedTuple):
     plan: Plan
     value: Value
+    clock: Clock | None = None
 
 
-def _constant(value: Value) -> Result:
-    return Result(Constant(value), value)
+def _constant(value: Value, clock: Clock | None = None) -> Result:
+    return Result(Constant(value), value, clock)
+
+
+def _recounted(result: Result, clock: Clock) -> Result:
+    if result.clock == clock:
+        return result
+    value = (recount := Recount(result.clock, clock))(result.value)
+    is_constant = isinstance(result.plan, Constant)
+    return Result(Constant(value) if is_constant else Learned(recount, result.plan, ""), value, clock)
+
+
+def _in_one_unit(function: str, results: Sequence[Result], names: Sequence[str]) -> Sequence[Result]:
+    """Arguments among which are times, counted alike. Text stands for a time where one is expected."""
+    first = next(result.clock for result in results if result.clock)
+    if function in LEARNERS or function == "%in%":
+        if function in _LABELLING or not (first := results[0].clock):  # type: ignore[assignment]
+            return results
+        return [
+            _recounted(result, first)
+            if result.clock or (is_text(result.value) and name in _PLACES)
+            else result
+            for result, name in zip(results, names, strict=True)
+        ]
+    if function not in (*COMPARISONS, *CHOOSING, "+", "-", "/", "%%", "%/%"):
+        return results
+    timed = [result.clock for result in results if result.clock]
+    if (
+        function in (*COMPARISONS, "c", "ifelse", "pmin", "pmax")
+        and len({clock.is_moment for clock in timed}) > 1
+    ):
+        raise DataError("dates cannot stand beside durations or times of day")
+    columns = [result for result in results if not isinstance(result.plan, Constant)] or results
+    zones = [result.clock.zone for result in columns if result.clock]
+    clocks = common_clocks([result.clock for result in results], zones)
+    for_text = None if function == "ifelse" else next(filter(None, clocks))
+    return [
+        _recounted(result, target)
+        if (target := clock or (for_text if is_text(result.value) else None))
+        else result
+        for result, clock in zip(results, clocks, strict=True)
+    ]
+
+
+def _on_calendar(function: str, results: Sequence[Result], names: Sequence[str]) -> Result:
+    """The first argument of a calendar function, as days in its zone or in the one that `tz` names."""
+    x = results[0]
+    if function == "as.Date" and x.clock is None:
+        return x
+    if x.clock == Clock("time") and function == "format" and "format" in names:
+        return _recounted(x, Clock("days"))
+    if x.clock is None or not x.clock.is_moment:
+        raise DataError("dates or timestamps are needed. For text, use as.Date first")
+    if "tz" in names and x.clock.kind == "timestamp":
+        zone = "".join(labels(results[names.index("tz")].value)) or x.clock.zone
+        return _recounted(x._replace(clock=Clock("timestamp", x.clock.zone or "UTC")), Clock("date", zone))
+    return _recounted(x, x.clock.as_dates())
 
 
 def builtin_name(function: str) -> str:
@@ -132,7 +206,7 @@ def present_values(evaluator: Evaluator, plan: Plan, value: Value) -> Floats:
 
 class _Held(Training):
     def __init__(self, evaluator: Evaluator, result: Result, name: str) -> None:
-        self._evaluator, (self._plan, self.value), self.name = evaluator, result, name
+        self._evaluator, self._plan, self.value, self.name = evaluator, result.plan, result.value, name
 
     def finite(self) -> Numbers:
         return HeldNumbers(finite(column(self.value)))
@@ -172,26 +246,49 @@ class Learner(Evaluator):
                 return _constant(_KEYWORDS[word])
         with blaming(deparse(node)):
             if isinstance(node, Sum):
-                return self._rowwise(
-                    "sum", [self.learn(part, setting=setting) for part in node.parts], node.signs
-                )
+                return self._sum([self.learn(part, setting=setting) for part in node.parts], node.signs)
             return self._call(node, setting)
 
+    def _sum(self, parts: Sequence[Result], signs: Sequence[str]) -> Result:
+        if not any(part.clock for part in parts):
+            return self._rowwise("sum", parts, signs)
+        # A step at a time, since the unit may change on the way.
+        total = parts[0]
+        for sign, part in zip(signs[1:], parts[1:], strict=True):
+            total = self._rowwise(sign, _in_one_unit(sign, [total, part], ("x", "y")), ("x", "y"))
+        return total
+
     def _name(self, name: str, setting: bool) -> Result:
-        if name in self.table:
-            value: Value = self.table.column(name)
-            kind = "date" if self.table.is_date(name) else kind_of(value)
-            return Result(Read(name, kind, self.table.declared_missing), value)
-        if name in self.env and not callable(self.env[name]):
-            value = from_python(self.env[name], f"env[{name!r}]")
-            is_column = length(value) == self.table.height > 1 and self.has_all_rows and not setting
-            return Result(Read(name, kind_of(value)), value) if is_column else _constant(value)
+        if name in self.table or (name in self.env and not callable(self.env[name])):
+            value, clock = self._column(name), self._clock(name)
+            is_column = name in self.table or (
+                length(value) == self.table.height > 1 and self.has_all_rows and not setting
+            )
+            if clock:
+                if clock.is_moment and not self._has_time_of_day(name, clock):
+                    clock = clock.as_dates()
+                value = clock.counted(column(value))
+            kind = "date" if clock and clock.is_moment else kind_of(value)
+            missing = self.table.declared_missing if name in self.table else ()
+            return Result(Read(name, kind, missing, clock) if is_column else Constant(value), value, clock)
         if name in CONSTANTS:
             return _constant(CONSTANTS[name])
         raise unknown_column(name, self.table)
 
+    def _has_time_of_day(self, name: str, clock: Clock) -> bool:
+        return clock.has_time_of_day(column(self._column(name)))
+
     def _column(self, name: str) -> Value:
-        return self._name(name, setting=False).value
+        return (
+            self.table.column(name) if name in self.table else from_python(self.env[name], f"env[{name!r}]")
+        )
+
+    def _clock(self, name: str) -> Clock | None:
+        if name in self.table:
+            return self.table.clock(name)
+        value = self._column(name)
+        is_one_column = isinstance(value, np.ndarray) and value.ndim == 1
+        return clock_of(self.env[name]) if is_one_column else None
 
     def _call(self, node: Call, setting: bool) -> Result:
         if callable(self.env.get(node.function)):
@@ -211,7 +308,7 @@ class Learner(Evaluator):
             )
         matched = match_arguments(function, node)
         names = [name for name, _ in matched]
-        has_settings = function in LEARNERS or function in ("%in%", "quantile")
+        has_settings = function in LEARNERS or function in ("%in%", "quantile", *_CALENDAR)
         results = [
             self.learn(argument, setting=setting or function in OF_CONSTANTS or (has_settings and place > 0))
             for place, (_, argument) in enumerate(matched)
@@ -220,8 +317,15 @@ class Learner(Evaluator):
         for (_, argument), result in zip(matched[fixed:], results[fixed:], strict=True):
             if not isinstance(result.plan, Constant):
                 raise FormulaError(f"{deparse(argument)} must be a constant, not a column")
-        if function in _LABELLING and isinstance(first := results[0].plan, Read) and first.kind == "date":
-            results[0] = self._rowwise("format.Date", results[:1], [""])
+        if function in _CALENDAR:
+            result = self._rowwise(function, [_on_calendar(function, results, names), *results[1:]], names)
+            return result._replace(clock=Clock("date") if function == "as.Date" else None)
+        if any(result.clock for result in results):
+            results = list(_in_one_unit(function, results, names))
+            if function in _LABELLING:
+                results = [self._labelled(result) for result in results]
+        elif function in (*COMPARISONS, "%in%"):
+            _refuse_words_beside_numbers(results)
         if function in ROWWISE:
             return self._rowwise(function, results, names)
         given = [
@@ -235,15 +339,26 @@ class Learner(Evaluator):
         found = _FUNCTIONS[function](
             *(value for name, value in given if not name), **{name: value for name, value in given if name}
         )
+        if isinstance(found, Cut) and (clock := results[1].clock) and clock.is_moment:
+            # As in R, an interval of dates includes its start, and is named after it.
+            starts = tuple(map(clock.text, clock.days(np.array(found.breaks[:-1]))))
+            named = found.labels if "labels_" in names else starts
+            found = replace(found, labels=named, right=found.right and "right" in names)
         if function in LEARNERS:
-            (plan, x), text = results[0], deparse(matched[0][1])
+            (plan, x, _), text = results[0], deparse(matched[0][1])
             value = transform(found, x, text)
             if not isinstance(plan, Constant):
                 return Result(Learned(found, plan, text), value)
             found = value
         if function != "c":
             self._make_room(size(found))
-        return _constant(found)
+        return _constant(found, resulting_clock(function, [result.clock for result in results]))
+
+    def _labelled(self, result: Result) -> Result:
+        """Dates and times of day as the text that names their levels."""
+        if result.clock and result.clock.is_moment:
+            return self._rowwise("format.Date", [_recounted(result, result.clock.as_dates())], [""])
+        return self._rowwise("format.hms", [result], [""]) if result.clock == Clock("time") else result
 
     def training(self, result: Result, name: str) -> Training:
         return _Held(self, result, name)
@@ -251,9 +366,9 @@ class Learner(Evaluator):
     def _rowwise(self, function: str, results: Sequence[Result], names: Sequence[str]) -> Result:
         if function in COMPARISONS and function not in ("==", "!="):
             results = self._by_level_order(results)
-        plans, values = zip(*results, strict=True)
+        plans, values, clocks = zip(*results, strict=True)
         is_constant = all(isinstance(plan, Constant) for plan in plans)
-        lengths = {length(value) for plan, value in results if isinstance(plan, Constant)} - {1}
+        lengths = {length(value) for plan, value, _ in results if isinstance(plan, Constant)} - {1}
         if function != "%in%" and len(lengths) > is_constant:
             raise DataError(
                 f"a vector of {max(lengths)} values cannot be recycled along the others. "
@@ -263,7 +378,8 @@ class Learner(Evaluator):
             widths = [width(value) for value in values]
             self._make_room((sum(widths) if function == "cbind" else max(widths)) * max(map(length, values)))
         value = apply(function, values, names)
-        return _constant(value) if is_constant else Result(Apply(function, plans, tuple(names)), value)
+        plan = Constant(value) if is_constant else Apply(function, plans, tuple(names))
+        return Result(plan, value, resulting_clock(function, clocks))
 
     def _by_level_order(self, results: Sequence[Result]) -> Sequence[Result]:
         """Compare an ordered factor by its levels' places, which new data may not carry."""
@@ -274,7 +390,7 @@ class Learner(Evaluator):
                     _constant(places(side))
                     if isinstance(plan, Constant)
                     else Result(Learned(places, plan, ""), places(side))
-                    for plan, side in results
+                    for plan, side, _ in results
                 ]
         return results
 
@@ -289,6 +405,17 @@ class Learner(Evaluator):
             # Anything but a value for each row is a summary, such as a choice of knots.
             return _constant(value)
         return Result(replace(plan, curves=curves, rowwise=function.is_rowwise(value, curves)), value)
+
+
+def _refuse_words_beside_numbers(results: Sequence[Result]) -> None:
+    """Plain numbers have no unit, so a quoted date cannot be placed among them."""
+    texts = [value for _, value, _ in results if isinstance(value, Factor)]
+    if (
+        len(texts) == 1
+        and texts[0].is_literal
+        and (words := [w for w in texts[0].levels if not is_number(w)])
+    ):
+        raise DataError(f"{words[0]!r} is not a number, and what it is compared with is no date or time")
 
 
 def _instead_of(function: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from betahat.arrays import Mask
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor, logical, merged
 from betahat.data.files.options import Known
 from betahat.data.streams.source import Source
@@ -15,7 +16,17 @@ from betahat.design.bases.public import Curve
 from betahat.design.expressions.learners import Categorize, Transform, transform
 from betahat.design.expressions.rowwise import ROWWISE, bind_columns
 from betahat.design.expressions.user import UserFunction
-from betahat.design.expressions.values import Value, as_factor, column, is_na, is_text, length, numeric, width
+from betahat.design.expressions.values import (
+    Value,
+    as_column,
+    as_factor,
+    column,
+    is_na,
+    is_text,
+    length,
+    numeric,
+    width,
+)
 from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing
 
 
@@ -27,6 +38,8 @@ class Read:
     kind: str
     # What was declared missing in a file, and so is in new files too.
     missing: tuple[str, ...] = ()
+    # For times, the unit and zone in which the model counts them.
+    clock: Clock | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,9 +153,9 @@ class Evaluator:
             case Constant(value):
                 return value
             case Read(name, kind):
-                return _of_kind(self._column(name), name, "number" if kind == "date" else kind)
-            case Learned(Categorize() as learned, Read(name)):  # Labels are labels, in whatever form.
-                return learned(self._column(name))
+                return _of_kind(self._as_counted(plan), name, "number" if kind == "date" else kind)
+            case Learned(Categorize() as learned, Read() as read):  # Labels are labels, in whatever form.
+                return learned(self._as_counted(read))
             case Learned(learned, argument, text):
                 return transform(learned, self.value(argument), text)
             case Apply(function, arguments, names):
@@ -159,6 +172,26 @@ class Evaluator:
                 "are remembered, or compute the column beforehand"
             )
         return value
+
+    def _as_counted(self, read: Read) -> Value:
+        """A column in the unit and zone that it had in training."""
+        value, found, clock = self._column(read.name), self._clock(read.name), read.clock
+        if clock and clock.kind == "any":
+            return (
+                Clock("timestamp").adopt(as_factor(value), None)
+                if read.kind == "date" and is_text(value)
+                else value
+            )
+        if clock:
+            return clock.counted(clock.adopt(as_column(value), found))
+        if found is None or is_na(value).all():
+            return value
+        if read.kind == "number":
+            raise DataError(f"{read.name} held numbers when the model was fitted, but now has {found.noun}")
+        return found.labels(column(value))
+
+    def _clock(self, name: str) -> Clock | None:
+        return self.table.clock(name)
 
     def _column(self, name: str) -> Value:
         if name in self.table:

@@ -5,14 +5,15 @@ A function's Python parameters are R's arguments, in lower case with underscores
 
 import operator
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
-from betahat.data.factor import MISSING, Factor, coded_numbers, logical, merged
+from betahat.data.clock import DAY, Clock
+from betahat.data.factor import MISSING, Factor, logical, merged
+from betahat.design.expressions import times
 from betahat.design.expressions.values import (
     NamedColumns,
     Value,
@@ -111,41 +112,19 @@ def _on_common_levels(*values: Value) -> list[Factor]:
     return [factor.with_levels(levels) for factor in factors]
 
 
-def _as_date(x: Value) -> Value:
-    """Days since 1970, from dates or from text such as "2020-01-05"."""
-    if not (isinstance(x, Factor) and is_text(x)):
-        return np.floor(numeric(x))
-    return x.spread([_days(level) for level in x.levels], np.nan)
-
-
-def _format_date(x: Value) -> Value:
-    """Days since 1970 as labels in order, with the time of day if there is one."""
-    days, codes = coded_numbers(column(x))
-    if not (np.abs(days) < 1e7).all():
-        raise DataError("a date is too far from the present to be written")
-    moments = np.rint(days * 86_400_000.0).astype("datetime64[ms]")
-    labels = (str(own).removesuffix(".000").removesuffix("T00:00:00").replace("T", " ") for own in moments)
-    return merged(codes, list(labels), "factor")
-
-
-def _days(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise DataError(f"{text!r} is neither a number nor a date written as 2020-01-31") from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(
-        days=1
-    )
+def _any_days(x: Value) -> Value:
+    """What as.Date was in saved format 1, where text kept its time of day."""
+    return Clock("timestamp").adopt(x, None) if isinstance(x, Factor) and is_text(x) else np.floor(numeric(x))
 
 
 def _alike(x: Value, y: Value) -> tuple[Value, Value]:
-    """Quoted text that meets numbers stands for a number or a date."""
+    """Quoted text that meets numbers stands for a number or, in saved format 1, for a date."""
 
     def read(one: Value, other: Value) -> Value:
         if isinstance(one, Factor) and is_text(one) and not isinstance(other, Factor) and one.is_literal:
-            return one.spread(
-                [float(level) if is_number(level) else _days(level) for level in one.levels], np.nan
-            )
+            if all(map(is_number, one.levels)):
+                return one.spread([float(level) for level in one.levels], np.nan)
+            return _any_days(one)
         return one
 
     return read(x, y), read(y, x)
@@ -279,8 +258,14 @@ ROWWISE: dict[str, Callable[..., Value]] = {
     "%in%": _is_in,
     "is.na": lambda x: logical(is_na(x)),
     "as.character": _as_character,
-    "as.Date": _as_date,
-    "format.Date": _format_date,
+    "as.Date": times.as_date,
+    "format": times.format_days,
+    "weekdays": times.weekdays,
+    "months": times.months,
+    # No formula names these: they label the levels of times, and serve saved models.
+    "format.Date": lambda x: Clock("date").labels(column(x)),
+    "format.hms": lambda x: Clock("time").labels(column(x) / DAY),
+    "as.Date.1": _any_days,
     "ifelse": _ifelse,
     "log": _log,
     "round": _round,

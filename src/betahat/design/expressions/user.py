@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Ints, Mask
-from betahat.data.columns import read_column
+from betahat.data.columns import library_of, read_column
+from betahat.data.sharing import series_copy
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import read_matrix
 from betahat.design.bases.public import Curve, tape
@@ -23,10 +24,7 @@ class Environment(Mapping[str, Any]):
     def __init__(self, given: Mapping[str, Any] | None) -> None:
         if not isinstance(given, Mapping | None) or not all(isinstance(name, str) for name in given or ()):
             raise BetahatError(f"env must be a dict of names; got a {type(given).__name__}.")
-        self._entries = {
-            name: value.copy() if isinstance(value, np.ndarray | list) or hasattr(value, "iloc") else value
-            for name, value in (given or {}).items()
-        }
+        self._entries = {name: _snapshot(value) for name, value in (given or {}).items()}
 
     def __getitem__(self, name: str) -> Any:
         return self._entries[name]
@@ -46,6 +44,12 @@ class Environment(Mapping[str, Any]):
             with suppress(TypeError, pickle.PicklingError):
                 entries[name] = cloudpickle.dumps(value)
         return _unpickle, (entries,)
+
+
+def _snapshot(value: Any) -> Any:
+    if library_of(value) and hasattr(value, "__len__") and not hasattr(value, "column_names"):
+        return series_copy(value)
+    return value.copy() if isinstance(value, np.ndarray | list | set) else value
 
 
 def _unpickle(entries: Mapping[str, bytes]) -> Environment:

@@ -4,6 +4,7 @@ They run on a few rows, and ask the source about the rest. A question that has n
 variable. One pass then answers all the variables' questions, and they start again.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
@@ -26,7 +28,7 @@ from betahat.design.evaluation import (
 )
 from betahat.design.expressions.learners import Training
 from betahat.design.expressions.learning import Learner, Result, present_values
-from betahat.design.expressions.plan import Constant, Evaluator, Plan, UserCall, columns_read
+from betahat.design.expressions.plan import Constant, Evaluator, Plan, Read, UserCall, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_factor, column, is_na
 from betahat.design.frame import Census, require_some_rows
@@ -68,6 +70,13 @@ class _Asker(Learner):
         is_constant = isinstance(result.plan, Constant)
         return super().training(result, name) if is_constant else _Streamed(self, result, name)
 
+    def _has_time_of_day(self, name: str, clock: Clock) -> bool:
+        """Midnights at the start say nothing of the rest."""
+        if (found := super()._has_time_of_day(name, clock)) or name not in self.table:
+            return found
+        plan = Read(name, "date", clock=clock.as_dates())
+        return bool(self.ask(_Question(plan, lambda _, days: (column(days) % 1 > 0).any(), operator.or_)))
+
     def _user(self, node: Call) -> Result:
         result = super()._user(node)
         is_rowwise = isinstance(result.plan, UserCall) and result.plan.rowwise and not result.plan.curves
@@ -81,7 +90,7 @@ class _Asker(Learner):
 
 class _Streamed(Training):
     def __init__(self, asker: _Asker, result: Result, name: str) -> None:
-        self._asker, (self._plan, self.value), self.name = asker, result, name
+        self._asker, self._plan, self.value, self.name = asker, result.plan, result.value, name
 
     def _numbers(self, chosen: Callable[[Evaluator, Value], Floats]) -> Numbers:
         column(self.value)  # Text is refused here, and not after a pass.

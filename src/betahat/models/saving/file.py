@@ -23,10 +23,11 @@ from betahat.models.model_fit import ModelFit
 from betahat.models.saving.codec import require
 from betahat.models.saving.design import read_design, read_model, write_model
 from betahat.models.saving.kinds import codec_of, kind_of
+from betahat.models.saving.migration import from_version_1
 from betahat.models.saving.plans import TEXTS
 
 FORMAT = "betahat model"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2_000_000_000
 
 
@@ -158,7 +159,9 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     content = _content(name)
     try:
         require(content.pop("checksum") == _checksum(content), "its content does not match its checksum")
-        require(content["version"] == VERSION, "its version is not known")
+        require(content["version"] in (1, VERSION), "its version is not known")
+        if content["version"] == 1:
+            content = from_version_1(content)
         needed = TEXTS.read(content["functions"], {})
         if not (lacking := [function for function in needed if not callable(given.get(function))]):
             kind = content["kind"]

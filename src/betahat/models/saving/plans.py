@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.data.clock import Clock, time_zone
 from betahat.data.factor import Factor
 from betahat.design.bases import polynomials, splines
 from betahat.design.bases.polynomials import Polynomial
@@ -18,6 +19,7 @@ from betahat.design.expressions.learners import Categorize, Cut, LevelNumbers, S
 from betahat.design.expressions.learning import MAX_CONSTANT_VALUES
 from betahat.design.expressions.plan import Apply, Constant, Learned, Plan, Read, UserCall
 from betahat.design.expressions.rowwise import ROWWISE
+from betahat.design.expressions.times import Recount
 from betahat.design.expressions.values import Expansion, NamedColumns, length, size
 from betahat.design.variables import Variable
 from betahat.models.saving.codec import (
@@ -81,6 +83,15 @@ def _labels(codes: Any, **fields: Any) -> Factor:
     return Factor(codes.astype(np.intp), **fields)
 
 
+def _clock(**fields: Any) -> Clock:
+    if (clock := Clock(**fields)).zone is not None:
+        time_zone(clock.zone)
+    return clock
+
+
+_CLOCK = record(
+    _clock, kind=one_of(("date", "timestamp", "time", "days", "seconds", "any")), zone=optional(TEXT)
+)
 _CURVES: Mapping[str, tuple[type, Codec]] = {
     "spline": (
         Spline,
@@ -98,6 +109,7 @@ _TRANSFORMS: Mapping[str, tuple[type, Codec]] = {
             _categorize, ordered=FLAG, levels=optional(TEXTS), labels=optional(TEXTS), first=optional(TEXT)
         ),
     ),
+    "time": (Recount, record(Recount, source=optional(_CLOCK), target=_CLOCK)),
     "level numbers": (LevelNumbers, record(LevelNumbers, levels=optional(TEXTS))),
     "cut": (
         Cut,
@@ -181,7 +193,13 @@ def _steps() -> Mapping[str, tuple[type, Codec]]:
     return {
         "column": (
             Read,
-            record(Read, name=TEXT, kind=one_of(("number", "date", *_FACTOR_KINDS)), missing=TEXTS),
+            record(
+                Read,
+                name=TEXT,
+                kind=one_of(("number", "date", *_FACTOR_KINDS)),
+                missing=TEXTS,
+                clock=optional(_CLOCK),
+            ),
         ),
         "constant": (Constant, record(Constant, value=tagged(lambda: _VALUES))),
         "function": (Apply, record(_apply, function=builtin, arguments=plans, names=TEXTS)),
