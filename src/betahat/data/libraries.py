@@ -7,18 +7,19 @@ import numpy as np
 
 from betahat.arrays import Ints
 from betahat.data.columns import Column, plain_arrow
-from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
 from betahat.data.factor import Factor
-from betahat.errors import DataError
 from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
 from betahat.data.table import Table, as_result
+from betahat.errors import DataError
 
 _FEW_CELLS = 50_000
 # A table up to this size is copied whole, so that not even writing to its memory can reach a fit.
 _COPIED_CELLS = 2_000_000
 # Copying a shorter column takes less time than finding out whether it must be copied.
 _LONG_COLUMN = 50_000
-_WATCHED_ROWS = 256
+# So many runs of so many rows. Picking single rows would first join a column's chunks.
+_WATCHED_RUNS = 8
 
 
 def _is_pandas_3() -> bool:
@@ -36,11 +37,14 @@ class _FrameTable(Table):
     _watched: tuple[Ints, "_FrameTable"] | None = None
 
     def _watch(self) -> None:
-        rows = np.linspace(0, self.height - 1, min(self.height, _WATCHED_ROWS)).astype(np.intp)
-        self._watched = rows, self._copy_of(rows)
+        if len(self.names) * _WATCHED_RUNS**2 > _COPIED_CELLS:
+            return
+        starts = np.linspace(0, max(self.height - _WATCHED_RUNS, 0), _WATCHED_RUNS).astype(int).tolist()
+        runs = [slice(start, min(start + _WATCHED_RUNS, self.height)) for start in starts]
+        self._watched = np.r_[tuple(runs)], self._copy_of(runs)
 
     @abstractmethod
-    def _copy_of(self, rows: Ints) -> "_FrameTable": ...
+    def _copy_of(self, runs: list[slice]) -> "_FrameTable": ...
 
     @abstractmethod
     def _read_now(self, place: int, name: str) -> Column: ...
@@ -79,7 +83,9 @@ class PandasTable(_FrameTable):
         super().__init__(frame if is_own else frame.copy(deep=self._is_private), self._labels, len(frame))
         self.index = self._native.index
         dtypes = frame.dtypes.array
-        if not self._is_private and len(self._guarded) < len(dtypes):
+        if not self._is_private and any(
+            dtype.kind in "fiuMm" and place not in self._guarded for place, dtype in enumerate(dtypes)
+        ):
             self._watch()
         for place, dtype in enumerate(dtypes if self._is_private and not is_own else ()):
             if hasattr(dtype, "pyarrow_dtype"):  # Even a deep copy shares Arrow's memory.
@@ -92,8 +98,10 @@ class PandasTable(_FrameTable):
                 if kinds == {"f"} or not (np.abs(columns) >= 2**53).any():
                     self._columns = dict(zip(self.names, columns, strict=True))
 
-    def _copy_of(self, rows: Ints) -> _FrameTable:
-        return PandasTable(self._native.take(rows), is_own=True)
+    def _copy_of(self, runs: list[slice]) -> _FrameTable:
+        import pandas as pd
+
+        return PandasTable(pd.concat([self._native.iloc[run] for run in runs]))
 
     def _read_now(self, place: int, name: str) -> Column:
         is_private = self._is_private or place in self._guarded
@@ -123,8 +131,10 @@ class PolarsTable(_FrameTable):
         if not (is_own or is_small):
             self._watch()
 
-    def _copy_of(self, rows: Ints) -> _FrameTable:
-        return PolarsTable(self._native[rows], is_own=True)
+    def _copy_of(self, runs: list[slice]) -> _FrameTable:
+        import polars as pl
+
+        return PolarsTable(pl.concat([self._native[run] for run in runs]))
 
     def _read_now(self, place: int, name: str) -> Column:
         return self._read_values(place, self._native.to_series(place), name, private=self._is_own)
@@ -137,17 +147,19 @@ class PolarsTable(_FrameTable):
 class ArrowTable(_FrameTable):
     library = "pyarrow"
 
-    def __init__(self, table: Any, *, is_own: bool = False) -> None:
-        is_small = not is_own and table.num_rows * table.num_columns <= _COPIED_CELLS
+    def __init__(self, table: Any) -> None:
+        is_small = table.num_rows * table.num_columns <= _COPIED_CELLS
         for place, array in enumerate(table.columns):
             if (kept := arrow_copy(array) if is_small else plain_arrow(array)) is not array:
                 table = table.set_column(place, table.field(place).with_type(kept.type), kept)
         super().__init__(table, table.column_names, table.num_rows)
-        if not (is_own or is_small):
+        if not is_small:
             self._watch()
 
-    def _copy_of(self, rows: Ints) -> _FrameTable:
-        return ArrowTable(self._native.take(rows), is_own=True)
+    def _copy_of(self, runs: list[slice]) -> _FrameTable:
+        import pyarrow as pa
+
+        return ArrowTable(pa.concat_tables([self._native[run] for run in runs]))
 
     def _read_now(self, place: int, name: str) -> Column:
         return self._read_values(place, self._native.column(place), name)

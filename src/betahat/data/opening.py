@@ -8,8 +8,8 @@ import numpy as np
 
 from betahat.data.alignment import index_of, require_same_order
 from betahat.data.clock import Clock
-from betahat.data.factor import Factor
 from betahat.data.columns import Column, clock_of, library_of, read_column
+from betahat.data.factor import Factor
 from betahat.data.forks import require_polars
 from betahat.data.libraries import ArrowTable, PandasTable, PolarsTable
 from betahat.data.streams.source import Source

@@ -10,8 +10,8 @@ import numpy as np
 
 from betahat.arrays import Ints, Mask
 from betahat.data.columns import library_of, read_column
-from betahat.data.sharing import series_copy
 from betahat.data.factor import MISSING, Factor
+from betahat.data.sharing import series_copy
 from betahat.data.table import read_matrix
 from betahat.design.bases.public import Curve, tape
 from betahat.design.expressions.values import Value, is_logical, is_na, length, numeric, take
