@@ -20,6 +20,7 @@ _COPIED_CELLS = 2_000_000
 _LONG_COLUMN = 50_000
 # So many runs of so many rows. Picking single rows would first join a column's chunks.
 _WATCHED_RUNS = 8
+_WATCHED_COLUMNS = 200
 
 
 def _is_pandas_3() -> bool:
@@ -37,7 +38,7 @@ class _FrameTable(Table):
     _watched: tuple[Ints, "_FrameTable"] | None = None
 
     def _watch(self) -> None:
-        if len(self.names) * _WATCHED_RUNS**2 > _COPIED_CELLS:
+        if len(self.names) > _WATCHED_COLUMNS:
             return
         starts = np.linspace(0, max(self.height - _WATCHED_RUNS, 0), _WATCHED_RUNS).astype(int).tolist()
         runs = [slice(start, min(start + _WATCHED_RUNS, self.height)) for start in starts]
@@ -148,10 +149,13 @@ class ArrowTable(_FrameTable):
     library = "pyarrow"
 
     def __init__(self, table: Any) -> None:
+        import pyarrow as pa
+
         is_small = table.num_rows * table.num_columns <= _COPIED_CELLS
-        for place, array in enumerate(table.columns):
-            if (kept := arrow_copy(array) if is_small else plain_arrow(array)) is not array:
-                table = table.set_column(place, table.field(place).with_type(kept.type), kept)
+        if is_small or not all(map(pa.types.is_primitive, table.schema.types)):
+            columns = list(map(arrow_copy if is_small else plain_arrow, table.columns))
+            fields = [field.with_type(array.type) for field, array in zip(table.schema, columns, strict=True)]
+            table = pa.table(columns, pa.schema(fields, table.schema.metadata))
         super().__init__(table, table.column_names, table.num_rows)
         if not is_small:
             self._watch()
@@ -159,7 +163,7 @@ class ArrowTable(_FrameTable):
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
         import pyarrow as pa
 
-        return ArrowTable(pa.concat_tables([self._native[run] for run in runs]))
+        return ArrowTable(pa.concat_tables([self._native[run] for run in runs]).combine_chunks())
 
     def _read_now(self, place: int, name: str) -> Column:
         return self._read_values(place, self._native.column(place), name)
