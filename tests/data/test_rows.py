@@ -141,6 +141,10 @@ def test_a_list_of_weights_gives_rows():
     assert band["upper"][0] > band["upper"][1]
 
 
+def test_an_empty_table_keeps_its_text_columns():
+    assert pd.api.types.is_string_dtype(bh.eliminate(bh.lm("y ~ 1", DATA)).history["term"])
+
+
 @pytest.mark.filterwarnings("ignore:.*infer_string")
 def test_tables_without_the_string_type_of_pandas():
     with pd.option_context("future.infer_string", False):

@@ -15,7 +15,9 @@ def make_table(library: str, columns: Columns) -> DataFrame:
     if library == "pandas":
         import pandas as pd
 
-        return pd.DataFrame(dict(columns))
+        # pandas would take an empty list for numbers.
+        empty = [name for name, values in columns.items() if isinstance(values, list) and not values]
+        return pd.DataFrame({**columns, **{name: pd.Series(dtype=str) for name in empty}})
     if library == "pyarrow":
         import pyarrow as pa
 

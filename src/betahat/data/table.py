@@ -116,8 +116,8 @@ class Table(ABC):
 
             table = pl.DataFrame(table).select(names)
         for name, value in values.items():
-            own, wanted = (c.labels() if isinstance(c, Factor) else c for c in (used.column(name), value))
-            holders = np.flatnonzero(own == wanted)
+            held, wanted = (c.labels() if isinstance(c, Factor) else c for c in (used.column(name), value))
+            holders = np.flatnonzero(held == wanted)
             cells = np.repeat(holders[:1] if len(holders) else wanted, used.height)
             if is_pandas:
                 table = table.assign(**{name: table[name].array.take(cells) if len(holders) else cells})
@@ -176,7 +176,7 @@ def read_matrix(matrix: Any, name: str) -> Array:
     columns = np.atleast_2d(array.T)
     if type(array) in (np.ndarray, np.matrix) and array.dtype.kind in "fiub":
         return np.array(columns, dtype=np.float64, order="C")
-    return np.array([as_numbers(name, read_column(own, name)) for own in columns], dtype=np.float64)
+    return np.array([as_numbers(name, read_column(column, name)) for column in columns], dtype=np.float64)
 
 
 def stacked(tables: Sequence[Table]) -> Table:

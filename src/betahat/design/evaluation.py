@@ -301,10 +301,10 @@ def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) ->
     )
     with np.errstate(all="ignore"), blaming(label):
         value = Variable(label, training.response_plan).evaluate(evaluator)
-        if isinstance(own := training.response, Factor):
-            levels = own.levels if len(own.levels) == 2 else own.occurring()
+        if isinstance(response := training.response, Factor):
+            levels = response.levels if len(response.levels) == 2 else response.occurring()
             value = replace(
-                known_levels(value, levels), kind="logical" if own.kind == "logical" else "factor"
+                known_levels(value, levels), kind="logical" if response.kind == "logical" else "factor"
             )
         item = Evaluated(label, training.response_plan, value, unusable_rows(value))
         if item.unusable is not None and (undefined := _undefined(evaluator, item)).any():

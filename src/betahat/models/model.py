@@ -228,8 +228,10 @@ class Model:
         is_matrix = self.matrix_names and not isinstance(newdata, str | PathLike | Table | Source)
         opened = table_of_matrix(newdata, self.matrix_names) if is_matrix else open_data(newdata)
         if hasattr(opened, "expecting"):
-            factors = (own for own in self.design.variables.values() if own.levels)
-            levels = {name: own.levels or () for own in factors for name in columns_read(own.plan)}
+            factors = (variable for variable in self.design.variables.values() if variable.levels)
+            levels = {
+                name: variable.levels or () for variable in factors for name in columns_read(variable.plan)
+            }
             opened = opened.expecting(columns_known(plans, levels))
         return opened
 

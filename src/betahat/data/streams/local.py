@@ -77,11 +77,11 @@ class LocalSource(Source):
 def _conformed(frame: pl.DataFrame, schema: pl.Schema, table: Table) -> pl.DataFrame:
     """A lazy table fixes its types in advance, and may not round a later value to fit them."""
     for name, wanted in schema.items():
-        if (own := frame[name]).dtype != wanted:
-            cast = own.cast(wanted, strict=False)
-            if not cast.cast(own.dtype, strict=False).equals(own):
+        if (column := frame[name]).dtype != wanted:
+            cast = column.cast(wanted, strict=False)
+            if not cast.cast(column.dtype, strict=False).equals(column):
                 raise DataError(
-                    f"{table.place.name}: Column {name!r} is of type {own.dtype} here, but {wanted} where "
+                    f"{table.place.name}: Column {name!r} is of type {column.dtype} here, but {wanted} where "
                     "the data begins. Give it one type throughout."
                 )
             frame = frame.with_columns(cast)
@@ -91,8 +91,8 @@ def _conformed(frame: pl.DataFrame, schema: pl.Schema, table: Table) -> pl.DataF
 def frames_of(frame: pl.LazyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
     """Some columns, a part at a time. There is at least one part."""
     # A name such as ^x$ would be taken for a pattern, so columns are picked by position.
-    own = frame.collect_schema().names()
-    frame = frame.select(pl.nth([own.index(name) for name in names]))
+    stored = frame.collect_schema().names()
+    frame = frame.select(pl.nth([stored.index(name) for name in names]))
     found = iter(frame.collect_batches(chunk_size=min(PART_CELLS // len(names) + 1, PART_ROWS)))
     first = next(found, None)
     yield frame.clear().collect() if first is None else first
@@ -131,4 +131,6 @@ class LazySource(LocalSource):
 
     def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
         with _querying():
-            yield from placed((PolarsTable(own, is_own=True) for own in frames_of(self._frame, names)), "", 0)
+            yield from placed(
+                (PolarsTable(part, is_own=True) for part in frames_of(self._frame, names)), "", 0
+            )

@@ -163,7 +163,7 @@ class Source(ABC):
             self.is_reordered |= bool(abs(sums[4] - before[4]) > 1e-11 * sums[5])
         if self._needs_order:
             self.rely_on_order(self._needs_order)
-        for message, kind in {str(own): type(own) for own in folded.warnings}.items():
+        for message, kind in {str(warning): type(warning) for warning in folded.warnings}.items():
             warn(message, kind)
         return folded.result
 
@@ -207,9 +207,9 @@ def kind_in_words(table: Table, name: str) -> str:
 
 def require_kinds(table: Table, kinds: Mapping[str, str], remedy: Callable[[str], str]) -> None:
     for name, kind in kinds.items():
-        if (own := kind_in_words(table, name)) not in (kind, ""):
+        if (found := kind_in_words(table, name)) not in (kind, ""):
             raise DataError(
-                f"Column {name!r} holds {own} here, but {kind or 'nothing'} where the data begins. "
+                f"Column {name!r} holds {found} here, but {kind or 'nothing'} where the data begins. "
                 + remedy(name)
             )
 

@@ -130,7 +130,8 @@ class Stream:
         if self.source.is_reordered:
             warn(
                 "The query gives its rows in another order each time that it runs. This fit's arrays match "
-                "each other, but no table of the query's. augment() gives the values beside their rows."
+                "each other, but not another fit's, nor any table of the query's. "
+                "augment() gives the values beside their rows."
             )
         return np.asarray(np.concatenate(values)[places])
 
@@ -198,8 +199,12 @@ class Stream:
         """The same rows with the response, weights and offset, which is less to read if none is left out."""
         if self.census.left_out or self.changes or self.within:
             return self
-        kept = {key: own for key, own in self.variables.items() if key in (RESPONSE, WEIGHTS, *self.offsets)}
-        names = tuple(name for own in kept.values() for name in columns_read(own.plan))
+        kept = {
+            key: variable
+            for key, variable in self.variables.items()
+            if key in (RESPONSE, WEIGHTS, *self.offsets)
+        }
+        names = tuple(name for variable in kept.values() for name in columns_read(variable.plan))
         return replace(self, variables=kept, names=names)
 
     def sample(self, rows: int, seed: int, *, any_column: bool = False) -> Frame:
