@@ -91,7 +91,7 @@ def test_a_matrix_of_another_width_is_refused():
         FormulaRegressor("~ x1 + x2").fit(X.to_numpy(), Y).predict(np.ones((2, 3)))
 
 
-@pytest.mark.parametrize("y", [np.where(Y > 0, 1, np.nan), pd.Series(LABELS).mask(Y.to_numpy() > 2)])
+@pytest.mark.parametrize("y", [np.where(Y > 0, 1, np.nan), pd.Series(LABELS, X.index).mask(Y > 2)])
 def test_a_missing_value_is_no_class(y):
     with pytest.raises(bh.DataError, match="missing"):
         FormulaClassifier("~ a").fit(X, y)
