@@ -58,3 +58,16 @@ def test_an_interrupt_outranks_a_failure_and_leaves_no_work_running():
     with pytest.raises(KeyboardInterrupt):
         parallel.each(work, range(100))
     assert not running
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_stream_keeps_its_order_up_to_the_first_failure(threads):
+    def work(item):
+        time.sleep(0.02 * (item == 1))
+        return 60 // (6 - item)
+
+    before, found = threading.active_count(), []
+    with pytest.raises(ZeroDivisionError), parallel.in_order(work, range(1000), threads, threads) as results:
+        found.extend(results)
+    assert found == [10, 12, 15, 20, 30, 60]
+    assert threading.active_count() == before

@@ -164,23 +164,43 @@ def in_order(
             yield map(partial(as_worker, work), items)
         return
 
-    def results(pool: Any) -> Iterator[Result]:
-        waiting: deque[Any] = deque()
+    jobs: SimpleQueue[Any] = SimpleQueue()
+
+    def serve() -> None:
+        for job, outcome in iter(jobs.get, None):
+            try:
+                outcome.put((blas.restoring(job, 1), None))
+            except BaseException as error:
+                outcome.put((None, error))
+        jobs.put(None)
+
+    def wait_for(outcome: SimpleQueue[Any]) -> Any:
+        result, error = outcome.get()
+        if error is not None:
+            raise error
+        return result
+
+    def results() -> Iterator[Result]:
+        waiting: deque[SimpleQueue[Any]] = deque()
         for item in items:
-            waiting.append(pool.submit(copy_context().run, _mark_and_do, work, item))
+            waiting.append(SimpleQueue())
+            jobs.put((partial(copy_context().run, _mark_and_do, work, item), waiting[-1]))
             if len(waiting) > ahead:
-                yield waiting.popleft().result()
+                yield wait_for(waiting.popleft())
         while waiting:
-            yield waiting.popleft().result()
+            yield wait_for(waiting.popleft())
 
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(threads)
+    # Not the shared helpers, which a long stream would keep from other callers.
+    workers = [threading.Thread(target=serve, name="betahat", daemon=True) for _ in range(threads)]
     with serial_blas:
         try:
-            yield results(pool)
+            for worker in workers:
+                worker.start()
+            yield results()
         finally:
-            pool.shutdown(cancel_futures=True)
+            jobs.put(None)
+            for worker in filter(threading.Thread.is_alive, workers):
+                worker.join()
 
 
 def _mark_and_do(work: Callable[[Item], Result], item: Item) -> Result:

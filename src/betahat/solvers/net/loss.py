@@ -76,9 +76,9 @@ class Loss:
             )
         return np.where(value < np.inf, value, np.inf), family.derivatives(y, None, eta, mean).score * weights
 
-    def curvature(self, linear: Floats, rows: slice = slice(None)) -> Floats:
-        eta = linear + self.offset[rows]
-        return self.family.curvature(self.y[rows], eta, self.family.link.mean(eta)) * self.weights[rows]
+    def curvature(self, linear: Floats) -> Floats:
+        eta = linear + self.offset
+        return self.family.curvature(self.y, eta, self.family.link.mean(eta)) * self.weights
 
     def with_gradient(
         self, columns: Columns, coefficients: Floats, curvatures: Floats = _NO_TABLE
