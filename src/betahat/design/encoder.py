@@ -71,13 +71,13 @@ def _make_part(
         row, column, amount = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
         cell_step, value_step, column_step = values, 1, 1
         for variable in host:
-            own_cells, own_values = _extent(variable)
+            its_cells, its_values = _extent(variable)
             entries = _mixing(variable, members.get(variable.label))
-            own_row = entries.rows // own_values * cell_step + entries.rows % own_values * value_step
-            row = (row + own_row[:, None]).ravel()
+            its_row = entries.rows // its_values * cell_step + entries.rows % its_values * value_step
+            row = (row + its_row[:, None]).ravel()
             column = (column + column_step * entries.columns[:, None]).ravel()
             amount = (amount * entries.values[:, None]).ravel()
-            cell_step, value_step = cell_step * own_cells, value_step * own_values
+            cell_step, value_step = cell_step * its_cells, value_step * its_values
             column_step *= entries.shape[1]
         if columns in picks:
             kept = np.isin(column, picks[columns])
@@ -111,15 +111,15 @@ class Encoder:
         hosts: dict[tuple[Variable, ...], dict[range, Sequence[Coded]]] = {}
         dense: dict[range, Sequence[Coded]] = {}
         for columns, term in zip(reversed(spans), reversed(design.coded), strict=True):
-            own = tuple(member.variable for member in term)
-            if not any(map(_sums_to_one, own)):
+            variables = tuple(member.variable for member in term)
+            if not any(map(_sums_to_one, variables)):
                 dense[columns] = term
-            elif host := next((host for host in hosts if self._can_host(host, own)), None):
+            elif host := next((host for host in hosts if self._can_host(host, variables)), None):
                 hosts[host][columns] = term
             elif _is_narrow(term):
                 dense[columns] = term
             else:
-                hosts[own] = {columns: term}
+                hosts[variables] = {columns: term}
 
         self._intercept = design.terms.intercept
         self._hosts = sorted(hosts, key=lambda host: prod(_extent(variable)[1] for variable in host))
@@ -138,9 +138,9 @@ class Encoder:
         self._chunk_rows = max(rows, self.layout.table_size // numbers)
 
     @staticmethod
-    def _can_host(host: tuple[Variable, ...], own: tuple[Variable, ...]) -> bool:
-        return set(own) <= set(host) and all(
-            _sums_to_one(variable) for variable in host if variable not in own
+    def _can_host(host: tuple[Variable, ...], variables: tuple[Variable, ...]) -> bool:
+        return set(variables) <= set(host) and all(
+            _sums_to_one(variable) for variable in host if variable not in variables
         )
 
     @staticmethod
@@ -152,7 +152,7 @@ class Encoder:
         sizes = [prod(prod(_extent(variable)) for variable in host) for host in self._hosts]
         values = [prod(_extent(variable)[1] for variable in host) for host in self._hosts]
         entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
-        entries += sum(size * (dense + own) for size, own in zip(sizes, values, strict=True))
+        entries += sum(size * (dense + count) for size, count in zip(sizes, values, strict=True))
         if entries > _MOST_TABLE_ENTRIES:
             raise BetahatError(
                 f"The model is too wide for memory: its splines and factors need {entries:,} sums, "
@@ -185,8 +185,8 @@ class Encoder:
         for host, part in zip(self._hosts, self.layout.parts, strict=True):
             starts, step = [], part.values
             for variable in host:
-                if (own := raw(variable)[0]) is not None:
-                    starts.append(np.multiply(own, step, dtype=np.intp))
+                if (codes := raw(variable)[0]) is not None:
+                    starts.append(np.multiply(codes, step, dtype=np.intp))
                     step *= _extent(variable)[0]
             factors = [values for variable in host if (values := raw(variable)[1]) is not None]
             values = np.ascontiguousarray(_row_products(factors)) if factors else np.ones((1, count))

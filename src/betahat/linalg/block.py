@@ -100,8 +100,12 @@ class Layout:
         tables = iter(moments)
         yield self.dense, self.dense, next(tables)
         for first, part in enumerate(self.parts):
-            own, crossed = next(tables), next(tables)
-            yield part.columns, part.columns, part.squares(own) if part is apart else part.mix_diagonal(own)
+            within, crossed = next(tables), next(tables)
+            yield (
+                part.columns,
+                part.columns,
+                part.squares(within) if part is apart else part.mix_diagonal(within),
+            )
             yield (
                 part.columns,
                 self.dense,
@@ -128,19 +132,19 @@ class Layout:
         for rows, columns, values in self._gram_blocks(moments, part):
             if values.ndim == 1:
                 squares = values
-            for one, other, own in ((rows, columns, values), (columns, rows, values.T)):
+            for one, other, entries in ((rows, columns, values), (columns, rows, values.T)):
                 if one is not part.columns:
-                    border[np.searchsorted(others, one)[:, None], other] = own
+                    border[np.searchsorted(others, one)[:, None], other] = entries
         return Absorbed(part.columns, others, squares, border)
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
         squares = np.empty(self.width)
         squares[self.dense] = moments[0].diagonal()
-        own = 1
+        place = 1
         for first, part in enumerate(self.parts):
-            squares[part.columns] = part.squares(moments[own])
-            own += 1 + len(self.parts) - first
+            squares[part.columns] = part.squares(moments[place])
+            place += 1 + len(self.parts) - first
         return np.sqrt(squares)
 
     def quadratic_form(self, matrix: Floats) -> list[Floats]:

@@ -93,8 +93,8 @@ def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array,
     # There and back makes the iteration symmetric. With momentum, one way alone can spiral outward.
     for turn in range(2 * width - 1):
         j = min(turn, 2 * width - 2 - turn)
-        old, own = load(now, height + j), load(with_ridge, j)
-        pull, scale = load(diagonal, j) * old, 1 / own
+        old, bend = load(now, height + j), load(with_ridge, j)
+        pull, scale = load(diagonal, j) * old, 1 / bend
         part = old * 0
         for k in range(starts[j], starts[j + 1]):
             part = part + load(values, k) * load(now, rows[k])
@@ -105,7 +105,7 @@ def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array,
         new = greater(low, lesser(load(to_zero, j), high))
         store(now, height + j, new)
         change = new - old
-        most = greater(most, (greater(change, old - new) - _NOISE * greater(new, 0 - new)) * own)
+        most = greater(most, (greater(change, old - new) - _NOISE * greater(new, 0 - new)) * bend)
         for k in range(starts[j], starts[j + 1] if height else starts[j]):
             store(now, rows[k], load(now, rows[k]) - change * (load(values, k) * load(curvature, rows[k])))
     store(largest, 0, most)

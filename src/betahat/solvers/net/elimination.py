@@ -154,14 +154,16 @@ class Stepper:
             return quadratic.minimise(thin_product(b, quadratic.hessian) + pull, self._own, lams)
         signs = np.sign(self._start[core]) * (self.penalty.l1[core] > 0)
         core_pull = pull[:, core] - column * (self.penalty.l1[core] * signs)
-        reduced, moved, own = self._solver.reduce(core_pull), np.empty(b.shape), b[:, fringe]
+        reduced, moved, on_fringe = self._solver.reduce(core_pull), np.empty(b.shape), b[:, fringe]
         is_core = np.zeros(b.shape[1], bool)
         with suppress(ConvergenceError):
             targets = (
-                thin_product(own, quadratic.hessian) + pull[:, fringe] - thin_product(reduced, self._links.T)
+                thin_product(on_fringe, quadratic.hessian)
+                + pull[:, fringe]
+                - thin_product(reduced, self._links.T)
             )
             moved[:, fringe] = found = quadratic.minimise(targets, self._own, lams)
-            linked = thin_product(found - own, self._links)
+            linked = thin_product(found - on_fringe, self._links)
             moved[:, core] = found = b[:, core] + self._solver.step(core_pull, reduced, linked)
             if not (found * signs < 0).any():
                 return moved

@@ -69,10 +69,10 @@ def _append(hessian: Floats, ridge: float, upper: Floats, active: Ints, count: i
     _solve_lower(upper, work, count)
     for k in range(count):
         upper[k, count] = work[k]
-    own = abs(hessian[j, j] + ridge) + 1e-300
-    pivot = max(own - dot(work[:count], work[:count]), 0.0)
-    upper[count, count] = np.sqrt(pivot + _LIFT * own)
-    return float(pivot / own)
+    diagonal = abs(hessian[j, j] + ridge) + 1e-300
+    pivot = max(diagonal - dot(work[:count], work[:count]), 0.0)
+    upper[count, count] = np.sqrt(pivot + _LIFT * diagonal)
+    return float(pivot / diagonal)
 
 
 @helper

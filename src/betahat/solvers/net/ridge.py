@@ -34,10 +34,10 @@ def follow(at: Callable[[Floats], tuple[Floats, Floats]], penalty: Penalty, lams
     for lam in lams.tolist():
         while True:
             try:
-                own = np.linalg.solve(gram[:count, :count] + lam * ridge[:count, :count], pulls[:count])
+                in_basis = np.linalg.solve(gram[:count, :count] + lam * ridge[:count, :count], pulls[:count])
             except np.linalg.LinAlgError:
                 return
-            b, score = own @ basis[:count], target - own @ images[:count]
+            b, score = in_basis @ basis[:count], target - in_basis @ images[:count]
             pull = (score - lam * l2 * b) * is_allowed
             if np.abs(pull).max() <= LINEAR_TOLERANCE * largest:
                 break

@@ -25,8 +25,8 @@ def _find_pairs(columns: Lines, rows: Lines, cursors: Ints, slots: Ints, latest:
     count = 0
     for j in range(len(latest)):
         first = count
-        for own in range(columns.starts[j], columns.starts[j + 1]):
-            i = columns.places[own]
+        for entry in range(columns.starts[j], columns.starts[j + 1]):
+            i = columns.places[entry]
             for k in range(rows.starts[i], rows.starts[i + 1]):
                 other = rows.places[k]
                 if other > j:

@@ -131,8 +131,8 @@ def follow(
         run, rounds = lams[:LANES], rounds + 1
         is_near = (np.abs(window.scores) / run[:, None]).max(axis=0) > _NEARLY * penalty.l1
         free = loss.swept(window.b.any(axis=0) | is_near)
-        own, b, scores = penalty.of(free), window.b.take(free, axis=1), window.scores.take(free, axis=1)
-        errors = np.abs(own.pull(b, scores, run[:, None])).max(axis=1, initial=0.0)
+        of_free, b, scores = penalty.of(free), window.b.take(free, axis=1), window.scores.take(free, axis=1)
+        errors = np.abs(of_free.pull(b, scores, run[:, None])).max(axis=1, initial=0.0)
         active = int(np.count_nonzero(b[0]))
         tolerance = tolerance_for(active)
         solved = int(np.append(errors <= tolerance, False).argmin())
@@ -153,7 +153,7 @@ def follow(
                 return
         moved = np.zeros(window.b.shape)
         gain = np.clip(_DESERVED * errors / size * (not is_linear), _MOST_GAIN, _LEAST_GAIN)
-        scaled = Penalty(run[:, None] * own.l1, run[:, None] * own.l2)
+        scaled = Penalty(run[:, None] * of_free.l1, run[:, None] * of_free.l2)
         goal = np.maximum(tolerance / 2, gain * errors)
         moved[:, free], used = descend(hessian, scores, scaled, b, errors, goal, left)
         window, sweeps = no_worse(run, moved, window.b, window.objectives), sweeps + used

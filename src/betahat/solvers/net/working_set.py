@@ -37,10 +37,10 @@ class WorkingSet(ABC):
         """The loss and the members' scores."""
         return Squares(self.hessian, self._score[self.members], 2 * self._value).at(b)
 
-    def widened(self, own: Floats) -> Floats:
+    def widened(self, of_members: Floats) -> Floats:
         """The members' values, among zeros for the other columns."""
-        whole = np.zeros((len(own), len(self._score)))
-        whole[:, self.members] = own
+        whole = np.zeros((len(of_members), len(self._score)))
+        whole[:, self.members] = of_members
         return whole
 
     @abstractmethod
@@ -194,8 +194,8 @@ class RowsSet(WorkingSet):
         self._shares[self.members] = shares
         change += self._shares
         for sign in (1, -1):
-            if len(own := np.flatnonzero(sign * change > 0)):
-                rooted = self._all.matrix[own]
-                rooted *= np.sqrt(sign * change[own, None])
+            if len(changed := np.flatnonzero(sign * change > 0)):
+                rooted = self._all.matrix[changed]
+                rooted *= np.sqrt(sign * change[changed, None])
                 self._outer = self._outer + sign * (rooted.T @ rooted)
         return np.asarray(self._outer)

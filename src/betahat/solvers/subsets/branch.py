@@ -42,8 +42,10 @@ def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None])
             limit(board, size, fewest) for size in range(len(fixed), len(fixed) + len(free) + 1)
         ):
             continue
-        inverse, own = triangle.inverse[start:], triangle.factor[start:-1, start:-1]
-        inflation = np.where(kept[start:], np.vecdot(inverse, inverse) * np.vecdot(own.T, own.T), np.inf)
+        inverse, corner = triangle.inverse[start:], triangle.factor[start:-1, start:-1]
+        inflation = np.where(
+            kept[start:], np.vecdot(inverse, inverse) * np.vecdot(corner.T, corner.T), np.inf
+        )
         if inflation.max(initial=0.0) > _MOST_INFLATION:
             worst = np.repeat(free, widths[free])[inflation.argmax()]
             for choice in (FIXED, DROPPED):
@@ -63,7 +65,7 @@ def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None])
             triangle.rss,
             triangle.rss + float(effects @ effects),
         )
-        steps = Steps.start(inverse[rows], triangle.effects), Steps.start(own.T[rows], effects)
+        steps = Steps.start(inverse[rows], triangle.effects), Steps.start(corner.T[rows], effects)
         _share_out(root, steps, board, report)
 
 
@@ -73,12 +75,12 @@ def _share_out(root: Root, steps: tuple[Steps, Steps], board: Board, report: Cal
     turn = _FIRST_TURN
 
     def work(job: tuple[Board, Array]) -> tuple[Array, int]:
-        own, given = job
+        thread_board, given = job
         # A stop leaves at most one task for each free unit at each level.
         stack = np.empty((len(given) + size * (size + 1) // 2 + 1, size), dtype=np.int8)
         stack[: len(given)] = given
         count, visited = search(
-            root, steps[0].copy(), steps[1].copy(), Path.below(root), own, stack, len(given), budget
+            root, steps[0].copy(), steps[1].copy(), Path.below(root), thread_board, stack, len(given), budget
         )
         return stack[:count], visited
 
@@ -86,7 +88,9 @@ def _share_out(root: Root, steps: tuple[Steps, Steps], board: Board, report: Cal
         threads = min(parallel.thread_count(), len(tasks)) if Kernel.is_compiling() else 1
         budget = turn if Kernel.is_compiling() else _UNCOMPILED_TURN
         boards = [board, *(board.copy() for _ in range(threads - 1))]
-        results = parallel.each(work, [(own, tasks[k::threads]) for k, own in enumerate(boards)])
+        results = parallel.each(
+            work, [(thread_board, tasks[k::threads]) for k, thread_board in enumerate(boards)]
+        )
         for other in boards[1:]:
             merge(board, other)
         tasks = _in_order(np.concatenate([left for left, _ in results]))

@@ -183,14 +183,14 @@ def search(
                 # The parent's order is nearly right, which suits an insertion sort.
                 for place in range(free[level]):
                     unit = order[level, place]
-                    own = _would_move(dropping, depth, bounds[unit], bounds[unit + 1])
-                    while place > 0 and cost[level, place - 1] < own:
+                    unit_cost = _would_move(dropping, depth, bounds[unit], bounds[unit + 1])
+                    while place > 0 and cost[level, place - 1] < unit_cost:
                         cost[level, place], order[level, place] = (
                             cost[level, place - 1],
                             order[level, place - 1],
                         )
                         place -= 1
-                    cost[level, place], order[level, place] = own, unit
+                    cost[level, place], order[level, place] = unit_cost, unit
                 cursor[level], ready[level], loosest[level] = free[level], 0, -np.inf
                 held = bounds[size] - depth
             else:
