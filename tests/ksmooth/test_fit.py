@@ -83,6 +83,17 @@ def test_the_search_reaches_the_global_fit(kernel):
     assert fit.glance()["loocv"][0] == pytest.approx(widest.glance()["loocv"][0], rel=1e-4)
 
 
+@pytest.mark.parametrize("term", ["I(b - a)", "gap"])
+def test_rounding_is_not_a_predictor(term):
+    a = np.random.default_rng(0).uniform(1, 1000, 40).round(2)
+    data = DATA | {"a": a, "b": (a + 0.1).round(2), "gap": (a + 0.1).round(2) - a}
+    with pytest.raises(bh.DataError, match="distinct values"):
+        bh.ksmooth(f"y ~ {term}", data)
+    for degree in (0, 1):
+        fit = bh.ksmooth(f"y ~ {term}", data, bandwidth=1, degree=degree)
+        assert_close(fit.fitted, np.full(40, DATA["y"].mean()))
+
+
 def test_refit_update_and_pickle():
     fit = bh.ksmooth("y ~ f(x)", DATA, bandwidth="gcv", env={"f": np.sqrt}, progress=False)
     other = bh.ksmooth("z ~ sqrt(x)", DATA, bandwidth="gcv")

@@ -78,10 +78,10 @@ def test_against_the_direct_sum(kernel, degree, kind):
     for h in (0.07, 1.0, 300.0):
         options = {"kernel": kernel, "bandwidth": h, "degree": degree, "scale": "unit", "weights": w}
         fit = bh.ksmooth("y ~ x", {"x": x, "y": y}, **options)
-        own, new = (smoother_matrix(x, w, targets, kernel, h, degree) for targets in (x, at))
-        assert_each_close(fit.fitted, own @ y)
-        assert_each_close(fit.augment()["hat"], own.diagonal())
-        assert_each_close(fit.edf, own.trace())
+        at_rows, new = (smoother_matrix(x, w, targets, kernel, h, degree) for targets in (x, at))
+        assert_each_close(fit.fitted, at_rows @ y)
+        assert_each_close(fit.augment()["hat"], at_rows.diagonal())
+        assert_each_close(fit.edf, at_rows.trace())
         band = fit.interval({"x": at})
         assert_each_close(band["fit"], new @ y)
         np.testing.assert_allclose(band["std_error"], fit.sigma * np.sqrt(new**2 @ (1 / w)), rtol=1e-9)
@@ -96,8 +96,8 @@ def test_the_sweep_is_the_same_uncompiled(kernel):
     windows = x.searchsorted(x - 3), np.arange(30)
     sums = np.zeros((2, 7, 30))
     for out, form in zip(sums, (sweep.add_sums_below.source, sweep.add_sums_below.compiled), strict=True):
-        shape = series.coefficients, series.is_bell, 3 * series.unit
-        form(out, x, y, w, x, *windows, *shape, *sweep.room(out, series.coefficients))
+        shape = series.coefficients, series.is_normal, 3 * series.unit
+        form(out, x, y, w, x, *windows, *shape, *sweep.workspace(out, series.coefficients))
     # The two add in different orders, and rows 0 and 3 are the sizes that bound their rounding.
     assert (np.abs(sums[0] - sums[1]) <= 1e-15 * series.growth * (sums[0, 0] + sums[0, 3])).all()
 

@@ -60,7 +60,7 @@ def test_gradients_match_finite_differences(text):
     rows, at = binding.rows(model), np.array([1.31, 0.73])
     with np.errstate(all="ignore"):
         differences = [(rows.mean(at + step) - rows.mean(at - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
-        assert_close(rows.expansion(at, slice(0, len(X)))[:2], differences, 1e-7)
+        assert_close(rows.value_and_gradient(at, slice(0, len(X)))[:2], differences, 1e-7)
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -77,10 +77,108 @@ def test_self_starters_reach_the_minimum_in_any_units(name, x_unit, y_unit):
     curve, truth = CURVES[name]
     x = np.linspace(0.02, 1, 60)
     y = curve(x, *truth) + 0.03 * np.random.default_rng(4).normal(size=60)
-    best = optimize.least_squares(lambda p: curve(x, *p) - y, truth, xtol=1e-14, ftol=1e-14, gtol=1e-14)
     assert self_started(name, x * x_unit, y * y_unit).deviance / y_unit**2 == pytest.approx(
-        2 * best.cost, rel=1e-9
+        least_rss(curve, x, y, truth), rel=1e-9
     )
+
+
+def least_rss(curve, x, y, start):
+    return (
+        2 * optimize.least_squares(lambda p: curve(x, *p) - y, start, xtol=1e-14, ftol=1e-14, gtol=1e-14).cost
+    )
+
+
+@pytest.mark.parametrize("name", ["SSfpl", "SSlogis", "SSasymp", "SSgompertz", "SSbiexp"])
+@pytest.mark.parametrize(("origin", "unit"), [(2000, 70), (1.7e9, 6e7)])
+@pytest.mark.parametrize("rows", [25, 3000])
+def test_self_starters_reach_the_minimum_far_from_zero(name, origin, unit, rows):
+    curve, truth = CURVES[name]
+    u = np.linspace(0.02, 1, rows)
+    y = curve(u, *truth) + 0.02 * np.random.default_rng(4).normal(size=rows)
+    fit, near = self_started(name, origin + unit * u, y), self_started(name, u, y)
+    assert fit.deviance == pytest.approx(least_rss(curve, u, y, truth), rel=1e-8)
+    assert_close(fit.interval(), near.interval(), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "origin", "truth"), [("SSmicmen", 2000, [0.01, -1995]), ("SSweibull", 200, [3, 2, -267.5, 50])]
+)
+def test_so_do_those_whose_shape_depends_on_the_origin(name, origin, truth):
+    x = origin + np.arange(25.0)
+    y = CURVES[name][0](x, *truth) + 0.02 * np.random.default_rng(4).normal(size=25)
+    assert self_started(name, x, y).deviance <= least_rss(CURVES[name][0], x, y, truth) * (1 + 1e-9)
+
+
+def test_an_asymptote_in_calendar_years(tmp_path):
+    data = {"year": np.arange(2000, 2008), "y": np.array([40.2, 52.9, 64.1, 71.3, 78.2, 82.6, 86.9, 89.4])}
+    fit, near = (bh.nls(f"y ~ SSasymp({x}, Asym, R0, lrc)", data) for x in ("year", "year - 2000"))
+    assert_close(np.asarray(fit.coef)[[0, 2]], [100.0249575, -1.3879685], 1e-8)
+    assert_close(fit.tidy().drop("term")[[0, 2]], near.tidy().drop("term")[[0, 2]], 1e-6)
+    assert 1e200 < fit.tidy()["std_error"][1] < np.inf
+    assert_close(bh.wald(fit, "Asym = 99"), bh.wald(near, "Asym = 99"), 1e-5)
+    assert_close(fit.refit(data["y"] ** 1.2).fitted, near.refit(data["y"] ** 1.2).fitted, 1e-7)
+    fit.save(tmp_path / "fit.json")
+    assert_close(bh.load(tmp_path / "fit.json").interval(data), near.interval(), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "origin", "unit"),
+    [
+        ("SSasymp", 2000, 7),
+        ("SSasymp", -2000, 70),
+        ("SSbiexp", -2000, 20),
+        ("SSgompertz", 0, 1e-9),
+        ("SSgompertz", 0, 1e12),
+        ("SSweibull", 2000, 20),
+    ],
+)
+def test_parameters_beyond_floating_point_are_refused_with_advice_that_works(name, origin, unit):
+    curve, truth = CURVES[name]
+    u = np.linspace(0.02, 1, 25)
+    x, y = origin + unit * u, curve(u, *truth) + 0.02 * np.random.default_rng(4).normal(size=25)
+    with pytest.raises(bh.DataError, match="too extreme") as caught:
+        self_started(name, x, y)
+    advice = str(caught.value).split("Write ")[1].split(" in place")[0]
+    fit = bh.nls(f"y ~ {name}({advice}, {', '.join('abcd'[: len(truth)])})", {"x": x, "y": y})
+    assert fit.sigma < 0.06
+
+
+@pytest.mark.parametrize(
+    ("right", "k"),
+    [
+        ("ifelse(x < x0, y0, y0 + sqrt(k * (x - x0)))", 1),
+        ("ifelse(x <= x0, y0, y0 + sqrt(k * (x - x0)))", 1),
+        ("y0 + sqrt(k * pmax(x - x0, 0))", 1),
+        ("y0 + (x > x0) * (k * abs(x - x0))^0.5", 1),
+        ("y0 + sqrt(k) * sqrt(pmax(x - x0, 0))", 0),
+        ("y0 + sqrt(abs(k) * pmax(0, x - x0))", 0),
+    ],
+)
+def test_a_start_on_a_breakpoint(right, k):
+    data = {"x": np.arange(10), "y": [1, 1.1, 0.9, 1, 2.3, 3.1, 3.4, 3.9, 4.2, 4.5]}
+    fit = bh.nls(f"y ~ {right}", data, start={"x0": 3, "y0": 1, "k": k})
+    assert_close(np.abs(fit.coef), [3.144784737, 1.001988644, 2.119937809], 1e-6)
+
+
+@pytest.mark.parametrize("power", [1, 0.5])
+@pytest.mark.parametrize("start", [3.5, 4, 4.5])
+def test_a_minimum_on_a_breakpoint(power, start):
+    x = np.arange(10.0)
+    data = {"x": x, "y": np.maximum(x - 4, 0) ** power - 0.3 * (x == 4) + np.cos(5 * x) / 100}
+    fit = bh.nls(f"y ~ a + b * pmax(x - k, 0)^{power}", data, start={"a": 0, "b": 1, "k": start})
+    knots = 4 + np.arange(-20, 21) / 100
+    lines = [bh.lm(f"y ~ I(pmax(x - {k}, 0)^{power})", data) for k in knots]
+    best = np.argmin([line.deviance for line in lines])
+    assert_close(fit.coef, [*lines[best].coef.values(), 4], 1e-6)
+
+
+def test_rounding_is_not_a_predictor():
+    a = np.random.default_rng(0).uniform(0, 1e6, 40).round(2)
+    data = GROWTH | {"a": a, "b": (a + 0.01).round(2)}
+    with pytest.raises(bh.ConvergenceError, match="told apart"):
+        bh.nls("y ~ c + k * (b - a)", data, start={"c": 0, "k": 1})
+    with pytest.raises(bh.DataError, match="1 distinct value"):
+        bh.nls("y ~ SSlogis(b - a, top, mid, width)", data)
 
 
 def test_equal_optima_are_reported_as_r_does():
@@ -129,12 +227,16 @@ def test_bounds_hold_and_are_reported():
 
 def test_users_functions_refits_updates_and_pickles():
     fit = bh.nls("y ~ a * exp(b * x)", GROWTH, start=START)
-    own = bh.nls("y ~ grow(x, a, b)", GROWTH, start=START, env={"grow": lambda x, a, b: a * np.exp(b * x)})
-    assert_close(own.tidy().drop("term"), fit.tidy().drop("term"), 1e-7)
+    from_env = bh.nls(
+        "y ~ grow(x, a, b)", GROWTH, start=START, env={"grow": lambda x, a, b: a * np.exp(b * x)}
+    )
+    assert_close(from_env.tidy().drop("term"), fit.tidy().drop("term"), 1e-7)
     assert_close(fit.refit(3 * GROWTH["y"]).coef, np.asarray(fit.coef) * [3, 1], 1e-7)
     larger = bh.nls("y ~ a * exp(b * x) + c", GROWTH, start=START | {"c": 0})
     assert_close(fit.update(". ~ . + c", start={"c": 0}).coef, larger.coef, 1e-7)
-    assert_close(pickle.loads(pickle.dumps(own)).predict({"x": [X[0], None]}), [fit.fitted[0], np.nan], 1e-7)
+    assert_close(
+        pickle.loads(pickle.dumps(from_env)).predict({"x": [X[0], None]}), [fit.fitted[0], np.nan], 1e-7
+    )
 
 
 def test_only_the_final_value_counts_and_statistics_are_remembered():

@@ -113,6 +113,36 @@ def test_early_stopping_keeps_the_best_step():
     assert "Stopped early" in fit.summary()
 
 
+@pytest.mark.parametrize("bits", [2, 3, 4])
+def test_a_few_rows_cannot_spare_any(bits):
+    x = np.arange(2**bits)[:, None] >> np.arange(bits) & 1
+    parity = x.sum(axis=1) % 2
+    with pytest.raises(bh.DataError, match=f"of {2**bits} rows.*validation=None"):
+        bh.nnet(x, parity, seed=2)
+    np.testing.assert_array_equal(bh.nnet(x, parity, validation=None, seed=2).fitted.round(), parity)
+
+
+@pytest.mark.parametrize("rare", ["first level", "last level", "flag", "response"])
+def test_the_only_row_of_its_kind_is_trained_on(rare):
+    is_rare = np.arange(30) == 0
+    g = {"first level": np.where(is_rare, "a", ["b", "c"] * 15), "last level": np.where(is_rare, "b", "a")}
+    x = np.linspace(0, 1, 30)
+    data = {"x": x, "g": g.get(rare, 1.0 * is_rare), "y": 9 * is_rare + x * (rare != "response")}
+    for seed in range(8):
+        fit = bh.nnet("y ~ x + g", data, hidden=(), validation=0.5, seed=seed)
+        assert fit.fitted[0] == pytest.approx(9, abs=0.1)
+
+
+@pytest.mark.parametrize("term", ["I(b - a)", "gap", "a:inverse"])
+def test_rounding_is_not_an_input(term):
+    a = np.random.default_rng(0).uniform(1, 1000, 300).round(2)
+    b = (a + 0.1).round(2)
+    data = DATA | {"a": a, "b": b, "gap": b - a, "inverse": 0.1 / a}
+    fit = bh.nnet(f"y ~ x + {term}", data, hidden=3, seed=0)
+    moved = data | {"b": b + 1, "gap": b - a + 1, "inverse": 1 / a}
+    np.testing.assert_array_equal(fit.predict(moved), fit.fitted)
+
+
 def test_long_data_is_fitted_in_batches_down_to_the_noise():
     data = wavy(6000)
     fit = bh.nnet("y ~ x + z", data, validation=FRESH, seed=0)
@@ -177,7 +207,7 @@ def test_running_out_of_steps_is_an_error(validation):
         ("y ~ x", {"decay": -1}, "decay must be"),
         ("y ~ x", {"decay": np.nan}, "decay must be"),
         ("y ~ x", {"validation": 0}, "between 0 and 1"),
-        ("y ~ x", {"validation": 1e-4}, "cannot be held out"),
+        ("y ~ x", {"validation": 1e-4}, "hold out 0 of 300 rows"),
         ("y ~ x", {"validation": {"x": [1.0]}}, "'y'"),
         ("y ~ x", {"validation": {"x": [1.0], "y": [1e300]}}, "overflowed"),
         ("y ~ x", {"seed": -1}, "seed must be"),

@@ -5,8 +5,8 @@ import pytest
 
 from betahat.solvers.network.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
+from betahat.solvers.network.lbfgs import descend
 from betahat.solvers.network.objective import Objective, Sample
-from betahat.solvers.network.quasi_newton import descend
 
 DEFINITIONS = {
     "logistic": lambda z: 1 / (1 + np.exp(-z)),

@@ -44,8 +44,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
     if isinstance(fit, LinearPredictorFit):
         to_model, vcov = fit._solution.basis.matrix()[:-1], fit._working_vcov
     else:
-        to_model = np.diag(fit._std_errors)
-        vcov = fit.vcov / np.outer(fit._std_errors, fit._std_errors)
+        to_model, vcov = np.diag(fit._std_errors), fit._correlation
     directions, triangle = np.linalg.qr(to_model.T @ weights.T)
     departure = np.linalg.solve(triangle.T, weights[:, used] @ estimates[used] + constants)
     covariance = directions.T @ vcov @ directions

@@ -27,6 +27,7 @@ _IN_OTHER_WORDS = {
     r"Try another link, fewer terms, or start=": "Try another --link, or fewer terms",
     r"Raise decay or max_steps, or use fewer nodes.*": "Raise --decay, or give --hidden fewer nodes.",
     r" If the predictors should matter, hold out more rows, or give validation=None\.$": "",
+    r"^validation=\S+ (can hold out .*) Give validation=None.*": r"A network \1 Use another --model.",
     # Selection
     r"Use eliminate\(\), which": "Use --method eliminate, which",
     r'Set max_size (.*), or use method="forward"': r"Set --max-size \1, or use --method lasso",

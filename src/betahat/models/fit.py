@@ -171,6 +171,10 @@ class ParametricFit(Fit):
     def _std_errors(self) -> Floats: ...
 
     @property
+    def _correlation(self) -> Floats:
+        return self.vcov / np.outer(self._std_errors, self._std_errors)
+
+    @property
     def sigma(self) -> float:
         """The square root of the deviance for each residual degree of freedom."""
         return float(np.sqrt(self.deviance / self.df_residual)) if self.df_residual > 0 else np.nan

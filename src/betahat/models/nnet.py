@@ -27,14 +27,14 @@ from betahat.errors import (
 from betahat.lazy import cached_property
 from betahat.models import summary
 from betahat.models.curve_fit import CurveFit
-from betahat.models.folds import held_out, lost_validation
+from betahat.models.folds import lost_validation
 from betahat.models.glm.response import read_response
 from betahat.models.model import Model
 from betahat.models.preparing import prepare
 from betahat.solvers.families import read_family
 from betahat.solvers.network.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
-from betahat.solvers.network.network import Network, Observations, fit_network
+from betahat.solvers.network.network import Network, Observations, fit_network, hold_out
 from betahat.solvers.network.training import Trained
 
 MAX_NODES = 10_000
@@ -81,14 +81,14 @@ def nnet(
     if not (isinstance(decay, Real) and 0 <= float(decay) < inf):
         raise BetahatError(f"decay must be a finite number that is not negative; got {decay!r}.")
     max_steps = whole_number("max_steps", max_steps)
-    own_seed = int(generator(seed).integers(2**63))
+    fixed_seed = int(generator(seed).integers(2**63))
     with progress_bar.task("nnet", progress):
         model = prepare(formula, data, weights=weights, contrasts=contrasts, env=env)
         if isinstance(validation, Real):
             validation = float(probability("validation, unless None or a table,", validation))
         elif validation is not None:
             validation = model.new_table(validation)
-        settings = Settings(sizes, activations, float(decay), validation, own_seed, max_steps)
+        settings = Settings(sizes, activations, float(decay), validation, fixed_seed, max_steps)
         return _fit_nnet(model, settings)
 
 
@@ -156,14 +156,15 @@ def _split(
     if validation is None:
         return _observations(model, output, inputs), None
     if not isinstance(validation, Table):
-        model, scored = held_out(model, validation, random)
-    elif model.inputs.response is None:
-        scored = model.scored_on(validation)
-    else:
+        frame, variables = model.frame, model.design.variables
+        labels = {label for term in model.design.terms.terms for label in term if variables[label].levels}
+        factors = [frame.sources[label][frame.in_table(slice(None))] for label in sorted(labels)]
+        return hold_out(_observations(model, output, inputs), factors, validation, random)
+    if model.inputs.response is not None:
         raise BetahatError(
             "The validation table lacks the response that refit() was given. Update first, then refit."
         )
-    return _observations(model, output, inputs), _observations(scored, output, inputs)
+    return _observations(model, output, inputs), _observations(model.scored_on(validation), output, inputs)
 
 
 def _fit_nnet(model: Model, settings: Settings) -> "NetworkFit":

@@ -22,6 +22,7 @@ from betahat.models.nls.curve import Curve, compile_curve
 from betahat.models.nls.estimate import Rows
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
 from betahat.models.preparing import build
+from betahat.models.rounding import without_rounding
 
 MAX_PARAMETERS = 500
 
@@ -100,9 +101,9 @@ def read_bounds(bounds: Any, parameters: Sequence[str]) -> Floats:
 def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Binding, Model]:
     if formula.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula}.")
-    expression, own = spelled_out(formula.predictors), self_starting(formula)
+    expression, self_start = spelled_out(formula.predictors), self_starting(formula)
     used, table = names_in(expression), as_table(inputs.table)
-    parameters = own[1] if own and set(start) <= set(own[1]) else list(start)
+    parameters = self_start[1] if self_start and set(start) <= set(self_start[1]) else list(start)
     for name in start:
         if name not in used:
             raise FormulaError(
@@ -127,4 +128,8 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     sources, missing = _evaluate(binding, learner)
     allowed = ~missing if missing.any() else None
     model = build(Terms(formula.response, (), False, (), {}), inputs, None, allowed=allowed)
-    return binding, model.with_frame(replace(model.frame, sources=sources))
+    columns = {label: x for label, x in sources.items() if len(x) == table.height}
+    with np.errstate(all="ignore"):
+        frame = without_rounding(replace(model.frame, sources=columns))
+    assert isinstance(frame, Frame)
+    return binding, model.with_frame(replace(frame, sources={**sources, **frame.sources}))

@@ -18,7 +18,7 @@ from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_i
 from betahat.models.nls.derivatives import partials
 
 # The cube root of the rounding unit balances a central difference's two errors.
-_DIFFERENCE = 6e-6
+_RELATIVE_STEP = 6e-6
 
 
 class Step(NamedTuple):
@@ -26,7 +26,7 @@ class Step(NamedTuple):
     # The places of its arguments among the values so far, and their keywords.
     arguments: tuple[int, ...]
     names: tuple[str, ...]
-    is_users: bool = False
+    is_from_env: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +40,16 @@ class Curve:
 
     @property
     def is_builtin(self) -> bool:
-        return not any(step.is_users for step in self.steps)
+        return not any(step.is_from_env for step in self.steps)
 
     @staticmethod
     def user_function(step: Step, arguments: Sequence[Floats], env: Mapping[str, Any]) -> UserFunction:
         if step.function not in env:
             raise FormulaError(f"The function {step.function} is no longer in env.")
-        return UserFunction(env[step.function], step.names, arguments, [len(own) == 1 for own in arguments])
+        return UserFunction(env[step.function], step.names, arguments, [len(x) == 1 for x in arguments])
 
     def _run(self, step: Step, arguments: Sequence[Floats], env: Mapping[str, Any]) -> Floats:
-        if not step.is_users:
+        if not step.is_from_env:
             value = apply(step.function, arguments, step.names)
             return value if isinstance(value, np.ndarray) else numeric(value)
         with blaming(step.function):
@@ -73,25 +73,27 @@ class Curve:
         """
         count = len(self.parameters)
         first = count + len(self.leaves)
-        sensitivities: dict[int, Floats | float] = {self.result: 1.0}
+        adjoints: dict[int, Floats | float] = {self.result: 1.0}
         for place in range(len(values) - 1, first - 1, -1):
-            if (outer := sensitivities.pop(place, None)) is None:
+            if (outer := adjoints.pop(place, None)) is None:
                 continue
             step = self.steps[place - first]
             arguments = [values[argument] for argument in step.arguments]
-            exact = None if step.is_users else partials(step.function, len(arguments))
+            exact = None if step.is_from_env else partials(step.function, len(arguments))
             for k, argument in enumerate(step.arguments):
                 if not count <= argument < first:
                     run = partial(self._run, step, env=env)
-                    inner = exact[k](values[place], *arguments) if exact else _difference(run, arguments, k)
-                    chained = _times(outer, inner, guarded)
-                    sensitivities[argument] = (
-                        sensitivities[argument] + chained if argument in sensitivities else chained
+                    inner = (
+                        exact[k](values[place], *arguments)
+                        if exact
+                        else _central_difference(run, arguments, k)
                     )
-        return [sensitivities.get(place, 0.0) for place in range(count)]
+                    chained = _chain(outer, inner, guarded)
+                    adjoints[argument] = adjoints[argument] + chained if argument in adjoints else chained
+        return [adjoints.get(place, 0.0) for place in range(count)]
 
 
-def _times(outer: Floats | float, inner: Floats | float, guarded: bool) -> Floats | float:
+def _chain(outer: Floats | float, inner: Floats | float, guarded: bool) -> Floats | float:
     if guarded:
         return np.where((outer == 0) | (inner == 0), 0.0, outer * inner)
     if isinstance(inner, float) and inner == 1:
@@ -99,12 +101,12 @@ def _times(outer: Floats | float, inner: Floats | float, guarded: bool) -> Float
     return inner if isinstance(outer, float) and outer == 1 else outer * inner
 
 
-def _difference(
+def _central_difference(
     function: Callable[[Sequence[Floats]], Floats], arguments: Sequence[Floats], k: int
 ) -> Floats:
     x = arguments[k]
     size = np.maximum(np.abs(x), 1e-3 * np.abs(x).mean())
-    width = _DIFFERENCE * np.where(size > 1e-12, size, 1e-3)
+    width = _RELATIVE_STEP * np.where(size > 1e-12, size, 1e-3)
 
     def at(moved: Floats) -> Floats:
         return function([*arguments[:k], moved, *arguments[k + 1 :]])
@@ -124,8 +126,10 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
     steps: dict[Step, int] = {}
 
     # A place is a kind (0 for a parameter, 1 for a leaf, 2 for a step) and a number within that kind.
-    def add(function: str, arguments: Sequence[int], names: Sequence[str], is_users: bool = False) -> int:
-        return 3 * steps.setdefault(Step(function, tuple(arguments), tuple(names), is_users), len(steps)) + 2
+    def add(function: str, arguments: Sequence[int], names: Sequence[str], is_from_env: bool = False) -> int:
+        return (
+            3 * steps.setdefault(Step(function, tuple(arguments), tuple(names), is_from_env), len(steps)) + 2
+        )
 
     def place(node: Expression) -> int:
         if not set(names_in(node)) & set(parameters):
@@ -140,7 +144,7 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
         assert isinstance(node, Call)
         if callable(env.get(node.function)):
             return add(
-                node.function, [place(argument) for argument in node.arguments], node.names, is_users=True
+                node.function, [place(argument) for argument in node.arguments], node.names, is_from_env=True
             )
         if (function := builtin_name(node.function)) not in ROWWISE:
             raise FormulaError(

@@ -24,13 +24,17 @@ from betahat.models.coefficients import Coefficients
 from betahat.models.curve_fit import CurveFit
 from betahat.models.model import Model
 from betahat.models.nls.binding import Binding, bind, read_bounds, read_start, self_starting
-from betahat.models.nls.estimate import Rows, make_problem, search, self_starts
-from betahat.models.nls.self_start import MODELS, arguments_of, condensed, spelled_out
+from betahat.models.nls.estimate import (
+    THOROUGH_BELOW,
+    Rows,
+    make_problem,
+    off_breakpoints,
+    search,
+    self_starts,
+)
+from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
 from betahat.models.normal_errors import NormalErrors
-from betahat.solvers.trust_region import Outcome
-
-# With fewer rows than this, a self-starting model improves all its best guesses before it picks one.
-_THOROUGH_BELOW = 20_000
+from betahat.solvers.trust_region import Outcome, column_norms
 
 
 @public
@@ -62,7 +66,7 @@ def nls(
 
 def _require_finite(rows: Rows, model: Model, start: Floats) -> None:
     for run in rows.chunks:
-        if (faulty := ~np.isfinite(rows.expansion(start, run))).any():
+        if (faulty := ~np.isfinite(rows.value_and_gradient(start, run))).any():
             row, names = int(faulty.any(axis=0).argmax()), rows.curve.parameters
             what = (
                 "The model"
@@ -79,21 +83,20 @@ def _require_finite(rows: Rows, model: Model, start: Floats) -> None:
 def _found_starts(
     model: Model, binding: Binding, rows: Rows, given: Mapping[str, float], bounds: Floats
 ) -> Iterator[Floats]:
-    if not (own := self_starting(binding.formula)) or list(binding.curve.parameters) != own[1]:
+    if not (self_start := self_starting(binding.formula)) or list(binding.curve.parameters) != self_start[1]:
         return
     node = binding.formula.predictors
     assert isinstance(node, Call)
     x = rows.leaves[binding.curve.leaves.index(spelled_out(arguments_of(node)[0]))]
-    points = condensed(np.broadcast_to(x, rows.count), model.numeric_response(), model.frame.weights)
-    if (distinct := len(np.unique(points.x))) < len(own[1]):
-        raise DataError(
-            f"{own[0]} has {len(own[1])} parameters, "
-            f"but its input has only {text.count(distinct, 'distinct value')}."
-        )
-    for place, start in enumerate(self_starts(own[0], points, bounds, rows.count < _THOROUGH_BELOW)):
-        if not place and given.keys() < set(own[1]):
-            start = np.array([given.get(name, value) for name, value in zip(own[1], start, strict=True)])
-        if not place and rows.count < _THOROUGH_BELOW:
+    starts = self_starts(
+        self_start[0], np.broadcast_to(x, rows.count), model.numeric_response(), model.frame.weights, bounds
+    )
+    for place, start in enumerate(starts):
+        if not place and given.keys() < set(self_start[1]):
+            start = np.array(
+                [given.get(name, value) for name, value in zip(self_start[1], start, strict=True)]
+            )
+        if not place and rows.count < THOROUGH_BELOW:
             _require_finite(rows, model, start)
         yield start
 
@@ -104,15 +107,17 @@ def _fit_curve(model: Model, binding: Binding, start: Mapping[str, float], bound
         raise DataError(f"The model has {len(names)} parameters but only {text.count(rows.count, 'row')}.")
     with np.errstate(all="ignore"), parallel.blas_for(rows.count, len(names) + 1):
         problem = make_problem(rows, model.numeric_response(), model.frame.weights, bounds)
-        given = [np.array([start[name] for name in names])] if start.keys() >= set(names) else []
-        for own in given:
-            _require_finite(rows, model, own)
+        given = []
+        if start.keys() >= set(names):
+            first = np.array([start[name] for name in names])
+            if not (given := off_breakpoints(rows, problem, first)):
+                _require_finite(rows, model, first)
         outcome = search(problem, chain(given, _found_starts(model, binding, rows, start, bounds)), names)
         if (starting := self_starting(binding.formula)) and list(names) == starting[1]:
             preferred = MODELS[starting[0]].preferred(outcome.parameters)
             is_allowed = preferred is not outcome.parameters and (preferred == preferred.clip(*bounds)).all()
             if is_allowed and (mirror := problem.linearise(preferred)):
-                outcome = outcome._replace(parameters=preferred, jacobian=mirror.triangle[:, :-1])
+                outcome = outcome._replace(parameters=preferred, jacobian=mirror.jacobian)
     fit = NonlinearFit(model, _binding=binding, _bounds=bounds, _outcome=outcome)
     for note in fit._notes:
         warn(note)
@@ -150,8 +155,8 @@ class NonlinearFit(CurveFit, NormalErrors):
         )
         used = names_in(right)
         first = {name: value for name, value in self.coef.items() if name in used} | read_start(start)
-        if (own := self_starting(Formula(response, right))) and right != old.predictors:
-            first = {name: value for name, value in read_start(start).items() if name in own[1]}
+        if (self_start := self_starting(Formula(response, right))) and right != old.predictors:
+            first = {name: value for name, value in read_start(start).items() if name in self_start[1]}
         binding, model = bind(Formula(response, right), self._model.inputs_for(response, data), list(first))
         held = {name: pair for name, pair in zip(self.coef, self._bounds.T, strict=True) if name in used}
         with progress_bar.task("update", progress):
@@ -188,11 +193,18 @@ class NonlinearFit(CurveFit, NormalErrors):
 
     @cached_property
     def vcov(self) -> Floats:
-        return read_only(self.sigma**2 * (self._root @ self._root.T))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return read_only(self.sigma**2 * (self._root @ self._root.T))
 
     @property
     def _std_errors(self) -> Floats:
-        return np.sqrt(self.vcov.diagonal())
+        return self.sigma * column_norms(self._root.T)
+
+    @property
+    def _correlation(self) -> Floats:
+        """Not from `vcov`, which can overflow."""
+        unit_rows = self._root / column_norms(self._root.T)[:, None]
+        return unit_rows @ unit_rows.T
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         raise BetahatError('A nonlinear fit has no profile intervals. Use method="wald".')
@@ -234,7 +246,7 @@ class NonlinearFit(CurveFit, NormalErrors):
         rows = self._binding.rows(model)
 
         def work(run: slice) -> Floats:
-            out = rows.expansion(self._outcome.parameters, run)
+            out = rows.value_and_gradient(self._outcome.parameters, run)
             return np.array([out[-1], np.sum((self._root.T @ out[:-1]) ** 2, axis=0)])
 
         with np.errstate(all="ignore"):
@@ -246,7 +258,9 @@ class NonlinearFit(CurveFit, NormalErrors):
 
     def _average(self, table: Table) -> tuple[float, Floats]:
         rows = self._binding.rows(self._on(table))
-        totals = sum(rows.expansion(self._outcome.parameters, run).sum(axis=1) for run in rows.chunks)
+        totals = sum(
+            rows.value_and_gradient(self._outcome.parameters, run).sum(axis=1) for run in rows.chunks
+        )
         means = np.asarray(totals) / rows.count
         return float(means[-1]), means[:-1] @ self._root
 

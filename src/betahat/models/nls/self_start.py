@@ -23,7 +23,7 @@ def _pairs(first: Floats, second: Floats) -> tuple[Floats, Floats]:
     return np.repeat(first, len(second)), np.tile(second, len(first))
 
 
-def _middles(x: Floats) -> Floats:
+def _midpoints(x: Floats) -> Floats:
     beyond = np.ptp(x) * np.array([0.2, 0.6])
     return np.concatenate(
         [x[0] - beyond, np.linspace(x[0], x[-1], 7), x[(len(x) * np.arange(1, 6)) // 6], x[-1] + beyond]
@@ -44,29 +44,31 @@ def _scales(x: Floats, count: int) -> Floats:
     return np.geomspace(max(gaps[0] / 3, gaps[-1] * 1e-5), 20 * gaps[-1], count)
 
 
-def _michaelis(x: Floats) -> tuple[Floats]:
+def _michaelis_grid(x: Floats) -> tuple[Floats]:
     sizes = np.abs(x[x != 0])
-    near = np.array([0.1, 0.5, 0.9])
-    return (
-        np.concatenate([np.geomspace(sizes.min() / 30, 30 * sizes.max(), 40), -x[0] * near, -x[-1] / near]),
-    )
+    # A negative K puts the curve's pole on either side of the data.
+    near, gaps = np.array([0.1, 0.5, 0.9]), np.ptp(x) * np.geomspace(0.03, 30, 7)
+    poles = np.concatenate([x[0] * near, x[-1] / near, x[0] - gaps, x[-1] + gaps])
+    return (np.append(np.geomspace(sizes.min() / 30, 30 * sizes.max(), 40), -poles),)
 
 
-def _gompertz(x: Floats) -> tuple[Floats, Floats]:
-    middles, widths = _pairs(_middles(x), _both_signs(_widths(x)))
-    return _both_signs(np.exp(middles / widths)), np.tile(np.exp(-1 / widths), 2)
+def _gompertz_grid(x: Floats) -> tuple[Floats, Floats]:
+    midpoints, widths = _pairs(_midpoints(x), _both_signs(_widths(x)))
+    return _both_signs(np.exp(midpoints / widths)), np.tile(np.exp(-1 / widths), 2)
 
 
-def _weibull(x: Floats) -> tuple[Floats, Floats]:
+def _weibull_grid(x: Floats) -> tuple[Floats, Floats]:
     sizes = np.abs(x[x != 0])
     scales = np.concatenate(
         [np.geomspace(sizes.min(), 3 * sizes.max(), 10), np.linspace(sizes.min(), sizes.max(), 8)]
     )
     scales, powers = _pairs(scales, np.geomspace(0.3, 20, 12))
+    # Far from zero, it takes a greater power to rise within the range of x.
+    powers *= max(sizes.max() / np.ptp(x) / 2, 1)
     return -powers * np.log(scales), powers
 
 
-def _two_rates(x: Floats) -> tuple[Floats, Floats]:
+def _biexponential_grid(x: Floats) -> tuple[Floats, Floats]:
     fast, slow = _pairs(*[-np.log(_scales(x, 22))] * 2)
     return fast[fast > slow], slow[fast > slow]
 
@@ -79,6 +81,27 @@ def _fast_rate_first(p: Floats) -> Floats:
     return p if p[1] > p[3] else p[[2, 3, 0, 1]]
 
 
+def _asymptote_from_standard(p: Floats, origin: float, unit: float) -> Floats:
+    asymptote, start, log_rate = p - [0, 0, np.log(unit)]
+    return np.array(
+        [asymptote, asymptote + (start - asymptote) * np.exp(np.exp(log_rate) * origin), log_rate]
+    )
+
+
+def _gompertz_from_standard(p: Floats, origin: float, unit: float) -> Floats:
+    decay = p[2] ** (1 / unit)
+    return np.array([p[0], p[1] * decay**-origin, decay])
+
+
+def _weibull_from_standard(p: Floats, origin: float, unit: float) -> Floats:
+    return np.array([p[0], p[1], p[2] - p[3] * np.log(unit), p[3]])
+
+
+def _biexponential_from_standard(p: Floats, origin: float, unit: float) -> Floats:
+    log_rates = p[1::2] - np.log(unit)
+    return np.column_stack([p[::2] * np.exp(np.exp(log_rates) * origin), log_rates]).ravel()
+
+
 class SelfStart(NamedTuple):
     parameters: str
     formula: str
@@ -87,6 +110,10 @@ class SelfStart(NamedTuple):
     grid: Callable[[Floats], tuple[Floats, ...]]
     # Of two parameter vectors that give the same curve, the one that R reports.
     preferred: Callable[[Floats], Floats] = np.asarray
+    # From the parameters for (x - origin) / unit to those for x. None if any x is easy to fit in.
+    from_standard: Callable[[Floats, float, float], Floats] | None = None
+    # Whether the model holds the same curves for any origin.
+    may_shift: bool = True
 
 
 MODELS = {
@@ -94,43 +121,57 @@ MODELS = {
         "A B xmid scal",
         "A + (B - A) * plogis((x - xmid) / scal)",
         (2, 3),
-        lambda x: _pairs(_middles(x), _widths(x)),
+        lambda x: _pairs(_midpoints(x), _widths(x)),
         _rising_scale,
     ),
     "SSlogis": SelfStart(
         "Asym xmid scal",
         "Asym * plogis((x - xmid) / scal)",
         (1, 2),
-        lambda x: _pairs(_middles(x), _both_signs(_widths(x))),
+        lambda x: _pairs(_midpoints(x), _both_signs(_widths(x))),
     ),
     "SSasymp": SelfStart(
-        "Asym R0 lrc", "Asym + (R0 - Asym) * exp(-exp(lrc) * x)", (2,), lambda x: (-np.log(_scales(x, 40)),)
+        "Asym R0 lrc",
+        "Asym + (R0 - Asym) * exp(-exp(lrc) * x)",
+        (2,),
+        lambda x: (-np.log(_scales(x, 40)),),
+        from_standard=_asymptote_from_standard,
     ),
-    "SSmicmen": SelfStart("Vm K", "Vm * x / (K + x)", (1,), _michaelis),
-    "SSgompertz": SelfStart("Asym b2 b3", "Asym * exp(-b2 * b3^x)", (1, 2), _gompertz),
-    "SSweibull": SelfStart("Asym Drop lrc pwr", "Asym - Drop * exp(-exp(lrc) * x^pwr)", (2, 3), _weibull),
+    "SSmicmen": SelfStart("Vm K", "Vm * x / (K + x)", (1,), _michaelis_grid),
+    "SSgompertz": SelfStart(
+        "Asym b2 b3", "Asym * exp(-b2 * b3^x)", (1, 2), _gompertz_grid, from_standard=_gompertz_from_standard
+    ),
+    "SSweibull": SelfStart(
+        "Asym Drop lrc pwr",
+        "Asym - Drop * exp(-exp(lrc) * x^pwr)",
+        (2, 3),
+        _weibull_grid,
+        from_standard=_weibull_from_standard,
+        may_shift=False,
+    ),
     "SSbiexp": SelfStart(
         "A1 lrc1 A2 lrc2",
         "A1 * exp(-exp(lrc1) * x) + A2 * exp(-exp(lrc2) * x)",
         (1, 3),
-        _two_rates,
+        _biexponential_grid,
         _fast_rate_first,
+        _biexponential_from_standard,
     ),
 }
 
 
 def arguments_of(node: Call) -> list[Expression]:
     """A self-starting model's input and parameters, in order."""
-    own = MODELS[node.function].parameters.split()
+    parameters = MODELS[node.function].parameters.split()
     named = {
         "x" if name == "input" else name: value
         for name, value in zip(node.names, node.arguments, strict=True)
         if name
     }
     unnamed = [value for name, value in zip(node.names, node.arguments, strict=True) if not name]
-    if len(named) + len(unnamed) != len(own) + 1 or not named.keys() <= {"x", *own}:
-        raise FormulaError(f"{deparse(node)} must have the form {node.function}(x, {', '.join(own)}).")
-    return [named[name] if name in named else unnamed.pop(0) for name in ("x", *own)]
+    if len(named) + len(unnamed) != len(parameters) + 1 or not named.keys() <= {"x", *parameters}:
+        raise FormulaError(f"{deparse(node)} must have the form {node.function}(x, {', '.join(parameters)}).")
+    return [named[name] if name in named else unnamed.pop(0) for name in ("x", *parameters)]
 
 
 def spelled_out(node: Expression, given: dict[str, Expression] | None = None) -> Expression:
@@ -164,7 +205,8 @@ def condensed(x: Floats, y: Floats, weights: Floats | None) -> Points:
         if len(x) <= _SAMPLE_ROWS
         else np.random.default_rng(0).integers(len(x), size=_SAMPLE_ROWS)
     )
-    rows = rows[np.isfinite(own := x[rows])][np.argsort(own[np.isfinite(own)])]
+    rows = rows[np.isfinite(x[rows])]
+    rows = rows[np.argsort(x[rows])]
     x, y, weights = x[rows], y[rows], np.ones(len(rows)) if weights is None else weights[rows]
     if len(x) <= _MOST_POINTS:
         return Points(x, y, weights)
@@ -178,13 +220,13 @@ def condensed(x: Floats, y: Floats, weights: Floats | None) -> Points:
     )
 
 
-def own_curve(name: str) -> Curve:
+def standard_curve(name: str) -> Curve:
     return compile_curve(parse_expression(MODELS[name].formula), MODELS[name].parameters.split(), {})
 
 
 def guesses(name: str, points: Points, count: int) -> Floats:
     """The best points of the model's grid, one in each row."""
-    model, curve = MODELS[name], own_curve(name)
+    model, curve = MODELS[name], standard_curve(name)
     grid = model.grid(points.x)
     trials = np.ones((len(curve.parameters), len(grid[0])))
     trials[list(model.nonlinear)] = grid

@@ -18,6 +18,8 @@ CRITERIA = ("gcv", "loocv", "validation")
 # Lambda runs this many powers of ten past those at which it begins and ends to matter.
 _MARGIN = 4.0
 _MOST_GRID = 60
+# Further down than this, a penalty is lost in rounding.
+_MOST_EXTRA_POWERS = 24
 _MOST_DIPS = 3
 
 # For some lambdas, a row of effective degrees of freedom and a row of the criterion.
@@ -37,14 +39,14 @@ def _of_linear_model(problem: Problem, name: str, held_out: Likelihood | None) -
         coordinates, variances = spectrum.solution(lams), 1 / (spectrum.strengths + spectrum.ridge(lams))
 
         def work(run: slice) -> Floats:
-            block, own = likelihood.rows.block(run), part(weights, run)
+            block, row_weights = likelihood.rows.block(run), part(weights, run)
             if name == "validation":
                 residuals = y[run] - block.dot(span @ coordinates.T)
             else:
                 columns = block.dot(span)
-                slack = 1 - variances @ (columns * columns) * (1.0 if own is None else own)
+                slack = 1 - variances @ (columns * columns) * (1.0 if row_weights is None else row_weights)
                 residuals = (y[run] - coordinates @ columns) / np.where(slack > 1e-9, slack, np.nan)
-            return np.asarray(residuals**2 @ (np.ones(len(block)) if own is None else own))
+            return np.asarray(residuals**2 @ (np.ones(len(block)) if row_weights is None else row_weights))
 
         return np.asarray(likelihood.model.total(work) / rows)
 
@@ -58,8 +60,8 @@ def _of_linear_model(problem: Problem, name: str, held_out: Likelihood | None) -
 
 
 def _mean_deviance(likelihood: Likelihood, predict: Callable[[Likelihood], Floats]) -> float:
-    def work(own: Likelihood) -> float:
-        family, response, eta = own.family, own.response, predict(own)
+    def work(piece: Likelihood) -> float:
+        family, response, eta = piece.family, piece.response, predict(piece)
         mean = family.link.mean(eta)
         return (
             family.deviance(response.y, response.weights, eta, mean)
@@ -83,7 +85,7 @@ def _left_out(fit: Shrunk, likelihood: Likelihood) -> Floats:
 
 
 def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> Criterion:
-    own = problem.likelihood
+    training = problem.likelihood
 
     def one(lam: float) -> tuple[float, float]:
         try:
@@ -93,8 +95,8 @@ def _of_any_family(problem: Problem, name: str, held_out: Likelihood | None) -> 
         if held_out:
             return fit.edf, _mean_deviance(held_out, lambda part: part.eta(fit.working))
         if name == "loocv":
-            return fit.edf, _mean_deviance(own, partial(_left_out, fit))
-        return fit.edf, float(_gcv(len(own.model.data), np.array(fit.deviance), np.array(fit.edf)))
+            return fit.edf, _mean_deviance(training, partial(_left_out, fit))
+        return fit.edf, float(_gcv(len(training.model.data), np.array(fit.deviance), np.array(fit.edf)))
 
     def criterion(lams: Floats) -> Floats:
         rows: list[tuple[float, float]] = []
@@ -131,9 +133,13 @@ def tune(problem: Problem, name: str, held_out: Likelihood | None) -> dict[str, 
         return np.asarray(tried[-1][2])
 
     on_grid = values(np.append(np.inf, 10**grid))[1:]
+    # With little noise, the best lambda lies far below any at which the fit visibly changes.
+    while on_grid[-1] < on_grid[-2] * (1 - 1e-9) and grid[-1] > low - _MOST_EXTRA_POWERS:
+        grid = np.append(grid, grid[-1] - 1)
+        on_grid = np.append(on_grid, values(10 ** grid[-1:]))
     # Past either end the criterion may still be falling toward its limit.
     edges, around = (
-        np.concatenate([[high + _MARGIN], grid, [low - _MARGIN]]),
+        np.concatenate([[high + _MARGIN], grid, [grid[-1] - _MARGIN]]),
         np.pad(on_grid, 1, constant_values=np.inf),
     )
     dips = np.flatnonzero((on_grid < around[:-2]) & (on_grid <= around[2:]))

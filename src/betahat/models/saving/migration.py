@@ -14,4 +14,6 @@ def from_version_1(stored: Any) -> Any:
         fields["clock"] = {"kind": "any", "zone": None} if fields["kind"] in ("number", "date") else None
     if fields.get("type") == "function" and fields["function"] == "as.Date":
         fields["function"] = "as.Date.1"
+    if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
+        fields["noise"] = None
     return fields

@@ -13,8 +13,9 @@ class Activation(NamedTuple):
     # Overwrites the sums with the nodes' values.
     apply: Callable[[Floats], object]
     # The derivative, from the nodes' values, so that the sums need not be kept.
-    slope: Callable[[Floats], Array]
+    derivative: Callable[[Floats], Array]
     inverse: Callable[[float], float]
+    # The range of the values.
     low: float
     high: float
 

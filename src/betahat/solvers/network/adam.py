@@ -10,7 +10,8 @@ from betahat.solvers.network.objective import Objective, Sample
 
 _BATCH_ROWS = 512
 _LEAST_BATCHES_A_ROUND = 100
-_GRADIENT_MEMORY, _SQUARE_MEMORY = 0.9, 0.99
+# The decay rates of the running means of the gradient and of its square.
+_BETA_1, _BETA_2 = 0.9, 0.99
 # Decay takes unused weights towards the subnormal numbers, on which arithmetic is very slow.
 _NEGLIGIBLE = 1e-10
 
@@ -20,15 +21,15 @@ class Adam:
         self._objective, self._random = objective, random
         architecture = objective.architecture
         # The logistic function has a quarter of the others' slope, so its weights have further to go.
-        pace = 0.12 if set(architecture.activations[:-1]) == {"logistic"} else 0.03
-        self.rate = pace / sqrt(max(*architecture.sizes, 16))
+        base_rate = 0.12 if set(architecture.activations[:-1]) == {"logistic"} else 0.03
+        self.learning_rate = base_rate / sqrt(max(*architecture.sizes, 16))
         count = -(-sample.rows // _BATCH_ROWS)
         self._batches = [
             sample.part(rows).in_single_precision()
             for rows in np.array_split(random.permutation(sample.rows), count)
         ]
         for batch in self._batches:
-            batch.shares[:] *= count
+            batch.weights[:] *= count
 
     def _order(self) -> Iterator[Sample]:
         while True:
@@ -44,16 +45,21 @@ class Adam:
         length = max(_LEAST_BATCHES_A_ROUND, len(self._batches) // 4)
         yield point, float(np.mean([gradient_at(point, batch)[0] for batch in self._batches[:length]]))
         point, updates = point.copy(), 0
-        momentum, squares = np.zeros((2, len(point)))
+        momentum, second_moment = np.zeros((2, len(point)))
         while True:
             total_point, total_value = np.zeros(len(point)), 0.0
             for _ in range(length):
                 value, gradient = gradient_at(point, next(order))
                 updates += 1
-                momentum += (1 - _GRADIENT_MEMORY) * (gradient - momentum)
-                squares += (1 - _SQUARE_MEMORY) * (gradient * gradient - squares)
+                momentum += (1 - _BETA_1) * (gradient - momentum)
+                second_moment += (1 - _BETA_2) * (gradient * gradient - second_moment)
                 # Leaving the momentum's bias uncorrected makes the first steps gentle.
-                point -= self.rate * sqrt(1 - _SQUARE_MEMORY**updates) * momentum / (np.sqrt(squares) + 1e-8)
+                point -= (
+                    self.learning_rate
+                    * sqrt(1 - _BETA_2**updates)
+                    * momentum
+                    / (np.sqrt(second_moment) + 1e-8)
+                )
                 total_point += point
                 total_value += value
             for values in (point, momentum):

@@ -49,16 +49,16 @@ class Architecture:
             values.append(layer)
         return values
 
-    def backward(self, matrices: Sequence[Floats], values: Sequence[Floats], pull: Floats) -> Floats:
-        """The gradient of the sum of `pull` × output, over the rows."""
-        pieces, pull = [], pull[None]
+    def backward(self, matrices: Sequence[Floats], values: Sequence[Floats], delta: Floats) -> Floats:
+        """Backpropagation: the gradient of the loss, from its derivative `delta` by each row's output."""
+        pieces, delta = [], delta[None]
         for layer in reversed(range(len(matrices))):
-            pull *= ACTIVATIONS[self.activations[layer]].slope(values[layer + 1][:-1])
-            pieces.append((pull @ values[layer].T).ravel())
+            delta *= ACTIVATIONS[self.activations[layer]].derivative(values[layer + 1][:-1])
+            pieces.append((delta @ values[layer].T).ravel())
             if layer:
                 weights = matrices[layer][:, :-1].T
                 # BLAS is slow at an outer product.
-                pull = weights * pull if len(pull) == 1 else weights @ pull
+                delta = weights * delta if len(delta) == 1 else weights @ delta
         return np.concatenate(pieces[::-1])
 
     def random_start(self, random: np.random.Generator) -> Floats:

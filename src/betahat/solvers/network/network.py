@@ -1,17 +1,22 @@
 """A trained network in the data's own units, and how to get one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats
+from betahat import parallel, text
+from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import DataError
+from betahat.linalg.constant import is_constant
 from betahat.solvers.network.activations import ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
 from betahat.solvers.network.objective import Objective, Sample
 from betahat.solvers.network.scaling import InputScaling, OutputScaling, mean_and_spread
 from betahat.solvers.network.training import Trained, train
+
+# With fewer to validate or to train on, the luck of the draw decides the fit.
+_LEAST_ROWS = 5
 
 
 class Observations(NamedTuple):
@@ -19,6 +24,35 @@ class Observations(NamedTuple):
     columns: Floats
     y: Floats
     weights: Floats | None
+
+    def take(self, rows: Mask) -> "Observations":
+        weights = None if self.weights is None else self.weights[rows]
+        return Observations(self.columns.compress(rows, axis=1), self.y[rows], weights)
+
+
+def hold_out(
+    data: Observations, factors: Sequence[Ints], share: float, random: np.random.Generator
+) -> tuple[Observations, Observations]:
+    """The rows to train on, and a random share to validate on, less any that training cannot spare.
+
+    `factors` has each factor's level codes.
+    """
+    rows = len(data.y)
+    is_held = np.zeros(rows, dtype=bool)
+    is_held[random.permutation(rows)[: round(share * rows)]] = True
+    # A network learns nothing of a level that it never sees, or from a column that does not vary.
+    for codes in factors:
+        is_held &= np.isin(codes, codes[~is_held])
+    for column in (*data.columns, data.y):
+        if len(seen := column[~is_held]) and is_constant(seen) and not is_constant(column):
+            is_held &= column == seen[0]
+    if min(held := int(is_held.sum()), rows - held) < _LEAST_ROWS:
+        raise DataError(
+            f"validation={share:g} can hold out {held:,} of {text.count(rows, 'row')}, but early stopping "
+            f"needs {_LEAST_ROWS} on each side. Give validation=None to train on every row, "
+            "with a larger decay if the response is noisy."
+        )
+    return data.take(~is_held), data.take(is_held)
 
 
 class Network(NamedTuple):
@@ -60,8 +94,8 @@ def fit_network(
     def scaled(data: Observations) -> Sample:
         weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
         # The error is that of the standardised response, whatever the output's unit.
-        shares = weights * ((unit / spread) ** 2 / weights.sum())
-        return Sample(input_scaling.inputs(data.columns), (data.y - origin) / unit, shares)
+        weights = weights * ((unit / spread) ** 2 / weights.sum())
+        return Sample(input_scaling.inputs(data.columns), (data.y - origin) / unit, weights)
 
     objective = Objective(architecture, decay, (mean - origin) / unit, spread / unit)
     # Threads in BLAS would make the rounding, and so the whole search, depend on the number of cores.

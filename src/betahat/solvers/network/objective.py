@@ -16,14 +16,14 @@ class Sample(NamedTuple):
     inputs: Floats
     targets: Floats
     # Each row's weight in the loss.
-    shares: Floats
+    weights: Floats
 
     @property
     def rows(self) -> int:
         return len(self.targets)
 
     def part(self, rows: Rows) -> "Sample":
-        return Sample(self.inputs[:, rows], self.targets[rows], self.shares[rows])
+        return Sample(self.inputs[:, rows], self.targets[rows], self.weights[rows])
 
     def in_single_precision(self) -> "Sample":
         return Sample(*(np.ascontiguousarray(values, np.float32) for values in self))
@@ -40,14 +40,16 @@ class Objective:
         self.architecture, self.decay = architecture, decay
         output, count = ACTIVATIONS[architecture.activations[-1]], architecture.parameter_count
         self._output_bias = output.inverse(mean)
-        self._stretch, self._penalties = np.ones(count), np.full(count, decay)
-        architecture.matrices(self._stretch)[-1][:] = min(spread / float(output.slope(np.array(mean))), 1)
+        self._step_scale, self._penalties = np.ones(count), np.full(count, decay)
+        architecture.matrices(self._step_scale)[-1][:] = min(
+            spread / float(output.derivative(np.array(mean))), 1
+        )
         for matrix in architecture.matrices(self._penalties):
             matrix[:, -1] = 0
-        self._penalties *= self._stretch**2
+        self._penalties *= self._step_scale**2
 
     def parameters(self, point: Floats) -> Floats:
-        parameters = point * self._stretch
+        parameters = point * self._step_scale
         parameters[-1] += self._output_bias
         return parameters
 
@@ -59,8 +61,8 @@ class Objective:
         matrices = self._matrices(point, sample)
 
         def of_chunk(rows: slice) -> float:
-            inputs, targets, shares = sample.part(rows)
-            return float((self.architecture.forward(matrices, inputs)[-1][0] - targets) ** 2 @ shares)
+            inputs, targets, weights = sample.part(rows)
+            return float((self.architecture.forward(matrices, inputs)[-1][0] - targets) ** 2 @ weights)
 
         return sum(map(of_chunk, self.architecture.chunks(sample.rows)))
 
@@ -68,14 +70,16 @@ class Objective:
         matrices = self._matrices(point, sample)
 
         def of_chunk(rows: slice) -> tuple[float, Floats]:
-            inputs, targets, shares = sample.part(rows)
+            inputs, targets, weights = sample.part(rows)
             values = self.architecture.forward(matrices, inputs)
-            misses = values[-1][0] - targets
-            pull = misses * shares
-            return float(misses @ pull), self.architecture.backward(matrices, values, pull)
+            residuals = values[-1][0] - targets
+            output_gradient = residuals * weights
+            return float(residuals @ output_gradient), self.architecture.backward(
+                matrices, values, output_gradient
+            )
 
         error, half_gradient = parallel.fold(
             of_chunk, self.architecture.chunks(sample.rows), lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
-        shrinking = self._penalties * point
-        return error + float(shrinking @ point), 2 * (half_gradient * self._stretch + shrinking)
+        decay_gradient = self._penalties * point
+        return error + float(decay_gradient @ point), 2 * (half_gradient * self._step_scale + decay_gradient)

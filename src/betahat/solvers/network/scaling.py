@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.linalg.constant import is_constant
 from betahat.solvers.network.activations import Activation
 
 
 def mean_and_spread(values: Floats, weights: Floats | None) -> tuple[float, float]:
     """The weighted mean and standard deviation, with the total weight as divisor."""
-    low, high = values.min(), values.max()
-    if low == high:
-        return float(low), 0.0
+    if is_constant(values):
+        return float(values[0]), 0.0
     # Dividing by the size first keeps the squares from overflowing or vanishing.
-    size = max(-low, high)
+    size = max(-values.min(), values.max())
     relative = values / size
     mean = np.average(relative, weights=weights)
     return float(mean * size), float(np.sqrt(np.average((relative - mean) ** 2, weights=weights)) * size)

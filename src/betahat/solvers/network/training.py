@@ -11,13 +11,12 @@ from betahat import progress
 from betahat.arrays import Floats
 from betahat.errors import ConvergenceError
 from betahat.solvers.network.adam import Adam
+from betahat.solvers.network.lbfgs import descend, descend_whitened
 from betahat.solvers.network.objective import Objective, Sample
-from betahat.solvers.network.quasi_newton import descend
-from betahat.solvers.network.whitening import descend_whitened
 
 ADAM_FROM_ROWS = 5_000
-_QUASI_NEWTON_PATIENCE = 50
-# Adam slows down between these. The first is long enough to cross the plateau near the start.
+_LBFGS_PATIENCE = 50
+# Adam's learning rate falls between these. The first is long enough to cross the plateau near the start.
 _ADAM_PATIENCES = (10, 3, 3)
 # A loss has improved if it has fallen by this share of itself, plus this share of the response's variance.
 _RELATIVE_GAIN, _ABSOLUTE_GAIN = 2e-3, 1e-7
@@ -31,7 +30,7 @@ class Trained(NamedTuple):
     best_step: int
 
 
-class _Run:
+class _EarlyStopping:
     """The steps so far, and the best of them."""
 
     def __init__(self, score: Callable[[Floats], float] | None, start: Floats, max_steps: int) -> None:
@@ -41,7 +40,7 @@ class _Run:
 
     def follow(self, steps: Iterator[tuple[Floats, float]], patience: float) -> None:
         """Take steps until they end, or `patience` of them in a row bring no improvement."""
-        to_beat, idle = self._best_loss, 0
+        to_beat, steps_without_gain = self._best_loss, 0
         with progress.task("nnet") as task:
             for point, value in steps:
                 task.show(step := len(self.losses), None)
@@ -50,10 +49,10 @@ class _Run:
                 self.losses.append((value, nan if self._score is None else loss))
                 if loss < self._best_loss:
                     self.best_point, self.best_step, self._best_loss = point, step, loss
-                idle += 1
+                steps_without_gain += 1
                 if loss < to_beat * (1 - _RELATIVE_GAIN) - _ABSOLUTE_GAIN:
-                    to_beat, idle = loss, 0
-                if idle >= patience:
+                    to_beat, steps_without_gain = loss, 0
+                if steps_without_gain >= patience:
                     return
 
     def _check(self, step: int, value: float, loss: float) -> None:
@@ -80,18 +79,18 @@ def train(
     """A local minimum of the objective, or with `validation`, the step on the way that scores best there."""
     start = objective.architecture.random_start(random)
     score = None if validation is None else partial(objective.error, sample=validation)
-    run = _Run(score, start, max_steps)
+    run = _EarlyStopping(score, start, max_steps)
     if validation is None:
         run.follow(descend_whitened(objective, training, start), inf)
     elif training.rows < ADAM_FROM_ROWS:
         # Not whitened, since early stopping relies on the weak directions being fitted last.
         steps = descend(partial(objective.with_gradient, sample=training), start)
-        run.follow(steps, _QUASI_NEWTON_PATIENCE)
+        run.follow(steps, _LBFGS_PATIENCE)
     else:
         adam = Adam(objective, training, random)
         rounds = adam.rounds(start)
         for patience in _ADAM_PATIENCES:
             run.follow(rounds, patience)
-            adam.rate /= 3
+            adam.learning_rate /= 3
     train_loss, validation_loss = np.array(run.losses).T
     return Trained(objective.parameters(run.best_point), train_loss, validation_loss, run.best_step)

@@ -1,8 +1,8 @@
 """What a local fit needs to know of the points around each target, leaving out any at the target itself.
 
-A *digest* has a column for each target. Its rows are the total weight and the mean of y, and for a local line
-also the mean of u, and the centred sums of u² and uy, where u is (x - target) / reach. It is zero where the
-window is empty. Digests merge without cancellation, which raw sums would not.
+The *local moments* have a column for each target. Their rows are the total weight and the mean of y, and for
+a local line also the mean of u, and the centred sums of u² and uy, where u is (x - target) / reach. They are
+zero where the window is empty. Being centred, they merge without the cancellation of raw sums.
 """
 
 from time import perf_counter
@@ -14,7 +14,7 @@ from betahat import parallel
 from betahat.arrays import Floats, Ints, Mask, Rows
 from betahat.jit import Kernel
 from betahat.solvers.smoothing.shapes import Shape
-from betahat.solvers.smoothing.sweep import add_sums_below, room
+from betahat.solvers.smoothing.sweep import add_sums_below, workspace
 
 # Counts of pairs of a target and a point: too few to be worth a sweep, and too few to load Numba for.
 FEW_PAIRS = 50_000
@@ -44,6 +44,7 @@ class Points(NamedTuple):
 
 class Window(NamedTuple):
     shape: Shape
+    # The distance from the target at which the kernel ends.
     reach: float
     degree: int
 
@@ -72,6 +73,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def merge(one: Floats, other: Floats) -> Floats:
+    """The local moments of two sets of points together."""
     out = np.empty(one.shape)
     out[0] = one[0] + other[0]
     share, other_share = ratio(one[0], out[0]), ratio(other[0], out[0])
@@ -84,8 +86,8 @@ def merge(one: Floats, other: Floats) -> Floats:
     return out
 
 
-def digest(points: Points, targets: Floats, window: Window) -> Floats:
-    """The digest for ascending targets."""
+def local_moments(points: Points, targets: Floats, window: Window) -> Floats:
+    """The local moments for ascending targets."""
     targets_are_points = targets is points.x
     below = _side(points, targets, window, targets_are_points)
     above = _side(points.mirrored(), -targets[::-1], window, targets_are_points)
@@ -98,39 +100,44 @@ def digest(points: Points, targets: Floats, window: Window) -> Floats:
     counts = (bounds[1] - bounds[0]) + (bounds[3] - bounds[2])
     pairs = counts.sum()
     if pairs <= FEW_PAIRS:
-        return _direct(points, targets, np.array(bounds), window)
+        return _by_direct_sums(points, targets, np.array(bounds), window)
     if pairs <= PAIRS_WORTH_COMPILING and not Kernel.is_compiling():
         # The sweep has no whole-array form, so direct sums stand in for its uncompiled tier.
         start = perf_counter()
-        out = _direct(points, targets, np.array(bounds), window)
+        out = _by_direct_sums(points, targets, np.array(bounds), window)
         Kernel.seconds_uncompiled += perf_counter() - start
         return out
-    out, is_sure = _swept(below, above, window)
-    if len(unsure := np.flatnonzero(~is_sure & (counts > 0))):
+    out, is_accurate = _by_sweep(below, above, window)
+    if len(inaccurate := np.flatnonzero(~is_accurate & (counts > 0))):
         lightest, heaviest = points.weights.min(), points.weights.max()
-        if counts[unsure].sum() > FEW_PAIRS and heaviest > _SIMILAR_WEIGHTS * lightest:
+        if counts[inaccurate].sum() > FEW_PAIRS and heaviest > _SIMILAR_WEIGHTS * lightest:
             # A few heavy points can spoil every window, but neither they nor the rest do so alone.
             is_heavy = points.weights > np.sqrt(lightest) * np.sqrt(heaviest)
-            parts = (digest(points.take(rows), targets[unsure], window) for rows in (is_heavy, ~is_heavy))
-            out[:, unsure] = merge(*parts)
-        elif counts[unsure].sum() > _PASSES_WORTH_SWEEPING * len(points.x):
+            parts = (
+                local_moments(points.take(rows), targets[inaccurate], window)
+                for rows in (is_heavy, ~is_heavy)
+            )
+            out[:, inaccurate] = merge(*parts)
+        elif counts[inaccurate].sum() > _PASSES_WORTH_SWEEPING * len(points.x):
             # A stray target at one end can put a group's origin far from a cluster of all the others.
-            ends = len(unsure) // 16
-            for run in np.split(unsure, [ends, -ends]):
-                out[:, run] = digest(points, targets[run], window)
+            ends = len(inaccurate) // 16
+            for run in np.split(inaccurate, [ends, -ends]):
+                out[:, run] = local_moments(points, targets[run], window)
         else:
-            out[:, unsure] = _direct(points, targets[unsure], np.array([b[unsure] for b in bounds]), window)
+            out[:, inaccurate] = _by_direct_sums(
+                points, targets[inaccurate], np.array([b[inaccurate] for b in bounds]), window
+            )
     return out
 
 
-def _swept(below: _Side, above: _Side, window: Window) -> tuple[Floats, Mask]:
-    """The digest, and where it is accurate."""
+def _by_sweep(below: _Side, above: _Side, window: Window) -> tuple[Floats, Mask]:
+    """The local moments, and where they are accurate."""
     series, add_sums = window.shape.series(), add_sums_below.compiled
 
     def sums(side: _Side) -> Floats:
         out = np.zeros((3 + 4 * window.degree, len(side.targets)))
-        shape = series.coefficients, series.is_bell, series.unit * window.reach
-        add_sums(out, *side.points, *side[1:], *shape, *room(out, series.coefficients))
+        shape = series.coefficients, series.is_normal, series.unit * window.reach
+        add_sums(out, *side.points, *side[1:], *shape, *workspace(out, series.coefficients))
         return out
 
     total, upper = parallel.each(sums, (below, above), threaded=len(below.targets) > _TARGETS_WORTH_THREADS)
@@ -138,18 +145,18 @@ def _swept(below: _Side, above: _Side, window: Window) -> tuple[Floats, Mask]:
     total += upper[:, ::-1]
     size, weight, of_y = total[:3]
     mean_y, limit = ratio(of_y, weight), _MOST_CANCELLATION / series.growth
-    is_sure = size < limit * weight
+    is_accurate = size < limit * weight
     if not window.degree:
-        return np.array([weight, mean_y]), is_sure
+        return np.array([weight, mean_y]), is_accurate
     size, of_square, of_u, of_product = total[3:]
     mean_u = ratio(of_u, weight)
     spread, cross, unit = of_square - mean_u * of_u, of_product - mean_y * of_u, series.unit
     out = np.array([weight, mean_y, mean_u * unit, spread * unit**2, cross * unit])
-    return out, is_sure & (size < limit * spread)
+    return out, is_accurate & (size < limit * spread)
 
 
-def _direct(points: Points, targets: Floats, bounds: Ints, window: Window) -> Floats:
-    """The digest from every pair. The rows of `bounds` start and stop the run below, then the run above."""
+def _by_direct_sums(points: Points, targets: Floats, bounds: Ints, window: Window) -> Floats:
+    """From every pair. The rows of `bounds` start and stop the run below, then the run above."""
     out = np.zeros((2 + 3 * window.degree, len(targets)))
     lengths = bounds[1::2] - bounds[::2]
     counts = lengths.sum(axis=0)
@@ -163,7 +170,7 @@ def _direct(points: Points, targets: Floats, bounds: Ints, window: Window) -> Fl
 
 
 def _of_pairs(pairs: Points, targets: Floats, counts: Ints, window: Window) -> list[Floats]:
-    """The digest's rows, from each target's `counts` points in turn."""
+    """The local moments, from each target's `counts` points in turn."""
     firsts = np.cumsum(counts) - counts
 
     def total(values: Floats) -> Floats:

@@ -17,7 +17,7 @@ class Series(NamedTuple):
     """A kernel as a power series, for the sweep."""
 
     coefficients: Floats
-    is_bell: bool
+    is_normal: bool
     # The series' unit of distance, as a share of the reach.
     unit: float
     # About the most by which the terms' absolute values exceed the weights that they sum.
@@ -25,7 +25,7 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Taper:
+class Polynomial:
     """(1 - distance ** inner) ** outer."""
 
     inner: int
@@ -38,13 +38,13 @@ class Taper:
     def includes_edge(self) -> bool:
         return not self.outer
 
-    def squared(self) -> "Taper":
-        return Taper(self.inner, 2 * self.outer)
+    def squared(self) -> "Polynomial":
+        return Polynomial(self.inner, 2 * self.outer)
 
     def series(self) -> Series:
         coefficients = np.zeros(self.inner * self.outer + 1)
         coefficients[:: self.inner] = [(-1) ** k * comb(self.outer, k) for k in range(self.outer + 1)]
-        return Series(coefficients, is_bell=False, unit=1.0, growth=2.0**self.outer)
+        return Series(coefficients, is_normal=False, unit=1.0, growth=2.0**self.outer)
 
     def reach(self, bandwidth: float, scale: str) -> float:
         return bandwidth if scale == "unit" else bandwidth / (4 * self._quartile())
@@ -60,7 +60,7 @@ class Taper:
 
 
 @dataclass(frozen=True)
-class Bell:
+class Normal:
     """The normal density, ending at `sds` standard deviations."""
 
     sds: float
@@ -69,26 +69,26 @@ class Bell:
     def __call__(self, distance: Floats) -> Floats:
         return np.exp(-0.5 * (self.sds * distance) ** 2)
 
-    def squared(self) -> "Bell":
-        return Bell(self.sds * 2**0.5)
+    def squared(self) -> "Normal":
+        return Normal(self.sds * 2**0.5)
 
     def series(self) -> Series:
         """That of exp(-z), long enough to give each weight 12 digits when |z| is at most sds + 1."""
         terms = 28 if self.sds <= 4 else 32
         coefficients = np.array([(-1) ** k / factorial(k) for k in range(terms)])
-        return Series(coefficients, is_bell=True, unit=1 / self.sds, growth=64.0)
+        return Series(coefficients, is_normal=True, unit=1 / self.sds, growth=64.0)
 
     def reach(self, bandwidth: float, scale: str) -> float:
         return self.sds * (bandwidth if scale == "unit" else _QUARTILE_SD * bandwidth)
 
 
-Shape = Taper | Bell
+Shape = Polynomial | Normal
 
 SHAPES: dict[str, Shape] = {
-    "box": Taper(1, 0),
-    "normal": Bell(4.0),
-    "epanechnikov": Taper(2, 1),
-    "triangular": Taper(1, 1),
-    "biweight": Taper(2, 2),
-    "tricube": Taper(3, 3),
+    "box": Polynomial(1, 0),
+    "normal": Normal(4.0),
+    "epanechnikov": Polynomial(2, 1),
+    "triangular": Polynomial(1, 1),
+    "biweight": Polynomial(2, 2),
+    "tricube": Polynomial(3, 3),
 }

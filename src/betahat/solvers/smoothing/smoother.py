@@ -6,17 +6,17 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.lazy import cached_property
-from betahat.solvers.smoothing.neighbours import Points, Window, digest, merge, ratio
+from betahat.solvers.smoothing.neighbours import Points, Window, local_moments, merge, ratio
 
 
 def _with_target_point(around: Floats, weights: Floats, y: Floats) -> Floats:
-    """Add to a digest a point at each target."""
+    """The local moments with one more point, at each target."""
     at_target = np.zeros(around.shape)
     at_target[0], at_target[1] = weights, y
     return merge(around, at_target)
 
 
-def _tilt(local: Floats) -> Floats:
+def _share_slope(local: Floats) -> Floats:
     """How much a point's share in the fit grows with its u.
 
     Points at a single x determine no line, but if that x is the target, all lines agree there.
@@ -25,9 +25,9 @@ def _tilt(local: Floats) -> Floats:
     return np.where(mean_u == 0, 0.0, -mean_u / np.where(spread > 0, spread, np.nan))
 
 
-def _value(local: Floats) -> Floats:
+def _local_fit(local: Floats) -> Floats:
     level = np.where(local[0] > 0, local[1], np.nan)
-    return level if len(local) == 2 else level + _tilt(local) * local[4]
+    return level if len(local) == 2 else level + _share_slope(local) * local[4]
 
 
 class Sample:
@@ -83,18 +83,18 @@ def estimate(points: Points, window: Window, x: Floats, *, with_variance: bool =
     targets, places = np.unique(x, return_inverse=True)
     nearest = points.take(np.minimum(points.x.searchsorted(targets), len(points.x) - 1))
     at_target = np.where(nearest.x == targets, nearest.weights, 0.0), nearest.y
-    local = _with_target_point(digest(points, targets, window), *at_target)
-    value = _value(local)[places]
+    local = _with_target_point(local_moments(points, targets, window), *at_target)
+    value = _local_fit(local)[places]
     if not with_variance:
         return Estimate(value, None)
     squared = _with_target_point(
-        digest(points, targets, window._replace(shape=window.shape.squared())), *at_target
+        local_moments(points, targets, window._replace(shape=window.shape.squared())), *at_target
     )
     variance = squared[0] / local[0] / local[0]
     if window.degree:
-        tilt = _tilt(local)
-        variance *= (1 + local[0] * tilt * (squared[2] - local[2])) ** 2
-        variance += tilt * (tilt * squared[3])
+        share_slope = _share_slope(local)
+        variance *= (1 + local[0] * share_slope * (squared[2] - local[2])) ** 2
+        variance += share_slope * (share_slope * squared[3])
     return Estimate(value, variance[places])
 
 
@@ -103,7 +103,7 @@ class Smooth:
 
     def __init__(self, sample: Sample, window: Window) -> None:
         self._sample = sample
-        self._around = digest(sample.points, sample.points.x, window)
+        self._around = local_moments(sample.points, sample.points.x, window)
 
     @cached_property
     def _local(self) -> Floats:
@@ -112,12 +112,12 @@ class Smooth:
     @cached_property
     def values(self) -> Floats:
         """Less the sample's shift."""
-        return _value(self._local)[self._sample.point_of_row]
+        return _local_fit(self._local)[self._sample.point_of_row]
 
     @cached_property
     def leverage(self) -> Floats:
         local = self._local
-        each = 1 / local[0] if len(local) == 2 else 1 / local[0] - _tilt(local) * local[2]
+        each = 1 / local[0] if len(local) == 2 else 1 / local[0] - _share_slope(local) * local[2]
         return np.asarray(self._sample.weights * each[self._sample.point_of_row])
 
     @cached_property
@@ -129,8 +129,10 @@ class Smooth:
         """Each row's value from the other rows, less the shift; NaN where they give none."""
         sample = self._sample
         if not sample.has_ties:
-            return _value(self._around)[sample.point_of_row]
-        return _value(_with_target_point(self._around.take(sample.point_of_row, axis=1), *sample.tied_rows))
+            return _local_fit(self._around)[sample.point_of_row]
+        return _local_fit(
+            _with_target_point(self._around.take(sample.point_of_row, axis=1), *sample.tied_rows)
+        )
 
     def loocv(self) -> float:
         return self._sample.mean_square(self._sample.y - self.left_out)
@@ -145,5 +147,9 @@ class Smooth:
         return sample.mean_square(sample.y - predicted)
 
     def gcv(self) -> float:
-        slack = 1 - self.edf / len(self.values)
-        return self._sample.mean_square(self._sample.y - self.values) / slack**2 if slack > 1e-9 else np.inf
+        residual_share = 1 - self.edf / len(self.values)
+        return (
+            self._sample.mean_square(self._sample.y - self.values) / residual_share**2
+            if residual_share > 1e-9
+            else np.inf
+        )

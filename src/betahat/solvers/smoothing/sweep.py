@@ -26,12 +26,12 @@ def _add_point(moments: Floats, v: float, weight: float, y: float) -> None:
 
 
 @helper
-def _expand(terms: Floats, coefficients: Floats, is_bell: bool, s: float) -> None:
+def _expand(terms: Floats, coefficients: Floats, is_normal: bool, s: float) -> None:
     """Set `terms` to the kernel's coefficients as a series in v."""
     count = len(coefficients)
     for k in range(len(terms)):
         terms[k] = 0.0
-    if is_bell:
+    if is_normal:
         scale, square = exp(-0.5 * s * s), s * s
         for k in range(0, count, 4):
             four = (
@@ -64,7 +64,7 @@ def _add_sums(out: Floats, i: int, terms: Floats, moments: Floats, s: float) -> 
         out[6, i] += dot(terms, moments[half + 1 : half + 1 + count]) + s * of_y
 
 
-def room(out: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
+def workspace(out: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
     """The last two arguments of `add_sums_below`."""
     terms = np.zeros((len(coefficients) + 3) // 4 * 4)
     return terms, np.zeros(2 * (len(terms) + (4 if len(out) > 3 else 0)))
@@ -80,7 +80,7 @@ def add_sums_below(
     starts: Ints,
     stops: Ints,
     coefficients: Floats,
-    is_bell: bool,
+    is_normal: bool,
     unit: float,
     terms: Floats,
     moments: Floats,
@@ -90,8 +90,8 @@ def add_sums_below(
     With k a point's weight times the kernel and d its distance in units, the rows of `out` are a size that
     bounds the rounding in Σk, then Σk and Σky. Any others are such a size for Σkd², then Σkd², Σkd and Σkdy.
     """
-    # These keep |s| within 1 for the bell, and |s| + |v| within 1 for a polynomial.
-    span, middle = (2 * unit, 0.5) if is_bell else (unit / 2, 0.0)
+    # These keep |s| within 1 for the normal kernel, and |s| + |v| within 1 for a polynomial.
+    span, middle = (2 * unit, 0.5) if is_normal else (unit / 2, 0.0)
     first = 0
     while first < len(targets):
         last = first
@@ -111,10 +111,10 @@ def add_sums_below(
                 while edge != (stops[i] if step > 0 else starts[i]):
                     j = edge if step > 0 else edge - 1
                     v = (origin - x[j]) / unit
-                    _add_point(moments, v, weights[j] * (exp(-0.5 * v * v) if is_bell else 1.0), y[j])
+                    _add_point(moments, v, weights[j] * (exp(-0.5 * v * v) if is_normal else 1.0), y[j])
                     edge += step
                 if edge != stops[first]:
                     s = (targets[i] - origin) / unit
-                    _expand(terms, coefficients, is_bell, s)
+                    _expand(terms, coefficients, is_normal, s)
                     _add_sums(out, i, terms, moments, s)
         first = last + 1

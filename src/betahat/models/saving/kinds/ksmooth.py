@@ -63,6 +63,4 @@ def codec(model: Model) -> Codec:
         **QUARTILES,
         **QUANTILES,
     }
-    fit = fit_codec(ksmooth.SmoothFit, model, fields)
-    # Format 1 has no estimate of the noise.
-    return Codec(fit.write, lambda stored, sizes: fit.read({"noise": None} | stored, sizes))
+    return fit_codec(ksmooth.SmoothFit, model, fields)

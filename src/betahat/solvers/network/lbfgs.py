@@ -7,25 +7,28 @@ from math import inf, isfinite
 import numpy as np
 
 from betahat.arrays import Floats
+from betahat.solvers.network.objective import Objective, Sample
 
 Function = Callable[[Floats], tuple[float, Floats]]
 
 # It has converged when this many steps together gain less than the tolerance.
-_WINDOW = 20
+_RECENT_STEPS = 20
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-8, 1e-13
 _MOST_TRIALS = 50
+# A combination of standardised inputs with less variance than this is aliased, and gets no weight.
+_LEAST_VARIANCE = 1e-20
 
 
-class _Curvature:
+class _InverseHessian:
     """The latest steps and changes of gradient, in a ring.
 
-    The usual two loops over them solve with the triangle of their products. Keeping its inverse
+    The two-loop recursion solves with the triangle of their products. Keeping its inverse
     turns the loops into a few matrix products, so that a long memory is cheap.
     """
 
     def __init__(self, size: int) -> None:
         memory = min(max(200_000 // size, 10), 5 * size, 100)
-        self._steps, self._changes = np.zeros((2, memory, size))
+        self._steps, self._gradient_changes = np.zeros((2, memory, size))
         self._inverse, self._diagonal = np.zeros((memory, memory)), np.zeros(memory)
         self._scale, self.count = 1.0, 0
 
@@ -33,7 +36,7 @@ class _Curvature:
         if not (product := float(step @ change)) > 0:
             return
         slot = self.count % len(self._steps)
-        self._steps[slot], self._changes[slot], self._diagonal[slot] = step, change, product
+        self._steps[slot], self._gradient_changes[slot], self._diagonal[slot] = step, change, product
         self._inverse[slot] = self._inverse[:, slot] = 0
         self._inverse[:, slot] = self._inverse @ (self._steps @ change) / -product
         self._inverse[slot, slot] = 1 / product
@@ -42,8 +45,8 @@ class _Curvature:
 
     def direction(self, gradient: Floats) -> Floats:
         first = self._inverse @ (self._steps @ gradient)
-        rest = self._scale * (gradient - first @ self._changes)
-        second = (self._diagonal * first - self._changes @ rest) @ self._inverse
+        rest = self._scale * (gradient - first @ self._gradient_changes)
+        second = (self._diagonal * first - self._gradient_changes @ rest) @ self._inverse
         return np.asarray(-rest - second @ self._steps)
 
 
@@ -75,16 +78,46 @@ def _line_search(
 def descend(function: Function, point: Floats) -> Iterator[tuple[Floats, float]]:
     """The start and each later point, with their values. It ends only at a minimum."""
     value, gradient = function(point)
-    curvature, recent = _Curvature(len(point)), deque([inf, value], _WINDOW + 1)
+    inverse_hessian, recent = _InverseHessian(len(point)), deque([inf, value], _RECENT_STEPS + 1)
     yield point, value
     while recent[0] - value > _RELATIVE_TOLERANCE * value + _ABSOLUTE_TOLERANCE:
-        found = _line_search(function, point, value, gradient, curvature.direction(gradient))
+        found = _line_search(function, point, value, gradient, inverse_hessian.direction(gradient))
         if found is None:
-            if not curvature.count:
+            if not inverse_hessian.count:
                 return
-            curvature = _Curvature(len(point))
+            inverse_hessian = _InverseHessian(len(point))
             continue
-        curvature.add(found[0] - point, found[2] - gradient)
+        inverse_hessian.add(found[0] - point, found[2] - gradient)
         point, value, gradient = found
         recent.append(value)
         yield point, value
+
+
+def _whitener(sample: Sample, decay: float) -> Floats:
+    """A symmetric matrix, for the inputs and the row of ones."""
+    weighted = sample.inputs * np.sqrt(sample.weights / sample.weights.sum())
+    _, deviations, axes = np.linalg.svd(np.linalg.qr(weighted.T, mode="r"), full_matrices=False)
+    variances = deviations**2
+    # Where decay outweighs the data, stretching further would make the problem harder again.
+    stretch = np.where(variances > _LEAST_VARIANCE, (variances + min(100 * decay, 1)) ** -0.5, 0)
+    return np.asarray((axes.T * stretch) @ axes)
+
+
+def descend_whitened(objective: Objective, sample: Sample, start: Floats) -> Iterator[tuple[Floats, float]]:
+    """`descend` in coordinates where the inputs are uncorrelated.
+
+    Among nearly collinear inputs, a plain search gains so slowly that it would seem to have converged.
+    """
+    whitener = _whitener(sample, objective.decay)
+
+    # Being symmetric, the same map takes points out of these coordinates and gradients into them.
+    def mapped(vector: Floats) -> Floats:
+        first = objective.architecture.matrices(vector := vector.copy())[0]
+        first[:] = first @ whitener
+        return vector
+
+    def function(point: Floats) -> tuple[float, Floats]:
+        value, gradient = objective.with_gradient(mapped(point), sample)
+        return value, mapped(gradient)
+
+    return ((mapped(point), value) for point, value in descend(function, start))
