@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench levels
 
 demo: .venv/installed
 	$(BIN)/betahat fit src/betahat/datasets/titanic.csv "survived ~ sex * passengerClass + ns(age, 3)" \
@@ -19,6 +19,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+levels: .venv/installed
+	$(BIN)/python benchmarks/levels.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -53,7 +53,7 @@ def test_every_figure_follows_from_two_refits():
     assert_close(row.cov_naive, np.mean(x * residual), 1e-7)
     assert_close(row["cov"], products.mean(), 1e-7)
     assert_close(row.slope, products.mean() / np.mean(own**2), 1e-7)
-    assert_close(row.statistic, np.sqrt(len(x)) * products.mean() / products.std(), 1e-7)
+    assert_close(row.statistic, row["cov"] / row.std_error)
 
 
 def test_cross_fitting_predicts_each_fold_from_the_others():
@@ -131,6 +131,72 @@ def test_the_test_holds_its_level_with_correlated_predictors(family, folds):
     assert abs(rejected / trials - 0.05) < 3 * np.sqrt(0.05 * 0.95 / trials)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_linear_model_has_the_hc2_or_the_classical_test_of_its_slope(weights):
+    for y, vcov in ((DATA.y * DATA.x**2, "HC2"), (DATA.y / (3 + np.abs(DATA.x)), "classical")):
+        fit = bh.lm("y ~ x + z + g", DATA.assign(y=y), weights=weights, vcov=vcov)
+        assert_close(bh.dependence(fit, "x").statistic[0], fit.tidy().statistic[1])
+
+
+def test_with_folds_the_standard_error_allows_for_each_rows_part_in_the_other_folds():
+    fold, columns = np.arange(len(DATA)) % 3, np.column_stack([np.ones(len(DATA)), DATA.z])
+    leaves = np.eye(len(DATA))
+    for k in range(3):
+        leaves[np.ix_(fold == k, fold != k)] = -columns[fold == k] @ np.linalg.pinv(columns[fold != k])
+    data = DATA.assign(y=DATA.y * DATA.x**2, loading=leaves.T @ leaves @ DATA.x)
+    expected = bh.lm("y ~ loading + z", data, vcov="HC2").tidy().statistic[1]
+    assert_close(bh.dependence(bh.lm("y ~ x + z", data), "x", folds=fold).statistic[0], expected)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_an_event_with_no_other_predictor_has_the_score_test(link):
+    data = DATA.assign(y=1 * (DATA.y > 2))
+    table = bh.dependence(bh.glm("y ~ x", data, "binomial", link=link), "x")
+    assert_close(table.statistic[0], np.sqrt(len(data) - 1) * np.corrcoef(data.x, data.y)[0, 1], 1e-6)
+
+
+def null_fit(design, rng):
+    x, y, *z = rng.normal(size=(32, 80))
+    data = {"x": x, "y": y, "unit": np.arange(80) // 2} | {f"z{j}": row for j, row in enumerate(z)}
+    if design == "rare events":
+        return bh.glm("y ~ x", {"x": rng.lognormal(size=500), "y": rng.random(500) < 0.04}, "binomial")
+    if design == "clusters":
+        return bh.lm("y ~ . - unit", {name: np.repeat(row, 3) for name, row in data.items()}, cluster="unit")
+    return bh.lm("y ~ x + factor(unit)" if design == "fixed effects" else "y ~ . - unit", data)
+
+
+@pytest.mark.parametrize("design", ["fixed effects", "many predictors", "rare events", "clusters"])
+def test_the_level_holds_where_residuals_understate_the_errors(design):
+    rng = np.random.default_rng(3)
+    rejected = [bh.dependence(null_fit(design, rng), "x")["p_value"][0] < 0.05 for _ in range(250)]
+    assert 0.01 < np.mean(rejected) < 0.085
+
+
+@pytest.mark.parametrize("model", ["nnet", "trees", "trees and a linear learner"])
+@pytest.mark.parametrize(
+    "shape",
+    [lambda a, b: a**2, lambda a, b: a * b, lambda a, b: 3.0 * (a > 0.3)],
+    ids=["curve", "product", "jump"],
+)
+def test_a_flexible_model_finds_only_dependence_that_is_there(shape, model):
+    a, b, x_noise, y_noise = np.random.default_rng(4).normal(size=(4, 400))
+    for effect in (0.0, 0.4):
+        shared = 2 * shape(a, b)
+        data = pd.DataFrame({"a": a, "b": b, "x": shared + x_noise, "y": shared + effect * x_noise + y_noise})
+        if model == "nnet":
+            table = bh.dependence(bh.nnet("y ~ .", data, hidden=3, seed=1), "x")
+        else:
+            trees = ExtraTreesRegressor(5, random_state=0).fit(data[["a", "b", "x"]], data.y)
+            learner = None if model == "trees" else LinearRegression()
+            table = bh.dependence(trees, "x", data=data, response="y", learner=learner)
+        assert (table.p_value[0] < 0.01) == bool(effect)
+
+
+def test_a_level_of_one_row_has_no_test():
+    table = bh.dependence(bh.lm("y ~ g + z", DATA.assign(g=DATA.g.mask(DATA.index == 0, "d"))), "g")
+    assert list(table.p_value.isna()) == [False, False, True]
+
+
 def test_models_that_cannot_drop_the_predictor_say_so():
     curve = bh.nls("y ~ a * x + b * z", DATA, start={"a": 1, "b": 1})
     pipeline = make_pipeline(bh.sklearn.FormulaRegressor("~ poly(x, 2) + z")).fit(DATA[["x", "z"]], DATA.y)
@@ -176,10 +242,10 @@ def test_a_factor_that_stood_for_the_intercept_leaves_one_behind():
 
 
 def test_copies_of_a_row_in_one_cluster_add_no_evidence():
-    data = DATA.assign(unit=DATA.index)
+    data = DATA.assign(unit=DATA.index, y=DATA.y * DATA.x)
     once = bh.dependence(bh.lm("y ~ x + z", data), "x")
     thrice = bh.dependence(bh.lm("y ~ x + z", pd.concat([data] * 3), cluster="unit"), "x")
-    assert_close(thrice.std_error, once.std_error * np.sqrt(200 / 199))
+    assert_close(thrice[["std_error", "p_value"]], once[["std_error", "p_value"]])
 
 
 def test_a_predictor_that_the_rest_determine_is_refused():

@@ -27,6 +27,10 @@ from betahat.models.preparing import additive_terms, build
 _DEFAULT_FOLDS = 5
 
 
+def fixed_folds(frame: Frame) -> Ints:
+    return assign_folds(min(_DEFAULT_FOLDS, frame.census.clusters or len(frame)), frame, 0)
+
+
 def _dimension(estimator: Any) -> float:
     """The number of coefficients that are not zero. Trees and neighbours have none to count."""
     last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
@@ -69,16 +73,28 @@ class EstimatorSubject(Subject):
     def predictors(self) -> list[str]:
         return _feature_names(self.estimator, self.frame.table, self.response)
 
+    @property
+    def is_flexible(self) -> bool:
+        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+            return FitSubject(fit).is_flexible
+        return not hasattr(self.estimator, "coef_")
+
+    @property
+    def is_binary(self) -> bool:
+        return hasattr(self.estimator, "classes_")
+
     @cached_property
     def fitted(self) -> Floats:
         return self.mean_with({})
 
     def variance(self, means: Floats) -> Floats | float:
+        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+            return FitSubject(fit).variance(means)
         return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
 
     def default_folds(self) -> Ints | None:
         """Trees and neighbours can pass through their own rows, and leave no residual to study."""
-        return assign_folds(min(_DEFAULT_FOLDS, len(self.y)), self.frame, 0) if np.isnan(self.df) else None
+        return fixed_folds(self.frame) if np.isnan(self.df) else None
 
     def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
         """Values that occur, since the estimator may take the column for codes or dates."""

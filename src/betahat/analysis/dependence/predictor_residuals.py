@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.analysis.dependence.estimator import estimator_mean
-from betahat.analysis.dependence.subject import Subject, cross_fitted
+from betahat.analysis.dependence.adaptive_terms import adaptive_terms
+from betahat.analysis.dependence.estimator import estimator_mean, fixed_folds
+from betahat.analysis.dependence.subject import Reduced, Subject, cross_fitted
 from betahat.arrays import Floats, Ints
 from betahat.data.factor import Factor
 from betahat.data.table import free_name
@@ -16,16 +17,20 @@ from betahat.design.expressions.values import as_factor, is_na
 from betahat.errors import BetahatError, DataError, already_warned
 from betahat.models.lm import fit_linear
 from betahat.models.model import Model
+from betahat.models.preparing import prepare
 
 _MOST_LEVELS = 1_000
+# Of a factor's indicators, this many have terms chosen for them.
+_MOST_TARGETS = 20
 
 
 class Regressed(NamedTuple):
-    """Both arrays have a row for each name."""
+    """Both arrays have a row for each name. `rest` has the columns that were allowed for."""
 
     names: list[str]
     values: Floats
     residuals: Floats
+    rest: Model
 
 
 class _Predictor(NamedTuple):
@@ -86,6 +91,23 @@ def _linear_means(subject: Subject, rest: Model, x: _Predictor, fold: Ints | Non
     )
 
 
+def _columns(rest: Model) -> Floats:
+    first, width = int(rest.design.terms.intercept), rest.design.width
+    return rest.by_row(lambda run: rest.block(run).toarray()[first:-1], (width - first,))
+
+
+def _widened(subject: Subject, reduced: Reduced, values: Floats, fold: Ints | None, learner: Any) -> Model:
+    """Terms for x that are a match for a flexible model: what both miss would pass for dependence.
+
+    So they are chosen for the response too, and include the model's own means, and any learner's.
+    """
+    terms = adaptive_terms(_columns(reduced.rest), np.vstack([values[:_MOST_TARGETS], subject.y]))
+    if learner is not None:
+        fold = fixed_folds(subject.frame) if fold is None else fold
+        terms += map(_learning(subject, reduced.rest, learner, fold), values)
+    return prepare(np.array([*terms, reduced.means]).T, subject.y, weights=None, contrasts=None, env=None)
+
+
 def _learning(subject: Subject, rest: Model, learner: Any, fold: Ints | None) -> Callable[[Floats], Floats]:
     """A function that gives one column's means by a scikit-learn regressor."""
     if not (hasattr(learner, "fit") and hasattr(learner, "get_params")):
@@ -99,8 +121,7 @@ def _learning(subject: Subject, rest: Model, learner: Any, fold: Ints | None) ->
         names = [name for name in subject.predictors if name in read]
         features = subject.frame.table.native_edited(names, subject.frame.rows, {})
     else:
-        first, width = int(rest.design.terms.intercept), rest.design.width
-        features = rest.by_row(lambda run: rest.block(run).toarray()[first:-1], (width - first,)).T
+        features = _columns(rest).T
 
     def means(x: Floats) -> Floats:
         def predict(training: Ints, test: Ints) -> Floats:
@@ -114,18 +135,20 @@ def _learning(subject: Subject, rest: Model, learner: Any, fold: Ints | None) ->
 
 
 def regressed(
-    subject: Subject, rest: Model, names: Sequence[str], fold: Ints | None, learner: Any = None
+    subject: Subject, reduced: Reduced, names: Sequence[str], fold: Ints | None, learner: Any = None
 ) -> Regressed:
-    predictors = [_predictor(subject, name) for name in names]
-    values = _stacked([own.values for own in predictors])
+    predictors, rest = [_predictor(subject, name) for name in names], reduced.rest
+    values = _stacked([x.values for x in predictors])
+    if subject.is_flexible and rest.design.terms.terms:
+        rest, fold, learner = _widened(subject, reduced, values, fold, learner), None, None
     if learner is None or not rest.design.terms.terms:
-        means = _stacked([_linear_means(subject, rest, own, fold) for own in predictors])
+        means = _stacked([_linear_means(subject, rest, x, fold) for x in predictors])
     else:
         means = np.array([*map(_learning(subject, rest, learner, fold), values)])
     labels: list[str] = []
-    for label in (label for own in predictors for label in own.names):
+    for label in (label for x in predictors for label in x.names):
         labels.append(free_name(label, labels))  # The level 1 of g and a column g1 would share a name.
-    return Regressed(labels, values, np.subtract(values, means, out=means))
+    return Regressed(labels, values, np.subtract(values, means, out=means), rest)
 
 
 def _stacked(arrays: Sequence[Floats]) -> Floats:

@@ -17,6 +17,7 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, ConvergenceError, already_warned, listing
 from betahat.formula.terms import Terms
 from betahat.models.curve_fit import CurveFit
+from betahat.models.glm.fit import GeneralizedLinearFit
 from betahat.models.lm import fit_linear
 from betahat.models.model import Model
 from betahat.models.model_fit import ModelFit
@@ -29,6 +30,8 @@ class Reduced(NamedTuple):
     means: Floats
     df: float
     rest: Model
+    # Those of IRLS, if it is a GLM.
+    working_weights: Floats | None = None
 
 
 class Subject(ABC):
@@ -49,6 +52,16 @@ class Subject(ABC):
     @abstractmethod
     def df(self) -> float:
         """The number of coefficients, or what stands for it; NaN if nothing does."""
+
+    @property
+    @abstractmethod
+    def is_flexible(self) -> bool:
+        """Whether it can follow curves and interactions that its terms do not spell out."""
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it models each row as one event that happens or not."""
+        return False
 
     @abstractmethod
     def mean_with(self, values: Mapping[str, Column]) -> Floats:
@@ -105,6 +118,15 @@ class FitSubject(Subject):
     def df(self) -> float:
         return self.fit._dimension
 
+    @property
+    def is_flexible(self) -> bool:
+        return isinstance(self.fit, CurveFit)
+
+    @property
+    def is_binary(self) -> bool:
+        is_single = (self.weights is None or (self.weights == 1).all()) and np.isin(self.y, (0, 1)).all()
+        return bool(is_single) and getattr(self.fit, "family", "").endswith("binomial")
+
     def variance(self, means: Floats) -> Floats | float:
         return self.fit._variance_function(means)
 
@@ -141,4 +163,5 @@ class FitSubject(Subject):
             raise BetahatError(
                 f"The model cannot be fitted again without {listing(names)}. {error}"
             ) from None
-        return Reduced(means, reduced._dimension, rest)
+        weights = reduced._working_weights if isinstance(reduced, GeneralizedLinearFit) else None
+        return Reduced(means, reduced._dimension, rest, weights)
