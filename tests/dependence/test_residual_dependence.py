@@ -197,6 +197,12 @@ def test_a_level_of_one_row_has_no_test():
     assert list(table.p_value.isna()) == [False, False, True]
 
 
+def test_rounding_is_not_tested():
+    exact = bh.lm("y ~ x + z", DATA.assign(y=0.3 * DATA.z + 1))
+    assert bh.dependence(exact, "x").p_value.isna().all()
+    assert bh.dependence(bh.lm("y ~ g", DATA, cluster="g"), "g").p_value.isna().all()
+
+
 def test_models_that_cannot_drop_the_predictor_say_so():
     curve = bh.nls("y ~ a * x + b * z", DATA, start={"a": 1, "b": 1})
     pipeline = make_pipeline(bh.sklearn.FormulaRegressor("~ poly(x, 2) + z")).fit(DATA[["x", "z"]], DATA.y)

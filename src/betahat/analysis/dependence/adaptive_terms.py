@@ -14,7 +14,7 @@ _HINGES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 
 def _knots(values: Floats, shares: Floats) -> Floats:
     knots = np.unique(np.quantile(values, shares, method="lower"))
-    return knots[(values.min() < knots) & (knots < values.max())]
+    return np.asarray(knots[(values.min() < knots) & (knots < values.max())])
 
 
 def _hinge(values: Floats, knot: float, side: int) -> Floats:

@@ -58,6 +58,8 @@ def covariance_test(
 
     `reduced` has those residuals but for any cross-fitting by `fold`, and is linear in the columns of `rest`.
     """
+    if np.abs(subject.y - reduced.means).max() <= 1e-14 * np.abs(subject.y).max():  # Only rounding is left.
+        return np.full(len(cov), np.nan), np.full(len(cov), np.nan)
     rest = rest.with_frame(replace(rest.frame, cluster=subject.frame.cluster))
     prior = np.ones(len(subject.y)) if subject.weights is None else subject.weights
     is_glm, means = reduced.working_weights is not None, reduced.means
@@ -109,8 +111,8 @@ def _less_sure(
     kurtosis = used.sum() * np.sum(errors**4) / (errors @ errors) ** 2
     heavy_tails = np.fmax(kurtosis - 3, 0) * (squares @ squares) / total**2
     if subject.frame.cluster is not None:
-        scores, squares = (np.bincount(subject.frame.clusters[1], terms) for terms in (scores, squares))
-        explained = whole.explained_by_cluster(loadings)
+        scores, squares = np.array([np.bincount(subject.frame.clusters[1], row) for row in (scores, squares)])
+        explained = np.asarray(whole.explained_by_cluster(loadings))
     counts = squares > _LEAST_SLACK * total / len(squares)
     scores, squares, explained = scores[counts], squares[counts], explained[counts]
     slack = 1 - explained / squares - squares / total
