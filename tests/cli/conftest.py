@@ -28,11 +28,11 @@ def run(capfd):
 
     def run(*arguments, status=0):
         try:
-            own = main(arguments)
+            found = main(arguments)
         except SystemExit as stop:
-            own = stop.code
-        outcome = Outcome(own, *capfd.readouterr())
-        assert own == status, outcome.err
+            found = stop.code
+        outcome = Outcome(found, *capfd.readouterr())
+        assert found == status, outcome.err
         return outcome
 
     return run

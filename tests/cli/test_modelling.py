@@ -166,3 +166,26 @@ def test_names_cannot_command_the_terminal(run, command):
     STATES.select("Life.Exp", "Frost", pl.col("Murder").alias("a\x1b[2Jb")).write_csv("d.csv")
     assert "a\\x1b[2Jb" in run(*command.split(), "d.csv", "Life.Exp ~ .").out
     assert "\x1b" not in run(*command.split(), "d.csv", "Life.Exp ~ a2Jb", status=1).err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--cluster sex --cluster age",
+        "--family gaussian --family poisson",
+        "--stream --no-stream",
+        "--contrasts sex=sum --contrasts sex=poly",
+        "--model nls --start a=1 --start a=2",
+    ],
+)
+def test_two_values_for_one_flag_are_wrong_usage(run, flags):
+    assert "one value" in run("fit", "titanic.csv", "age ~ sex", *flags.split(), status=2).err
+
+
+def test_flags_that_name_several_things_add_up(run, folder):
+    (folder / "a.csv").write_text("y,a,b\nkg,m,s\n1,1,1\n2,2,1\n4,1,2\n6,2,2\n")
+    flags = "--factor a --factor b --skip-after-header 1 --json"
+    rows = json.loads(run("fit", "a.csv", "y ~ a + b", *flags.split()).out)["coefficients"]
+    assert {row["term"]: row["estimate"] for row in rows} == pytest.approx(
+        {"(Intercept)": 0.75, "a2": 1.5, "b2": 3.5}
+    )

@@ -171,3 +171,13 @@ def test_parts_that_differ_in_type_become_text(run, folder):
     Path("parts/2.csv").write_text("x,a,b\n1,5,7\n")
     run("predict", "line.json", "parts", "-o", "out.parquet")
     assert pl.read_parquet("out.parquet")["a", "b"].rows() == [("2024-01-01", None), ("5", 7)]
+
+
+def test_infinities_and_amounts_are_exported_as_values(run, folder):
+    (folder / "new.csv").write_text("Murder,z,paid\n1,Inf,-$5.00\n2,-Inf,$3.00\n4,1.5,$1.00\n")
+    run("fit", "states.csv", "Life.Exp ~ Murder", "--save", "m.json")
+    assert "\n1,Inf,-$5.00," in run("predict", "m.json", "new.csv").out
+    run("predict", "m.json", "new.csv", "--output", "out.xlsx")
+    with zipfile.ZipFile("out.xlsx") as book:
+        assert b"<f>" not in book.read("xl/worksheets/sheet1.xml")
+    assert bh.read("out.xlsx").to_polars()["z"].to_list() == [float("inf"), float("-inf"), 1.5]

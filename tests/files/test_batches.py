@@ -43,6 +43,9 @@ def test_batches_give_the_values_of_the_whole_file(write, save):
         ("1.5", "1,5"),
         ("1,5", "1.5"),
         ("TRUE", "1"),
+        ("5%", "5"),
+        ("$5", "€5"),
+        ("5", "-"),
         ("13/01/2020", "01/13/2020"),
     ],
 )
@@ -69,8 +72,9 @@ def test_what_early_rows_settle_holds_for_later_ones(write):
 
 def test_a_windows_character_may_first_appear_late(write):
     path = write(("k,g\n" + "1,a\n" * 20_000 + "2,é\n").encode("cp1252"))
-    assert read_file(path).column("g").levels == ("a", "é")
-    assert in_batches(TextBatches(path, size=10_000), ["g"])["g"][-1] == "é"
+    with pytest.raises(DataError, match=r"line 20002 is not in UTF-8.*cp1252"):
+        list(TextBatches(path, size=10_000).batches(["g"]))
+    assert in_batches(TextBatches(path, ReadOptions(encoding="cp1252"), size=10_000), ["g"])["g"][-1] == "é"
 
 
 def test_totals_are_found_in_the_last_batch(write):

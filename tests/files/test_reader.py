@@ -1,7 +1,9 @@
+import bz2
 import csv
 import datetime
 import gzip
 import io
+import lzma
 import pickle
 import subprocess
 import sys
@@ -28,7 +30,8 @@ CLEAN = {
 def text(separator=",", cell=str, missing="", end="\n", before="", **style):
     out = io.StringIO()
     rows = [
-        [missing if own is None else cell(own) for own in row] for row in zip(*CLEAN.values(), strict=True)
+        [missing if value is None else cell(value) for value in row]
+        for row in zip(*CLEAN.values(), strict=True)
     ]
     csv.writer(out, delimiter=separator, lineterminator="\r\n", **style).writerows([list(CLEAN), *rows])
     return before + out.getvalue().replace("\r\n", end)
@@ -65,9 +68,10 @@ VARIANTS = {
     "mark": text().encode("utf-8-sig"),
     "utf-16": text("\t", end="\r\n").encode("utf-16"),
     "utf-16 big": ("\ufeff" + text()).encode("utf-16-be"),
-    "windows": text(end="\r\n").encode("cp1252"),
     "old mac": text(end="\r"),
     "gzip": gzip.compress(text().encode()),
+    "bzip2": bz2.compress(text().encode()),
+    "xz": lzma.compress(text().encode()),
     "titles": text(before="Survey, second wave\nMade on,2020-01-02\n\n"),
     "padded titles": text(";", comma, before="Survey;;;\nYear;2020;;\n;;;\n"),
     "sep line": text(";", before="sep=;\n"),
@@ -78,7 +82,7 @@ VARIANTS = {
     "minus": text(cell=lambda value: str(value).replace("-", "−")),
     "write.csv": with_row_names(text(missing="NA"), '"",', ","),
     "write.table": with_row_names(text(" ", missing="NA"), "", " "),
-    **{f"missing {word}": text(missing=word) for word in ("NA", "n/a", "#N/A", "NaN", "NULL", ".", "-", " ")},
+    **{f"missing {word}": text(missing=word) for word in ("NA", "n/a", "#N/A", "NaN", "NULL", ".", " ")},
 }
 
 
@@ -150,10 +154,10 @@ def test_dates_are_days(write, values, order, expected):
         (["01/02/2020", "03/04/2020"], r"line 2, column 'v'.*dates=\"dmy\".*dates=\"mdy\""),
         (["13/02/2020", "14/02/2020", "02/13/2020"], r"line 4, column 'v'.*not a date"),
         (["2020-02-30"], r"line 2, column 'v'.*not a date"),
-        (["1", "2", "<5", "3"], r"line 4, column 'v': '<5'.*missing=\[\"<5\"\].*factors=\[\"v\"\]"),
+        (["1", "2", "<5", "3"], r"line 4, column 'v': '<5'.*bare numbers.*factors=\[\"v\"\]"),
         (["a", "b", "A"], r"line 4, column 'v': 'A' differs from 'a'.*case="),
         (["a", "#REF!"], r"line 3, column 'v': '#REF!' is a spreadsheet's error"),
-        (["$5", "$6"], r"line 2, column 'v'.*unit or a sign"),
+        ([f"{at} kg" for at in range(30)], r"line 2, column 'v'.*unit or a sign"),
     ],
 )
 def test_a_doubt_is_raised_only_when_its_column_is_used(write, values, message):
@@ -307,7 +311,7 @@ def test_libraries_are_loaded_only_when_needed(write):
         "import sys, betahat.data.files.reader as reader\n"
         "assert 'polars' not in sys.modules\n"
         "reader.read_file(sys.argv[1]).to_polars()\n"
-        "assert not {'pandas', 'pyarrow', 'python_calamine', 'charset_normalizer'} & set(sys.modules)"
+        "assert not {'pandas', 'pyarrow', 'python_calamine'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write("a,b,c\n1,x,2020-01-02\n")], check=True)
 

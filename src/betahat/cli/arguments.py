@@ -1,6 +1,6 @@
 """What can be typed, and its help."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, RawDescriptionHelpFormatter
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +25,16 @@ _EXAMPLES = {
 
 class UsageError(Exception):
     """The arguments do not go together."""
+
+
+class _Once(Action):
+    """Left to itself, argparse keeps the last of a repeated flag and says nothing."""
+
+    def __call__(self, parser: ArgumentParser, given: Namespace, value: Any, flag: str | None = None) -> None:
+        value = self.const if self.nargs == 0 else value
+        if flag and vars(given).setdefault("_first_values", {}).setdefault(self.dest, value) != value:
+            parser.error(f"{flag} takes one value, and has been given two")
+        setattr(given, self.dest, value)
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -81,7 +91,7 @@ def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a text, Excel or Parquet file; a folder; a pattern in quotes; or - for standard input",
+        help="a file of data; a folder; a pattern in quotes; or - for standard input",
     )
 
 
@@ -90,23 +100,22 @@ def _add_reading(parser: ArgumentParser) -> None:
         "reading the data", "Seldom needed: where a file is ambiguous, the message names the one to use."
     ).add_argument
     add("--factor", dest="factors", action="append", metavar="COL", help="take this column as categories")
+    add("--number", dest="numbers", action="append", metavar="COL", help="take this column as numbers")
     add("--sheet", help="a workbook's sheet, by name or number")
     add("--skip", type=int, metavar="N", help="the number of lines above the header")
+    add("--skip-after-header", type=int, metavar="N", help="the number of rows of labels below the header")
     add("--skip-last", type=int, metavar="N", help="the number of rows to leave off the end")
     add("--separator", metavar="CHAR", help="one character, 'tab' or 'space'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
     add("--dates", choices=["dmy", "mdy", "ymd"], help="the order of day, month and year")
     add("--missing", action="append", metavar="TEXT", help="another spelling of a missing value")
-    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1250")
+    add("--encoding", metavar="NAME", help="the text's encoding if not UTF-8, such as cp1252")
     add("--case", choices=["merge", "keep"], help="what to do with levels that differ only by case")
     add("--keep-totals", action="store_true", help="keep a row that looks like totals")
     add("--keep-na", action="store_true", help="take NA and NULL as levels of a text column")
     add("--rename-duplicates", action="store_true", help="call two columns named x x_1 and x_2")
-    add(
-        "--stream",
-        action=BooleanOptionalAction,
-        help="read a part at a time (the default for large files, folders and patterns)",
-    )
+    add("--stream", nargs=0, const=True, help="read a part at a time, as large files and folders are")
+    add("--no-stream", dest="stream", nargs=0, const=False, help="hold all the rows in memory")
 
 
 def _add_model(parser: ArgumentParser) -> Any:
@@ -232,9 +241,10 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        parser.register("action", None, _Once)
         describe(parser)
         _add_reading(parser)
         parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
-        operands = " ".join(str(own.metavar) for own in parser._actions if not own.option_strings)
+        operands = " ".join(str(action.metavar) for action in parser._actions if not action.option_strings)
         parser.usage = f"%(prog)s {operands}{' [FORMULA ...]' * (name == 'anova')} [options]"
     return program, dict(commands.choices)

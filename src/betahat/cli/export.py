@@ -1,5 +1,6 @@
 """Writing a file's rows again, with new columns after them."""
 
+import math
 import os
 import sys
 import tempfile
@@ -22,7 +23,7 @@ Parts = Iterable[tuple[FileTable, dict[str, Floats]]]
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _FORMULA = r"^(\s*[-+=@＝＋－＠]|[\t\r])"
-_HARMLESS = r"(?i)^\s*(-+|\++|[-+]([\d.,\s']+(e[-+]?\d+)?%?|inf))\s*$"
+_HARMLESS = r"(?i)^\s*(-+|\++|[-+]([$€£¥₹]?[\d.,\s']+(e[-+]?\d+)?[%$€£]?|inf))\s*$"
 
 
 def writer(path: str | None) -> Callable[[Parts], None]:
@@ -108,7 +109,7 @@ def _write_parquet(path: str, parts: Parts) -> None:
                 types.setdefault(cells.name, set()).update([cells.dtype] * (cells.null_count() < len(cells)))
         common = _common(types)
         try:
-            pl.concat([own.cast(common) for own in pieces], how="vertical_relaxed").sink_parquet(file)
+            pl.concat([scan.cast(common) for scan in pieces], how="vertical_relaxed").sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise DataError(f"{path} cannot be written: {gist(error)}.") from None
 
@@ -116,20 +117,20 @@ def _write_parquet(path: str, parts: Parts) -> None:
 def _common(types: dict[str, set[pl.DataType]]) -> dict[Any, Any]:
     """Left to polars, a date or TRUE in one part would become a number to match another."""
     return {
-        name: next(iter(own)) if len(own) == 1 else pl.String
-        for name, own in types.items()
-        if len(own) == 1 or not all(dtype.is_numeric() for dtype in own)
+        name: next(iter(dtypes)) if len(dtypes) == 1 else pl.String
+        for name, dtypes in types.items()
+        if len(dtypes) == 1 or not all(dtype.is_numeric() for dtype in dtypes)
     }
 
 
 def _write_workbook(path: str, parts: Parts) -> None:
     from xlsxwriter import Workbook
 
-    options = {"constant_memory": True, "nan_inf_to_errors": True}
-    with replacing(path) as file, Workbook(file, options) as book:
+    with replacing(path) as file, Workbook(file, {"constant_memory": True}) as book:
         sheet, line = book.add_worksheet(), 0
         # Left to itself, the library makes formulas and links of some text.
-        sheet.add_write_handler(str, lambda own, *cell: own.write_string(*cell))
+        sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
+        sheet.add_write_handler(float, _write_float)
         sheet.freeze_panes(1, 0)
         formats = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
         for _, frame in _frames(parts, FileTable.as_typed):
@@ -146,6 +147,11 @@ def _write_workbook(path: str, parts: Parts) -> None:
                 sheet.write_row(0, 0, frame.columns)
             for row in zip(*(_for_sheet(cells).to_list() for cells in frame), strict=True):
                 sheet.write_row(line := line + 1, 0, row)
+
+
+def _write_float(sheet: Any, row: int, column: int, value: float, *_: object) -> Any:
+    """A sheet has no infinity, and the library would write the formula =1/0. None leaves it the rest."""
+    return sheet.write_string(row, column, "Inf" if value > 0 else "-Inf") if math.isinf(value) else None
 
 
 def _for_sheet(cells: pl.Series) -> pl.Series:

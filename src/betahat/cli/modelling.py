@@ -30,7 +30,12 @@ def _model_options(invocation: Invocation) -> dict[str, Any]:
     options = invocation.given(*_MODEL_OPTIONS)
     if options.get("family") == "gaussian" and getattr(invocation.arguments, "model", None) != "glm":
         del options["family"]
-    return options | {name: dict(options[name]) for name in ("contrasts", "start") if name in options}
+    for flag in sorted(options.keys() & {"contrasts", "start"}):
+        pairs, options[flag] = options[flag], dict(options[flag])
+        for name, value in pairs:
+            if value != options[flag][name]:
+                raise UsageError(f"--{flag} gives {name} more than one value")
+    return options
 
 
 def _fitter(invocation: Invocation) -> Callable[[str, Any], Any]:
@@ -78,7 +83,7 @@ def anova(invocation: Invocation) -> str:
     fits = [fitter(formula, data) for formula in arguments.formulas]
     tests = bh.anova(*fits, type=arguments.type or 1).to_dicts()
     if len(fits) > 1:
-        tests = [{"model": own.formula} | row for own, row in zip(fits, tests, strict=True)]
+        tests = [{"model": fitted.formula} | row for fitted, row in zip(fits, tests, strict=True)]
     if arguments.json:
         return as_json({"tests": tests})
     return tests_table(fits, tests, arguments.type or 1)

@@ -23,7 +23,7 @@ def _strict(value: Any) -> Any:
         case float() if not math.isfinite(value):
             return None if math.isnan(value) else str(value)
         case dict():
-            return {name: _strict(own) for name, own in value.items()}
+            return {name: _strict(inner) for name, inner in value.items()}
         case list():
             return list(map(_strict, value))
     return value

@@ -3,12 +3,13 @@
 import glob
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from betahat.calls import forwarding
 from betahat.data.files.options import ReadOptions
 from betahat.data.files.reader import read_file
-from betahat.data.files.source import FilePath, identify
+from betahat.data.files.source import FilePath, identify, is_compressed
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.errors import BetahatError, DataError
@@ -16,17 +17,51 @@ from betahat.errors import BetahatError, DataError
 # One file is streamed from these sizes on. Below them, memory is both ample and faster.
 STREAM_TEXT_BYTES = 512_000_000
 STREAM_PARQUET_CELLS = 50_000_000
-_GZIP_RATIO = 4
+_COMPRESSION_RATIO = 4
 MAX_FILES = 100_000
+# The records of Spark, Arrow and Dask, Excel's lock files, editors' backups, and the files of Windows itself.
+_IS_NOT_DATA = re.compile(r"_[^=]*|~\$.*|.*~|thumbs\.db|desktop\.ini", re.IGNORECASE).fullmatch
+# Tables whose log says which of their files are live.
+_LOGS = {"_delta_log": "a Delta", "metadata/*.metadata.json": "an Iceberg", ".hoodie": "a Hudi"}
 
 
 @forwarding(ReadOptions)
 def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table | Source:
     """Open a file, a folder or a pattern such as "sales/*.parquet", for use as any function's data.
 
-    A path can be given as the data itself; this is for setting options. With `stream=True` the rows are
-    read a part at a time, which is the default for folders, patterns and large files. The other options
-    settle what a file leaves in doubt, and the error that a doubt raises names the one to use.
+    A path can be given as the data itself; this is for setting options. They settle what a file leaves in
+    doubt, and the error that it raises then names the one to use.
+
+    Args:
+        path: Delimited text, which may be compressed; a workbook; or a Parquet, Feather, Stata, SPSS, SAS
+            or RDS file.
+        stream: Whether to read a part at a time. By default folders, patterns and large files are.
+        sheet: A workbook's sheet, by name or by number from 1.
+        skip: The number of lines above the header.
+        skip_after_header: The number of rows, of labels or units, between the header and the data.
+        skip_last: The number of rows to leave off the end.
+        separator: One character, "tab" or "space".
+        decimal: The decimal mark, "." or ",".
+        dates: The order of day, month and year: "dmy", "mdy" or "ymd".
+        missing: More spellings of a missing value.
+        factors: Columns to take as levels.
+        numbers: Columns to take as numbers, though they are stored as text or have value labels.
+        encoding: The text's encoding, such as "cp1252", if it is not UTF-8.
+        case: "merge" or "keep", for levels that differ only by case.
+        keep_totals: Whether a row that looks like totals is an observation.
+        keep_na: Whether NA and NULL are levels in a column of text.
+        rename_duplicates: Whether two columns named x become x_1 and x_2.
+
+    Returns:
+        A table with `names`, `types` and `to_polars()`. Print it to see how each column was read.
+
+    >>> import pathlib, tempfile
+    >>> import betahat as bh
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "sales.csv")
+    ...     _ = path.write_text("shop,gain\\nname,dollars\\nNorth,$12.50\\nSouth,($3.00)\\n")
+    ...     bh.read(path, skip_after_header=1).to_polars()["gain"].to_list()
+    [12.5, -3.0]
     """
     if not isinstance(stream, bool | None):
         raise BetahatError(f"stream must be True, False or None; got {stream!r}.")
@@ -57,10 +92,10 @@ def _is_large(given: FilePath, options: ReadOptions) -> bool:
 
         rows, columns = shape(path)
         return rows * len(columns) > STREAM_PARQUET_CELLS
-    return (
-        kind == "text"
-        and os.path.getsize(path) * (_GZIP_RATIO if path.endswith(".gz") else 1) > STREAM_TEXT_BYTES
-    )
+    size = os.path.getsize(path)
+    if kind != "text" or size * _COMPRESSION_RATIO <= STREAM_TEXT_BYTES:
+        return False
+    return size > STREAM_TEXT_BYTES or is_compressed(path)
 
 
 def _many(given: FilePath) -> tuple[list[str], str] | None:
@@ -79,13 +114,11 @@ def _many(given: FilePath) -> tuple[list[str], str] | None:
         for one in matches
         if os.path.isdir(one)
     )
-    # Spark, Arrow and Dask keep their own records under names that start with an underscore.
     files = {
         os.path.normpath(one)
         for found in (matches, *inside)
         for one in found
-        if os.path.isfile(one)
-        and not any(re.match("_[^=]*$", part) for part in os.path.relpath(one, root or ".").split(os.sep))
+        if os.path.isfile(one) and not any(map(_IS_NOT_DATA, os.path.relpath(one, root or ".").split(os.sep)))
     }
     if not files:
         raise DataError(
@@ -95,7 +128,20 @@ def _many(given: FilePath) -> tuple[list[str], str] | None:
         raise DataError(
             f"{path!r} stands for {len(files):,} files, and the limit is {MAX_FILES:,}. Merge them."
         )
+    _refuse_logged_tables(files)
     return sorted(files, key=_with_numbers_in_order), root
+
+
+def _refuse_logged_tables(files: set[str]) -> None:
+    folders = {Path(os.path.abspath(os.path.dirname(file))) for file in files if file.endswith(".parquet")}
+    for folder in sorted({above for inner in folders for above in (inner, *inner.parents)}):
+        for log, kind in _LOGS.items():
+            if glob.glob(log, root_dir=folder):
+                raise DataError(
+                    f"{folder} is {kind} table, whose files also hold rows that were deleted or replaced. "
+                    "Open it with a reader of that format, such as polars.scan_delta or scan_iceberg, and "
+                    "give that as the data, or export it to Parquet."
+                )
 
 
 def _with_numbers_in_order(path: str) -> tuple[list[str | int], str]:

@@ -25,7 +25,7 @@ _MISSING = "missing values"
 
 def place_name(table: Table) -> tuple[str, str]:
     """What the number of a row is called, and a sentence on how it is counted."""
-    if not isinstance(table, FileTable) or table.format == "parquet":
+    if not isinstance(table, FileTable) or table.has_types:
         return "Row", "Rows are numbered from 1, in the order of the data."
     if table.format == "text":
         return "Line", "Rows are named by their line in the file."

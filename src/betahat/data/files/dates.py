@@ -1,10 +1,12 @@
 """Text as dates and times, where the day may come before or after the month."""
 
 import re
+import zoneinfo
+from contextlib import suppress
 
 import polars as pl
 
-from betahat.data.files.doubt import Doubt, first
+from betahat.data.files.cells import AmbiguousCell, first
 from betahat.data.files.options import option
 
 _MONTHS = re.findall(
@@ -23,6 +25,11 @@ _FORMS = [
     rf"(?:{_NAME})\.? {_DAY},? {_YEAR}",
 ]
 DATE = f"(?i)^(?P<date>{'|'.join(_FORMS)}){_TIME}$"
+# A time of day, or a time taken.
+CLOCK = (
+    r"(?i)^(?P<sign>-)?(?P<hour>[0-9]{1,6}):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-5][0-9](?:[.,][0-9]+)?))?\s?(?P<half>[ap]m)?$"
+)
 _MEANINGS = {"dmy": "the day comes first", "mdy": "the month does", "ymd": "the year does"}
 
 
@@ -56,47 +63,84 @@ def _days(dates: pl.Series, order: str | None) -> tuple[pl.Series, str | None]:
         order, *others = (way for way in tried if failures[way] == min(failures.values()))
         if others and not failures[order]:
             remedies = ", or ".join(f"{option('dates', way)} if {_MEANINGS[way]}" for way in tried)
-            raise Doubt(
+            raise AmbiguousCell(
                 place, f"is a date that can be read in more than one way. Use {remedies}", is_text=True
             )
     return ways[order].zip_with(is_open, known), order
 
 
+def _number(name: str) -> pl.Expr:
+    return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
+
+
+def _since_midnight() -> pl.Expr:
+    by_halves = _number("hour") % 12 + 12 * (pl.col("half") == "pm")
+    seconds = 3600 * by_halves.fill_null(_number("hour")) + 60 * _number("minute") + _number("second")
+    return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
+
+
+def to_times(cells: pl.Series) -> pl.Series:
+    """Cells that all match CLOCK as times of day or, if some cannot be that, as durations."""
+    parts = cells.str.to_lowercase().str.extract_groups(CLOCK).struct.unnest()
+    is_long = parts["hour"].cast(pl.Int64) > 23
+    is_short = parts["second"].is_null() & parts["half"].is_null() & cells.is_not_null()
+    is_open = (parts["hour"].cast(pl.Int64) > 24).any() or parts["second"].is_not_null().any()
+    if is_open and (place := first(is_short)) is not None:
+        problem = "may be hours and minutes, or minutes and seconds. Write all three, as in 0:45:30"
+        raise AmbiguousCell(place, problem, is_text=True)
+    since = parts.select(pl.when(cells.is_not_null()).then(_since_midnight())).to_series()
+    if is_long.any() or parts["sign"].is_not_null().any():
+        return since.zip_with(parts["sign"].is_null(), -since)
+    return since.dt.total_nanoseconds().cast(pl.Time)
+
+
+def _in_zone(moments: pl.Series, clocks: pl.Series) -> pl.Series:
+    """Moments in a zone whose clocks show what was written, or in UTC if there is none."""
+    offsets = pl.DataFrame({"at": moments, "ahead": clocks - moments.dt.replace_time_zone(None)}).drop_nulls()
+    examples = offsets.unique("ahead").rows()
+    hours = examples[0][1].total_seconds() / 3600
+    fixed = f"Etc/GMT{-hours:+.0f}" if hours else "UTC"
+    for zone in (
+        [fixed] if len(examples) == 1 and hours.is_integer() else sorted(zoneinfo.available_timezones())
+    ):
+        with suppress(pl.exceptions.PolarsError, zoneinfo.ZoneInfoNotFoundError):
+            if all(at.astimezone(zoneinfo.ZoneInfo(zone)).utcoffset() == ahead for at, ahead in examples):
+                local = moments.dt.convert_time_zone(zone)
+                if (local.dt.replace_time_zone(None) == clocks).all():
+                    return local
+    return moments
+
+
 def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None]:
-    """Cells that all match DATE as dates, or as times in UTC, with the order of day and month."""
+    """Cells that all match DATE as dates or timestamps, with the order of day and month."""
     parts = cells.str.to_lowercase().str.extract_groups(DATE).struct.unnest()
     # Times share few dates.
     dates = parts["date"].drop_nulls().unique(maintain_order=True)
     try:
         days, order = _days(dates, order)
-    except Doubt as doubt:
-        doubt.place = first(parts["date"] == dates[doubt.place]) or 0
+    except AmbiguousCell as ambiguous:
+        ambiguous.place = first(parts["date"] == dates[ambiguous.place]) or 0
         raise
     days = parts["date"].replace_strict(dates, days, default=None, return_dtype=pl.Date)
     if (place := first(days.is_null() & cells.is_not_null())) is not None:
-        raise Doubt(
+        raise AmbiguousCell(
             place, f"is not a date{f' in the order {order}' * bool(order)}. Mend the cell", is_text=True
         )
     # For these years, spreadsheets and R choose different centuries.
     is_short = ~parts["date"].str.contains("[0-9]{4}")
     if (place := first(is_short & days.dt.year().is_between(2030, 2069))) is not None:
-        raise Doubt(place, "has a year that could be in either century. Write it in full", is_text=True)
+        raise AmbiguousCell(
+            place, "has a year that could be in either century. Write it in full", is_text=True
+        )
     if parts["hour"].null_count() == len(cells):
         return days, order
     place = first(parts["zone"].is_null() & parts["hour"].is_not_null())
     if place is not None and parts["sign"].is_not_null().any():
-        raise Doubt(place, "has no time zone, but other cells have. Give it one", is_text=True)
-
-    def number(name: str) -> pl.Expr:
-        return pl.col(name).cast(pl.Float64).fill_null(0)
-
-    hour = (
-        pl.when(pl.col("half").is_null())
-        .then(number("hour"))
-        .otherwise(number("hour") % 12 + 12 * (pl.col("half") == "pm"))
-    )
-    ahead = (60 * number("hours") + number("minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    seconds = 60 * (60 * hour + number("minute") - ahead) + number("second")
-    since = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    zone = "UTC" if parts["zone"].is_not_null().any() else None
-    return days.cast(pl.Datetime("us", zone)) + parts.select(since).to_series(), order
+        raise AmbiguousCell(place, "has no time zone, but other cells have. Give it one", is_text=True)
+    clocks = days.cast(pl.Datetime("us")) + parts.select(_since_midnight()).to_series()
+    if parts["zone"].is_null().all():
+        return clocks, order
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    minutes = sign * (60 * _number("hours") + _number("minutes"))
+    ahead = parts.select(pl.duration(minutes=minutes.cast(pl.Int64), time_unit="us")).to_series()
+    return _in_zone((clocks - ahead).dt.replace_time_zone("UTC"), clocks), order

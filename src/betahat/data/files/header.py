@@ -31,8 +31,12 @@ def find_header(rows: Rows, options: ReadOptions) -> int:
     named = [count + (not row[0] and count < usual) for count, row in zip(filled, rows, strict=True)]
     wide = [place for place, count in enumerate(named) if count > usual / 2]
     first_data = next((p for p in wide if filled[p] >= usual and any(map(is_value, rows[p]))), 0)
+    # Rows of labels below the header may be fuller than it is.
+    below_labels = first_data - options.skip_after_header
     return max(
-        (place for place in wide if place < first_data), key=lambda p: min(named[p], usual), default=wide[0]
+        (place for place in wide if place < first_data),
+        key=lambda place: (place < below_labels, min(named[place], usual)),
+        default=wide[0],
     )
 
 
@@ -71,9 +75,9 @@ def name_columns(cells: Sequence[str], body: Rows, options: ReadOptions, line: i
                 label += "_"
             taken.add(label)
         if not name:
-            own = [row[place] for row in body if len(row) > place and row[place]]
-            is_row_names = place == 0 and len(set(own)) == len(own)
-            if is_row_names or not own:
+            filled = [row[place] for row in body if len(row) > place and row[place]]
+            is_row_names = place == 0 and len(set(filled)) == len(filled)
+            if is_row_names or not filled:
                 labels.append(label if seen[name] > 1 else "")
                 continue
         labels.append(label)

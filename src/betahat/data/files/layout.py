@@ -19,7 +19,7 @@ from betahat.data.files.header import (
     name_columns,
 )
 from betahat.data.files.options import ReadOptions, option
-from betahat.data.files.source import TextSource, not_text
+from betahat.data.files.source import TextSource, decoded, not_text
 from betahat.data.files.spellings import marks_of
 from betahat.errors import DataError, NoRows
 
@@ -65,18 +65,24 @@ class _Split:
 
     def __init__(self, text: str, separator: str, options: ReadOptions) -> None:
         self.separator, self.rows, self.lines = separator, list[list[str]](), list[tuple[int, int]]()
-        start = 1
+        start, ends = 1, []
         # A fault here is met again, and reported, when the rows are read.
         with suppress(csv.Error):
             for end, row in records(text, separator, strict=False):
                 if any(cells := [cell.strip() for cell in row]):
                     self.rows.append(cells)
                     self.lines.append((start, end))
+                ends.append(end)
                 start = end + 1
-                if len(self.rows) == SAMPLE_ROWS:
+                if len(self.rows) == SAMPLE_ROWS + options.skip_after_header:
                     break
         self.place = find_header(self.rows, options) if self.rows else 0
-        self.names, *self.body = self.rows[self.place :] or [[]]
+        # The last line of the header, or of the rows to leave out below it.
+        self.end = 0
+        if self.rows:
+            self.end = ends[ends.index(self.lines[self.place][1]) :][: options.skip_after_header + 1][-1]
+        self.names = self.rows[self.place] if self.rows else []
+        self.body = [row for row, (line, _) in zip(self.rows, self.lines, strict=True) if line > self.end]
         widths = Counter(map(len, self.body or [self.names]))
         self.width = max(widths, key=lambda width: (widths[width], width == len(self.names)))
         self.fitting = widths[self.width]
@@ -87,7 +93,7 @@ class _Split:
         first = [row[0] for row in self.body]
         if len(set(first)) < len(first) or not any(row[-1] for row in self.body):
             return False
-        line = next(islice(io.StringIO(text, newline=""), self.lines[self.place + 1][0] - 1, None))
+        line = next(islice(io.StringIO(text, newline=""), self.lines[-len(self.body)][0] - 1, None))
         is_counted = len(first) > 2 and first == [str(number + 1) for number in range(len(first))]
         return line.startswith('"') or (len(self.names) > 1 and (is_counted or self.separator in " \t"))
 
@@ -115,14 +121,15 @@ class _Split:
 
 def _first_lines(source: TextSource, options: ReadOptions) -> str:
     skip, head, lines = options.skip or 0, [], 0
+    wanted = 3 * (SAMPLE_ROWS + options.skip_after_header)
     for block in source.blocks(1 << 15):
         head.append(block)
-        if (lines := lines + block.count(b"\n")) > skip + options.skip_last + 2 * SAMPLE_ROWS:
+        if (lines := lines + block.count(b"\n")) > skip + options.skip_last + wanted:
             break
     data = without_last(b"".join(head), options.skip_last, options.separator or ",")
     if b"\0" in data:
         raise not_text(source.path, "it holds NUL bytes")
-    return "".join(list(io.StringIO(data.decode(errors="replace"), newline=""))[skip:][: 3 * SAMPLE_ROWS])
+    return "".join(list(io.StringIO(decoded(data, source.path, 1), newline=""))[skip:][:wanted])
 
 
 def find_layout(source: TextSource, options: ReadOptions) -> Layout:
@@ -136,9 +143,16 @@ def find_layout(source: TextSource, options: ReadOptions) -> Layout:
         raise NoRows(
             f"{source.path} is empty{', but for the rows skipped' * bool(skip or options.skip_last)}."
         )
-    start, end = (skip + line for line in best.lines[best.place])
+    start, end = skip + best.lines[best.place][0], skip + best.end
     if re.match(r"\s*(\[\s*)?\{\s*\"|\s*<(!doctype|html|\?xml|table)", text, re.IGNORECASE):
         raise DataError(f"{source.path} holds JSON, HTML or XML. Save the table as CSV, Excel or Parquet.")
+    if (named := sum(map(bool, best.names))) > best.width and best.fitting == len(best.body) > 1:
+        below = skip + best.lines[best.place + 1][0]
+        raise DataError(
+            f"In {source.path}, line {start} has {named} cells, but the lines below it have {best.width}. "
+            f"If line {below} is the header, use {option('skip', below - 1)}. If not, give each row a cell "
+            "for every column."
+        )
     check_header(best.names, best.body, options, source.path, start)
     names = [""] * best.has_row_names + best.names
     while len(names) > best.width and not names[-1]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from betahat.data.files.doubt import Doubt, first
+from betahat.data.files.cells import AmbiguousCell, first
 from betahat.data.files.header import Rows
 from betahat.data.files.options import ReadOptions, option
-from betahat.data.files.spellings import NUMBER, marks_of
+from betahat.data.files.spellings import AMOUNT_STEPS, NUMBER, TWO_CODES, marks_of, may_be_codes
 
 _OTHER = {".": ",", ",": "."}
 
@@ -26,7 +26,8 @@ class Marks:
 
     @staticmethod
     def of(sample: Rows, separator: str, options: ReadOptions) -> "Marks":
-        seen = {marks_of(cell) for row in sample for cell in row if "," in cell or "." in cell}
+        marked = (cell for row in sample for cell in row if "," in cell or "." in cell)
+        seen = {marks_of(cell) for cell in marked if not may_be_codes(cell, separator)}
         return Marks(options.decimal, frozenset(seen & {".", ","}), separator)
 
     @property
@@ -69,6 +70,28 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
     return cast(cells, pl.Float64)
 
 
+def without_units(cells: pl.Series) -> pl.Series:
+    for pattern, rest in AMOUNT_STEPS:
+        cells = cells.str.replace(pattern, rest.replace(r"\1", "${1}"))
+    return cells
+
+
+def refuse_lists(cells: pl.Series, marks: Marks) -> None:
+    """Cells such as 1,2 are decimals only if something shows that they are not lists of codes."""
+    has_comma = cells.str.contains(",", literal=True)
+    if marks.given or marks.met or marks.trusts_commas or (place := first(has_comma)) is None:
+        return
+    pairs = cells.filter(has_comma)
+    if (
+        (marks.separator == "," or not has_comma.all())
+        and not cells.str.contains(".", literal=True).any()
+        and pairs.str.contains(TWO_CODES).all()
+        and all(may_be_codes(cell, marks.separator) for cell in pairs)
+    ):
+        remedy = f"If the comma is a decimal mark, use {option('decimal', ',')}"
+        raise AmbiguousCell(place, f"may be a number or a list of codes. {remedy}", is_text=True)
+
+
 def matches(cells: pl.Series) -> dict[str, pl.Series]:
     """For each decimal mark, which cells are numbers with it."""
     return {mark: cells.str.contains(pattern) for mark, pattern in NUMBER.items()}
@@ -81,17 +104,19 @@ def find_mark(cells: pl.Series, fits: dict[str, pl.Series], marks: Marks) -> str
     mark = marks.given or marks.met or (shown[0][1] if shown else None)
     if mark and (place := only[_OTHER[mark]]) is not None:
         source = "which was given" if marks.given else "which the cells above it have"
-        raise Doubt(place, f"is not a number with the decimal mark {mark!r}, {source}. Mend the cell")
+        raise AmbiguousCell(place, f"is not a number with the decimal mark {mark!r}, {source}. Mend the cell")
     if marks.given:
         return mark
     if mark == "," and shown and marks.seen == {"."}:
-        raise Doubt(shown[0][0], "has a decimal comma, but other columns have points. Mend it", is_text=True)
+        raise AmbiguousCell(
+            shown[0][0], "has a decimal comma, but other columns have points. Mend it", is_text=True
+        )
     mark = mark or ("." if marks.trusts_points else "," if marks.trusts_commas else None)
     # A mark is taken to group digits only if some cell, such as 1,234.5, can be read in no other way.
     has_other = cells.str.contains(f"[{_OTHER[mark] if mark else '.,'}]")
     if (place := first(has_other)) is not None and not (mark and (has_other & ~fits[_OTHER[mark]]).any()):
         small, large = cells[place].replace(",", "."), cells[place].replace(",", "").replace(".", "")
-        raise Doubt(
+        raise AmbiguousCell(
             place,
             f"may be {small} or {large}. Use {option('decimal', ',')} if the decimal mark is a comma, "
             f"or {option('decimal', '.')} if it is a point",
@@ -99,6 +124,12 @@ def find_mark(cells: pl.Series, fits: dict[str, pl.Series], marks: Marks) -> str
     return mark if cells.str.contains("[.,]").any() else None
 
 
-def to_numbers(cells: pl.Series, mark: str) -> pl.Series:
+def to_numbers(cells: pl.Series, mark: str, *, is_percent: bool) -> pl.Series:
     bare = cells.str.replace_all(f"[{_OTHER[mark]} '’\u00a0\u202f]", "")
-    return plain_numbers(bare.str.replace_all("[−–]", "-").str.replace(",", ".", literal=True))
+    bare = bare.str.replace_all("[−–]", "-").str.replace(",", ".", literal=True)
+    # Dividing would round twice, and 28.7% would not be the 0.287 that is typed.
+    return (
+        cast(bare + "e-2", pl.Float64).fill_null(cast(bare, pl.Float64) / 100)
+        if is_percent
+        else plain_numbers(bare)
+    )

@@ -36,7 +36,7 @@ def as_flags() -> Iterator[None]:
 
 
 def _flag(name: str) -> str:
-    return "--factor" if name == "factors" else "--" + name.replace("_", "-")
+    return "--" + {"factors": "factor", "numbers": "number"}.get(name, name).replace("_", "-")
 
 
 def option(name: str, value: str | int | list[str]) -> str:
@@ -82,6 +82,9 @@ class ReadOptions:
     keep_na: bool = False
     # Whether columns that share the name x become x_1, x_2 and so on.
     rename_duplicates: bool = False
+    # The rows between the header and the data, empty ones counted.
+    skip_after_header: int = 0
+    numbers: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -98,7 +101,7 @@ class ReadOptions:
         for name in ("keep_totals", "keep_na", "rename_duplicates"):
             if not isinstance(getattr(self, name), bool):
                 raise refuse(name, "True or False")
-        for name, kinds in (("missing", (str, Real)), ("factors", (str,))):
+        for name, kinds in (("missing", (str, Real)), ("factors", (str,)), ("numbers", (str,))):
             value = getattr(self, name)
             values = value if isinstance(value, list | tuple | set | frozenset) else [value]
             if not all(isinstance(one, kinds) for one in values):
@@ -108,7 +111,10 @@ class ReadOptions:
             settle("sheet", whole_number(spelled("sheet"), self.sheet))
         if self.skip is not None:
             settle("skip", whole_number(spelled("skip"), self.skip, 0))
-        settle("skip_last", whole_number(spelled("skip_last"), self.skip_last, 0))
+        for name in ("skip_last", "skip_after_header"):
+            settle(name, whole_number(spelled(name), getattr(self, name), 0))
+        if set(self.numbers) & set(self.factors):
+            raise refuse("numbers", f"other columns than those of {spelled('factors')}")
         if self.separator is not None:
             mark = (
                 _NAMED_SEPARATORS.get(self.separator, self.separator)

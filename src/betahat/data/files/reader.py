@@ -26,12 +26,12 @@ def check_rows(cells: "Cells", reading: Reading, *, is_whole: bool) -> None:
 
     if is_whole:
         require_rows(cells, reading.header)
-    if cells.format != "parquet":
+    if not cells.has_types:
         check_totals(cells, reading.header, reading.options, reading.marks.decimal, is_whole=is_whole)
 
 
 def read_file(given: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
-    """Read delimited text, a workbook or Parquet, whatever the file's name."""
+    """The content decides the format, whatever the file's name."""
     path, kind = identify(given, options)
     return read_as(kind, path, options, {})
 
@@ -39,20 +39,23 @@ def read_file(given: FilePath, options: ReadOptions = DEFAULTS) -> FileTable:
 def read_as(kind: Format, path: str, options: ReadOptions, spellings: Spellings) -> FileTable:
     """The same for a file that has been identified."""
     separator = None
-    if kind == "parquet":
-        from betahat.data.files.numbers import Marks
-        from betahat.data.files.parquet import read_parquet
-
-        (cells, header), marks = read_parquet(path), Marks(options.decimal)
-    elif kind == "excel":
+    if kind == "excel":
         from betahat.data.files.workbook import read_workbook
 
         cells, header, marks = read_workbook(path, options)
-    else:
+    elif kind == "text":
         from betahat.data.files.text import TextFile
 
         text = TextFile(path, options)
         cells, header, marks, separator = text.whole(), text.header, text.marks, text.separator
+    else:
+        from betahat.data.files.foreign import read_foreign
+        from betahat.data.files.numbers import Marks
+        from betahat.data.files.parquet import header_of, read_feather, read_parquet
+
+        read = {"parquet": read_parquet, "Feather": read_feather}.get(kind)
+        cells = read(path) if read else read_foreign(path, kind)
+        header, marks = header_of(cells.frame.columns), Marks(options.decimal)
     reading = Reading(path, header, options, marks, spellings=spellings)
     check_rows(cells, reading, is_whole=True)
     return FileTable(cells, reading, separator)

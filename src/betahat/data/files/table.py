@@ -42,8 +42,9 @@ class Reading:
     spellings: Spellings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in self.options.factors:
-            self._places(name, f", which {spelled('factors')} names")
+        for kind in ("factors", "numbers"):
+            for name in getattr(self.options, kind):
+                self._places(name, f", which {spelled(kind)} names")
 
     def _places(self, name: str, why: str = "") -> tuple[int, ...]:
         if name not in (known := self.header.places):
@@ -78,7 +79,7 @@ class FileTable(Described, Table):
         super().__init__(None, reading.header.places if names is None else names, cells.height)
         self._cells, self._reading = cells, reading
         self._values: dict[str, Values] = {}
-        self.path, self.format = cells.path, cells.format
+        self.path, self.format, self.has_types = cells.path, cells.format, cells.has_types
         self.declared_missing = tuple(reading.options.missing)
         # The separator is None unless the file is text.
         self.separator, self.decimal = separator, reading.marks.decimal
@@ -107,7 +108,7 @@ class FileTable(Described, Table):
         return {label for label, dtype in pairs if dtype.is_numeric()}
 
     def as_written(self) -> "pl.DataFrame":
-        """The rows as text, or as Parquet stores them, with the columns that are not variables too."""
+        """The rows as text, or as their format stores them, with the columns that are not variables too."""
         frame = self._cells.written
         return frame.rename(dict(zip(frame.columns, self._reading.header.labels, strict=True)))
 
@@ -128,7 +129,7 @@ class FileTable(Described, Table):
         import polars as pl
 
         def series(place: int, written: pl.Series) -> pl.Series:
-            if self.format == "parquet" or (typed := self._series(place)).dtype == pl.String:
+            if self.has_types or (typed := self._series(place)).dtype == pl.String:
                 return written
             cells = written.str.strip_chars().filter(typed.is_not_null())
             if not len(cells):  # Such as NA throughout, which may be a word.
@@ -141,15 +142,15 @@ class FileTable(Described, Table):
             return typed if is_faithful else written
 
         written = self.as_written()
-        return pl.DataFrame({own.name: series(place, own) for place, own in enumerate(written)})
+        return pl.DataFrame({cells.name: series(place, cells) for place, cells in enumerate(written)})
 
     def _series(self, place: int) -> "pl.Series":
         """A column that is in doubt stays as it was written."""
         label = self._reading.header.labels[place]
         try:
-            is_own = label in self
+            is_variable = label in self
             return (
-                self._typed(label) if is_own else self._reading.reader(label, place).read(self._cells)
+                self._typed(label) if is_variable else self._reading.reader(label, place).read(self._cells)
             ).series()
         except DataError:
             return self._cells.written.to_series(place)

@@ -14,7 +14,7 @@ from betahat.data.files.cells import Cells
 from betahat.data.files.layout import NO_SEPARATOR, find_layout, records, without_last
 from betahat.data.files.numbers import Marks
 from betahat.data.files.options import ReadOptions, option, spelled
-from betahat.data.files.source import TextSource, not_text
+from betahat.data.files.source import TextSource, decoded
 from betahat.errors import DataError
 
 Schema: TypeAlias = dict[str, type[pl.DataType]]
@@ -102,7 +102,8 @@ class TextFile:
                 continue
             reparse = None if schema is self._as_text else partial(self._by_polars, data, self._as_text)
             cells = Cells(self.path, "text", frame, line, reparse=reparse)
-            return cells.without_empty_rows() if self._is_regular(frame, data) else None
+            is_sound = self._is_regular(frame, data) and not self._may_hold_rows(frame, data)
+            return cells.without_empty_rows() if is_sound else None
         return None
 
     def _by_polars(self, data: bytes | Array, schema: Schema, file: IO[bytes] | None = None) -> pl.DataFrame:
@@ -122,6 +123,22 @@ class TextFile:
             schema=schema,
         )
 
+    def _holds_rows(self, cell: str) -> bool:
+        """Whether a quoted cell has a row's separators for each line break. In prose, spaces follow them."""
+        prose = "" if self._separator in "\t " else r"(?! )"
+        separators = len(re.findall(re.escape(self._separator) + prose, cell))
+        breaks = len(re.findall(r"(\r?\n)+", cell))
+        return 0 < breaks * (len(self._as_text) - 1) <= separators
+
+    def _may_hold_rows(self, frame: pl.DataFrame, data: bytes | Array) -> bool:
+        texts = [cells for cells in frame if cells.dtype == pl.String]
+        if not texts or _count(data, "\n") + (bytes(data[-1:]) != b"\n") <= frame.height:
+            return False
+        return any(
+            any(map(self._holds_rows, cells.filter(cells.str.contains("\n", literal=True))))
+            for cells in texts
+        )
+
     def _is_regular(self, frame: pl.DataFrame, data: bytes | Array) -> bool:
         """polars fills short rows with nulls, and takes each of several spaces for a separator."""
         if self._separator == " ":
@@ -130,12 +147,14 @@ class TextFile:
             return True
         lacking = frame.height * (frame.width - 1) - _count(data, self._separator)
         if lacking or _count(data, '"'):
-            texts = (own for own in frame if own.dtype == pl.String)
-            lacking += int(sum(own.str.count_matches(self._separator, literal=True).sum() for own in texts))
+            texts = (cells for cells in frame if cells.dtype == pl.String)
+            lacking += int(
+                sum(cells.str.count_matches(self._separator, literal=True).sum() for cells in texts)
+            )
         if lacking:
             empty_lines = len(re.findall(rb"\n(?=\r?\n)", b"\n" + bytes(data)))
             # One inside a quoted cell is not a row.
-            if any(own.str.contains("\n\r?\n").any() for own in frame if own.dtype == pl.String):
+            if any(cells.str.contains("\n\r?\n").any() for cells in frame if cells.dtype == pl.String):
                 return False
             lacking -= empty_lines * (frame.width - 1)
         return not lacking
@@ -143,7 +162,13 @@ class TextFile:
     def _by_csv(self, data: bytes, first_line: int) -> pl.DataFrame:
         width, rows, line = len(self._as_text), list[list[str] | list[None]](), first_line
         try:
-            for end, row in records(data.decode(), self._separator, strict=True):
+            for end, row in records(decoded(data, self.path, first_line), self._separator, strict=True):
+                if first_line + end > line + 1 and any(map(self._holds_rows, row)):
+                    raise DataError(
+                        f"In {self.path}, a quotation mark on line {line} makes one cell of all up to line "
+                        f"{first_line + end - 1}, which look like rows. Remove the mark or, if it is one "
+                        "cell, its line breaks."
+                    )
                 if len(row) == width or (len(row) > width and not "".join(row[width:]).strip()):
                     rows.append(row[:width])
                 elif not "".join(row).strip():
@@ -153,8 +178,6 @@ class TextFile:
                 else:
                     raise self._ragged(row, line, data.splitlines()[line - first_line :])
                 line = first_line + end
-        except UnicodeError:
-            raise not_text(self.path) from None
         except csv.Error as error:
             raise DataError(
                 f"In {self.path}, a cell that starts on line {line} has a quotation mark out of place or "
@@ -165,10 +188,11 @@ class TextFile:
 
     def _ragged(self, row: list[str], line: int, rest: list[bytes]) -> DataError:
         width = len(self._as_text)
-        left = sum(bool(own.strip()) for own in rest)
-        last = b"\n".join(rest).decode(errors="replace") if left <= 10 else ""
-        # The end may be left off only if no whole row would go with it.
-        if last and all(len(own) < width for _, own in records(last, self._separator, strict=False)):
+        left = sum(bool(text.strip()) for text in rest)
+        # The end may be left off only if no whole row would go with it, and it is not most of the file.
+        is_short = left <= min(line - self._lines_above - 1, 10)
+        last = b"\n".join(rest).decode(errors="replace") if is_short else ""
+        if last and all(len(cells) < width for _, cells in records(last, self._separator, strict=False)):
             skip_last = option("skip_last", left + self._options.skip_last)
             remedy = f"The file may have been cut short. To leave off the end from there, use {skip_last}"
         else:

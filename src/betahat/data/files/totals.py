@@ -1,78 +1,122 @@
 """Rows that sum up the others, and would be fitted as if they were observations."""
 
 import re
+from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
 from betahat.data.files.cells import Cells
 from betahat.data.files.header import Header
-from betahat.data.files.numbers import cast
+from betahat.data.files.numbers import cast, without_units
 from betahat.data.files.options import ReadOptions, option
+from betahat.data.files.spellings import IS_AMOUNT
 from betahat.errors import DataError
 
 _TOTAL = r"(grand |sub-? ?)?totals?|totale|totaal|total général|gesamt(summe|ergebnis)?|insgesamt|summe"
 _IS_TOTAL = re.compile(rf"\W*({_TOTAL})( ?\(.*\))?\W*", re.IGNORECASE).fullmatch
 # These can be ordinary levels, so they count only where no other row has them.
 _IS_SUMMARY = re.compile(r"\W*(sum|mean|average|overall|totals? .*|.* total)\W*", re.IGNORECASE).fullmatch
+# Spreadsheets put a group's name beside these.
+_OF_GROUP = rf"{_TOTAL}|sum|average|mean|count|ergebnis"
+_GROUP = re.compile(
+    rf"(?P<before>.+?)[\s:-]+(?:{_OF_GROUP})\W*|(?:{_OF_GROUP})(?: for| of)?[\s:-]+(?P<after>.+)",
+    re.IGNORECASE,
+)
+_HINT = rf"(?i){_OF_GROUP}|overall"
 _LAST_ROWS = 200
 
 
-def _labelled(cells: Cells) -> tuple[int, int, str] | None:
-    """The row, column and text of a label. A file with subtotals has some near its end."""
-    tail = cells.rows.tail(_LAST_ROWS)
+def _numbers(column: pl.Series, decimal: str) -> pl.Series:
+    if column.dtype == pl.String:
+        grouping = r"[\s'.]" if decimal == "," else r"[\s',]"
+        column = column.str.strip_chars()
+        column = without_units(column) if column.str.contains(IS_AMOUNT).any() else column
+        column = column.str.replace_all(grouping, "").str.replace(",", ".", literal=True)
+    return cast(column, pl.Float64)
+
+
+def _labelled(tail: pl.DataFrame) -> dict[int, int]:
+    """The rows that have the label of a total or a subtotal, and the column that holds it."""
+    found, last = {}, tail.height - 1
+    for place, column in enumerate(tail):
+        if column.dtype != pl.String or not (hints := column.str.contains(_HINT)).any():
+            continue
+        labels = column.fill_null("").str.strip_chars().to_list()
+        for row in hints.arg_true():
+            label, group = labels[row], _GROUP.fullmatch(labels[row])
+            is_rare = labels.count(label) == 1
+            if (
+                (_IS_TOTAL(label) and (place < 2 or row > last - 3))
+                or (group and is_rare and (group["before"] or group["after"]) in labels)
+                or (row == last > 2 and is_rare and _IS_SUMMARY(label))
+            ):
+                found[row] = place
+    return found
+
+
+def _subtotals(tail: pl.DataFrame, decimal: str) -> dict[int, int]:
+    """The same for rows with an empty or a total's label, if several sum the rows since the one before."""
     for place, column in enumerate(tail):
         if column.dtype != pl.String:
             continue
-        labels = column.to_list()
-        for row in range(0 if place < 2 else max(len(labels) - 3, 0), len(labels)):
-            label = labels[row] or ""
-            is_summary = (
-                row == len(labels) - 1 and row > 2 and _IS_SUMMARY(label) and labels.count(label) == 1
-            )
-            if is_summary or _IS_TOTAL(label):
-                return cells.height - len(labels) + row, place, label.strip()
-    return None
+        rows = column.str.contains(rf"^\s*$|{_HINT}").fill_null(True).arg_true().to_list()
+        if not 1 < len(rows) < tail.height / 2:
+            continue
+        numbers = np.column_stack([_numbers(cells, decimal).to_numpy() for cells in tail])
+        found = {}
+        for above, row in pairwise([-1, *rows]):
+            group, sums = numbers[above + 1 : row], numbers[row]
+            is_filled = np.isfinite(sums) & np.isfinite(group).all(axis=0)
+            group, sums = group[:, is_filled], sums[is_filled]
+            if ((group != 0).sum(axis=0) > 1).any() and np.allclose(group.sum(axis=0), sums):
+                found[row] = place
+        if len(found) >= max(2, 0.7 * len(rows) - 1):
+            return found
+    return {}
 
 
-def _summed(cells: Cells, decimal: str) -> tuple[int, int, str] | None:
+def _summed(cells: Cells, decimal: str) -> dict[int, int]:
     """The same for a last row whose numbers are all their columns' sums, beyond what chance would do."""
-
-    def numbers(column: pl.Series) -> pl.Series:
-        if column.dtype == pl.String:
-            column = column.str.strip_chars().str.replace(decimal, ".", literal=True)
-        return cast(column, pl.Float64)
-
     sums = []
     for place, column in enumerate(cells.rows):
-        *before, last = numbers(column.tail(10)).to_list()
+        *before, last = _numbers(column.tail(10), decimal).to_list()
         if last is None or last != last:
             continue
         # Nearly every file is cleared by its last few rows.
         if min(filter(None, before), default=0) > 0 and last < 0.99 * sum(filter(None, before)):
-            return None
-        above = numbers(column).head(-1).fill_nan(None)
+            return {}
+        above = _numbers(column, decimal).head(-1).fill_nan(None)
         if not abs(above.sum() - last) <= 1e-5 * abs(last) + 1e-9:
-            return None
+            return {}
         if (above != 0).sum() >= 3:
             sums.append(place)
     is_beyond_chance = len(sums) > 1 or (sums and cells.height > 10)
-    return (cells.height - 1, sums[0], str(cells.rows[-1, sums[0]])) if is_beyond_chance else None
+    return {min(cells.height, _LAST_ROWS) - 1: sums[0]} if is_beyond_chance else {}
 
 
 def check_totals(cells: Cells, header: Header, options: ReadOptions, decimal: str, *, is_whole: bool) -> None:
     """`cells` are the last of a file, or all of it."""
     if options.keep_totals or cells.height < 2:
         return
-    if found := _labelled(cells) or (is_whole and _summed(cells, decimal)):
-        row, place, text = found
-        after = cells.height - row
+    # A file with subtotals has some near its end.
+    tail = cells.rows.tail(_LAST_ROWS)
+    if found := _labelled(tail) or _subtotals(tail, decimal) or (is_whole and _summed(cells, decimal)):
+        row, place = min(found.items())
+        after = tail.height - row
+        # Nothing but totals and notes may go with it.
+        is_at_end = row and all(
+            below in found or sum(cell not in (None, "") for cell in tail.row(below)) < min(2, tail.width)
+            for below in range(row, tail.height)
+        )
         remedy = (
             f"Leave it out with {option('skip_last', options.skip_last + after)}"
-            if after <= 3 and row
+            if is_at_end
             else "Remove such rows"
         )
         raise DataError(
-            f"In {cells.path}, {cells.where(row)} looks like a row of totals: column "
-            f"{header.labels[place] or place + 1!r} has {text!r}. {remedy} or, if it is an observation, "
+            f"In {cells.path}, {cells.where(cells.height - after)} looks like a row of totals: column "
+            f"{header.labels[place] or place + 1!r} has {str(tail[row, place] or '').strip()!r}. "
+            f"{remedy} or, if it is an observation, "
             f"use {option('keep_totals', True)}."
         )

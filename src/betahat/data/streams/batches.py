@@ -1,6 +1,5 @@
 """One file, read a part at a time. Only its layout is held, and each call of `batches` reads it again."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -16,6 +15,7 @@ from betahat.data.files.header import Header
 from betahat.data.files.numbers import Marks
 from betahat.data.files.options import Known, ReadOptions
 from betahat.data.files.reader import DEFAULTS, check_rows, read_as, require_rows
+from betahat.data.files.source import Format
 from betahat.data.files.table import FileTable, Reading, Spellings
 from betahat.data.files.text import BLOCK_BYTES, TextFile
 from betahat.data.streams.codes import KeptCodes, as_bytes
@@ -74,15 +74,19 @@ class TextBatches(Batches):
         yield read_as("text", self.path, self._reading.options, self._reading.spellings)
 
 
-class WorkbookBatches(Batches):
-    """A sheet has a million rows at most, so it is one part."""
+class WholeFile(Batches):
+    """A sheet, or another program's file, is one part."""
 
-    def __init__(self, path: str, options: ReadOptions, spellings: Spellings) -> None:
-        from betahat.data.files.workbook import read_workbook
+    def __init__(self, path: str, kind: Format, options: ReadOptions, spellings: Spellings) -> None:
+        self._kind = kind
+        if kind == "excel":
+            from betahat.data.files.workbook import read_workbook
 
-        cells, header, marks = read_workbook(path, options, top_only=True)
-        super().__init__(Reading(path, header, options, marks, spellings=spellings))
-        require_rows(cells, header)
+            cells, header, marks = read_workbook(path, options, top_only=True)
+            super().__init__(Reading(path, header, options, marks, spellings=spellings))
+            require_rows(cells, header)
+        else:
+            super().__init__(read_as(kind, path, options, spellings)._reading)
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
         for table in self.in_memory():
@@ -92,26 +96,19 @@ class WorkbookBatches(Batches):
 
     def in_memory(self) -> Iterator[FileTable]:
         reading = self._reading
-        yield read_as("excel", self.path, reading.options, reading.spellings).expecting(reading.kinds)
+        yield read_as(self._kind, self.path, reading.options, reading.spellings).expecting(reading.kinds)
 
 
 class ParquetBatches(Batches):
     """Only the columns wanted are read."""
 
-    def __init__(self, path: str, options: ReadOptions, root: str, codes: KeptCodes) -> None:
-        """Folders below `root` that are named as in year=2024 give columns."""
+    def __init__(self, path: str, options: ReadOptions, keys: Sequence[pl.Expr], codes: KeptCodes) -> None:
+        """`keys` are the columns that its folders' names give."""
         self._codes = codes
-        folders = os.path.dirname(os.path.relpath(path, root or ".")).split(os.sep)
-        keys = {folder.partition("=")[0] for folder in folders if "=" in folder}
-        self._has_keys = bool(keys)
         self.rows, stored = parquet.shape(path)
-        with parquet.reading(path):
-            schema = parquet.scan(path, has_keys=True).collect_schema() if keys else stored
-        self.types = {
-            name: own
-            for name, own in schema.items()
-            if (name in stored or name in keys) and parquet.is_variable(name)
-        }
+        self._keys = [key for key in keys if key.meta.output_name() not in stored]
+        schema = {**stored, **pl.select(self._keys).schema} if self._keys else stored
+        self.types = {name: dtype for name, dtype in schema.items() if parquet.is_variable(name)}
         super().__init__(Reading(path, parquet.header_of(tuple(self.types)), options, Marks(options.decimal)))
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
@@ -128,11 +125,11 @@ class ParquetBatches(Batches):
         for table in self._read([name for name in names if name not in kept], names):
             rows = slice(start, start := start + table.height)
             table._values = {name: codes.values(self.path, name, rows) for name in kept}
-            for name, own in parts.items():
-                own.append(as_bytes(table.column(name)))
+            for name, coded in parts.items():
+                coded.append(as_bytes(table.column(name)))
             yield table
-        for name, own in parts.items():
-            codes.keep(self.path, name, own)
+        for name, coded in parts.items():
+            codes.keep(self.path, name, coded)
 
     def whole_rows(self, names: Sequence[str]) -> Iterator[FileTable]:
         return self.in_memory()
@@ -146,9 +143,13 @@ class ParquetBatches(Batches):
         reading = replace(
             self._reading,
             header=Header(0, labels, {name: (labels.index(name),) for name in names}),
-            options=replace(options, factors=[name for name in options.factors if name in names]),
+            options=replace(
+                options,
+                factors=[name for name in options.factors if name in names],
+                numbers=[name for name in options.numbers if name in names],
+            ),
         )
         with parquet.reading(self.path):
-            for frame in frames_of(parquet.scan(self.path, has_keys=self._has_keys), read):
+            for frame in frames_of(parquet.scan(self.path).with_columns(self._keys), read):
                 yield FileTable(Cells(self.path, "parquet", frame, line), reading, None)
                 line += frame.height

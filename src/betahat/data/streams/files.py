@@ -14,10 +14,11 @@ from betahat.data.clock import Clock
 from betahat.data.columns import Column, joined
 from betahat.data.files.describing import Described
 from betahat.data.files.options import ReadOptions, option, spelled
+from betahat.data.files.parquet import partition_keys
 from betahat.data.files.source import Format, identify
 from betahat.data.files.table import FileTable, Spellings
 from betahat.data.results import Columns, DataFrame, make_table
-from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, WorkbookBatches
+from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, WholeFile
 from betahat.data.streams.codes import KeptCodes
 from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
@@ -25,18 +26,24 @@ from betahat.data.table import Table, first_clock
 from betahat.errors import DataError, NoRows, in_part
 from betahat.text import count
 
+_NEVER_EMPTY = (".parquet", ".pq", ".feather", ".xlsx", ".gz", ".bz2", ".xz", ".zip", ".dta", ".sav", ".rds")
+
 
 def _opened(
-    path: str, kind: Format, options: ReadOptions, root: str, spellings: Spellings, codes: KeptCodes
+    path: str, kind: Format, options: ReadOptions, keys: list[pl.Expr], spellings: Spellings, codes: KeptCodes
 ) -> Batches | None:
     """None for a file without rows."""
-    if not os.path.getsize(path) and path.lower().endswith((".parquet", ".pq", ".xlsx", ".gz")):
+    if not os.path.getsize(path) and path.lower().endswith(_NEVER_EMPTY):
         raise DataError(f"{path} has no bytes, so it has been cut short. Restore it, or remove it.")
     try:
         if kind == "parquet":
-            file = ParquetBatches(path, options, root, codes)
+            file = ParquetBatches(path, options, keys, codes)
             return file if file.rows else None
-        return (TextBatches if kind == "text" else WorkbookBatches)(path, options, spellings)
+        return (
+            TextBatches(path, options, spellings)
+            if kind == "text"
+            else WholeFile(path, kind, options, spellings)
+        )
     except NoRows:
         return None
 
@@ -49,9 +56,9 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _require_columns(path: str, own: Sequence[str], names: Sequence[str]) -> None:
+def _require_columns(path: str, present: Sequence[str], names: Sequence[str]) -> None:
     for name in names:
-        if name not in own:
+        if name not in present:
             raise DataError(
                 f"{path} has no column named {name!r}, which other files have. "
                 "Give them all the same columns."
@@ -84,7 +91,8 @@ class FilesSource(Described, LocalSource):
         self._stamps = {path: _stamp(path) for path in kinds}
         self._options, self.declared_missing = options, tuple(options.missing)
         shared: tuple[Spellings, KeptCodes] = {}, KeptCodes()
-        opened = (_opened(path, kind, options, root, *shared) for path, kind in kinds.items())
+        keys = dict(zip(kinds, partition_keys(list(kinds), root), strict=True))
+        opened = (_opened(path, kind, options, keys[path], *shared) for path, kind in kinds.items())
         self._files = [file for file in opened if file]
         if not self._files:
             raise DataError(f"There are no rows of data in {root or 'the files'}.")
@@ -190,15 +198,21 @@ class _Joined(Described, Table):
         return first_clock(self._native, name)
 
     def _read(self, place: int, name: str) -> Column:
-        own, kind = self.names[place], ""
+        label, kind = self.names[place], ""
         for table in self._native:
-            _require_columns(table.place.name, table.names, [own])
+            _require_columns(table.place.name, table.names, [label])
             with in_part(table.place.name, table.place.first_row):
-                require_kinds(table, {own: (kind := kind or kind_in_words(table, own))}, _type_remedy)
-        return joined([table.column(own) for table in self._native])
+                require_kinds(table, {label: (kind := kind or kind_in_words(table, label))}, _type_remedy)
+        return joined([table.column(label) for table in self._native])
 
     def to_polars(self) -> pl.DataFrame:
-        frame: pl.DataFrame = pl.concat([table.to_polars() for table in self._native], how="diagonal_relaxed")
+        frames = [table.to_polars() for table in self._native]
+        # polars joins no timestamps whose zones differ, as those of winter's and summer's files do.
+        for name in self.names:
+            if len({getattr(frame.schema.get(name), "time_zone", None) for frame in frames} - {None}) > 1:
+                in_utc = (pl.selectors.by_name(name, require_all=False) & pl.selectors.datetime()).dt
+                frames = [frame.with_columns(in_utc.convert_time_zone("UTC")) for frame in frames]
+        frame: pl.DataFrame = pl.concat(frames, how="diagonal_relaxed")
         return frame
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
