@@ -222,3 +222,12 @@ def test_partial_dependence_takes_and_gives_times(name):
     assert_close(ax.lines[0].get_xdata(), date2num(pd.to_datetime(grid).tz_localize("Europe/Berlin")), 1e-14)
     with pytest.raises(bh.BetahatError, match="dates are needed"):
         bh.partial_dependence(fit, "t", [20240330])
+
+
+@pytest.mark.parametrize("name", ["t", "midnight", "start"])
+def test_a_slope_of_dependence_is_in_the_formulas_unit(name):
+    fit = bh.lm(f"y ~ {name}", DATA)
+    assert bh.dependence(fit, name)["slope"][0] == pytest.approx(fit.coef[name], rel=1e-8)
+    drawn = bh.plot.partial_residuals(fit, name).axes[0].collections[0].get_offsets()[:, 0]
+    days = values("start") / 86_400 if name == "start" else date2num(DATA[name])
+    assert_close(np.sort(drawn), np.sort(days), 1e-12)

@@ -143,7 +143,8 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
     if not isinstance(x, str):
         raise BetahatError(f"This plot takes the name of one predictor; got {x!r}.")
     table = as_table(residual_table(fit, x, **options))
-    values, own = table.column("x"), column(table.column("x_residual"))
+    values = _drawn(table, "x", _data_of(fit, options).clock(x))
+    x_residual = column(table.column("x_residual"))
     # A result holds levels as text, which has lost their order.
     if isinstance(values, Factor) and isinstance(source := _data_of(fit, options).column(x), Factor):
         values = values.with_levels(source.levels)
@@ -155,8 +156,8 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
         # These have equal variances, so they need no further weights.
         root = 1.0 if weights is None else np.sqrt(weights)
         pearson = column(table.column("standardized")) * root
-        return _Residuals(values, own, pearson, f"Pearson residual without {x}")
-    return _Residuals(values, own, column(table.column("residual")), f"Residual without {x}", weights)
+        return _Residuals(values, x_residual, pearson, f"Pearson residual without {x}")
+    return _Residuals(values, x_residual, column(table.column("residual")), f"Residual without {x}", weights)
 
 
 @forwarding(residual_table)

@@ -42,7 +42,10 @@ class _Predictor(NamedTuple):
 
 
 def _predictor(subject: Subject, name: str) -> _Predictor:
-    values = subject.values(name)
+    values, table = subject.values(name), subject.frame.table
+    if clock := table.clock(name):  # A slope is in the unit that a formula gives the column.
+        is_dates = clock.is_moment and not clock.has_time_of_day(np.asarray(table.column(name)))
+        values = (clock.as_dates() if is_dates else clock).counted(np.asarray(values))
     if not isinstance(values, Factor) and name in subject.factor_columns:
         values = as_factor(values)
     if is_na(values).any():

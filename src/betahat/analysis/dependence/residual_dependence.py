@@ -47,12 +47,13 @@ def partial_residuals(
         residual = subject.y - reduced.means
         found = regressed(subject, reduced, names, fold)
         standardized = np.where(residual == 0, 0.0, residual / np.sqrt(subject.variance(reduced.means)))
-    columns = {"x": as_result(subject.values(names[0])), "residual": residual, "standardized": standardized}
+    shown = {name: as_result(subject.values(name), subject.frame.table.clock(name)) for name in names}
+    columns = {"x": shown[names[0]], "residual": residual, "standardized": standardized}
     if len(found.names) == 1:
         columns["x_residual"] = found.residuals[0]
     else:
         columns["x_residual"] = np.full(len(residual), np.nan)
-        columns |= {f"x_{name}": as_result(subject.values(name)) for name in names[1:]}
+        columns |= {f"x_{name}": shown[name] for name in names[1:]}
         columns |= {f"x_residual_{name}": row for name, row in zip(found.names, found.residuals, strict=True)}
     return subject.frame.table.aligned(subject.frame.rows, columns)
 
