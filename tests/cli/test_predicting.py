@@ -181,3 +181,11 @@ def test_infinities_and_amounts_are_exported_as_values(run, folder):
     with zipfile.ZipFile("out.xlsx") as book:
         assert b"<f>" not in book.read("xl/worksheets/sheet1.xml")
     assert bh.read("out.xlsx").to_polars()["z"].to_list() == [float("inf"), float("-inf"), 1.5]
+
+
+def test_text_that_looks_like_a_sheets_markup_stays_text(run, folder):
+    """xlsxwriter before 3.3.5 writes such text unescaped."""
+    (folder / "new.csv").write_text("Murder,note\n1,<r><t>a</t></r>\n2,b\n")
+    run("fit", "states.csv", "Life.Exp ~ Murder", "--save", "m.json")
+    run("predict", "m.json", "new.csv", "--output", "out.xlsx")
+    assert bh.read("out.xlsx").to_polars()["note"].to_list() == ["<r><t>a</t></r>", "b"]

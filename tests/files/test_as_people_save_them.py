@@ -93,7 +93,7 @@ def test_an_ambiguous_cell_names_what_settles_it(
     assert values(path, **options) == expected
 
 
-@pytest.mark.parametrize("flagged", ["<5", "12.3*", "45 E"])
+@pytest.mark.parametrize("flagged", ["<5", "12.3*", "45 E", "１．５"])
 def test_flagged_values_are_not_to_be_taken_as_missing(values, column, flagged):
     with pytest.raises(DataError, match="would bias") as raised:
         values(column(["1", "2", flagged, "7"]))

@@ -148,10 +148,13 @@ def find_layout(source: TextSource, options: ReadOptions) -> Layout:
         raise DataError(f"{source.path} holds JSON, HTML or XML. Save the table as CSV, Excel or Parquet.")
     if (named := sum(map(bool, best.names))) > best.width and best.fitting == len(best.body) > 1:
         below = skip + best.lines[best.place + 1][0]
+        remedy = (
+            "Give each row a cell for every column"
+            if any(map(is_value, best.body[0]))
+            else f"If line {below} is the header, use {option('skip', below - 1)}"
+        )
         raise DataError(
-            f"In {source.path}, line {start} has {named} cells, but the lines below it have {best.width}. "
-            f"If line {below} is the header, use {option('skip', below - 1)}. If not, give each row a cell "
-            "for every column."
+            f"In {source.path}, line {start} has {named} cells, but those below have {best.width}. {remedy}."
         )
     check_header(best.names, best.body, options, source.path, start)
     names = [""] * best.has_row_names + best.names

@@ -132,6 +132,8 @@ class TextFile:
 
     def _may_hold_rows(self, frame: pl.DataFrame, data: bytes | Array) -> bool:
         texts = [cells for cells in frame if cells.dtype == pl.String]
+        # Such a cell has at least a byte for each column, and lengths are quicker to find than line breaks.
+        texts = [cells for cells in texts if (cells.str.len_bytes() >= frame.width).any()]
         if not texts or _count(data, "\n") + (bytes(data[-1:]) != b"\n") <= frame.height:
             return False
         return any(

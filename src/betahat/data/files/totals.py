@@ -23,12 +23,12 @@ _GROUP = re.compile(
     rf"(?P<before>.+?)[\s:-]+(?:{_OF_GROUP})\W*|(?:{_OF_GROUP})(?: for| of)?[\s:-]+(?P<after>.+)",
     re.IGNORECASE,
 )
-_HINT = rf"(?i){_OF_GROUP}|overall"
+_HINT = re.compile("tota|gesamt|sum|average|mean|count|ergebnis|overall").search
 _LAST_ROWS = 200
 
 
 def _numbers(column: pl.Series, decimal: str) -> pl.Series:
-    if column.dtype == pl.String:
+    if column.dtype == pl.String and column.str.contains("[0-9]").any():
         grouping = r"[\s'.]" if decimal == "," else r"[\s',]"
         column = column.str.strip_chars()
         column = without_units(column) if column.str.contains(IS_AMOUNT).any() else column
@@ -36,14 +36,23 @@ def _numbers(column: pl.Series, decimal: str) -> pl.Series:
     return cast(column, pl.Float64)
 
 
-def _labelled(tail: pl.DataFrame) -> dict[int, int]:
+def _suspects(tail: pl.DataFrame) -> dict[int, list[int]]:
+    """For each column of text that has any, the rows whose cell is empty or has a word for a total."""
+    found = {}
+    for place, column in enumerate(tail):
+        cells = column.to_list() if column.dtype == pl.String else []
+        odd = {cell for cell in set(cells) if not (cell and cell.strip()) or _HINT(cell.lower())}
+        if odd:
+            found[place] = [row for row, cell in enumerate(cells) if cell in odd]
+    return found
+
+
+def _labelled(suspects: dict[int, list[int]], tail: pl.DataFrame) -> dict[int, int]:
     """The rows that have the label of a total or a subtotal, and the column that holds it."""
     found, last = {}, tail.height - 1
-    for place, column in enumerate(tail):
-        if column.dtype != pl.String or not (hints := column.str.contains(_HINT)).any():
-            continue
-        labels = column.fill_null("").str.strip_chars().to_list()
-        for row in hints.arg_true():
+    for place, rows in suspects.items():
+        labels = [(cell or "").strip() for cell in tail.to_series(place).to_list()]
+        for row in rows:
             label, group = labels[row], _GROUP.fullmatch(labels[row])
             is_rare = labels.count(label) == 1
             if (
@@ -55,15 +64,13 @@ def _labelled(tail: pl.DataFrame) -> dict[int, int]:
     return found
 
 
-def _subtotals(tail: pl.DataFrame, decimal: str) -> dict[int, int]:
+def _subtotals(suspects: dict[int, list[int]], tail: pl.DataFrame, decimal: str) -> dict[int, int]:
     """The same for rows with an empty or a total's label, if several sum the rows since the one before."""
-    for place, column in enumerate(tail):
-        if column.dtype != pl.String:
-            continue
-        rows = column.str.contains(rf"^\s*$|{_HINT}").fill_null(True).arg_true().to_list()
-        if not 1 < len(rows) < tail.height / 2:
-            continue
-        numbers = np.column_stack([_numbers(cells, decimal).to_numpy() for cells in tail])
+    suspects = {place: rows for place, rows in suspects.items() if 1 < len(rows) < tail.height / 2}
+    if not suspects:
+        return {}
+    numbers = np.column_stack([_numbers(cells, decimal).to_numpy() for cells in tail])
+    for place, rows in suspects.items():
         found = {}
         for above, row in pairwise([-1, *rows]):
             group, sums = numbers[above + 1 : row], numbers[row]
@@ -101,7 +108,9 @@ def check_totals(cells: Cells, header: Header, options: ReadOptions, decimal: st
         return
     # A file with subtotals has some near its end.
     tail = cells.rows.tail(_LAST_ROWS)
-    if found := _labelled(tail) or _subtotals(tail, decimal) or (is_whole and _summed(cells, decimal)):
+    suspects = _suspects(tail)
+    found = _labelled(suspects, tail) or _subtotals(suspects, tail, decimal)
+    if found := found or (_summed(cells, decimal) if is_whole else {}):
         row, place = min(found.items())
         after = tail.height - row
         # Nothing but totals and notes may go with it.

@@ -352,7 +352,7 @@ class ColumnReader:
         ):
             remedy = option("skip_after_header", self._options.skip_after_header + source.rows_above(top))
             return f"{problem}. If labels or units lie below the header, use {remedy}"
-        if kind == "number" and others.str.contains("[0-9]").any():
+        if kind == "number" and others.str.contains(r"\d").any():
             return f"{problem}. Write bare numbers: leaving out flagged or censored values would bias a fit"
         remedy = option("missing", [*self._options.missing, *others[:5]])
         return f"{problem}. Mend it or, if it means that the value is unknown, use {remedy}"
