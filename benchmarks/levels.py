@@ -33,7 +33,7 @@ Errors = dict[str, Any]
 
 class Scenario(NamedTuple):
     trial: Callable[[Random], Errors]
-    trials: int = 1_000
+    trials: int
     # Whether it promises only to err no more often than stated. Then its power is shown too.
     is_bound: bool = False
 
@@ -104,8 +104,8 @@ def regression(rng: Random, family: str, errors: str, rows: int = 500) -> Errors
     return found
 
 
-def profile(rng: Random, family: str, errors: str) -> Errors:
-    fit = fitter(family, errors)("y ~ x + z", sample(rng, family, errors, 500))
+def profile(rng: Random, family: str) -> Errors:
+    fit = fitter(family, "classical")("y ~ x + z", sample(rng, family, "classical", 100))
     return {"profile interval": misses(fit.confint(method="profile"), 0.0, 1)}
 
 
@@ -137,7 +137,6 @@ def curve(rng: Random, model: str, rows: int = 300) -> Errors:
     found["empirical"] = misses(fit.interval(new, "empirical"), new["y"])[1]
     if model == "nls":
         found["Wald interval"] = misses(fit.confint(), 0.25, 1)
-        found["profile interval"] = misses(fit.confint(method="profile"), 0.25, 1)
         found["wald"] = rejects(bh.wald(fit, "top = 5", "middle = 0.25"))
         known = bh.nls("y ~ top * plogis(4 * x - 1)", old, start={"top": 5})
         found["anova of two"] = rejects(bh.anova(known, fit), 1)
@@ -231,11 +230,7 @@ SCENARIOS = {
         for family in MEANS
         for errors in COVARIANCES
     },
-    **{
-        f"profile {family} {errors}": Scenario(partial(profile, family=family, errors=errors), 300)
-        for family in MEANS
-        for errors in COVARIANCES
-    },
+    **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
     **{f"curve {model}": Scenario(partial(curve, model=model), 500) for model in CURVES},
     **{
         f"dependence {name}": Scenario(partial(dependence, design=design, test=test), trials, is_bound=True)

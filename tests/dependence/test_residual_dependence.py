@@ -131,11 +131,22 @@ def test_the_test_holds_its_level_with_correlated_predictors(family, folds):
     assert abs(rejected / trials - 0.05) < 3 * np.sqrt(0.05 * 0.95 / trials)
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
-def test_a_linear_model_has_the_hc2_or_the_classical_test_of_its_slope(weights):
-    for y, vcov in ((DATA.y * DATA.x**2, "HC2"), (DATA.y / (3 + np.abs(DATA.x)), "classical")):
-        fit = bh.lm("y ~ x + z + g", DATA.assign(y=y), weights=weights, vcov=vcov)
-        assert_close(bh.dependence(fit, "x").statistic[0], fit.tidy().statistic[1])
+def robust_statistic(y, x, rest):
+    """HC2 by matrices, with the leverage on the slope counted once more."""
+    columns = np.column_stack([x, rest])
+    inverse = np.linalg.pinv(columns)
+    hat, row = columns @ inverse, inverse[0]
+    slack = (1 - hat.diagonal()) * (1 - row**2 / (row @ row))
+    return row @ y / np.sqrt(np.sum((row * (y - hat @ y)) ** 2 / slack))
+
+
+@pytest.mark.parametrize("weights", [np.ones(len(DATA)), DATA.w.to_numpy()])
+def test_a_linear_model_has_the_robust_or_the_classical_test_of_its_slope(weights):
+    y, root = DATA.y * DATA.x**2, np.sqrt(weights)
+    table = bh.dependence(bh.lm("y ~ x + z", DATA.assign(y=y), weights=weights), "x")
+    assert_close(table.statistic[0], robust_statistic(root * y, root * DATA.x, np.c_[root, root * DATA.z]))
+    fit = bh.lm("y ~ x + z + g", DATA.assign(y=DATA.y / (3 + np.abs(DATA.x))), weights=weights)
+    assert_close(bh.dependence(fit, "x").statistic[0], fit.tidy().statistic[1])
 
 
 def test_with_folds_the_standard_error_allows_for_each_rows_part_in_the_other_folds():
@@ -143,8 +154,8 @@ def test_with_folds_the_standard_error_allows_for_each_rows_part_in_the_other_fo
     leaves = np.eye(len(DATA))
     for k in range(3):
         leaves[np.ix_(fold == k, fold != k)] = -columns[fold == k] @ np.linalg.pinv(columns[fold != k])
-    data = DATA.assign(y=DATA.y * DATA.x**2, loading=leaves.T @ leaves @ DATA.x)
-    expected = bh.lm("y ~ loading + z", data, vcov="HC2").tidy().statistic[1]
+    data = DATA.assign(y=DATA.y * DATA.x**2)
+    expected = robust_statistic(data.y, leaves.T @ leaves @ DATA.x, columns)
     assert_close(bh.dependence(bh.lm("y ~ x + z", data), "x", folds=fold).statistic[0], expected)
 
 

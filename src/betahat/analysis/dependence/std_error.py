@@ -99,8 +99,8 @@ def _less_sure(
 ) -> tuple[float, float, float]:
     """The robust variance or the classical, whichever is less significant, with its degrees of freedom.
 
-    The robust one is HC2, extended to clusters, with Satterthwaite's degrees of freedom. It falls short
-    when rare large errors happen to miss the rows that count most, and the classical one guards against that.
+    The robust one allows for leverage and clusters, with Satterthwaite's degrees of freedom. It falls
+    short when rare large errors happen to miss the rows that count most, and the classical one guards there.
     """
     squares = loadings**2
     total, cov = squares.sum(), loadings @ residuals
@@ -117,7 +117,9 @@ def _less_sure(
     scores, squares, explained = scores[counts], squares[counts], explained[counts]
     slack = 1 - explained / squares - squares / total
     slack = np.maximum(slack, _LEAST_SLACK)
-    robust, df = np.sum(scores**2 / slack), total**2 / np.sum(squares**2 / slack)
+    # As in HC3, leverage counts twice, but only that on this slope: fixed effects would double the variance.
+    robust = np.sum(scores**2 / slack / np.maximum(1 - squares / total, _LEAST_SLACK))
+    df = total**2 / np.sum(squares**2 / slack)
     if df < 1e-6:  # The estimate rests on one row or cluster, which shows nothing of its variance.
         return np.nan, np.nan, 0.0
     df = max(df, 1.0) if subject.frame.cluster is None else df
