@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from betahat import parallel
+from betahat.support import parallel
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ import scipy.linalg  # noqa: F401  It loads a second BLAS.
 from threadpoolctl import ThreadpoolController
 
 import betahat as bh
-from betahat import blas, cores, parallel
-from betahat.calls import public
+from betahat.support import blas, cores, parallel
+from betahat.support.calls import public
 
 BLAS = ThreadpoolController().select(user_api="blas")
 DATA = {"x": np.arange(50.0), "y": np.arange(50.0) % 7}

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
 from betahat.data.alignment import require_same_order
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
@@ -16,12 +15,13 @@ from betahat.errors import BetahatError, DataError, choose, listing
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Formula, Name, deparse
 from betahat.models.fit import Fit
-from betahat.models.glm.fit import glm
+from betahat.models.glm import glm
 from betahat.models.ksmooth import ksmooth
 from betahat.models.lm import lm
 from betahat.models.nls.fit import nls
 from betahat.models.nnet import nnet
-from betahat.models.penalized.fit import penalized
+from betahat.models.penalized import penalized
+from betahat.support.arrays import Array, Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -5,9 +5,9 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.jit import Kernel
 from betahat.solvers.smoothing import neighbours, sweep
 from betahat.solvers.smoothing.shapes import SHAPES
+from betahat.support.jit import Kernel
 
 KERNELS = {
     "box": np.ones_like,

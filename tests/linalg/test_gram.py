@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import assert_close
 
-from betahat import blas
 from betahat.linalg.gram import gram_of, weighted_gram
+from betahat.support import blas
 
 
 @pytest.mark.parametrize("in_place", [False, True])

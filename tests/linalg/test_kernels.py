@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import assert_close
 
-from betahat.jit import Kernel, dot
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
+from betahat.support.jit import Kernel, dot
 
 ROWS = 200
 

@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from support import assert_close
 
 import betahat as bh
-from betahat import parallel
+from betahat.support import parallel
 
 NUMERIC = {
     "x": ["x", "log(x)", "poly(x, 2)", "ns(x, 3)", "bs(x, 4)", "bs(x, knots = 5, degree = 1)"],

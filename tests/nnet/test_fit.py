@@ -8,7 +8,7 @@ from scipy.optimize import curve_fit
 from scipy.special import expit
 
 import betahat as bh
-from betahat import parallel, progress
+from betahat.support import parallel, progress
 
 
 def wavy(rows, seed=0):

@@ -12,8 +12,8 @@ from scipy import sparse
 from support import assert_close
 
 import betahat as bh
-from betahat.jit import Kernel
 from betahat.solvers.net import follow, window
+from betahat.support.jit import Kernel
 
 CANONICAL = MODELS[:3]
 FORMS = {

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 import betahat as bh
-from betahat.jit import Kernel
+from betahat.support.jit import Kernel
 
 _K = np.arange(110_000.0)
 _X = (_K * 0.6180339887) % 1 * 9

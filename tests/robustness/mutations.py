@@ -8,7 +8,7 @@ from pathlib import Path
 from saving.examples import NEW
 
 import betahat as bh
-from betahat.models.saving.file import _checksum
+from betahat.saving.file import _checksum
 
 KEPT = Path(__file__).parent.parent / "saving" / "version-1"
 WRONG = [None, True, "", "x", "g", "sum", "cbind", "log", "-", [], [[]], [1, 2], {}, {"type": "column"}]

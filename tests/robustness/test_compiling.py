@@ -10,8 +10,8 @@ import numba
 import numpy as np
 import pytest
 
-from betahat import jit, progress
-from betahat.jit.dispatch import _Compiled
+from betahat.support import jit, progress
+from betahat.support.jit.dispatch import _Compiled
 
 
 def double(values):
@@ -69,10 +69,10 @@ def test_a_change_to_a_callee_alone_is_noticed(cache):
     package = cache / "site" / "betahat"
     shutil.copytree(Path(jit.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "callee.py").write_text(
-        "from betahat.jit import helper\nfrom betahat.constant import N\n@helper\ndef inner(): return N"
+        "from betahat.support.jit import helper\nfrom betahat.constant import N\n@helper\ndef inner(): return N"
     )
     (package / "caller.py").write_text(
-        "from betahat.jit import Kernel\nfrom betahat import callee\n"
+        "from betahat.support.jit import Kernel\nfrom betahat import callee\n"
         "@Kernel\ndef outer(): return callee.inner()"
     )
     command = [sys.executable, "-B", "-c", "from betahat.caller import outer; print(outer.compiled())"]

@@ -9,7 +9,7 @@ from robustness.mutations import kept, mutate, use, write
 from saving.examples import ENV, MODELS
 
 import betahat as bh
-from betahat.jit import Kernel
+from betahat.support.jit import Kernel
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning", "ignore::RuntimeWarning")

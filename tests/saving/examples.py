@@ -71,7 +71,7 @@ def answers(model):
     for name in ("tidy", "confint"):
         if hasattr(model, name):
             numbers[name] = getattr(model, name)().drop("term").to_numpy()
-    if hasattr(model, "interval"):
+    if model.has_bands:
         numbers |= {kind: model.interval(NEW, kind, 0.9).to_numpy() for kind in ("confidence", "empirical")}
     numbers |= {
         name: getattr(model, name).to_numpy() for name in ("tuning", "history") if hasattr(model, name)

@@ -14,7 +14,7 @@ from saving.examples import DATA, ENV, MODELS, NEW, answers, fitted
 from support import assert_close
 
 import betahat as bh
-from betahat.models.saving.file import _checksum
+from betahat.saving.file import _checksum
 
 KEPT = Path(__file__).parent / "version-1"
 
@@ -45,6 +45,10 @@ def test_a_saved_model_answers_as_the_fit_did(name, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_version_1_files_open_whole(name):
     text, numbers = json.loads((KEPT / "answers.json").read_text())[name]
+    if name == "lm-clustered":  # Its overall F was classical then, and is Wald's now, as in a new fit.
+        new_text, new_numbers = answers(fitted(name))
+        text = re.sub("F statistic.*", re.search("F statistic.*", new_text)[0], text)
+        numbers["glance"][0][3:5] = new_numbers["glance"][0, 3:5]
     assert_same(answers(bh.load(KEPT / f"{name}.json", ENV)), (text, numbers), 1e-9)
 
 

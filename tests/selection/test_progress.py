@@ -10,8 +10,8 @@ import pytest
 from r_answers import DATA
 
 import betahat as bh
-from betahat import parallel, progress
-from betahat.jit import Kernel
+from betahat.support import parallel, progress
+from betahat.support.jit import Kernel
 
 FIT = bh.lm("y ~ x + z + g + k", DATA)
 

@@ -10,9 +10,9 @@ from r_answers import DATA
 from support import assert_close, assert_table
 
 import betahat as bh
-from betahat import parallel
-from betahat.jit import Kernel
 from betahat.solvers.subsets import branch
+from betahat.support import parallel
+from betahat.support.jit import Kernel
 
 STATES = bh.datasets.load("states")
 FULL_RANK = ["noise", "strong", "nearly aliased", "two directions", "scaled"]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from betahat.solvers.families import DISTRIBUTIONS, read_family
-from betahat.solvers.links import LINKS
+from betahat.families.family import DISTRIBUTIONS, read_family
+from betahat.families.links import LINKS
 
 MEANS = np.array([0.02, 0.2, 0.45, 0.7, 0.97])
 PAIRS = [(name, link) for name, one in DISTRIBUTIONS.items() if "quasi" not in name for link in one.links]

@@ -9,7 +9,7 @@ from support import assert_close
 
 import betahat as bh
 from betahat.data.streams import local
-from betahat.models.folds import held_out
+from betahat.design.folds import held_out
 from betahat.plot.sampling import in_sample
 
 ROWS = DATA.with_row_index("id")

@@ -6,8 +6,8 @@ from typing import Any
 
 import betahat
 from betahat.errors import BetahatError
-from betahat.models.sandwich import KINDS as COVARIANCES
-from betahat.solvers.families import DISTRIBUTIONS, read_family
+from betahat.estimation.sandwich import KINDS as COVARIANCES
+from betahat.families.family import FAMILIES, read_family
 
 _EXAMPLES = {
     "fit": """\
@@ -120,7 +120,7 @@ def _add_reading(parser: ArgumentParser) -> None:
 
 def _add_model(parser: ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
-    add("--family", type=_family, metavar="F", help=", ".join(DISTRIBUTIONS))
+    add("--family", type=_family, metavar="F", help=", ".join(FAMILIES))
     add("--link", help="the family's link, such as log or probit")
     add("--weights", metavar="W", help="a column, or an expression such as 1/x")
     add(

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from betahat.arrays import Floats
-from betahat.atomic import replacing
 from betahat.cli.arguments import UsageError
 from betahat.data.files.table import FileTable
 from betahat.data.table import free_name
 from betahat.errors import BetahatError, DataError, gist
-from betahat.text import printable
+from betahat.support.arrays import Floats
+from betahat.support.atomic import replacing
+from betahat.support.text import printable
 
 Parts = Iterable[tuple[FileTable, dict[str, Floats]]]
 

@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any
 
-from betahat import progress
 from betahat.cli.arguments import UsageError
 from betahat.cli.remedies import with_flags
 from betahat.data.files.options import ReadOptions, spelled
@@ -18,7 +17,8 @@ from betahat.data.paths import files_named, read
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.errors import BetahatError
-from betahat.text import printable
+from betahat.support import progress
+from betahat.support.text import printable
 
 
 class Invocation(ExitStack):

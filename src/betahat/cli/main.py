@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 
-from betahat import progress
 from betahat.cli import modelling, predicting
 from betahat.cli.arguments import UsageError, parsers
 from betahat.cli.invocation import Invocation
 from betahat.data.files.options import as_flags
 from betahat.errors import BetahatError, BetahatWarning
-from betahat.text import printable
+from betahat.support import progress
+from betahat.support.text import printable
 
 _COMMANDS = {
     "fit": modelling.fit,

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import betahat as bh
-from betahat import progress
-from betahat.arrays import Floats
 from betahat.cli.arguments import UsageError
 from betahat.cli.invocation import Invocation
 from betahat.data.table import Table
 from betahat.design.expressions.plan import require_columns
+from betahat.design.model import Model
+from betahat.design.response_scales import undo
 from betahat.errors import BetahatError, in_part
-from betahat.models.model import Model
-from betahat.models.model_fit import BandedFit, ModelFit, weight_columns
-from betahat.models.scales import undo
+from betahat.models.fit import BandedFit, ModelFit, weight_columns
+from betahat.support import progress
+from betahat.support.arrays import Floats
 
 Work = Callable[[Table], dict[str, Floats]]
 
 
 def predict(invocation: Invocation) -> str:
     from betahat.cli import export
-    from betahat.models.saving.file import model_of
+    from betahat.saving.file import model_of
 
     arguments = invocation.arguments
     if not arguments.interval:

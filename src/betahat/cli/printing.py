@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import betahat as bh
-from betahat import text
-from betahat.models.fit import Fit, ParametricFit
-from betahat.models.model_fit import ModelFit
+from betahat.models.fit import Fit, ModelFit, ParametricFit
 from betahat.models.summary import row_lines
+from betahat.support import text
 
 _TYPES = {
     1: "each term after those before it",
@@ -52,7 +51,7 @@ def tests_table(fits: Sequence[ModelFit], tests: Sequence[Mapping[str, Any]], ki
         tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
     rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"]).ljust(3)] for row in tests)
     return repr(
-        text.Report((*title, "", *text.table([*tests[0], ""], rows), "", *row_lines(fits[0]._census)))
+        text.Report((*title, "", *text.table([*tests[0], ""], rows), "", *row_lines(fits[0]._counts)))
     )
 
 
@@ -68,4 +67,4 @@ def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
     lines = ["Coefficients:", *text.table(["", "lam_1se", "lam_min"], rows)]
     if dropped := len(best) - len(kept):
         lines.append(f"Zero at both: {text.count(dropped, 'other column')}")
-    return f"{search!r}\n\n{text.Report((*lines, '', *row_lines(search.path._predictors.model.census)))!r}"
+    return f"{search!r}\n\n{text.Report((*lines, '', *row_lines(search.path._predictors.model.counts)))!r}"

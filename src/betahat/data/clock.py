@@ -13,9 +13,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
 from betahat.data.factor import Factor, coded_numbers, merged
 from betahat.errors import DataError
+from betahat.support.arrays import Array, Floats
 
 DAY = 86_400.0
 EPOCH = dt.datetime(1970, 1, 1)

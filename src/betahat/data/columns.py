@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
 from betahat.data.clock import Clock, zone_name
 from betahat.data.collation import collation_key
 from betahat.data.factor import FIRST_ROWS, MISSING, Factor, level_name, logical, merged, sorted_levels
 from betahat.errors import DataError
+from betahat.support.arrays import Array, Floats, Ints
 
 # Integers stay integers until arithmetic needs them, so that long identifiers stay distinct.
 Column: TypeAlias = Array | Factor

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints, Mask, Rows
 from betahat.data.collation import collation_key
 from betahat.errors import DataError
-from betahat.text import r_number
+from betahat.support.arrays import Array, Floats, Ints, Mask, Rows
+from betahat.support.text import r_number
 
 MISSING = -1
 # Looking here first settles which levels occur, in most data, without reading every row.

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Ints
 from betahat.data.columns import Column, plain_arrow
 from betahat.data.factor import Factor
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
 from betahat.data.table import Table, as_result
 from betahat.errors import DataError
+from betahat.support.arrays import Ints
 
 _FEW_CELLS = 50_000
 # A table up to this size is copied whole, so that not even writing to its memory can reach a fit.

@@ -6,13 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from betahat.calls import forwarding
 from betahat.data.files.options import ReadOptions
 from betahat.data.files.reader import read_file
 from betahat.data.files.source import FilePath, identify, is_compressed
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.errors import BetahatError, DataError
+from betahat.support.calls import forwarding
 
 # One file is streamed from these sizes on. Below them, memory is both ample and faster.
 STREAM_TEXT_BYTES = 512_000_000

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from betahat.arrays import Array
+from betahat.support.arrays import Array
 
 # A pandas, polars or pyarrow table, whichever the caller used.
 DataFrame: TypeAlias = Any

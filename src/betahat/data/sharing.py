@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from betahat.arrays import Array
 from betahat.data.columns import library_of, plain_arrow
+from betahat.support.arrays import Array
 
 # Arrays that only pandas held when first seen. It hands out none but read-only views, so that stays true.
 _held_by_pandas: WeakValueDictionary[int, Array] = WeakValueDictionary()

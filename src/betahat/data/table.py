@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
 from betahat.data.clock import Clock
 from betahat.data.columns import Column, clock_of, joined, read_column
 from betahat.data.factor import Factor
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.errors import DataError, listing
-from betahat.text import count, printable
+from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.text import count, printable
 
 
 class Place(NamedTuple):

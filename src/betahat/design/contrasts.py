@@ -1,14 +1,13 @@
 """How a factor's levels become columns."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
-from betahat.design.variables import Variables
 from betahat.errors import BetahatError, DataError, choose, did_you_mean, listing
 from betahat.formula.syntax import Name, deparse
+from betahat.support.arrays import Floats, Ints
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 MAX_POLYNOMIAL_LEVELS = 500
@@ -75,7 +74,7 @@ def _orthogonal_polynomials(count: int) -> Floats:
     return basis[1:].T
 
 
-def read_contrasts(given: Mapping[str, str] | None, variables: Variables) -> dict[str, str]:
+def read_contrasts(given: Mapping[str, str] | None, variables: Mapping[str, Any]) -> dict[str, str]:
     """The caller's `contrasts`, checked, and keyed by the factors' labels."""
     if not isinstance(given, Mapping | None):
         raise BetahatError(f'contrasts must be a dict such as {{"g": "sum"}}; got {given!r}.')

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Ints, Mask
 from betahat.design.contrasts import suffixes
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, listing, warn
 from betahat.formula.terms import Term, Terms, label
-from betahat.lazy import cached_property
+from betahat.support.arrays import Ints, Mask
+from betahat.support.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
 # A fit holds several square matrices of this size, at 0.8 GB each.
@@ -58,6 +58,12 @@ class Design:
         """The columns of each term by its label, and the intercept's."""
         own: dict[str, Sequence[int]] = {INTERCEPT: range(1)} if self.terms.intercept else {}
         return own | dict(zip(self.terms.labels, map(range, self.bounds, self.bounds[1:]), strict=True))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a summary must say of the columns."""
+        labels = [label(term) for term in self.terms.terms if frozenset(term) in self.terms.pins]
+        return [f"Of {listing(labels)}, the model has only the columns shown."] if labels else []
 
     def named(self, columns: Mask) -> list[str]:
         return list(compress(self.names, columns))

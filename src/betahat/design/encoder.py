@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints, Rows
-from betahat.design.bases.splines import Spline
 from betahat.design.contrasts import Entries, contrast
 from betahat.design.design import Coded, Design
 from betahat.design.frame import Frame
-from betahat.design.variables import Encodable, Variable
+from betahat.design.variables import Variable
 from betahat.errors import BetahatError
 from betahat.linalg.block import Block, Cells, Layout, Part
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints
 
 # BLAS handles this many columns of a factor faster than a part would.
 _MOST_DENSE_COLUMNS = 4
@@ -32,46 +31,30 @@ _CHUNK_NUMBERS, _DENSE_CHUNK_NUMBERS = 900_000, 450_000
 _CHUNK_ROWS = (2_048, 32_768)
 
 
-def _extent(variable: Variable) -> tuple[int, int]:
-    """How many cells a variable has, and how many values in each."""
-    if variable.levels is not None:
-        return len(variable.levels), 1
-    if isinstance(variable.curve, Spline):
-        return len(variable.curve.breaks) - 1, variable.curve.degree + 1
-    return 1, len(variable.suffixes)
-
-
-def _sums_to_one(variable: Variable) -> bool:
-    return variable.levels is not None or isinstance(variable.curve, Spline)
-
-
 def _is_narrow(term: Sequence[Coded]) -> bool:
-    has_spline = any(isinstance(member.variable.curve, Spline) for member in term)
+    has_spline = any(member.variable.curve is not None and member.variable.sums_to_one for member in term)
     return not has_spline and prod(len(member.suffixes) for member in term) <= _MOST_DENSE_COLUMNS
 
 
 def _mixing(variable: Variable, coded: Coded | None) -> Entries:
     """From a variable's raw values to its columns in a term, or to a 1 if the term lacks it."""
-    cells, values = _extent(variable)
-    if coded is None:
-        return Entries.of(np.ones((cells * values, 1)))
-    if isinstance(variable.curve, Spline):
-        return Entries.of(variable.curve.coefficients.reshape(cells * values, -1))
-    return contrast(coded.contrast or "dummy", cells * values)
+    return (
+        Entries.of(np.ones((prod(variable.extent), 1))) if coded is None else variable.mixing(coded.contrast)
+    )
 
 
 def _make_part(
     host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]], picks: Mapping[range, Ints]
 ) -> Part:
     """The part whose raw values are the products of `host`'s, the first variable varying fastest."""
-    cells, values = (prod(sizes) for sizes in zip(*map(_extent, host), strict=True))
+    cells, values = (prod(sizes) for sizes in zip(*(variable.extent for variable in host), strict=True))
     pieces, width = [], 0
     for columns, term in guests.items():
         members = {member.variable.label: member for member in term}
         row, column, amount = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
         cell_step, value_step, column_step = values, 1, 1
         for variable in host:
-            its_cells, its_values = _extent(variable)
+            its_cells, its_values = variable.extent
             entries = _mixing(variable, members.get(variable.label))
             its_row = entries.rows // its_values * cell_step + entries.rows % its_values * value_step
             row = (row + its_row[:, None]).ravel()
@@ -112,7 +95,7 @@ class Encoder:
         dense: dict[range, Sequence[Coded]] = {}
         for columns, term in zip(reversed(spans), reversed(design.coded), strict=True):
             variables = tuple(member.variable for member in term)
-            if not any(map(_sums_to_one, variables)):
+            if not any(variable.sums_to_one for variable in variables):
                 dense[columns] = term
             elif host := next((host for host in hosts if self._can_host(host, variables)), None):
                 hosts[host][columns] = term
@@ -122,7 +105,7 @@ class Encoder:
                 hosts[variables] = {columns: term}
 
         self._intercept = design.terms.intercept
-        self._hosts = sorted(hosts, key=lambda host: prod(_extent(variable)[1] for variable in host))
+        self._hosts = sorted(hosts, key=lambda host: prod(variable.extent[1] for variable in host))
         self._dense = [
             ([self._dense_member(member) for member in term], picks.get(columns, slice(None)))
             for columns, term in reversed(dense.items())
@@ -140,7 +123,7 @@ class Encoder:
     @staticmethod
     def _can_host(host: tuple[Variable, ...], variables: tuple[Variable, ...]) -> bool:
         return set(variables) <= set(host) and all(
-            _sums_to_one(variable) for variable in host if variable not in variables
+            variable.sums_to_one for variable in host if variable not in variables
         )
 
     @staticmethod
@@ -149,8 +132,8 @@ class Encoder:
         return member.variable, None if levels is None else contrast(member.contrast, len(levels)).toarray().T
 
     def _check_size(self, dense: int) -> None:
-        sizes = [prod(prod(_extent(variable)) for variable in host) for host in self._hosts]
-        values = [prod(_extent(variable)[1] for variable in host) for host in self._hosts]
+        sizes = [prod(prod(variable.extent) for variable in host) for host in self._hosts]
+        values = [prod(variable.extent[1] for variable in host) for host in self._hosts]
         entries = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
         entries += sum(size * (dense + count) for size, count in zip(sizes, values, strict=True))
         if entries > _MOST_TABLE_ENTRIES:
@@ -169,7 +152,10 @@ class Encoder:
 
         def raw(variable: Variable) -> tuple[Ints | None, Floats | None]:
             if variable not in located:
-                located[variable] = _raw(variable, frame.sources[variable.label], picked)
+                source = frame.sources[variable.label]
+                located[variable] = variable.locate(
+                    source[..., picked] if isinstance(picked, slice) else source.take(picked, axis=-1)
+                )
             return located[variable]
 
         def columns(variable: Variable, coding: Floats | None) -> Floats:
@@ -187,21 +173,8 @@ class Encoder:
             for variable in host:
                 if (codes := raw(variable)[0]) is not None:
                     starts.append(np.multiply(codes, step, dtype=np.intp))
-                    step *= _extent(variable)[0]
+                    step *= variable.extent[0]
             factors = [values for variable in host if (values := raw(variable)[1]) is not None]
             values = np.ascontiguousarray(_row_products(factors)) if factors else np.ones((1, count))
             cells.append(Cells(reduce(np.add, starts), values))
         return Block(self.layout, np.ascontiguousarray(dense), tuple(cells))
-
-
-def _raw(variable: Variable, source: Encodable, rows: Rows) -> tuple[Ints | None, Floats | None]:
-    """A variable's cells and values, each None where it is trivial."""
-    values = source[..., rows] if isinstance(rows, slice) else source.take(rows, axis=-1)
-    if variable.levels is not None:
-        return values, None
-    values = values.astype(np.float64, copy=False)
-    if isinstance(variable.curve, Spline):
-        return variable.curve.locate(values)
-    if variable.curve is not None:
-        return None, variable.curve.columns(values)
-    return None, values if values.ndim == 2 else values[None]

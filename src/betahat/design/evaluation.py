@@ -1,13 +1,12 @@
 """From a table to a model frame: evaluating the variables, and finding the rows that lack nothing."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Mask
 from betahat.data.alignment import require_same_order
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
@@ -24,7 +23,9 @@ from betahat.errors import DataError, FormulaError, blaming, listing, row_name, 
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Sum, children, deparse, names_in, walk
 from betahat.formula.terms import Terms
-from betahat.text import count, r_number
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Mask
+from betahat.support.text import count, r_number
 
 _THREADS_FROM_ROWS = 100_000
 # The keys of what is evaluated besides the variables. No label starts with a space.
@@ -113,6 +114,15 @@ def _expression(given: str | Column, table: Table | Source) -> Expression | Colu
     if not isinstance(given, str):
         return given
     return Name(given) if given in table else parse_expression(given)
+
+
+def names_read(given: object) -> list[str]:
+    """The names that an argument such as `weights` may stand for or read, if it is text."""
+    if not isinstance(given, str):
+        return []
+    with suppress(FormulaError):  # A column's name need not be an expression.
+        return list(dict.fromkeys([given, *names_in(parse_expression(given))]))
+    return [given]
 
 
 def evaluate_weights(given: str | Column, table: Table, env: Environment) -> Floats:
@@ -224,7 +234,7 @@ def learn_frame(terms: Terms, inputs: Inputs, allowed: Mask | None = None) -> tu
         raise _nothing_left(items.values(), table.height)
     variables, sources = describe_all(terms, items, used)
     frame = assemble(table, items, sources, terms.offsets, used)
-    require_some_rows(frame.census)
+    require_some_rows(frame.counts)
     return variables, frame
 
 

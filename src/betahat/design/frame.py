@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints, Mask, Rows
 from betahat.data.alignment import index_of, require_same_order
 from betahat.data.columns import Column
 from betahat.data.factor import Factor, coded_numbers
@@ -15,11 +14,13 @@ from betahat.design.expressions.plan import Plan
 from betahat.design.expressions.values import Value, take
 from betahat.design.variables import Encodable
 from betahat.errors import DataError
-from betahat.lazy import cached_property
+from betahat.support.arrays import Array, Floats, Ints, Mask, Rows
+from betahat.support.lazy import cached_property
+from betahat.support.text import count
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     """What is known of a model's rows without them."""
 
     rows: int
@@ -33,8 +34,12 @@ class Census:
     def __len__(self) -> int:
         return self.rows
 
+    def __str__(self) -> str:
+        left_out = "".join(f"; {rows:,} left out for {reason}" for reason, rows in self.left_out.items())
+        return f"{count(self.rows, 'row')} used{left_out}"
+
     @property
-    def census(self) -> "Census":
+    def counts(self) -> "RowCounts":
         return self
 
     def is_constant(self, label: str) -> bool:
@@ -61,9 +66,9 @@ class Frame:
         return self.table.height if self.rows is None else len(self.rows)
 
     @cached_property
-    def census(self) -> Census:
+    def counts(self) -> RowCounts:
         clusters = None if self.cluster is None else len(self.clusters[0])
-        return Census(len(self), self.left_out, self.weights is not None, clusters)
+        return RowCounts(len(self), self.left_out, self.weights is not None, clusters)
 
     @cached_property
     def clusters(self) -> tuple[Array, Ints]:
@@ -77,6 +82,10 @@ class Frame:
     def is_constant(self, label: str) -> bool:
         x = self.sources[label][..., self.in_table(slice(None))].reshape(-1)
         return bool(x[0] == x[-1] != 0 and (x == x[0]).all())
+
+    @property
+    def full_offset(self) -> Floats:
+        return np.zeros(len(self)) if self.offset is None else self.offset
 
     @property
     def mask(self) -> Mask | None:
@@ -121,9 +130,9 @@ def leave_out(frame: Frame, rows: Mask, reason: str) -> Frame:
     return replace(frame.subset(np.flatnonzero(~rows)), left_out=left_out)
 
 
-def require_some_rows(census: Census) -> None:
-    if not census.rows:
-        reasons = " and ".join(census.left_out)
+def require_some_rows(counts: RowCounts) -> None:
+    if not counts.rows:
+        reasons = " and ".join(counts.left_out)
         raise DataError(
             f"No rows are left once those with {reasons} are left out."
             if reasons

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.calls import public
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
 from betahat.design.contrasts import read_contrasts
@@ -16,6 +15,7 @@ from betahat.design.expressions.user import Environment
 from betahat.design.frame import Frame
 from betahat.errors import BetahatError
 from betahat.formula.terms import read_terms
+from betahat.support.calls import public
 
 MAX_ENTRIES = 1_000_000_000
 _ENTRIES_AT_ONCE = 4_000_000

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Mask
 from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
+from betahat.design.contrasts import Entries, contrast
 from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.plan import Apply, Constant, Evaluator, Plan, steps
 from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
 from betahat.errors import BetahatError, DataError, blaming, listing
+from betahat.support.arrays import Array, Floats, Ints, Mask
 
 # Plain text with more distinct values than this is checked for being numbers in disguise.
 _FEW_LEVELS = 20
@@ -31,6 +33,33 @@ class Variable:
     curve: Curve | None = None
     levels: tuple[str, ...] | None = None
     ordered: bool = False
+
+    # In a block, a row falls in one cell and has a few values there. Columns are combinations of those.
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """How many cells it has, and how many values in each."""
+        if self.levels is not None:
+            return len(self.levels), 1
+        return (1, len(self.suffixes)) if self.curve is None else self.curve.extent
+
+    @property
+    def sums_to_one(self) -> bool:
+        """Whether each row's values do. A product with it then also holds the product without it."""
+        return self.levels is not None or (self.curve is not None and self.curve.mixing is not None)
+
+    def mixing(self, coding: str) -> Entries:
+        """From its values to its columns. `coding` is a factor's contrast."""
+        if self.curve is not None and self.curve.mixing is not None:
+            return Entries.of(self.curve.mixing)
+        return contrast(coding or "dummy", prod(self.extent))
+
+    def locate(self, source: Encodable) -> tuple[Ints | None, Floats | None]:
+        """Some rows' cells and values, each None where it is trivial."""
+        if self.levels is not None:
+            return source, None
+        values = source.astype(np.float64, copy=False)
+        return (None, np.atleast_2d(values)) if self.curve is None else self.curve.locate(values)
 
     def source(self, value: Value) -> Encodable:
         """Check that a value is of this variable's kind, and keep what the encoder reads of it."""

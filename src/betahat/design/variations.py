@@ -5,7 +5,6 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from betahat.arrays import Ints
 from betahat.design.design import (
     INTERCEPT,
     MAX_COLUMNS,
@@ -18,6 +17,7 @@ from betahat.design.design import (
 )
 from betahat.errors import already_warned
 from betahat.formula.terms import Pin, Terms
+from betahat.support.arrays import Ints
 
 
 def every_coding(design: Design, start: Terms) -> Design:

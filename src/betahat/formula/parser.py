@@ -19,7 +19,7 @@ from betahat.formula.syntax import (
     Text,
     call,
 )
-from betahat.text import printable
+from betahat.support.text import printable
 
 MAX_LENGTH = 1_000_000
 

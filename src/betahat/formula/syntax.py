@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from betahat.errors import FormulaError
-from betahat.text import r_number
+from betahat.support.text import r_number
 
 MAX_DEPTH = 100
 MAX_SIZE = 1_000_000

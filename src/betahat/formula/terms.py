@@ -26,7 +26,7 @@ from betahat.formula.syntax import (
     names_in,
     substitute,
 )
-from betahat.lazy import cached_property
+from betahat.support.lazy import cached_property
 
 MAX_TERMS = 50_000
 # Crossing and adding make many terms more than once; this bounds the work of finding that out.

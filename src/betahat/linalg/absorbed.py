@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
-from betahat.lazy import cached_property
 from betahat.linalg.factorize import invert_upper
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
-from betahat.lazy import cached_property
 from betahat.linalg import extended
 from betahat.linalg.block import Block, Layout, Part
 from betahat.linalg.factorize import invert_upper
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.lazy import cached_property
 from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.gram import gram_of, weighted_gram, weighted_rows
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products
+from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ digits and repeat a few multiples of the operands' last place; measurements do n
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.support.arrays import Floats
 
 # Each is a range as a share of the values' size. Above R's tolerance, a column varies.
 VARIES = 1e-7

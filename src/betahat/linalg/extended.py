@@ -7,7 +7,7 @@ Oishi and Rump, 2012).
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.support.arrays import Floats
 
 _NUMBERS_IN_CACHE = 40_000
 

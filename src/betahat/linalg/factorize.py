@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.linalg.gram import gram_of
+from betahat.support.arrays import Floats
 
 _SMALL = 48
 

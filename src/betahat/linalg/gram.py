@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from betahat import blas
-from betahat.arrays import Floats
+from betahat.support import blas
+from betahat.support.arrays import Floats
 
 _LONG = 2_000
 # BLAS's symmetric routine does half the work, but is slower than its general one for so few rows.

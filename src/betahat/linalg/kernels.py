@@ -4,8 +4,8 @@ Each takes operands in which a row has a cell and a few values: `cells[i]` and `
 a table, a cell's values sit side by side, so value `a` of cell `c` is entry `c * len(values) + a`.
 """
 
-from betahat.arrays import Floats, Ints
-from betahat.jit import Kernel, add_at, add_four_at, each_row, pick
+from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel, add_at, add_four_at, each_row, pick
 
 
 @Kernel

@@ -13,15 +13,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import BetahatError
-from betahat.lazy import cached_property
 from betahat.linalg import extended
 from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block
 from betahat.linalg.factorize import invert_upper, ordered_cholesky
 from betahat.linalg.triangle import Triangle
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 # A column is aliased when its residual on the earlier ones is this share of its own spread, ...
 ALIAS_SHARE = 1e-9

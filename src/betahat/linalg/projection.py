@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.linalg.factorize import ordered_basis
+from betahat.support.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.linalg.factorize import invert_upper
+from betahat.support.arrays import Floats, Ints
 
 
 class Split(NamedTuple):

@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
-from betahat.lazy import cached_property
 from betahat.linalg.factorize import invert_upper, ordered_basis, r_factor
 from betahat.linalg.projection import Groups, bounds_of
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

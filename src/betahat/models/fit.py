@@ -1,238 +1,493 @@
-"""What every fitted model offers, and what those with coefficients add."""
+"""The contract of every fitted model.
 
-from abc import abstractmethod
-from math import inf, log
+A fit is made of a `model` (its design and, unless it was loaded, its rows), the `settings` that fitted
+it, and a `predictor`. Its methods are for users. Tests, effects, plots, reports and the command line also
+read its properties, and never ask for its class.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from os import PathLike
-from typing import Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat import progress as progress_bar
-from betahat.arrays import Floats, Ints
-from betahat.calls import public
-from betahat.data.results import Columns, DataFrame, make_table
-from betahat.design.frame import Frame
-from betahat.errors import choose
-from betahat.lazy import cached_property
-from betahat.models import distributions
-from betahat.models.coefficients import Coefficients
-from betahat.text import Printable, Report
+from betahat.data.columns import library_of
+from betahat.data.results import DataFrame, make_table
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
+from betahat.design import new_data, preparing
+from betahat.design.bases.quantiles import quantiles
+from betahat.design.model import Model
+from betahat.design.response_scales import undo
+from betahat.design.streams.numbers import ScatteredNumbers
+from betahat.design.streams.stream import Stream
+from betahat.errors import BetahatError, already_warned, choose, listing, probability
+from betahat.estimation.estimates import Estimates
+from betahat.estimation.fitted_rows import RESIDUALS, FittedRows
+from betahat.estimation.predictor import Predictor
+from betahat.estimation.response import Response
+from betahat.families.family import GAUSSIAN, Family
+from betahat.models.registry import FITS, kind_of
+from betahat.saving.codec import Codec
+from betahat.support import progress as progress_bar, text
+from betahat.support.arrays import Floats, read_only
+from betahat.support.calls import check_keywords, defaults_of, public
+from betahat.support.lazy import cached_property, figure
 
-RESIDUALS = ("response", "pearson", "deviance", "working")
-PERFECT_FIT = "The fit is essentially perfect, so its standard errors and tests reflect only rounding."
+if TYPE_CHECKING:
+    from betahat.estimation.submodels import Submodels
+
+Result = TypeVar("Result")
+
+# A saved fit keeps this many quantiles of its residuals, for empirical bands.
+STORED_QUANTILES = 1001
 
 
-class Fit(Printable):
+class Settings(Protocol):
+    """The arguments of a fitting function that are not part of the model."""
+
+    def fit(self, model: Model) -> Any:
+        """Fit other rows, another response or other terms in the same way."""
+
+    def _asdict(self) -> dict[str, Any]:
+        """The arguments by name."""
+
+
+class Search(NamedTuple):
+    """How a tuning parameter was chosen."""
+
+    # "lam", "bandwidth" or "step", which is the table's first column.
+    parameter: str
+    criterion: str
+    chosen: float
+    table: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
     """A fitted model. It never changes; `refit` and `update` return new ones."""
 
-    _title: ClassVar[str]
+    title: ClassVar[str]
+    has_bands: ClassVar[bool] = False
+    # Whether terms can be tested and selected by the deviance.
+    has_submodels: ClassVar[bool] = False
+    # Whether tables of tests speak of sums of squares, and not of deviances.
+    is_least_squares: ClassVar[bool] = True
+    _default_residuals: ClassVar[str] = "response"
 
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise AttributeError("A fit cannot be changed. update() and refit() return a new one.")
-
-    __delattr__ = __setattr__
+    model: Model
+    settings: Settings
+    # The `figure`s that have been found. A loaded fit has no rows, so it is given them.
+    known: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    # Some of a streamed fit's rows, which then stand for all in `rows`, as plots need.
+    sample: Model | None = field(default=None, kw_only=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what can be computed again."""
-        own = list(self.__dict__.items())
-        return {
-            name: value for name, value in own if type(getattr(type(self), name, None)) is not cached_property
-        }
+        return {part.name: getattr(self, part.name) for part in fields(self)} | {"known": self.known.copy()}
+
+    # What each kind provides.
 
     @property
-    @abstractmethod
-    def _frame(self) -> Frame: ...
+    def predictor(self) -> Predictor:
+        """The rule that gives rows their predictions."""
+        raise NotImplementedError
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        """What a file holds besides the model."""
+        raise NotImplementedError
+
+    def _glance(self) -> dict[str, float]:
+        raise NotImplementedError
+
+    def _summary(self) -> list[str]:
+        """The summary's lines between its heading and the count of rows."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
-    def _y(self) -> Floats: ...
+    def df_model(self) -> float:
+        """The number of coefficients that were estimated, or the effective number."""
+        raise NotImplementedError
+
+    # What a kind may provide.
 
     @property
-    def _prior_weights(self) -> Floats | None:
-        return self._frame.weights
+    def family_instance(self) -> Family:
+        """The response's distribution and link."""
+        return GAUSSIAN
+
+    @cached_property
+    def response(self) -> Response:
+        """The response, as its family reads it."""
+        return Response(self.model, self.family_instance)
 
     @property
-    def _is_discrete(self) -> bool:
-        return False
+    def estimates(self) -> Estimates | None:
+        """The coefficients with their covariance, if the fit has any."""
+        return None
 
-    @abstractmethod
-    def _merits(self) -> dict[str, float]:
+    @property
+    def submodels(self) -> "Submodels":
+        """The fits with fewer columns, if it `has_submodels`."""
+        raise NotImplementedError
+
+    @property
+    def search(self) -> Search | None:
+        """The values that were tried for a tuning parameter, if one was tuned."""
+        return None
+
+    @property
+    def details(self) -> list[str]:
+        """Sentences on how the model was fitted."""
+        return []
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what is amiss, in the words of any warnings."""
+        return []
+
+    @property
+    def merits(self) -> dict[str, float]:
         """Those of the figures in `compare` that apply, and `rss` if Cp does."""
+        return {"r_squared": self._explained_share}
 
-    @abstractmethod
-    def _held_out(self, training: Ints, test: Ints) -> Floats:
-        """Predictions for some of the rows used, from the same model fitted to others of them."""
+    def _influence(self, rows: FittedRows) -> dict[str, Floats]:
+        return {} if rows.leverage is None else {"hat": rows.leverage.copy()}
+
+    def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
+        """For the mean or, given their weights, for new responses."""
+        raise NotImplementedError
+
+    # The rows.
+
+    @cached_property
+    def rows(self) -> FittedRows:
+        """The rows used, which must be in memory."""
+        return FittedRows(self.response.on(self.sample or self.model), self.predictor)
 
     @property
-    @abstractmethod
-    def _library(self) -> str: ...
+    def influence(self) -> dict[str, Floats]:
+        """The columns that `augment` has besides `fitted` and `resid`."""
+        return self._influence(self.rows)
 
-    def _table(self, columns: Columns) -> DataFrame:
-        return make_table(self._library, columns)
+    def _rows_in(self, part: Model) -> FittedRows:
+        return self.rows if part is self.rows.model else FittedRows(self.response.on(part), self.predictor)
 
-    def _row(self, **values: float) -> DataFrame:
-        return self._table({name: np.array([value]) for name, value in values.items()})
+    def _for_parts(self, work: Callable[[FittedRows], Result]) -> Callable[[Model], Result]:
+        if self.model.is_streamed:
+            # Any figure that the work needs is found now, since a worker cannot start a pass of its own.
+            with already_warned(), np.errstate(all="ignore"):
+                work(self._rows_in(self.model.some_rows))
+        return lambda part: work(self._rows_in(part))
+
+    def _total(self, work: Callable[[FittedRows], Any]) -> Any:
+        """The sum of what `work` gives for each part of the rows."""
+        return self.model.over(self._for_parts(work), operator.add)
+
+    def _by_row(self, work: Callable[[FittedRows], Floats]) -> Floats:
+        return self.rows.model.joined(self._for_parts(work))
+
+    def _table_by_row(self, work: Callable[[FittedRows], DataFrame], names: Sequence[str]) -> DataFrame:
+        """If the rows are streamed, the table is lazy and may read the columns `names`."""
+        if not isinstance(stream := self.model.data, Stream):
+            return work(self.rows)
+        # The work is first tried here, for its types, and that finds any figure that it needs.
+        return stream.source.mapped(
+            [*names, *stream.names], lambda table: work(self._rows_in(self.model.in_part(table)))
+        )
+
+    def _quantiles_of_residuals(self, kind: str, probabilities: Floats) -> Floats:
+        model, residuals = self.model, self._for_parts(lambda rows: rows.residuals(kind))
+        if not model.is_streamed:
+            return quantiles(residuals(model), probabilities)
+        numbers = ScatteredNumbers(lambda work, merge: model.over(lambda part: work(residuals(part)), merge))
+        return numbers.quantiles(probabilities)
+
+    @figure
+    def _residual_quartiles(self) -> Floats:
+        return self._quantiles_of_residuals("pearson", np.linspace(0, 1, 5))
+
+    @figure
+    def _residual_quantiles(self) -> Floats:
+        return self._quantiles_of_residuals("response", np.linspace(0, 1, STORED_QUANTILES))
+
+    @figure
+    def _explained_share(self) -> float:
+        """Of the response's weighted sum of squares about its mean."""
+        y, weights = self.rows.y, self.rows.weights
+        total = np.sum((y - np.average(y, weights=weights)) ** 2 * (1.0 if weights is None else weights))
+        return float(1 - self.deviance / total) if total else np.nan
+
+    # For users.
 
     @property
-    @abstractmethod
     def formula(self) -> str:
         """The formula, with any dot spelled out."""
+        return str(self.model.design.terms)
 
     @property
-    @abstractmethod
+    def terms(self) -> list[str]:
+        """The labels of the terms, without the intercept."""
+        return list(self.model.design.terms.labels)
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        """The columns of the data that the formula's right side reads."""
+        return tuple(new_data.columns_needed(self.model, self.predictor.plans(self.model)))
+
+    @property
     def nobs(self) -> int:
         """The number of rows used: those with no missing value and a weight above zero."""
+        return self.model.counts.rows
 
-    @property
-    @abstractmethod
+    @figure
     def deviance(self) -> float:
-        """For a Gaussian fit, the weighted residual sum of squares."""
+        """The misfit. For a Gaussian fit, it is the weighted residual sum of squares."""
+        return float(self._total(lambda rows: np.sum(rows.residuals("deviance") ** 2)))
 
-    @property
-    @abstractmethod
+    @cached_property
     def fitted(self) -> Floats:
         """The fitted values of the rows used, on the response scale."""
+        return read_only(self._by_row(lambda rows: rows.means))
 
-    @abstractmethod
-    def residuals(self, kind: str = "response") -> Floats:
-        """The "response", "pearson", "deviance" or "working" residuals of the rows used."""
+    @public
+    def residuals(self, kind: str | None = None) -> Floats:
+        """The residuals of the rows used.
 
-    @abstractmethod
+        Args:
+            kind: "response", "pearson", "deviance" or "working". The default is "deviance" for a model
+                that takes a family, and otherwise "response".
+
+        Returns:
+            An array with a value for each row used.
+
+        >>> bh.lm("y ~ 1", {"y": [1, 2, 6]}).residuals()
+        array([-2., -1.,  3.])
+        """
+        chosen = choose("kind", self._default_residuals if kind is None else kind, RESIDUALS)
+        return self._by_row(lambda rows: rows.residuals(chosen))
+
+    @public
     def predict(self, newdata: Any = None, *, scale: str = "response", progress: bool = True) -> Floats:
-        """One value for each row of `newdata`, NaN where none can be computed."""
+        """The mean of the response in each row.
 
-    @abstractmethod
-    def glance(self) -> DataFrame:
-        """One row of figures about the whole fit."""
+        Args:
+            newdata: A table, a file's path, a record or a list of records. The default is the rows used.
+            scale: "response", or "link" for the linear predictor.
+            progress: Whether a long call shows a bar.
 
-    @abstractmethod
+        Returns:
+            An array with a value for each row, NaN where none can be computed. A polars LazyFrame or a
+            Dask DataFrame comes back lazy, with the column `fit` added.
+
+        >>> bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]}).predict({"x": [0, 4]}).round(2)
+        array([-0.67,  9.33])
+        """
+        is_link = choose("scale", scale, ("response", "link")) == "link"
+        if newdata is None:
+            return self._by_row(lambda rows: rows.link if is_link else rows.means).copy()
+        predictor, family = self.predictor, self.family_instance
+
+        def work(table: Table) -> Floats:
+            model = predictor.on(self.model, table)
+            link = model.frame.scatter(predictor.link(model))
+            return link if is_link else family.checked_means(link)
+
+        with progress_bar.task("predict", progress):
+            data = new_data.open_new(self.model, newdata, predictor.plans(self.model))
+            found: Floats = new_data.predictions(data, self.predictors, work)
+        return found
+
+    @public
+    def interval(
+        self,
+        newdata: Any = None,
+        kind: str = "confidence",
+        level: float = 0.95,
+        *,
+        back_transform: bool = False,
+        weights: Any = None,
+        progress: bool = True,
+    ) -> DataFrame:
+        """A prediction with a band around it, for each row.
+
+        Args:
+            newdata: As in `predict`.
+            kind: "confidence" for the mean; "prediction" for a new response with normal errors; or
+                "empirical" for a new response, from the quantiles of the residuals.
+            level: The share of cases that the band is to cover.
+            back_transform: Whether to undo a log or sqrt that is written around the response.
+            weights: The new rows' weights, for a prediction band: a number, a column, an expression or an
+                array. By default they are computed as the fit's were.
+            progress: Whether a long call shows a bar.
+
+        Returns:
+            A table with the columns `fit`, `std_error` (of `fit`), `lower` and `upper`.
+
+        >>> fit = bh.lm("Life.Exp ~ Murder", bh.datasets.load("states"))
+        >>> fit.interval({"Murder": 5}, "prediction").to_numpy().round(2)
+        array([[71.55,  0.14, 69.83, 73.28]])
+        """
+        if not self.has_bands:
+            raise BetahatError(f"A {self.title.lower()} has no covariance, and so no bands. Use predict.")
+        choose("kind", kind, ("confidence", "prediction", "empirical"))
+        probability("level", level)
+        whole, distribution = self.model, self.family_instance.distribution
+        assert whole.design.terms.response is not None
+        inverse = undo(whole.design.terms.response, whole.inputs.env) if back_transform else None
+        margins = self._empirical_margins(level) if kind == "empirical" else None
+        data = whole.inputs.table
+        if newdata is not None:
+            as_fitted = weights is None and kind == "prediction"
+            plans = self.predictor.plans(whole)
+            data = new_data.open_new(whole, newdata, plans, whole.inputs.weights if as_fitted else weights)
+            weights = new_data.weights_as_fitted(whole, data) if as_fitted else weights
+
+        def band(model: Model) -> dict[str, Floats]:
+            found = self._band(
+                model, level, new_data.weights(model, weights) if kind == "prediction" else None
+            )
+            if margins is not None:
+                lower, upper = (found["fit"] + margins[:, None]).clip(distribution.low, distribution.high)
+                found |= {"lower": lower, "upper": upper}
+            return found if inverse is None else inverse.of_band(found)
+
+        def on_new(table: Table) -> dict[str, Floats]:
+            model = self.predictor.on(whole, table)
+            return {name: model.frame.scatter(values) for name, values in band(model).items()}
+
+        more = new_data.weight_columns(weights, data)
+        with progress_bar.task("interval", progress):
+            if newdata is None and isinstance(data, Source) and data.is_lazy:
+                return self._table_by_row(
+                    lambda rows: rows.frame.table.beside(rows.frame.rows, band(rows.model)), data.names
+                )
+            if newdata is None:
+                return self._table_by_row(
+                    lambda rows: rows.frame.table.aligned(rows.frame.rows, band(rows.model)), more
+                )
+            library = data.library if library_of(newdata) else whole.library
+            return new_data.table_by_rows(data, [*self.predictors, *more], on_new, library)
+
+    def _empirical_margins(self, level: float) -> Floats:
+        tails = np.array([1 - level, 1 + level]) / 2
+        if self.model.has_rows:
+            return self._quantiles_of_residuals("response", tails)
+        return np.asarray(np.interp(tails, np.linspace(0, 1, STORED_QUANTILES), self._residual_quantiles))
+
     def augment(self) -> DataFrame:
-        """The rows used, with their fitted values, residuals and influence."""
+        """The rows used, with what the fit makes of each.
 
-    @abstractmethod
-    def summary(self) -> Report:
-        """A report to print."""
+        Returns:
+            The data's table with `fitted`, `resid` and, where they exist, `hat`, `sigma`, `cooksd` and
+            `std_resid`. A column of the data that has such a name is never overwritten.
 
-    @abstractmethod
+        >>> bh.lm("y ~ x", {"x": [1, 2, 3, 5], "y": [2, 4, 7, 9]}).augment().columns
+        ['x', 'y', 'fitted', 'resid', 'hat', 'sigma', 'cooksd', 'std_resid']
+        """
+
+        def work(rows: FittedRows) -> DataFrame:
+            columns = {"fitted": rows.means.copy(), "resid": rows.residuals(self._default_residuals)}
+            return rows.frame.table.beside(rows.frame.rows, columns | self._influence(rows))
+
+        return self._table_by_row(work, self.model.inputs.table.names)
+
+    def glance(self) -> DataFrame:
+        """Figures about the whole fit, such as its deviance and AIC.
+
+        Returns:
+            A table of one row, whose columns depend on the kind of model.
+
+        >>> bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")).glance()["r_squared"].round(3).item()
+        0.61
+        """
+        return make_table(self.model.library, {name: np.array([x]) for name, x in self._glance().items()})
+
+    def _named(self, names: str) -> dict[str, float]:
+        return {name: getattr(self, name) for name in names.split()}
+
+    def summary(self) -> text.Report:
+        """An account of the fit, with its coefficients, its figures and anything that is amiss.
+
+        Returns:
+            A report that prints in a terminal and in a notebook.
+
+        >>> "R-squared: 0.6097" in bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")).summary()
+        True
+        """
+        ending = (str(self.model.counts), *self.model.design.notes)
+        return text.Report((f"{self.title}: {self.formula}", *self._summary(), *ending))
+
+    def _brief(self) -> list[str]:
+        return self.details
+
+    def __repr__(self) -> str:
+        return repr(text.Report((f"{self.title}: {self.formula}", "", *self._brief())))
+
+    def _repr_html_(self) -> str:
+        return text.preformatted(repr(self))
+
     def refit(self, y: ArrayLike) -> Self:
-        """The same model on a new response, given for the rows used and on the scale of `fitted`."""
+        """Fit the same model to a new response.
 
-    @abstractmethod
-    def update(self, formula: str | None = None, data: Any = None, *, progress: bool = True) -> Self:
-        """Fit again with another formula, in which a dot stands for the old side, or other data."""
+        Args:
+            y: A value for each row used, on the scale of `fitted`, as `simulate` gives.
+
+        Returns:
+            A new fit of the same kind.
+
+        >>> bh.lm("y ~ 1", {"y": [1, 2, 6]}).refit([2, 4, 12]).coef["(Intercept)"]
+        6.0
+        """
+        fit: Self = self.settings.fit(self.response.replaced(y))
+        return fit
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Self:
+        """Fit again with another formula, other data, or any other argument changed.
+
+        Args:
+            formula: A formula in which a dot stands for the same side of the old one.
+            data: Other data, from which knots, levels and complete rows are found afresh.
+            **changes: Other arguments of the function that made the fit, such as `family` or `weights`.
+
+        Returns:
+            A new fit of the same kind.
+
+        >>> bh.lm("Life.Exp ~ Murder + Area", bh.datasets.load("states")).update(". ~ . - Area").formula
+        'Life.Exp ~ Murder'
+        """
+        function = kind_of(self).function
+        check_keywords("update", changes, taken := defaults_of(function))
+        arguments = self._arguments(formula, data, changes)
+        fit: Self = function(**{name: arguments[name] for name in taken if name in arguments} | changes)
+        return fit
+
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        """Those of the original call, with the formula and the data updated."""
+        return self.settings._asdict() | preparing.respecify(self.model, formula, data, changes)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model as JSON, for `load`. The file holds no rows of data, except for a smoother."""
-        from betahat.models.saving.file import save
+        """Write the model as JSON, for `load`. The file holds no rows of data, except for a smoother.
 
-        save(self, path)
+        Args:
+            path: The file, which is replaced whole or not at all.
 
-    def _report(self) -> Report:
-        return Report((f"{self._title}: {self.formula}",))
+        >>> bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]}).save("line.json")
+        """
+        from betahat.saving.file import write
+
+        form = self._saved_form(self.model)
+        write(path, kind_of(self).name, self.model, self.formula, self.predictors, lambda: form.write(self))
 
 
-class ParametricFit(Fit):
-    """A fit that has coefficients, and a covariance matrix for them."""
-
-    @property
-    @abstractmethod
-    def coef(self) -> Coefficients:
-        """The estimates by name; NaN for an aliased column."""
-
-    @property
-    @abstractmethod
-    def vcov(self) -> Floats:
-        """The covariance matrix of `coef`."""
-
-    @property
-    @abstractmethod
-    def df_residual(self) -> float: ...
-
-    @property
-    @abstractmethod
-    def loglik(self) -> float: ...
-
-    @property
-    def _estimates_dispersion(self) -> bool:
-        return True
-
-    @property
-    def _df_dispersion(self) -> float:
-        return self.df_residual if self._estimates_dispersion else inf
-
-    @property
-    def _df_tests(self) -> float:
-        """The degrees of freedom of t, or infinity where the normal distribution applies."""
-        return self._df_dispersion
-
-    @property
-    @abstractmethod
-    def _std_errors(self) -> Floats: ...
-
-    @property
-    def _correlation(self) -> Floats:
-        return self.vcov / np.outer(self._std_errors, self._std_errors)
-
-    @property
-    def sigma(self) -> float:
-        """The square root of the deviance for each residual degree of freedom."""
-        return float(np.sqrt(self.deviance / self.df_residual)) if self.df_residual > 0 else np.nan
-
-    @property
-    def _parameters(self) -> float:
-        return self.nobs - self.df_residual + self._estimates_dispersion
-
-    @property
-    def aic(self) -> float:
-        return 2 * (self._parameters - self.loglik)
-
-    @property
-    def bic(self) -> float:
-        return log(self.nobs) * self._parameters - 2 * self.loglik
-
-    def _warn_if_perfect(self) -> None:
-        """Warn if the residuals are no more than rounding, in a fit that estimates their variance."""
-
-    def _tests(self) -> dict[str, Floats]:
-        self._warn_if_perfect()
-        estimate = np.asarray(self.coef)
-        with np.errstate(all="ignore"):
-            statistic = estimate / self._std_errors
-        p_value = distributions.two_sided_p(statistic, self._df_tests)
-        return {
-            "estimate": estimate,
-            "std_error": self._std_errors,
-            "statistic": statistic,
-            "p_value": p_value,
-        }
-
-    def _wald_limits(self, level: float) -> dict[str, Floats]:
-        estimate, margin = (
-            np.asarray(self.coef),
-            distributions.critical_value(level, self._df_tests) * self._std_errors,
+def require_fit(fit: object, caller: str) -> Fit:
+    if not isinstance(fit, Fit):
+        hint = " A selection holds its fit in .fit." * hasattr(fit, "history")
+        raise BetahatError(
+            f"{caller} needs a fit, as from {listing(FITS, 20)}; got {type(fit).__name__}.{hint}"
         )
-        return {"conf_low": estimate - margin, "conf_high": estimate + margin}
-
-    @public
-    def tidy(self, level: float = 0.95) -> DataFrame:
-        """A row for each coefficient, with its Wald test and interval."""
-        return self._table({"term": list(self.coef), **self._tests(), **self._wald_limits(level)})
-
-    @public
-    def confint(self, level: float = 0.95, method: str = "wald", *, progress: bool = True) -> DataFrame:
-        """An interval for each coefficient."""
-        choose("method", method, ("wald", "profile"))
-        with progress_bar.task("confint", progress):
-            limits = self._wald_limits(level) if method == "wald" else self._profile_limits(level)
-        return self._table({"term": list(self.coef), **limits})
-
-    @abstractmethod
-    def _profile_limits(self, level: float) -> dict[str, Floats]: ...
-
-    @abstractmethod
-    def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
-        """Responses drawn from the fitted model, of shape (nsim, nobs)."""
-
-    def _report(self) -> Report:
-        return Report((*super()._report().lines, "", *repr(self.coef).splitlines()))
+    return fit

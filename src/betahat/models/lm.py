@@ -1,26 +1,26 @@
 """The linear model."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import progress as progress_bar, text
-from betahat.arrays import Floats
-from betahat.calls import public
-from betahat.data.results import DataFrame
-from betahat.errors import warn
-from betahat.lazy import cached_property
-from betahat.linalg.triangle import Triangle
-from betahat.models import distributions, sandwich, summary
-from betahat.models.effects import Effects
-from betahat.models.fit import PERFECT_FIT
-from betahat.models.linear_predictor import LinearPredictorFit
-from betahat.models.model import Model
-from betahat.models.model_fit import least_squares_residuals
-from betahat.models.normal_errors import NormalErrors
-from betahat.models.preparing import prepare
-from betahat.models.solve import Solution, least_squares
+from betahat.design.model import Model
+from betahat.design.preparing import prepare
+from betahat.errors import already_warned, warn
+from betahat.estimation import sandwich
+from betahat.estimation.effects import Effects
+from betahat.estimation.least_squares import Solution, least_squares
+from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.submodels import LinearSubmodels, Submodels
+from betahat.models import saved, summary
+from betahat.models.linear import LinearPredictorFit
+from betahat.saving.codec import Codec
+from betahat.support import progress as progress_bar, text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
 
 
 @public
@@ -31,83 +31,82 @@ def lm(
     weights: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> "LinearFit":
-    """Fit a linear model by least squares, from a formula and a table or from `(X, y)` as they are.
+    """Fit a linear model by least squares, as R's `lm` does.
 
-    `weights` and `cluster` are each a column, an expression or an array. `vcov` is "classical" or
-    "HC0" to "HC3". `contrasts` maps a factor to its coding, and `env` supplies other names.
+    Args:
+        formula: R's formula, such as "y ~ x + g"; or a matrix, whose columns are taken as they are.
+        data: A pandas, polars or pyarrow table, a dict of arrays or a file's path; with a matrix, y.
+        weights: A column, an expression such as "1/x", or an array. A row's variance is σ² over its weight.
+        vcov: "classical", or a heteroscedasticity-consistent covariance from "HC0" to "HC3".
+        cluster: A column or an array of groups, within which errors may be correlated.
+        contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
+        env: Values and functions that the formula names, besides the data's columns.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit.
+
+    >>> bh.lm("Life.Exp ~ Murder + HS.Grad", bh.datasets.load("states")).coef
+    (Intercept)    70.2971
+    Murder       -0.237090
+    HS.Grad      0.0438873
     """
     with progress_bar.task("lm", progress):
-        model = prepare(
-            formula, data, weights=weights, cluster=cluster, contrasts=contrasts, env=env, streams=True
-        )
-        return fit_linear(model, sandwich.default_kind(vcov, cluster, "HC1"))
+        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        return LinearSettings(vcov).fit(model)
 
 
-def fit_linear(model: Model, vcov: str) -> "LinearFit":
-    sandwich.check_kind(vcov, model)
-    solution = least_squares(model)
-    fit = LinearFit(model, vcov, _least_squares=solution)
-    fit._warn_if_too_wide()
-    return fit
+class LinearSettings(NamedTuple):
+    vcov: str = "classical"
+
+    def fit(self, model: Model) -> "LinearFit":
+        sandwich.check_kind(self.vcov, model)
+        fit = LinearFit(model, self, least_squares(model))
+        for note in fit._width_notes:
+            warn(note)
+        return fit
 
 
-class LinearFit(LinearPredictorFit, NormalErrors):
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(LinearPredictorFit):
     """The result of `lm`."""
 
-    _title = "Linear model"
-    _least_squares: Solution
+    title = "Linear model"
+    has_submodels = True
+    _cluster_correction = "HC1"
+
+    _solution: Solution
+
+    @cached_property
+    def predictor(self) -> LinearPredictor:
+        return LinearPredictor(self._solution, self._solution)
 
     @property
-    def _solution(self) -> Solution:
-        return self._least_squares
-
-    def _fit(self, model: Model) -> Self:
-        return fit_linear(model, self._vcov_kind)  # type: ignore[return-value]
-
-    @property
-    def _y(self) -> Floats:
-        return self._model.numeric_response()
-
-    @property
-    def _triangle(self) -> Triangle:
-        return self._solution.decomposition.triangle
-
-    @property
-    def _working_weights(self) -> Floats | None:
-        return self._model.frame.weights
+    def submodels(self) -> Submodels:
+        return LinearSubmodels(self.model, self._solution)
 
     @property
     def deviance(self) -> float:
         return self._solution.decomposition.rss if self.df_residual else 0.0
 
-    @property
-    def fitted(self) -> Floats:
-        return self._training_link
-
-    def _residuals(self, kind: str) -> Floats:
-        return least_squares_residuals(self._y - self.fitted, self._prior_weights, kind)
+    @figure
+    def _is_perfect(self) -> bool:
+        size = self._solution.decomposition.magnitude[-1]
+        return bool(self.df_residual and self.deviance**0.5 <= 1e-15 * size)
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         # A linear model's sum of squares is exactly quadratic.
-        return self._wald_limits(level)
-
-    def _warn_if_perfect(self) -> None:
-        if (
-            self.df_residual
-            and self.sigma <= 1e-15 * self._solution.decomposition.magnitude[-1] / self.df_residual**0.5
-        ):
-            warn(PERFECT_FIT)
+        return self.estimates.limits(level)
 
     @cached_property
     def _overall(self) -> dict[str, float]:
         """R² and the F test, against the model that has only the constant."""
-        constant = self._model.constant_columns
-        df = self.rank - len(constant)
-        if not df:
+        constant, found = self.model.constant_columns, self._solution.decomposition
+        if not (df := self.rank - len(constant)):
             return {
                 "r_squared": 0.0,
                 "adj_r_squared": 0.0,
@@ -115,62 +114,66 @@ class LinearFit(LinearPredictorFit, NormalErrors):
                 "p_value": np.nan,
                 "df": np.nan,
             }
-        if self._model.design.terms.intercept or not len(constant):
-            explained = np.float64(self._solution.decomposition.explained(intercept=bool(len(constant))))
+        if self.model.design.terms.intercept or not len(constant):
+            explained = np.float64(found.explained(intercept=bool(len(constant))))
         else:
-            explained = np.float64(self._triangle.select(constant).rss - self.deviance)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            total = explained + self.deviance
-            chi_square = explained / self._dispersion
-            if not self._is_classical:
-                chi_square = np.float64(Effects.of(self).beyond(constant)[1])
-            statistic, p_value = distributions.joint_test(chi_square, df, self._df_tests)
-            adjusted = 1 - self._dispersion * (self.nobs - len(constant)) / total
-            figures = explained / total, adjusted, statistic, p_value
-        return dict(
-            zip(("r_squared", "adj_r_squared", "statistic", "p_value"), map(float, figures), strict=True)
-        ) | {"df": df}
+            explained = np.float64(found.triangle.select(constant).rss - self.deviance)
+        with np.errstate(divide="ignore", invalid="ignore"), already_warned():
+            total, chi_square = explained + self.deviance, explained / self.dispersion
+            if self.estimates.is_robust:
+                chi_square = np.float64(Effects.of(self.predictor, self.estimates).beyond(constant)[1])
+            statistic, p_value = self.estimates.joint_test(chi_square, df)
+            return {
+                "r_squared": float(explained / total),
+                "adj_r_squared": float(1 - self.dispersion * (self.nobs - len(constant)) / total),
+                "statistic": float(statistic),
+                "p_value": float(p_value),
+                "df": df,
+            }
 
-    def _merits(self) -> dict[str, float]:
-        return self._overall | super()._merits() | self._least_squares_merits()
+    @property
+    def merits(self) -> dict[str, float]:
+        return self._overall | super().merits
 
-    def glance(self) -> DataFrame:
+    @property
+    def notes(self) -> list[str]:
+        return self._width_notes + super().notes
+
+    def _glance(self) -> dict[str, float]:
         overall = self._overall
-        return self._row(
-            r_squared=overall["r_squared"],
-            adj_r_squared=overall["adj_r_squared"],
-            sigma=self.sigma,
-            statistic=overall["statistic"],
-            p_value=overall["p_value"],
-            df=overall["df"],
-            loglik=self.loglik,
-            aic=self.aic,
-            bic=self.bic,
-            deviance=self.deviance,
-            df_residual=self.df_residual,
-            nobs=self.nobs,
-        )
+        first = {
+            "r_squared": overall["r_squared"],
+            "adj_r_squared": overall["adj_r_squared"],
+            "sigma": self.sigma,
+        }
+        return first | overall | self._named("loglik aic bic deviance df_residual nobs")
 
-    def summary(self) -> text.Report:
-        census, overall = self._census, self._overall
+    def _summary(self) -> list[str]:
+        overall, number = self._overall, text.number
+        r_squared, adjusted = number(overall["r_squared"]), number(overall["adj_r_squared"])
         lines = [
-            f"{self._title}: {self.formula}",
             "",
-            *summary.residual_lines(self._residual_quartiles, census),
-            *summary.coefficient_lines(list(self.coef), self._tests(), "t"),
-            *summary.note_lines(self._variance_notes),
-            *summary.covariance_lines(self._vcov_kind, census),
-            f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
+            *summary.residual_lines(self._residual_quartiles, self.model.counts.is_weighted),
+            *summary.coefficient_lines(self.estimates),
+            *summary.note_lines(self.notes),
+            *self.details,
+            f"Residual standard error: {number(self.sigma)} on {self.df_residual:,} degrees of freedom",
         ]
-        if overall["df"] > 0:
-            r_squared, adjusted, statistic = (
-                text.number(overall[name]) for name in ("r_squared", "adj_r_squared", "statistic")
-            )
-            about_zero = "" if len(self._model.constant_columns) else " (about zero: there is no intercept)"
-            wald = "" if self._is_classical else " (Wald)"
-            lines += [
-                f"R-squared: {r_squared}, adjusted: {adjusted}{about_zero}",
-                f"F statistic{wald}: {statistic} on {overall['df']:,} and {self._df_tests:,} "
-                f"degrees of freedom, p-value: {text.p_value(overall['p_value'])}",
-            ]
-        return text.Report((*lines, *summary.row_lines(census), *summary.part_lines(self._model.design)))
+        if not overall["df"] > 0:
+            return lines
+        about_zero = "" if len(self.model.constant_columns) else " (about zero: there is no intercept)"
+        return [
+            *lines,
+            f"R-squared: {r_squared}, adjusted: {adjusted}{about_zero}",
+            f"F statistic{' (Wald)' * self.estimates.is_robust}: {number(overall['statistic'])} on "
+            f"{overall['df']:,} and {self.estimates.df:,} degrees of freedom, "
+            f"p-value: {text.p_value(overall['p_value'])}",
+        ]
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        return saved.form(
+            lambda solution, vcov, known: cls(model, LinearSettings(vcov), solution, known=known),
+            {"solution": ("_solution", saved.solution(model)), **saved.VCOV},
+            saved.PARAMETRIC | saved.QUARTILES,
+        )

@@ -1,18 +1,20 @@
 """Feed-forward neural networks."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from math import inf, isfinite
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel, progress as progress_bar, text
-from betahat.arrays import Floats
-from betahat.calls import public
 from betahat.data.factor import Factor
-from betahat.data.results import DataFrame
+from betahat.data.results import DataFrame, make_table
 from betahat.data.table import Table
+from betahat.design.folds import LOST, FixedSeed, Validation, fixed_seed, read_validation, require_validation
+from betahat.design.model import Model
+from betahat.design.new_data import scored_on
+from betahat.design.preparing import prepare
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -20,22 +22,24 @@ from betahat.errors import (
     blaming,
     choose,
     generator,
-    probability,
     warn,
     whole_number,
 )
-from betahat.lazy import cached_property
-from betahat.models import summary
-from betahat.models.curve_fit import CurveFit
-from betahat.models.folds import lost_validation
-from betahat.models.glm.response import read_response
-from betahat.models.model import Model
-from betahat.models.preparing import prepare
-from betahat.solvers.families import read_family
+from betahat.estimation.predictor import Predictor
+from betahat.estimation.response import Response, read_response
+from betahat.families.family import GAUSSIAN, read_family
+from betahat.models import saved, summary
+from betahat.models.fit import Fit, Search
+from betahat.saving.codec import COUNT, NUMBER, Codec, array, one_of, record, require, sequence
 from betahat.solvers.network.activations import ACTIVATIONS, HIDDEN_ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
 from betahat.solvers.network.network import Network, Observations, fit_network, hold_out
+from betahat.solvers.network.scaling import InputScaling, OutputScaling
 from betahat.solvers.network.training import Trained
+from betahat.support import parallel, progress as progress_bar, text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property
 
 MAX_NODES = 10_000
 MAX_PARAMETERS = 1_000_000
@@ -43,14 +47,34 @@ MAX_PARAMETERS = 1_000_000
 MAX_CELLS = 200_000_000
 
 
-class Settings(NamedTuple):
+class NetworkSettings(NamedTuple):
     hidden: tuple[int, ...]
     # The output's comes last.
     activations: tuple[str, ...]
     decay: float
-    validation: Table | float | None
-    seed: int
+    validation: Validation
+    seed: FixedSeed
     max_steps: int
+
+    def fit(self, model: Model) -> "NetworkFit":
+        architecture, random = _architecture(model, self), generator(self.seed.value)
+        with model.solving():
+            training, validation = _split(model, self, random, architecture.sizes[0])
+            with blaming(f"the response {model.response_label}"):
+                network, trained = fit_network(
+                    architecture,
+                    training,
+                    validation,
+                    decay=self.decay,
+                    random=random,
+                    max_steps=self.max_steps,
+                )
+        if validation is not None and not trained.best_step:
+            warn(
+                "No step improved the error in the validation rows, so the network predicts a constant. "
+                "If the predictors should matter, hold out more rows, or give validation=None."
+            )
+        return NetworkFit(model, self, network, trained, 0 if validation is None else len(validation.y))
 
 
 @public
@@ -72,24 +96,40 @@ def nnet(
 ) -> "NetworkFit":
     """Minimise the mean squared error plus `decay` × the sum of squared weights, on standardised data.
 
-    `hidden` has the size of each hidden layer, and `activation` is one name, or one for each of them.
-    `validation` is a share of the rows to hold out at random, or a table: training stops when the error
-    there no longer falls, and keeps the best weights. With None it runs to a local minimum.
+    Args:
+        formula: As in `lm`. Its columns are the network's inputs.
+        data: As in `lm`. The rows must fit in memory.
+        hidden: The number of nodes in each hidden layer.
+        activation: "logistic", "softplus", "relu" or "tanh": one for all hidden layers, or one for each.
+        output: The output's activation: one of those, "identity" or "exp".
+        decay: The weight of the penalty.
+        validation: A share of the rows to hold out at random, or a table. Training stops when the error
+            there no longer falls, and keeps the best weights. With None it runs to a local minimum.
+        seed: A whole number or a NumPy generator, for the first weights and the rows that are held out.
+        max_steps: The most steps of training, after which it is an error not to have stopped.
+        weights: As in `lm`.
+        contrasts: As in `lm`.
+        env: As in `lm`.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit, which adds `history`.
+
+    >>> xor = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]}
+    >>> (bh.nnet("y ~ a + b", xor, hidden=4, validation=None, seed=2).fitted > 0.5).tolist()
+    [False, True, True, False]
     """
     sizes = tuple(whole_number("Each size in hidden", size) for size in _one_or_more(hidden))
     activations = (*_read_activations(activation, len(sizes)), choose("output", output, ACTIVATIONS))
     if not (isinstance(decay, Real) and 0 <= float(decay) < inf):
         raise BetahatError(f"decay must be a finite number that is not negative; got {decay!r}.")
     max_steps = whole_number("max_steps", max_steps)
-    fixed_seed = int(generator(seed).integers(2**63))
     with progress_bar.task("nnet", progress):
         model = prepare(formula, data, weights=weights, contrasts=contrasts, env=env)
-        if isinstance(validation, Real):
-            validation = float(probability("validation, unless None or a table,", validation))
-        elif validation is not None:
-            validation = model.new_table(validation)
-        settings = Settings(sizes, activations, float(decay), validation, fixed_seed, max_steps)
-        return _fit_nnet(model, settings)
+        validation = read_validation(validation, model, "validation, unless None or a table,")
+        return NetworkSettings(sizes, activations, float(decay), validation, fixed_seed(seed), max_steps).fit(
+            model
+        )
 
 
 def _one_or_more(given: Any) -> tuple[Any, ...]:
@@ -106,7 +146,7 @@ def _read_activations(given: str | Iterable[str], layers: int) -> tuple[str, ...
     return names * layers if len(names) == 1 else names
 
 
-def _architecture(model: Model, settings: Settings) -> Architecture:
+def _architecture(model: Model, settings: NetworkSettings) -> Architecture:
     """The network for this model, having checked that there can be one."""
     terms = model.design.terms
     if terms.offsets:
@@ -131,23 +171,31 @@ def _columns(model: Model, rows: slice) -> Floats:
     return model.block(rows).toarray()[int(model.design.terms.intercept) : model.design.width]
 
 
-def _response(model: Model, output: str) -> Floats:
-    if not isinstance(value := model.frame.response, Factor) or value.kind == "logical":
-        return model.numeric_response()
+class _Outcomes(Response):
+    """With a logistic output, the second of two levels counts as 1."""
+
+    @cached_property
+    def _values(self) -> tuple[Floats, None]:
+        return read_response(self.model, read_family("binomial", None)).y, None
+
+
+def _response(model: Model, output: str) -> Response:
+    if not isinstance(value := model.some_rows.frame.response, Factor) or value.kind == "logical":
+        return Response(model, GAUSSIAN)
     if output != "logistic":
         raise DataError(
             f'The response {model.response_label} is a factor. With two levels, use output="logistic".'
         )
-    return read_response(model, read_family("binomial", None)).y
+    return _Outcomes(model, GAUSSIAN)
 
 
 def _observations(model: Model, output: str, inputs: int) -> Observations:
-    y = _response(model, output)
+    y = _response(model, output).y
     return Observations(model.by_row(lambda rows: _columns(model, rows), (inputs,)), y, model.frame.weights)
 
 
 def _split(
-    model: Model, settings: Settings, random: np.random.Generator, inputs: int
+    model: Model, settings: NetworkSettings, random: np.random.Generator, inputs: int
 ) -> tuple[Observations, Observations | None]:
     """The rows to train on, and those to validate on."""
     validation, output = settings.validation, settings.activations[-1]
@@ -155,7 +203,7 @@ def _split(
         model = read_response(model, read_family("binomial", None)).model
     if validation is None:
         return _observations(model, output, inputs), None
-    if not isinstance(validation, Table):
+    if not isinstance(validation := require_validation(validation), Table):
         frame, variables = model.frame, model.design.variables
         labels = {label for term in model.design.terms.terms for label in term if variables[label].levels}
         factors = [frame.sources[label][frame.in_table(slice(None))] for label in sorted(labels)]
@@ -164,81 +212,73 @@ def _split(
         raise BetahatError(
             "The validation table lacks the response that refit() was given. Update first, then refit."
         )
-    return _observations(model, output, inputs), _observations(model.scored_on(validation), output, inputs)
+    return _observations(model, output, inputs), _observations(scored_on(model, validation), output, inputs)
 
 
-def _fit_nnet(model: Model, settings: Settings) -> "NetworkFit":
-    architecture, random = _architecture(model, settings), generator(settings.seed)
-    with model.solving():
-        training, validation = _split(model, settings, random, architecture.sizes[0])
-        with blaming(f"the response {model.response_label}"):
-            network, trained = fit_network(
-                architecture,
-                training,
-                validation,
-                decay=settings.decay,
-                random=random,
-                max_steps=settings.max_steps,
-            )
-    if validation is not None and not trained.best_step:
-        warn(
-            "No step improved the error in the validation rows, so the network predicts a constant. "
-            "If the predictors should matter, hold out more rows, or give validation=None."
-        )
-    scored_rows = 0 if validation is None else len(validation.y)
-    return NetworkFit(model, _settings=settings, _network=network, _trained=trained, _scored_rows=scored_rows)
+@dataclass(frozen=True, eq=False)
+class _NetworkPredictor(Predictor):
+    network: Network
+
+    def link(self, model: Model) -> Floats:
+        with np.errstate(all="ignore"), parallel.serial_blas:
+            return model.by_row(lambda rows: self.network.predict(_columns(model, rows)))
 
 
-class NetworkFit(CurveFit):
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkFit(Fit):
     """The result of `nnet`. Its rows include any that were held out for validation."""
 
-    _title = "Neural network"
-    _settings: Settings
+    title = "Neural network"
+
+    settings: NetworkSettings
     _network: Network
     _trained: Trained
     _scored_rows: int
 
-    def _fit(self, model: Model) -> Self:
-        if self._scored_rows and self._settings.validation is None:
-            raise lost_validation()
-        return _fit_nnet(model, self._settings)  # type: ignore[return-value]
+    @property
+    def predictor(self) -> Predictor:
+        return _NetworkPredictor(self._network)
 
     @cached_property
-    def _y(self) -> Floats:
-        return _response(self._model, self._settings.activations[-1])
+    def response(self) -> Response:
+        return _response(self.model, self.settings.activations[-1])
 
-    def _mean(self, model: Model) -> Floats:
-        with np.errstate(all="ignore"), parallel.serial_blas:
-            return model.by_row(lambda rows: self._network.predict(_columns(model, rows)))
+    @property
+    def df_model(self) -> float:
+        return len(self._network.parameters)
+
+    @property
+    def search(self) -> Search:
+        train, validation = self._trained.train_loss.copy(), self._trained.validation_loss.copy()
+        losses: dict[str, Any] = {
+            "step": np.arange(len(train)),
+            "train_loss": train,
+            "validation_loss": validation,
+        }
+        return Search("step", "validation" if self._scored_rows else "", self._trained.best_step, losses)
 
     @property
     def history(self) -> DataFrame:
         """Each step's objective and its mean squared error in validation, both on standardised data."""
-        trained = self._trained
-        return self._table(
-            {
-                "step": np.arange(len(trained.train_loss)),
-                "train_loss": trained.train_loss.copy(),
-                "validation_loss": trained.validation_loss.copy(),
-            }
-        )
+        return make_table(self.model.library, self.search.table)
 
-    @property
-    def _dimension(self) -> float:
-        return float(len(self._network.parameters))
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        *hidden, output = self.settings.activations
+        layers = {"activation": hidden[:1] if len(set(hidden)) == 1 else hidden, "output": output}
+        return super()._arguments(formula, data, changes) | layers
 
-    def glance(self) -> DataFrame:
+    def _glance(self) -> dict[str, float]:
         trained = self._trained
-        return self._row(
-            r_squared=self._r_squared,
-            deviance=self.deviance,
-            train_loss=trained.train_loss[trained.best_step],
-            validation_loss=trained.validation_loss[trained.best_step],
-            best_step=trained.best_step,
-            steps=len(trained.train_loss) - 1,
-            parameters=len(self._network.parameters),
-            nobs=self.nobs,
-        )
+        return {
+            "r_squared": self._explained_share,
+            "deviance": self.deviance,
+            "train_loss": trained.train_loss[trained.best_step],
+            "validation_loss": trained.validation_loss[trained.best_step],
+            "best_step": trained.best_step,
+            "steps": len(trained.train_loss) - 1,
+            "parameters": self.df_model,
+            "nobs": self.nobs,
+        }
 
     def _layer_lines(self) -> list[str]:
         architecture, (origin, unit) = self._network.architecture, self._network.output_scaling
@@ -262,19 +302,65 @@ class NetworkFit(CurveFit):
             f"{text.number(trained.validation_loss[trained.best_step])} of the response's variance",
         ]
 
-    def _report(self) -> text.Report:
-        return text.Report((*super()._report().lines, "", *self._layer_lines(), *self._ending_lines()))
+    @property
+    def details(self) -> list[str]:
+        return self._layer_lines() + self._ending_lines()
 
-    def summary(self) -> text.Report:
-        return text.Report(
-            (
-                *super()._report().lines,
-                "",
-                *summary.residual_lines(self._residual_quartiles, self._census),
-                *self._layer_lines(),
-                f"Parameters: {len(self._network.parameters):,}; decay: {self._settings.decay:g}",
-                *self._ending_lines(),
-                f"R-squared: {text.number(self._r_squared)}; deviance: {text.number(self.deviance)}",
-                *summary.row_lines(self._census),
+    def _summary(self) -> list[str]:
+        return [
+            "",
+            *summary.residual_lines(self._residual_quartiles, self.model.counts.is_weighted),
+            *self._layer_lines(),
+            f"Parameters: {self.df_model:,}; decay: {self.settings.decay:g}",
+            *self._ending_lines(),
+            f"R-squared: {text.number(self._explained_share)}; deviance: {text.number(self.deviance)}",
+        ]
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        def network(architecture: Architecture, parameters: Any, **scalings: Any) -> Network:
+            sizes = architecture.sizes
+            is_whole = len(sizes) == len(architecture.activations) + 1 > 1 and all(sizes) and sizes[-1] == 1
+            is_whole = is_whole and (sizes[0], architecture.parameter_count) == (width, len(parameters))
+            require(is_whole, "the layers do not match the weights")
+            return Network(architecture, parameters, **scalings)
+
+        def trained(train_loss: Any, validation_loss: Any, best_step: int) -> Trained:
+            require(best_step < len(train_loss), "the best step is not among the steps")
+            return Trained(np.empty(0), train_loss, validation_loss, best_step)
+
+        def opened(settings: NetworkSettings, known: Any, **parts: Any) -> NetworkFit:
+            is_lost = parts["validation_rows"] and settings.validation is None
+            return cls(
+                model,
+                settings._replace(validation=LOST) if is_lost else settings,
+                *parts.values(),
+                known=known,
             )
+
+        width, activations = model.design.width - model.design.terms.intercept, sequence(one_of(ACTIVATIONS))
+        settings = record(
+            NetworkSettings,
+            hidden=sequence(COUNT),
+            activations=activations,
+            decay=NUMBER,
+            validation=saved.VALIDATION,
+            seed=saved.SEED,
+            max_steps=COUNT,
         )
+        layers = record(
+            network,
+            layers=("architecture", record(Architecture, sizes=sequence(COUNT), activations=activations)),
+            weights=("parameters", array("")),
+            input_scaling=record(InputScaling, centres=array(width), spreads=array(width)),
+            output_scaling=record(OutputScaling, origin=NUMBER, unit=NUMBER),
+        )
+        history = record(trained, train_loss=array("steps"), validation_loss=array("steps"), best_step=COUNT)
+        parts: saved.Fields = {
+            "settings": settings,
+            "network": ("_network", layers),
+            "history": ("_trained", history),
+        }
+        parts["validation_rows"] = "_scored_rows", COUNT
+        figures: saved.Fields = {"deviance": NUMBER, "r_squared": ("_explained_share", NUMBER)}
+        return saved.form(opened, parts, figures | saved.QUARTILES)

@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from betahat.data.clock import Clock, time_zone
 from betahat.errors import BetahatError
-from betahat.text import printable
+from betahat.support.text import printable
 
 # Okabe and Ito's colours, without the yellow that is faint on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -6,20 +6,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat import progress as progress_bar
-from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats, Ints
-from betahat.calls import public
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
-from betahat.models.fit import Fit, ParametricFit
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.model_fit import ModelFit
+from betahat.inference.predictors import predictor_names
+from betahat.models.fit import Fit, ModelFit, ParametricFit
+from betahat.models.linear import FamilyFit
 from betahat.plot import canvas, marks, reading, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.reading import Leverage, Series
 from betahat.plot.sampling import sampling
+from betahat.support import progress as progress_bar
+from betahat.support.arrays import Floats, Ints
+from betahat.support.calls import public
 
 _NAMED_ROWS = 3
 

@@ -9,17 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats
-from betahat.calls import public
 from betahat.errors import BetahatError, choose, listing, probability
-from betahat.models.fit import Fit
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.model_fit import ModelFit
+from betahat.inference.predictors import predictor_names
+from betahat.models.fit import Fit, ModelFit
+from betahat.models.linear import FamilyFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.facets import Cell, Facets
 from betahat.plot.sampling import sampling
 from betahat.plot.scene import Scene, read_scene
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
 
 _MOST_EFFECTS = 12
 _MOST_BOXES = 40

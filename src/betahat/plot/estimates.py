@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.calls import public
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, did_you_mean
 from betahat.models.fit import Fit, ParametricFit
 from betahat.plot import canvas, reading
+from betahat.support.calls import public
 
 _MOST_ROWS = 50
 

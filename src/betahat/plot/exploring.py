@@ -12,8 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
-from betahat.arrays import Floats
-from betahat.calls import public
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.design.bases.splines import Spline
@@ -29,6 +27,8 @@ from betahat.errors import BetahatError, FormulaError, blaming
 from betahat.formula.terms import read_terms
 from betahat.plot import canvas, facets, marks, reading, summaries
 from betahat.plot.summaries import Band
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
 
 _MOST_BINS = 2_000
 

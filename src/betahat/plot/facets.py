@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.arrays import Floats, Ints
 from betahat.data.clock import Clock
 from betahat.data.columns import read_times
 from betahat.data.factor import Factor, level_name
 from betahat.errors import BetahatError, blaming, listing
 from betahat.plot import canvas, summaries
+from betahat.support.arrays import Floats, Ints
 
 _MOST_PANELS = 48
 _MOST_COLOURS = 16

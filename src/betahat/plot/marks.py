@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.lines import Line2D
 
-from betahat.arrays import Floats
 from betahat.data.factor import Factor
 from betahat.plot import canvas, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.summaries import Band
+from betahat.support.arrays import Floats
 
 MOST_POINTS = 5_000
 # The darkest is light enough for a coloured line to show on it.

@@ -7,22 +7,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.analysis.dependence.partial_dependence import partial_dependence as dependence_table
-from betahat.analysis.dependence.residual_dependence import partial_residuals as residual_table
-from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats
-from betahat.calls import forwarding
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
 from betahat.design.expressions.values import column
 from betahat.errors import BetahatError, DataError
-from betahat.models.fit import Fit
-from betahat.models.model_fit import ModelFit
+from betahat.inference.dependence.partial_dependence import partial_dependence as dependence_table
+from betahat.inference.dependence.residual_dependence import partial_residuals as residual_table
+from betahat.inference.predictors import predictor_names
+from betahat.models.fit import Fit, ModelFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.sampling import sampling
 from betahat.plot.summaries import Band
+from betahat.support.arrays import Floats
+from betahat.support.calls import forwarding
 
 _MOST_CURVES = 7
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
@@ -15,10 +14,11 @@ from betahat.design.expressions.values import as_factor, column, is_na
 from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.model_fit import ModelFit
-from betahat.models.normal_errors import WaldFit
+from betahat.models.fit import ModelFit
+from betahat.models.linear import FamilyFit
+from betahat.models.parametric import WaldFit
 from betahat.plot.sampling import is_sample
+from betahat.support.arrays import Floats, Ints
 
 LOGARITHMS = ("log", "log2", "log10")
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from betahat.design.frame import Frame
 from betahat.design.streams.stream import Stream
 from betahat.errors import already_warned
-from betahat.models.model_fit import ModelFit
+from betahat.models.fit import ModelFit
 from betahat.plot import canvas
 
 Draw = TypeVar("Draw", bound=Callable[..., Figure])

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat.analysis.predictors import predictor_names
-from betahat.arrays import Floats, Mask
 from betahat.data.clock import Clock
 from betahat.data.columns import joined
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
-from betahat.models.model_fit import ModelFit
+from betahat.inference.predictors import predictor_names
+from betahat.models.fit import ModelFit
 from betahat.plot import canvas, facets, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
+from betahat.support.arrays import Floats, Mask
 
 
 @dataclass(frozen=True)

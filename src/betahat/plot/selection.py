@@ -7,10 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from betahat.analysis.selection.stepwise import Selection
-from betahat.analysis.selection.subsets_result import Subset, Subsets
-from betahat.arrays import Floats, Ints
-from betahat.calls import public
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, choose
 from betahat.models.fit import Fit
@@ -18,10 +14,14 @@ from betahat.models.ksmooth import SmoothFit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.models.nnet import NetworkFit
-from betahat.models.penalized.fit import PenalizedFit
+from betahat.models.penalized import PenalizedFit
 from betahat.plot import canvas, marks, reading
 from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
 from betahat.plot.summaries import Band
+from betahat.selection.stepwise import Selection
+from betahat.selection.subsets_result import Subset, Subsets
+from betahat.support.arrays import Floats, Ints
+from betahat.support.calls import public
 
 _MOST_STEPS = 30
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}

@@ -6,20 +6,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from betahat.analysis.predictors import plausible_grid
-from betahat.arrays import Floats
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.table import ColumnsTable
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
+from betahat.design.response_scales import undo
 from betahat.formula.syntax import Name
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.model_fit import BandedFit, ModelFit
-from betahat.models.scales import undo
+from betahat.inference.predictors import plausible_grid
+from betahat.models.fit import BandedFit, ModelFit
+from betahat.models.linear import FamilyFit
 from betahat.plot import facets, reading, summaries
 from betahat.plot.summaries import Band
+from betahat.support.arrays import Floats
 
 _GRID = 200
 # Each effect holds every other predictor, so the figures of one fit share their medians.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints
 
 _SAMPLE = 20_000
 _TREND_BINS = 120

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.arrays import Ints
-from betahat.models.model_fit import ModelFit
+from betahat.models.fit import ModelFit
 from betahat.plot import canvas, marks, reading, sampling
 from betahat.plot.checks import Diagnosis, largest
 from betahat.report import overview, rows
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, absent, hint
 from betahat.report.numbers import amount, column
 from betahat.report.pictures import picture
+from betahat.support.arrays import Ints
 
 _OUTSTANDING = 5
 

@@ -10,12 +10,12 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, StrictUndefined, Template
 
-from betahat.atomic import replacing
-from betahat.calls import public
 from betahat.errors import already_warned, choose
 from betahat.plot.canvas import legible
 from betahat.plot.selection import CRITERIA
 from betahat.report.outline import Result, outline
+from betahat.support.atomic import replacing
+from betahat.support.calls import public
 
 _MOST_NOTES = 50
 _MOST_CHARACTERS = 2_000

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.arrays import Ints
 from betahat.design.expressions.plan import columns_read
 from betahat.errors import BetahatError, listing, warn
-from betahat.models.glm.fit import GeneralizedLinearFit
-from betahat.models.linear_predictor import LinearPredictorFit
-from betahat.models.model_fit import BandedFit, ModelFit
+from betahat.models.fit import BandedFit, ModelFit
+from betahat.models.glm import GeneralizedLinearFit
+from betahat.models.linear import LinearPredictorFit
 from betahat.plot import canvas, marks, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
 from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint, warnings_of
 from betahat.report.diagnostics import how_shown
 from betahat.report.pictures import picture
+from betahat.support.arrays import Ints
 
 _MOST_PLOTS = 12
 _MOST_HELD = 30

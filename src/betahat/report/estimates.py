@@ -2,22 +2,20 @@
 
 import numpy as np
 
-from betahat.analysis.anova import anova
-from betahat.arrays import Floats, Ints
 from betahat.design.design import INTERCEPT, contrast_of
 from betahat.errors import listing
-from betahat.models.fit import ParametricFit
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.glm.fit import GeneralizedLinearFit
-from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.inference.anova import anova
+from betahat.models.fit import ModelFit, ParametricFit
+from betahat.models.glm import GeneralizedLinearFit
+from betahat.models.linear import FamilyFit, LinearPredictorFit
 from betahat.models.lm import LinearFit
-from betahat.models.model_fit import ModelFit
-from betahat.models.penalized.fit import PenalizedFit
-from betahat.parallel import serial_blas
+from betahat.models.penalized import PenalizedFit
 from betahat.plot import reading
 from betahat.report import numbers, overview
 from betahat.report.blocks import Block, Column, Grid, absent, hint
 from betahat.report.numbers import amount, column, p_value
+from betahat.support.arrays import Floats, Ints
+from betahat.support.parallel import serial_blas
 
 # This much of `_work` takes some seconds.
 _MOST_WORK = 2.5e8

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from betahat import text
-from betahat.arrays import Floats, Ints
 from betahat.report.blocks import Column, Text, absent
+from betahat.support import text
+from betahat.support.arrays import Floats, Ints
 
 MOST_ROWS = 250
 _MINUS = "\N{MINUS SIGN}"

@@ -2,19 +2,18 @@
 
 from typing import NamedTuple, TypeAlias
 
-from betahat.analysis.selection.stepwise import Selection
-from betahat.analysis.selection.subsets_result import Subsets
 from betahat.errors import BetahatError
-from betahat.models.fit import Fit
-from betahat.models.glm.fit import GeneralizedLinearFit
+from betahat.models.fit import Fit, ModelFit
+from betahat.models.glm import GeneralizedLinearFit
 from betahat.models.lm import LinearFit
-from betahat.models.model_fit import ModelFit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.report import estimates, nets, overview, rows, searches
 from betahat.report.blocks import Section, section
 from betahat.report.diagnostics import diagnostics
 from betahat.report.effects import effects
+from betahat.selection.stepwise import Selection
+from betahat.selection.subsets_result import Subsets
 
 Result: TypeAlias = Fit | Selection | Subsets | Path | CrossValidation
 

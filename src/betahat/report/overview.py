@@ -2,24 +2,22 @@
 
 import numpy as np
 
+from betahat.design.model import Model
 from betahat.errors import listing
+from betahat.estimation.irls import EDGE_NOTE
 from betahat.models import summary
-from betahat.models.fit import ParametricFit
-from betahat.models.glm.climb import EDGE_NOTE
-from betahat.models.glm.family_fit import FamilyFit
-from betahat.models.glm.fit import GeneralizedLinearFit
+from betahat.models.fit import ModelFit, ParametricFit
+from betahat.models.glm import GeneralizedLinearFit
 from betahat.models.ksmooth import SmoothFit
-from betahat.models.linear_predictor import LinearPredictorFit
+from betahat.models.linear import FamilyFit, LinearPredictorFit
 from betahat.models.lm import LinearFit
-from betahat.models.model import Model
-from betahat.models.model_fit import ModelFit
 from betahat.models.nls.fit import NonlinearFit
 from betahat.models.nnet import NetworkFit
-from betahat.models.penalized.fit import PenalizedFit
+from betahat.models.penalized import PenalizedFit
 from betahat.plot import reading
 from betahat.report.blocks import Block, Fact, Facts, Text, absent, warnings_of
 from betahat.report.numbers import amount, number, p_value, score
-from betahat.text import count
+from betahat.support.text import count
 
 _LOWER = "Lower is better, among models of the same response and rows."
 # The columns of `glance`, in the order of the page.
@@ -47,11 +45,11 @@ _FIGURES = {
 
 
 def data_facts(model: Model) -> list[Fact]:
-    census, weights = model.census, model.inputs.weights
-    facts = [Fact("Rows used", amount(census.rows))]
-    if census.left_out:
-        facts.append(Fact("Rows left out", amount(sum(census.left_out.values()))))
-    if census.is_weighted:
+    counts, weights = model.counts, model.inputs.weights
+    facts = [Fact("Rows used", amount(counts.rows))]
+    if counts.left_out:
+        facts.append(Fact("Rows left out", amount(sum(counts.left_out.values()))))
+    if counts.is_weighted:
         facts.append(Fact("Weights", weights if isinstance(weights, str) else "Given for each row"))
     return facts
 
@@ -65,7 +63,7 @@ def _method_lines(fit: ModelFit) -> list[str]:
         return [f"Converged in {count(fit.iterations, 'step')}"]
     if not isinstance(fit, LinearPredictorFit):
         return []
-    lines = summary.covariance_lines(fit._vcov_kind, fit._census)
+    lines = summary.covariance_lines(fit._vcov_kind, fit._counts)
     if isinstance(fit, PenalizedFit) and isinstance(fit._settings.lam, str):
         lines.append(f"The penalty was chosen by {fit._settings.lam}")
     return lines + summary.part_lines(fit._model.design)

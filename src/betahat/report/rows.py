@@ -4,19 +4,19 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from betahat.arrays import Ints, Mask
 from betahat.data.files.table import FileTable
 from betahat.data.table import Table
 from betahat.design.evaluation import wanted
 from betahat.design.expressions.values import is_na
 from betahat.design.frame import Frame
+from betahat.design.model import Model
 from betahat.errors import listing
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Expression, names_in
-from betahat.models.model import Model
 from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Grid, Text, absent, hint
-from betahat.text import count
+from betahat.support.arrays import Ints, Mask
+from betahat.support.text import count
 
 _MOST_LISTED = 50
 _MOST_COLUMNS = 20
@@ -97,11 +97,11 @@ def _which(model: Model, frame: Frame, positions: Ints) -> list[Block]:
 
 
 def left_out(model: Model) -> list[Block]:
-    census = model.census
-    if not (total := sum(census.left_out.values())):
-        return [Text(f"None. The model uses all {count(census.rows, 'row')}.")]
-    reasons = " and ".join(f"{rows:,} for {reason}" for reason, rows in census.left_out.items())
-    whole = total + census.rows
+    counts = model.counts
+    if not (total := sum(counts.left_out.values())):
+        return [Text(f"None. The model uses all {count(counts.rows, 'row')}.")]
+    reasons = " and ".join(f"{rows:,} for {reason}" for reason, rows in counts.left_out.items())
+    whole = total + counts.rows
     opening = Text(
         f"The model leaves out {total:,} of the {whole:,} rows ({numbers.share(total / whole)}): {reasons}."
     )

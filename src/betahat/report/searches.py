@@ -3,19 +3,19 @@
 import numpy as np
 
 from betahat import plot
-from betahat.analysis.selection.stepwise import Selection
-from betahat.analysis.selection.subsets_result import Subsets
 from betahat.errors import listing
+from betahat.models.fit import ModelFit
 from betahat.models.ksmooth import SmoothFit
 from betahat.models.lm import LinearFit
-from betahat.models.model_fit import ModelFit
 from betahat.models.nnet import NetworkFit
-from betahat.models.penalized.fit import PenalizedFit
+from betahat.models.penalized import PenalizedFit
 from betahat.plot.selection import CRITERIA, Ranking
 from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, hint
 from betahat.report.numbers import amount, column, p_value, score
 from betahat.report.pictures import picture
+from betahat.selection.stepwise import Selection
+from betahat.selection.subsets_result import Subsets
 
 AFTER_SELECTION = (
     "The terms were chosen with the same data that tests them, "

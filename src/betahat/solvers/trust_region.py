@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import progress
-from betahat.arrays import Floats, Mask
+from betahat.support import progress
+from betahat.support.arrays import Floats, Mask
 
 MOST_STEPS = 2_000
 _MOST_KINKS = 10

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Ints
 from betahat.data.factor import level_name
 from betahat.data.files.source import Format
-from betahat.lazy import cached_property
+from betahat.support.arrays import Ints
+from betahat.support.lazy import cached_property
 
 
 class AmbiguousCell(Exception):

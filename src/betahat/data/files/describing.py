@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import text
 from betahat.data.factor import Factor
 from betahat.data.streams.source import kind_in_words
 from betahat.data.table import Table
 from betahat.errors import DataError
+from betahat.support import text
 
 _MOST_COLUMNS = 40
 _FIRST_ROWS = 4

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from betahat.arrays import Ints
 from betahat.data.clock import Clock
 from betahat.data.columns import Column, clock_of
 from betahat.data.files.describing import Described
@@ -13,7 +12,8 @@ from betahat.data.files.options import Known, ReadOptions, option, spelled
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.table import Table
 from betahat.errors import DataError, did_you_mean, listing
-from betahat.text import count
+from betahat.support.arrays import Ints
+from betahat.support.text import count
 
 if TYPE_CHECKING:
     import polars as pl

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Array, Ints
 from betahat.data.collation import collation_key
 from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor, level_name
@@ -26,6 +25,7 @@ from betahat.data.files.numbers import (
 from betahat.data.files.options import Known, ReadOptions, option, spelled
 from betahat.data.files.parquet import stored_labels
 from betahat.errors import DataError, listing
+from betahat.support.arrays import Array, Ints
 
 _FIRST_ROWS = 4096
 # The most rows of labels or units that are looked for below a header.

@@ -10,12 +10,12 @@ import cloudpickle
 import dask
 from dask.callbacks import Callback
 
-from betahat import parallel, progress
 from betahat.data.libraries import PandasTable
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
 from betahat.data.table import Place, Table
 from betahat.errors import already_warned
+from betahat.support import parallel, progress
 
 Result = TypeVar("Result")
 

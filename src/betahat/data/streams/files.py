@@ -9,7 +9,6 @@ from typing import Any
 
 import polars as pl
 
-from betahat.arrays import Ints
 from betahat.data.clock import Clock
 from betahat.data.columns import Column, joined
 from betahat.data.files.describing import Described
@@ -24,7 +23,8 @@ from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
 from betahat.data.table import Table, first_clock
 from betahat.errors import DataError, NoRows, in_part
-from betahat.text import count
+from betahat.support.arrays import Ints
+from betahat.support.text import count
 
 _NEVER_EMPTY = (".parquet", ".pq", ".feather", ".xlsx", ".gz", ".bz2", ".xz", ".zip", ".dta", ".sav", ".rds")
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from betahat import parallel, progress
 from betahat.data.files.parquet import READ_ERRORS
 from betahat.data.libraries import PolarsTable
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source
 from betahat.data.table import Place, Table
 from betahat.errors import DataError, already_warned, gist
+from betahat.support import parallel, progress
 
 Result = TypeVar("Result")
 Part = TypeVar("Part", bound=Table)

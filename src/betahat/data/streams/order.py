@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
 from betahat.data.table import Table
+from betahat.support.arrays import Array, Floats, Ints
 
 # A query's sums differ between runs in their last bits, so a fraction's key ignores these.
 _NOISY_BITS = 24

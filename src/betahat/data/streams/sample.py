@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.arrays import Ints
 from betahat.data.clock import Clock
 from betahat.data.columns import Column
 from betahat.data.results import Columns, DataFrame
 from betahat.data.streams.source import Source
 from betahat.data.table import Table, stacked
+from betahat.support.arrays import Ints
 
 
 class SampleTable(Table):

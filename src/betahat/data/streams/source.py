@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.data.clock import Clock
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
@@ -16,6 +15,7 @@ from betahat.data.results import DataFrame
 from betahat.data.streams.order import order_sums
 from betahat.data.table import ColumnsTable, Table
 from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn
+from betahat.support.arrays import Floats
 
 Result = TypeVar("Result")
 

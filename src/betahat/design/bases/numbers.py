@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.design.bases.quantiles import quantiles
 from betahat.errors import DataError
+from betahat.support.arrays import Floats
 
 
 class Numbers(ABC):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.design.bases.numbers import Numbers
 from betahat.errors import BetahatError, whole_number
+from betahat.support.arrays import Floats
 
 MAX_DEGREE = 100
 
@@ -21,6 +21,17 @@ class Polynomial:
     width: int
     centres: tuple[float, ...] = ()
     norms: tuple[float, ...] = ()
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 1, self.width
+
+    @property
+    def mixing(self) -> None:
+        """Its values are its columns."""
+
+    def locate(self, x: Floats) -> tuple[None, Floats]:
+        return None, self.columns(x)
 
     def columns(self, x: Floats) -> Floats:
         out = np.empty((self.width, len(x)))

@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat.arrays import Floats
-from betahat.calls import public
 from betahat.data.columns import read_column
 from betahat.data.factor import Factor
 from betahat.data.table import read_vector
@@ -17,6 +15,8 @@ from betahat.design.bases.numbers import HeldNumbers, Numbers, finite, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
 from betahat.errors import BetahatError, DataError
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
 
 Curve: TypeAlias = Spline | Polynomial
 

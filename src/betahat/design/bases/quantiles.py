@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints
 
 _SORT_BELOW = 20_000
 

@@ -10,12 +10,12 @@ from math import comb
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints
 from betahat.design.bases.numbers import Numbers, some
 from betahat.errors import BetahatError, listing, warn, whole_number
-from betahat.lazy import cached_property
-from betahat.text import r_number
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
+from betahat.support.text import r_number
 
 MAX_DEGREE = 20
 MAX_KNOTS = 2_000
@@ -52,6 +52,14 @@ class Spline:
         # Keep the combinations whose second derivative vanishes at both ends.
         curvature = np.array([1.0, -2.0, 1.0]) @ np.array([table[0, :3], table[-1, 1:]])
         return np.asarray(table @ np.linalg.qr(curvature.T + 0.0, mode="complete").Q[:, 2:])
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return len(self.breaks) - 1, self.degree + 1
+
+    @property
+    def mixing(self) -> Floats:
+        return self.coefficients.reshape(-1, self.coefficients.shape[2])
 
     def locate(self, x: Floats) -> tuple[Ints, Floats]:
         """Each x's interval, and the values of the Bernstein polynomials there."""

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.data.factor import MISSING, Factor, merged
 from betahat.design.bases.numbers import Numbers, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
@@ -33,6 +32,7 @@ from betahat.design.expressions.values import (
 )
 from betahat.errors import DataError, listing, whole_number
 from betahat.linalg.constant import VARIES, is_constant
+from betahat.support.arrays import Floats
 
 MAX_INTERVALS = 10_000
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.data.clock import Clock
 from betahat.data.columns import clock_of
 from betahat.data.factor import Factor, logical
@@ -43,6 +42,7 @@ from betahat.design.expressions.values import (
 )
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
+from betahat.support.arrays import Floats
 
 # In all the constants that a formula computes. The data does not bound their size, so this must.
 MAX_CONSTANT_VALUES = 10_000_000

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Mask
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor, logical, merged
 from betahat.data.files.options import Known
@@ -28,6 +27,7 @@ from betahat.design.expressions.values import (
     width,
 )
 from betahat.errors import BetahatError, DataError, FormulaError, did_you_mean, listing
+from betahat.support.arrays import Mask
 
 
 @dataclass(frozen=True, eq=False)

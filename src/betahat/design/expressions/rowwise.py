@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
 from betahat.data.clock import DAY, Clock
 from betahat.data.factor import MISSING, Factor, logical, merged
 from betahat.design.expressions import times
@@ -31,6 +30,7 @@ from betahat.design.expressions.values import (
     width,
 )
 from betahat.errors import DataError
+from betahat.support.arrays import Array, Floats
 
 MAX_SEQUENCE = 1_000_000
 MAX_BOUND_COLUMNS = 10_000

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Ints, Mask
 from betahat.data.columns import library_of, read_column
 from betahat.data.factor import MISSING, Factor
 from betahat.data.sharing import series_copy
@@ -16,6 +15,7 @@ from betahat.data.table import read_matrix
 from betahat.design.bases.public import Curve, tape
 from betahat.design.expressions.values import Value, is_logical, is_na, length, numeric, take
 from betahat.errors import BetahatError, DataError, already_warned
+from betahat.support.arrays import Ints, Mask
 
 
 class Environment(Mapping[str, Any]):

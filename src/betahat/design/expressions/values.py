@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Mask
 from betahat.data.factor import Factor, factor_of_numbers
 from betahat.design.bases.public import Curve
 from betahat.errors import DataError, listing
+from betahat.support.arrays import Array, Floats, Mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.data.streams.source import Source
@@ -31,14 +30,15 @@ from betahat.design.expressions.learning import Learner, Result, present_values
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, Read, UserCall, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_factor, column, is_na
-from betahat.design.frame import Census, require_some_rows
+from betahat.design.frame import RowCounts, require_some_rows
+from betahat.design.streams.level_sample import LevelSample
 from betahat.design.streams.numbers import ScatteredNumbers
 from betahat.design.streams.stream import Stream
-from betahat.design.streams.witnesses import Witnesses
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, already_warned, blaming, warn
 from betahat.formula.syntax import Call, Expression, names_in
 from betahat.formula.terms import Terms
+from betahat.support.arrays import Floats
 
 
 class _Question(NamedTuple):
@@ -109,11 +109,13 @@ class _Streamed(Training):
     def with_every_level(self) -> Value:
         plan, name = self._plan, self.name
 
-        def work(evaluator: Evaluator, value: Value) -> Witnesses:
-            return Witnesses.of(evaluator.table, columns_read(plan), {name: as_factor(value)}, ~is_na(value))
+        def work(evaluator: Evaluator, value: Value) -> LevelSample:
+            return LevelSample.of(
+                evaluator.table, columns_read(plan), {name: as_factor(value)}, ~is_na(value)
+            )
 
-        witnesses = self._asker.ask(_Question(plan, work, Witnesses.merged))
-        return Evaluator(witnesses.table, self._asker.env).value(plan)
+        level_sample = self._asker.ask(_Question(plan, work, LevelSample.merged))
+        return Evaluator(level_sample.table, self._asker.env).value(plan)
 
 
 def _answers(source: Source, env: Environment, questions: Sequence[tuple[str, _Question]]) -> list[Any]:
@@ -172,11 +174,11 @@ def learn_stream(terms: Terms, inputs: Inputs, within: Stream | None = None) -> 
     }
     names = [name for own in planned.values() for name in columns_read(own.plan)]
     names = list(dict.fromkeys([*names, *(within.names if within else ())]))
-    unknown = Census(0, {}, False, None), source.head(names)
+    unknown = RowCounts(0, {}, False, None), source.head(names)
     stream = Stream(source, inputs.env, planned, terms.offsets, tuple(names), within, (), *unknown).counted()
-    require_some_rows(stream.census)
+    require_some_rows(stream.counts)
     with already_warned():
-        items = replace(stream, within=None).evaluate(stream.witnesses)[0]
+        items = replace(stream, within=None).evaluate(stream.level_sample)[0]
     variables = describe_all(terms, items, None)[0]
     if RESPONSE in items and isinstance(response := items[RESPONSE].value, Factor):
         planned[RESPONSE] = replace(planned[RESPONSE], levels=response.outcomes())

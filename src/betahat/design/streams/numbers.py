@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.design.bases.numbers import Numbers
 from betahat.design.bases.polynomials import distinct_up_to, recurrence
 from betahat.design.bases.quantiles import interpolated
 from betahat.design.streams import ranks
 from betahat.design.streams.ranks import Sketch, order_statistics
-from betahat.lazy import cached_property
+from betahat.support.arrays import Floats
+from betahat.support.lazy import cached_property
 
 # Does work on each part's numbers, and merges the results. None means that there was nothing to merge.
 Pass: TypeAlias = Callable[[Callable[[Floats], Any], Callable[[Any, Any], Any]], Any]

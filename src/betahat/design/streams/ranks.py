@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints
 
 # How many values are kept: in all, and from one part for one bracket.
 MOST_KEPT = 2_000_000

@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Mask
 from betahat.data.factor import Factor
 from betahat.data.streams.order import former_places, row_keys, uniform_by_values
 from betahat.data.streams.sample import SampleTable
@@ -21,10 +20,11 @@ from betahat.design.evaluation import CLUSTER, RESPONSE, WEIGHTS, Evaluated, ass
 from betahat.design.expressions.plan import Evaluator, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, unusable_rows
-from betahat.design.frame import Census, Frame
-from betahat.design.streams.witnesses import Witnesses
+from betahat.design.frame import Frame, RowCounts
+from betahat.design.streams.level_sample import LevelSample
 from betahat.design.variables import Variable
 from betahat.errors import DataError, already_warned, blaming, warn
+from betahat.support.arrays import Array, Floats, Mask
 
 Result = TypeVar("Result")
 
@@ -40,7 +40,7 @@ class _Count(NamedTuple):
     rows: int
     left_out: Counter[str]
     clusters: Array | None
-    witnesses: Witnesses
+    level_sample: LevelSample
 
     def merged(self, other: "_Count") -> "_Count":
         clusters = self.clusters
@@ -48,8 +48,8 @@ class _Count(NamedTuple):
             clusters = np.union1d(clusters, other.clusters) if len(other.clusters) else clusters
             if len(clusters) > MAX_CLUSTERS:
                 raise DataError(f"Streamed data may have {MAX_CLUSTERS:,} clusters at most.")
-        witnesses = self.witnesses.merged(other.witnesses)
-        return _Count(self.rows + other.rows, self.left_out + other.left_out, clusters, witnesses)
+        level_sample = self.level_sample.merged(other.level_sample)
+        return _Count(self.rows + other.rows, self.left_out + other.left_out, clusters, level_sample)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +65,12 @@ class Stream:
     within: "Stream | None"
     # What is done to each frame afterwards, such as leaving out more rows.
     changes: tuple[Callable[[Frame], Frame], ...]
-    census: Census
+    counts: RowCounts
     # A few complete rows, among which every level occurs.
-    witnesses: Table
+    level_sample: Table
 
     def __len__(self) -> int:
-        return self.census.rows
+        return self.counts.rows
 
     def is_constant(self, label: str) -> bool:
         return False
@@ -150,7 +150,7 @@ class Stream:
         return operator.methodcaller("uniform", seed)
 
     def counted(self) -> "Stream":
-        """The stream with its census and its witnesses, from one pass. It needs only the variables' plans."""
+        """The stream with its counts and level sample, from one pass. It needs only the variables' plans."""
 
         def work(table: Table) -> _Count:
             items, used = self.evaluate(table)
@@ -161,14 +161,14 @@ class Stream:
             }
             frame = assemble(table, items, {}, (), used)
             clusters = None if frame.cluster is None else frame.clusters[0]
-            witnesses = Witnesses.of(table, self.names, factors, used)
-            return _Count(len(frame), Counter(frame.left_out), clusters, witnesses)
+            level_sample = LevelSample.of(table, self.names, factors, used)
+            return _Count(len(frame), Counter(frame.left_out), clusters, level_sample)
 
         if (count := self.source.fold(self.names, work, _Count.merged)) is None:
             raise DataError("The data has no rows.")
         clusters = None if count.clusters is None else len(count.clusters)
-        census = Census(count.rows, dict(count.left_out), WEIGHTS in self.variables, clusters)
-        return replace(self, census=census, witnesses=count.witnesses.table)
+        counts = RowCounts(count.rows, dict(count.left_out), WEIGHTS in self.variables, clusters)
+        return replace(self, counts=counts, level_sample=count.level_sample.table)
 
     def changed(self, change: Callable[[Frame], Frame], *, recount: bool = True) -> "Stream":
         stream = replace(self, changes=(*self.changes, change))
@@ -180,24 +180,26 @@ class Stream:
             clusters = None if after.cluster is None else after.clusters[0]
             return _Count(len(after), Counter(after.left_out) - Counter(frame.left_out), clusters, none)
 
-        none = Witnesses(self.witnesses.edited((), np.empty(0, np.intp), {}), {})
+        none = LevelSample(self.level_sample.edited((), np.empty(0, np.intp), {}), {})
         if (count := self.fold(work, _Count.merged)) is None:
             return stream
-        left_out = dict(Counter(self.census.left_out) + count.left_out)
+        left_out = dict(Counter(self.counts.left_out) + count.left_out)
         clusters = None if count.clusters is None else len(count.clusters)
-        return replace(stream, census=Census(count.rows, left_out, self.census.is_weighted, clusters))
+        return replace(stream, counts=RowCounts(count.rows, left_out, self.counts.is_weighted, clusters))
 
     def reading(self, *more: str) -> "Stream":
-        """The stream with more columns in each part. Its witnesses are then merely its first rows."""
+        """The stream with more columns in each part. Its level sample is then merely its first rows."""
         if (names := tuple(dict.fromkeys([*self.names, *more]))) == self.names:
             return self
         with closing(self.source.parts(names)) as parts:
             first = next(parts)
-        return replace(self, names=names, witnesses=first.edited(names, np.arange(min(first.height, 64)), {}))
+        return replace(
+            self, names=names, level_sample=first.edited(names, np.arange(min(first.height, 64)), {})
+        )
 
     def without_predictors(self) -> "Stream":
         """The same rows with the response, weights and offset, which is less to read if none is left out."""
-        if self.census.left_out or self.changes or self.within:
+        if self.counts.left_out or self.changes or self.within:
             return self
         kept = {
             key: variable

@@ -6,16 +6,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from betahat import parallel, progress as progress_bar, text
-from betahat.arrays import Floats, Ints, read_only
-from betahat.calls import forwarding, public
 from betahat.data.results import DataFrame, make_table
+from betahat.design.folds import Folds, read_folds
+from betahat.design.model import Model
 from betahat.errors import choose
-from betahat.models.coefficients import Coefficients
-from betahat.models.folds import Folds, read_folds
+from betahat.estimation.estimates import Coefficients
 from betahat.models.net.job import Job, Options, read_job, require_variation
-from betahat.models.net.path import Path, trace
+from betahat.models.net.path import BY_LAMBDA, Path, trace
 from betahat.models.net.problem import Net, from_moments
+from betahat.saving.codec import Codec, record
+from betahat.support import parallel, progress as progress_bar, text
+from betahat.support.arrays import Floats, Ints, read_only
+from betahat.support.calls import forwarding, public
 
 # As in R: with fewer rows in a fold, the standard error comes from the rows and not from the folds.
 _FEWEST_GROUPED = 3
@@ -148,9 +150,11 @@ class CrossValidation(text.Printable):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for `load`."""
-        from betahat.models.saving.file import save
+        self.path._write(path, "cv_glmnet", self)
 
-        save(self, path)
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        return record(cls, path=Path._saved_form(model), estimate=BY_LAMBDA, std_error=BY_LAMBDA)
 
     def tidy(self) -> DataFrame:
         columns = {"lam": self.path.lambdas, "estimate": self.estimate, "std_error": self.std_error}

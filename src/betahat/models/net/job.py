@@ -9,17 +9,17 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints
 from betahat.data.table import read_vector
+from betahat.design.penalties import column_weights
 from betahat.errors import BetahatError, DataError, listing, probability, whole_number
-from betahat.lazy import cached_property
-from betahat.models.glm.response import Response, read_response
+from betahat.estimation.response import Response, read_response
+from betahat.families.family import Family, read_family
 from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
-from betahat.models.penalty_weights import column_weights
-from betahat.solvers.families import Family, read_family
 from betahat.solvers.net.follow import FEW_ACTIVE, MOST_GRAM_COLUMNS
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
 
 MAX_LAMBDAS = 10_000
 _ROW_COST = 10_000

@@ -7,25 +7,32 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat import progress as progress_bar, text
-from betahat.arrays import Floats, Ints, read_only
-from betahat.calls import forwarding, public
 from betahat.data.alignment import require_same_order
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector
 from betahat.design.design import INTERCEPT
+from betahat.design.model import Model
+from betahat.design.new_data import columns_needed
+from betahat.design.variations import with_constant, without_constant
 from betahat.errors import BetahatError, DataError, choose
-from betahat.lazy import cached_property
-from betahat.models.coefficients import Coefficients
+from betahat.estimation.estimates import Coefficients
+from betahat.families.family import Family
 from betahat.models.net.job import Job, Options, read_job, read_lambdas
 from betahat.models.net.predictors import (
     FormulaPredictors,
+    MatrixPredictors,
     Predictors,
     WithOffset,
 )
 from betahat.models.net.problem import Net, Settings
-from betahat.models.summary import row_lines
-from betahat.solvers.families import Family
+from betahat.models.saved import FAMILY
+from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted, record, require
+from betahat.support import progress as progress_bar, text
+from betahat.support.arrays import Floats, Ints, read_only
+from betahat.support.calls import forwarding, public
+from betahat.support.lazy import cached_property
+
+BY_LAMBDA = converted(array("lambdas"), lambda values: values, read_only)
 
 
 @forwarding(read_job)
@@ -148,9 +155,45 @@ class Path(text.Printable):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the path as JSON, for `load`. It then predicts at its own lambdas."""
-        from betahat.models.saving.file import save
+        self._write(path, "glmnet", self)
 
-        save(self, path)
+    def _write(self, path: str | PathLike[str], kind: str, result: Any) -> None:
+        """The file has the model as its formula gives it. The path's own always starts with a constant."""
+        from betahat.saving.file import write
+
+        model = self._predictors.model
+        if isinstance(self._predictors, FormulaPredictors) and not self._predictors.has_intercept:
+            model = model.with_design(without_constant(model.design))
+        form = result._saved_form(model)
+        write(path, kind, model, str(model.design.terms), columns_needed(model), lambda: form.write(result))
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        def opened(
+            lambdas: Any, coefs: Any, dev_ratio: Any, _settings: Settings, _is_of_matrix: bool
+        ) -> Path:
+            width, design = coefs.shape[1] - 1, with_constant(model.design)
+            is_sound = len(lambdas) and (_is_of_matrix or width == design.width - 1)
+            require(is_sound, "the coefficients do not match the columns")
+            predictors = (
+                MatrixPredictors(model, width, None)
+                if _is_of_matrix
+                else FormulaPredictors(model.with_design(design), width, model.design.terms.intercept)
+            )
+            return cls(lambdas, read_only(coefs), dev_ratio, predictors, _settings, None)
+
+        flags = dict.fromkeys(("standardize", "intercept", "rescale"), FLAG)
+        settings = record(
+            Settings, family=FAMILY, alpha=NUMBER, penalty_factors=("factors", array("")), **flags
+        )
+        return record(
+            opened,
+            lambdas=BY_LAMBDA,
+            coefficients=("coefs", array("lambdas", "")),
+            dev_ratio=BY_LAMBDA,
+            settings=("_settings", settings),
+            of_matrix=("_is_of_matrix", FLAG),
+        )
 
     @property
     def _df(self) -> Ints:
@@ -176,4 +219,4 @@ class Path(text.Printable):
             len(shown) < len(self.lambdas)
         )
         table = text.table(["lam", "df", "dev_ratio"], rows, labels=0)
-        return text.Report((self._title, *row_lines(self._predictors.model.census), "", *table, *more))
+        return text.Report((self._title, str(self._predictors.model.counts), "", *table, *more))

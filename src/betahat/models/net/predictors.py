@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Array, Floats, Mask
 from betahat.data.alignment import index_of, require_same_order
 from betahat.data.opening import is_table
 from betahat.data.table import read_matrix
+from betahat.design.folds import Folds
 from betahat.design.frame import leave_out, require_some_rows
+from betahat.design.model import Model
+from betahat.design.new_data import columns_needed, on_table, open_new, predictions
+from betahat.design.preparing import prepare
 from betahat.design.variations import with_constant
 from betahat.errors import DataError, row_name, warn
+from betahat.estimation.least_squares import model_target, part
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import add_all
 from betahat.linalg.constant import levelled
 from betahat.linalg.gram import gram_of
-from betahat.models.folds import Folds
-from betahat.models.model import Model
-from betahat.models.new_rows import predictions
-from betahat.models.preparing import prepare
-from betahat.models.solve import own_target, part
 from betahat.solvers.net.scaling import full_columns_centred
+from betahat.support import parallel
+from betahat.support.arrays import Array, Floats, Mask
 
 MAX_COLUMNS = 1_000_000
 MAX_DENSE_NUMBERS = 1_000_000_000
@@ -120,11 +120,11 @@ class FormulaPredictors(Predictors):
 
     def moments(self, folds: Folds | None) -> Moments:
         some = self.model.some_rows
-        (y, weights), first = own_target(some), slice(0, min(len(some.frame), 256))
+        (y, weights), first = model_target(some), slice(0, min(len(some.frame), 256))
         basis = Basis.centring(some.block(first, y[first]), part(weights, first), intercept=True)
 
         def sums(model: Model) -> Floats:
-            y, weights = own_target(model)
+            y, weights = model_target(model)
             return basis.layout.gram(
                 model.fold(
                     lambda run: basis.convert(model.block(run, y[run])).moments(part(weights, run)), add_all
@@ -159,9 +159,11 @@ class FormulaPredictors(Predictors):
 
         if newdata is None:
             return self.model.joined(of)
-        data = self.model.open_new(newdata)
+        data = open_new(self.model, newdata)
         return predictions(
-            data, self.model.predictors(), lambda table: (own := self.model.on(table)).frame.scatter(of(own))
+            data,
+            columns_needed(self.model),
+            lambda table: (own := on_table(self.model, table)).frame.scatter(of(own)),
         )
 
 
@@ -204,7 +206,7 @@ class MatrixPredictors(Predictors):
                 f"X is infinite in {row_name(frame.position(int((infinite & ~missing).argmax())))}."
             )
         model = self.model.with_frame(leave_out(frame, missing, "missing values"))
-        require_some_rows(model.census)
+        require_some_rows(model.counts)
         return self.on(model)
 
     def detached(self) -> Predictors:
@@ -214,7 +216,7 @@ class MatrixPredictors(Predictors):
         return self.values.T.tocsr() if self.is_sparse else self.values.T
 
     def moments(self, folds: Folds | None) -> Moments:
-        (y, weights), fold = own_target(self.model), folds.of(self.model) if folds else None
+        (y, weights), fold = model_target(self.model), folds.of(self.model) if folds else None
         values, is_dense = self.values, not self.is_sparse
         if is_dense:
             # Columns that lie about zero go to BLAS as they are, which saves copying them.

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
+from betahat.design.preparing import prepare
 from betahat.errors import ConvergenceError, DataError
-from betahat.lazy import cached_property
-from betahat.models.glm.estimate import estimate
-from betahat.models.glm.response import Response
-from betahat.models.preparing import prepare
-from betahat.solvers.families import Family
+from betahat.estimation.maximum import maximise
+from betahat.estimation.response import Response
+from betahat.families.family import Family
 from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow
 from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.quadratic import BARRED, Penalty
 from betahat.solvers.net.scaling import Scaling, in_reading_order, standardised
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
@@ -108,7 +108,7 @@ class Net:
                 < 1e-5
             ):
                 model = prepare(x.T, loss.y, weights=None, contrasts=None, env=None)
-                if estimate(Response(model, loss.family)).separation:
+                if maximise(Response(model, loss.family)).separation:
                     raise ConvergenceError(
                         "The unpenalised columns separate the response, so their coefficients are infinite. "
                         "Penalise every column, with a lambda above zero."

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats, Mask
 from betahat.data.opening import as_table
 from betahat.data.table import Table, read_vector
 from betahat.design.evaluation import Inputs
@@ -14,15 +13,16 @@ from betahat.design.expressions.learning import CONSTANTS, Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan
 from betahat.design.expressions.values import column, is_na, length, unusable_rows
 from betahat.design.frame import Frame
+from betahat.design.model import Model
+from betahat.design.preparing import Updated, build
+from betahat.design.rounding import without_rounding
 from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing
 from betahat.formula.syntax import Call, Formula, Name, deparse, names_in
 from betahat.formula.terms import Terms
-from betahat.models.model import Model
 from betahat.models.nls.curve import Curve, compile_curve
 from betahat.models.nls.estimate import Rows
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
-from betahat.models.preparing import build
-from betahat.models.rounding import without_rounding
+from betahat.support.arrays import Floats, Mask
 
 MAX_PARAMETERS = 500
 
@@ -39,6 +39,13 @@ class Binding:
         sources = (frame.sources[deparse(leaf)] for leaf in self.curve.leaves)
         leaves = [x if frame.rows is None or len(x) < frame.table.height else x[frame.rows] for x in sources]
         return Rows(self.curve, leaves, len(frame), model.inputs.env)
+
+    def looking_across_rows(self, model: Model, parameters: Floats) -> str:
+        """The name of a user's function whose value for a row depends on other rows, if there is one."""
+        if self.curve.is_builtin:
+            return ""
+        with np.errstate(all="ignore"):
+            return self.rows(model).looking_across_rows(parameters)
 
     def on(self, model: Model, table: Table) -> Model:
         """The model in those rows of new data that lack nothing."""
@@ -127,7 +134,9 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
         binding = Binding(formula, curve, tuple(learner.learn(leaf).plan for leaf in curve.leaves))
     sources, missing = _evaluate(binding, learner)
     allowed = ~missing if missing.any() else None
-    model = build(Terms(formula.response, (), False, (), {}), inputs, None, allowed=allowed)
+    model = build(
+        Updated(Terms(formula.response, (), False, (), {}), None, {}, None), inputs, None, within=allowed
+    )
     columns = {label: x for label, x in sources.items() if len(x) == table.height}
     with np.errstate(all="ignore"):
         frame = without_rounding(replace(model.frame, sources=columns))

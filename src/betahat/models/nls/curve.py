@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.design.expressions.learning import builtin_name, match_arguments
 from betahat.design.expressions.plan import apply
 from betahat.design.expressions.rowwise import ROWWISE
@@ -16,6 +15,7 @@ from betahat.design.expressions.values import column, length, numeric
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean
 from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in
 from betahat.models.nls.derivatives import partials
+from betahat.support.arrays import Floats
 
 # The cube root of the rounding unit balances a central difference's two errors.
 _RELATIVE_STEP = 6e-6

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.support.arrays import Floats
 
 # Given the function's value and then its arguments, the derivative by one of them.
 Partial: TypeAlias = Callable[..., Floats | float]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from betahat import parallel, text
-from betahat.arrays import Floats
 from betahat.errors import ConvergenceError, DataError, listing
 from betahat.linalg.factorize import quick_r_factor, r_factor
 from betahat.models.nls.curve import Curve
 from betahat.models.nls.self_start import MODELS, Points, condensed, guesses, standard_curve
 from betahat.solvers.trust_region import MOST_STEPS, Linearised, Outcome, Problem, column_norms, minimise
+from betahat.support import parallel, text
+from betahat.support.arrays import Floats
 
 _CHUNK_ROWS = 25_000
 # With the Jacobian's columns at unit length, a singular value below this is no information.

@@ -1,29 +1,25 @@
 """Nonlinear least squares."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel, progress as progress_bar, text
-from betahat.arrays import Floats, read_only
-from betahat.calls import public
 from betahat.data.opening import as_table
-from betahat.data.results import DataFrame
-from betahat.data.table import Table
 from betahat.design.evaluation import read_inputs
-from betahat.design.expressions.plan import Plan
+from betahat.design.expressions.values import Value
+from betahat.design.model import Model
+from betahat.design.preparing import inherited
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
+from betahat.estimation.estimates import Coefficients
 from betahat.formula.parser import parse_formula
-from betahat.formula.syntax import DOT, Call, Formula, call, names_in, substitute
-from betahat.lazy import cached_property, figure
-from betahat.linalg.factorize import invert_upper, r_factor
-from betahat.models import summary
-from betahat.models.coefficients import Coefficients
-from betahat.models.curve_fit import CurveFit
-from betahat.models.model import Model
+from betahat.formula.syntax import DOT, Call, Formula, call, deparse, names_in, substitute
+from betahat.models import saved, summary
 from betahat.models.nls.binding import Binding, bind, read_bounds, read_start, self_starting
+from betahat.models.nls.curve import compile_curve
 from betahat.models.nls.estimate import (
     THOROUGH_BELOW,
     Rows,
@@ -32,14 +28,28 @@ from betahat.models.nls.estimate import (
     search,
     self_starts,
 )
+from betahat.models.nls.predictor import CurvePredictor
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
-from betahat.models.normal_errors import NormalErrors
-from betahat.solvers.trust_region import Outcome, column_norms
+from betahat.models.parametric import ParametricFit
+from betahat.saving.codec import COUNT, FLAG, NUMBER, TEXT, Codec, array, converted, mapping, record
+from betahat.saving.plans import PLAN, TEXTS
+from betahat.solvers.trust_region import Outcome
+from betahat.support import parallel, progress as progress_bar, text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
+
+
+class _Updated(NamedTuple):
+    """What `update` passes as the formula, with any response from `refit`."""
+
+    formula: Formula
+    response: Value | None
 
 
 @public
 def nls(
-    formula: str,
+    formula: Any,
     data: Any,
     *,
     start: Mapping[str, float] | None = None,
@@ -50,18 +60,50 @@ def nls(
 ) -> "NonlinearFit":
     """Fit a formula whose right side is arithmetic in columns and parameters, by least squares.
 
-    `start` names the parameters and gives each a first guess; a self-starting model needs none.
-    `bounds` maps a parameter to its lower and upper bound, either of which may be None.
+    Args:
+        formula: Such as "y ~ a * exp(-b * x)", or a self-starting model such as "y ~ SSlogis(x, A, m, s)".
+        data: As in `lm`. The rows must fit in memory.
+        start: A first guess for each parameter, by name. A self-starting model needs none.
+        bounds: For some parameters, a lower and an upper bound, either of which may be None.
+        weights: As in `lm`.
+        env: As in `lm`.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit, whose covariance and bands come from the model's tangent plane at the estimate.
+
+    >>> data = {"x": [0, 1, 2, 3, 4], "y": [8.1, 3.9, 2.1, 0.9, 0.5]}
+    >>> round(bh.nls("y ~ a * 2^(-x / half)", data, start={"a": 5, "half": 2}).coef["half"], 2)
+    0.98
     """
     with progress_bar.task("nls", progress):
-        inputs = read_inputs(as_table(data), env, weights, None)
+        given = formula if isinstance(formula, _Updated) else _Updated(parse_formula(formula), None)
+        inputs = replace(read_inputs(as_table(data), env, weights, None), response=given.response)
         first = read_start(start)
-        binding, model = bind(parse_formula(formula), inputs, list(first))
+        binding, model = bind(given.formula, inputs, list(first))
         limits = read_bounds(bounds, binding.curve.parameters)
         for name, (low, high) in zip(binding.curve.parameters, limits.T, strict=True):
             if not low <= first.get(name, low) <= high:
                 raise BetahatError(f"The start of {name}, {first[name]:g}, lies outside its bounds.")
-        return _fit_curve(model, binding, first, limits)
+        return CurveSettings(binding, limits, first).fit(model)
+
+
+class CurveSettings(NamedTuple):
+    binding: Binding
+    bounds: Floats
+    # In a fit, the estimates, from which later fits start.
+    start: Mapping[str, float]
+
+    def fit(self, model: Model) -> "NonlinearFit":
+        outcome = _least_squares(model, self.binding, self.start, self.bounds)
+        fit = NonlinearFit(model, self._replace(start=_by_name(self.binding, outcome)), outcome)
+        for note in fit._bound_notes:
+            warn(note)
+        return fit
+
+
+def _by_name(binding: Binding, outcome: Outcome) -> Coefficients:
+    return Coefficients(binding.curve.parameters, outcome.parameters)
 
 
 def _require_finite(rows: Rows, model: Model, start: Floats) -> None:
@@ -101,7 +143,7 @@ def _found_starts(
         yield start
 
 
-def _fit_curve(model: Model, binding: Binding, start: Mapping[str, float], bounds: Floats) -> "NonlinearFit":
+def _least_squares(model: Model, binding: Binding, start: Mapping[str, float], bounds: Floats) -> Outcome:
     rows, names = binding.rows(model), binding.curve.parameters
     if rows.count < len(names):
         raise DataError(f"The model has {len(names)} parameters but only {text.count(rows.count, 'row')}.")
@@ -118,65 +160,45 @@ def _fit_curve(model: Model, binding: Binding, start: Mapping[str, float], bound
             is_allowed = preferred is not outcome.parameters and (preferred == preferred.clip(*bounds)).all()
             if is_allowed and (mirror := problem.linearise(preferred)):
                 outcome = outcome._replace(parameters=preferred, jacobian=mirror.jacobian)
-    fit = NonlinearFit(model, _binding=binding, _bounds=bounds, _outcome=outcome)
-    for note in fit._notes:
-        warn(note)
-    return fit
+    return outcome
 
 
-class NonlinearFit(CurveFit, NormalErrors):
-    """The result of `nls`. Its covariance and bands come from the model's tangent plane at the estimate."""
+@dataclass(frozen=True, eq=False, repr=False)
+class NonlinearFit(ParametricFit):
+    """The result of `nls`."""
 
-    _title = "Nonlinear least squares"
-    _binding: Binding
-    _bounds: Floats
+    title = "Nonlinear least squares"
+
+    settings: CurveSettings
     _outcome: Outcome
 
-    def _fit(self, model: Model) -> Self:
-        return _fit_curve(model, self._binding, self.coef, self._bounds)  # type: ignore[return-value]
+    @figure
+    def _looks_across_rows(self) -> str:
+        return self.settings.binding.looking_across_rows(self.model, self._outcome.parameters)
 
-    @public
-    def update(
-        self,
-        formula: str | None = None,
-        data: Any = None,
-        *,
-        start: Mapping[str, float] | None = None,
-        progress: bool = True,
-    ) -> Self:
-        """Fit again from the present estimates. `start` gives any new parameters theirs."""
-        old, new = self._binding.formula, parse_formula(formula if formula is not None else ". ~ .")
-        assert old.response is not None
-        response = old.response if new.response is None else substitute(new.response, DOT, old.response)
-        right = (
-            old.predictors
-            if new.predictors == DOT
-            else substitute(new.predictors, DOT, call("(", old.predictors))
+    @cached_property
+    def predictor(self) -> CurvePredictor:
+        outcome = self._outcome
+        return CurvePredictor(
+            self.settings.binding, outcome.parameters, outcome.jacobian, self._looks_across_rows
         )
-        used = names_in(right)
-        first = {name: value for name, value in self.coef.items() if name in used} | read_start(start)
-        if (self_start := self_starting(Formula(response, right))) and right != old.predictors:
-            first = {name: value for name, value in read_start(start).items() if name in self_start[1]}
-        binding, model = bind(Formula(response, right), self._model.inputs_for(response, data), list(first))
-        held = {name: pair for name, pair in zip(self.coef, self._bounds.T, strict=True) if name in used}
-        with progress_bar.task("update", progress):
-            return _fit_curve(model, binding, first, read_bounds(held, binding.curve.parameters))  # type: ignore[return-value]
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.settings.binding.curve.parameters)
 
     @property
     def formula(self) -> str:
-        return str(self._binding.formula)
+        return str(self.settings.binding.formula)
 
     @property
     def terms(self) -> list[str]:
         """The names of the parameters."""
-        return list(self._binding.curve.parameters)
-
-    @cached_property
-    def coef(self) -> Coefficients:
-        return Coefficients(self._binding.curve.parameters, self._outcome.parameters)
+        return list(self._names)
 
     @property
     def iterations(self) -> int:
+        """The number of Levenberg-Marquardt steps."""
         return self._outcome.steps
 
     @property
@@ -184,125 +206,103 @@ class NonlinearFit(CurveFit, NormalErrors):
         return self._outcome.rss
 
     @property
-    def df_residual(self) -> int:
-        return self.nobs - len(self.coef)
+    def df_model(self) -> int:
+        return len(self._names)
 
-    @cached_property
-    def _root(self) -> Floats:
-        return invert_upper(r_factor(self._outcome.jacobian))
-
-    @cached_property
-    def vcov(self) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return read_only(self.sigma**2 * (self._root @ self._root.T))
-
-    @property
-    def _std_errors(self) -> Floats:
-        return self.sigma * column_norms(self._root.T)
-
-    @property
-    def _correlation(self) -> Floats:
-        """Not from `vcov`, which can overflow."""
-        unit_rows = self._root / column_norms(self._root.T)[:, None]
-        return unit_rows @ unit_rows.T
-
-    def _profile_limits(self, level: float) -> dict[str, Floats]:
-        raise BetahatError('A nonlinear fit has no profile intervals. Use method="wald".')
-
-    def _not_rowwise(self, model: Model) -> str:
-        if self._binding.curve.is_builtin:
-            return ""
-        with np.errstate(all="ignore"):
-            return self._binding.rows(model).looking_across_rows(self._outcome.parameters)
-
-    @figure
-    def _looks_across_rows(self) -> str:
-        return self._not_rowwise(self._model)
-
-    def _on(self, table: Table | None) -> Model:
-        if table is None:
-            return self._model
-        model = self._binding.on(self._model, table)
-        # In the fit's own rows or in the new ones, a function that looks at other rows gives itself away.
-        if function := self._looks_across_rows or self._not_rowwise(model):
-            raise BetahatError(
-                f"What {function} gives for a row depends on the other rows, "
-                "so the model cannot be used on new data."
-            )
-        return model
-
-    def _checked(self, model: Model, values: Floats) -> Floats:
-        if (faulty := ~np.isfinite(np.atleast_2d(values)[0])).any():
-            row = row_name(model.frame.position(int(faulty.argmax())))
-            warn(f"The model is infinite or undefined in {row}, so the result there is NaN.")
-        return np.where(faulty, np.nan, values)
-
-    def _mean(self, model: Model) -> Floats:
-        with np.errstate(all="ignore"):
-            return self._checked(model, self._binding.rows(model).mean(self._outcome.parameters))
-
-    def _with_variance(self, model: Model) -> Floats:
-        """The mean and, by the delta method, its variance at dispersion one."""
-        rows = self._binding.rows(model)
-
-        def work(run: slice) -> Floats:
-            out = rows.value_and_gradient(self._outcome.parameters, run)
-            return np.array([out[-1], np.sum((self._root.T @ out[:-1]) ** 2, axis=0)])
-
-        with np.errstate(all="ignore"):
-            return self._checked(model, np.hstack(parallel.each(work, rows.chunks)))
-
-    def _with_std_error(self, model: Model) -> Floats:
-        mean, variance = self._with_variance(model)
-        return np.array([mean, self.sigma * np.sqrt(variance)])
-
-    def _average(self, table: Table) -> tuple[float, Floats]:
-        rows = self._binding.rows(self._on(table))
-        totals = sum(
-            rows.value_and_gradient(self._outcome.parameters, run).sum(axis=1) for run in rows.chunks
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        """The search starts from the present estimates, so `start` need name only new parameters."""
+        old, new = self.settings.binding.formula, parse_formula(". ~ ." if formula is None else formula)
+        assert old.response is not None
+        response = old.response if new.response is None else substitute(new.response, DOT, old.response)
+        right = (
+            old.predictors
+            if new.predictors == DOT
+            else substitute(new.predictors, DOT, call("(", old.predictors))
         )
-        means = np.asarray(totals) / rows.count
-        return float(means[-1]), means[:-1] @ self._root
+        used, given = names_in(right), read_start(changes.pop("start", None))
+        start = {name: value for name, value in self.coef.items() if name in used} | given
+        if (self_start := self_starting(Formula(response, right))) and right != old.predictors:
+            start = {name: value for name, value in given.items() if name in self_start[1]}
+        held = zip(self.coef, self.settings.bounds.T, strict=True)
+        bounds = {name: pair for name, pair in held if name in used and np.isfinite(pair).any()}
+        start |= {
+            name: float(np.clip(start[name], *bounds[name]))
+            for name in bounds.keys() & start.keys() - given.keys()
+        }
+        arguments, refitted = inherited(self.model, response, data, changes)
+        return arguments | {
+            "formula": _Updated(Formula(response, right), refitted),
+            "start": start,
+            "bounds": bounds,
+        }
 
     @property
-    def _working_vcov(self) -> Floats:
-        """The working coefficients are those in which the Jacobian is orthonormal."""
-        return self.sigma**2 * np.eye(len(self._root))
+    def merits(self) -> dict[str, float]:
+        r_squared = self._explained_share
+        adjusted = 1 - (1 - r_squared) * (self.nobs - 1) / (self.df_residual or np.nan)
+        return super().merits | {"r_squared": r_squared, "adj_r_squared": adjusted, "rss": self.deviance}
+
+    def _glance(self) -> dict[str, float]:
+        return self._named("sigma loglik aic bic deviance df_residual nobs iterations")
 
     @property
-    def _plans(self) -> Iterable[Plan]:
-        return self._binding.plans
-
-    def _influence(self) -> dict[str, Floats]:
-        weights = self._prior_weights
-        return self._influence_of(self._with_variance(self._model)[1] * (1.0 if weights is None else weights))
-
-    def _merits(self) -> dict[str, float]:
-        total = self.deviance / (1 - self._r_squared) if self._r_squared < 1 else np.inf
-        adjusted = 1 - self.sigma**2 * (self.nobs - 1) / total
-        figures = {"df": len(self.coef), "adj_r_squared": adjusted, "aic": self.aic, "bic": self.bic}
-        return super()._merits() | figures | {"rss": self.deviance}
-
-    def glance(self) -> DataFrame:
-        names = "sigma loglik aic bic deviance df_residual nobs iterations"
-        return self._row(**{name: getattr(self, name) for name in names.split()})
-
-    @property
-    def _notes(self) -> list[str]:
-        is_held = (self._outcome.parameters == self._bounds).any(axis=0)
-        held = [name for name, at_bound in zip(self.coef, is_held, strict=True) if at_bound]
+    def _bound_notes(self) -> list[str]:
+        held = np.array(self._names)[(self._outcome.parameters == self.settings.bounds).any(axis=0)]
         note = (
             f"The estimate lies on a bound for {listing(held)}, so standard errors and tests are unreliable."
         )
-        return [note] if held else []
+        return [note] if len(held) else []
 
-    def summary(self) -> text.Report:
-        lines = [
-            f"{self._title}: {self.formula}",
+    @property
+    def notes(self) -> list[str]:
+        return self._bound_notes + super().notes
+
+    @property
+    def details(self) -> list[str]:
+        return [*super().details, f"Converged in {text.count(self.iterations, 'step')}"]
+
+    def _summary(self) -> list[str]:
+        return [
             "",
-            *summary.coefficient_lines(list(self.coef), self._tests(), "t"),
-            *summary.note_lines(self._notes),
+            *summary.coefficient_lines(self.estimates),
+            *summary.note_lines(self.notes),
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
-            f"Converged in {text.count(self.iterations, 'step')}",
+            *self.details,
         ]
-        return text.Report((*lines, *summary.row_lines(self._census)))
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        def stored(binding: Binding) -> dict[str, Any]:
+            leaves = dict(zip(map(deparse, binding.curve.leaves), binding.plans, strict=True))
+            return {"formula": str(binding.formula), "parameters": binding.curve.parameters, "parts": leaves}
+
+        def bound(fields: dict[str, Any]) -> Binding:
+            formula = parse_formula(fields["formula"])
+            curve = compile_curve(spelled_out(formula.predictors), fields["parameters"], model.inputs.env)
+            return Binding(formula, curve, tuple(fields["parts"][deparse(leaf)] for leaf in curve.leaves))
+
+        def names(values: Any, sizes: Any) -> Any:
+            sizes["parameters"] = len(values)
+            return TEXTS.read(values, sizes)
+
+        def opened(curve: Binding, result: Outcome, bounds: Floats, known: Any) -> NonlinearFit:
+            return cls(model, CurveSettings(curve, bounds, _by_name(curve, result)), result, known=known)
+
+        curve = saved.by_key(formula=TEXT, parameters=Codec(TEXTS.write, names), parts=mapping(PLAN))
+        outcome = record(
+            partial(Outcome, converged=True),
+            parameters=array("parameters"),
+            rss=NUMBER,
+            jacobian=array("", "parameters"),
+            steps=COUNT,
+        )
+        parts: saved.Fields = {
+            "curve": ("settings.binding", converted(curve, stored, bound)),
+            "result": ("_outcome", outcome),
+            "bounds": ("settings.bounds", array(2, "parameters")),
+        }
+        figures: saved.Fields = {
+            "looks_across_rows": ("_looks_across_rows", TEXT),
+            "perfect": ("_is_perfect", FLAG),
+        }
+        return saved.form(opened, parts, figures | {"loglik": NUMBER} | saved.QUANTILES)

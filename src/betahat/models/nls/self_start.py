@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.errors import FormulaError
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Sum, call, deparse
 from betahat.models.nls.curve import Curve, compile_curve
+from betahat.support.arrays import Floats
 
 _MOST_POINTS = 150
 _SAMPLE_ROWS = 30_000

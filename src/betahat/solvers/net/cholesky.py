@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.support.arrays import Floats
 
 _BLOCK = 64
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Array, Floats, Ints
-from betahat.jit import Kernel
-from betahat.lazy import cached_property
 from betahat.linalg.gram import weighted_gram
 from betahat.solvers.net.thin import FEWEST_COMPILED, thin_product
+from betahat.support import parallel
+from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.jit import Kernel
+from betahat.support.lazy import cached_property
 
 NUMBERS_AT_ONCE = 250_000
 # So many rows, for each of several lambdas, stay in the cache.

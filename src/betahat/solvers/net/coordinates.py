@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
-from betahat.jit import Kernel
-from betahat.jit.lanes import LANES, as_table, greater, lesser, load, store, table
 from betahat.solvers.net.quadratic import Penalty
 from betahat.solvers.net.sparse_gram import SparseGram
 from betahat.solvers.net.sparse_products import Lines
+from betahat.support.arrays import Array, Floats
+from betahat.support.jit import Kernel
+from betahat.support.jit.lanes import LANES, as_table, greater, lesser, load, store, table
 
 # After this many sweeps the later lambdas, which are the slowest, no longer hold up the others.
 _PATIENCE = 25

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import ConvergenceError
 from betahat.solvers.net.cholesky import Cholesky
 from betahat.solvers.net.quadratic import Penalty, Quadratic
 from betahat.solvers.net.thin import thin_product
 from betahat.solvers.net.working_set import RowsSet, WorkingSet
+from betahat.support.arrays import Floats, Ints, Mask
 
 # Up to this many columns, the factor is made again at each lambda if a ridge term changes it.
 MOST_REFACTORED = 64

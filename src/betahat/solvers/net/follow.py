@@ -6,9 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError
-from betahat.lazy import cached_property
 from betahat.solvers.net import ridge
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.elimination import MOST_REFACTORED
@@ -17,6 +15,8 @@ from betahat.solvers.net.newton import NOT_CONVERGED
 from betahat.solvers.net.quadratic import BARRED, Penalty, Quadratic
 from betahat.solvers.net.runs import UNSCREENED, Runs
 from betahat.solvers.net.working_set import LINEAR_TOLERANCE, GramSet, RowsSet
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
 
 # Least squares is solved to `LINEAR_TOLERANCE` up to this width, however its columns are stored.
 MOST_GRAM_COLUMNS = 2_000

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.lazy import cached_property
-from betahat.solvers.families import Family
+from betahat.families.family import Family
 from betahat.solvers.net.columns import Chunk, Columns
 from betahat.solvers.net.thin import thin_product
+from betahat.support.arrays import Floats
+from betahat.support.lazy import cached_property
 
 _NO_TABLE = np.empty((0, 0))
 

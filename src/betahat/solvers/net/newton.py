@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.errors import ConvergenceError
 from betahat.solvers.net.elimination import Stepper, keeps_sign
 from betahat.solvers.net.quadratic import Penalty
 from betahat.solvers.net.working_set import WorkingSet
+from betahat.support.arrays import Floats
 
 _MOST_STEPS = 200
 # One Hessian serves as long as the steps with it shrink the error by this much on average.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError
-from betahat.jit import Kernel, dot, each_row, helper
+from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel, dot, each_row, helper
 
 # The factor is of a matrix with this share added to its diagonal, so that it exists for dependent
 # columns too. The gradient is always the true one, so the answer is unaffected.

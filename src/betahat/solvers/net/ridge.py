@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.solvers.net.loss import Solved
 from betahat.solvers.net.quadratic import BARRED, Penalty
 from betahat.solvers.net.working_set import LINEAR_TOLERANCE
+from betahat.support.arrays import Floats
 
 _MOST_DIRECTIONS = 150
 

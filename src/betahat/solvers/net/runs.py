@@ -8,13 +8,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
 from betahat.errors import ConvergenceError
 from betahat.solvers.net.elimination import Stepper, keeps_sign
 from betahat.solvers.net.loss import Solved
 from betahat.solvers.net.newton import Found, alone, together
 from betahat.solvers.net.quadratic import BARRED, Penalty
 from betahat.solvers.net.working_set import WorkingSet
+from betahat.support.arrays import Floats, Ints
 
 # Up to this many columns, screening saves less than it costs.
 UNSCREENED = 250

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints, Mask
 from betahat.solvers.net.columns import NUMBERS_AT_ONCE, Columns
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints, Mask
 
 
 class Scaling(NamedTuple):

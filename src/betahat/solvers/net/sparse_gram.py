@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from betahat.arrays import Floats, Ints
-from betahat.jit import Kernel
-from betahat.jit.lanes import load, store, table
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.sparse_products import Lines
+from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel
+from betahat.support.jit.lanes import load, store, table
 
 # With more products than this for each value, summing them costs more than sweeping the rows.
 _MOST_PRODUCTS = 12

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.jit import Kernel
-from betahat.jit.lanes import LANES, as_table, load, store, table
+from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.jit import Kernel
+from betahat.support.jit.lanes import LANES, as_table, load, store, table
 
 
 class Lines(NamedTuple):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
-from betahat.jit.lanes import LANES, table
 from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.coordinates import Hessian, descend, leading
 from betahat.solvers.net.loss import Loss, Solved, Squares
 from betahat.solvers.net.quadratic import Penalty
 from betahat.solvers.net.sparse_gram import SparseGram
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.jit.lanes import LANES, table
 
 _MOST_ROUNDS, _MOST_SWEEPS = 200, 1_500
 _FEW_ROUNDS = 20

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
 from betahat.solvers.net.columns import Columns, length
 from betahat.solvers.net.loss import Loss, Squares
 from betahat.solvers.net.thin import thin_product
+from betahat.support.arrays import Floats, Ints, Mask
 
 # Newton's method meets the optimality conditions to this share of the residuals' size.
 _TOLERANCE = 3e-8

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
+from betahat.support.arrays import Array, Floats
 
 
 class Activation(NamedTuple):

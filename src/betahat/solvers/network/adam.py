@@ -5,8 +5,8 @@ from math import sqrt
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.solvers.network.objective import Objective, Sample
+from betahat.support.arrays import Floats
 
 _BATCH_ROWS = 512
 _LEAST_BATCHES_A_ROUND = 100

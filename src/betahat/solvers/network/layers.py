@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats
 from betahat.solvers.network.activations import ACTIVATIONS
+from betahat.support import parallel
+from betahat.support.arrays import Floats
 
 # The nodes' values for a chunk of rows should stay in the cache.
 _CHUNK_NUMBERS = 2**17

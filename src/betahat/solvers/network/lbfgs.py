@@ -6,8 +6,8 @@ from math import inf, isfinite
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.solvers.network.objective import Objective, Sample
+from betahat.support.arrays import Floats
 
 Function = Callable[[Floats], tuple[float, Floats]]
 

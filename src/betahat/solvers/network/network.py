@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import parallel, text
-from betahat.arrays import Floats, Ints, Mask
 from betahat.errors import DataError
 from betahat.linalg.constant import is_constant
 from betahat.solvers.network.activations import ACTIVATIONS
@@ -14,6 +12,8 @@ from betahat.solvers.network.layers import Architecture
 from betahat.solvers.network.objective import Objective, Sample
 from betahat.solvers.network.scaling import InputScaling, OutputScaling, mean_and_spread
 from betahat.solvers.network.training import Trained, train
+from betahat.support import parallel, text
+from betahat.support.arrays import Floats, Ints, Mask
 
 # With fewer to validate or to train on, the luck of the draw decides the fit.
 _LEAST_ROWS = 5

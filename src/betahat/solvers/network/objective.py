@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Rows
 from betahat.solvers.network.activations import ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Rows
 
 
 class Sample(NamedTuple):

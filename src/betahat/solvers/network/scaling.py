@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.linalg.constant import is_constant
 from betahat.solvers.network.activations import Activation
+from betahat.support.arrays import Floats
 
 
 def mean_and_spread(values: Floats, weights: Floats | None) -> tuple[float, float]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import progress
-from betahat.arrays import Floats
 from betahat.errors import ConvergenceError
 from betahat.solvers.network.adam import Adam
 from betahat.solvers.network.lbfgs import descend, descend_whitened
 from betahat.solvers.network.objective import Objective, Sample
+from betahat.support import progress
+from betahat.support.arrays import Floats
 
 ADAM_FROM_ROWS = 5_000
 _LBFGS_PATIENCE = 50

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats
 from betahat.solvers.smoothing.neighbours import Points, Window, ratio
 from betahat.solvers.smoothing.smoother import Sample
+from betahat.support import parallel
+from betahat.support.arrays import Floats
 
 # Bins this narrow leave about 1% of the bias, and bound the work for each target.
 _BINS_PER_REACH = 12

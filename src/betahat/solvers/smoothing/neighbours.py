@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Floats, Ints, Mask, Rows
-from betahat.jit import Kernel
 from betahat.solvers.smoothing.shapes import Shape
 from betahat.solvers.smoothing.sweep import add_sums_below, workspace
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints, Mask, Rows
+from betahat.support.jit import Kernel
 
 # Counts of pairs of a target and a point: too few to be worth a sweep, and too few to load Numba for.
 FEW_PAIRS = 50_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.support.arrays import Floats
 
 SCALES = ("quartile", "unit")
 # R's standard deviation for a bandwidth of 1, with R's rounding.

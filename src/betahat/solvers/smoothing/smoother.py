@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
-from betahat.lazy import cached_property
 from betahat.solvers.smoothing.neighbours import Points, Window, local_moments, merge, ratio
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
 
 
 def _with_target_point(around: Floats, weights: Floats, y: Floats) -> Floats:

@@ -10,8 +10,8 @@ from math import exp
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
-from betahat.jit import Kernel, add_four_at, dot, helper, pick
+from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel, add_four_at, dot, helper, pick
 
 
 @helper

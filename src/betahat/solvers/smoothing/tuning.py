@@ -5,10 +5,10 @@ from math import ceil, exp, log
 
 import numpy as np
 
-from betahat import progress
-from betahat.arrays import Floats
 from betahat.solvers.smoothing.neighbours import Window
 from betahat.solvers.smoothing.smoother import Sample, Smooth
+from betahat.support import progress
+from betahat.support.arrays import Floats
 
 CRITERIA: dict[str, Callable[[Smooth], float]] = {"cv": Smooth.cv, "gcv": Smooth.gcv}
 # From this many points the criterion is smooth and costly, so the search takes longer steps.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Mask
-from betahat.jit import helper
+from betahat.support.arrays import Array, Floats, Mask
+from betahat.support.jit import helper
 
 # Sums of squares this close are tied, and the subset with the earlier units wins.
 TIE = 1e-11

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat import parallel
-from betahat.arrays import Array, Ints
-from betahat.jit import Kernel
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
 from betahat.solvers.subsets.board import Board, limit, record
 from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Path, Root, Steps, search
+from betahat.support import parallel
+from betahat.support.arrays import Array, Ints
+from betahat.support.jit import Kernel
 
 # The inner loop works with an inverse Gram matrix, in which this much can cancel.
 _MOST_INFLATION = 1e5

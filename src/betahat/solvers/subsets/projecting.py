@@ -5,10 +5,10 @@ from math import comb
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints, Mask
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
 from betahat.solvers.subsets.board import TIE, Board, limit, record
+from betahat.support.arrays import Floats, Ints, Mask
 
 # A difference of sums of squares below this share of them is computed again from residuals.
 _CANCELLED = 1e-5

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.jit import Kernel, each_row, helper
 from betahat.solvers.subsets.board import Board, limit, record
+from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.jit import Kernel, each_row, helper
 
 FREE, FIXED, DROPPED = 0, 1, 2
 # A sum of squares that comes from subtracting gains may be off by this share of them.

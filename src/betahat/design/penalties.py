@@ -1,0 +1,111 @@
+"""Penalties as a caller may give them: a matrix, or a weight for each column or for some terms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.table import read_matrix, read_vector
+from betahat.design.design import Design
+from betahat.errors import BetahatError, did_you_mean, listing
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Name, deparse
+from betahat.linalg.spectrum import Split
+from betahat.support.arrays import Floats
+
+
+def _as_labelled(name: str, known: Mapping[str, object]) -> str:
+    """A term's label may be typed with other spacing, in another order, or without its backticks."""
+    if name in known or (name := name.strip()) in known:
+        return name
+    if (quoted := deparse(Name(name))) in known:
+        return quoted
+    with suppress(BetahatError):
+        parts = sorted(deparse(parse_expression(name)).split(":"))
+        return next((label for label in known if sorted(label.split(":")) == parts), name)
+    return name
+
+
+def column_weights(
+    given: Any, argument: str, width: int, groups: Callable[[], Mapping[str, Sequence[int]]], default: float
+) -> Floats:
+    weights: Floats = np.full(width, default)
+    if isinstance(given, Mapping):
+        known = groups()
+        for name, weight in zip(map(str, given), read_vector(list(given.values()), argument), strict=True):
+            if (label := _as_labelled(name, known)) not in known:
+                hint = did_you_mean(name, known) or f" Its terms are: {listing(known)}."
+                raise BetahatError(f"{argument} names {name!r}, which is not a term of the model.{hint}")
+            weights[list(known[label])] = weight
+    elif given is not None and len(weights := read_vector(given, argument)) != width:
+        raise BetahatError(
+            f"{argument} needs {width:,} numbers, one for each column, but has {len(weights):,}."
+        )
+    if not (weights >= 0).all():
+        raise BetahatError(
+            f"{argument} may not be negative or missing, but has {weights[~(weights >= 0)][0]:g}."
+        )
+    return weights
+
+
+class Penalty(NamedTuple):
+    """A weight for each term by its label, or else a matrix over named columns."""
+
+    by_term: Mapping[str, float] | None
+    omega: Floats | None = None
+    names: tuple[str, ...] = ()
+
+    def within(self, design: Design) -> "Penalty":
+        """What is left of it in an updated model."""
+        if self.by_term is not None:
+            return Penalty(
+                {label: weight for label, weight in self.by_term.items() if label in design.term_columns}
+            )
+        if not set(design.names) <= set(self.names):
+            raise BetahatError(
+                "The penalty was given column by column, so no column can be added. Give it by term."
+            )
+        assert self.omega is not None
+        place = {name: column for column, name in enumerate(self.names)}
+        kept = [place[name] for name in design.names]
+        return Penalty(None, self.omega[np.ix_(kept, kept)], design.names)
+
+    def matrix(self, design: Design) -> Floats:
+        return _as_matrix(self.by_term, design) if self.omega is None else self.omega
+
+
+def read_penalty(given: Any, design: Design) -> Penalty:
+    if isinstance(given, Penalty):
+        return given
+    matrix = _as_matrix(given, design)
+    if not isinstance(given, Mapping):
+        return Penalty(None, matrix, design.names)
+    return Penalty({label: float(matrix[span[0], span[0]]) for label, span in design.term_columns.items()})
+
+
+def _as_matrix(given: Any, design: Design) -> Floats:
+    width = design.width
+    given = given.toarray() if hasattr(given, "toarray") else given
+    if given is None or not hasattr(given, "__len__") or isinstance(given, str):
+        raise BetahatError(
+            f'penalty must be a matrix, its diagonal, or a dict such as {{"g": 1}}; got {given!r}.'
+        )
+    if isinstance(given, Mapping) or not np.ndim(next(iter(np.asarray(given, dtype=object)), 0)):
+        matrix: Floats = np.diag(
+            column_weights(given, "penalty", width, lambda: design.term_columns, default=0.0)
+        )
+    elif (matrix := read_matrix(given, "penalty")).shape != (width, width):
+        raise BetahatError(
+            f"penalty must be {width:,} × {width:,}, a row for each of the model's columns"
+            f"{' with the intercept' * design.terms.intercept}, but is {matrix.shape[1]:,} × {len(matrix):,}."
+        )
+    if not np.isfinite(matrix).all():
+        raise BetahatError("penalty must be finite. To force coefficients to zero, use lam=inf.")
+    if (gaps := np.abs(matrix - matrix.T)).max(initial=0.0) > 1e-10 * np.abs(matrix).max(initial=0.0):
+        row, column = (design.names[j] for j in np.unravel_index(gaps.argmax(), gaps.shape))
+        raise BetahatError(f"penalty must be symmetric, but its two entries for {row} and {column} differ.")
+    matrix = (matrix + matrix.T) / 2
+    if (matrix.diagonal() < 0).any() or Split.of(matrix).least < -1e-8:
+        raise BetahatError("penalty must be positive semidefinite, but it is negative for some coefficients.")
+    return matrix

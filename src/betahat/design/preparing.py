@@ -1,0 +1,149 @@
+"""From a caller's formula and data, or matrix and response, to a model; and from one model to the next."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import MISSING, Factor
+from betahat.data.opening import as_table, open_data, table_of_matrix
+from betahat.data.streams.source import Source
+from betahat.data.table import Table
+from betahat.design.contrasts import read_contrasts
+from betahat.design.design import MAX_COLUMNS, make_design
+from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs, learn_frame, read_inputs
+from betahat.design.expressions.user import from_python
+from betahat.design.expressions.values import Value, length, numeric, unusable_rows
+from betahat.design.model import Model
+from betahat.design.rounding import without_rounding
+from betahat.design.streams.learning import learn_stream
+from betahat.errors import BetahatError, DataError, FormulaError, row_name
+from betahat.formula.syntax import Expression, Name, deparse
+from betahat.formula.terms import Terms, read_terms, update_terms
+
+
+class Updated(NamedTuple):
+    """What `update` passes as the formula: terms, and what else they inherit that is no argument."""
+
+    terms: Terms
+    response: Value | None
+    contrasts: Mapping[str, Any]
+    matrix_names: tuple[str, ...] | None
+
+
+def additive_terms(response: str, names: Sequence[str], *, intercept: bool) -> Terms:
+    """A term for each named column."""
+    expressions = {deparse(Name(name)): Name(name) for name in names}
+    return Terms(Name(response), tuple((label,) for label in expressions), intercept, (), expressions)
+
+
+def prepare(
+    formula: Any,
+    data: Any,
+    weights: Any = None,
+    *,
+    cluster: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    env: Mapping[str, Any] | None = None,
+    most_columns: int = MAX_COLUMNS,
+    streams: bool = False,
+) -> Model:
+    """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
+    table: Table | Source
+    if isinstance(formula, str | Updated):
+        table = open_data(data) if streams else as_table(data)
+        given = (
+            formula
+            if isinstance(formula, Updated)
+            else Updated(read_terms(formula, table.names), None, {}, None)
+        )
+    elif isinstance(data, str | PathLike | None) or not hasattr(formula, "__len__"):
+        raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
+    else:
+        *names, response = (table := table_of_matrix(formula, y=data)).names
+        given = Updated(additive_terms(response, names, intercept=False), None, {}, tuple(names))
+    if given.terms.response is None:
+        raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
+    inputs = read_inputs(table, env, weights, cluster)
+    if given.response is not None:
+        inputs = replace(inputs, response=given.response)
+    return build(given, inputs, contrasts, most_columns)
+
+
+def build(
+    given: Updated,
+    inputs: Inputs,
+    contrasts: Mapping[str, Any] | None,
+    most_columns: int = MAX_COLUMNS,
+    within: Any = None,
+) -> Model:
+    """`within` is a mask or a stream of the only rows that may be used."""
+    learn = learn_stream if isinstance(inputs.table, Source) else learn_frame
+    variables, rows = learn(given.terms, inputs, within)
+    codings = {**given.contrasts, **read_contrasts(contrasts, variables)}
+    design = make_design(given.terms, variables, codings, most_columns)
+    return Model(design, Encoder(design), without_rounding(rows), inputs, given.matrix_names)
+
+
+def with_response(model: Model, y: Any) -> Model:
+    frame = model.frame
+    frame.require_same_order("y", y)
+    response = from_python(y, "y")
+    if length(response) != len(frame):
+        raise DataError(f"y has {length(response):,} values, but the fit uses {len(frame):,} rows.")
+    if (unusable := unusable_rows(response)) is not None:
+        raise DataError(f"y is missing or infinite in {row_name(int(unusable.argmax()))}.")
+    frame = replace(frame, response=response)
+    return Model(model.design, model.encoder, frame, model.inputs, model.matrix_names, is_refitted=True)
+
+
+def _same_inputs(model: Model) -> Inputs:
+    """The inputs from which other terms would get this model's response."""
+    model.require_rows()
+    if not model.is_refitted:
+        return model.inputs
+    frame, value = model.frame, model.frame.response
+    assert value is not None
+    if isinstance(value, Factor):
+        codes = np.nan_to_num(frame.scatter(value.codes.astype(np.float64)), nan=MISSING)
+        return replace(model.inputs, response=replace(value, codes=codes.astype(np.intp)))
+    return replace(model.inputs, response=frame.scatter(numeric(value)))
+
+
+def widened(model: Model, terms: Terms) -> Model:
+    """The model with other terms, which uses no row that this one does not."""
+    inputs, within = _same_inputs(model), model.data if model.is_streamed else model.frame.mask
+    return build(
+        Updated(terms, None, model.design.contrasts, model.matrix_names), inputs, None, within=within
+    )
+
+
+def inherited(
+    model: Model, response: Expression | None, data: Any, changes: Mapping[str, Any]
+) -> tuple[dict[str, Any], Value | None]:
+    """The arguments that an update to this response and data takes over, and any response from `refit`."""
+    inputs = _same_inputs(model) if data is None else replace(model.inputs, response=None)
+    if inputs.response is not None and response != model.design.terms.response:
+        raise BetahatError(
+            "This fit's response came from refit(), so a formula cannot change it. Refit instead."
+        )
+    per_row = {"weights": inputs.weights, "cluster": inputs.cluster}
+    for name, given in per_row.items():
+        if data is not None and name not in changes and not isinstance(given, str | None):
+            raise BetahatError(
+                f"This fit's {name} came as an array, which belongs to the old rows. Give {name}= again."
+            )
+    return {"data": inputs.table if data is None else data, "env": inputs.env, **per_row}, inputs.response
+
+
+def respecify(model: Model, formula: str | None, data: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments with which `prepare` makes an update of this model."""
+    if not isinstance(formula, str | None):
+        raise FormulaError("update takes a formula first. Give other data as update(data=...).")
+    terms = model.design.terms if formula is None else update_terms(model.design.terms, formula)
+    arguments, response = inherited(model, terms.response, data, changes)
+    contrasts = {} if "contrasts" in changes else model.design.contrasts
+    return arguments | {"formula": Updated(terms, response, contrasts, model.matrix_names)}

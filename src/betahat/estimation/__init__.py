@@ -1,0 +1,1 @@
+"""Fitting a model by passes over its rows: least squares, IRLS, and covariances."""

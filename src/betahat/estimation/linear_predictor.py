@@ -1,0 +1,133 @@
+"""The predictor X b, with its limits under separation."""
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.errors import listing, row_name, warn
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.separation import Separation
+from betahat.linalg.block import add_all
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
+from betahat.support.text import count
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPredictor(ParametricPredictor):
+    # The weighted least squares problem that the fit solves, at its final weights.
+    solution: Solution
+    # The same with any positive weights, which shows the aliased columns also when some weights vanish.
+    structure: Solution
+    separation: Separation | None = None
+
+    @property
+    def kept(self) -> Mask:
+        """The columns that are not aliased."""
+        return self.structure.decomposition.kept[:-1]
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        return reported(self.solution.coefficients, self.structure, self.separation)
+
+    @property
+    def has_variance(self) -> Mask:
+        return np.isfinite(self.coefficients) & self.solution.decomposition.kept[:-1]
+
+    @property
+    def unscaled_covariance(self) -> Floats:
+        return self.solution.unscaled_covariance
+
+    @property
+    def unscaled_std_errors(self) -> Floats:
+        return np.sqrt(self.solution.unscaled_variances)
+
+    def to_model(self, working: Floats) -> Floats:
+        return self.solution.basis.to_model(working)[:-1]
+
+    def fitted_link(self, model: Model) -> Floats:
+        solution = self.solution
+        with np.errstate(over="ignore", invalid="ignore"):
+            link = model.by_row(lambda rows: solution.basis.convert(model.block(rows)).dot(solution.working))
+            if model.frame.offset is not None:
+                link += model.frame.offset
+            if (overflown := np.isinf(link)).any():
+                row = row_name(model.frame.position(int(overflown.argmax())))
+                warn(f"The result overflows in {row}, so it is NaN.")
+                link[overflown] = np.nan
+            if self.separation is None:
+                return link
+            # A row that the overlapping rows cannot estimate has a limit only if the direction moves it.
+            link[broken_relations(solution, model)[0]] = np.nan
+            limits = self.separation.limits(model)
+            return np.where(limits == 0, link, limits)
+
+    def link(self, model: Model) -> Floats:
+        link = self.fitted_link(model)
+        rows, columns = broken_relations(self.structure, model)
+        if rows.any():
+            warn(
+                f"The data cannot tell the effect of {listing(model.design.named(columns))} from the other "
+                f"columns', and {count(int(rows.sum()), 'new row')} would need it, first "
+                f"{row_name(model.frame.position(int(rows.argmax())))}. The result there is NaN."
+            )
+            link[rows] = np.nan
+        return link
+
+    def variance(self, model: Model, covariance: Floats) -> Floats:
+        basis = self.solution.basis
+        form = basis.layout.quadratic_form(covariance)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
+
+    def gradient(self, model: Model, amounts: Floats, groups: Ints, count: int) -> Floats:
+        basis = self.solution.basis
+        # Each run of rows clears and adds a table for all the groups, so it must be long enough to pay.
+        return parallel.fold(
+            lambda run: basis.convert(model.block(run)).group_sums(amounts[run], groups[run], count),
+            model.encoder.chunks(len(groups), 2 * count),
+            operator.iadd,
+        )
+
+    def outer_products(self, model: Model, amounts: Floats) -> Floats:
+        basis = self.solution.basis
+        sums = model.fold(lambda run: basis.convert(model.block(run)).moments(amounts[run] ** 2), add_all)
+        return basis.layout.gram(sums)
+
+
+def reported(coefficients: Floats, structure: Solution, separation: Separation | None) -> Floats:
+    """A solution's coefficients as a fit gives them: NaN if aliased, and infinite along a separation."""
+    if separation is not None:
+        way = separation.direction
+        coefficients = np.where(way == 0, coefficients, np.copysign(np.inf, way))
+    return np.where(structure.decomposition.kept, coefficients, np.nan)[:-1]
+
+
+def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:
+    """The rows that break a relation which held among the solution's columns, and the aliased ones concerned.
+
+    Such a row is not estimable: its prediction would depend on which column was dropped.
+    """
+    found = solution.decomposition
+    rows, columns = np.zeros(len(model.frame), dtype=bool), np.zeros(model.design.width, dtype=bool)
+    if found.rank == len(columns):
+        return rows, columns
+    aliased = np.flatnonzero(~found.kept[:-1])
+    relations = found.annihilators(aliased)
+    sizes = np.abs(relations)
+    allowed = 1e-6 * found.spread[aliased] + 1e-11 * found.magnitude @ sizes
+    allowed /= np.sqrt(solution.total_weight or 1)
+
+    def work(run: slice) -> Mask:
+        block = model.block(run)
+        far_out = 1e-11 * sizes[block.layout.dense].T @ np.abs(block.dense)
+        broken = np.abs(block.dot(relations)) > allowed[:, None] + far_out
+        rows[run] = broken.any(axis=0)
+        return np.asarray(broken.any(axis=1))
+
+    columns[aliased] = model.total(work)
+    return rows, columns

@@ -1,0 +1,138 @@
+"""A penalised model's solution for any lambda."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.errors import ConvergenceError, listing
+from betahat.estimation.irls import Optimum, Subspace, irls
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.likelihood import Likelihood, PenalisedLikelihood
+from betahat.estimation.starts import starts
+from betahat.linalg.basis import Basis
+from betahat.linalg.factorize import invert_upper, ordered_cholesky
+from betahat.linalg.least_squares import Decomposition
+from betahat.linalg.spectrum import Spectrum, Split
+from betahat.linalg.triangle import Triangle
+from betahat.support.arrays import Floats
+
+
+class Shrunk(NamedTuple):
+    lam: float
+    # The working columns' coefficients, and a root of their covariance at dispersion one.
+    working: Floats
+    root: Floats
+    deviance: float
+    edf: float
+    on_edge: bool = False
+
+
+class PenalisedProblem:
+    """`first` is weighted least squares on the model: for a linear model, the unpenalised fit itself."""
+
+    def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
+        self.likelihood, self._first = likelihood, first
+        self.structure = _structure(first, penalty)
+        kept = np.flatnonzero(self.structure.decomposition.kept)
+        self.spectrum = Spectrum.of(
+            first.decomposition.triangle.factor, kept, Split.of(penalty[np.ix_(kept, kept)])
+        )
+        self.span = first.basis.to_working(self.spectrum.directions)
+        self._latest: Floats | None = None
+
+    def solve(self, lam: float) -> Shrunk:
+        spectrum = self.spectrum
+        if not self.likelihood.family.is_linear:
+            return self._by_irls(lam)
+        root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
+        working = self.span @ spectrum.solution(lam)
+        return Shrunk(lam, working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
+
+    def _by_irls(self, lam: float) -> Shrunk:
+        spectrum, own = self.spectrum, self.likelihood
+        is_total = (
+            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(own.model.data)
+            and spectrum.strengths[spectrum.free :].all()
+        )
+        used = slice(spectrum.free if is_total or lam == np.inf else None)
+        span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
+        objective = PenalisedLikelihood(own.rows, own.response, span=span, ridge=ridge)
+        subspace = Subspace(
+            slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
+        )
+        # A tuning search comes down from large lambdas, and each solution starts the next.
+        start = spectrum.solution(lam) if self._latest is None or not own.family.is_concave else self._latest
+        optimum = min(
+            (irls(objective, point, subspace) for point in starts(objective, start[used])),
+            key=lambda optimum: optimum.deviance,
+        )
+        self._refuse_runaway(optimum, span)
+        self._latest = np.append(optimum.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
+        point = own.at(span @ optimum.coefficients, observed=False)
+        data = span.T @ np.asarray(point.information) @ span
+        inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
+        edf = float(np.sum(inverse * (data @ inverse)))
+        return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, optimum.on_edge)
+
+    def _refuse_runaway(self, optimum: Optimum, span: Floats) -> None:
+        """A step that gains nothing, yet still moves some rows far, is on its way to infinity."""
+        last, likelihood = optimum.last, self.likelihood
+        is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
+        if is_suspect and likelihood.family.link.limits[0] is not None and not optimum.on_edge:
+            step = span @ last.step
+
+            def moves(own: Likelihood) -> Floats:
+                mean = own.family.link.mean(own.eta(span @ optimum.coefficients))
+                room = (
+                    np.minimum(mean.value, mean.complement)
+                    if own.family.distribution.high == 1
+                    else mean.value
+                )
+                return np.abs(own.rows.dot(step) * mean.slope / room)
+
+            if likelihood.largest(moves) > 0.1:
+                sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
+                names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
+                raise ConvergenceError(
+                    f"The penalty does not hold {listing(names)}, which would be infinite, "
+                    "as under separation. Penalise them too, with lam above zero, or use glm."
+                )
+
+    def solution(self, shrunk: Shrunk) -> "PenalisedSolution":
+        basis = self._first.basis
+        found = replace(self.structure.decomposition, basis=basis)
+        return PenalisedSolution(
+            found, shrunk.working, basis.to_model(shrunk.working), self._first.total_weight, shrunk.root
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedSolution(Solution):
+    shrunk_root: Floats
+
+    @property
+    def root(self) -> Floats:
+        return self.shrunk_root
+
+    @property
+    def _halves(self) -> tuple[Floats, float]:
+        return self.shrunk_root, 0.0
+
+
+def _structure(first: Solution, penalty: Floats) -> Solution:
+    """The columns that neither the data nor the penalty determines are the aliased ones."""
+    found = first.decomposition
+    if found.kept[:-1].all() or not penalty.any():
+        return first
+    # Any positive weight on the penalty gives the same answer, so take one that suits each column's size.
+    rows = (penalty @ Split.of(penalty).penalised).T
+    sizes = np.where(found.spread[:-1] > 0, found.spread[:-1], 1.0)
+    rows /= np.abs(rows / sizes).max(axis=1, keepdims=True)
+    stacked = np.vstack([found.triangle.factor, np.column_stack([rows, np.zeros(len(rows))])])
+    tolerance = np.maximum(found.tolerance[:-1], 1e-10 * np.linalg.norm(rows, axis=0))
+    factor = Triangle(stacked, tolerance).select(np.arange(len(penalty))).factor
+    layout = found.basis.model
+    plain = Basis(layout, np.zeros(layout.width), np.empty(0, np.intp), np.empty((layout.width, 0)))
+    whole = Decomposition(plain, factor, found.tolerance, found.spread, found.magnitude)
+    return replace(first, decomposition=whole)

@@ -1,0 +1,112 @@
+"""Profile-likelihood intervals: where the best fit with a coefficient held becomes too much worse."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from betahat.errors import ConvergenceError, warn
+from betahat.estimation.linear_predictor import reported
+from betahat.estimation.maximum import Maximum
+from betahat.estimation.restricted import Restrictions
+from betahat.support import progress
+from betahat.support.arrays import Floats
+
+_MOST_DOUBLINGS = 12
+_MOST_HALVINGS = 12
+
+
+def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, dispersion: float) -> Floats:
+    """The lower and the upper limit of each coefficient."""
+    whole = Restrictions.of(maximum)
+    finite = whole if maximum.overlap is None else Restrictions.of(maximum.overlap)
+    kept = np.flatnonzero(maximum.structure.decomposition.kept)
+    limits = np.full((2, len(std_errors)), np.nan)
+    with progress.task("profile") as task, maximum.likelihood.model.solving():
+        for done, column in enumerate(kept if dispersion > 0 else ()):
+            task.show(done, len(kept))
+            value = reported(maximum.coefficients, maximum.structure, maximum.separation)[column]
+            profile = _Profile(finite if np.isfinite(value) else whole, int(column))
+
+            @cache
+            def excess(held: float, profile: _Profile = profile, value: float = value) -> float:
+                rise = (
+                    0.0
+                    if held == value
+                    else max(profile.deviance(held) - maximum.finite.optimum.deviance, 0.0)
+                )
+                return min(float(np.sqrt(rise / dispersion)), 1e3) - critical
+
+            scale = std_errors[column] if maximum.finite.is_plain else profile.unit
+            try:
+                limits[:, column] = _limits(excess, value, critical * scale, profile)
+            except ConvergenceError:
+                name = maximum.likelihood.model.design.names[column]
+                warn(f"Some fits with {name} held did not converge, so its profile interval is NaN.")
+    return limits
+
+
+def _limits(
+    excess: Callable[[float], float], value: float, stride: float, profile: "_Profile"
+) -> list[float]:
+    if np.isfinite(value):
+        return [_crossing(excess, value, side * stride) for side in (-1, 1)]
+    stride, inside = float(np.copysign(profile.unit, value)), profile.origin
+    for _ in range(_MOST_DOUBLINGS):
+        if excess(inside) < 0:
+            return sorted([_crossing(excess, inside, -stride), value])
+        inside, stride = inside + stride, 2 * stride
+    raise ConvergenceError
+
+
+class _Profile:
+    """The least deviance for each value of one coefficient."""
+
+    def __init__(self, restrictions: Restrictions, column: int) -> None:
+        structure, whole = restrictions.structure, restrictions.whole
+        found = structure.decomposition
+        others = np.flatnonzero(found.kept)
+        span = restrictions.span(others[others != column])
+        own = restrictions.columns[:, column]
+        # The other coefficients follow this one as they would in a linear model.
+        self._slope = own - restrictions.nearest(own, span, whole)
+        self._restrictions, self._span, self._own, self._others = (
+            restrictions,
+            span,
+            own,
+            others[others != column],
+        )
+        start = structure.working if whole is None else whole.coefficients
+        self.origin = float(structure.basis.to_model(start)[column])
+        self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
+        self._solved = {self.origin: start}
+
+    def deviance(self, held: float) -> float:
+        """Infinite where there is no valid fit."""
+        target = held
+        for _ in range(_MOST_HALVINGS):
+            known = min(self._solved, key=lambda value: abs(value - target))
+            start = self._solved[known] + (target - known) * self._slope
+            if optimum := self._restrictions.quickly(start, self._span):
+                self._solved[target] = optimum.coefficients
+                if target == held:
+                    return optimum.deviance
+                target = held
+            elif target == held and (afresh := self._restrictions.afresh(self._others, held * self._own)):
+                return afresh.finite.optimum.deviance
+            else:  # Approach in shorter steps, which the valid region may allow.
+                target = (known + target) / 2
+        return np.inf
+
+
+def _crossing(excess: Callable[[float], float], inside: float, stride: float) -> float:
+    """Where `excess` turns positive, going from `inside` in the direction of `stride`."""
+    from scipy.optimize import brentq
+
+    for doubling in range(_MOST_DOUBLINGS):
+        if excess(inside + stride) > 0:
+            return float(brentq(excess, inside, inside + stride, xtol=1e-8 * abs(stride)))
+        if doubling > 4 and abs(excess(inside + stride) - excess(inside)) < 1e-5:
+            break  # The deviance has levelled off.
+        inside, stride = inside + stride, 2 * stride
+    return float(np.copysign(np.inf, stride))

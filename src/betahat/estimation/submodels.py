@@ -1,0 +1,154 @@
+"""The deviance of a model with fewer columns, which is all that likelihood-ratio tests and searches need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.estimation.least_squares import Solution, least_squares
+from betahat.linalg.triangle import Triangle
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
+
+
+class Gain(NamedTuple):
+    """What some columns add to a model: degrees of freedom, and a fall in deviance."""
+
+    df: int
+    deviance: float
+    # The rank and the deviance of the model with them.
+    rank: int
+    remaining: float
+
+
+class Submodels(ABC):
+    """Fits of one kind to some of a model's columns."""
+
+    def __init__(self, model: Model) -> None:
+        self.design = model.design
+        self.rows = len(model.data)
+
+    @abstractmethod
+    def within(self, model: Model) -> "Submodels":
+        """The same for another model of the response."""
+
+    @abstractmethod
+    def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
+        """The rank and deviance with only `columns`. `near` are those of a similar model already fitted."""
+
+    @abstractmethod
+    def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
+        """AIC on the scale that R's `step` prints."""
+
+    @property
+    def rounding(self) -> float:
+        """A deviance below this is rounding, in which no model is better than another."""
+        return 0.0
+
+    def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
+        """The rank after each group of columns leaves or joins, and a deviance that it cannot get below."""
+        moves = [np.setdiff1d(columns, group) for group in drops] + [
+            np.union1d(columns, group) for group in adds
+        ]
+        ranks, deviances = np.transpose([self.deviance(move, columns) for move in moves])
+        return ranks, deviances
+
+    def dispersion(self, columns: Ints) -> float:
+        """The dispersion as the model with only `columns` estimates it."""
+        return 1.0
+
+    def gain(self, columns: Ints, given: Ints) -> Gain:
+        """What `columns` add to the model that has the `given` ones."""
+        small_rank, small = self.deviance(given)
+        rank, large = self.deviance(np.union1d(given, columns), given)
+        fall = float(np.maximum(small - large, 0.0)) if rank > small_rank else 0.0
+        return Gain(rank - small_rank, fall, rank, large)
+
+    def last(self, columns: Ints) -> Gain:
+        """What `columns` add to all the others."""
+        return self.gain(columns, np.setdiff1d(np.arange(self.design.width), columns))
+
+    def in_order(self) -> list[Gain]:
+        """What each term adds to those before it."""
+        bounds = self.design.bounds
+        return [self.gain(np.arange(start, stop), np.arange(start)) for start, stop in pairwise(bounds)]
+
+
+def changes(
+    whole: Triangle, current: Triangle, columns: Ints, drops: Sequence[range], adds: Sequence[range]
+) -> tuple[Floats, Floats]:
+    """What each move adds to the rank and to the residual sum of squares."""
+    ranks, rises = np.empty((2, len(drops) + len(adds)))
+    if drops:
+        starts = np.searchsorted(columns, [group.start for group in drops]).tolist()
+        groups = [range(start, start + len(group)) for start, group in zip(starts, drops, strict=True)]
+        lost, rises[: len(drops)] = current.dropping(groups)
+        ranks[: len(drops)] = -lost
+    if adds:
+        ranks[len(drops) :], gains = whole.adding(adds, columns)
+        rises[len(drops) :] = -gains
+    return ranks, rises
+
+
+class LinearSubmodels(Submodels):
+    """Every answer comes from one triangle, without another look at the rows."""
+
+    def __init__(self, model: Model, solution: Solution) -> None:
+        super().__init__(model)
+        self._solution = solution
+        self._latest: tuple[bytes, Triangle] | None = None
+
+    def within(self, model: Model) -> Submodels:
+        return LinearSubmodels(model, least_squares(model))
+
+    @cached_property
+    def _whole(self) -> Triangle:
+        return self._solution.decomposition.triangle
+
+    @property
+    def rounding(self) -> float:
+        return self._whole.rounding
+
+    def _select(self, columns: Ints) -> Triangle:
+        if np.array_equal(columns, np.arange(self.design.width)):
+            return self._whole
+        if self._latest is None or columns.tobytes() != self._latest[0]:
+            self._latest = columns.tobytes(), self._whole.select(columns)
+        return self._latest[1]
+
+    def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
+        triangle = self._select(columns)
+        return triangle.rank, triangle.rss if triangle.rank < self.rows else 0.0
+
+    def dispersion(self, columns: Ints) -> float:
+        rank, deviance = self.deviance(columns)
+        return deviance / (self.rows - rank) if rank < self.rows else np.nan
+
+    def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
+        current = self._select(columns)
+        ranks, rises = changes(self._whole, current, columns, drops, adds)
+        return current.rank + ranks, np.maximum(current.rss * (1 - 1e-14) + rises, 0.0)
+
+    def last(self, columns: Ints) -> Gain:
+        df, rise = self._whole.dropping([columns])
+        return Gain(int(df[0]), float(rise[0]), self._whole.rank, self._whole.rss)
+
+    def in_order(self) -> list[Gain]:
+        kept, gains, rss = self._whole.kept, self._whole.effects**2, self._whole.rss
+        return [
+            Gain(
+                int(kept[start:stop].sum()),
+                gains[start:stop].sum(),
+                int(kept[:stop].sum()),
+                rss + gains[stop:].sum(),
+            )
+            for start, stop in pairwise(self.design.bounds)
+        ]
+
+    def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
+        return np.asarray(
+            self.rows * np.log(np.maximum(deviance, self.rounding) / self.rows) + penalty * rank
+        )

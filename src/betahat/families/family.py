@@ -1,0 +1,205 @@
+"""A family is a distribution and a link. It gives each row's share of the deviance and its derivatives."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.errors import BetahatError, choose, listing, row_name, warn
+from betahat.families.distributions import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
+from betahat.families.links import LINKS, Link, Mean
+from betahat.support.arrays import Floats
+from betahat.support.lazy import cached_property
+from betahat.support.text import count
+
+DISTRIBUTIONS: dict[str, Distribution] = {
+    distribution.name: distribution
+    for distribution in (Gaussian(), Binomial(), Poisson(), Gamma(), InverseGaussian())
+}
+FAMILIES = (*DISTRIBUTIONS, "quasibinomial", "quasipoisson")
+_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian", "1/mu^2": "inverse_squared"}
+
+
+class Derivatives(NamedTuple):
+    """Of each row's log-likelihood by its eta, at dispersion one: the first, and minus the second."""
+
+    score: Floats
+    information: Floats
+
+
+def _wrong_share(y: Floats, excess: Floats) -> Floats:
+    """In a row beyond the link's reach, the share of its trials that have the all but impossible outcome."""
+    return np.where(excess > 0, 1 - y, np.where(excess < 0, y, 0.0))
+
+
+@dataclass(frozen=True)
+class Family:
+    distribution: Distribution
+    link: Link
+    # Whether only the distribution's mean and variance are taken, times a dispersion.
+    is_quasi: bool = False
+
+    @property
+    def name(self) -> str:
+        return "quasi" * self.is_quasi + self.distribution.name
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether the deviance is a sum of squares of a linear model's residuals."""
+        return self.name == "gaussian" and self.link.name == "identity"
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.is_quasi or not self.distribution.is_discrete
+
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether the observed and the expected information are the same."""
+        return self.link.name == self.distribution.canonical
+
+    @cached_property
+    def _slope_is_variance(self) -> bool:
+        return self.is_canonical and self.link.name in ("identity", "log", "logit")
+
+    @property
+    def is_self_concordant(self) -> bool:
+        """Whether the logarithm of a row's observed information changes no faster than its eta."""
+        return self._slope_is_variance or self.link.name in self.distribution.self_concordant_links
+
+    @cached_property
+    def is_constrained(self) -> bool:
+        """Whether some values of eta give no valid mean."""
+        low, high = self.link.limits
+        reaches_past = (low is None and self.distribution.low > -np.inf) or (
+            high is None and self.distribution.high < np.inf
+        )
+        return reaches_past or self.link.needs_positive_eta
+
+    @cached_property
+    def edges(self) -> list[tuple[float, float]]:
+        """The ends of the valid eta that a maximum can lie on, each with the sign of the way in."""
+        if not (self.is_constrained and self.distribution.has_edge):
+            return []
+        if self.distribution.high == np.inf:
+            return [(0.0, 1.0)]
+        return [(0.0, -1.0)] if self.link.name == "log" else [(0.0, 1.0), (1.0, -1.0)]
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether the log-likelihood is sure to have one maximum at most."""
+        return self.is_canonical or self.link.name in self.distribution.concave_links
+
+    def accepts(self, eta: Floats, mean: Floats) -> bool:
+        if not (self.is_constrained and len(eta)):
+            return True
+        in_range = self.distribution.low < mean.min() and mean.max() < self.distribution.high
+        return bool(in_range and not (self.link.needs_positive_eta and eta.min() <= 0))
+
+    def half_deviances(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
+        """Half of each row's deviance, before its weight.
+
+        Beyond the link's reach it follows the link's tail, or else the parabola that it has there. For
+        the log and logit links that is the true straight line, so one wild row keeps its true pull.
+        """
+        halves = self.distribution.half_deviance(y, mean)
+        if mean.excess is None:
+            return halves
+        if tail := self.link.tail:
+            return halves + _wrong_share(y, mean.excess) * (tail(eta)[0] - tail(eta - mean.excess)[0])
+        score, information = self.derivatives(
+            y, None, eta - mean.excess, mean._replace(excess=None), observed=True
+        )
+        return halves + mean.excess * (np.maximum(information, 0.0) * mean.excess / 2 - score)
+
+    def deviance(self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean) -> float:
+        halves = self.half_deviances(y, eta, mean)
+        return 2 * float(halves.sum() if weights is None else halves @ weights)
+
+    def derivatives(
+        self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean, *, observed: bool = False
+    ) -> Derivatives:
+        """With the expected information, as in iteratively reweighted least squares, or the observed."""
+        score, expected = y - mean.value, mean.slope
+        information = expected
+        if not self._slope_is_variance:
+            ratio = self.distribution.over_variance(mean.slope, mean)
+            score = score * ratio
+            information = expected = expected * ratio
+            if not self.is_canonical and (observed or mean.excess is not None):
+                bend = self.link.bend(eta if mean.excess is None else eta - mean.excess, mean.value)
+                information = expected - score * (bend - self.distribution.log_variance_slope(mean))
+        if mean.excess is not None and self.link.tail:
+            (_, slope, curvature), share = self.link.tail(eta), _wrong_share(y, mean.excess)
+            score = np.where(mean.excess, -share * slope, score)
+            information = np.where(mean.excess, share * curvature, information)
+        elif mean.excess is not None:
+            score = score - np.maximum(information, 0.0) * mean.excess
+        information = information if observed else expected
+        return (
+            Derivatives(score, information)
+            if weights is None
+            else Derivatives(score * weights, information * weights)
+        )
+
+    def curvature(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
+        """Each row's observed information, kept above zero."""
+        expected = self.derivatives(y, None, eta, mean).information
+        if self.is_canonical:
+            return expected
+        observed = self.derivatives(y, None, eta, mean, observed=True).information
+        return np.asarray(np.maximum(observed, 1e-3 * expected))
+
+    def escapes(self, y: Floats) -> Floats:
+        """For each row, -1 or 1 if its likelihood keeps rising as eta runs off that way, else 0."""
+        low, high = self.link.limits
+        ways = np.zeros(len(y))
+        if self.distribution.is_discrete:
+            ways += 0 if high is None else y == high
+            ways -= 0 if low is None else y == low
+        return ways
+
+    def inverse_link(self, eta: Floats) -> Floats:
+        """The mean, with its exact limit where eta is infinite."""
+        with np.errstate(all="ignore"):
+            mean = np.array(np.exp(eta) if self.link.name == "log" else self.link.mean(eta).value)
+        for end, limit in zip((-np.inf, np.inf), self.link.limits, strict=True):
+            if limit is not None:
+                mean[eta == end] = limit
+        return mean
+
+    def limits_of_mean(self, eta: Floats, ends: Floats) -> Floats:
+        """The lower and upper limits on the response scale, from the two ends of a band around `eta`."""
+        if self.link.needs_positive_eta or self.link.name == "inverse":
+            # Past zero the link turns back or has its pole, so the band stops there.
+            ends = np.where(ends * eta < 0, np.copysign(0.0, eta), ends)
+        return ends if self.is_linear else np.sort([self.inverse_link(end) for end in ends], axis=0)
+
+    def checked_means(self, eta: Floats) -> Floats:
+        """The means of new rows, with a warning if some are impossible."""
+        if self.is_linear:
+            return eta
+        mean = self.inverse_link(eta)
+        invalid = (mean < self.distribution.low) | (mean > self.distribution.high)
+        if (invalid := invalid | (self.link.needs_positive_eta & (eta < 0))).any():
+            warn(
+                f"The {self.link.name} link gives no valid {self.name} mean in "
+                f"{count(int(invalid.sum()), 'row')}, first {row_name(int(invalid.argmax()))}: "
+                "the model does not hold that far from its data."
+            )
+        return mean
+
+
+GAUSSIAN = Family(Gaussian(), LINKS["identity"])
+
+
+def read_family(family: str | Family, link: str | None) -> Family:
+    """From a name. `update` passes a fit's own family, whose link then stays unless another is given."""
+    if isinstance(family, Family):
+        return family if link is None else read_family(family.name, link)
+    name = choose("family", _R_SPELLINGS.get(str(family), family), FAMILIES)
+    distribution = DISTRIBUTIONS[name.removeprefix("quasi")]
+    allowed = distribution.links
+    link = allowed[0] if link is None else choose("link", _R_SPELLINGS.get(str(link), link), LINKS)
+    if link not in allowed:
+        raise BetahatError(f"The {name} family cannot take the {link} link. It takes: {listing(allowed)}.")
+    return Family(distribution, LINKS[link], name.startswith("quasi"))

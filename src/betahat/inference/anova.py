@@ -1,0 +1,139 @@
+"""Analysis of variance: the terms of one model, or several nested models."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.errors import BetahatError, already_warned, choose, listing
+from betahat.estimation.submodels import Gain, Submodels
+from betahat.formula.terms import contains
+from betahat.inference import robust
+from betahat.inference.nesting import require_nested, require_same_family, require_same_rows
+from betahat.inference.requirements import require_coefficients, require_terms
+from betahat.models.fit import Fit
+from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
+from betahat.support import progress as progress_bar
+from betahat.support.arrays import Array, Floats
+from betahat.support.calls import public
+
+
+@public
+def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataFrame:
+    """Test each term of one fit, or each of several nested fits against the one before it.
+
+    A fit with a robust or cluster covariance gets Wald tests.
+
+    Args:
+        fit: A fit with terms, or the first of the fits to compare.
+        *others: More fits to the same rows, each nested in its neighbour or containing it.
+        type: 1 tests a term after those before it, 2 after all that do not contain it, and 3 after all the
+            others, with factors coded to sum to zero.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        A table with a row for each term or fit, which ends in `statistic` and `p_value`.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.anova(fit, type=2)["statistic"].round(1).to_list()
+    [76.0, 4.5, nan]
+    """
+    choose("type", type, (1, 2, 3))
+    if others and isinstance(others[0], int):
+        raise BetahatError(f"Give the type by name, as in anova(fit, type={others[0]}).")
+    if others and type != 1:
+        raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
+    with progress_bar.task("anova", progress), np.errstate(divide="ignore", invalid="ignore"):
+        if others:
+            return _compare([_comparable(one) for one in (fit, *others)])
+        return _terms_table(require_terms(fit, "anova"), type)
+
+
+def _comparable(given: Fit) -> ParametricFit:
+    """A deviance that was minimised with a penalty has no known distribution."""
+    fit = require_coefficients(given, "anova")
+    return fit if fit.is_least_squares else require_terms(fit, "anova")
+
+
+def _after_non_relatives(models: Submodels) -> list[Gain]:
+    design = models.design
+    outermost = set(design.terms.droppable())
+    gains = []
+    for term in design.terms.terms:
+        if term in outermost:
+            gains.append(models.last(design.columns([term])))
+        else:
+            others = (other for other in design.terms.terms if other != term and not contains(other, term))
+            gains.append(models.gain(design.columns([term]), design.columns(others, intercept=True)))
+    return gains
+
+
+def _sum_coded(fit: LinearPredictorFit) -> LinearPredictorFit:
+    design = fit.model.design
+    if aliased := design.named(~fit.predictor.kept):
+        raise BetahatError(
+            f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). Use type=2."
+        )
+    factors = [label for label, variable in design.variables.items() if variable.levels is not None]
+    with already_warned():
+        return (
+            fit.settings.fit(fit.model.recoded(design.terms, dict.fromkeys(factors, "sum")))
+            if factors
+            else fit
+        )
+
+
+def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
+    tested = _sum_coded(fit) if kind == 3 else fit
+    models, design = tested.submodels, fit.model.design
+    if kind == 3:
+        gains = [models.last(design.columns([term])) for term in design.terms.terms]
+    else:
+        gains = models.in_order() if kind == 1 else _after_non_relatives(models)
+    df, fall, ranks, remaining = np.reshape(gains, (-1, 4)).T
+    if fit.estimates.is_robust:
+        tests = np.array(robust.of_terms(tested, kind))
+    else:
+        tests = np.array(fit.estimates.joint_test(fall / fit.dispersion, df))
+    columns: dict[str, Array | list[str]]
+    if fit.is_least_squares:
+        # As in R, a sequential table leaves out a term that is wholly aliased.
+        shown = np.flatnonzero((df > 0) | (kind != 1))
+        df, sumsq = (
+            np.append(df[shown], fit.df_residual),
+            np.append(np.where(df, fall, np.nan)[shown], fit.deviance),
+        )
+        labels = [*(fit.terms[row] for row in shown), "Residuals"]
+        columns = {"term": labels, "df": df.astype(np.int64), "sumsq": sumsq, "meansq": sumsq / df}
+        tests = np.column_stack([tests[:, shown], [np.nan] * 2])
+    else:
+        if kind == 1:
+            null = [np.nan, np.nan, *models.deviance(design.columns([], intercept=True))]
+            df, fall, ranks, remaining = np.column_stack([null, [df, fall, ranks, remaining]])
+            tests = np.column_stack([[np.nan] * 2, tests])
+        columns = {"term": ["NULL"] * (kind == 1) + fit.terms, "df": df, "deviance": fall}
+        columns |= {"df_residual": fit.nobs - ranks.astype(np.int64), "residual_deviance": remaining}
+    return make_table(fit.model.library, columns | {"statistic": tests[0], "p_value": tests[1]})
+
+
+def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
+    pairs = [sorted(pair, key=lambda fit: -fit.df_residual) for pair in pairwise(fits)]
+    for small, large in pairs:
+        require_same_family(small, large)
+        require_same_rows(small, large)
+        require_nested(small, large)
+    largest = min(fits, key=lambda fit: fit.df_residual)
+    df_residual = np.array([fit.df_residual for fit in fits])
+    deviance = np.array([fit.deviance for fit in fits])
+    df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))
+    tests: Sequence[Floats] | Floats
+    if any(fit.estimates.is_robust for fit in fits):
+        found = (robust.between(*(require_terms(fit, "A Wald test") for fit in pair)) for pair in pairs)
+        tests = np.transpose([(np.nan, np.nan), *found])
+    else:
+        tests = largest.estimates.joint_test(fall / largest.dispersion, df)
+    left, lost = ("rss", "sumsq") if fits[0].is_least_squares else ("residual_deviance", "deviance")
+    columns = {"df_residual": df_residual, left: deviance, "df": df, lost: fall}
+    return make_table(largest.model.library, columns | {"statistic": tests[0], "p_value": tests[1]})

@@ -1,0 +1,221 @@
+"""A scikit-learn estimator with its data, as a subject."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.data.columns import Column, read_column
+from betahat.data.factor import Factor
+from betahat.data.opening import as_table
+from betahat.data.table import Table
+from betahat.design.evaluation import Inputs
+from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.user import Environment
+from betahat.design.expressions.values import as_factor, column, is_na, numeric
+from betahat.design.folds import assign_folds
+from betahat.design.frame import Frame
+from betahat.design.preparing import additive_terms, build
+from betahat.errors import BetahatError, DataError, blaming, listing, warn
+from betahat.inference.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
+from betahat.inference.predictors import nearest_values
+from betahat.models.fit import ModelFit
+from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
+
+_DEFAULT_FOLDS = 5
+
+
+def fixed_folds(frame: Frame) -> Ints:
+    return assign_folds(min(_DEFAULT_FOLDS, frame.counts.clusters or len(frame)), frame, 0)
+
+
+def _dimension(estimator: Any) -> float:
+    """The number of coefficients that are not zero. Trees and neighbours have none to count."""
+    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+    if isinstance(fit := getattr(last, "fit_", None), ModelFit):
+        return fit._dimension
+    if hasattr(last, "rank_"):
+        return float(last.rank_ + last.fit_intercept)
+    if hasattr(last, "coefs_"):
+        return float(sum(map(np.count_nonzero, [*last.coefs_, *last.intercepts_])))
+    if hasattr(last, "coef_"):
+        return float(np.count_nonzero(last.coef_) + getattr(last, "fit_intercept", True))
+    return np.nan
+
+
+def _feature_names(estimator: Any, table: Table, response: str) -> list[str]:
+    if hasattr(estimator, "feature_names_in_"):
+        return [str(name) for name in estimator.feature_names_in_ if name != response]
+    names = [name for name in table.names if name != response]
+    if len(names) != (wanted := getattr(estimator, "n_features_in_", len(names))):
+        raise DataError(
+            f"The estimator was fitted to {wanted} columns without names, so data= must hold just those, "
+            f"in order, and the response. It has {listing(names)}."
+        )
+    return names
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorSubject(Subject):
+    estimator: Any
+    frame: Frame
+    y: Floats
+    response: str
+    weights: Floats | None = None
+
+    @property
+    def df(self) -> float:
+        return _dimension(self.estimator)
+
+    @property
+    def predictors(self) -> list[str]:
+        return _feature_names(self.estimator, self.frame.table, self.response)
+
+    @property
+    def is_flexible(self) -> bool:
+        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+            return FitSubject(fit).is_flexible
+        return not hasattr(self.estimator, "coef_")
+
+    @property
+    def is_binary(self) -> bool:
+        return hasattr(self.estimator, "classes_")
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self.mean_with({})
+
+    def variance(self, means: Floats) -> Floats | float:
+        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+            return FitSubject(fit).variance(means)
+        return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
+
+    def default_folds(self) -> Ints | None:
+        """Trees and neighbours can pass through their own rows, and leave no residual to study."""
+        return fixed_folds(self.frame) if np.isnan(self.df) else None
+
+    def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
+        """Values that occur, since the estimator may take the column for codes or dates."""
+        return nearest_values(grid, values)
+
+    def mean_with(self, values: Mapping[str, Column]) -> Floats:
+        return estimator_mean(self.estimator, self._features(self.predictors, values))
+
+    def _features(self, names: Sequence[str], values: Mapping[str, Column]) -> Any:
+        """The columns in the form in which the estimator first saw them."""
+        table = self.frame.table
+        if hasattr(self.estimator, "feature_names_in_"):
+            return table.native_edited(names, self.frame.rows, values)
+        edited = table.edited(names, self.frame.rows, values)
+        with blaming("the estimator's columns"):
+            return np.column_stack([numeric(edited.column(name)) for name in names])
+
+    def _refit(self, features: Any, rows: Ints, names: Sequence[str]) -> Any:
+        from sklearn.base import clone
+        from sklearn.utils import _safe_indexing
+
+        classes, y = getattr(self.estimator, "classes_", None), self.y[rows]
+        try:
+            labels = y if classes is None else classes[y.astype(np.intp)]
+            return clone(self.estimator).fit(_safe_indexing(features, rows), labels)
+        except (ValueError, KeyError, IndexError, TypeError, BetahatError) as error:
+            message = f"The estimator cannot be fitted again without {listing(names)}: {error}"
+            raise BetahatError(message) from error
+
+    def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
+        from sklearn.utils import _safe_indexing
+
+        every, others = np.arange(len(self.y)), [name for name in self.predictors if name not in names]
+        if isinstance(getattr(self.estimator, "fit_", None), ModelFit) and hasattr(
+            self.estimator, "feature_names_in_"
+        ):
+            whole = self._refit(self._features(self.predictors, {}), every, names)
+            return FitSubject(whole.fit_).without(names, fold)
+
+        terms = additive_terms(self.response, others, intercept=True)
+        rest = build(terms, Inputs(self.frame.table, Environment(None)), None, allowed=self.frame.mask)
+        if not others:
+            mean = np.full(len(every), self.y.mean())
+            means = mean if fold is None else cross_fitted(lambda rows, _: self.y[rows].mean(), fold)
+            return Reduced(means, 1.0, rest)
+        if np.isnan(self.df) or hasattr(self.estimator, "steps"):
+            # These may pick columns by name or by place, so a column stays, but with nothing to tell.
+            features = self._features(self.predictors, {name: self.values(name)[:1] for name in names})
+        else:
+            features = self._features(others, {})
+
+        def held_out(training: Ints, test: Ints) -> Floats:
+            return estimator_mean(self._refit(features, training, names), _safe_indexing(features, test))
+
+        if fold is not None:
+            return Reduced(cross_fitted(held_out, fold), np.nan, rest)
+        reduced = self._refit(features, every, names)
+        return Reduced(estimator_mean(reduced, features), _dimension(reduced), rest)
+
+
+def estimator_mean(estimator: Any, features: Any) -> Floats:
+    """A regressor's prediction, or a classifier's probability of its second class."""
+    is_classifier = hasattr(estimator, "classes_")
+    if is_classifier and (len(estimator.classes_) != 2 or not hasattr(estimator, "predict_proba")):
+        raise BetahatError("A classifier must have two classes and predict_proba.")
+    try:
+        means = estimator.predict_proba(features)[:, 1] if is_classifier else estimator.predict(features)
+    except (ValueError, KeyError, AttributeError) as error:
+        raise BetahatError(f"The estimator cannot predict from the data's columns: {error}") from error
+    return np.asarray(means, dtype=np.float64).reshape(-1)
+
+
+def _is_second_class(y: Column, classes: Any) -> Mask:
+    known = read_column(classes, "the classes")
+    is_text = any(isinstance(own, Factor) and own.kind != "logical" for own in (y, known))
+    labels, wanted = (as_factor(own).labels() if is_text else column(own) for own in (y, known))
+    if not (is_known := np.isin(labels, wanted)).all():
+        raise DataError(f"it has the value {labels[~is_known][0]}, but the classes are {listing(wanted)}")
+    return np.asarray(labels == wanted[-1])
+
+
+def _estimator_subject(estimator: Any, table: Table, response: str, is_refitted: bool) -> EstimatorSubject:
+    if response not in table:
+        raise unknown_column(response, table)
+    for name in (names := _feature_names(estimator, table, response)):
+        if name not in table:
+            raise unknown_column(name, table)
+
+    def on(missing: Mask) -> EstimatorSubject:
+        if missing.all():
+            raise BetahatError("No rows are left: each lacks a value that the estimator uses.")
+        frame = Frame(table, {}, np.flatnonzero(~missing) if missing.any() else None)
+        y = table.column(response)[frame.in_table(slice(None))]
+        with blaming(f"the response {response}"):
+            y = _is_second_class(y, estimator.classes_) if hasattr(estimator, "classes_") else y
+            return EstimatorSubject(estimator, frame, column(y), response)
+
+    no_response = is_na(table.column(response))
+    incomplete = np.any([is_na(table.column(name)) for name in names], axis=0) & ~no_response
+    if incomplete.any() and _predicts_every_row(subject := on(no_response)):
+        if not is_refitted:
+            return subject
+        warn(f"{incomplete.sum():,} rows lack a predictor, so the residuals leave them out.")
+    return on(no_response | incomplete)
+
+
+def _predicts_every_row(subject: EstimatorSubject) -> bool:
+    try:
+        return bool(np.isfinite(subject.fitted).all())
+    except BetahatError:
+        return False
+
+
+def subject_of(fit: Any, data: Any, response: str | None, *, is_refitted: bool = True) -> Subject:
+    """Unless it is to be refitted, an estimator keeps the incomplete rows, if it can predict them."""
+    if isinstance(fit, ModelFit):
+        if data is not None or response is not None:
+            raise BetahatError("data= and response= are for scikit-learn estimators. A fit has its own.")
+        return FitSubject(fit)
+    if not hasattr(fit, "predict") or not hasattr(fit, "get_params"):
+        raise BetahatError(f"This needs a fit or a scikit-learn estimator; got {type(fit).__name__}.")
+    if data is None or not isinstance(response, str):
+        raise BetahatError("A scikit-learn estimator needs data= and response=, the name of its column.")
+    return _estimator_subject(fit, as_table(data), response, is_refitted)

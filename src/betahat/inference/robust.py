@@ -1,0 +1,99 @@
+"""Wald tests of terms and of nested models, which take the place of the others for a robust covariance."""
+
+import operator
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.errors import BetahatError, already_warned
+from betahat.estimation.effects import Effects, complement
+from betahat.estimation.fitted_rows import FittedRows
+from betahat.formula.terms import Term, contains
+from betahat.inference.nesting import reading_both
+from betahat.models.linear import LinearPredictorFit
+from betahat.support.arrays import Floats
+
+
+def _without(fit: LinearPredictorFit, effects: Effects, terms: Collection[Term]) -> tuple[int, float]:
+    design = fit.model.design
+    rest = (term for term in design.terms.terms if term not in terms)
+    return effects.beyond(design.columns(rest, intercept=True))
+
+
+def of_terms(fit: LinearPredictorFit, kind: int) -> tuple[Floats, Floats]:
+    """Each term's statistic and p-value, for tests of type 1, 2 or 3."""
+    effects, design = Effects.of(fit.predictor, fit.estimates), fit.model.design
+
+    def test(term: Term) -> Sequence[float]:
+        if kind == 1:
+            return effects.in_turn(design.columns([term]))
+        # Type 2 is what the term adds to the test of those that contain it, as in R's car package.
+        relatives = [other for other in design.terms.terms if kind == 2 and contains(other, term)]
+        return list(
+            np.subtract(_without(fit, effects, [term, *relatives]), _without(fit, effects, relatives))
+        )
+
+    df, chi_square = np.reshape([test(term) for term in design.terms.terms], (-1, 2)).T
+    return fit.estimates.joint_test(chi_square, df)
+
+
+def dropping(
+    fit: LinearPredictorFit, terms: Sequence[Term], recoded: Collection[Term]
+) -> tuple[Floats, Floats]:
+    """The statistic and p-value for dropping each term. Without a `recoded` one the others are coded anew."""
+    effects, every = Effects.of(fit.predictor, fit.estimates), fit.model.design.terms
+
+    def test(term: Term) -> Sequence[object]:
+        if term not in recoded:
+            df, chi_square = _without(fit, effects, [term])
+            return fit.estimates.joint_test(chi_square, df)
+        rest = every.with_terms(other for other in every.terms if other != term)
+        with already_warned():
+            return between(fit.settings.fit(fit.model.recoded(rest)), fit)
+
+    statistic, p_value = np.array([test(term) for term in terms], float).reshape(-1, 2).T
+    return statistic, p_value
+
+
+def between(small: LinearPredictorFit, large: LinearPredictorFit) -> tuple[float, float]:
+    """The statistic and p-value for the hypothesis that the large fit lies within the small model."""
+    if not large.estimates.is_robust:
+        raise BetahatError(
+            "A smaller model has a robust covariance, but the test uses the larger one's. "
+            "Fit that with the same vcov= and cluster=."
+        )
+    effects, solution = Effects.of(large.predictor, large.estimates), large.predictor.solution
+    if (df := large.rank - small.rank) <= 0 or len(effects.infinite):
+        return np.nan, np.nan
+    structure, response, predictor, smaller = (
+        small.predictor.structure,
+        large.response,
+        large.predictor,
+        small.model,
+    )
+    orthonormal = structure.root[:, structure.decomposition.kept[:-1]]
+
+    def products(part: Model) -> Floats:
+        """Of the large model's columns with the small one's, and with the difference of their offsets."""
+        inner, weights = (
+            smaller.in_part(part.frame.table),
+            FittedRows(response.on(part), predictor).working_weights,
+        )
+        shift = part.frame.full_offset - inner.frame.full_offset
+
+        def work(rows: slice) -> Floats:
+            columns = np.vstack([structure.basis.convert(inner.block(rows)).dot(orthonormal), shift[rows]])
+            amounts = columns if weights is None else columns * weights[rows]
+            return solution.basis.convert(part.block(rows)).weighted_sums(amounts)
+
+        return part.total(work)
+
+    found = solution.decomposition
+    coordinates = reading_both(large.model, smaller).over(products, operator.add) @ (
+        found.inverse * found.kept
+    )
+    directions = complement(np.linalg.qr(coordinates[:-1].T)[0].T, np.flatnonzero(found.kept))
+    chi_square = effects._replace(values=effects.values + coordinates[-1]).along(directions)
+    statistic, p_value = large.estimates.joint_test(chi_square, df)
+    return float(statistic), float(p_value)

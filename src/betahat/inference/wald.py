@@ -1,0 +1,134 @@
+"""Wald tests of linear hypotheses about the coefficients."""
+
+import re
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
+from betahat.estimation.estimates import wald_distance
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
+from betahat.inference.requirements import has_linear_predictor, require_coefficients
+from betahat.models.fit import Fit
+from betahat.models.parametric import ParametricFit
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+
+
+@public
+def wald(fit: Fit, *hypotheses: str) -> DataFrame:
+    """Test linear hypotheses about the coefficients jointly, with the fit's covariance.
+
+    Args:
+        fit: A fit with coefficients.
+        *hypotheses: Equations such as "x1 = x2" or "2 * x1 + x3 = 1". Without "=", one is "= 0". A term's
+            label says that all its coefficients are zero.
+
+    Returns:
+        One row with `df statistic p_value`. The statistic is F, or chi-square where the dispersion is fixed.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.wald(fit, "Murder = 50 * Frost")["p_value"].round(2).item()
+    0.97
+    """
+    fit = require_coefficients(fit, "wald")
+    if not hypotheses or not all(isinstance(hypothesis, str) for hypothesis in hypotheses):
+        raise BetahatError(
+            'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'
+        )
+    rows = np.vstack([_restrictions(fit, hypothesis) for hypothesis in hypotheses])
+    weights, constants = rows[:, :-1], rows[:, -1]
+    used, estimates = weights.any(axis=0), np.asarray(fit.coef)
+    if len(unknown := np.flatnonzero(used & ~np.isfinite(estimates))):
+        names = listing(list(fit.coef)[column] for column in unknown)
+        raise BetahatError(f"No hypothesis can involve {names}, for which there is no finite estimate.")
+    if np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)) < len(weights):
+        raise BetahatError(
+            "The hypotheses repeat or contradict each other. Drop those that follow from the rest."
+        )
+
+    # Orthonormal restrictions on the working columns keep an ill-conditioned model's test accurate.
+    directions, triangle = np.linalg.qr(fit.estimates.working_gradients(weights).T)
+    departure = np.linalg.solve(triangle.T, weights[:, used] @ estimates[used] + constants)
+    covariance = directions.T @ fit.estimates.covariance @ directions
+    with np.errstate(over="ignore", invalid="ignore"):  # A hypothesis may lie any distance away.
+        statistic, p_value = fit.estimates.joint_test(_distance(departure, covariance), len(rows))
+    figures = {"df": len(rows), "statistic": statistic, "p_value": p_value}
+    return make_table(fit.model.library, {name: np.array([value]) for name, value in figures.items()})
+
+
+def _distance(departure: Floats, covariance: Floats) -> float:
+    distance = wald_distance(departure, covariance)
+    if np.isnan(distance) and (covariance.diagonal() > 0).all():
+        raise BetahatError(
+            "The covariance has too low a rank for so many hypotheses: there are too few clusters."
+        )
+    return distance
+
+
+def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
+    """Rows of weights, each followed by a constant, whose sums are zero under the hypothesis."""
+    names = tuple(fit.coef)
+    whole = re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
+    if has_linear_predictor(fit) and whole not in names and whole in fit.model.design.term_columns:
+        columns = np.array(fit.model.design.term_columns[whole])
+        kept = columns[fit.predictor.kept[columns]]
+        return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
+
+    # Names can hold any character, so each is swapped for its number before the parser sees it.
+    place = {
+        spelling: column
+        for column, name in enumerate(names)
+        for spelling in (f"`{name}`", name)
+        if spelling in hypothesis
+    }
+    longest_first = "|".join(map(re.escape, sorted(place, key=len, reverse=True))) or "(?!)"
+    numbered = re.sub(
+        rf"(?<![\w.])(?:{longest_first})(?![\w.])", lambda match: f"`#{place[match[0]]}`", hypothesis
+    )
+    try:
+        sides = [parse_expression(side) for side in re.split("==?", numbered)]
+    except FormulaError:
+        sides = []
+    if not 1 <= len(sides) <= 2:
+        raise FormulaError(
+            f"{hypothesis!r} is not one equation in the coefficients, which are: {listing(names, 12)}."
+            + " Give each hypothesis as an argument of its own." * ("," in numbered)
+        )
+    row = _linear(Sum(tuple(sides), ("+", "-")[: len(sides)]), names, hypothesis)
+    if not row[:-1].any() or not np.isfinite(row).all():
+        raise FormulaError(f"{hypothesis!r} does not restrict any coefficient.")
+    return row[None]
+
+
+def _linear(node: Expression, names: tuple[str, ...], hypothesis: str) -> Floats:
+    def of(part: Expression) -> Floats:
+        return _linear(part, names, hypothesis)
+
+    row = np.zeros(len(names) + 1)
+    match node:
+        case Number(value):
+            row[-1] = value
+            return row
+        case Name(name) if re.fullmatch(r"#[0-9]{1,9}", name) and int(name[1:]) < len(names):
+            row[int(name[1:])] = 1.0
+            return row
+        case Sum(parts, signs):
+            return sum(
+                (of(part) * (1 if sign == "+" else -1) for part, sign in zip(parts, signs, strict=True)), row
+            )
+        case Call("(" | "+" | "-" as operator, (inner,)):
+            return -of(inner) if operator == "-" else of(inner)
+        case Call("*" | "/" as operator, (one, other)):
+            left, right = of(one), of(other)
+            if not right[:-1].any() and (operator == "*" or right[-1]):
+                return np.asarray(left * right[-1] if operator == "*" else left / right[-1])
+            if operator == "*" and not left[:-1].any():
+                return np.asarray(right * left[-1])
+            raise FormulaError(f"{hypothesis!r} is not linear in the coefficients.")
+    hint = did_you_mean(deparse(node), names) if isinstance(node, Name) else ""
+    what = f"names {deparse(node)!r}, which is" if isinstance(node, Name) else "has a part that is"
+    raise FormulaError(
+        f"{hypothesis!r} {what} not a coefficient.{hint or f' They are: {listing(names, 12)}.'}"
+    )

@@ -1,0 +1,223 @@
+"""The generalised linear model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat.data.table import read_vector
+from betahat.design.model import Model
+from betahat.design.preparing import prepare
+from betahat.errors import BetahatError, SeparationWarning, listing, warn
+from betahat.estimation import sandwich
+from betahat.estimation.estimates import Coefficients, critical_value
+from betahat.estimation.irls import EDGE_NOTE
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.linear_predictor import LinearPredictor, reported
+from betahat.estimation.maximum import Maximum, maximise, maximise_again
+from betahat.estimation.profile import profile_limits
+from betahat.estimation.response import Response, read_response
+from betahat.estimation.restricted import GeneralizedSubmodels
+from betahat.estimation.separation import Separation
+from betahat.estimation.submodels import Submodels
+from betahat.families.family import Family, read_family
+from betahat.models import saved
+from betahat.models.linear import LinearPredictorFit
+from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, optional, record
+from betahat.support import progress as progress_bar
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
+
+
+@public
+def glm(
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    weights: Any = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    env: Mapping[str, Any] | None = None,
+    start: ArrayLike | None = None,
+    progress: bool = True,
+) -> "GeneralizedLinearFit":
+    """Fit a generalised linear model by maximum likelihood, as R's `glm` does.
+
+    Args:
+        formula: As in `lm`. A binomial response is 0/1, a factor of two levels, a share with its trials as
+            weights, or cbind(successes, failures).
+        data: As in `lm`.
+        family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial" or
+            "quasipoisson".
+        link: "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared" or
+            "sqrt". The default is the family's usual one.
+        weights: Prior weights: a column, an expression or an array.
+        vcov: "classical", or a sandwich covariance from "HC0" to "HC3".
+        cluster: A column or an array of groups, within which responses may be correlated.
+        contrasts: As in `lm`.
+        env: As in `lm`.
+        start: A first value for each coefficient, which is seldom needed.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit. Under separation some coefficients are infinite, and a warning names them.
+
+    >>> bh.glm("survived ~ sex", bh.datasets.load("titanic"), "binomial").coef
+    (Intercept)  0.981813
+    sexmale      -2.42544
+    """
+    settings = GeneralizedSettings(read_family(family, link), vcov)
+    with progress_bar.task("glm", progress):
+        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        if start is None:
+            return settings.fit(model)
+        first = read_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")
+        if len(first) != model.design.width:
+            raise BetahatError(f"start needs one number for each of: {listing(model.design.names)}.")
+        return settings.fit(model, np.nan_to_num(first))
+
+
+class GeneralizedSettings(NamedTuple):
+    family: Family
+    vcov: str = "classical"
+
+    def fit(self, model: Model, start: Floats | None = None) -> "GeneralizedLinearFit":
+        response = read_response(model, self.family)
+        sandwich.check_kind(self.vcov, response.model)
+        return self.at(maximise(response, start))
+
+    def at(self, maximum: Maximum) -> "GeneralizedLinearFit":
+        finite = maximum.finite
+        known = {
+            "deviance": finite.optimum.deviance,
+            "iterations": maximum.optimum.iterations,
+            "_on_edge": finite.optimum.on_edge,
+            "_separation": maximum.separation,
+            "_overlapping_rows": len(finite.likelihood.model.data),
+        }
+        fit = GeneralizedLinearFit(maximum.likelihood.model, self, maximum, known=known)
+        for note in fit._width_notes + [EDGE_NOTE] * fit._on_edge:
+            warn(note)
+        for note in fit._separation_notes:
+            warn(note, SeparationWarning)
+        if fit.model.is_streamed:  # It may take a pass, and the data may be gone when it is asked for.
+            _ = fit.predictor
+        return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralizedLinearFit(LinearPredictorFit):
+    """The result of `glm`."""
+
+    title = "Generalised linear model"
+    has_submodels = True
+    is_least_squares = False
+    _default_residuals = "deviance"
+
+    settings: GeneralizedSettings
+    # A loaded fit has none, and knows the figures that would come from it.
+    _found: Maximum | None
+
+    @property
+    def _maximum(self) -> Maximum:
+        self.model.require_rows()
+        assert self._found is not None
+        return self._found
+
+    @property
+    def family_instance(self) -> Family:
+        return self.settings.family
+
+    @cached_property
+    def response(self) -> Response:
+        return self._found.likelihood.response.on(self.model) if self._found else super().response
+
+    @property
+    def iterations(self) -> int:
+        """The number of IRLS steps taken on all the rows."""
+        return int(self.known["iterations"])
+
+    @property
+    def _on_edge(self) -> bool:
+        return bool(self.known["_on_edge"])
+
+    @figure
+    def _solution(self) -> Solution:
+        return self._maximum.finite.solution
+
+    @figure
+    def _structure(self) -> Solution | None:
+        """Only if the solution lacks some column, and so may not show why."""
+        return None if self._solution.decomposition.kept[:-1].all() else self._maximum.structure
+
+    @cached_property
+    def predictor(self) -> LinearPredictor:
+        return LinearPredictor(self._solution, self._structure or self._solution, self.known["_separation"])
+
+    # The solution may take a pass, which these two can do without.
+
+    @property
+    def rank(self) -> int:
+        return self._found.structure.decomposition.rank if self._found else super().rank
+
+    @cached_property
+    def coef(self) -> Coefficients:
+        if (found := self._found) is None:
+            return super().coef
+        return Coefficients(self._names, reported(found.coefficients, found.structure, found.separation))
+
+    @property
+    def submodels(self) -> Submodels:
+        return GeneralizedSubmodels.of(self._maximum)
+
+    def refit(self, y: ArrayLike) -> Self:
+        response = read_response(self.response.replaced(y), self.family_instance)
+        is_alike = len(response.model.frame) == self.nobs
+        return self.settings.at(maximise_again(self._maximum, response) if is_alike else maximise(response))  # type: ignore[return-value]
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        if self.estimates.is_robust:
+            raise BetahatError('A profile interval cannot use a robust covariance. Use method="wald".')
+        critical = critical_value(level, self.estimates.df)
+        low, high = profile_limits(self._maximum, self.estimates.std_errors, critical, self.dispersion)
+        return {"conf_low": low, "conf_high": high}
+
+    @property
+    def _separation_notes(self) -> list[str]:
+        if self.known["_separation"] is None:
+            return []
+        rest, infinite = self.known["_overlapping_rows"], self.model.design.named(np.isinf(self.coef))
+        return [
+            f"{'Quasi-complete' if rest else 'Complete'} separation: {self.nobs - rest:,} of the "
+            f"{self.nobs:,} rows are fitted exactly, so these coefficients are infinite: "
+            f'{listing(infinite, 20)}. drop1() and confint(method="profile") still apply. '
+            "To get finite ones, merge levels or drop terms."
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._separation_notes + [EDGE_NOTE] * self._on_edge + self._width_notes + super().notes
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        separation = optional(record(Separation, direction=saved.EACH, threshold=NUMBER))
+        return saved.form(
+            lambda family, vcov, known: cls(model, GeneralizedSettings(family, vcov), None, known=known),
+            {"family": ("family_instance", saved.FAMILY), **saved.VCOV},
+            {
+                **saved.OF_FAMILY,
+                "deviance": NUMBER,
+                "iterations": COUNT,
+                "on_edge": ("_on_edge", FLAG),
+                "separation": ("_separation", separation),
+                "rows_not_separated": ("_overlapping_rows", COUNT),
+                "solution": ("_solution", saved.solution(model)),
+                "structure": ("_structure", optional(saved.solution(model))),
+            },
+        )

@@ -1,0 +1,134 @@
+"""What the fits share whose mean depends on the data through X b."""
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.data.results import DataFrame
+from betahat.design.folds import left_out_shifts
+from betahat.design.matrix import matrix_table
+from betahat.design.variations import only_columns
+from betahat.estimation.fitted_rows import FittedRows
+from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.response import Response
+from betahat.models import summary
+from betahat.models.parametric import ParametricFit
+from betahat.support import text
+from betahat.support.lazy import figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearPredictorFit(ParametricFit):
+    @property
+    def predictor(self) -> LinearPredictor:
+        raise NotImplementedError
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self.predictor.structure.decomposition.rank
+
+    @property
+    def df_model(self) -> float:
+        return self.rank
+
+    @property
+    def family(self) -> str:
+        """The name of the response's family."""
+        return self.family_instance.name
+
+    @property
+    def link(self) -> str:
+        """The name of the link function."""
+        return self.family_instance.link.name
+
+    @property
+    def df_null(self) -> int:
+        """The degrees of freedom of `null_deviance`."""
+        return self.nobs - len(self.model.constant_columns)
+
+    @figure
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and, if the model has one, the intercept."""
+        model, response, family = self.model, self.response, self.family_instance
+        constant = model.constant_columns
+        if len(constant) and model.design.terms.offsets:
+            from betahat.estimation.maximum import maximise
+
+            null = response.on(model.with_design(only_columns(model.design, constant)))
+            return maximise(null).finite.optimum.deviance
+        if len(constant) and response.totals.low == response.totals.high:
+            return 0.0
+
+        def deviance(part: Response) -> float:
+            eta = level if (offset := part.model.frame.offset) is None else offset
+            return family.deviance(part.y, part.weights, eta, family.link.mean(eta))
+
+        with np.errstate(all="ignore"):
+            level = family.link.eta(np.array([response.average])) if len(constant) else np.zeros(1)
+            return float(response.over(deviance, operator.add))
+
+    @figure
+    def _success(self) -> str:
+        return self.response.success
+
+    def model_matrix(self) -> DataFrame:
+        """The model's columns in the rows used.
+
+        Returns:
+            A table with a column for each coefficient.
+
+        >>> bh.lm("y ~ g", {"g": ["a", "b", "b"], "y": [2, 4, 7]}).model_matrix().columns
+        ['(Intercept)', 'gb']
+        """
+        return matrix_table(self.model.design, self.model.encoder, self.model.frame)
+
+    @property
+    def _width_notes(self) -> list[str]:
+        width, left = self.model.design.width, self.df_residual
+        if width <= self.nobs and (left or not self.family_instance.estimates_dispersion):
+            return []
+        return [
+            f"The model has {text.count(width, 'column')} but only {text.count(self.nobs, 'row')}: fitting "
+            f"{text.count(self.rank, 'coefficient')} leaves {left:,} degrees of freedom for error."
+        ]
+
+    @property
+    def merits(self) -> dict[str, float]:
+        if not self.family_instance.is_linear:
+            return super().merits
+        has_clusters = self.model.counts.clusters is not None
+        loocv = np.nan if has_clusters and self.model.is_streamed else self._total(self._left_out_squares)
+        return super().merits | {"rss": self.deviance, "loocv": loocv / self.nobs}
+
+    def _left_out_squares(self, rows: FittedRows) -> float:
+        """The sum of weighted squared errors, with each row or cluster left out of the fit in turn."""
+        residuals, weights = rows.residuals("response"), rows.response.full_weights
+        if rows.frame.cluster is None:
+            slack = 1 - np.asarray(rows.leverage)
+            return float(weights @ (residuals / np.where(slack > 0, slack, np.nan)) ** 2)
+        solution = self.predictor.solution
+        shifts = left_out_shifts(rows.model, solution.basis, solution.root, rows.scores, weights)
+        return float(weights @ (residuals + shifts) ** 2)
+
+    def _glance(self) -> dict[str, float]:
+        return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
+
+    def _summary(self) -> list[str]:
+        family, success, left = self.family_instance, self._success, self.df_residual
+        dispersion = (
+            f"{text.number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
+        )
+        df = f"{left:,}" if isinstance(left, int) else f"{left:,.2f}"
+        return [
+            f"Family: {self.family}, link: {self.link}" + (f"; the success is {success}" if success else ""),
+            "",
+            *summary.coefficient_lines(self.estimates),
+            *summary.note_lines(self.notes),
+            *self.details,
+            f"Dispersion: {dispersion}",
+            f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",
+            f"Residual deviance: {text.number(self.deviance, 5)} on {df} degrees of freedom",
+            *([] if family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
+        ]

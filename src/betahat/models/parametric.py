@@ -1,0 +1,270 @@
+"""What fits with coefficients add to the contract: a covariance, tests, bands and simulation."""
+
+from dataclasses import dataclass
+from math import inf, log
+from typing import ClassVar
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.design.model import Model
+from betahat.errors import BetahatError, choose, generator, listing, whole_number
+from betahat.estimation import sandwich
+from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
+from betahat.estimation.fitted_rows import FittedRows
+from betahat.estimation.predictor import ParametricPredictor
+from betahat.models.fit import Fit
+from betahat.support import progress as progress_bar
+from betahat.support.arrays import Floats, read_only
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ParametricFit(Fit):
+    """A fit that has coefficients, and a covariance matrix for them."""
+
+    has_bands = True
+    # The correction of a cluster covariance, unless `vcov` names one.
+    _cluster_correction: ClassVar[str] = "HC0"
+
+    @property
+    def predictor(self) -> ParametricPredictor:
+        raise NotImplementedError
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.model.design.names
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        raise BetahatError(f'A {self.title.lower()} has no profile intervals. Use method="wald".')
+
+    @cached_property
+    def coef(self) -> Coefficients:
+        """The estimates by name; NaN for an aliased column."""
+        return Coefficients(self._names, self.predictor.coefficients)
+
+    @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+        return self.estimates.vcov
+
+    @property
+    def df_residual(self) -> float:
+        """The rows used, less the coefficients that were estimated."""
+        return self.nobs - self.df_model
+
+    @figure
+    def dispersion(self) -> float:
+        """1 where the family fixes it, as the binomial and Poisson do; otherwise Pearson's estimate."""
+        family = self.family_instance
+        if not family.estimates_dispersion:
+            return 1.0
+        if self.df_residual <= 0:
+            return np.nan
+        if family.is_linear:
+            return self.deviance / self.df_residual
+        return float(self._total(lambda rows: np.sum(rows.residuals("pearson") ** 2)) / self.df_residual)
+
+    @property
+    def sigma(self) -> float:
+        """The square root of the dispersion: for least squares, the residual standard error."""
+        return float(np.sqrt(self.dispersion))
+
+    @figure
+    def loglik(self) -> float:
+        """The log-likelihood; NaN for a quasi family, which has none."""
+        return float(self.response.loglik(np.array(self.deviance)))
+
+    @property
+    def _parameters(self) -> float:
+        return self.df_model + self.family_instance.estimates_dispersion
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion, as R's `AIC`."""
+        return 2 * (self._parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's Bayesian information criterion, as R's `BIC`."""
+        return log(self.nobs) * self._parameters - 2 * self.loglik
+
+    @property
+    def merits(self) -> dict[str, float]:
+        return {"df": self.df_model, "aic": self.aic, "bic": self.bic}
+
+    # Covariance
+
+    @property
+    def _vcov_kind(self) -> str:
+        kind: str = getattr(self.settings, "vcov", "classical")
+        return self._cluster_correction if kind == "classical" and self.model.counts.clusters else kind
+
+    @figure
+    def _is_perfect(self) -> bool:
+        is_estimated = self.family_instance.estimates_dispersion and self.df_residual > 0
+        return bool(
+            is_estimated and self.model.has_rows and self.deviance <= 1e-28 * self.response.totals.signal
+        )
+
+    @figure
+    def _robust_covariance(self) -> Floats | None:
+        if self._vcov_kind == "classical":
+            return None
+        scores = self._for_parts(lambda rows: rows.scores)
+        return sandwich.covariance(
+            self.model,
+            self.predictor,
+            self._vcov_kind,
+            self.df_model,
+            scores,
+            lambda part: np.asarray(self._rows_in(part).leverage),
+        )
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        predictor, dispersion, robust = self.predictor, self.dispersion, self._robust_covariance
+        if robust is None:
+            std_errors = self.sigma * predictor.unscaled_std_errors
+        else:
+            robust = sandwich.less_rounding(robust, predictor.unscaled_covariance, dispersion)
+            variances = predictor.to_model(predictor.to_model(robust).T).diagonal()
+            std_errors = std_errors_from(variances, is_robust=True)
+        clusters = self.model.counts.clusters
+        df = self.df_residual if clusters is None else clusters - 1
+        return Estimates(
+            self._names,
+            predictor.coefficients,
+            read_only(np.where(predictor.has_variance, std_errors, np.nan)),
+            df if self.family_instance.estimates_dispersion else inf,
+            lambda: dispersion * predictor.unscaled_covariance if robust is None else robust,
+            predictor.to_model,
+            robust is not None,
+            self._is_perfect,
+        )
+
+    @property
+    def details(self) -> list[str]:
+        clusters, kind = self.model.counts.clusters, self._vcov_kind
+        over = "" if clusters is None else f", over {clusters:,} clusters"
+        return [] if kind == "classical" else [f"Standard errors: {kind}{over}"]
+
+    @property
+    def notes(self) -> list[str]:
+        estimates = self.estimates
+        lacking = self.predictor.has_variance & np.isnan(estimates.std_errors)
+        if not (estimates.is_robust and lacking.any()) or np.isnan(estimates.covariance).any():
+            return []
+        names, why = np.array(self._names)[lacking], "the rows that determine it are fitted exactly"
+        if self.model.counts.clusters:
+            why = "the model fits each cluster's total exactly"
+        return [f"The robust variance of {listing(names)} is zero, since {why}, so there is no test."]
+
+    def _labels(self) -> dict[str, list[str]]:
+        """The columns that name each coefficient in a table."""
+        return {"term": list(self._names)}
+
+    @public
+    def tidy(self, level: float = 0.95) -> DataFrame:
+        """The coefficients, each with its Wald test and interval.
+
+        Args:
+            level: The confidence level of the intervals.
+
+        Returns:
+            A table with the columns `term estimate std_error statistic p_value conf_low conf_high`.
+
+        >>> bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")).tidy()["std_error"].round(3).to_list()
+        [0.27, 0.033]
+        """
+        columns = self.estimates.tests() | self.estimates.limits(level)
+        return make_table(self.model.library, {**self._labels(), **columns})
+
+    @public
+    def confint(self, level: float = 0.95, method: str = "wald", *, progress: bool = True) -> DataFrame:
+        """A confidence interval for each coefficient.
+
+        Args:
+            level: The confidence level.
+            method: "wald", or "profile" for the profile likelihood.
+            progress: Whether a long call shows a bar.
+
+        Returns:
+            A table with the columns `term conf_low conf_high`.
+
+        >>> fit = bh.glm("survived ~ sex", bh.datasets.load("titanic"), "binomial")
+        >>> fit.confint(method="profile")["conf_low"].round(2).to_list()
+        [0.78, -2.7]
+        """
+        if choose("method", method, ("wald", "profile")) == "wald":
+            limits = self.estimates.limits(level)
+        else:
+            with progress_bar.task("confint", progress):
+                limits = self._profile_limits(level)
+        return make_table(self.model.library, {**self._labels(), **limits})
+
+    def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
+        """By the delta method. It is built on the link scale, so it stays within the range of the mean."""
+        family, estimates = self.family_instance, self.estimates
+        if new_weights is not None and family.name != "gaussian":
+            raise BetahatError(
+                f"A prediction band needs normal errors, which a {family.name} model has not. "
+                'Use kind="confidence" for the mean, or simulate() for new responses.'
+            )
+        eta, critical = self.predictor.link(model), critical_value(level, estimates.df)
+        variance = np.where(np.isfinite(eta), self.predictor.variance(model, estimates.covariance), np.nan)
+        std_error = std_errors_from(variance, is_robust=estimates.is_robust)
+        fit, ends = family.checked_means(eta), eta + np.outer([-critical, critical], std_error)
+        if not family.is_linear:
+            with np.errstate(all="ignore"):
+                std_error = std_error * np.abs(family.link.mean(eta).slope)
+                ends = family.limits_of_mean(eta, ends)
+        if new_weights is not None:
+            ends = fit + np.outer(
+                [-critical, critical], np.sqrt(std_error**2 + self.dispersion / new_weights)
+            )
+        return {"fit": fit, "std_error": std_error, "lower": ends[0], "upper": ends[1]}
+
+    def _influence(self, rows: FittedRows) -> dict[str, Floats]:
+        if (leverage := rows.leverage) is None:
+            return {}
+        deviance, pearson = rows.residuals("deviance"), rows.residuals("pearson")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slack = np.where(leverage < 1, 1 - leverage, np.nan)
+            without_row = self.deviance - np.nan_to_num(deviance * deviance / slack)
+            return {
+                "hat": leverage.copy(),
+                "sigma": np.sqrt(np.maximum(without_row, 0.0) / (self.df_residual - 1 or np.nan)),
+                "cooksd": (pearson / slack) ** 2 * leverage / (self.dispersion * self.df_model),
+                "std_resid": deviance / np.sqrt(self.dispersion * slack),
+            }
+
+    @public
+    def simulate(self, nsim: int = 1, seed: int | np.random.Generator | None = None) -> Floats:
+        """Draw new responses for the rows used, from the fitted model.
+
+        Args:
+            nsim: How many sets of responses to draw.
+            seed: A whole number or a NumPy generator, for draws that can be repeated.
+
+        Returns:
+            An array of shape (nsim, nobs), on the scale of `fitted`. Binomial responses are shares.
+
+        >>> bh.glm("y ~ 1", {"y": [1, 2, 6]}, "poisson").simulate(5, seed=1).shape
+        (5, 3)
+        """
+        family, rows = self.family_instance, self.rows
+        if family.is_quasi:
+            raise BetahatError(
+                f"The {family.name} family gives only a mean and a variance, so it cannot be simulated. "
+                f'Fit with family="{family.distribution.name}" to simulate.'
+            )
+        if not self.dispersion > 0:
+            raise BetahatError("The fit leaves no estimate of the dispersion, so it cannot be simulated.")
+        response, shape = rows.response, (whole_number("nsim", nsim), len(rows.frame))
+        precision = response.full_weights / self.dispersion if response.trials is None else response.trials
+        return family.distribution.draw(generator(seed), rows.means, precision, shape)
+
+    def _brief(self) -> list[str]:
+        return repr(self.coef).splitlines()

@@ -1,0 +1,283 @@
+"""Linear and generalised linear models with a quadratic penalty."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.data.table import Table
+from betahat.design.folds import (
+    LOST,
+    FixedSeed,
+    Validation,
+    fixed_seed,
+    held_out,
+    read_validation,
+    require_validation,
+)
+from betahat.design.model import Model
+from betahat.design.new_data import scored_on
+from betahat.design.penalties import Penalty, read_penalty
+from betahat.design.preparing import prepare
+from betahat.errors import BetahatError, DataError, generator, listing, warn
+from betahat.estimation import sandwich
+from betahat.estimation.irls import EDGE_NOTE
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.likelihood import Likelihood, WorkingRows
+from betahat.estimation.linear_predictor import LinearPredictor, broken_relations
+from betahat.estimation.penalized import PenalisedProblem, PenalisedSolution
+from betahat.estimation.response import read_response
+from betahat.estimation.starts import set_up
+from betahat.estimation.tuning import CRITERIA, tune
+from betahat.families.family import Family, read_family
+from betahat.models import saved
+from betahat.models.fit import Search
+from betahat.models.linear import LinearPredictorFit
+from betahat.saving.codec import FLAG, NUMBER, Codec, array, mapping, optional, record
+from betahat.support import progress as progress_bar, text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property
+
+
+@public
+def penalized(
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    penalty: Any,
+    lam: float | str,
+    link: str | None = None,
+    validation: Any = None,
+    seed: int | np.random.Generator | None = None,
+    weights: Any = None,
+    vcov: str = "classical",
+    cluster: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    env: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> "PenalizedFit":
+    """Minimise the deviance plus `lam` × b'Ωb, as ridge regression does.
+
+    Args:
+        formula: As in `glm`.
+        data: As in `lm`.
+        family: As in `glm`.
+        penalty: The matrix Ω, its diagonal, or a dict of weights for some terms, with 0 for the others.
+        lam: A number from 0 to infinity; or "gcv", "loocv" or "validation", to choose it.
+        link: As in `glm`.
+        validation: For lam="validation", a table to score or a share of the rows to hold out.
+        seed: A whole number or a NumPy generator, for the rows that are held out.
+        weights: As in `glm`.
+        vcov: As in `glm`.
+        cluster: As in `glm`. Whole clusters are then left out to choose `lam`.
+        contrasts: As in `lm`.
+        env: As in `lm`.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit, which adds `lam`, `edf` and `tuning`.
+
+    >>> states = bh.datasets.load("states")
+    >>> fit = bh.penalized("Life.Exp ~ poly(Murder, 5)", states, penalty={"poly(Murder, 5)": 1}, lam=1)
+    >>> round(fit.edf, 2)
+    3.5
+    """
+    chosen = read_family(family, link)
+    if not ((isinstance(lam, Real) and float(lam) >= 0) or (isinstance(lam, str) and lam in CRITERIA)):
+        raise BetahatError(
+            f"lam must be a number that is not negative, or one of {listing(map(repr, CRITERIA))}; "
+            f"got {lam!r}."
+        )
+    if (lam == "validation") != (validation is not None):
+        raise BetahatError('lam="validation" and validation=, a table or a share of the rows, go together.')
+    with progress_bar.task("penalized", progress):
+        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        settings = PenalizedSettings(
+            chosen,
+            read_penalty(penalty, model.design),
+            lam if isinstance(lam, str) else float(lam),
+            read_validation(validation, model),
+            fixed_seed(seed) if isinstance(validation, Real) else FixedSeed(0),
+            vcov,
+        )
+        # A penalty that an update has left without columns is no fault, but one that was given so is.
+        return settings.fit(model, is_given=not isinstance(penalty, Penalty))
+
+
+class PenalizedSettings(NamedTuple):
+    family: Family
+    penalty: Penalty
+    lam: float | str
+    validation: Validation
+    seed: FixedSeed
+    vcov: str = "classical"
+
+    def fit(self, model: Model, *, is_given: bool = False) -> "PenalizedFit":
+        penalty = self.penalty.within(model.design)
+        matrix, response = penalty.matrix(model.design), read_response(model, self.family)
+        lam, tried = self.lam if is_given or matrix.any() else 0.0, None
+        settings = self._replace(penalty=penalty, lam=lam)
+        sandwich.check_kind(self.vcov, response.model)
+        with model.solving():
+            problem = PenalisedProblem(*set_up(response), matrix * (lam != 0))
+            if isinstance(lam, str):
+                tried = self._tuned(problem, matrix)
+                # Of equally good values, the one that penalises most.
+                lam = float(tried["lam"][::-1][tried["criterion"][::-1].argmin()])
+            shrunk = problem.solve(lam)
+        problem.likelihood.rows.release()
+        if shrunk.on_edge:
+            warn(EDGE_NOTE)
+        structure = None if problem.structure.decomposition.kept[:-1].all() else problem.structure
+        outcome = _Outcome(lam, shrunk.deviance, shrunk.edf, shrunk.on_edge)
+        return PenalizedFit(response.model, settings, problem.solution(shrunk), structure, outcome, tried)
+
+    def _tuned(self, problem: PenalisedProblem, matrix: Floats) -> dict[str, Floats]:
+        response = problem.likelihood.response
+        if self.lam != "validation":
+            return tune(problem, str(self.lam), None)
+        if isinstance(validation := require_validation(self.validation), Table):
+            scored = read_response(scored_on(response.model, validation), self.family).model
+        else:
+            training, scored = held_out(response.model, validation, generator(self.seed.value))
+            problem = PenalisedProblem(*set_up(response.on(training)), matrix)
+        # A row that no lambda lets the model predict cannot help to choose one.
+        if not (structure := problem.structure).decomposition.kept[:-1].all():
+            scored = scored.where(lambda part: ~broken_relations(structure, part)[0])
+        if not len(scored.data):
+            raise DataError("The model cannot predict any of the validation rows.")
+        rows = WorkingRows(scored, problem.likelihood.rows.basis)
+        return tune(problem, "validation", Likelihood(rows, response.on(scored)))
+
+
+class _Outcome(NamedTuple):
+    lam: float
+    deviance: float
+    edf: float
+    on_edge: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenalizedFit(LinearPredictorFit):
+    """The result of `penalized`. Its covariance is the Bayesian one: dispersion × (X'WX + lam Ω)⁻¹."""
+
+    title = "Penalised model"
+    is_least_squares = False
+    _default_residuals = "deviance"
+
+    settings: PenalizedSettings
+    _solution: Solution
+    # Only if some column is aliased.
+    _structure: Solution | None
+    _outcome: _Outcome
+    _tried: dict[str, Floats] | None
+
+    @property
+    def family_instance(self) -> Family:
+        return self.settings.family
+
+    @cached_property
+    def predictor(self) -> LinearPredictor:
+        return LinearPredictor(self._solution, self._structure or self._solution)
+
+    @property
+    def lam(self) -> float:
+        """The weight of the penalty, given or chosen."""
+        return self._outcome.lam
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom: the trace of the hat matrix."""
+        return self._outcome.edf
+
+    @property
+    def df_model(self) -> float:
+        return self.edf
+
+    @property
+    def deviance(self) -> float:
+        """The deviance, without the penalty."""
+        return self._outcome.deviance
+
+    @property
+    def tuning(self) -> DataFrame:
+        """Each `lam` tried, with its `edf` and `criterion`. For a given lam, that one with its GCV."""
+        gcv = self.nobs * self.deviance / self.df_residual**2 if self.df_residual > 0 else np.inf
+        given = {"lam": np.array([self.lam]), "edf": np.array([self.edf]), "criterion": np.array([gcv])}
+        return make_table(self.model.library, deepcopy(self._tried or given))
+
+    @property
+    def search(self) -> Search | None:
+        return Search("lam", str(self.settings.lam), self.lam, self._tried) if self._tried else None
+
+    @property
+    def merits(self) -> dict[str, float]:
+        if not self.family_instance.is_linear:
+            return super().merits
+        total = np.float64(self.null_deviance)
+        return super().merits | {
+            "r_squared": float(1 - self.deviance / total),
+            "adj_r_squared": float(1 - self.dispersion * self.df_null / total),
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        how = f", chosen by {self.settings.lam}" if self._tried else ""
+        note = (
+            f"lam: {text.number(self.lam)}{how}; effective degrees of freedom: {text.number(self.edf)}. "
+            "The standard errors treat the penalty as a prior and lam as known, so the tests are approximate."
+        )
+        return [note] + [EDGE_NOTE] * self._outcome.on_edge + super().notes
+
+    def _glance(self) -> dict[str, float]:
+        return self._named("lam edf") | super()._glance()
+
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        keeps = changes.get("lam", self.settings.lam) == "validation"
+        return super()._arguments(formula, data, changes) | ({} if keeps else {"validation": None})
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        by_term, by_column = mapping(NUMBER), array(model.design.width, model.design.width)
+        penalty = Codec(
+            lambda given: (
+                {"matrix": by_column.write(given.omega)}
+                if given.by_term is None
+                else {"terms": by_term.write(given.by_term)}
+            ),
+            lambda stored, sizes: (
+                Penalty(by_term.read(stored["terms"], sizes))
+                if "terms" in stored
+                else Penalty(None, by_column.read(stored["matrix"], sizes), model.design.names)
+            ),
+        )
+
+        def opened(settings: PenalizedSettings, vcov: str, known: Any, **parts: Any) -> PenalizedFit:
+            is_lost = settings.lam == "validation" and settings.validation is None
+            settings = settings._replace(vcov=vcov, validation=LOST if is_lost else settings.validation)
+            return cls(model, settings, *parts.values(), known=known)
+
+        settings = record(
+            PenalizedSettings,
+            family=saved.FAMILY,
+            penalty=penalty,
+            lam=saved.word_or_number(CRITERIA),
+            validation=saved.VALIDATION,
+            seed=saved.SEED,
+        )
+        root = ("shrunk_root", array("columns", ""))
+        parts: saved.Fields = {
+            "settings": settings,
+            **saved.VCOV,
+            "solution": ("_solution", saved.solution(model, PenalisedSolution, covariance_root=root)),
+            "structure": ("_structure", optional(saved.solution(model))),
+            "result": ("_outcome", record(_Outcome, lam=NUMBER, deviance=NUMBER, edf=NUMBER, on_edge=FLAG)),
+            "tuning": saved.tuning("lam"),
+        }
+        return saved.form(opened, parts, saved.OF_FAMILY)

@@ -1,1 +1,0 @@
-"""Fits with a quadratic penalty."""

@@ -1,0 +1,128 @@
+"""What several kinds of fit store alike in a saved file."""
+
+from collections.abc import Callable, Collection
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from betahat.design.folds import FixedSeed
+from betahat.design.model import Model
+from betahat.estimation import sandwich
+from betahat.estimation.least_squares import Solution
+from betahat.families.family import read_family
+from betahat.linalg.basis import Basis
+from betahat.linalg.least_squares import Decomposition
+from betahat.models.fit import STORED_QUANTILES, Fit
+from betahat.saving.codec import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    TEXT,
+    Codec,
+    array,
+    converted,
+    one_of,
+    optional,
+    record,
+    require,
+    sequence,
+    upper_triangle,
+)
+
+# For each key of the file, its codec and, if that is not the key, the fit's attribute.
+Fields: TypeAlias = dict[str, Codec | tuple[str, Codec]]
+
+
+def form(make: Callable[..., Fit], parts: Fields, figures: Fields) -> Codec:
+    """A fit's saved form. `make` is called with the `parts` by their keys, and the `figures` as `known`."""
+    named = {
+        key: (key, entry) if isinstance(entry, Codec) else entry for key, entry in (parts | figures).items()
+    }
+
+    def write(fit: Fit) -> dict[str, Any]:
+        return {
+            key: codec.write(fit.known[name] if name in fit.known else attrgetter(name)(fit))
+            for key, (name, codec) in named.items()
+        }
+
+    def read(stored: Any, sizes: dict[str, int]) -> Fit:
+        values = {key: codec.read(stored[key], sizes) for key, (_, codec) in named.items()}
+        return make(known={named[key][0]: values.pop(key) for key in figures}, **values)
+
+    return Codec(write, read)
+
+
+def word_or_number(words: Collection[str]) -> Codec:
+    return Codec(
+        lambda value: value if isinstance(value, str) else NUMBER.write(value),
+        lambda value, sizes: (
+            value if isinstance(value, str) and value in words else NUMBER.read(value, sizes)
+        ),
+    )
+
+
+def by_key(**fields: Codec) -> Codec:
+    """A dict with these keys."""
+    return converted(record(dict, **fields), lambda values: SimpleNamespace(**values), dict)
+
+
+def tuning(parameter: str) -> tuple[str, Codec]:
+    return "_tried", optional(by_key(**dict.fromkeys((parameter, "edf", "criterion"), array("tried"))))
+
+
+def solution(model: Model, make: Callable[..., Solution] = Solution, **more: Any) -> Codec:
+    def basis(shift: Any, replaced: Any, recipes: Any) -> Basis:
+        is_sound = len(set(replaced)) == len(replaced) and all(column < len(shift) for column in replaced)
+        require(is_sound, "a column is out of range")
+        recipes = recipes.reshape(len(shift), len(replaced))
+        return Basis(model.encoder.layout, shift, np.array(replaced, np.intp), recipes)
+
+    decomposition = record(
+        lambda factor, **fields: Decomposition(system=factor, **fields),
+        basis=record(basis, shift=EACH, replaced=sequence(COUNT), recipes=array("columns", "")),
+        triangle=("factor", upper_triangle("columns")),
+        tolerance=EACH,
+        spread=EACH,
+        magnitude=EACH,
+    )
+    return record(
+        make,
+        coefficients=EACH,
+        working_coefficients=("working", EACH),
+        total_weight=NUMBER,
+        decomposition=decomposition,
+        **more,
+    )
+
+
+# The model's columns and the response.
+EACH, SQUARE = array("columns"), array("columns", "columns")
+FAMILY = converted(
+    by_key(name=TEXT, link=TEXT),
+    lambda family: {"name": family.name, "link": family.link.name},
+    lambda stored: read_family(stored["name"], stored["link"]),
+)
+# A share of the rows. A table of rows is not saved.
+VALIDATION = converted(
+    optional(NUMBER), lambda given: given if isinstance(given, float) else None, lambda x: x
+)
+# Text, because other readers of JSON round long integers.
+SEED = converted(TEXT, lambda seed: str(seed.value), lambda text: FixedSeed(abs(int(text))))
+
+VCOV: Fields = {"vcov": ("settings.vcov", one_of(sandwich.KINDS))}
+QUARTILES: Fields = {"residual_quartiles": ("_residual_quartiles", array(5))}
+QUANTILES: Fields = {"residual_quantiles": ("_residual_quantiles", array(STORED_QUANTILES))}
+PARAMETRIC: Fields = {
+    "robust_covariance": ("_robust_covariance", optional(SQUARE)),
+    "loglik": NUMBER,
+    **QUANTILES,
+}
+OF_FAMILY: Fields = {
+    "success": ("_success", TEXT),
+    "dispersion": NUMBER,
+    "null_deviance": NUMBER,
+    "perfect": ("_is_perfect", FLAG),
+    **PARAMETRIC,
+}

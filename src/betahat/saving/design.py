@@ -1,0 +1,130 @@
+"""A model without its rows: its terms, variables and coding, and what is known of the rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from betahat.data.table import ColumnsTable
+from betahat.design.contrasts import CONTRASTS
+from betahat.design.design import MAX_COLUMNS, Design, make_design
+from betahat.design.encoder import Encoder
+from betahat.design.evaluation import Inputs
+from betahat.design.expressions.user import Environment
+from betahat.design.frame import RowCounts
+from betahat.design.model import Model
+from betahat.errors import DataError, already_warned
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import deparse
+from betahat.formula.terms import Pin, Terms
+from betahat.saving.codec import (
+    COUNT,
+    FLAG,
+    TEXT,
+    Codec,
+    converted,
+    mapping,
+    one_of,
+    optional,
+    record,
+    require,
+    sequence,
+)
+from betahat.saving.plans import TEXTS, VARIABLE
+
+EXPRESSION = converted(TEXT, deparse, parse_expression)
+
+_PIN = converted(
+    record(
+        SimpleNamespace, codings=mapping(one_of(("", "dummy", *CONTRASTS))), columns=sequence(sequence(TEXTS))
+    ),
+    lambda pin: SimpleNamespace(codings=pin.codings, columns=sorted(map(sorted, pin.columns))),
+    lambda own: Pin(own.codings, frozenset(map(frozenset, own.columns))),
+)
+# An expression, or true for an array that was not saved.
+_PER_ROW = Codec(
+    lambda given: given if isinstance(given, str | None) else True,
+    lambda stored, sizes: np.empty(0) if stored is True else optional(TEXT).read(stored, sizes),
+)
+_DESIGN = record(
+    SimpleNamespace,
+    response=EXPRESSION,
+    intercept=FLAG,
+    terms=sequence(TEXTS),
+    offsets=TEXTS,
+    variables=sequence(VARIABLE),
+    contrasts=mapping(one_of(CONTRASTS)),
+    parts_of_terms=sequence(_PIN),
+    columns=TEXTS,
+    predictors=TEXTS,
+    matrix_columns=optional(TEXTS),
+    weights=_PER_ROW,
+    cluster=_PER_ROW,
+)
+_CENSUS = record(
+    RowCounts,
+    used=("rows", COUNT),
+    left_out=mapping(COUNT),
+    weighted=("is_weighted", FLAG),
+    clusters=optional(COUNT),
+    constants=TEXTS,
+)
+
+
+def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
+    design, terms = model.design, model.design.terms
+    stored = SimpleNamespace(
+        response=terms.response,
+        intercept=terms.intercept,
+        terms=terms.terms,
+        offsets=terms.offsets,
+        variables=design.variables.values(),
+        contrasts=design.contrasts,
+        parts_of_terms=terms.pins.values(),
+        columns=design.names,
+        predictors=predictors,
+        matrix_columns=model.matrix_names,
+        weights=model.inputs.weights,
+        cluster=model.inputs.cluster,
+    )
+    constants = [
+        term[0]
+        for term in terms.terms
+        if model.matrix_names and len(term) == 1 and model.data.is_constant(term[0])
+    ]
+    counts = replace(model.counts, constants=tuple(constants))
+    return {"design": _DESIGN.write(stored), "rows": _CENSUS.write(counts)}
+
+
+def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespace]:
+    """The design and the counts, both checked, and all the design's stored fields."""
+    own, counts = _DESIGN.read(file["design"], {}), _CENSUS.read(file["rows"], {})
+    require(counts.rows and counts.clusters not in (0, 1), "it counts too few rows")
+    variables = {variable.label: variable for variable in own.variables}
+    require(all(term and len(set(term)) == len(term) for term in own.terms), "a term is empty or repeats")
+    require(len(set(map(frozenset, own.terms))) == len(own.terms), "a term is given twice")
+    require(all(pin.columns for pin in own.parts_of_terms), "a term has no columns")
+    offsets = [variables[label] for label in own.offsets]
+    require(
+        not any(one.levels or one.curve or one.suffixes != ("",) for one in offsets), "an offset is no number"
+    )
+    pins = {frozenset(pin.codings): pin for pin in own.parts_of_terms}
+    expressions = {label: parse_expression(label) for label in variables}
+    terms = Terms(own.response, own.terms, own.intercept, own.offsets, expressions, pins)
+    terms.right_side()  # Terms too deep to write out are refused.
+    # A few terms can stand for a great many columns, so no more are made than the file lists.
+    most_columns = MAX_COLUMNS if pins else max(len(own.columns), MAX_COLUMNS)
+    with already_warned():
+        design = make_design(terms, variables, own.contrasts, most_columns)
+    require(design.names == own.columns, "its columns do not follow from its terms")
+    return design, counts, own
+
+
+def read_model(file: dict[str, Any], env: Environment) -> Model:
+    design, counts, own = read_design(file)
+    table = ColumnsTable(dict.fromkeys(own.predictors, DataError("A saved model keeps no data.")), 0)
+    return Model(
+        design, Encoder(design), counts, Inputs(table, env, own.weights, own.cluster), own.matrix_columns
+    )

@@ -1,0 +1,159 @@
+"""Writing and opening a model's file."""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from betahat.design.expressions.learning import is_builtin
+from betahat.design.expressions.user import Environment
+from betahat.design.model import Model
+from betahat.errors import BetahatError, FormulaError, already_warned, listing
+from betahat.formula.parser import parse_expression, parse_formula
+from betahat.formula.syntax import Call, Expression, walk
+from betahat.saving.codec import Codec, require
+from betahat.saving.design import read_design, read_model, write_model
+from betahat.saving.migration import from_version_1
+from betahat.saving.plans import TEXTS
+from betahat.support.atomic import replacing
+
+FORMAT = "betahat model"
+VERSION = 2
+MAX_BYTES = 2_000_000_000
+
+
+def _as_floats(value: Any) -> Any:
+    """Adding zero turns a whole number into a float, and -0.0 into 0.0."""
+    if isinstance(value, dict):
+        return {key: _as_floats(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [own + 0.0 if type(own) is float else _as_floats(own) for own in value]
+    return value + 0.0 if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _checksum(content: Any) -> str:
+    """Of the values, so that laying the file out anew, or writing 1.0 as 1, does not change it."""
+    text = json.dumps(_as_floats(content), allow_nan=False, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _users_functions(formula: str, model: Model) -> list[str]:
+    parsed, inputs = parse_formula(formula), model.inputs
+    parts: list[Expression | None] = [parsed.response, parsed.predictors]
+    for given in (inputs.weights, inputs.cluster):
+        if isinstance(given, str):
+            with suppress(FormulaError):  # It is a column's name.
+                parts.append(parse_expression(given))
+    called = {node.function for part in parts if part for node in walk(part) if isinstance(node, Call)}
+    return sorted(function for function in called if callable(inputs.env.get(function)))
+
+
+def _as_fitted(env: Environment, needed: tuple[str, ...]) -> Environment:
+    """Without any function that would take the place of a built-in one that the model was fitted with."""
+    if not env:
+        return env
+    return Environment(
+        {
+            name: value
+            for name, value in env.items()
+            if name in needed or not (callable(value) and (is_builtin(name) or name.startswith("SS")))
+        }
+    )
+
+
+def write(
+    path: str | os.PathLike[str],
+    kind: str,
+    model: Model,
+    formula: str,
+    names: Iterable[str],
+    stored: Callable[[], Any],
+) -> None:
+    """`names` are the columns that predictions need, and `stored` gives what is particular to the kind."""
+    with replacing(path) as file, already_warned(), np.errstate(all="ignore"):
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "kind": kind,
+            "formula": formula,
+            "functions": _users_functions(formula, model) if model.inputs.env else [],
+            **write_model(model, names),
+            "fit": stored(),
+        }
+        try:
+            read_design(content)
+        except ValueError as error:
+            raise BetahatError(f"The model is not saved, because it would not open again: {error}") from None
+        content["checksum"] = _checksum(content)
+        lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def _bytes(path: str) -> bytes:
+    try:
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            raise BetahatError(f"{path} is a folder, a pipe or a device, not a saved model.")
+        if status.st_size > MAX_BYTES:
+            raise BetahatError(f"{path} is too large to be a saved model: the limit is {MAX_BYTES:,} bytes.")
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        hint = " load opens a saved model; bh.datasets.load gives the example data." * path.isidentifier()
+        raise BetahatError(f"{path} cannot be read: {error.strerror or error}.{hint}") from None
+
+
+def _content(path: str) -> dict[str, Any]:
+    data = _bytes(path)
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if data[:100].lstrip()[:1] not in (b"{", b"[", b""):
+            raise BetahatError(
+                f"{path} is not a saved model: it is not JSON. To open a file of data, use bh.read."
+            ) from None
+        raise BetahatError(
+            f"{path} is not a saved model, or is damaged or cut short: it is not JSON ({error})."
+        ) from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise BetahatError(f"{path} is JSON, but not a model that betahat saved.")
+    if isinstance(version := content.get("version"), int | float) and version > VERSION:
+        raise BetahatError(
+            f"{path} has format version {version}, from a newer betahat. "
+            f"This one reads up to {VERSION}. Upgrade it."
+        )
+    return content
+
+
+def read(
+    path: str | os.PathLike[str],
+    env: Mapping[str, Any] | None,
+    form_of: Callable[[str], Callable[[Model], Codec]],
+) -> Any:
+    """`form_of` gives the saved form of a kind of result, by its name."""
+    if not isinstance(path, str | os.PathLike):
+        raise BetahatError(f"load takes a file's path; got a {type(path).__name__}.")
+    name, given = os.path.expanduser(os.fsdecode(path)), Environment(env)
+    content = _content(name)
+    try:
+        require(content.pop("checksum") == _checksum(content), "its content does not match its checksum")
+        require(content["version"] in (1, VERSION), "its version is not known")
+        if content["version"] == 1:
+            content = from_version_1(content)
+        needed = TEXTS.read(content["functions"], {})
+        if not (lacking := [function for function in needed if not callable(given.get(function))]):
+            form = form_of(content["kind"])
+            with np.errstate(all="ignore"):
+                model = read_model(content, _as_fitted(given, needed))
+                return form(model).read(content["fit"], {"columns": model.design.width + 1})
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, MemoryError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise BetahatError(f"{name} is damaged: {problem}. Save the model again.") from None
+    raise BetahatError(
+        f"The model in {name} calls {listing(lacking)}, and a saved model holds no code. "
+        f"Open it in Python with load(path, env={{{lacking[0]!r}: function}})."
+    )

@@ -1,0 +1,116 @@
+"""The result of `regsubsets`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.design.model import Model
+from betahat.errors import BetahatError, choose, listing, whole_number
+from betahat.models.lm import LinearFit, LinearSettings
+from betahat.support import text
+from betahat.support.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """Columns that enter and leave together. Units sort in the formula's order."""
+
+    label: str
+    columns: Ints
+
+    def __lt__(self, other: "Unit") -> bool:
+        return bool(self.columns[0] < other.columns[0])
+
+
+class Subset(NamedTuple):
+    units: tuple[Unit, ...]
+    rss: float
+    # The number of coefficients, with the intercept.
+    rank: int
+
+    @property
+    def label(self) -> str:
+        return " + ".join([unit.label for unit in self.units])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subsets(text.Printable):
+    """The best subsets of each size."""
+
+    _model: Model
+    method: str
+    _by_size: tuple[Subset, ...]
+    # Where terms differ in width: the best for each number of columns, among which criteria also choose.
+    _by_columns: tuple[Subset, ...]
+    _null_rss: float
+    _variance: float
+    _rounding: float
+
+    def _figures(self, subsets: tuple[Subset, ...]) -> dict[str, Floats]:
+        rows, constants = len(self._model.data), len(self._model.constant_columns)
+        rss, rank = np.array([subset[1:] for subset in subsets]).reshape(-1, 2).T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            judged = np.maximum(rss, self._rounding)
+            unexplained = judged / self._null_rss
+            misfit = np.where(rank < rows, rows * np.log(unexplained), np.nan)
+            return {
+                "rss": rss,
+                "r_squared": 1 - unexplained,
+                "adj_r_squared": 1
+                - unexplained * (rows - constants) / np.where(rank < rows, rows - rank, np.nan),
+                "cp": judged / self._variance - rows + 2 * rank,
+                "aic": misfit + 2 * rank,
+                "bic": misfit + np.log(rows) * rank,
+            }
+
+    def tidy(self) -> DataFrame:
+        """A row for each subset, by size and then by fit."""
+        subsets = self._by_size
+        sizes = np.array([len(subset.units) for subset in subsets], dtype=np.int64)
+        columns = {"size": sizes, "terms": [subset.label for subset in subsets], **self._figures(subsets)}
+        return make_table(self._model.library, columns)  # type: ignore[arg-type]
+
+    def _as_fit(self, subset: Subset) -> LinearFit:
+        columns = np.concatenate([self._model.constant_columns, *(unit.columns for unit in subset.units)])
+        return LinearSettings().fit(self._model.with_columns(columns))
+
+    def fit(self, size: int, place: int = 1) -> LinearFit:
+        """The linear model of the best subset of this size or, with `nbest`, of another `place`."""
+        found = [subset for subset in self._by_size if len(subset.units) == whole_number("size", size)]
+        if not found:
+            sizes = listing(dict.fromkeys(len(subset.units) for subset in self._by_size), 30)
+            raise BetahatError(f"There is no subset of size {size}. The sizes are: {sizes}.")
+        return self._as_fit(found[choose("place", place, range(1, len(found) + 1)) - 1])
+
+    def best(self, criterion: str = "bic") -> LinearFit:
+        """The linear model with the least "bic", "aic" or "cp", or the greatest "adj_r_squared"."""
+        choose("criterion", criterion, ("bic", "aic", "cp", "adj_r_squared"))
+        subsets = self._by_size + self._by_columns
+        values = self._figures(subsets)[criterion] * (-1 if criterion == "adj_r_squared" else 1)
+        if np.isnan(values).all():
+            reason = (
+                "the full model leaves no estimate of the variance" if criterion == "cp" else "nothing varies"
+            )
+            raise BetahatError(f"{criterion} is undefined here, because {reason}.")
+        return self._as_fit(subsets[int(np.nanargmin(values))])
+
+    def _report(self) -> text.Report:
+        figures = self._figures(self._by_size)
+        rows = (
+            [str(len(subset.units)), *(text.number(values[k], 5) for values in figures.values())]
+            for k, subset in enumerate(self._by_size)
+        )
+        lines = text.table(["size", *figures], rows, labels=0)
+        labels = ["terms", *(subset.label for subset in self._by_size)]
+        title = (
+            "exact" if self.method == "exhaustive" else f"by {self.method} search, which may miss the best"
+        )
+        return text.Report(
+            (
+                f"Subsets for {self._model.response_label} on {len(self._model.data):,} rows, {title}",
+                "",
+                *(f"{line}  {label}" for line, label in zip(lines, labels, strict=True)),
+            )
+        )

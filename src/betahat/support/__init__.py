@@ -1,0 +1,1 @@
+"""Threads, kernels, progress, text and files: what any numerical library needs."""
