@@ -69,7 +69,8 @@ def test_a_change_to_a_callee_alone_is_noticed(cache):
     package = cache / "site" / "betahat"
     shutil.copytree(Path(jit.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "callee.py").write_text(
-        "from betahat.support.jit import helper\nfrom betahat.constant import N\n@helper\ndef inner(): return N"
+        "from betahat.support.jit import helper\n"
+        "from betahat.constant import N\n@helper\ndef inner(): return N"
     )
     (package / "caller.py").write_text(
         "from betahat.support.jit import Kernel\nfrom betahat import callee\n"
