@@ -109,22 +109,22 @@ class CrossValidation(text.Printable):
     std_error: Floats
 
     @property
-    def _best(self) -> int:
+    def min_index(self) -> int:
         return int(self.estimate.argmin())
 
     @property
-    def _simplest(self) -> int:
-        return int(np.argmax(self.estimate <= self.estimate[self._best] + self.std_error[self._best]))
+    def one_se_index(self) -> int:
+        return int(np.argmax(self.estimate <= self.estimate[self.min_index] + self.std_error[self.min_index]))
 
     @property
     def lam_min(self) -> float:
         """The lambda with the least error."""
-        return float(self.path.lambdas[self._best])
+        return float(self.path.lambdas[self.min_index])
 
     @property
     def lam_1se(self) -> float:
         """The largest lambda whose error is within one standard error of the least."""
-        return float(self.path.lambdas[self._simplest])
+        return float(self.path.lambdas[self.one_se_index])
 
     def _lam(self, lam: float | str | None) -> float:
         if isinstance(lam, str):
@@ -134,7 +134,9 @@ class CrossValidation(text.Printable):
     def glance(self) -> DataFrame:
         """One row: the two chosen lambdas, and the number of rows."""
         figures = {"lam_min": self.lam_min, "lam_1se": self.lam_1se, "nobs": self.path.nobs}
-        return make_table(self.path._library, {name: np.array([value]) for name, value in figures.items()})
+        return make_table(
+            self.path.model.library, {name: np.array([value]) for name, value in figures.items()}
+        )
 
     @public
     def coef(self, lam: float | str | None = None) -> Coefficients:
@@ -158,16 +160,16 @@ class CrossValidation(text.Printable):
 
     def tidy(self) -> DataFrame:
         columns = {"lam": self.path.lambdas, "estimate": self.estimate, "std_error": self.std_error}
-        return make_table(self.path._library, {name: values.copy() for name, values in columns.items()})
+        return make_table(self.path.model.library, {name: values.copy() for name, values in columns.items()})
 
     def _report(self) -> text.Report:
         rows = (
             [
                 name,
                 *map(text.number, (self.path.lambdas[k], self.estimate[k], self.std_error[k])),
-                str(self.path._df[k]),
+                str(self.path.df[k]),
             ]
-            for name, k in (("lam_min", self._best), ("lam_1se", self._simplest))
+            for name, k in (("lam_min", self.min_index), ("lam_1se", self.one_se_index))
         )
         table = text.table(["", "lam", "mean deviance", "std_error", "df"], rows)
-        return text.Report((f"{self.path._title}, cross-validated on {self.path.nobs:,} rows", "", *table))
+        return text.Report((f"{self.path.title}, cross-validated on {self.path.nobs:,} rows", "", *table))

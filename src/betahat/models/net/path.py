@@ -96,26 +96,37 @@ class Path(text.Printable):
     lambdas: Floats
     coefs: Floats
     dev_ratio: Floats
-    _predictors: Predictors
-    _settings: Settings
+    _columns: Predictors
+    settings: Settings
     # None in a saved path.
     _net: Net | None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return (INTERCEPT, *self._predictors.names)
+        return (INTERCEPT, *self._columns.names)
 
     @property
     def nobs(self) -> int:
-        return len(self._predictors.model.data)
+        return len(self.model.data)
 
     @property
-    def _library(self) -> str:
-        return self._predictors.model.library
+    def model(self) -> Model:
+        """The rows and the response and, for a formula, its terms."""
+        return self._columns.model
 
     @property
-    def _is_of_matrix(self) -> bool:
-        return not isinstance(self._predictors, FormulaPredictors)
+    def predictors(self) -> tuple[str, ...]:
+        """The columns of the data that the formula's right side reads."""
+        return tuple(columns_needed(self.model))
+
+    @property
+    def path(self) -> "Path":
+        """The path itself, so that code can take a `Path` or a `CrossValidation` alike."""
+        return self
+
+    @property
+    def is_of_matrix(self) -> bool:
+        return not isinstance(self._columns, FormulaPredictors)
 
     def _solved_at(self, lam: float) -> Floats:
         if len(lams := read_lambdas(lam, "lam")) != 1:
@@ -144,13 +155,13 @@ class Path(text.Printable):
         """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor."""
         choose("scale", scale, ("response", "link"))
         if offset is not None:
-            if not (self._is_of_matrix and self._predictors.model.design.terms.offsets):
+            if not (self.is_of_matrix and self.model.design.terms.offsets):
                 raise BetahatError("offset= is for a path that was fitted to a matrix with an offset.")
             require_same_order({"newdata": newdata, "offset": offset})
             newdata = WithOffset(newdata, read_vector(offset, "offset"))
-        mean = np.asarray if scale == "link" else self._settings.family.checked_means
+        mean = np.asarray if scale == "link" else self.settings.family.checked_means
         with np.errstate(all="ignore"):
-            found: Floats = self._predictors.predict(newdata, self._solved_at(lam), mean)
+            found: Floats = self._columns.predict(newdata, self._solved_at(lam), mean)
         return found
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -161,26 +172,24 @@ class Path(text.Printable):
         """The file has the model as its formula gives it. The path's own always starts with a constant."""
         from betahat.saving.file import write
 
-        model = self._predictors.model
-        if isinstance(self._predictors, FormulaPredictors) and not self._predictors.has_intercept:
+        model = self.model
+        if isinstance(self._columns, FormulaPredictors) and not self._columns.has_intercept:
             model = model.with_design(without_constant(model.design))
         form = result._saved_form(model)
         write(path, kind, model, str(model.design.terms), columns_needed(model), lambda: form.write(result))
 
     @classmethod
     def _saved_form(cls, model: Model) -> Codec:
-        def opened(
-            lambdas: Any, coefs: Any, dev_ratio: Any, _settings: Settings, _is_of_matrix: bool
-        ) -> Path:
+        def opened(lambdas: Any, coefs: Any, dev_ratio: Any, settings: Settings, is_of_matrix: bool) -> Path:
             width, design = coefs.shape[1] - 1, with_constant(model.design)
-            is_sound = len(lambdas) and (_is_of_matrix or width == design.width - 1)
+            is_sound = len(lambdas) and (is_of_matrix or width == design.width - 1)
             require(is_sound, "the coefficients do not match the columns")
             predictors = (
                 MatrixPredictors(model, width, None)
-                if _is_of_matrix
+                if is_of_matrix
                 else FormulaPredictors(model.with_design(design), width, model.design.terms.intercept)
             )
-            return cls(lambdas, read_only(coefs), dev_ratio, predictors, _settings, None)
+            return cls(lambdas, read_only(coefs), dev_ratio, predictors, settings, None)
 
         flags = dict.fromkeys(("standardize", "intercept", "rescale"), FLAG)
         settings = record(
@@ -191,32 +200,32 @@ class Path(text.Printable):
             lambdas=BY_LAMBDA,
             coefficients=("coefs", array("lambdas", "")),
             dev_ratio=BY_LAMBDA,
-            settings=("_settings", settings),
-            of_matrix=("_is_of_matrix", FLAG),
+            settings=settings,
+            of_matrix=("is_of_matrix", FLAG),
         )
 
     @property
-    def _df(self) -> Ints:
+    def df(self) -> Ints:
         return np.asarray(np.count_nonzero(self.coefs[:, 1:], axis=1), dtype=np.int64)
 
     def tidy(self) -> DataFrame:
         """For each lambda, how many coefficients are not zero, and the share of the deviance explained."""
-        columns = {"lam": self.lambdas.copy(), "df": self._df, "dev_ratio": self.dev_ratio.copy()}
-        return make_table(self._library, columns)
+        columns = {"lam": self.lambdas.copy(), "df": self.df, "dev_ratio": self.dev_ratio.copy()}
+        return make_table(self.model.library, columns)
 
     @property
-    def _title(self) -> str:
-        settings = self._settings
+    def title(self) -> str:
+        settings = self.settings
         kind = {1.0: "Lasso", 0.0: "Ridge"}.get(settings.alpha, f"Elastic net (alpha = {settings.alpha:g})")
-        return f"{kind} path, {settings.family.name}: {text.count(self._predictors.width, 'column')}"
+        return f"{kind} path, {settings.family.name}: {text.count(self._columns.width, 'column')}"
 
     def _report(self) -> text.Report:
         shown = np.unique(np.linspace(0, len(self.lambdas) - 1, 12).round().astype(int)).tolist()
         rows = (
-            [text.number(self.lambdas[k]), str(self._df[k]), text.number(self.dev_ratio[k])] for k in shown
+            [text.number(self.lambdas[k]), str(self.df[k]), text.number(self.dev_ratio[k])] for k in shown
         )
         more = [f"{len(shown)} of {len(self.lambdas)} lambdas shown; tidy() has all."] * (
             len(shown) < len(self.lambdas)
         )
         table = text.table(["lam", "df", "dev_ratio"], rows, labels=0)
-        return text.Report((self._title, str(self._predictors.model.counts), "", *table, *more))
+        return text.Report((self.title, str(self.model.counts), "", *table, *more))
