@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from betahat.data import forks as _forks  # noqa: F401
 from betahat.models.registry import KINDS as _KINDS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Importing them all would take longer than most fits, so each waits until it is used.
 _MODULES = {

@@ -101,8 +101,8 @@ def read_folds(folds: Any, model: Model, seed: int | np.random.Generator | None)
             return as_factor(column(part.frame.table)[part.frame.in_table(slice(None))])
 
     def found(part: Model) -> set[str | None]:
-        own = labels(part)
-        return {*own.occurring(), *[None] * bool(own.missing.any())}
+        factor = labels(part)
+        return {*factor.occurring(), *[None] * bool(factor.missing.any())}
 
     distinct = model.over(found, lambda one, other: one | other)
     if None in distinct or len(distinct) < 2:
@@ -142,7 +142,7 @@ def held_out(model: Model, share: float, random: np.random.Generator) -> tuple[M
         training = model.where(lambda part: uniform(part) >= share)
     else:
         test, training = (
-            model.subset(np.sort(own)) for own in np.split(random.permutation(rows), [round(share * rows)])
+            model.subset(np.sort(side)) for side in np.split(random.permutation(rows), [round(share * rows)])
         )
     if not (len(test.data) and len(training.data)):
         raise DataError(

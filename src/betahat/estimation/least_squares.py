@@ -50,14 +50,14 @@ class Solution:
         return self.decomposition.inverse[:, :-1]
 
     @property
-    def _halves(self) -> tuple[Floats, Floats | float]:
+    def halves(self) -> tuple[Floats, Floats | float]:
         """T and d, such that that covariance is T T' + diag(d)."""
         gram = self.decomposition.absorbed
         return (self.root, 0.0) if gram is None or gram.root is None else (gram.root, gram.own_variances)
 
     @cached_property
     def unscaled_covariance(self) -> Floats:
-        root, diagonal = self._halves
+        root, diagonal = self.halves
         covariance = root @ root.T
         covariance.reshape(-1)[:: len(root) + 1] += diagonal
         return covariance
@@ -65,7 +65,7 @@ class Solution:
     @property
     def unscaled_variances(self) -> Floats:
         """Those of the model's coefficients. The basis leaves an absorbed factor's columns as they are."""
-        root, diagonal = self._halves
+        root, diagonal = self.halves
         root = self.basis.to_model(root)
         return np.asarray(np.vecdot(root, root) + diagonal)[:-1]
 
@@ -93,11 +93,11 @@ class _Blocks:
         self.centring = Basis.centring(sample, part(weights, run), model.design.terms.intercept)
 
     def totals(self, work: Callable[[Block, Floats | None], list[Floats]]) -> list[Floats]:
-        def on_part(own: Model) -> list[Floats]:
-            y, weights = self._target(own)
-            return own.fold(
+        def on_part(model: Model) -> list[Floats]:
+            y, weights = self._target(model)
+            return model.fold(
                 lambda run: work(
-                    self._spare.pop() if self._spare else own.block(run, y[run]), part(weights, run)
+                    self._spare.pop() if self._spare else model.block(run, y[run]), part(weights, run)
                 ),
                 add_all,
             )

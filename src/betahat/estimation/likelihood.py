@@ -113,11 +113,11 @@ class Likelihood:
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
         barrier = self.barrier
-        deviance, moments, least = self.over(lambda own: own._sums(coefficients, observed, barrier), _merge)
+        deviance, moments, least = self.over(lambda rows: rows.sums(coefficients, observed, barrier), _merge)
         gram = self.rows.basis.layout.compact_gram(moments) if moments else np.empty((1, 0))
         return Point(coefficients, deviance, gram[-1], gram, least)
 
-    def _sums(self, coefficients: Floats, observed: bool, barrier: float) -> "_Sums":
+    def sums(self, coefficients: Floats, observed: bool, barrier: float) -> "_Sums":
         family, offset = self.family, self.model.frame.offset
         every_y, every_weight = self.response.y, self.response.weights
 

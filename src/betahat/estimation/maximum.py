@@ -139,7 +139,7 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
     except Stuck as stuck:
         # The weights may have drifted so far that the working columns no longer suit them.
         reached = stuck.coefficients
-        heaviest = likelihood.largest(lambda own: own.response.information(own.eta(reached)))
+        heaviest = likelihood.largest(lambda part: part.response.information(part.eta(reached)))
         if not (rebasings and np.isfinite(heaviest)):
             raise
         new = _weighted_anew(likelihood, reached, 1e-18 * heaviest)
@@ -168,9 +168,9 @@ def _weighted_anew(likelihood: Likelihood, coefficients: Floats, least_weight: f
     """Regressing X b on X gives b back, in working columns that suit the weights at b."""
 
     def target(part: Model) -> tuple[Floats, Floats]:
-        own = likelihood.on(part)
-        return own.rows.dot(coefficients), np.maximum(
-            own.response.information(own.eta(coefficients)), least_weight
+        local = likelihood.on(part)
+        return local.rows.dot(coefficients), np.maximum(
+            local.response.information(local.eta(coefficients)), least_weight
         )
 
     return least_squares(likelihood.model, target)
@@ -179,9 +179,9 @@ def _weighted_anew(likelihood: Likelihood, coefficients: Floats, least_weight: f
 def _refuse_runaway(likelihood: Likelihood, structure: Solution, optimum: Optimum) -> None:
     """The deviance can level off while some means still head for zero or infinity."""
 
-    def moves(own: Likelihood) -> Floats:
-        mean = own.family.link.mean(own.eta(optimum.coefficients))
-        return np.abs(own.rows.dot(optimum.last.step) * mean.slope / mean.value)
+    def moves(part: Likelihood) -> Floats:
+        mean = part.family.link.mean(part.eta(optimum.coefficients))
+        return np.abs(part.rows.dot(optimum.last.step) * mean.slope / mean.value)
 
     if likelihood.family.link.name != "identity" and likelihood.largest(moves) > 0.05:
         sizes = np.abs(structure.basis.to_model(optimum.last.step) * structure.decomposition.spread)[:-1]

@@ -50,26 +50,26 @@ class PenalisedProblem:
         return Shrunk(lam, working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
 
     def _by_irls(self, lam: float) -> Shrunk:
-        spectrum, own = self.spectrum, self.likelihood
+        spectrum, likelihood = self.spectrum, self.likelihood
         is_total = (
-            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(own.model.data)
+            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(likelihood.model.data)
             and spectrum.strengths[spectrum.free :].all()
         )
         used = slice(spectrum.free if is_total or lam == np.inf else None)
         span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
-        objective = PenalisedLikelihood(own.rows, own.response, span=span, ridge=ridge)
+        objective = PenalisedLikelihood(likelihood.rows, likelihood.response, span=span, ridge=ridge)
         subspace = Subspace(
             slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
         )
         # A tuning search comes down from large lambdas, and each solution starts the next.
-        start = spectrum.solution(lam) if self._latest is None or not own.family.is_concave else self._latest
+        start = spectrum.solution(lam) if self._latest is None or not likelihood.family.is_concave else self._latest
         optimum = min(
             (irls(objective, point, subspace) for point in starts(objective, start[used])),
             key=lambda optimum: optimum.deviance,
         )
         self._refuse_runaway(optimum, span)
         self._latest = np.append(optimum.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
-        point = own.at(span @ optimum.coefficients, observed=False)
+        point = likelihood.at(span @ optimum.coefficients, observed=False)
         data = span.T @ np.asarray(point.information) @ span
         inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
         edf = float(np.sum(inverse * (data @ inverse)))
@@ -82,14 +82,14 @@ class PenalisedProblem:
         if is_suspect and likelihood.family.link.limits[0] is not None and not optimum.on_edge:
             step = span @ last.step
 
-            def moves(own: Likelihood) -> Floats:
-                mean = own.family.link.mean(own.eta(span @ optimum.coefficients))
+            def moves(part: Likelihood) -> Floats:
+                mean = part.family.link.mean(part.eta(span @ optimum.coefficients))
                 room = (
                     np.minimum(mean.value, mean.complement)
-                    if own.family.distribution.high == 1
+                    if part.family.distribution.high == 1
                     else mean.value
                 )
-                return np.abs(own.rows.dot(step) * mean.slope / room)
+                return np.abs(part.rows.dot(step) * mean.slope / room)
 
             if likelihood.largest(moves) > 0.1:
                 sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
@@ -116,7 +116,7 @@ class PenalisedSolution(Solution):
         return self.shrunk_root
 
     @property
-    def _halves(self) -> tuple[Floats, float]:
+    def halves(self) -> tuple[Floats, float]:
         return self.shrunk_root, 0.0
 
 

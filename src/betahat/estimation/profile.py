@@ -67,13 +67,13 @@ class _Profile:
         found = structure.decomposition
         others = np.flatnonzero(found.kept)
         span = restrictions.span(others[others != column])
-        own = restrictions.columns[:, column]
+        held_column = restrictions.columns[:, column]
         # The other coefficients follow this one as they would in a linear model.
-        self._slope = own - restrictions.nearest(own, span, whole)
-        self._restrictions, self._span, self._own, self._others = (
+        self._slope = held_column - restrictions.nearest(held_column, span, whole)
+        self._restrictions, self._span, self._held_column, self._others = (
             restrictions,
             span,
-            own,
+            held_column,
             others[others != column],
         )
         start = structure.working if whole is None else whole.coefficients
@@ -92,7 +92,7 @@ class _Profile:
                 if target == held:
                     return optimum.deviance
                 target = held
-            elif target == held and (afresh := self._restrictions.afresh(self._others, held * self._own)):
+            elif target == held and (afresh := self._restrictions.afresh(self._others, held * self._held_column)):
                 return afresh.finite.optimum.deviance
             else:  # Approach in shorter steps, which the valid region may allow.
                 target = (known + target) / 2

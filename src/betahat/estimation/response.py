@@ -96,10 +96,10 @@ class Response:
 
     @cached_property
     def full_weights(self) -> Floats:
-        given = [own for own in (self.trials, self.model.frame.weights) if own is not None]
+        given = [factor for factor in (self.trials, self.model.frame.weights) if factor is not None]
         return reduce(np.multiply, given) if given else np.ones(len(self.y))
 
-    def _own_totals(self) -> Totals:
+    def totals_here(self) -> Totals:
         y, weights = self.y, self.weights
         sums = (len(y), y.sum()) if weights is None else (weights.sum(), weights @ y)
         return Totals(
@@ -114,7 +114,7 @@ class Response:
     @cached_property
     def totals(self) -> Totals:
         with np.errstate(all="ignore"):
-            return self.over(Response._own_totals, Totals.merged)
+            return self.over(Response.totals_here, Totals.merged)
 
     @property
     def average(self) -> float:
@@ -125,9 +125,9 @@ class Response:
         if self.family.name == "gaussian" and not self.model.counts.is_weighted:
             return np.array([0.0, len(self.model.data)])  # This spares a pass.
 
-        def work(own: Response) -> Floats:
-            trials = own.full_weights if own.trials is None else own.trials
-            return np.array(own.family.distribution.loglik_sums(own.y, own.full_weights, trials))
+        def work(part: Response) -> Floats:
+            trials = part.full_weights if part.trials is None else part.trials
+            return np.array(part.family.distribution.loglik_sums(part.y, part.full_weights, trials))
 
         return self.over(work, operator.add)
 
@@ -209,7 +209,7 @@ def _require(faulty: Mask, values: Floats, model: Model, rule: str, remedy: str 
 
 def _checked(response: Response) -> tuple[Totals, bool]:
     """The totals of rows in memory, and whether some of their counts are not whole."""
-    y, family, totals = response.y, response.family, response._own_totals()
+    y, family, totals = response.y, response.family, response.totals_here()
     distribution = family.distribution
     is_binomial = isinstance(distribution, Binomial)
     if distribution.outside(np.array([totals.low, totals.high])).any():

@@ -124,7 +124,7 @@ class Restrictions:
         response = found.factor @ point.coefficients + point.score @ found.inverse * found.kept
         factor = np.column_stack([found.factor @ self.columns, response])
         form = found.basis.layout.quadratic_form(found.inverse[:, :-1] @ found.inverse[:, :-1].T)
-        variance = likelihood.largest(lambda own: own.rows.quadratic(form))
+        variance = likelihood.largest(lambda part: part.rows.quadratic(form))
         return Triangle(factor, self._found.triangle.tolerance), float(np.sqrt(variance))
 
 

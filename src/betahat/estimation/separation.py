@@ -46,8 +46,8 @@ class Separation:
         """Join a separation that was found among this one's overlapping rows, without undoing this one."""
 
         def ratios(part: Model) -> Floats:
-            own, other = np.abs(_along(part, self.direction)), np.abs(_along(part, inner.direction))
-            return other[own > self.threshold] / own[own > self.threshold]
+            outer, other = np.abs(_along(part, self.direction)), np.abs(_along(part, inner.direction))
+            return other[outer > self.threshold] / outer[outer > self.threshold]
 
         weight = np.pi * max(model.largest(ratios), inner.threshold / self.threshold)
         return Separation(weight * self.direction + inner.direction, inner.threshold)
@@ -83,10 +83,10 @@ class SeparationWatch:
         least_gap = 1e-7 * min(likelihood.response.average or 1.0, 1.0)
 
         def first_suspects(part: Model) -> Floats:
-            own = likelihood.on(part)
-            ways, mean = own.family.escapes(own.response.y), own.family.link.mean(own.eta(coefficients))
-            gap = np.abs(own.response.y - mean.value)
-            is_pushed = ways * own.rows.dot(iterate.step) * mean.slope > 0.25 * gap
+            local = likelihood.on(part)
+            ways, mean = local.family.escapes(local.response.y), local.family.link.mean(local.eta(coefficients))
+            gap = np.abs(local.response.y - mean.value)
+            is_pushed = ways * local.rows.dot(iterate.step) * mean.slope > 0.25 * gap
             return np.asarray(ways * (is_pushed | (gap < least_gap)))
 
         suspects = likelihood.model.remembered(first_suspects)

@@ -59,8 +59,8 @@ def require_same_rows(one: Fit, other: Fit) -> None:
 
     def check(part: Model) -> None:
         first, second = one.response.on(part), other.response.on(other.model.in_part(part.frame.table))
-        own, others = first.model.frame, second.model.frame
-        if own.table.height == others.table.height and not np.array_equal(own.rows, others.rows):  # type: ignore[arg-type]
+        ones, others = first.model.frame, second.model.frame
+        if ones.table.height == others.table.height and not np.array_equal(ones.rows, others.rows):  # type: ignore[arg-type]
             raise BetahatError(
                 f"The models were fitted to different rows, although {one.nobs} each. {advice}"
             )
@@ -92,30 +92,30 @@ def _repeats(large: Model, small: Model) -> bool:
     """Whether the large model has each of the small one's columns, or a curve in it. That spares a pass."""
 
     def columns(term: Sequence[Coded]) -> frozenset[object]:
-        return frozenset((own.variable.label, own.contrast) for own in term)
+        return frozenset((member.variable.label, member.contrast) for member in term)
 
-    def has_same_values(own: Variable, label: str) -> bool:
-        return np.array_equal(small.frame.sources[own.label], large.frame.sources[label])
+    def has_same_values(variable: Variable, label: str) -> bool:
+        return np.array_equal(small.frame.sources[variable.label], large.frame.sources[label])
 
-    def is_repeated(own: Variable) -> bool:
-        other = one.variables.get(own.label)
-        is_alike = other is not None and (own.curve, own.levels) == (other.curve, other.levels)
-        return is_alike and has_same_values(own, own.label)
+    def is_repeated(variable: Variable) -> bool:
+        other = one.variables.get(variable.label)
+        is_alike = other is not None and (variable.curve, variable.levels) == (other.curve, other.levels)
+        return is_alike and has_same_values(variable, variable.label)
 
     def is_line_of_curve(term: Sequence[Coded]) -> bool:
         """With the intercept, every polynomial and every spline holds a straight line."""
-        own = term[0].variable
-        if len(term) > 1 or own.curve is not None or own.levels is not None or not one.terms.intercept:
+        variable = term[0].variable
+        if len(term) > 1 or variable.curve is not None or variable.levels is not None or not one.terms.intercept:
             return False
         alone = (other[0].variable for other in one.coded if len(other) == 1)
-        return any(other.curve and has_same_values(own, other.label) for other in alone)
+        return any(other.curve and has_same_values(variable, other.label) for other in alone)
 
     one, other = large.design, small.design
     if large.is_streamed or one.picks or one.terms.offsets != other.terms.offsets:
         return False
     present = set(map(columns, one.coded))
     rest = [term for term in other.coded if columns(term) in present or not is_line_of_curve(term)]
-    labels = {*other.terms.offsets, *(own.variable.label for term in rest for own in term)}
+    labels = {*other.terms.offsets, *(member.variable.label for term in rest for member in term)}
     return (
         one.terms.intercept >= other.terms.intercept
         and present.issuperset(map(columns, rest))
@@ -132,9 +132,9 @@ def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
 
     def vectors(part: Model) -> Floats:
         """The random vector, what the small model's offset has beyond the large one's, and that offset."""
-        own = smaller.in_part(part.frame.table)
-        vector = own.by_row(lambda rows: solution.basis.convert(own.block(rows)).dot(direction))
-        one, other = own.frame.full_offset, part.frame.full_offset
+        inner = smaller.in_part(part.frame.table)
+        vector = inner.by_row(lambda rows: solution.basis.convert(inner.block(rows)).dot(direction))
+        one, other = inner.frame.full_offset, part.frame.full_offset
         return np.array([vector, one - other, one])
 
     found, mixture = model.remembered(vectors), np.array([1.0, 0.0, 0.0])

@@ -51,13 +51,13 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
     terms = fit.model.design.terms
     dropped = terms.droppable()
     if scope is not None:
-        own = {frozenset(term): term for term in terms.terms}
+        present = {frozenset(term): term for term in terms.terms}
         wanted = read_scope(fit, scope).terms
-        if absent := [label(term) for term in wanted if frozenset(term) not in own]:
+        if absent := [label(term) for term in wanted if frozenset(term) not in present]:
             raise FormulaError(
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
             )
-        dropped = [own[frozenset(term)] for term in wanted]
+        dropped = [present[frozenset(term)] for term in wanted]
     with progress_bar.task("drop1", progress):
         models, walk = fit.submodels, Walk(fit, fit.model)
         # Without a term the others may be coded anew. A term within another only gives up its columns.
@@ -104,7 +104,7 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
                 fit = fit.settings.fit(model.recoded(terms))
         walk = Walk(fit, model)
         larger = [walk.columns_after(term) for term in walk.terms.addable(model.design.terms.terms)]
-        outcomes = [(*walk.models.deviance(own, walk.columns), walk.models.dispersion(own)) for own in larger]
+        outcomes = [(*walk.models.deviance(columns, walk.columns), walk.models.dispersion(columns)) for columns in larger]
     ranks, deviances, dispersion = np.array(outcomes).T
     df, change = ranks - fit.rank, fit.deviance - deviances
     change[np.abs(change) <= 1e-12 * fit.deviance] = 0.0

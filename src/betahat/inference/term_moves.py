@@ -58,9 +58,9 @@ class Walk:
         return [term for term in self.terms.droppable() if term not in self._constant]
 
     def _toggled(self, term: Term) -> Terms:
-        own = self.terms.terms
+        present = self.terms.terms
         return self.terms.with_terms(
-            [other for other in own if other != term] if term in own else [*own, term]
+            [other for other in present if other != term] if term in present else [*present, term]
         )
 
     def columns_after(self, term: Term) -> Ints:
