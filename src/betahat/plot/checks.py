@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
-from betahat.inference.predictors import predictor_names
-from betahat.models.fit import Fit, ModelFit, ParametricFit
-from betahat.models.linear import FamilyFit
+from betahat.models.fit import Fit
+from betahat.inference.requirements import has_coefficients
 from betahat.plot import canvas, marks, reading, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.reading import Leverage, Series
@@ -23,7 +22,7 @@ from betahat.support.calls import public
 _NAMED_ROWS = 3
 
 
-def _horizontal(ax: Axes, fit: ModelFit, against: str | None) -> tuple[Floats | Factor, str]:
+def _horizontal(ax: Axes, fit: Fit, against: str | None) -> tuple[Floats | Factor, str]:
     if against is None:
         return fit.fitted, "Fitted value"
     values = reading.axis_values(fit, against)
@@ -41,7 +40,7 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values)
     if against is not None and not isinstance(x, Factor):
-        canvas.time_ticks(ax.xaxis, fit._frame.table.clock(against))
+        canvas.time_ticks(ax.xaxis, fit.rows.frame.table.clock(against))
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
@@ -62,7 +61,7 @@ def _draw_qq(ax: Axes, residual: Series) -> Floats:
 def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """Standardised residuals against normal quantiles, with the line on which normal ones would lie."""
     fit, ax = reading.require_fit(fit), canvas.panel(ax, 4.4)
-    _draw_qq(ax, reading.standardized(fit, fit._influence()))
+    _draw_qq(ax, reading.standardized(fit, fit.influence))
     return canvas.figure_of(ax)
 
 
@@ -111,15 +110,15 @@ def _draw_leverage(ax: Axes, leverage: Leverage, name: str) -> None:
 class Diagnosis:
     """R's four panels, to be drawn in any axes. `names` labels some of the rows used."""
 
-    def __init__(self, fit: ModelFit, names: Callable[[Ints], list[str]]) -> None:
-        self.separated = int(np.isinf(fit._training_link).sum()) if isinstance(fit, FamilyFit) else 0
-        if self.separated == len(fit._frame):
+    def __init__(self, fit: Fit, names: Callable[[Ints], list[str]]) -> None:
+        self.separated = int(np.isinf(fit.rows.link).sum())
+        if self.separated == len(fit.rows.frame):
             raise DataError(
                 "Under complete separation every row is fitted exactly, so there are no residuals to draw. "
                 "Merge levels or drop terms."
             )
         self._fit, self._names, self._is_glm = fit, names, reading.has_other_errors(fit)
-        self.influence, self._residual = fit._influence(), reading.pearson(fit)
+        self.influence, self._residual = fit.influence, reading.pearson(fit)
         self.standard = reading.standardized(fit, self.influence)
         self.leverage = reading.leverage(fit, self.influence)
         self._x = Series(fit.fitted, "Fitted value")
@@ -177,17 +176,17 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     figure = canvas.figure_of(first)
     if diagnosis.separated:
         note = (
-            f"Separated rows ({diagnosis.separated:,} of {len(own._frame):,}) are fitted exactly, "
+            f"Separated rows ({diagnosis.separated:,} of {len(own.rows.frame):,}) are fitted exactly, "
             "and not in the left panels"
         )
         figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
     return figure
 
 
-def _is_response(fit: ModelFit, name: str) -> bool:
+def _is_response(fit: Fit, name: str) -> bool:
     """Whether a column would change with a simulated response, as predictors and trials would not."""
-    response, weights = fit._model.design.terms.response, fit._prior_weights
-    if response is None or Name(name) not in walk(response) or name in predictor_names(fit):
+    response, weights = fit.model.design.terms.response, fit.rows.weights
+    if response is None or Name(name) not in walk(response) or name in fit.predictors:
         return False
     values = reading.values_of(fit, name)
     return weights is None or isinstance(values, Factor) or not np.allclose(values, weights)
@@ -206,7 +205,7 @@ def simulated_residuals(
 ) -> Figure:
     """The residuals' trend, among those of refits to responses drawn from the model."""
     fit, nsim, random = reading.require_fit(fit), whole_number("nsim", nsim), generator(seed)
-    if not isinstance(fit, ParametricFit):
+    if not has_coefficients(fit):
         raise BetahatError(
             "This fit has no distribution to simulate from, as lm, glm, penalized and nls have. "
             "Use plot.residuals."
@@ -233,7 +232,7 @@ def simulated_residuals(
             (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
     observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
     marks.zero_line(ax)
-    canvas.ticks(ax.xaxis, None if against is None else fit._frame.table.clock(against))
+    canvas.ticks(ax.xaxis, None if against is None else fit.rows.frame.table.clock(against))
     canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
     return canvas.figure_of(ax)

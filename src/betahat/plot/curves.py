@@ -10,9 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from betahat.errors import BetahatError, choose, listing, probability
-from betahat.inference.predictors import predictor_names
-from betahat.models.fit import Fit, ModelFit
-from betahat.models.linear import FamilyFit
+from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.facets import Cell, Facets
 from betahat.plot.sampling import sampling
@@ -26,7 +24,7 @@ _DASHES: Final = ("-", "--", ":", "-.")
 _MARKERS = "os^D"
 
 
-def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, ModelFit]:
+def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, Fit]:
     named = given if isinstance(given, Mapping) else {"": given}
     if not named:
         raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
@@ -146,7 +144,7 @@ def _key(scene: Scene) -> list[tuple[Artist, str]]:
 
 
 def _caption(scene: Scene) -> str:
-    tables = [fit._frame.table for fit in scene.fits.values()]
+    tables = [fit.rows.frame.table for fit in scene.fits.values()]
     parts = (
         slices.setting_text(name, value, next(filter(None, (table.clock(name) for table in tables)), None))
         for name, value in scene.held.items()
@@ -187,9 +185,9 @@ def effect(
         raise BetahatError(f'at must be a dict such as {{"age": 30}}; got {at!r}.')
     fits = _read_fits(fit)
     for own in fits.values():
-        if interval == "prediction" and isinstance(own, FamilyFit) and own.family != "gaussian":
+        if interval == "prediction" and own.family_instance.name != "gaussian":
             raise BetahatError(
-                f"A prediction band needs normal errors, which a {own.family} model has not. "
+                f"A prediction band needs normal errors, which a {own.family_instance.name} model has not. "
                 'Use interval="confidence" for the mean.'
             )
     if by is not None and len(fits) > len(_DASHES):
@@ -215,7 +213,7 @@ def effect(
 def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     """A panel for each of the first dozen predictors, on a common scale, with the others held fixed."""
     fit = reading.require_fit(fit)
-    if not (names := list(predictor_names(fit))):
+    if not (names := list(fit.predictors)):
         raise BetahatError("The model has no predictor, so there is no effect to draw. Add one.")
     if len(names) == 1:
         return effect(fit, names[0], level=level)
@@ -228,7 +226,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         levels = slices.as_drawn(fit, name, values)
         x = np.zeros(0) if levels else np.asarray(values)
         is_log = levels is None and reading.on_log_axis(fit, name, values)
-        clock = fit._frame.table.clock(name)
+        clock = fit.rows.frame.table.clock(name)
         scene = Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), clock)
         _draw([ax], scene, None, "confidence", probability("level", level))
         marks.rug(ax, x)

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, did_you_mean
-from betahat.models.fit import Fit, ParametricFit
+from betahat.models.fit import Fit
+from betahat.inference.requirements import has_coefficients
 from betahat.plot import canvas, reading
 from betahat.support.calls import public
 
@@ -23,7 +24,7 @@ def coefficients(
 
     Of more than fifty, those with the largest test statistics are shown.
     """
-    if not isinstance(fit := reading.require_fit(fit), ParametricFit):
+    if not has_coefficients(fit := reading.require_fit(fit)):
         raise BetahatError("This fit has no coefficients to draw. Use plot.effects.")
     names = list(fit.coef)
     table = np.array(reading.numbers(fit.tidy(level), "estimate", "conf_low", "conf_high", "statistic"))

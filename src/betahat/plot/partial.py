@@ -1,6 +1,7 @@
 """Figures of how the response depends on one predictor, given the rest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,7 @@ from betahat.design.expressions.values import column
 from betahat.errors import BetahatError, DataError
 from betahat.inference.dependence.partial_dependence import partial_dependence as dependence_table
 from betahat.inference.dependence.residual_dependence import partial_residuals as residual_table
-from betahat.inference.predictors import predictor_names
-from betahat.models.fit import Fit, ModelFit
+from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.sampling import sampling
 from betahat.plot.summaries import Band
@@ -63,7 +63,7 @@ def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | 
 
 
 def _data_of(fit: Any, options: dict[str, Any]) -> Table:
-    return fit._frame.table if isinstance(fit, ModelFit) else as_table(options["data"])
+    return fit.rows.frame.table if isinstance(fit, Fit) else as_table(options["data"])
 
 
 def _suits_legend(values: Floats | Factor) -> int:
@@ -83,12 +83,12 @@ def partial_dependence(
 
     The arguments are those of `bh.partial_dependence`.
     """
-    if grid is None and isinstance(fit, ModelFit) and isinstance(x, str) and x in predictor_names(fit):
+    if grid is None and isinstance(fit, Fit) and isinstance(x, str) and x in fit.predictors:
         values = reading.values_of(fit, x)
         # An even grid would be coarse at the low end of a log axis.
         if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
             grid = slices.grid_over(fit, x, np.asarray(values), is_log=True, points=50)
-    table = as_table(dependence_table(getattr(fit, "_whole", fit), x, grid=grid, **options))
+    table = as_table(dependence_table(replace(fit, sample=None) if getattr(fit, "sample", None) else fit, x, grid=grid, **options))
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     data = _data_of(fit, options)
     axes = {
@@ -98,7 +98,7 @@ def partial_dependence(
     names.sort(key=lambda name: _suits_legend(axes[name]))
     first, *rest = (axes[name] for name in names)
     ax, title = canvas.panel(ax), "Mean prediction"
-    if isinstance(fit, ModelFit):
+    if isinstance(fit, Fit):
         title = f"Mean predicted {slices.response_name(fit)}"
         if reading.on_log_axis(fit, names[0], first):
             ax.set_xscale("log")
@@ -120,7 +120,7 @@ def partial_dependence(
     if isinstance(first, Factor):
         canvas.level_ticks(ax, first.levels)
     else:
-        if isinstance(fit, ModelFit) and not rest and "data" not in options and names[0] in fit._frame.table:
+        if isinstance(fit, Fit) and not rest and "data" not in options and names[0] in fit.rows.frame.table:
             seen = np.asarray(reading.values_of(fit, names[0]))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
         canvas.ticks(ax.xaxis, data.clock(names[0]))
@@ -149,9 +149,9 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
         values = values.with_levels(source.levels)
     values, weights = (
         reading.as_modelled(fit, x, values),
-        fit._prior_weights if isinstance(fit, ModelFit) else None,
+        fit.rows.weights if isinstance(fit, Fit) else None,
     )
-    if isinstance(fit, ModelFit) and reading.has_other_errors(fit):
+    if isinstance(fit, Fit) and reading.has_other_errors(fit):
         # These have equal variances, so they need no further weights.
         root = 1.0 if weights is None else np.sqrt(weights)
         pearson = column(table.column("standardized")) * root
@@ -167,7 +167,7 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
     The options, such as `folds` and `seed`, are those of `bh.partial_residuals`.
     """
     read, ax = _read_residuals(fit, x, options), canvas.panel(ax)
-    if isinstance(fit, ModelFit) and reading.on_log_axis(fit, x, read.x):
+    if isinstance(fit, Fit) and reading.on_log_axis(fit, x, read.x):
         ax.set_xscale("log")
     marks.scatter_with_trend(ax, read.x, read.values, read.weights)
     if not isinstance(read.x, Factor):
@@ -191,9 +191,9 @@ def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options:
     if not size or np.nanmax(np.abs(own)) < 1e-7 * size:
         raise DataError(f"The other predictors determine {x}, so it has no residual to draw against.")
     ax, x_name = canvas.panel(ax), "Residual"
-    if isinstance(fit, ModelFit) and reading.has_other_errors(fit) and fit._prior_weights is not None:
+    if isinstance(fit, Fit) and reading.has_other_errors(fit) and fit.rows.weights is not None:
         # Scaled as the Pearson residuals are, so that grouping the rows leaves the slope as it was.
-        own, x_name = own * np.sqrt(fit._prior_weights), "Weighted residual"
+        own, x_name = own * np.sqrt(fit.rows.weights), "Weighted residual"
     marks.scatter_with_trend(ax, own, residual, weights)
     key = [(ax.lines[-1], "Trend")]
     weighted = own if weights is None else own * weights

@@ -14,17 +14,16 @@ from betahat.design.expressions.values import as_factor, column, is_na
 from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
-from betahat.models.fit import ModelFit
-from betahat.models.linear import FamilyFit
-from betahat.models.parametric import WaldFit
+from betahat.models.fit import Fit
+from betahat.inference.requirements import has_coefficients
 from betahat.plot.sampling import is_sample
 from betahat.support.arrays import Floats, Ints
 
 LOGARITHMS = ("log", "log2", "log10")
 
 
-def require_fit(fit: object) -> ModelFit:
-    if not isinstance(fit, ModelFit):
+def require_fit(fit: object) -> Fit:
+    if not isinstance(fit, Fit):
         raise BetahatError(
             f"This plot takes a fit from lm, glm, penalized, nls, nnet or ksmooth; got {type(fit).__name__}. "
             "A selection holds its fit in .fit; plot.path draws a path, and plot.subsets draws subsets."
@@ -42,9 +41,9 @@ def column_names(table: DataFrame) -> tuple[str, ...]:
     return as_table(table).names
 
 
-def values_of(fit: ModelFit, name: str) -> Floats | Factor:
+def values_of(fit: Fit, name: str) -> Floats | Factor:
     """Any column of the fit's data, in the rows used."""
-    frame = fit._frame
+    frame = fit.rows.frame
     if not isinstance(name, str):
         raise BetahatError(f"A variable is given by its column's name; got {name!r}.")
     if name not in frame.table:
@@ -53,7 +52,7 @@ def values_of(fit: ModelFit, name: str) -> Floats | Factor:
     return values if frame.rows is None else values[frame.rows]
 
 
-def axis_values(fit: ModelFit, name: str) -> Floats | Factor:
+def axis_values(fit: Fit, name: str) -> Floats | Factor:
     """The same for a column that is to place or split the rows."""
     if is_na(values := values_of(fit, name)).all():
         raise DataError(f"{name} is missing in all the rows used, so there is nothing to draw by it.")
@@ -62,17 +61,17 @@ def axis_values(fit: ModelFit, name: str) -> Floats | Factor:
 
 def as_modelled(fit: object, name: str, values: Floats | Factor) -> Floats | Factor:
     """Numbers as levels, if the formula makes a factor of them."""
-    return as_factor(values) if isinstance(fit, ModelFit) and name in fit._factor_columns else values
+    return as_factor(values) if isinstance(fit, Fit) and name in fit.factor_columns else values
 
 
-def row_names(fit: ModelFit, rows: Ints, labels: str | None) -> list[str]:
+def row_names(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
     """The rows' entries in the column `labels` or else, as in R, their numbers in the data from 1."""
     if labels is None and is_sample(fit):
         return [""] * len(rows)
     if labels is None:
-        return [str(fit._frame.position(row) + 1) for row in rows.tolist()]
+        return [str(fit.rows.frame.position(row) + 1) for row in rows.tolist()]
     values = values_of(fit, labels)[rows]
-    if (clock := fit._frame.table.clock(labels)) and not isinstance(values, Factor):
+    if (clock := fit.rows.frame.table.clock(labels)) and not isinstance(values, Factor):
         return ["NA" if np.isnan(value) else clock.text(value) for value in values.tolist()]
     return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
 
@@ -89,21 +88,21 @@ def logged(node: Expression) -> Expression | None:
     return None
 
 
-def _right_side(fit: ModelFit) -> Iterator[Expression]:
-    if fit._model.matrix_names is None:
+def _right_side(fit: Fit) -> Iterator[Expression]:
+    if fit.model.matrix_names is None:
         yield from walk(parse_formula(fit.formula).predictors)
 
 
-def on_log_axis(fit: ModelFit, name: str, values: Floats | Factor) -> bool:
+def on_log_axis(fit: Fit, name: str, values: Floats | Factor) -> bool:
     """Whether the formula takes this column's logarithm, and every value has one."""
     if isinstance(values, Factor) or Name(name) not in map(logged, _right_side(fit)):
         return False
-    return not (values <= 0).any() and fit._frame.table.clock(name) in (None, Clock("days"))
+    return not (values <= 0).any() and fit.rows.frame.table.clock(name) in (None, Clock("days"))
 
 
-def has_other_errors(fit: ModelFit) -> bool:
+def has_other_errors(fit: Fit) -> bool:
     """Whether it is a GLM in earnest, whose kinds of residual differ by more than weights."""
-    return isinstance(fit, FamilyFit) and not fit._family.is_linear
+    return not fit.family_instance.is_linear
 
 
 class Series(NamedTuple):
@@ -111,13 +110,13 @@ class Series(NamedTuple):
     name: str
 
 
-def pearson(fit: ModelFit) -> Series:
+def pearson(fit: Fit) -> Series:
     """Under the model these have mean zero everywhere, which deviance residuals have not."""
-    weighted = "Residual" if fit._prior_weights is None else "Weighted residual"
+    weighted = "Residual" if fit.rows.weights is None else "Weighted residual"
     return Series(fit.residuals("pearson"), "Pearson residual" if has_other_errors(fit) else weighted)
 
 
-def standardized(fit: ModelFit, influence: dict[str, Floats]) -> Series:
+def standardized(fit: Fit, influence: dict[str, Floats]) -> Series:
     """R's `rstandard` or, for a fit without leverages, the residuals over their root mean square."""
     name = "Standardised deviance residual" if has_other_errors(fit) else "Standardised residual"
     if "std_resid" in influence:
@@ -137,10 +136,10 @@ class Leverage(NamedTuple):
     coefficients: float
 
 
-def leverage(fit: ModelFit, influence: dict[str, Floats]) -> Leverage | None:
-    if not isinstance(fit, WaldFit):
+def leverage(fit: Fit, influence: dict[str, Floats]) -> Leverage | None:
+    if not has_coefficients(fit) or "hat" not in influence:
         return None
     hat = influence["hat"]
     with np.errstate(all="ignore"):
-        residual = fit.residuals("pearson") / np.sqrt(fit._dispersion * np.where(hat < 1, 1 - hat, np.nan))
+        residual = fit.residuals("pearson") / np.sqrt(fit.dispersion * np.where(hat < 1, 1 - hat, np.nan))
     return Leverage(hat, residual, fit.nobs - fit.df_residual)

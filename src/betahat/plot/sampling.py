@@ -1,6 +1,7 @@
 """Figures of a fit to streamed data, which show a sample of its rows and say so."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from betahat.design.frame import Frame
 from betahat.design.streams.stream import Stream
 from betahat.errors import already_warned
-from betahat.models.fit import ModelFit
+from betahat.models.fit import Fit
 from betahat.plot import canvas
 
 Draw = TypeVar("Draw", bound=Callable[..., Figure])
@@ -23,21 +24,21 @@ _samples = WeakKeyDictionary[Stream, Frame]()
 
 def in_sample(fit: Any) -> Any:
     """A fit to streamed data as a view in a sample of its rows. Anything else stays as it is."""
-    if not (isinstance(fit, ModelFit) and isinstance(stream := fit._model.data, Stream)):
+    if not isinstance(fit, Fit) or is_sample(fit) or not isinstance(stream := fit.model.data, Stream):
         return fit
     if stream not in _samples:
         _samples[stream] = stream.sample(SAMPLE_ROWS, SEED, any_column=True)
-    return fit._on_rows(fit._model.with_frame(_samples[stream]))
+    return replace(fit, sample=fit.model.with_frame(_samples[stream]))
 
 
-def is_sample(fit: ModelFit) -> bool:
-    return "_whole" in fit.__dict__
+def is_sample(fit: Fit) -> bool:
+    return fit.sample is not None
 
 
-def described(view: ModelFit) -> str:
-    if len(view._frame) == view.nobs:
+def described(view: Fit) -> str:
+    if len(view.rows.frame) == view.nobs:
         return f"all {view.nobs:,} rows"
-    return f"a random sample of {len(view._frame):,} of the {view.nobs:,} rows (seed {SEED})"
+    return f"a random sample of {len(view.rows.frame):,} of the {view.nobs:,} rows (seed {SEED})"
 
 
 def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
@@ -56,7 +57,7 @@ def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
                     f"From the model fitted again to {rows}" if refit else f"The data shown is {rows}"
                 )
                 with already_warned():
-                    return whole._fit(view._model) if refit else view
+                    return whole.settings.fit(view.sample) if refit else view
 
             given = (
                 {name: shown(one) for name, one in fit.items()} if isinstance(fit, Mapping) else shown(fit)

@@ -10,8 +10,7 @@ from betahat.data.clock import Clock
 from betahat.data.columns import joined
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
-from betahat.inference.predictors import predictor_names
-from betahat.models.fit import ModelFit
+from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
 from betahat.support.arrays import Floats, Mask
@@ -21,7 +20,7 @@ from betahat.support.arrays import Floats, Mask
 class Scene:
     """What the panels of one effect share. The rows are those of each fit in turn."""
 
-    fits: Mapping[str, ModelFit]
+    fits: Mapping[str, Fit]
     name: str
     # For a predictor with levels, these are their positions.
     x: Floats
@@ -50,18 +49,18 @@ class Scene:
         )
 
 
-def _has_levels(fit: ModelFit, split: Split) -> bool:
-    is_factor = not isinstance(split.settings[0], float) or split.name in fit._factor_columns
-    return is_factor and split.name in predictor_names(fit)
+def _has_levels(fit: Fit, split: Split) -> bool:
+    is_factor = not isinstance(split.settings[0], float) or split.name in fit.factor_columns
+    return is_factor and split.name in fit.predictors
 
 
 def _pooled(
-    fits: Mapping[str, ModelFit], names: Sequence[str]
+    fits: Mapping[str, Fit], names: Sequence[str]
 ) -> tuple[dict[str, Floats | Factor], dict[str, Mask]]:
     """The columns of the fits that have them all, end to end, and each such fit's rows there."""
     lead, *others = fits
     parts = {lead: [reading.axis_values(fits[lead], name) for name in names]}
-    for key in (key for key in others if all(name in fits[key]._frame.table for name in names)):
+    for key in (key for key in others if all(name in fits[key].rows.frame.table for name in names)):
         own = [reading.values_of(fits[key], name) for name in names]
         if all(isinstance(a, Factor) == isinstance(b, Factor) for a, b in zip(own, parts[lead], strict=True)):
             parts[key] = own
@@ -87,11 +86,11 @@ def _without_repeats(x: Floats, y: Floats, rows: Sequence[Mask]) -> Mask:
 
 
 def read_scene(
-    fits: Mapping[str, ModelFit], name: str, by: str | None, facet: Sequence[str], at: Mapping[str, Any]
+    fits: Mapping[str, Fit], name: str, by: str | None, facet: Sequence[str], at: Mapping[str, Any]
 ) -> Scene:
     first = next(iter(fits.values()))
     # Reversed, so that a predictor's values come from the first fit that has it.
-    owners = {own: fit for fit in reversed([*fits.values()]) for own in predictor_names(fit)}
+    owners = {own: fit for fit in reversed([*fits.values()]) for own in fit.predictors}
     varied = [name, *facet, *([] if by is None else [by])]
     for own in (name, *(own for own in at if own not in varied)):
         if not isinstance(own, str) or own not in owners:
@@ -104,8 +103,8 @@ def read_scene(
         raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
 
     def split(own: str, values: Floats | Factor) -> Split:
-        is_level = any(own in fit._factor_columns for fit in fits.values())
-        clock = owners.get(own, first)._frame.table.clock(own)
+        is_level = any(own in fit.factor_columns for fit in fits.values())
+        clock = owners.get(own, first).rows.frame.table.clock(own)
         return facets.split(own, values, at.get(own), is_level=is_level, clock=clock)
 
     held = {}
@@ -120,12 +119,12 @@ def read_scene(
 
     columns, rows = _pooled(fits, varied)
     values = columns[name]
-    owner = next((fit for fit in fits.values() if name in fit._factor_columns), owners[name])
+    owner = next((fit for fit in fits.values() if name in fit.factor_columns), owners[name])
     levels = slices.as_drawn(owner, name, values)
     if name in at:
         if levels is None or np.ndim(at[name]) == 0:
             raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
-        levels = facets.split(name, values, at[name], is_level=True, clock=owner._frame.table.clock(name))
+        levels = facets.split(name, values, at[name], is_level=True, clock=owner.rows.frame.table.clock(name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
     y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
@@ -135,5 +134,5 @@ def read_scene(
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
     if name in at:
         shown = shown & np.isfinite(x)
-    clock = first._frame.table.clock(name)
+    clock = first.rows.frame.table.clock(name)
     return Scene(fits, name, x, levels, is_log, response, held, layout, clock, rows, shown)

@@ -9,12 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, choose
-from betahat.models.fit import Fit
-from betahat.models.ksmooth import SmoothFit
+from betahat.models.fit import Fit, Search
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
-from betahat.models.nnet import NetworkFit
-from betahat.models.penalized import PenalizedFit
 from betahat.plot import canvas, marks, reading
 from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
 from betahat.plot.summaries import Band
@@ -171,8 +168,8 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
-def _draw_history(ax: Axes, history: DataFrame) -> None:
-    step, training, validation = reading.numbers(history, "step", "train_loss", "validation_loss")
+def _draw_history(ax: Axes, search: Search) -> None:
+    step, training, validation = reading.numbers(search.table, "step", "train_loss", "validation_loss")
     key = [(marks.curve(ax, Band(step, training)), "Training")]
     if np.isfinite(validation).any():
         key.append((marks.curve(ax, Band(step, validation), RED), "Validation"))
@@ -185,7 +182,8 @@ def _draw_history(ax: Axes, history: DataFrame) -> None:
     canvas.label(ax, "Step", "Loss")
 
 
-def _draw_search(ax: Axes, table: DataFrame, parameter: str, chosen: float, criterion: str | float) -> None:
+def _draw_search(ax: Axes, search: Search) -> None:
+    parameter, criterion, chosen, table = search
     tried = np.array(reading.numbers(table, parameter, "edf", "criterion"))
     tried = tried[:, np.isfinite(tried).all(axis=0) & (tried[0] > 0)]
     x, edf, values = tried[:, tried[0].argsort()]
@@ -200,19 +198,16 @@ def _draw_search(ax: Axes, table: DataFrame, parameter: str, chosen: float, crit
         ax.axvline(chosen, color=RED, linestyle="--", linewidth=1.1)
     canvas.compact_ticks(ax.xaxis)
     _top_axis(ax, x, edf, "Effective degrees of freedom")
-    canvas.label(ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY[str(criterion)])
+    canvas.label(ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY.get(criterion, criterion.upper()))
 
 
 @public
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """The criterion against a penalised fit's λ or a smoother's bandwidth, or a network's loss by step."""
-    fit = reading.require_fit(fit)
-    if isinstance(fit, NetworkFit):
-        _draw_history(ax := canvas.panel(ax), fit.history)
-    elif isinstance(fit, PenalizedFit):
-        _draw_search(ax := canvas.panel(ax), fit.tuning, "lam", fit.lam, fit._settings.lam)
-    elif isinstance(fit, SmoothFit):
-        _draw_search(ax := canvas.panel(ax), fit.tuning, "bandwidth", fit.bandwidth, fit._settings.bandwidth)
-    else:
-        raise BetahatError("This fit has nothing to tune. tuning takes one from penalized, ksmooth or nnet.")
+    if (search := reading.require_fit(fit).search) is None:
+        raise BetahatError(
+            "This fit has nothing to tune, or was given the value. tuning takes a fit from nnet, "
+            'or from penalized or ksmooth with lam or bandwidth "gcv".'
+        )
+    (_draw_history if search.parameter == "step" else _draw_search)(ax := canvas.panel(ax), search)
     return canvas.figure_of(ax)

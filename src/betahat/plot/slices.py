@@ -15,15 +15,14 @@ from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
 from betahat.formula.syntax import Name
 from betahat.inference.predictors import plausible_grid
-from betahat.models.fit import BandedFit, ModelFit
-from betahat.models.linear import FamilyFit
+from betahat.models.fit import Fit
 from betahat.plot import facets, reading, summaries
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
 
 _GRID = 200
 # Each effect holds every other predictor, so the figures of one fit share their medians.
-_typical: WeakKeyDictionary[ModelFit, dict[str, Any]] = WeakKeyDictionary()
+_typical: WeakKeyDictionary[Fit, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Response(NamedTuple):
@@ -34,29 +33,29 @@ class Response(NamedTuple):
     is_log: bool
 
 
-def _in_own_units(fit: ModelFit, values: Floats) -> Floats:
-    node = fit._model.design.terms.response
+def _in_own_units(fit: Fit, values: Floats) -> Floats:
+    node = fit.model.design.terms.response
     if node is None or reading.logged(node) is None:
         return values
     with np.errstate(over="ignore"):
-        return undo(node, fit._model.inputs.env).value(values)
+        return undo(node, fit.model.inputs.env).value(values)
 
 
-def response_name(fit: ModelFit) -> str:
+def response_name(fit: Fit) -> str:
     """The name of what `predict` gives."""
-    name = reading.display_name(fit._model.design.terms.response or Name("y"))
-    if not (isinstance(fit, FamilyFit) and fit.family.endswith("binomial")):
+    name = reading.display_name(fit.model.design.terms.response or Name("y"))
+    if not fit.family_instance.name.endswith("binomial"):
         return name
-    if isinstance(own := fit._frame.response, Factor) and own.kind != "logical":
+    if isinstance(own := fit.rows.frame.response, Factor) and own.kind != "logical":
         return f"P({name} = {own.levels[1] if len(own.levels) == 2 else own.occurring()[1]})"
     return "Share of successes" if name.startswith("cbind(") else f"P({name})"
 
 
-def response_of(fit: ModelFit) -> Response:
-    values = _in_own_units(fit, fit._y)
-    if inner := reading.logged(fit._model.design.terms.response or Name("y")):
+def response_of(fit: Fit) -> Response:
+    values = _in_own_units(fit, fit.rows.y)
+    if inner := reading.logged(fit.model.design.terms.response or Name("y")):
         return Response(reading.display_name(inner), values, True)
-    is_log = isinstance(fit, FamilyFit) and fit.link == "log" and bool(values.min() > 0)
+    is_log = fit.family_instance.link.name == "log" and bool(values.min() > 0)
     return Response(response_name(fit), values, is_log)
 
 
@@ -67,7 +66,7 @@ def _middle(values: Floats | Factor) -> Any:
     return float(np.nanquantile(values, 0.5, method="lower"))
 
 
-def typical(fit: ModelFit, name: str) -> Any:
+def typical(fit: Fit, name: str) -> Any:
     if name not in (known := _typical.setdefault(fit, {})):
         known[name] = _middle(reading.values_of(fit, name))
     return known[name]
@@ -86,32 +85,32 @@ def _is_factor_of(plan: Plan, name: str) -> bool:
     )
 
 
-def as_drawn(fit: ModelFit, name: str, values: Floats | Factor) -> facets.Split | None:
+def as_drawn(fit: Fit, name: str, values: Floats | Factor) -> facets.Split | None:
     """The levels of a predictor that has no values between them, such as x in `factor(x)`."""
     if isinstance(values, Factor):
         return facets.split(name, values)
     # In factor(x + 1) each value has a level of its own, which in factor(x > 5) it has not.
-    variables = fit._model.design.variables.values()
+    variables = fit.model.design.variables.values()
     counts = [len(own.levels) for own in variables if own.levels and _is_factor_of(own.plan, name)]
-    most = 1_000 if name in fit._factor_columns else max([2, *counts])
+    most = 1_000 if name in fit.factor_columns else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None
-    return facets.split(name, values, is_level=most > 2, clock=fit._frame.table.clock(name))
+    return facets.split(name, values, is_level=most > 2, clock=fit.rows.frame.table.clock(name))
 
 
-def grid_over(fit: ModelFit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
+def grid_over(fit: Fit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
     grid = (np.geomspace if is_log else np.linspace)(np.nanmin(values), np.nanmax(values), points)
     return plausible_grid(fit, name, grid, values)
 
 
 def predicted(
-    fit: ModelFit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float
+    fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float
 ) -> Band:
     """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
     given = as_table(newdata)
-    clocks = {name: fit._frame.table.clock(name) for name in given.names}
+    clocks = {name: fit.rows.frame.table.clock(name) for name in given.names}
     table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
-    if interval is None or not isinstance(fit, BandedFit):
+    if interval is None or not fit.has_bands:
         return Band(x, _in_own_units(fit, fit.predict(table)))
     columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
     return Band(x, *(_in_own_units(fit, values) for values in columns))
