@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
-from betahat.models.fit import Fit
 from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
 from betahat.plot import canvas, marks, reading, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.reading import Leverage, Series

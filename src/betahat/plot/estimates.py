@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, did_you_mean
-from betahat.models.fit import Fit
 from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
 from betahat.plot import canvas, reading
 from betahat.support.calls import public
 

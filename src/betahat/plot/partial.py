@@ -88,7 +88,11 @@ def partial_dependence(
         # An even grid would be coarse at the low end of a log axis.
         if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
             grid = slices.grid_over(fit, x, np.asarray(values), is_log=True, points=50)
-    table = as_table(dependence_table(replace(fit, sample=None) if getattr(fit, "sample", None) else fit, x, grid=grid, **options))
+    table = as_table(
+        dependence_table(
+            replace(fit, sample=None) if getattr(fit, "sample", None) else fit, x, grid=grid, **options
+        )
+    )
     names = list(table.names[: 1 if isinstance(x, str) else len(x)])
     data = _data_of(fit, options)
     axes = {

@@ -9,13 +9,14 @@ from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
-from betahat.design.expressions.plan import unknown_column
+from betahat.design.expressions.learners import Categorize
+from betahat.design.expressions.plan import Learned, Read, steps, unknown_column
 from betahat.design.expressions.values import as_factor, column, is_na
 from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
-from betahat.models.fit import Fit
 from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
 from betahat.plot.sampling import is_sample
 from betahat.support.arrays import Floats, Ints
 
@@ -61,7 +62,7 @@ def axis_values(fit: Fit, name: str) -> Floats | Factor:
 
 def as_modelled(fit: object, name: str, values: Floats | Factor) -> Floats | Factor:
     """Numbers as levels, if the formula makes a factor of them."""
-    return as_factor(values) if isinstance(fit, Fit) and name in fit.factor_columns else values
+    return as_factor(values) if isinstance(fit, Fit) and name in factor_columns(fit) else values
 
 
 def row_names(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
@@ -143,3 +144,10 @@ def leverage(fit: Fit, influence: dict[str, Floats]) -> Leverage | None:
     with np.errstate(all="ignore"):
         residual = fit.residuals("pearson") / np.sqrt(fit.dispersion * np.where(hat < 1, 1 - hat, np.nan))
     return Leverage(hat, residual, fit.nobs - fit.df_residual)
+
+
+def factor_columns(fit: Fit) -> set[str]:
+    """The columns that the formula makes factors as they stand, as x in `factor(x)`."""
+    learned = (step for plan in fit.model.plans for step in steps(plan) if isinstance(step, Learned))
+    factors = (step.argument for step in learned if isinstance(step.transform, Categorize))
+    return {plan.name for plan in factors if isinstance(plan, Read)}

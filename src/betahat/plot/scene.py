@@ -50,7 +50,7 @@ class Scene:
 
 
 def _has_levels(fit: Fit, split: Split) -> bool:
-    is_factor = not isinstance(split.settings[0], float) or split.name in fit.factor_columns
+    is_factor = not isinstance(split.settings[0], float) or split.name in reading.factor_columns(fit)
     return is_factor and split.name in fit.predictors
 
 
@@ -103,7 +103,7 @@ def read_scene(
         raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
 
     def split(own: str, values: Floats | Factor) -> Split:
-        is_level = any(own in fit.factor_columns for fit in fits.values())
+        is_level = any(own in reading.factor_columns(fit) for fit in fits.values())
         clock = owners.get(own, first).rows.frame.table.clock(own)
         return facets.split(own, values, at.get(own), is_level=is_level, clock=clock)
 
@@ -119,7 +119,7 @@ def read_scene(
 
     columns, rows = _pooled(fits, varied)
     values = columns[name]
-    owner = next((fit for fit in fits.values() if name in fit.factor_columns), owners[name])
+    owner = next((fit for fit in fits.values() if name in reading.factor_columns(fit)), owners[name])
     levels = slices.as_drawn(owner, name, values)
     if name in at:
         if levels is None or np.ndim(at[name]) == 0:

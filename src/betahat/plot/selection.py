@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from betahat.data.results import DataFrame
 from betahat.errors import BetahatError, choose
 from betahat.models.fit import Fit, Search
 from betahat.models.net.cross_validation import CrossValidation
@@ -81,7 +80,7 @@ def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
             key.append((ax.axvline(lam, color=RED, linestyle=style, linewidth=1.1), f"{name}: {lam:.3g}"))
         canvas.legend(ax, key)
     canvas.compact_ticks(ax.xaxis)
-    _top_axis(ax, lambdas, own._df[shown].astype(np.float64), "Non-zero coefficients")
+    _top_axis(ax, lambdas, own.df[shown].astype(np.float64), "Non-zero coefficients")
     canvas.label(ax, "λ", "Coefficient" if isinstance(result, Path) else "Cross-validated deviance")
     return canvas.figure_of(ax)
 
@@ -198,7 +197,9 @@ def _draw_search(ax: Axes, search: Search) -> None:
         ax.axvline(chosen, color=RED, linestyle="--", linewidth=1.1)
     canvas.compact_ticks(ax.xaxis)
     _top_axis(ax, x, edf, "Effective degrees of freedom")
-    canvas.label(ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY.get(criterion, criterion.upper()))
+    canvas.label(
+        ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY.get(criterion, criterion.upper())
+    )
 
 
 @public

@@ -92,7 +92,7 @@ def as_drawn(fit: Fit, name: str, values: Floats | Factor) -> facets.Split | Non
     # In factor(x + 1) each value has a level of its own, which in factor(x > 5) it has not.
     variables = fit.model.design.variables.values()
     counts = [len(own.levels) for own in variables if own.levels and _is_factor_of(own.plan, name)]
-    most = 1_000 if name in fit.factor_columns else max([2, *counts])
+    most = 1_000 if name in reading.factor_columns(fit) else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None
     return facets.split(name, values, is_level=most > 2, clock=fit.rows.frame.table.clock(name))
@@ -103,9 +103,7 @@ def grid_over(fit: Fit, name: str, values: Floats, is_log: bool, points: int = _
     return plausible_grid(fit, name, grid, values)
 
 
-def predicted(
-    fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float
-) -> Band:
+def predicted(fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float) -> Band:
     """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
     given = as_table(newdata)
     clocks = {name: fit.rows.frame.table.clock(name) for name in given.names}
