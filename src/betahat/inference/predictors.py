@@ -7,21 +7,27 @@ import numpy as np
 
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
-from betahat.design.expressions.plan import Apply, columns_read, steps
+from betahat.design.expressions.learners import Categorize
+from betahat.design.expressions.plan import Apply, Learned, Read, columns_read, steps
 from betahat.errors import BetahatError, already_warned, did_you_mean, listing
-from betahat.models.fit import Fit, ModelFit
+from betahat.models.fit import Fit, require_fit
 from betahat.support.arrays import Floats
-
-
-def require_rows(fit: object, caller: str) -> ModelFit:
-    if not isinstance(fit, ModelFit):
-        raise BetahatError(f"{caller} needs a fit; got {type(fit).__name__}.")
-    return fit
 
 
 def predictor_names(fit: Fit) -> list[str]:
     """The data columns that the fit's right side reads."""
-    return require_rows(fit, "This")._predictors
+    return list(require_fit(fit, "This").predictors)
+
+
+def factor_columns(fit: Fit) -> set[str]:
+    """The columns that the formula turns straight into factors, so that only their levels can be set."""
+    arguments = (
+        step.argument
+        for plan in fit.model.plans
+        for step in steps(plan)
+        if isinstance(step, Learned) and isinstance(step.transform, Categorize)
+    )
+    return {argument.name for argument in arguments if isinstance(argument, Read)}
 
 
 def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
@@ -47,13 +53,14 @@ def nearest_values(grid: Floats, values: Floats) -> Floats:
     return np.unique(distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, grid)])
 
 
-def plausible_grid(fit: ModelFit, name: str, grid: Floats, values: Floats) -> Floats:
+def plausible_grid(fit: Fit, name: str, grid: Floats, values: Floats) -> Floats:
     """The grid or, if the formula has no meaning between a predictor's values, the nearest of those."""
-    reading = (step for plan in fit._plans for step in steps(plan) if name in columns_read(step))
+    frame, plans = fit.rows.frame, fit.predictor.plans(fit.model)
+    reading = (step for plan in plans for step in steps(plan) if name in columns_read(step))
     # A test of equality accepts any value, but an even grid would never meet it.
     if not any(isinstance(step, Apply) and step.function in ("==", "!=", "%in%") for step in reading):
-        rows = np.full(len(grid), fit._frame.position(0))
+        rows = np.full(len(grid), frame.position(0))
         with suppress(BetahatError), already_warned():
-            if not np.isnan(fit.predict(fit._frame.table.edited(fit._predictors, rows, {name: grid}))).any():
+            if not np.isnan(fit.predict(frame.table.edited(fit.predictors, rows, {name: grid}))).any():
                 return grid
     return nearest_values(grid, values)

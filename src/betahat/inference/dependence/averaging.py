@@ -10,8 +10,9 @@ from betahat.design.evaluation import new_frame
 from betahat.design.expressions.plan import columns_read
 from betahat.design.model import Model
 from betahat.design.variations import only_columns
+from betahat.estimation.least_squares import Solution
+from betahat.families.family import Family
 from betahat.linalg.block import add_all
-from betahat.models.linear import FamilyFit, LinearPredictorFit
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
@@ -26,8 +27,8 @@ class Averager:
     row of each pattern is encoded, for all the settings together.
     """
 
-    def __init__(self, fit: LinearPredictorFit, names: Sequence[str]) -> None:
-        self._fit, model = fit, fit._model
+    def __init__(self, model: Model, solution: Solution, family: Family, names: Sequence[str]) -> None:
+        self._model, self._family = model, family
         design, frame = model.design, model.frame
         reads = {label: columns_read(variable.plan) for label, variable in design.variables.items()}
         changed = {label for label, own in reads.items() if set(own) & set(names)}
@@ -44,7 +45,7 @@ class Averager:
             [frame.table.column(name)[frame.in_table(slice(None))] for name in self._others], len(frame)
         )
 
-        self._staying = fit._solution.coefficients.copy()
+        self._staying = solution.coefficients.copy()
         self._slopes = np.append(self._staying[self._columns], 0.0)
         self._staying[self._columns] = 0.0
         self._base = model.by_row(lambda rows: model.block(rows).dot(self._staying))
@@ -53,7 +54,7 @@ class Averager:
 
     def _settings(self, settings: Mapping[str, Column], count: int) -> Model:
         """The moving columns' model, on each pattern under each setting."""
-        model, patterns = self._fit._model, len(self._first)
+        model, patterns = self._model, len(self._first)
         rows = np.tile(self._first if model.frame.rows is None else model.frame.rows[self._first], count)
         values = {name: column[np.repeat(np.arange(count), patterns)] for name, column in settings.items()}
         table = model.frame.table.edited([*self._others, *settings], rows, values)
@@ -81,13 +82,13 @@ class Averager:
 
     @cached_property
     def _column_sums(self) -> Floats:
-        model = self._fit._model
+        model = self._model
         return model.total(lambda run: (block := model.block(run)).weighted_sums(np.ones((1, len(block)))))
 
     def _sums(self, shifts: Floats) -> tuple[Floats, Floats, Floats]:
         """By setting, the sums of the mean, of its slope times each column, and of its slope by pattern."""
-        model, (count, patterns) = self._fit._model, shifts.shape
-        if not isinstance(self._fit, FamilyFit) or self._fit.link == "identity":
+        model, (count, patterns) = self._model, shifts.shape
+        if self._family.link.name == "identity":
             # The slope is one everywhere, so no row need be visited for each setting.
             sizes = np.bincount(self._pattern, minlength=patterns).astype(np.float64)
             totals = self._base.sum() + shifts @ sizes
@@ -97,7 +98,7 @@ class Averager:
             pattern = self._pattern[run]
             eta = shifts.take(pattern, axis=1)
             eta += self._base[run]
-            mean, slope = self._fit._mean_and_slope(eta)
+            mean, slope = self._family.link.mean(eta)[:2]
             if patterns <= 32:
                 masses = slope @ (pattern[:, None] == np.arange(patterns)).astype(np.float64)
             else:

@@ -20,7 +20,7 @@ from betahat.design.preparing import additive_terms, build
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
 from betahat.inference.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
 from betahat.inference.predictors import nearest_values
-from betahat.models.fit import ModelFit
+from betahat.models.fit import Fit
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 
@@ -34,8 +34,8 @@ def fixed_folds(frame: Frame) -> Ints:
 def _dimension(estimator: Any) -> float:
     """The number of coefficients that are not zero. Trees and neighbours have none to count."""
     last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    if isinstance(fit := getattr(last, "fit_", None), ModelFit):
-        return fit._dimension
+    if isinstance(fit := getattr(last, "fit_", None), Fit):
+        return fit.df_model
     if hasattr(last, "rank_"):
         return float(last.rank_ + last.fit_intercept)
     if hasattr(last, "coefs_"):
@@ -75,7 +75,7 @@ class EstimatorSubject(Subject):
 
     @property
     def is_flexible(self) -> bool:
-        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+        if isinstance(fit := getattr(self.estimator, "fit_", None), Fit):
             return FitSubject(fit).is_flexible
         return not hasattr(self.estimator, "coef_")
 
@@ -88,7 +88,7 @@ class EstimatorSubject(Subject):
         return self.mean_with({})
 
     def variance(self, means: Floats) -> Floats | float:
-        if isinstance(fit := getattr(self.estimator, "fit_", None), ModelFit):
+        if isinstance(fit := getattr(self.estimator, "fit_", None), Fit):
             return FitSubject(fit).variance(means)
         return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
 
@@ -128,7 +128,7 @@ class EstimatorSubject(Subject):
         from sklearn.utils import _safe_indexing
 
         every, others = np.arange(len(self.y)), [name for name in self.predictors if name not in names]
-        if isinstance(getattr(self.estimator, "fit_", None), ModelFit) and hasattr(
+        if isinstance(getattr(self.estimator, "fit_", None), Fit) and hasattr(
             self.estimator, "feature_names_in_"
         ):
             whole = self._refit(self._features(self.predictors, {}), every, names)
@@ -210,7 +210,7 @@ def _predicts_every_row(subject: EstimatorSubject) -> bool:
 
 def subject_of(fit: Any, data: Any, response: str | None, *, is_refitted: bool = True) -> Subject:
     """Unless it is to be refitted, an estimator keeps the incomplete rows, if it can predict them."""
-    if isinstance(fit, ModelFit):
+    if isinstance(fit, Fit):
         if data is not None or response is not None:
             raise BetahatError("data= and response= are for scikit-learn estimators. A fit has its own.")
         return FitSubject(fit)

@@ -1,6 +1,8 @@
 """Partial dependence: the mean prediction with one or two predictors set to each value of a grid."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,15 +16,14 @@ from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.values import column as numbers, is_na
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
-from betahat.families.links import LINKS
+from betahat.estimation.estimates import critical_value
 from betahat.inference.dependence.averaging import Averager
 from betahat.inference.dependence.estimator import subject_of
 from betahat.inference.dependence.subject import Subject
-from betahat.inference.predictors import check_predictors, in_rows
-from betahat.models import distributions
-from betahat.models.fit import ModelFit
-from betahat.models.linear import FamilyFit, LinearPredictorFit
-from betahat.models.parametric import WaldFit
+from betahat.inference.predictors import check_predictors, factor_columns, in_rows
+from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.models.fit import Fit
+from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -31,7 +32,7 @@ MAX_GRID = 100_000
 _POINTS = 50
 
 
-def _outlines(fit: ModelFit, names: Sequence[str]) -> dict[str, Column]:
+def _outlines(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
     """Few enough of each streamed predictor's values to hold, from which the same grid follows."""
 
     def outline(name: str, values: Column) -> Column:
@@ -50,8 +51,8 @@ def _outlines(fit: ModelFit, names: Sequence[str]) -> dict[str, Column]:
         frame = part.frame
         return [[outline(name, frame.table.column(name)[frame.in_table(slice(None))]) for name in names]]
 
-    levels = fit._factor_columns
-    parts = fit._model.over(work, list.__iadd__)
+    levels = factor_columns(fit)
+    parts = fit.model.over(work, list.__iadd__)
     return {name: in_rows(joined(own)) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
 
 
@@ -129,79 +130,89 @@ def partial_dependence(
     """
     probability("level", level)
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
-        is_streamed = isinstance(fit, ModelFit) and fit._model.is_streamed
-        subject = subject_of(
-            fit._on_rows(fit._model.some_rows) if is_streamed else fit, data, response, is_refitted=False
-        )
+        is_fit = isinstance(fit, Fit)
+        is_streamed = is_fit and fit.model.is_streamed
+        in_memory = replace(fit, sample=fit.model.some_rows) if is_streamed else fit
+        subject = subject_of(in_memory, data, response, is_refitted=False)
         names = check_predictors(x, subject.predictors)
         values = _outlines(fit, names) if is_streamed else {name: subject.values(name) for name in names}
         settings = _settings(subject, values, grid)
-        count = len(next(iter(settings.values())))
-        estimate, std_error = _averages(subject, fit, settings, count)
-        results = {"estimate": estimate}
-        if std_error is not None:
-            low, high = _limits(fit, settings, estimate, std_error, level)
-            results |= {"std_error": std_error, "conf_low": low, "conf_high": high}
+        if is_fit:
+            results = _fit_averages(fit, settings, level)
+        else:
+            results = {
+                "estimate": np.array(_each(lambda setting: subject.mean_with(setting).mean(), settings))
+            }
+        if np.isnan(results["estimate"]).any() and not (is_fit and _is_plain(fit)):
+            warn(
+                "At some values of the grid the model cannot predict every row, so the estimate there is NaN."
+            )
     clocks = subject.frame.table.clocks(names)
     axes = {free_name(name, results): as_result(settings[name], clocks[name]) for name in names}
-    return make_table(fit._library if is_streamed else subject.frame.table.library, {**axes, **results})
+    return make_table(fit.model.library if is_fit else subject.frame.table.library, {**axes, **results})
+
+
+def _each(work: Callable[[Mapping[str, Column]], Any], settings: Mapping[str, Column]) -> list[Any]:
+    """What `work` gives at each point of the grid."""
+    found, count = [], len(next(iter(settings.values())))
+    with progress_bar.task("partial dependence") as task, already_warned():
+        for k in range(count):
+            task.show(k, count)
+            found.append(work({name: column[k : k + 1] for name, column in settings.items()}))
+    return found
+
+
+def _with_setting(fit: Fit, part: Model, setting: Mapping[str, Column]) -> Model:
+    """Those rows of `part` that can be predicted when they are given these single values."""
+    return fit.predictor.on(part, part.frame.table.edited(fit.predictors, part.frame.rows, setting))
+
+
+def _is_plain(fit: Fit) -> bool:
+    return has_linear_predictor(fit) and bool(fit.predictor.has_variance.all())
+
+
+def _fit_averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
+    predictor, family, count = fit.predictor, fit.family_instance, len(next(iter(settings.values())))
+
+    def at_setting(part: Model, setting: Mapping[str, Column]) -> Floats:
+        model = _with_setting(fit, part, setting)
+        total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1)
+        sums = total if gradient is None else np.append(total, gradient)
+        return sums if len(model.frame) == len(part.frame) else sums * np.nan
+
+    def sums(part: Model) -> Floats:
+        """A row for each setting: the sum of the predictions, and then any gradient of it."""
+        if not (has_linear_predictor(fit) and _is_plain(fit)):
+            return np.array(_each(partial(at_setting, part), settings))
+        with part.solving():
+            found = Averager(part, fit.predictor.solution, family, list(settings))(settings, count)
+        return np.column_stack([found[:, 0], found[:, 1:] @ fit.predictor.solution.basis.matrix()])
+
+    averages = fit.model.over(sums, operator.add) / fit.nobs
+    estimate = averages[:, 0]
+    if not has_coefficients(fit):
+        return {"estimate": estimate}
+    std_error = np.where(np.isfinite(estimate), fit.estimates.delta(averages[:, 1:]), np.nan)
+    low, high = _limits(fit, settings, estimate, std_error, level)
+    return {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
 
 
 def _limits(
-    fit: WaldFit, settings: Mapping[str, Column], estimate: Floats, std_error: Floats, level: float
+    fit: ParametricFit, settings: Mapping[str, Column], estimate: Floats, std_error: Floats, level: float
 ) -> Floats:
-    """Symmetric on the link scale, so that with one predictor they are the prediction's."""
-    margins = np.outer([-1, 1], distributions.critical_value(level, fit._df_tests) * std_error)
-    if not isinstance(fit, FamilyFit):
-        return estimate + margins
-    link = LINKS[fit.link]
+    """The band, symmetric on the link scale, so that with one predictor it is that of `interval`."""
+    family, link = fit.family_instance, fit.family_instance.link
+    margins = np.outer([-1, 1], critical_value(level, fit.estimates.df) * std_error)
     eta = link.eta(estimate)
-    limits = fit._limits_of_mean(eta, eta + margins / link.mean(eta).slope)
+    limits = family.limits_of_mean(eta, eta + margins / link.mean(eta).slope)
 
-    def rows_limits(part: FamilyFit, k: int) -> Floats:
+    def summed_limits(part: Model, k: int) -> Floats:
         setting = {name: column[k : k + 1] for name, column in settings.items()}
-        table = part._frame.table.edited(part._predictors, part._frame.rows, setting)
-        band = part._band(part._on(table), "confidence", level, None)
+        band = fit.interval(part.frame.table.edited(fit.predictors, part.frame.rows, setting), level=level)
         return np.array([band["lower"].sum(), band["upper"].sum()])
 
-    # A probability that rounds to 1 has lost its place on the link scale, but its rows have not.
-    is_lost = np.isinf(eta) | ((link.limits[1] == 1) & (estimate > 1 - 1e-10))
-    for k in np.flatnonzero(is_lost & np.isfinite(std_error)).tolist():
-        limits[:, k] = fit._total(partial(rows_limits, k=k)) / fit.nobs
+    # A probability that rounds to 1 has no finite link, so the limits of its rows are averaged instead.
+    is_rounded = np.isinf(eta) | ((link.limits[1] == 1) & (estimate > 1 - 1e-10))
+    for k in np.flatnonzero(is_rounded & np.isfinite(std_error)).tolist():
+        limits[:, k] = fit.model.over(partial(summed_limits, k=k), operator.add) / fit.nobs
     return limits
-
-
-def _averages(
-    subject: Subject, fit: Any, settings: Mapping[str, Column], count: int
-) -> tuple[Floats, Floats | None]:
-    is_plain = isinstance(fit, LinearPredictorFit) and fit._has_std_error.all()
-
-    def each_setting(work: Callable[[Mapping[str, Column]], Any]) -> Floats:
-        found = []
-        with progress_bar.task("partial dependence") as task, already_warned():
-            for k in range(count):
-                task.show(k, count)
-                found.append(work({name: column[k : k + 1] for name, column in settings.items()}))
-        return np.array(found)
-
-    def sums(own: WaldFit) -> Floats:
-        if is_plain:
-            assert isinstance(own, LinearPredictorFit)
-            with own._model.solving():
-                found = Averager(own, list(settings))(settings, count)
-            return np.column_stack([found[:, 0], found[:, 1:] @ own._solution.basis.matrix()])
-        frame = own._frame
-        return len(frame) * each_setting(
-            lambda setting: np.append(*own._average(frame.table.edited(own._predictors, frame.rows, setting)))
-        )
-
-    errors = None
-    if isinstance(fit, WaldFit):
-        averages = fit._total(sums) / fit.nobs
-        means, gradients = averages[:, 0], averages[:, 1:]
-        errors = np.sqrt(np.maximum(np.vecdot(gradients @ fit._working_vcov, gradients), 0.0)) + 0 * means
-    else:
-        means = each_setting(lambda setting: subject.mean_with(setting).mean())
-    if np.isnan(means).any() and not is_plain:
-        warn("At some values of the grid the model cannot predict every row, so the estimate there is NaN.")
-    return means, errors

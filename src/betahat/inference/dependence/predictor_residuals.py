@@ -16,7 +16,7 @@ from betahat.errors import BetahatError, DataError, already_warned
 from betahat.inference.dependence.adaptive_terms import adaptive_terms
 from betahat.inference.dependence.estimator import estimator_mean, fixed_folds
 from betahat.inference.dependence.subject import Reduced, Subject, cross_fitted
-from betahat.models.lm import fit_linear
+from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
 
 _MOST_LEVELS = 1_000
@@ -65,16 +65,16 @@ def _predictor(subject: Subject, name: str) -> _Predictor:
 def _least_squares(x: _Predictor, training: Model, rows: Ints | slice, test: Model) -> Floats:
     """The means in `test` from a regression on `rows`. The first column's fit serves for all the levels."""
     with already_warned():
-        fit = fit_linear(training, "classical")
-        first = fit._link(test)
+        fit = LinearSettings().fit(training)
+        first = fit.predictor.link(test)[None]
     if x.codes is None or len(x.names) == 1:
         return first
-    codes, weights, basis = x.codes[rows], training.frame.weights, fit._solution.basis
+    codes, weights, basis = x.codes[rows], training.frame.weights, fit.predictor.solution.basis
     amounts = np.ones(len(codes)) if weights is None else weights
     sums = training.total(
         lambda run: basis.convert(training.block(run)).group_sums(amounts[run], codes[run], len(x.names) + 1)
     )[1:].T
-    root, diagonal = fit._solution._halves
+    root, diagonal = fit.predictor.solution._halves
     slopes = root @ (root.T @ sums) + np.reshape(diagonal, (-1, 1)) * sums
     means = test.by_row(lambda run: basis.convert(test.block(run)).dot(slopes), (len(x.names),))
     means[:, np.isnan(first[0])] = np.nan

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design.model import Model
+from betahat.estimation.estimates import two_sided_p
 from betahat.estimation.least_squares import least_squares
+from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.sandwich import _cluster_sums
 from betahat.inference.dependence.subject import Reduced, Subject
-from betahat.models import distributions
 from betahat.support.arrays import Floats, Ints, Mask
 
 # With less than this between its leverage and 1, a row's residual says nothing of its variance.
@@ -25,6 +26,7 @@ class _Projection:
     def __init__(self, model: Model, weights: Floats) -> None:
         solution = least_squares(model, lambda _: (np.arange(len(weights), dtype=np.float64) % 2, weights))
         self._model, self._weights, self._basis = model, weights, solution.basis
+        self._predictor = LinearPredictor(solution, solution)
         self._root, diagonal = solution._halves
         self._diagonal = np.broadcast_to(diagonal, len(self._root))
 
@@ -45,7 +47,7 @@ class _Projection:
 
     def explained_by_cluster(self, loadings: Floats) -> Floats:
         """The sum of squares that the columns explain of each cluster's loadings, with zeros elsewhere."""
-        batches = _cluster_sums(self._model, self._basis, loadings * np.sqrt(self._weights))
+        batches = _cluster_sums(self._model, self._predictor, loadings * np.sqrt(self._weights))
         return np.concatenate(
             [np.square(s @ self._root).sum(axis=1) + s**2 @ self._diagonal for s in batches]
         )
@@ -133,7 +135,7 @@ def _p_value(statistic: float, df: float, skewness: float) -> float:
     """Two-sided, by t. On the side of a long tail, by the gamma distribution of that skewness if more."""
     from scipy import special
 
-    p_value = float(distributions.two_sided_p(np.asarray(statistic), df))
+    p_value = float(two_sided_p(np.asarray(statistic), df))
     if statistic * skewness <= 0 or abs(skewness) < 1e-4:
         return p_value
     shape = 4 / skewness**2

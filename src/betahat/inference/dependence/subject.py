@@ -14,13 +14,13 @@ from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, ConvergenceError, already_warned, listing
+from betahat.families.links import Mean
 from betahat.formula.terms import Terms
-from betahat.inference.predictors import in_rows, plausible_grid
-from betahat.models.curve_fit import CurveFit
-from betahat.models.fit import ModelFit
-from betahat.models.glm import GeneralizedLinearFit
-from betahat.models.lm import fit_linear
-from betahat.models.nls.fit import NonlinearFit
+from betahat.inference.held_out import cross_validated_link
+from betahat.inference.predictors import factor_columns, in_rows, plausible_grid
+from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
+from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
 
 
@@ -90,11 +90,15 @@ def cross_fitted(predict: Callable[[Ints, Ints], Any], fold: Ints, leading: tupl
     out = np.empty((*leading, len(fold)))
     for k in range(fold.max() + 1):
         out[..., fold == k] = predict(np.flatnonzero(fold != k), np.flatnonzero(fold == k))
-    if np.isnan(out).any():
+    return _complete(out)
+
+
+def _complete(held_out: Floats) -> Floats:
+    if np.isnan(held_out).any():
         raise BetahatError(
             "Some rows have a level that the other folds lack. Use fewer folds, or merge levels."
         )
-    return out
+    return held_out
 
 
 def _spans_constant(terms: Terms, variables: Mapping[str, Variable]) -> bool:
@@ -102,13 +106,13 @@ def _spans_constant(terms: Terms, variables: Mapping[str, Variable]) -> bool:
 
 
 class FitSubject(Subject):
-    def __init__(self, fit: ModelFit) -> None:
-        self.fit, self.frame, self.y, self.weights = fit, fit._frame, fit._y, fit._prior_weights
-        self.factor_columns = fit._factor_columns
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.frame, self.y, self.weights = fit, fit.rows.frame, fit.rows.y, fit.rows.weights
+        self.factor_columns = factor_columns(fit)
 
     @property
     def predictors(self) -> list[str]:
-        return self.fit._predictors
+        return list(self.fit.predictors)
 
     @property
     def fitted(self) -> Floats:
@@ -116,19 +120,19 @@ class FitSubject(Subject):
 
     @property
     def df(self) -> float:
-        return self.fit._dimension
+        return self.fit.df_model
 
     @property
     def is_flexible(self) -> bool:
-        return isinstance(self.fit, CurveFit)
+        return not has_coefficients(self.fit)
 
     @property
     def is_binary(self) -> bool:
         is_single = (self.weights is None or (self.weights == 1).all()) and np.isin(self.y, (0, 1)).all()
-        return bool(is_single) and getattr(self.fit, "family", "").endswith("binomial")
+        return bool(is_single) and self.fit.family_instance.distribution.name == "binomial"
 
     def variance(self, means: Floats) -> Floats | float:
-        return self.fit._variance_function(means)
+        return self.fit.family_instance.distribution.variance(Mean(means, means))
 
     def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
         return plausible_grid(self.fit, name, grid, values)
@@ -137,9 +141,9 @@ class FitSubject(Subject):
         return self.fit.predict(self.frame.table.edited(self.predictors, self.frame.rows, values))
 
     def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
-        model = self.fit._model
+        model = self.fit.model
         terms, variables = model.design.terms, model.design.variables
-        if isinstance(self.fit, NonlinearFit):
+        if not set(names) <= {name for plan in model.plans for name in columns_read(plan)}:
             raise BetahatError(
                 f"This model cannot be fitted again without {listing(names)}, because it is not made of "
                 "terms that can be dropped. Use lm, glm, penalized, nnet or ksmooth."
@@ -156,12 +160,13 @@ class FitSubject(Subject):
         try:
             with already_warned():
                 # With no predictor left, a network or a smoother is the mean.
-                has_curve = rest.design.terms.terms or not isinstance(self.fit, CurveFit)
-                reduced = self.fit._fit(rest) if has_curve else fit_linear(rest, "classical")
-                means = reduced.fitted if fold is None else cross_fitted(reduced._held_out, fold)
+                has_curve = rest.design.terms.terms or not self.is_flexible
+                reduced = (self.fit.settings if has_curve else LinearSettings()).fit(rest)
+                link = reduced.rows.link if fold is None else _complete(cross_validated_link(reduced, fold))
         except ConvergenceError as error:
             raise BetahatError(
                 f"The model cannot be fitted again without {listing(names)}. {error}"
             ) from None
-        weights = reduced._working_weights if isinstance(reduced, GeneralizedLinearFit) else None
-        return Reduced(means, reduced._dimension, rest, weights)
+        family = reduced.family_instance
+        weights = None if family.is_linear or self.is_flexible else reduced.rows.working_weights
+        return Reduced(family.inverse_link(link), reduced.df_model, rest, weights)
