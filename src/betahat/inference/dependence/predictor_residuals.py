@@ -74,7 +74,7 @@ def _least_squares(x: _Predictor, training: Model, rows: Ints | slice, test: Mod
     sums = training.total(
         lambda run: basis.convert(training.block(run)).group_sums(amounts[run], codes[run], len(x.names) + 1)
     )[1:].T
-    root, diagonal = fit.predictor.solution._halves
+    root, diagonal = fit.predictor.solution.halves
     slopes = root @ (root.T @ sums) + np.reshape(diagonal, (-1, 1)) * sums
     means = test.by_row(lambda run: basis.convert(test.block(run)).dot(slopes), (len(x.names),))
     means[:, np.isnan(first[0])] = np.nan

@@ -27,7 +27,7 @@ class _Projection:
         solution = least_squares(model, lambda _: (np.arange(len(weights), dtype=np.float64) % 2, weights))
         self._model, self._weights, self._basis = model, weights, solution.basis
         self._predictor = LinearPredictor(solution, solution)
-        self._root, diagonal = solution._halves
+        self._root, diagonal = solution.halves
         self._diagonal = np.broadcast_to(diagonal, len(self._root))
 
     def spread(self, amounts: Floats) -> Floats:
