@@ -73,7 +73,7 @@ def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats
     return np.asarray(robust - 1e-12 * np.fmax.reduce(ratios, initial=dispersion) * unscaled)
 
 
-def _cluster_sums(model: Model, predictor: ParametricPredictor, scores: Floats) -> Iterator[Floats]:
+def cluster_sums(model: Model, predictor: ParametricPredictor, scores: Floats) -> Iterator[Floats]:
     """The gradient of each cluster's log-likelihood, for one batch of the clusters after another."""
     keys, codes = model.frame.clusters
     batch = max(_CLUSTER_SUMS // len(predictor.unscaled_covariance), 1)
@@ -91,10 +91,10 @@ def _cluster_sums(model: Model, predictor: ParametricPredictor, scores: Floats) 
 
 def _between_clusters(model: Model, predictor: ParametricPredictor, scores: ByRow) -> Floats:
     if not model.is_streamed:
-        return np.asarray(sum(sums.T @ sums for sums in _cluster_sums(model, predictor, scores(model))))
+        return np.asarray(sum(sums.T @ sums for sums in cluster_sums(model, predictor, scores(model))))
 
     def work(part: Model) -> tuple[Array, Floats]:
-        return part.frame.clusters[0], np.vstack(list(_cluster_sums(part, predictor, scores(part))))
+        return part.frame.clusters[0], np.vstack(list(cluster_sums(part, predictor, scores(part))))
 
     # A cluster may lie in several parts, so the sums are held until the pass ends.
     sums = model.over(work, _by_cluster)[1]

@@ -16,7 +16,7 @@ from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, column, is_na, numeric
 from betahat.design.folds import assign_folds
 from betahat.design.frame import Frame
-from betahat.design.preparing import additive_terms, build
+from betahat.design.preparing import Updated, additive_terms, build
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
 from betahat.inference.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
 from betahat.inference.predictors import nearest_values
@@ -135,7 +135,8 @@ class EstimatorSubject(Subject):
             return FitSubject(whole.fit_).without(names, fold)
 
         terms = additive_terms(self.response, others, intercept=True)
-        rest = build(terms, Inputs(self.frame.table, Environment(None)), None, allowed=self.frame.mask)
+        inputs = Inputs(self.frame.table, Environment(None))
+        rest = build(Updated(terms), inputs, None, within=self.frame.mask)
         if not others:
             mean = np.full(len(every), self.y.mean())
             means = mean if fold is None else cross_fitted(lambda rows, _: self.y[rows].mean(), fold)

@@ -12,7 +12,7 @@ from betahat.design.model import Model
 from betahat.estimation.estimates import two_sided_p
 from betahat.estimation.least_squares import least_squares
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.sandwich import _cluster_sums
+from betahat.estimation.sandwich import cluster_sums
 from betahat.inference.dependence.subject import Reduced, Subject
 from betahat.support.arrays import Floats, Ints, Mask
 
@@ -47,7 +47,7 @@ class _Projection:
 
     def explained_by_cluster(self, loadings: Floats) -> Floats:
         """The sum of squares that the columns explain of each cluster's loadings, with zeros elsewhere."""
-        batches = _cluster_sums(self._model, self._predictor, loadings * np.sqrt(self._weights))
+        batches = cluster_sums(self._model, self._predictor, loadings * np.sqrt(self._weights))
         return np.concatenate(
             [np.square(s @ self._root).sum(axis=1) + s**2 @ self._diagonal for s in batches]
         )
