@@ -180,7 +180,7 @@ def test_show_lends_the_figure_to_pyplot(monkeypatch):
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda: plot.qq("fit"), "takes a fit"),
+        (lambda: plot.qq("fit"), "needs a fit"),
         (lambda: plot.effect(FIT, "X"), "Did you mean 'x'"),
         (lambda: plot.effect(FIT, "x", at={"g": "d"}), "its levels are"),
         (lambda: plot.effect(FIT, "x", at={"z": [0, 1]}), "several values"),

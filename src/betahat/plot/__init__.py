@@ -1,8 +1,7 @@
 """Figures of fits and of data. Each function returns a matplotlib `Figure`, which pyplot does not hold."""
 
 from betahat.plot.checks import diagnostics, histogram, qq, residuals, simulated_residuals
-from betahat.plot.curves import effect, effects
-from betahat.plot.estimates import coefficients
+from betahat.plot.curves import coefficients, effect, effects
 from betahat.plot.exploring import basis, binned
 from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
 from betahat.plot.selection import path, steps, subsets, tuning

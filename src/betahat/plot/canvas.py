@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from io import BytesIO
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, cast
 
 from matplotlib import colormaps
 from matplotlib.artist import Artist
@@ -27,7 +27,7 @@ GREY = "#666666"
 SMALL = 8.5
 WIDTH, HEIGHT = 5.6, 3.8
 CARD_WIDTH, CARD_HEIGHT = 3.5, 2.7
-# A card's axis names every level up to this many.
+# The most levels that are all named on the axis of a `Card`.
 CARD_LEVELS = 16
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 
@@ -55,7 +55,7 @@ class Sheet(Figure):
 
 
 class Card(Sheet):
-    """One panel that is legible at a phone's width, and so grows only downward."""
+    """A report's figure: one panel that is legible at a phone's width, and so grows only downward."""
 
 
 def _styled(ax: Axes) -> Axes:
@@ -103,9 +103,8 @@ def stacked(width: float, heights: Sequence[float]) -> list[Axes]:
 
 
 def figure_of(ax: Axes) -> Figure:
-    figure = ax.figure.figure
-    assert isinstance(figure, Figure)
-    return figure
+    """The whole figure, even if the axes are in a subfigure."""
+    return cast(Figure, ax.figure.figure)
 
 
 def colours(count: int) -> list[str]:
@@ -115,7 +114,7 @@ def colours(count: int) -> list[str]:
 
 
 def legible(words: str) -> str:
-    """Control characters spelled out. Spaces and the joiners that some scripts need stay as they are."""
+    """The text with its control characters spelled out. Spaces and the joiners of some scripts stay."""
     if words.isprintable():
         return words
     return "".join(c if c in _JOINERS or unicodedata.category(c) == "Zs" else printable(c) for c in words)
@@ -127,7 +126,7 @@ def plain(words: str, width: int = 48) -> str:
 
 
 def shortened(words: str, width: int = 44) -> str:
-    """Text on one line. Names of columns differ at their ends, so the middle goes."""
+    """Text cut to one line. The middle goes, since names of columns tend to differ at their ends."""
     if len(words := legible(words)) > width:
         words = f"{words[: width // 2 - 1]}…{words[-width // 2 :]}"
     return words.replace("$", r"\$")
@@ -187,8 +186,11 @@ def _compact(value: float, _: object = None) -> str:
     return f"{value:g}".replace("-", "−")
 
 
-def compact_ticks(axis: Axis) -> None:
-    """Once the data is drawn: few enough ticks, with short enough labels, for a narrow panel."""
+def ticks(axis: Axis, clock: Clock | None = None) -> None:
+    """Set ticks few and short enough for a narrow panel, or dates given a clock. Draw the data first."""
+    if clock and clock.kind != "days":
+        _time_ticks(axis, clock)
+        return
     low, high = sorted(axis.get_view_interval())
     if axis.get_scale() == "log":
         steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 30 * low else (1.0, 2.0, 5.0)
@@ -206,10 +208,8 @@ def compact_ticks(axis: Axis) -> None:
         axis.get_offset_text().set_fontsize(SMALL)
 
 
-def time_ticks(axis: Axis, clock: Clock | None) -> None:
-    """Name a table's days, which is how matplotlib counts too, as dates or as times of day."""
-    if clock is None or clock.kind == "days":
-        return
+def _time_ticks(axis: Axis, clock: Clock) -> None:
+    """Tables and matplotlib both count time in days since 1970, so the values need no converting."""
     zone = time_zone(clock.zone or "UTC")
     locator = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)
@@ -218,12 +218,6 @@ def time_ticks(axis: Axis, clock: Clock | None) -> None:
     else:
         axis.set_major_formatter(FuncFormatter(lambda days, _: clock.text(days).removesuffix(":00")))
     axis.get_offset_text().set_fontsize(SMALL)
-
-
-def ticks(axis: Axis, clock: Clock | None) -> None:
-    if clock is None:
-        compact_ticks(axis)
-    time_ticks(axis, clock)
 
 
 def level_ticks(ax: Axes, levels: Sequence[str]) -> None:

@@ -1,20 +1,22 @@
 """Figures of residuals, for checking a model."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.data.factor import Factor
+from betahat.data.clock import Clock
+from betahat.data.factor import Factor, level_name
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
 from betahat.inference.requirements import has_coefficients
-from betahat.models.fit import Fit
+from betahat.models.fit import Fit, require_fit
 from betahat.plot import canvas, marks, reading, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
-from betahat.plot.reading import Leverage, Series
-from betahat.plot.sampling import sampling
+from betahat.plot.sampling import is_sample, sampling
+from betahat.plot.summaries import Band
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats, Ints
 from betahat.support.calls import public
@@ -22,25 +24,62 @@ from betahat.support.calls import public
 _NAMED_ROWS = 3
 
 
-def _horizontal(ax: Axes, fit: Fit, against: str | None) -> tuple[Floats | Factor, str]:
+class Series(NamedTuple):
+    values: Floats
+    name: str
+
+
+def _pearson(fit: Fit) -> Series:
+    """Pearson residuals. Under the model they have mean zero everywhere, which deviance residuals have not."""
+    weighted = "Residual" if fit.rows.weights is None else "Weighted residual"
+    return Series(fit.residuals("pearson"), "Pearson residual" if reading.has_other_errors(fit) else weighted)
+
+
+def _standardized(fit: Fit, influence: dict[str, Floats]) -> Series:
+    """R's `rstandard` or, for a fit without leverages, the residuals over their root mean square."""
+    name = "Standardised deviance residual" if reading.has_other_errors(fit) else "Standardised residual"
+    if "std_resid" in influence:
+        values = influence["std_resid"]
+    else:
+        values = fit.residuals("deviance") / (np.sqrt(fit.deviance / fit.nobs) or np.nan)
+    if not np.isfinite(values).any():
+        raise BetahatError(
+            "The fit passes through every row, so its residuals cannot be standardised. Fit a smaller model."
+        )
+    return Series(values, name)
+
+
+def _horizontal(ax: Axes, fit: Fit, against: str | None) -> tuple[Floats | Factor, str, Clock | None]:
+    """The values, name and clock of the x axis, which is made logarithmic if the formula calls for it."""
     if against is None:
-        return fit.fitted, "Fitted value"
+        return fit.fitted, "Fitted value", None
     values = reading.axis_values(fit, against)
     if reading.on_log_axis(fit, against, values):
         ax.set_xscale("log")
-    return values, against
+    return values, against, reading.clock_of(fit, against)
 
 
 @public
 @sampling()
 def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Pearson residuals and their trend, against the fitted values or any column of the data."""
-    fit, ax = reading.require_fit(fit), canvas.panel(ax)
-    (x, name), residual = _horizontal(ax, fit, against), reading.pearson(fit)
+    """Plot the Pearson residuals and their trend, or a box for each level of a factor.
+
+    Args:
+        fit: A fitted model.
+        against: A column of the data. The default is the fitted values.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.residuals(fit, "Area").axes[0].get_xlabel()
+    'Area'
+    """
+    fit, ax = require_fit(fit, "plot.residuals"), canvas.panel(ax)
+    (x, name, clock), residual = _horizontal(ax, fit, against), _pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
-    marks.scatter_with_trend(ax, x, residual.values)
-    if against is not None and not isinstance(x, Factor):
-        canvas.time_ticks(ax.xaxis, fit.rows.frame.table.clock(against))
+    marks.scatter_with_trend(ax, x, residual.values, clock=clock)
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
@@ -48,7 +87,7 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
 
 def _draw_qq(ax: Axes, residual: Series) -> Floats:
     ordered = np.sort(residual.values[np.isfinite(residual.values)])
-    ranks = summaries.telling_ranks(len(ordered))
+    ranks = summaries.ranks_to_draw(len(ordered))
     scores = summaries.normal_scores(ranks, len(ordered))
     marks.points(ax, scores, ordered[ranks], min(len(ranks), 300))
     ax.plot(scores[[0, -1]], scores[[0, -1]], color=RED, linewidth=1.2)
@@ -59,17 +98,42 @@ def _draw_qq(ax: Axes, residual: Series) -> Floats:
 @public
 @sampling()
 def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
-    """Standardised residuals against normal quantiles, with the line on which normal ones would lie."""
-    fit, ax = reading.require_fit(fit), canvas.panel(ax, 4.4)
-    _draw_qq(ax, reading.standardized(fit, fit.influence))
+    """Plot the standardised residuals against normal quantiles, with the line y = x.
+
+    Args:
+        fit: A fitted model.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.qq(fit).axes[0].get_ylabel()
+    'Standardised residual'
+    """
+    fit, ax = require_fit(fit, "plot.qq"), canvas.panel(ax, 4.4)
+    _draw_qq(ax, _standardized(fit, fit.influence))
     return canvas.figure_of(ax)
 
 
 @public
 @sampling()
 def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
-    """The distribution of the residuals, with the normal density of the same mean and variance."""
-    fit, ax = reading.require_fit(fit), canvas.panel(ax)
+    """Plot the distribution of the residuals, with the normal density of the same mean and variance.
+
+    Args:
+        fit: A fitted model.
+        bins: About how many bars. The default grows with the number of rows.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> len(bh.plot.histogram(fit, bins=8).axes[0].patches)
+    8
+    """
+    fit, ax = require_fit(fit, "plot.histogram"), canvas.panel(ax)
     values = fit.residuals("deviance")
     count = int(np.clip(2.5 * len(values) ** (1 / 3), 5, 80)) if bins is None else whole_number("bins", bins)
     heights, edges = np.histogram(values, summaries.bin_edges(values, count), density=True)
@@ -77,38 +141,40 @@ def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> F
     if spread := values.std():
         x = np.linspace(edges[0], edges[-1], 200)
         normal = np.exp(-(((x - values.mean()) / spread) ** 2) / 2) / (spread * np.sqrt(2 * np.pi))
-        marks.curve(ax, summaries.Band(x, normal), RED)
-    name = "Deviance residual" if reading.has_other_errors(fit) else reading.pearson(fit).name
+        marks.curve(ax, Band(x, normal), RED)
+    name = "Deviance residual" if reading.has_other_errors(fit) else _pearson(fit).name
     canvas.label(ax, name, "Density")
-    canvas.compact_ticks(ax.xaxis)
+    canvas.ticks(ax.xaxis)
     return canvas.figure_of(ax)
 
 
 def largest(values: Floats, count: int = _NAMED_ROWS) -> Ints:
+    """The positions of the values farthest from zero, leaving out NaN."""
     sizes = np.nan_to_num(np.abs(values), nan=-1.0)
     rows = np.argpartition(sizes, -min(count, len(sizes)))[-count:]
     return rows[sizes[rows] >= 0]
 
 
-def _draw_leverage(ax: Axes, leverage: Leverage, name: str) -> None:
-    marks.cloud(ax, leverage.hat, leverage.standardized_pearson)
-    marks.curve(ax, summaries.Band(*summaries.trend(leverage.hat, leverage.standardized_pearson)[:2]), RED)
+def _draw_leverage(ax: Axes, leverage: Floats, residual: Series, coefficients: float) -> None:
+    """Standardised Pearson residuals against leverage, with any contours of Cook's distance in view."""
+    marks.cloud(ax, leverage, residual.values)
+    marks.curve(ax, Band(*summaries.trend(leverage, residual.values)[:2]), RED)
     marks.zero_line(ax)
     ax.set(xlim=(0, ax.get_xlim()[1]), ylim=ax.get_ylim())
-    canvas.compact_ticks(ax.xaxis)
+    canvas.ticks(ax.xaxis)
     hat = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
     contours = []
     for distance, style in ((0.5, "--"), (1.0, "-.")):
-        residual = np.sqrt(distance * leverage.coefficients * (1 - hat) / hat)
-        if residual[-1] < np.abs(ax.get_ylim()).max():
-            ax.plot(hat, residual, hat, -residual, color=BLUE, linewidth=0.8, linestyle=style)
+        height = np.sqrt(distance * coefficients * (1 - hat) / hat)
+        if height[-1] < np.abs(ax.get_ylim()).max():
+            ax.plot(hat, height, hat, -height, color=BLUE, linewidth=0.8, linestyle=style)
             contours.append(f"{distance:g}")
     title = f"Leverage, with Cook's distance {' and '.join(contours)}" if contours else "Leverage"
-    canvas.label(ax, "Leverage", name, title)
+    canvas.label(ax, "Leverage", residual.name, title)
 
 
 class Diagnosis:
-    """R's four panels, to be drawn in any axes. `names` labels some of the rows used."""
+    """R's four diagnostic panels, each drawn by one method. `names` gives the labels of some rows."""
 
     def __init__(self, fit: Fit, names: Callable[[Ints], list[str]]) -> None:
         self.separated = int(np.isinf(fit.rows.link).sum())
@@ -118,9 +184,9 @@ class Diagnosis:
                 "Merge levels or drop terms."
             )
         self._fit, self._names, self._is_glm = fit, names, reading.has_other_errors(fit)
-        self.influence, self._residual = fit.influence, reading.pearson(fit)
-        self.standard = reading.standardized(fit, self.influence)
-        self.leverage = reading.leverage(fit, self.influence)
+        self.influence, self._residual = fit.influence, _pearson(fit)
+        self.standard = _standardized(fit, self.influence)
+        self.leverage = self.influence["hat"] if "cooksd" in self.influence else None
         self._x = Series(fit.fitted, "Fitted value")
         if self._is_glm:
             self._x = Series(fit.predict(scale="link"), "Linear predictor")
@@ -150,24 +216,49 @@ class Diagnosis:
         canvas.label(ax, x.name, "√|Standardised residual|", "Scale and location")
 
     def leverage_or_histogram(self, ax: Axes) -> None:
-        if (leverage := self.leverage) is None:
-            histogram(self._fit, ax=ax)
+        fit, hat = self._fit, self.leverage
+        if hat is None or not has_coefficients(fit):
+            histogram(fit, ax=ax)
             canvas.label(ax, self._residual.name, "Density", "Distribution")
             return
-        _draw_leverage(ax, leverage, "Standardised Pearson residual" if self._is_glm else self.standard.name)
+        with np.errstate(all="ignore"):
+            residual = self._residual.values / np.sqrt(fit.dispersion * np.where(hat < 1, 1 - hat, np.nan))
+        name = "Standardised Pearson residual" if self._is_glm else self.standard.name
+        _draw_leverage(ax, hat, Series(residual, name), fit.df_model)
         rows = largest(self.influence["cooksd"])
-        marks.name_points(ax, leverage.hat[rows], leverage.standardized_pearson[rows], self._names(rows))
+        marks.name_points(ax, hat[rows], residual[rows], self._names(rows))
+
+
+def _row_names(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
+    """The rows' entries in the column `labels` or else, as in R, their numbers in the data from 1."""
+    if labels is None and is_sample(fit):
+        return [""] * len(rows)
+    if labels is None:
+        return [str(fit.rows.frame.position(row) + 1) for row in rows.tolist()]
+    values = reading.values_of(fit, labels)[rows]
+    if (clock := reading.clock_of(fit, labels)) and not isinstance(values, Factor):
+        return ["NA" if np.isnan(value) else clock.text(value) for value in values.tolist()]
+    return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
 
 
 @public
 @sampling()
 def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
-    """R's four panels. The most extreme rows are named by the column `labels`, or numbered from 1.
+    """Plot R's four panels for checking a model.
 
-    A fit without leverages has a histogram in the last panel.
+    Args:
+        fit: A fitted model.
+        labels: A column that names the most extreme rows. By default they are numbered from 1.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.diagnostics(fit).axes[2].get_title("left")
+    'Scale and location'
     """
-    own = reading.require_fit(fit)
-    diagnosis = Diagnosis(own, lambda rows: reading.row_names(own, rows, labels))
+    fit = require_fit(fit, "plot.diagnostics")
+    diagnosis = Diagnosis(fit, lambda rows: _row_names(fit, rows, labels))
     first, second, third, fourth = canvas.panels(4)
     diagnosis.against_fitted(first)
     diagnosis.quantiles(second)
@@ -176,7 +267,7 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     figure = canvas.figure_of(first)
     if diagnosis.separated:
         note = (
-            f"Separated rows ({diagnosis.separated:,} of {len(own.rows.frame):,}) are fitted exactly, "
+            f"Separated rows ({diagnosis.separated:,} of {len(fit.rows.frame):,}) are fitted exactly, "
             "and not in the left panels"
         )
         figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
@@ -184,7 +275,7 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
 
 
 def _is_response(fit: Fit, name: str) -> bool:
-    """Whether a column would change with a simulated response, as predictors and trials would not."""
+    """Whether a column is part of the response, and is neither a predictor nor the number of trials."""
     response, weights = fit.model.design.terms.response, fit.rows.weights
     if response is None or Name(name) not in walk(response) or name in fit.predictors:
         return False
@@ -203,15 +294,32 @@ def simulated_residuals(
     progress: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
-    """The residuals' trend, among those of refits to responses drawn from the model."""
-    fit, nsim, random = reading.require_fit(fit), whole_number("nsim", nsim), generator(seed)
+    """Plot the trend of the residuals among those of refits to responses drawn from the model.
+
+    Args:
+        fit: A fit that has `simulate`.
+        nsim: How many sets of responses to draw.
+        against: A column of the data. The default is the fitted values.
+        seed: A whole number or a NumPy generator, for draws that can be repeated.
+        progress: Whether a long call shows a bar.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.simulated_residuals(fit, seed=1).axes[0].get_ylabel()
+    'Residual, smoothed'
+    """
+    fit, nsim, random = (
+        require_fit(fit, "plot.simulated_residuals"),
+        whole_number("nsim", nsim),
+        generator(seed),
+    )
     if not has_coefficients(fit):
-        raise BetahatError(
-            "This fit has no distribution to simulate from, as lm, glm, penalized and nls have. "
-            "Use plot.residuals."
-        )
+        raise BetahatError("This fit has no distribution to simulate from. Use plot.residuals.")
     ax = canvas.panel(ax)
-    x, name = _horizontal(ax, fit, against)
+    x, name, clock = _horizontal(ax, fit, against)
     if against is not None and _is_response(fit, against):
         raise BetahatError(
             f"Residuals go with the response {against} even under a correct model. "
@@ -219,20 +327,18 @@ def simulated_residuals(
         )
     if isinstance(x, Factor):
         raise BetahatError(f"{name} is a factor, so there is no trend along it. Use plot.residuals.")
-    scale = ax.xaxis.get_transform()
 
-    def trend_of(own: Fit) -> tuple[Floats, Floats]:
-        smooth = summaries.trend(scale.transform(x) if against else own.fitted, own.residuals("pearson"))
-        return scale.inverted().transform(smooth.x), smooth.y
+    def trend_of(fitted: Fit) -> Band:
+        return marks.trend_on(ax, x if against else fitted.fitted, fitted.residuals("pearson"))
 
     with progress_bar.task("simulated_residuals", progress) as task, already_warned():
         for k in range(nsim):
             task.show(k, nsim)
             trend = trend_of(fit.refit(fit.simulate(1, random)[0]))
-            (simulated,) = ax.plot(*trend, color=GREY, alpha=0.45, linewidth=0.8)
-    observed = marks.curve(ax, summaries.Band(*trend_of(fit)), RED)
+            (simulated,) = ax.plot(trend.x, trend.y, color=GREY, alpha=0.45, linewidth=0.8)
+    observed = marks.curve(ax, Band(*trend_of(fit)[:2]), RED)
     marks.zero_line(ax)
-    canvas.ticks(ax.xaxis, None if against is None else fit.rows.frame.table.clock(against))
-    canvas.label(ax, name, f"{reading.pearson(fit).name}, smoothed")
+    canvas.ticks(ax.xaxis, clock)
+    canvas.label(ax, name, f"{_pearson(fit).name}, smoothed")
     canvas.legend(ax, [(observed, "Observed"), (simulated, "Simulated")])
     return canvas.figure_of(ax)

@@ -1,4 +1,4 @@
-"""Fitted curves over the data."""
+"""Figures of what a fit estimates: its curves over the data, and its coefficients."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from betahat.errors import BetahatError, choose, listing, probability
-from betahat.models.fit import Fit
+from betahat.design.design import INTERCEPT
+from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
+from betahat.inference.requirements import require_coefficients
+from betahat.models.fit import Fit, require_fit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
-from betahat.plot.facets import Cell, Facets
+from betahat.plot.facets import Cell
 from betahat.plot.sampling import sampling
 from betahat.plot.scene import Scene, read_scene
 from betahat.support.arrays import Floats
@@ -20,23 +22,13 @@ from betahat.support.calls import public
 
 _MOST_EFFECTS = 12
 _MOST_BOXES = 40
+_MOST_COEFFICIENTS = 50
 _DASHES: Final = ("-", "--", ":", "-.")
 _MARKERS = "os^D"
 
 
-def _read_fits(given: Fit | Mapping[Any, Fit]) -> dict[str, Fit]:
-    named = given if isinstance(given, Mapping) else {"": given}
-    if not named:
-        raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
-    return {str(name): reading.require_fit(fit) for name, fit in named.items()}
-
-
-def _dodge(place: int, count: int) -> float:
-    return 0.7 * ((place + 0.5) / count - 0.5)
-
-
 def _box_places(ax: Axes, scene: Scene) -> Floats:
-    """On the axis's scale: each value of x or, if there are many, the middles of twenty equal bins."""
+    """Where boxes stand, on the axis's scale: at each value of x or, of many, amid twenty equal bins."""
     everywhere = ax.xaxis.get_transform().transform(scene.x[np.isfinite(scene.x)])
     places = summaries.few_values(everywhere, len(scene.levels.labels) if scene.levels else _MOST_BOXES)
     if places is None:
@@ -50,31 +42,29 @@ def _draw_boxes(ax: Axes, scene: Scene, cell: Cell, places: Floats, colour: str)
     x, y = summaries.finite(scale.transform(scene.x[cell.rows]), scene.response.values[cell.rows])
     rows = summaries.groups(np.searchsorted((places[1:] + places[:-1]) / 2, x), len(places))
     gap, count = np.diff(places).min() if len(places) > 1 else 1.0, scene.facets.colour_count
-    centres, half = places + gap * _dodge(cell.colour, count), 0.3 * gap / count
+    centres, half = places + gap * marks.dodge(cell.colour, count), 0.3 * gap / count
     left, middle, right = (scale.inverted().transform(centres + step) for step in (-half, 0, half))
-    marks.boxes(ax, middle, [y[own] for own in rows], right - left, colour)
+    marks.boxes(ax, middle, [y[group] for group in rows], right - left, colour)
 
 
 def _positions(scene: Scene, cell: Cell) -> Floats:
+    """Where a cell's points stand along the x axis. At a level they are jittered."""
     x, count = scene.x[cell.rows], scene.facets.colour_count
     if scene.levels is None:
         return x
     # Steps of the golden ratio spread points evenly, and the same way each time.
     jitter = (np.arange(len(x)) * 0.6180339887) % 1 - 0.5
-    return x + _dodge(cell.colour, count) + 0.5 * jitter / count
+    return x + marks.dodge(cell.colour, count) + 0.5 * jitter / count
 
 
 def _draw_data(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell], kind: str) -> None:
-    y, total = scene.response.values, len(scene.x)
-    if (shown := scene.shown) is not None:
-        cells, total = [cell._replace(rows=cell.rows[shown[cell.rows]]) for cell in cells], int(shown.sum())
+    y, total = scene.response.values, int(scene.shown.sum())
+    cells = [cell._replace(rows=cell.rows[scene.shown[cell.rows]]) for cell in cells]
     if kind == "points" and total > marks.MOST_POINTS:
-        by_panel = ([cell for cell in cells if cell.panel == place] for place in range(len(axes)))
-        pairs = [
-            (np.hstack([_positions(scene, cell) for cell in own]), np.hstack([y[cell.rows] for cell in own]))
-            for own in by_panel
-        ]
-        marks.bins(axes, pairs)
+        panels = [[cell for cell in cells if cell.panel == place] for place in range(len(axes))]
+        across = [np.hstack([_positions(scene, cell) for cell in panel]) for panel in panels]
+        up = [np.hstack([y[cell.rows] for cell in panel]) for panel in panels]
+        marks.bins(axes, list(zip(across, up, strict=True)))
         return
     places = _box_places(axes[0], scene) if kind == "boxes" else None
     for cell in cells:
@@ -92,32 +82,27 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, interval: str | None, level: 
             continue
         colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
         rows = scene.rows[key] if key in scene.rows else np.ones(len(scene.x), dtype=bool)
+        settings = {**scene.held, **cell.settings}
         if scene.levels is None:
-            # A curve stops where its own rows do.
-            own = scene.x[cell.rows[rows[cell.rows]]]
-            own = own[np.isfinite(own)]
-            seen = own if len(own) and np.ptp(own) else scene.x[rows]
-            x = slices.grid_over(fit, scene.name, seen, scene.is_log)
-            newdata = {**scene.held, **cell.settings, scene.name: x}
-            marks.curve(ax, slices.predicted(fit, newdata, x, interval, level), colour, _DASHES[style])
+            # A curve spans the rows of its cell, unless they have fewer than two values.
+            seen = scene.x[cell.rows[rows[cell.rows]]]
+            seen = seen[np.isfinite(seen)]
+            seen = seen if len(seen) and np.ptp(seen) else scene.x[rows]
+            settings[scene.name] = x = slices.grid_over(fit, scene.name, seen, scene.is_log)
+            marks.curve(ax, slices.predicted(fit, settings, x, interval, level), colour, _DASHES[style])
         else:
             places = np.arange(len(scene.levels.labels))
             places = places[np.isin(places, scene.x[rows])] if key in scene.rows else places
-            x = places + _dodge(cell.colour * count + k, scene.facets.colour_count * count)
-            newdata = {
-                **scene.held,
-                **cell.settings,
-                scene.name: [scene.levels.settings[j] for j in places.tolist()],
-            }
-            marks.bars(ax, slices.predicted(fit, newdata, x, interval, level), colour, _MARKERS[style])
+            x = places + marks.dodge(cell.colour * count + k, scene.facets.colour_count * count)
+            settings[scene.name] = [scene.levels.settings[j] for j in places.tolist()]
+            marks.bars(ax, slices.predicted(fit, settings, x, interval, level), colour, _MARKERS[style])
 
 
 def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | None, level: float) -> None:
     cells = scene.facets.cells(len(scene.x))
     for ax in axes:
-        ax.set(
-            xscale="log" if scene.is_log else "linear", yscale="log" if scene.response.is_log else "linear"
-        )
+        ax.set_xscale("log" if scene.is_log else "linear")
+        ax.set_yscale("log" if scene.response.is_log else "linear")
     if data is not None:
         _draw_data(axes, scene, cells, data)
     for cell in cells:
@@ -127,10 +112,10 @@ def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | 
             canvas.ticks(ax.xaxis, scene.clock)
         else:
             canvas.level_ticks(ax, scene.levels.labels)
-        canvas.compact_ticks(ax.yaxis)
+        canvas.ticks(ax.yaxis)
 
 
-def _key(scene: Scene) -> list[tuple[Artist, str]]:
+def _legend_entries(scene: Scene) -> list[tuple[Artist, str]]:
     def handle(colour: str, style: int = 0) -> Line2D:
         if scene.levels is None:
             return Line2D([], [], color=colour, linestyle=_DASHES[style])
@@ -167,27 +152,45 @@ def effect(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Figure:
-    """One fit, or a dict of them, along `x`: a colour for each value of `by`, a panel for each of `facet`.
+    """Plot the prediction along one predictor, with the others at their median or commonest level.
 
-    Other predictors are held at their median or commonest level. `at` gives them other values, and
-    chooses the values of `by` and `facet` and the levels of `x`. `data` is "points", "boxes" or None, and
-    `interval` is "confidence", "prediction", "empirical" or None.
+    Args:
+        fit: A fitted model, or a dict of fits with the same response.
+        x: The predictor.
+        by: A column whose values get a colour each.
+        facet: Up to three columns whose values get a panel each.
+        at: Values at which to hold other predictors, and lists of values for `by`, `facet` and the
+            levels of `x`.
+        data: How the rows are drawn: "points", "boxes" or None.
+        interval: The band: "confidence", "prediction", "empirical" or None.
+        level: The share of cases that the band is to cover.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> figure = bh.plot.effect(fit, "Murder", facet="Frost", at={"Frost": [50, 150]})
+    >>> [ax.get_title() for ax in figure.axes]
+    ['Frost = 50', 'Frost = 150']
     """
     if not (data is None or (isinstance(data, str) and data in ("points", "boxes"))):
         given = repr(data) if isinstance(data, str | bool) else f"a {type(data).__name__}"
         raise BetahatError(
-            f'data says how the fit\'s own rows are drawn: "points", "boxes" or None; got {given}. '
+            f'data says how the fit\'s group rows are drawn: "points", "boxes" or None; got {given}. '
             "The plot needs no table. To fit other rows first, use fit.update(data=...)."
         )
     if interval is not None:
         choose("interval", interval, ("confidence", "prediction", "empirical"))
     if not isinstance(at, Mapping | None):
         raise BetahatError(f'at must be a dict such as {{"age": 30}}; got {at!r}.')
-    fits = _read_fits(fit)
-    for own in fits.values():
-        if interval == "prediction" and own.family_instance.name != "gaussian":
+    named = fit if isinstance(fit, Mapping) else {"": fit}
+    if not (fits := {str(name): require_fit(given, "plot.effect") for name, given in named.items()}):
+        raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
+    for family in (given.family_instance.name for given in fits.values()):
+        if interval == "prediction" and family != "gaussian":
             raise BetahatError(
-                f"A prediction band needs normal errors, which a {own.family_instance.name} model has not. "
+                f"A prediction band needs normal errors, which a {family} model has not. "
                 'Use interval="confidence" for the mean.'
             )
     if by is not None and len(fits) > len(_DASHES):
@@ -203,7 +206,7 @@ def effect(
         (axes[0].set_title if is_single else figure.suptitle)(
             caption, fontsize=canvas.SMALL, color=canvas.GREY
         )
-    if key := _key(scene):
+    if key := _legend_entries(scene):
         canvas.legend(axes[0] if is_single else figure, key, by or "")
     return figure
 
@@ -211,28 +214,85 @@ def effect(
 @public
 @sampling()
 def effects(fit: Fit, *, level: float = 0.95) -> Figure:
-    """A panel for each of the first dozen predictors, on a common scale, with the others held fixed."""
-    fit = reading.require_fit(fit)
+    """Plot the `effect` of each of the first twelve predictors, on a common scale.
+
+    Args:
+        fit: A fitted model.
+        level: The confidence level of the bands.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> [ax.get_xlabel() for ax in bh.plot.effects(fit).axes]
+    ['Murder', 'Frost']
+    """
+    fit = require_fit(fit, "plot.effects")
     if not (names := list(fit.predictors)):
         raise BetahatError("The model has no predictor, so there is no effect to draw. Add one.")
     if len(names) == 1:
         return effect(fit, names[0], level=level)
     shown = names[:_MOST_EFFECTS]
-    typical = {name: slices.typical(fit, name) for name in names}
-    axes, response = canvas.panels(len(shown), share_y=True), slices.response_of(fit)
-    facets.label_outer(axes, "", response.name)
+    axes = canvas.panels(len(shown), share_y=True)
+    facets.label_outer(axes, "", slices.response_of(fit).name)
     for ax, name in zip(axes, shown, strict=True):
-        values = reading.values_of(fit, name)
-        levels = slices.as_drawn(fit, name, values)
-        x = np.zeros(0) if levels else np.asarray(values)
-        is_log = levels is None and reading.on_log_axis(fit, name, values)
-        clock = fit.rows.frame.table.clock(name)
-        scene = Scene({"": fit}, name, x, levels, is_log, response, typical, Facets(None, []), clock)
+        scene = read_scene({"": fit}, name, None, [], {})
         _draw([ax], scene, None, "confidence", probability("level", level))
-        marks.rug(ax, x)
+        if scene.levels is None:
+            marks.rug(ax, scene.x)
         ax.set_xlabel(canvas.plain(name, 30))
     figure = canvas.figure_of(axes[0])
     part = f" (the first {len(shown)} of {len(names):,} are shown)" * (len(shown) < len(names))
     caption = f"Other predictors at their median or commonest level{part}"
     figure.suptitle(caption, fontsize=canvas.SMALL, color=canvas.GREY)
     return figure
+
+
+@public
+def coefficients(
+    fit: Fit, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+) -> Figure:
+    """Plot estimates with their Wald intervals. Of more than fifty, the most significant are shown.
+
+    Args:
+        fit: A fit that has `coef`.
+        terms: The names of the coefficients. The default is all but the intercept.
+        level: The confidence level of the intervals.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.coefficients(fit, level=0.9).axes[0].get_xlabel()
+    'Estimate and 90% interval'
+    """
+    fit = require_coefficients(fit, "plot.coefficients")
+    names = list(fit.coef)
+    table = np.array(reading.numbers(fit.tidy(level), "estimate", "conf_low", "conf_high", "statistic"))
+    if terms is None:
+        terms = [name for name in names if name != INTERCEPT] or names
+    terms = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [str(terms)]
+    places = {name: place for place, name in enumerate(names)}
+    for name in terms:
+        if name not in places:
+            raise BetahatError(f"There is no coefficient {name!r}.{did_you_mean(str(name), names)}")
+    rows, title = np.array([places[name] for name in terms], dtype=np.intp), ""
+    if not len(rows):
+        raise BetahatError("There is no coefficient to draw. Name at least one.")
+    if len(rows) > _MOST_COEFFICIENTS:
+        title = f"The {_MOST_COEFFICIENTS} most significant of {len(rows):,}"
+        rows = np.sort(rows[np.argsort(-np.abs(table[3, rows]))[:_MOST_COEFFICIENTS]])
+    (estimate, low, high, _), heights = table[:, rows], np.arange(len(rows))
+    labels = [canvas.shortened(names[row]) for row in rows]
+    ax = canvas.panel(ax, 4.4 + 0.06 * max(map(len, labels)), 1.2 + 0.22 * len(rows))
+    ax.axvline(0, color="black", linewidth=0.7, linestyle=":")
+    ax.hlines(heights, low, high, color=canvas.BLUE, linewidth=1.4)
+    ax.plot(np.where(np.isinf(estimate), np.nan, estimate), heights, "o", color=canvas.BLUE, markersize=4.5)
+    for k in np.flatnonzero(~np.isfinite(estimate)).tolist():
+        labels[k] += " (aliased)" if np.isnan(estimate[k]) else " (+∞)" if estimate[k] > 0 else " (−∞)"
+    ax.set_yticks(heights, labels)
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    canvas.ticks(ax.xaxis)
+    canvas.label(ax, f"Estimate and {100 * level:g}% interval", "", title)
+    return canvas.figure_of(ax)

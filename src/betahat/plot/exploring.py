@@ -1,6 +1,6 @@
 """Figures that come before a fit: means in bins, and a basis's functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
 from math import inf
 from numbers import Real
@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
@@ -25,7 +25,7 @@ from betahat.design.frame import Frame
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, FormulaError, blaming
 from betahat.formula.terms import read_terms
-from betahat.plot import canvas, facets, marks, reading, summaries
+from betahat.plot import canvas, facets, marks, reading
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -62,7 +62,7 @@ def _bin_means(x: Floats, y: Floats, width: float, is_share: bool) -> Band:
     n, mean = counts[filled], means[filled]
     centres = np.bincount(bins, x)[filled] / n
     if is_share:
-        pull = 1.959964**2 / n
+        pull = ndtri(0.975) ** 2 / n
         middle = (mean + pull / 2) / (1 + pull)
         margin = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
     else:
@@ -93,7 +93,21 @@ def binned(
     env: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The mean of y, with a 95% interval, in bins of x: "y ~ x". In "y ~ x + g + h", g colours, h facets."""
+    """Plot the mean of a response in bins of a predictor, with 95% intervals.
+
+    Args:
+        formula: Such as "y ~ x". In "y ~ x + g + h", g gives the colours and h the panels.
+        data: A table, a dict of arrays or a file's path.
+        width: The width of a bin; for times, in days or a `timedelta`. The default is a round number.
+        env: Values and functions that the formula names, besides the data's columns.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> bh.plot.binned("survived ~ age", bh.datasets.load("titanic"), width=10).axes[0].get_xlabel()
+    'age, in bins of 10'
+    """
     table = as_table(data)
     terms = read_terms(formula, table.names)
     if terms.response is None or not 1 <= len(terms.variables) <= 5:
@@ -107,7 +121,7 @@ def binned(
     assert response is not None
     y: Floats
     if isinstance(response, Factor):
-        levels = response.levels if len(response.levels) == 2 else response.occurring()
+        levels = response.outcomes()
         if len(levels) != 2:
             raise FormulaError(f'{name} must be numeric or have two levels. Write {name} == "{levels[0]}".')
         y, title = response.with_levels(levels).codes.astype(np.float64), f"Share with {name} = {levels[1]}"
@@ -115,8 +129,8 @@ def binned(
         with blaming(name):
             y, title = column(response), f"Mean of {name}"
     splits = [
-        facets.split(own, values, clock=table.clock(own))
-        for own, values in zip(names[1:], others, strict=True)
+        facets.split(label, values, clock=table.clock(label))
+        for label, values in zip(names[1:], others, strict=True)
     ]
     layout = facets.Facets(splits[0] if splits else None, splits[1:])
     clock, is_share = table.clock(names[0]), bool(((y == 0) | (y == 1)).all())
@@ -125,10 +139,8 @@ def binned(
     key: dict[int, Artist] = {}
     for cell in (cell for cell in cells if len(cell.rows)):
         means = _bin_means(x[cell.rows], y[cell.rows], width, is_share)
-        shift = 0.2 * width * ((cell.colour + 0.5) / len(colours) - 0.5)
-        key[cell.colour] = marks.bars(
-            axes[cell.panel], means._replace(x=means.x + shift), colours[cell.colour]
-        )
+        dodged = means._replace(x=means.x + marks.dodge(cell.colour, len(colours), 0.2 * width))
+        key[cell.colour] = marks.bars(axes[cell.panel], dodged, colours[cell.colour])
     canvas.ticks(axes[0].xaxis, clock)
     size = f"{width:g}" if clock is None else _length_in_words(width)
     facets.label_outer(axes, f"{names[0]}, in bins of {size}", title)
@@ -139,13 +151,22 @@ def binned(
     return figure
 
 
-def _knots(variable: Variable) -> Sequence[float]:
-    return (*variable.curve.boundary, *variable.curve.knots) if isinstance(variable.curve, Spline) else ()
-
-
 @public
 def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axes | None = None) -> Figure:
-    """The functions of a term such as "ns(x, df = 5)" over the range of its argument, with any knots."""
+    """Plot the basis functions of a spline or polynomial over the range of its argument, with any knots.
+
+    Args:
+        term: One call of `ns`, `bs` or `poly`, such as "ns(x, df = 5)".
+        data: A table, a dict of arrays or a file's path.
+        env: Values and functions that the term names, besides the data's columns.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> len(bh.plot.basis("ns(Murder, df = 4)", bh.datasets.load("states")).axes[0].lines)
+    4
+    """
     table = as_table(data)
     terms = read_terms(f"~ 0 + {str(term).strip().removeprefix('~')}", table.names)
     variables, frame = learn_frame(terms, Inputs(table, Environment(env)))
@@ -156,10 +177,11 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     grid = Frame(as_table({"x": x}), {variable.label: x}, None)
     functions = Encoder(make_design(terms, variables, {})).encode(grid, slice(0, len(x))).toarray()[:-1]
     ax, colours = canvas.panel(ax), canvas.colours(len(functions))
-    read, knots = getattr(variable.plan, "argument", None), np.array(_knots(variable))
+    read, curve = getattr(variable.plan, "argument", None), variable.curve
+    knots = np.array((*curve.boundary, *curve.knots) if isinstance(curve, Spline) else ())
     if clock := read.clock if isinstance(read, Read) else None:
         x, knots = clock.days(x), clock.days(knots)
-    lines = [marks.curve(ax, summaries.Band(x, y), colours[k]) for k, y in enumerate(functions)]
+    lines = [marks.curve(ax, Band(x, y), colours[k]) for k, y in enumerate(functions)]
     if len(knots):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"

@@ -21,11 +21,13 @@ _FEW_NUMBERS = 6
 
 
 class Split(NamedTuple):
-    """Each group's value for a prediction and its label, and each row's group, or -1 for none."""
+    """The rows, divided into groups by one variable."""
 
     name: str
+    # The value at which each group is predicted.
     settings: Sequence[Any]
     labels: Sequence[str]
+    # Each row's group, or -1 for none.
     codes: Ints
 
 
@@ -45,7 +47,7 @@ def split(
     is_level: bool = False,
     clock: Clock | None = None,
 ) -> Split:
-    """By level or by value. Of many numbers three are taken, and each row goes with the nearest.
+    """Group rows by level or by value. Of many numbers three are taken, and rows go with the nearest.
 
     With `is_level`, each number is a group of its own however many there are.
     """
@@ -94,6 +96,8 @@ class Cell(NamedTuple):
 
 
 class Facets(NamedTuple):
+    """The split that gives the colours, and those that give the panels."""
+
     by: Split | None
     splits: Sequence[Split]
 
@@ -107,7 +111,7 @@ class Facets(NamedTuple):
 
     def cells(self, rows: int) -> list[Cell]:
         splits = self.every
-        if (count := prod(len(own.labels) for own in self.splits)) > _MOST_PANELS:
+        if (count := prod(len(part.labels) for part in self.splits)) > _MOST_PANELS:
             raise BetahatError(f"facet makes {count:,} panels; the most is {_MOST_PANELS}. Use fewer levels.")
         if self.by and self.colour_count > _MOST_COLOURS:
             raise BetahatError(
@@ -115,15 +119,14 @@ class Facets(NamedTuple):
                 f"Use at most {_MOST_COLOURS}."
             )
         codes = np.zeros(rows, dtype=np.intp)
-        for own in splits:
-            codes = np.where((codes < 0) | (own.codes < 0), -1, codes * len(own.labels) + own.codes)
-        names, settings = [own.name for own in splits], list(product(*(own.settings for own in splits)))
-        return [
-            Cell(
-                k // self.colour_count, k % self.colour_count, dict(zip(names, settings[k], strict=True)), own
-            )
-            for k, own in enumerate(summaries.groups(codes, len(settings)))
+        for part in splits:
+            codes = np.where((codes < 0) | (part.codes < 0), -1, codes * len(part.labels) + part.codes)
+        names = [part.name for part in splits]
+        settings = [
+            dict(zip(names, row, strict=True)) for row in product(*(part.settings for part in splits))
         ]
+        groups = summaries.groups(codes, len(settings))
+        return [Cell(*divmod(k, self.colour_count), settings[k], group) for k, group in enumerate(groups)]
 
     def panels(self, ax: Axes | None) -> list[Axes]:
         """Titled panels on common scales. The last of several variables runs across."""
@@ -131,14 +134,14 @@ class Facets(NamedTuple):
             return [canvas.panel(ax)]
         if ax is not None:
             raise BetahatError("facet makes several panels, so it cannot draw in one ax. Leave out either.")
-        titles = list(product(*([f"{own.name} = {name}" for name in own.labels] for own in self.splits)))
+        titles = list(product(*([f"{by.name} = {name}" for name in by.labels] for by in self.splits)))
         columns = len(self.splits[-1].labels) if len(self.splits) > 1 else None
         axes = canvas.panels(len(titles), columns, share_x=True, share_y=True)
-        for own, parts in zip(axes, titles, strict=True):
+        for titled, parts in zip(axes, titles, strict=True):
             lines = [parts[0]]
             for part in parts[1:]:
                 lines[-1:] = [f"{lines[-1]}, {part}"] if len(lines[-1] + part) <= 30 else [lines[-1], part]
-            own.set_title("\n".join(canvas.shortened(line, 32) for line in lines), fontsize=canvas.SMALL)
+            titled.set_title("\n".join(canvas.shortened(line, 32) for line in lines), fontsize=canvas.SMALL)
         return axes
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.lines import Line2D
 
+from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.plot import canvas, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
@@ -20,7 +21,7 @@ _GREYS = LinearSegmentedColormap.from_list("density", ["#dedede", "#606060"])
 
 
 def points(ax: Axes, x: Floats, y: Floats, total: int, colour: str = GREY) -> None:
-    """The more points the figure has in `total`, the smaller and fainter they are."""
+    """A scatter. The more points the whole figure has, in `total`, the smaller and fainter they are."""
     size, alpha = np.interp(np.log10(total + 1), [2, 3.7], [16, 6]), min(0.75, 4 / (total + 1) ** 0.33)
     ax.scatter(*summaries.finite(x, y), s=float(size), color=colour, alpha=alpha, linewidths=0)
 
@@ -45,6 +46,7 @@ def bins(axes: Sequence[Axes], pairs: Sequence[tuple[Floats, Floats]]) -> None:
 
 
 def cloud(ax: Axes, x: Floats, y: Floats) -> None:
+    """The rows as points or, if there are many, as bins."""
     if len(x) <= MOST_POINTS:
         points(ax, x, y, len(x))
     else:
@@ -57,8 +59,8 @@ def boxes(
     """A box at each place that has values."""
     # Whiskers are measured on the axis's scale, or a log axis would show outliers on one side only.
     scale = ax.yaxis.get_transform()
-    values = [scale.transform(own[np.isfinite(own)]) for own in values]
-    filled = np.flatnonzero([len(own) for own in values])
+    values = [scale.transform(group[np.isfinite(group)]) for group in values]
+    filled = np.flatnonzero([len(group) for group in values])
     if not len(filled):
         return
     line = {"color": colour, "linewidth": 0.8}
@@ -90,6 +92,11 @@ def bars(ax: Axes, band: Band, colour: str = BLUE, marker: str = "o") -> Line2D:
     return ax.plot(band.x, band.y, marker, color=colour, markersize=5.5, mec="white", mew=0.5, zorder=3)[0]
 
 
+def dodge(place: int, count: int, width: float = 0.7) -> float:
+    """The shift of one of `count` marks that share a position, so that they stand side by side."""
+    return width * ((place + 0.5) / count - 0.5)
+
+
 def zero_line(ax: Axes) -> None:
     ax.axhline(0, color="black", linewidth=0.7, linestyle=":")
 
@@ -101,25 +108,31 @@ def rug(ax: Axes, x: Floats) -> None:
     ax.vlines(ticks, 0, 0.025, transform=ax.get_xaxis_transform(), color=GREY, linewidth=0.6)
 
 
-def scatter_with_trend(ax: Axes, x: Floats | Factor, y: Floats, weights: Floats | None = None) -> None:
+def trend_on(ax: Axes, x: Floats, y: Floats, weights: Floats | None = None) -> Band:
+    """The trend, smoothed on the scale of the x axis, which may be logarithmic."""
+    scale = ax.xaxis.get_transform()
+    smooth = summaries.trend(scale.transform(x), y, weights)
+    return smooth._replace(x=scale.inverted().transform(smooth.x))
+
+
+def scatter_with_trend(
+    ax: Axes, x: Floats | Factor, y: Floats, weights: Floats | None = None, clock: Clock | None = None
+) -> None:
     """The rows and their smooth or, for a factor, a box and a mean for each level."""
     if isinstance(x, Factor):
         x = x.with_levels(x.occurring())
         rows = summaries.groups(x.codes, len(x.levels))
-        places, values = np.arange(len(rows), dtype=float), [y[own] for own in rows]
+        places, values = np.arange(len(rows), dtype=float), [y[group] for group in rows]
         boxes(ax, places, values, 0.6)
         # A binary response's boxes look alike even where their means differ.
-        means = [np.average(y[own], weights=None if weights is None else weights[own]) for own in rows]
+        means = [np.average(y[group], weights=None if weights is None else weights[group]) for group in rows]
         bars(ax, Band(places, np.array(means)), RED, "D")
         canvas.level_ticks(ax, x.levels)
-        canvas.compact_ticks(ax.yaxis)
-        return
-    cloud(ax, x, y)
-    scale = ax.xaxis.get_transform()
-    smooth = summaries.trend(scale.transform(x), y, weights)
-    curve(ax, smooth._replace(x=scale.inverted().transform(smooth.x)), RED)
-    canvas.compact_ticks(ax.xaxis)
-    canvas.compact_ticks(ax.yaxis)
+    else:
+        cloud(ax, x, y)
+        curve(ax, trend_on(ax, x, y, weights), RED)
+        canvas.ticks(ax.xaxis, clock)
+    canvas.ticks(ax.yaxis)
 
 
 def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:

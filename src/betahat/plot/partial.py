@@ -18,7 +18,7 @@ from betahat.inference.dependence.partial_dependence import partial_dependence a
 from betahat.inference.dependence.residual_dependence import partial_residuals as residual_table
 from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
-from betahat.plot.sampling import sampling
+from betahat.plot.sampling import as_fit, is_sample, sampling
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
 from betahat.support.calls import forwarding
@@ -26,13 +26,8 @@ from betahat.support.calls import forwarding
 _MOST_CURVES = 7
 
 
-def _in_table_order(values: Floats | Factor) -> Floats | Factor:
-    """A result lists levels in the model's order, which sorting its text would lose."""
-    return values.with_levels(tuple(dict.fromkeys(values.labels()))) if isinstance(values, Factor) else values
-
-
 def _drawn(result: Table, name: str, clock: Clock | None) -> Floats | Factor:
-    """A result's column as the data holds it."""
+    """A column of a result, with any times counted as in the data."""
     return clock.adopt(result.column(name), result.clock(name)) if clock else result.column(name)
 
 
@@ -52,7 +47,7 @@ def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | 
     lines = []
     for k, (rows, colour) in enumerate(zip(groups, canvas.colours(len(groups)), strict=True)):
         if isinstance(x, Factor):
-            places = x.codes[rows] + 0.6 * ((k + 0.5) / len(groups) - 0.5)
+            places = x.codes[rows] + marks.dodge(k, len(groups), 0.6)
             lines.append(marks.bars(ax, Band(places, *(values[rows] for values in figures)), colour))
         else:
             rows = rows[x[rows].argsort()]
@@ -62,12 +57,12 @@ def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | 
         canvas.legend(ax, list(zip(lines, by.labels, strict=True)), by.name)
 
 
-def _data_of(fit: Any, options: dict[str, Any]) -> Table:
-    return fit.rows.frame.table if isinstance(fit, Fit) else as_table(options["data"])
+def _data_of(fit: Fit | None, options: dict[str, Any]) -> Table:
+    return fit.rows.frame.table if fit else as_table(options["data"])
 
 
 def _suits_legend(values: Floats | Factor) -> int:
-    """A rank: levels suit a legend best, then one number, then a few, and many not at all."""
+    """How well a predictor suits a legend: 3 for levels, 2 for one number, 1 for a few and 0 for many."""
     if isinstance(values, Factor):
         return 3
     count = len(np.unique(values))
@@ -79,56 +74,59 @@ def _suits_legend(values: Floats | Factor) -> int:
 def partial_dependence(
     fit: Any, x: str | Sequence[str], grid: Any = None, *, ax: Axes | None = None, **options: Any
 ) -> Figure:
-    """The mean prediction as one predictor varies, or two: a curve for each level, or a contour map.
+    """Plot the mean prediction as one predictor varies or, for two, several curves or a contour map.
 
-    The arguments are those of `bh.partial_dependence`.
+    Args:
+        fit: A fitted model, or a scikit-learn estimator.
+        x: A predictor, or a pair of them.
+        grid: The values to try, as in `bh.partial_dependence`.
+        ax: The axes to draw in. The default is a new figure.
+        **options: Those of `bh.partial_dependence`, such as `level`.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.partial_dependence(fit, "Murder").axes[0].get_ylabel()
+    'Mean predicted Life.Exp'
     """
-    if grid is None and isinstance(fit, Fit) and isinstance(x, str) and x in fit.predictors:
-        values = reading.values_of(fit, x)
+    model = as_fit(fit)
+    if grid is None and model and isinstance(x, str) and x in model.predictors:
+        values = reading.values_of(model, x)
         # An even grid would be coarse at the low end of a log axis.
-        if reading.on_log_axis(fit, x, values) and slices.as_drawn(fit, x, values) is None:
-            grid = slices.grid_over(fit, x, np.asarray(values), is_log=True, points=50)
-    table = as_table(
-        dependence_table(
-            replace(fit, sample=None) if getattr(fit, "sample", None) else fit, x, grid=grid, **options
-        )
-    )
-    names = list(table.names[: 1 if isinstance(x, str) else len(x)])
-    data = _data_of(fit, options)
-    axes = {
-        name: reading.as_modelled(fit, name, _in_table_order(_drawn(table, name, data.clock(name))))
-        for name in names
-    }
-    names.sort(key=lambda name: _suits_legend(axes[name]))
-    first, *rest = (axes[name] for name in names)
-    ax, title = canvas.panel(ax), "Mean prediction"
-    if isinstance(fit, Fit):
-        title = f"Mean predicted {slices.response_name(fit)}"
-        if reading.on_log_axis(fit, names[0], first):
-            ax.set_xscale("log")
-    if rest and not isinstance(rest[0], Factor) and len(distinct := np.unique(rest[0])) > _MOST_CURVES:
-        _draw_surface(ax, np.asarray(first), rest[0], column(table.column("estimate")), title)
-        title = names[1]
-        canvas.time_ticks(ax.yaxis, data.clock(title))
+        if reading.on_log_axis(model, x, values) and slices.as_drawn(model, x, values) is None:
+            grid = slices.grid_over(model, x, np.asarray(values), is_log=True, points=50)
+    # The mean is over all the rows, not over a sample.
+    whole = replace(model, sample=None) if model and is_sample(model) else fit
+    table, data = as_table(dependence_table(whole, x, grid=grid, **options)), _data_of(model, options)
+    axes = {}
+    for name in table.names[: 1 if isinstance(x, str) else len(x)]:
+        if isinstance(values := _drawn(table, name, data.clock(name)), Factor):
+            # The table lists levels in the model's order, which reading them as text has lost.
+            values = values.with_levels(tuple(dict.fromkeys(values.labels())))
+        axes[name] = reading.as_modelled(model, name, values)
+    name, *others = sorted(axes, key=lambda name: _suits_legend(axes[name]))
+    ax, first = canvas.panel(ax), axes[name]
+    title = f"Mean predicted {slices.response_name(model)}" if model else "Mean prediction"
+    if reading.on_log_axis(model, name, first):
+        ax.set_xscale("log")
+    if not others:
+        _draw_curves(ax, table, first, None)
+    elif _suits_legend(second := axes[others[0]]):
+        clock, chosen = data.clock(others[0]), None if isinstance(second, Factor) else np.unique(second)
+        chosen = clock.as_result(chosen) if clock and chosen is not None else chosen
+        _draw_curves(ax, table, first, facets.split(others[0], second, chosen, clock=clock))
     else:
-        clock = data.clock(names[-1])
-        chosen = (
-            None
-            if not rest or isinstance(rest[0], Factor)
-            else clock.as_result(distinct)
-            if clock
-            else distinct
-        )
-        by = facets.split(names[1], rest[0], chosen, clock=clock) if rest else None
-        _draw_curves(ax, table, first, by)
+        _draw_surface(ax, np.asarray(first), np.asarray(second), column(table.column("estimate")), title)
+        canvas.ticks(ax.yaxis, data.clock(title := others[0]))
     if isinstance(first, Factor):
         canvas.level_ticks(ax, first.levels)
     else:
-        if isinstance(fit, Fit) and not rest and "data" not in options and names[0] in fit.rows.frame.table:
-            seen = np.asarray(reading.values_of(fit, names[0]))
+        if model and not others and "data" not in options and name in data:
+            seen = np.asarray(reading.values_of(model, name))
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
-        canvas.ticks(ax.xaxis, data.clock(names[0]))
-    canvas.label(ax, names[0], title)
+        canvas.ticks(ax.xaxis, data.clock(name))
+    canvas.label(ax, name, title)
     return canvas.figure_of(ax)
 
 
@@ -146,36 +144,42 @@ def _read_residuals(fit: Any, x: str, options: dict[str, Any]) -> _Residuals:
     if not isinstance(x, str):
         raise BetahatError(f"This plot takes the name of one predictor; got {x!r}.")
     table = as_table(residual_table(fit, x, **options))
-    values = _drawn(table, "x", _data_of(fit, options).clock(x))
-    x_residual = column(table.column("x_residual"))
+    model = as_fit(fit)
+    data, weights = _data_of(model, options), model.rows.weights if model else None
+    values, x_residual = _drawn(table, "x", data.clock(x)), column(table.column("x_residual"))
     # A result holds levels as text, which has lost their order.
-    if isinstance(values, Factor) and isinstance(source := _data_of(fit, options).column(x), Factor):
+    if isinstance(values, Factor) and isinstance(source := data.column(x), Factor):
         values = values.with_levels(source.levels)
-    values, weights = (
-        reading.as_modelled(fit, x, values),
-        fit.rows.weights if isinstance(fit, Fit) else None,
-    )
-    if isinstance(fit, Fit) and reading.has_other_errors(fit):
-        # These have equal variances, so they need no further weights.
-        root = 1.0 if weights is None else np.sqrt(weights)
-        pearson = column(table.column("standardized")) * root
+    values = reading.as_modelled(model, x, values)
+    if model and reading.has_other_errors(model):
+        # Pearson residuals have equal variances, so they need no further weights.
+        pearson = column(table.column("standardized")) * (1.0 if weights is None else np.sqrt(weights))
         return _Residuals(values, x_residual, pearson, f"Pearson residual without {x}")
     return _Residuals(values, x_residual, column(table.column("residual")), f"Residual without {x}", weights)
 
 
 @forwarding(residual_table)
 @sampling(refit=True)
-def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
-    """The residuals of the model without `x`, and their trend, against `x`.
+def partial_residuals(fit: Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
+    """Plot the residuals of the model without a predictor, and their trend, against that predictor.
 
-    The options, such as `folds` and `seed`, are those of `bh.partial_residuals`.
+    Args:
+        fit: A fitted model, or a scikit-learn estimator.
+        x: The predictor.
+        ax: The axes to draw in. The default is a new figure.
+        **options: Those of `bh.partial_residuals`, such as `folds` and `seed`.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.partial_residuals(fit, "Frost").axes[0].get_ylabel()
+    'Residual without Frost'
     """
     read, ax = _read_residuals(fit, x, options), canvas.panel(ax)
-    if isinstance(fit, Fit) and reading.on_log_axis(fit, x, read.x):
+    if reading.on_log_axis(as_fit(fit), x, read.x):
         ax.set_xscale("log")
-    marks.scatter_with_trend(ax, read.x, read.values, read.weights)
-    if not isinstance(read.x, Factor):
-        canvas.time_ticks(ax.xaxis, _data_of(fit, options).clock(x))
+    marks.scatter_with_trend(ax, read.x, read.values, read.weights, _data_of(as_fit(fit), options).clock(x))
     marks.zero_line(ax)
     canvas.label(ax, x, read.name)
     return canvas.figure_of(ax)
@@ -183,29 +187,42 @@ def partial_residuals(fit: Fit | Any, x: str, *, ax: Axes | None = None, **optio
 
 @forwarding(residual_table)
 @sampling(refit=True)
-def added_variable(fit: Fit | Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
-    """The residuals of the model without `x` against those of `x` on the rest, with their line and trend.
+def added_variable(fit: Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
+    """Plot the residuals of the model without a predictor against that predictor's residuals on the rest.
 
-    The options, such as `folds` and `seed`, are those of `bh.partial_residuals`.
+    Args:
+        fit: A fitted model, or a scikit-learn estimator.
+        x: The predictor, which must make one column.
+        ax: The axes to draw in. The default is a new figure.
+        **options: Those of `bh.partial_residuals`, such as `folds` and `seed`.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.added_variable(fit, "Frost").axes[0].get_xlabel()
+    'Residual of Frost on the rest'
     """
-    values, own, residual, name, weights = _read_residuals(fit, x, options)
-    if np.isnan(own).all():
+    values, across, residual, name, weights = _read_residuals(fit, x, options)
+    if np.isnan(across).all():
         raise BetahatError(f"{x} has several columns, and so no one residual. Use plot.partial_residuals.")
     size = 1.0 if isinstance(values, Factor) else np.std(values)
-    if not size or np.nanmax(np.abs(own)) < 1e-7 * size:
+    if not size or np.nanmax(np.abs(across)) < 1e-7 * size:
         raise DataError(f"The other predictors determine {x}, so it has no residual to draw against.")
     ax, x_name = canvas.panel(ax), "Residual"
-    if isinstance(fit, Fit) and reading.has_other_errors(fit) and fit.rows.weights is not None:
+    if as_fit(fit) and reading.has_other_errors(fit) and fit.rows.weights is not None:
         # Scaled as the Pearson residuals are, so that grouping the rows leaves the slope as it was.
-        own, x_name = own * np.sqrt(fit.rows.weights), "Weighted residual"
-    marks.scatter_with_trend(ax, own, residual, weights)
+        across, x_name = across * np.sqrt(fit.rows.weights), "Weighted residual"
+    marks.scatter_with_trend(ax, across, residual, weights)
     key = [(ax.lines[-1], "Trend")]
-    weighted = own if weights is None else own * weights
-    if spread := np.nansum(weighted * own):
-        slope, ends = np.nansum(weighted * residual) / spread, np.array([np.nanmin(own), np.nanmax(own)])
-        key.append(
-            (marks.curve(ax, Band(ends, slope * ends), style="--"), f"Slope {slope:.3g}".replace("-", "−"))
+    weighted = across if weights is None else across * weights
+    if spread := np.nansum(weighted * across):
+        slope, ends = (
+            np.nansum(weighted * residual) / spread,
+            np.array([np.nanmin(across), np.nanmax(across)]),
         )
+        line = marks.curve(ax, Band(ends, slope * ends), style="--")
+        key.append((line, f"Slope {slope:.3g}".replace("-", "−")))
     marks.zero_line(ax)
     canvas.legend(ax, key)
     canvas.label(ax, f"{x_name} of {x} on the rest", name)

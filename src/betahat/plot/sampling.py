@@ -18,13 +18,18 @@ Draw = TypeVar("Draw", bound=Callable[..., Figure])
 
 SAMPLE_ROWS = 50_000
 SEED = 0
-# Several figures of one fit share the pass.
+# Sampling takes a pass over the data, so the figures of one fit share it.
 _samples = WeakKeyDictionary[Stream, Frame]()
 
 
-def in_sample(fit: Any) -> Any:
-    """A fit to streamed data as a view in a sample of its rows. Anything else stays as it is."""
-    if not isinstance(fit, Fit) or is_sample(fit) or not isinstance(stream := fit.model.data, Stream):
+def as_fit(given: object) -> Fit | None:
+    """None for anything else, such as a scikit-learn estimator."""
+    return given if isinstance(given, Fit) else None
+
+
+def in_sample(fit: Fit) -> Fit:
+    """The fit, with a sample standing for its rows if those are streamed."""
+    if is_sample(fit) or not isinstance(stream := fit.model.data, Stream):
         return fit
     if stream not in _samples:
         _samples[stream] = stream.sample(SAMPLE_ROWS, SEED, any_column=True)
@@ -42,29 +47,30 @@ def described(view: Fit) -> str:
 
 
 def sampling(*, refit: bool = False) -> Callable[[Draw], Draw]:
-    """For a figure of a fit, or of a dict of them. With `refit`, the model is fitted to the sample anew."""
+    """Make a plotting function draw streamed fits from a sample, and say so in a footnote.
+
+    Its first argument is a fit or a dict of them. With `refit`, each is fitted again to its sample.
+    """
 
     def decorate(draw: Draw) -> Draw:
         @wraps(draw)
         def drawn(fit: Any, *arguments: Any, **options: Any) -> Figure:
-            notes = []
+            samples = []
 
-            def shown(whole: Any) -> Any:
-                if (view := in_sample(whole)) is whole:
-                    return whole
-                rows = described(view)
-                notes.append(
-                    f"From the model fitted again to {rows}" if refit else f"The data shown is {rows}"
-                )
+            def sampled(given: Any) -> Any:
+                if not as_fit(given) or (view := in_sample(given)) is given:
+                    return given
+                samples.append(described(view))
                 with already_warned():
-                    return whole.settings.fit(view.sample) if refit else view
+                    return given.settings.fit(view.sample) if refit else view
 
-            given = (
-                {name: shown(one) for name, one in fit.items()} if isinstance(fit, Mapping) else shown(fit)
+            fit = (
+                {key: sampled(one) for key, one in fit.items()} if isinstance(fit, Mapping) else sampled(fit)
             )
-            figure = draw(given, *arguments, **options)
-            if notes:
-                canvas.footnote(options.get("ax") or figure, notes[0])
+            figure = draw(fit, *arguments, **options)
+            if samples:
+                opening = "From the model fitted again to" if refit else "The data shown is"
+                canvas.footnote(options.get("ax") or figure, f"{opening} {samples[0]}")
             return figure
 
         return drawn  # type: ignore[return-value]

@@ -1,7 +1,7 @@
 """What the figure of an effect shows: the rows of its fits, how they are split, and what is held."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from betahat.data.clock import Clock
 from betahat.data.columns import joined
 from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
+from betahat.inference.predictors import factor_columns
 from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
@@ -21,18 +22,20 @@ class Scene:
     """What the panels of one effect share. The rows are those of each fit in turn."""
 
     fits: Mapping[str, Fit]
+    # The predictor along the x axis, and each row's value of it or the position of its level.
     name: str
-    # For a predictor with levels, these are their positions.
     x: Floats
     levels: Split | None
     is_log: bool
     response: slices.Response
+    # The values at which the other predictors are held.
     held: Mapping[str, Any]
     facets: Facets
     clock: Clock | None
-    # The rows of each fit, for those that have the scene's columns, and the rows to draw as data.
-    rows: Mapping[str, Mask] = field(default_factory=dict)
-    shown: Mask | None = None
+    # Which rows belong to each fit. A fit whose data lacks the scene's columns has no entry.
+    rows: Mapping[str, Mask]
+    # Which rows are drawn as data.
+    shown: Mask
 
     @property
     def colours(self) -> list[str]:
@@ -43,14 +46,14 @@ class Scene:
         if len(self.fits) == 1 or (rows := self.rows.get(key)) is None:
             return False
         return any(
-            _has_levels(self.fits[key], own)
-            and not (own.codes[rows] == own.settings.index(cell.settings[own.name])).any()
-            for own in self.facets.every
+            _has_levels(self.fits[key], split)
+            and not (split.codes[rows] == split.settings.index(cell.settings[split.name])).any()
+            for split in self.facets.every
         )
 
 
 def _has_levels(fit: Fit, split: Split) -> bool:
-    is_factor = not isinstance(split.settings[0], float) or split.name in reading.factor_columns(fit)
+    is_factor = not isinstance(split.settings[0], float) or split.name in factor_columns(fit)
     return is_factor and split.name in fit.predictors
 
 
@@ -61,27 +64,29 @@ def _pooled(
     lead, *others = fits
     parts = {lead: [reading.axis_values(fits[lead], name) for name in names]}
     for key in (key for key in others if all(name in fits[key].rows.frame.table for name in names)):
-        own = [reading.values_of(fits[key], name) for name in names]
-        if all(isinstance(a, Factor) == isinstance(b, Factor) for a, b in zip(own, parts[lead], strict=True)):
-            parts[key] = own
-    source = np.repeat(np.arange(len(parts)), [len(own[0]) for own in parts.values()])
-    columns = {name: joined([own[k] for own in parts.values()]) for k, name in enumerate(names)}
+        found = [reading.values_of(fits[key], name) for name in names]
+        if all(
+            isinstance(a, Factor) == isinstance(b, Factor) for a, b in zip(found, parts[lead], strict=True)
+        ):
+            parts[key] = found
+    source = np.repeat(np.arange(len(parts)), [len(found[0]) for found in parts.values()])
+    columns = {name: joined([found[k] for found in parts.values()]) for k, name in enumerate(names)}
     return columns, {key: source == k for k, key in enumerate(parts)}
 
 
 def _without_repeats(x: Floats, y: Floats, rows: Sequence[Mask]) -> Mask:
-    """The rows of the largest fit, and of each other one that has points of its own."""
-    largest, *others = sorted(rows, key=lambda own: -own.sum())
+    """The rows to draw: those of the largest fit, and of each other fit that has further points."""
+    largest, *others = sorted(rows, key=lambda mask: -mask.sum())
     if not others:
         return largest
-    # Each point as one integer. It is rounded, since a response that was logged comes back only nearly.
+    # Each point is packed into one integer, as two float32s: undoing a logarithm changes the last digits.
     across = np.nan_to_num(x)
     points = (np.column_stack([across - across.min(), y]) + 0.0).astype(np.float32).view(np.uint64)[:, 0]
     shown = largest
-    for own in others:
-        known, wanted = np.sort(points[shown]), np.sort(points[own])
+    for mask in others:
+        known, wanted = np.sort(points[shown]), np.sort(points[mask])
         if (known[known.searchsorted(wanted).clip(max=len(known) - 1)] != wanted).any():
-            shown = shown | own
+            shown = shown | mask
     return shown
 
 
@@ -90,49 +95,51 @@ def read_scene(
 ) -> Scene:
     first = next(iter(fits.values()))
     # Reversed, so that a predictor's values come from the first fit that has it.
-    owners = {own: fit for fit in reversed([*fits.values()]) for own in fit.predictors}
+    owners = {column: fit for fit in reversed([*fits.values()]) for column in fit.predictors}
     varied = [name, *facet, *([] if by is None else [by])]
-    for own in (name, *(own for own in at if own not in varied)):
-        if not isinstance(own, str) or own not in owners:
-            hint = did_you_mean(str(own), owners) or f" The predictors are: {listing(owners)}."
-            raise BetahatError(f"The model has no predictor {own!r}.{hint}")
+    for column in (name, *(column for column in at if column not in varied)):
+        if not isinstance(column, str) or column not in owners:
+            hint = did_you_mean(str(column), owners) or f" The predictors are: {listing(owners)}."
+            raise BetahatError(f"The model has no predictor {column!r}.{hint}")
     if len(set(map(str, varied))) < len(varied):
         raise BetahatError(f"The predictor, by and facet must all differ; got {listing(varied)}.")
     responses = [slices.response_of(fit) for fit in fits.values()]
     if len(names := dict.fromkeys(response.name for response in responses)) > 1:
         raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
 
-    def split(own: str, values: Floats | Factor) -> Split:
-        is_level = any(own in reading.factor_columns(fit) for fit in fits.values())
-        clock = owners.get(own, first).rows.frame.table.clock(own)
-        return facets.split(own, values, at.get(own), is_level=is_level, clock=clock)
+    def split(column: str, values: Floats | Factor) -> Split:
+        is_level = any(column in factor_columns(fit) for fit in fits.values())
+        clock = reading.clock_of(owners.get(column, first), column)
+        return facets.split(column, values, at.get(column), is_level=is_level, clock=clock)
 
     held = {}
-    for own in (own for own in owners if own not in varied):
-        if own not in at:
-            held[own] = slices.typical(owners[own], own)
+    for column in (column for column in owners if column not in varied):
+        if column not in at:
+            held[column] = slices.typical(owners[column], column)
             continue
-        settings = split(own, reading.values_of(owners[own], own)).settings
+        settings = split(column, reading.values_of(owners[column], column)).settings
         if len(settings) > 1:
-            raise BetahatError(f"at gives {own} several values. Name it in by or facet, or give one.")
-        held[own] = settings[0]
+            raise BetahatError(f"at gives {column} several values. Name it in by or facet, or give one.")
+        held[column] = settings[0]
 
     columns, rows = _pooled(fits, varied)
     values = columns[name]
-    owner = next((fit for fit in fits.values() if name in reading.factor_columns(fit)), owners[name])
+    owner = next((fit for fit in fits.values() if name in factor_columns(fit)), owners[name])
     levels = slices.as_drawn(owner, name, values)
     if name in at:
         if levels is None or np.ndim(at[name]) == 0:
             raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
-        levels = facets.split(name, values, at[name], is_level=True, clock=owner.rows.frame.table.clock(name))
+        levels = facets.split(name, values, at[name], is_level=True, clock=reading.clock_of(owner, name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
-    y = np.concatenate([own.values for key, own in zip(fits, responses, strict=True) if key in rows])
+    y = np.concatenate(
+        [response.values for key, response in zip(fits, responses, strict=True) if key in rows]
+    )
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
     layout = Facets(
-        None if by is None else split(by, columns[by]), [split(own, columns[own]) for own in facet]
+        None if by is None else split(by, columns[by]), [split(key, columns[key]) for key in facet]
     )
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
     if name in at:
         shown = shown & np.isfinite(x)
-    clock = first.rows.frame.table.clock(name)
+    clock = reading.clock_of(first, name)
     return Scene(fits, name, x, levels, is_log, response, held, layout, clock, rows, shown)

@@ -1,6 +1,6 @@
 """Figures for choosing a model: a penalty, a bandwidth, a subset, or when to stop training."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import BetahatError, choose
-from betahat.models.fit import Fit, Search
+from betahat.models.fit import Fit, Search, require_fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.plot import canvas, marks, reading
@@ -21,12 +21,7 @@ from betahat.support.calls import public
 
 _MOST_STEPS = 30
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}
-_TUNED_BY = {
-    "gcv": "GCV",
-    "cv": "Leave-one-out error",
-    "loocv": "Leave-one-out error",
-    "validation": "Validation error",
-}
+_TUNED_BY = {"cv": "Leave-one-out error", "loocv": "Leave-one-out error", "validation": "Validation error"}
 
 
 def _top_axis(ax: Axes, x: Floats, figures: Floats, name: str) -> None:
@@ -43,7 +38,7 @@ def _top_axis(ax: Axes, x: Floats, figures: Floats, name: str) -> None:
 
 
 def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[str, ...]) -> None:
-    """The first columns to enter are coloured and named."""
+    """A curve for each coefficient. The first to leave zero are coloured and named."""
     used = np.flatnonzero(coefs.any(axis=0))
     order = used[np.lexsort((-np.abs(coefs[-1, used]), (coefs[:, used] != 0).argmax(axis=0)))]
     named, rest = order[: len(PALETTE)], order[len(PALETTE) :]
@@ -62,35 +57,49 @@ def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[st
 
 @public
 def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
-    """Against λ: the coefficients of a `glmnet` path, or the held-out error of `cv_glmnet`."""
+    """Plot an elastic net's coefficients, or its cross-validated error, against λ.
+
+    Args:
+        result: From `glmnet` or `cv_glmnet`.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> net = bh.glmnet("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.path(net).axes[0].get_ylabel()
+    'Coefficient'
+    """
     if not isinstance(result, Path | CrossValidation):
         raise BetahatError(f"path takes the result of glmnet or cv_glmnet; got {type(result).__name__}.")
-    own = result if isinstance(result, Path) else result.path
-    shown = (own.lambdas > 0) & np.isfinite(own.lambdas)
-    if len(lambdas := own.lambdas[shown]) < 2:
+    net = result.path
+    shown = (net.lambdas > 0) & np.isfinite(net.lambdas)
+    if len(lambdas := net.lambdas[shown]) < 2:
         raise BetahatError("A path needs two lambdas above zero to be drawn. Fit it with more.")
     ax = canvas.panel(ax)
     ax.set_xscale("log")
-    if isinstance(result, Path):
-        _draw_coefficients(ax, lambdas, own.coefs[shown, 1:], own.names[1:])
+    if result is net:
+        _draw_coefficients(ax, lambdas, net.coefs[shown, 1:], net.names[1:])
     else:
+        result = cast(CrossValidation, result)
         error, margin = result.estimate[shown], result.std_error[shown]
         key = [(marks.curve(ax, Band(lambdas, error, error - margin, error + margin)), "Mean ± 1 SE")]
         for name, lam, style in (("Least", result.lam_min, "--"), ("1 SE rule", result.lam_1se, ":")):
             key.append((ax.axvline(lam, color=RED, linestyle=style, linewidth=1.1), f"{name}: {lam:.3g}"))
         canvas.legend(ax, key)
-    canvas.compact_ticks(ax.xaxis)
-    _top_axis(ax, lambdas, own.df[shown].astype(np.float64), "Non-zero coefficients")
-    canvas.label(ax, "λ", "Coefficient" if isinstance(result, Path) else "Cross-validated deviance")
+    canvas.ticks(ax.xaxis)
+    _top_axis(ax, lambdas, net.df[shown].astype(np.float64), "Non-zero coefficients")
+    canvas.label(ax, "λ", "Coefficient" if result is net else "Cross-validated deviance")
     return canvas.figure_of(ax)
 
 
 class Ranking(NamedTuple):
-    """The subsets among which a criterion chooses, by size, with the places of the best."""
+    """The subsets among which a criterion chooses, in order of size."""
 
     found: tuple[Subset, ...]
     sizes: Ints
     values: Floats
+    # The positions of the best subset of each size, and of the best of all.
     leaders: Ints
     best: int
     name: str
@@ -98,10 +107,10 @@ class Ranking(NamedTuple):
     @classmethod
     def of(cls, result: Subsets, criterion: str) -> "Ranking":
         name = CRITERIA[choose("criterion", criterion, CRITERIA)]
-        known = {own.label for own in result._by_size}
-        found = result._by_size + tuple(own for own in result._by_columns if own.label not in known)
-        found = tuple(sorted(found, key=lambda own: len(own.units)))
-        values, sizes = result._figures(found)[criterion], np.array([len(own.units) for own in found])
+        known = {subset.label for subset in result._by_size}
+        found = result._by_size + tuple(subset for subset in result._by_columns if subset.label not in known)
+        found = tuple(sorted(found, key=lambda subset: len(subset.units)))
+        values, sizes = result._figures(found)[criterion], np.array([len(subset.units) for subset in found])
         if np.isnan(values).all():
             raise BetahatError(f"{criterion} is undefined for these subsets. Choose another criterion.")
         best = int(np.nanargmin(-values if criterion == "adj_r_squared" else values))
@@ -118,7 +127,19 @@ class Ranking(NamedTuple):
 
 @public
 def subsets(result: Subsets, criterion: str = "bic") -> Figure:
-    """The best subset of each size: its criterion above, and its members below. The best of all is red."""
+    """Plot the best subset of each size: its criterion above, and its members below. The best is red.
+
+    Args:
+        result: From `regsubsets`.
+        criterion: "bic", "aic", "cp" or "adj_r_squared".
+
+    Returns:
+        The figure.
+
+    >>> found = bh.regsubsets("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))
+    >>> bh.plot.subsets(found, "aic").axes[0].get_ylabel()
+    'AIC'
+    """
     if not isinstance(result, Subsets):
         raise BetahatError(f"subsets takes the result of regsubsets; got {type(result).__name__}.")
     found, sizes, _, leaders, best, _ = ranking = Ranking.of(result, criterion)
@@ -140,13 +161,25 @@ def subsets(result: Subsets, criterion: str = "bic") -> Figure:
 
 @public
 def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
-    """From the top down: the criterion after each move of `step`, or each p-value that `eliminate` met."""
+    """Plot, from the top down, the criterion after each move of a search, or each dropped term's p-value.
+
+    Args:
+        result: From `step` or `eliminate`.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> search = bh.step(bh.lm("Life.Exp ~ Murder + Area", bh.datasets.load("states")))
+    >>> [name.get_text() for name in bh.plot.steps(search).axes[0].get_yticklabels()]
+    ['Start', '− Area']
+    """
     if not isinstance(result, Selection):
         raise BetahatError(f"steps takes the result of step or eliminate; got {type(result).__name__}.")
     history, is_step = result._steps, "criterion" in result._steps
     if len(terms := history["term"]) <= is_step:
         raise BetahatError("The search kept the model that it started from, so there are no steps to draw.")
-    signs = [{"start": "Start", "add": "+ ", "drop": "− "}[own] for own in history.get("action", ())]
+    signs = [{"start": "Start", "add": "+ ", "drop": "− "}[action] for action in history.get("action", ())]
     names = [sign + term for sign, term in zip(signs or ["− "] * len(terms), terms, strict=True)]
     values, places = np.array(history["criterion" if is_step else "p_value"]), np.arange(len(names))
     height = 1.1 + 0.2 * min(len(names), _MOST_STEPS)
@@ -176,7 +209,7 @@ def _draw_history(ax: Axes, search: Search) -> None:
         key.append((ax.axvline(least, color=GREY, linestyle="--", linewidth=1), f"Least: step {least:,.0f}"))
     if 0 < 10 * training.min() < training.max():
         ax.set_yscale("log")
-    canvas.compact_ticks(ax.yaxis)
+    canvas.ticks(ax.yaxis)
     canvas.legend(ax, key)
     canvas.label(ax, "Step", "Loss")
 
@@ -187,25 +220,33 @@ def _draw_search(ax: Axes, search: Search) -> None:
     tried = tried[:, np.isfinite(tried).all(axis=0) & (tried[0] > 0)]
     x, edf, values = tried[:, tried[0].argsort()]
     if len(x) < 2:
-        raise BetahatError(
-            f'This fit was given its {parameter}, so nothing was tuned. Use {parameter}="gcv".'
-        )
-    name = "λ" if parameter == "lam" else "Bandwidth"
+        raise BetahatError(f"The search tried fewer than two values of {parameter} that can be drawn.")
+    name = f"{'λ' if parameter == 'lam' else parameter.capitalize()} (chosen: {chosen:.3g})"
     ax.set_xscale("log")
     marks.curve(ax, Band(x, values))
     if 0 < chosen < np.inf:
         ax.axvline(chosen, color=RED, linestyle="--", linewidth=1.1)
-    canvas.compact_ticks(ax.xaxis)
+    canvas.ticks(ax.xaxis)
     _top_axis(ax, x, edf, "Effective degrees of freedom")
-    canvas.label(
-        ax, f"{name} (chosen: {chosen:.3g})".replace("inf", "∞"), _TUNED_BY.get(criterion, criterion.upper())
-    )
+    canvas.label(ax, name.replace("inf", "∞"), _TUNED_BY.get(criterion, criterion.upper()))
 
 
 @public
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
-    """The criterion against a penalised fit's λ or a smoother's bandwidth, or a network's loss by step."""
-    if (search := reading.require_fit(fit).search) is None:
+    """Plot the criterion against the λ or bandwidth that a fit tried, or a network's loss against the step.
+
+    Args:
+        fit: A fit that chose its tuning parameter, as `penalized` and `ksmooth` can, or one from `nnet`.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.ksmooth("Life.Exp ~ Murder", bh.datasets.load("states"), bandwidth="gcv")
+    >>> bh.plot.tuning(fit).axes[0].get_ylabel()
+    'GCV'
+    """
+    if (search := require_fit(fit, "plot.tuning").search) is None:
         raise BetahatError(
             "This fit has nothing to tune, or was given the value. tuning takes a fit from nnet, "
             'or from penalized or ksmooth with lam or bandwidth "gcv".'

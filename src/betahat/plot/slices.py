@@ -14,7 +14,7 @@ from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
 from betahat.formula.syntax import Name
-from betahat.inference.predictors import plausible_grid
+from betahat.inference.predictors import factor_columns, plausible_grid
 from betahat.models.fit import Fit
 from betahat.plot import facets, reading, summaries
 from betahat.plot.summaries import Band
@@ -26,14 +26,14 @@ _typical: WeakKeyDictionary[Fit, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Response(NamedTuple):
-    """The response as it is drawn: one written as a logarithm has its own units, on a log axis."""
+    """The response as it is drawn: one written as a logarithm is in its original units, on a log axis."""
 
     name: str
     values: Floats
     is_log: bool
 
 
-def _in_own_units(fit: Fit, values: Floats) -> Floats:
+def _unlogged(fit: Fit, values: Floats) -> Floats:
     node = fit.model.design.terms.response
     if node is None or reading.logged(node) is None:
         return values
@@ -46,29 +46,27 @@ def response_name(fit: Fit) -> str:
     name = reading.display_name(fit.model.design.terms.response or Name("y"))
     if not fit.family_instance.name.endswith("binomial"):
         return name
-    if isinstance(own := fit.rows.frame.response, Factor) and own.kind != "logical":
-        return f"P({name} = {own.levels[1] if len(own.levels) == 2 else own.occurring()[1]})"
+    if isinstance(response := fit.rows.frame.response, Factor) and response.kind != "logical":
+        return f"P({name} = {response.outcomes()[1]})"
     return "Share of successes" if name.startswith("cbind(") else f"P({name})"
 
 
 def response_of(fit: Fit) -> Response:
-    values = _in_own_units(fit, fit.rows.y)
+    values = _unlogged(fit, fit.rows.y)
     if inner := reading.logged(fit.model.design.terms.response or Name("y")):
         return Response(reading.display_name(inner), values, True)
     is_log = fit.family_instance.link.name == "log" and bool(values.min() > 0)
     return Response(response_name(fit), values, is_log)
 
 
-def _middle(values: Floats | Factor) -> Any:
-    """The commonest level, or a median that occurs in the data and so suits `factor(x)` too."""
-    if isinstance(values, Factor):
-        return facets.setting(values, values.levels[np.bincount(values.codes[~values.missing]).argmax()])
-    return float(np.nanquantile(values, 0.5, method="lower"))
-
-
 def typical(fit: Fit, name: str) -> Any:
+    """The commonest level, or a median that occurs in the data and so suits `factor(x)` too."""
     if name not in (known := _typical.setdefault(fit, {})):
-        known[name] = _middle(reading.values_of(fit, name))
+        if isinstance(values := reading.values_of(fit, name), Factor):
+            commonest = np.bincount(values.codes[~values.missing]).argmax()
+            known[name] = facets.setting(values, values.levels[commonest])
+        else:
+            known[name] = float(np.nanquantile(values, 0.5, method="lower"))
     return known[name]
 
 
@@ -89,13 +87,13 @@ def as_drawn(fit: Fit, name: str, values: Floats | Factor) -> facets.Split | Non
     """The levels of a predictor that has no values between them, such as x in `factor(x)`."""
     if isinstance(values, Factor):
         return facets.split(name, values)
-    # In factor(x + 1) each value has a level of its own, which in factor(x > 5) it has not.
+    # factor(x + 1) has a level for each value of x, so x is drawn as levels. With factor(x > 5) it is not.
     variables = fit.model.design.variables.values()
-    counts = [len(own.levels) for own in variables if own.levels and _is_factor_of(own.plan, name)]
-    most = 1_000 if name in reading.factor_columns(fit) else max([2, *counts])
+    counts = [len(term.levels) for term in variables if term.levels and _is_factor_of(term.plan, name)]
+    most = 1_000 if name in factor_columns(fit) else max([2, *counts])
     if summaries.few_values(values[np.isfinite(values)], most) is None:
         return None
-    return facets.split(name, values, is_level=most > 2, clock=fit.rows.frame.table.clock(name))
+    return facets.split(name, values, is_level=most > 2, clock=reading.clock_of(fit, name))
 
 
 def grid_over(fit: Fit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
@@ -106,9 +104,9 @@ def grid_over(fit: Fit, name: str, values: Floats, is_log: bool, points: int = _
 def predicted(fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float) -> Band:
     """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
     given = as_table(newdata)
-    clocks = {name: fit.rows.frame.table.clock(name) for name in given.names}
+    clocks = {name: reading.clock_of(fit, name) for name in given.names}
     table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
     if interval is None or not fit.has_bands:
-        return Band(x, _in_own_units(fit, fit.predict(table)))
+        return Band(x, _unlogged(fit, fit.predict(table)))
     columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
-    return Band(x, *(_in_own_units(fit, values) for values in columns))
+    return Band(x, *(_unlogged(fit, values) for values in columns))

@@ -18,6 +18,8 @@ _ROWS_AT_ONCE = 65_536
 
 
 class Band(NamedTuple):
+    """A curve, with any limits around it."""
+
     x: Floats
     y: Floats
     lower: Floats | None = None
@@ -104,7 +106,7 @@ def normal_scores(ranks: Ints, count: int) -> Floats:
     return np.asarray(ndtri((ranks + 1 - shift) / (count + 1 - 2 * shift)))
 
 
-def telling_ranks(count: int) -> Ints:
+def ranks_to_draw(count: int) -> Ints:
     """All ranks or, of many, both tails in full and an even spread between them."""
     if count <= 4 * _QUANTILES:
         return np.arange(count)
@@ -113,7 +115,7 @@ def telling_ranks(count: int) -> Ints:
 
 
 def outline(values: Floats) -> Floats:
-    """A few of the values, with the least and the greatest."""
+    """A sample of the values with the least and the greatest, from which the same bins follow."""
     return np.append(sample(values), [values.min(), values.max()])
 
 
@@ -154,6 +156,6 @@ def box(values: Floats, undo: Callable[[Floats], Floats]) -> dict[str, object]:
     inside = np.abs(values - (first + third) / 2) <= 2 * (third - first)
     inner, outliers = values[inside], np.sort(values[~inside])
     if len(outliers) > 200:
-        outliers = outliers[telling_ranks(len(outliers))]
+        outliers = outliers[ranks_to_draw(len(outliers))]
     heights = undo(np.array([inner.min(initial=first), first, median, third, inner.max(initial=third)]))
     return dict(zip(("whislo", "q1", "med", "q3", "whishi"), heights, strict=True), fliers=undo(outliers))
