@@ -34,7 +34,7 @@ KINDS = {
 
 
 def points(ax):
-    return next(own for own in ax.collections if isinstance(own, PathCollection)).get_offsets().data.T
+    return next(part for part in ax.collections if isinstance(part, PathCollection)).get_offsets().data.T
 
 
 def band_range(ax):

@@ -105,7 +105,7 @@ def test_trends_ignore_rows_of_little_weight():
 
 def test_an_estimators_levels_keep_their_order():
     columns = make_column_transformer(
-        (OneHotEncoder(), lambda own: [*own.select_dtypes("category")]), remainder="passthrough"
+        (OneHotEncoder(), lambda part: [*part.select_dtypes("category")]), remainder="passthrough"
     )
     data = DATA[["x", "o", "y"]]
     estimator = make_pipeline(columns, LinearRegression()).fit(data[["x", "o"]], data.y)
@@ -116,7 +116,7 @@ def test_an_estimators_levels_keep_their_order():
 def test_small_ticks_share_a_power_of_ten():
     ax = canvas.panel(None)
     ax.set_xlim(0, 2.2e-4)
-    canvas.compact_ticks(ax.xaxis)
+    canvas.ticks(ax.xaxis)
     assert "0.000" not in "".join(ticks(ax))
     assert "10^{" in ax.xaxis.get_offset_text().get_text()
 

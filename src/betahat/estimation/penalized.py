@@ -62,7 +62,11 @@ class PenalisedProblem:
             slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
         )
         # A tuning search comes down from large lambdas, and each solution starts the next.
-        start = spectrum.solution(lam) if self._latest is None or not likelihood.family.is_concave else self._latest
+        start = (
+            spectrum.solution(lam)
+            if self._latest is None or not likelihood.family.is_concave
+            else self._latest
+        )
         optimum = min(
             (irls(objective, point, subspace) for point in starts(objective, start[used])),
             key=lambda optimum: optimum.deviance,

@@ -92,7 +92,9 @@ class _Profile:
                 if target == held:
                     return optimum.deviance
                 target = held
-            elif target == held and (afresh := self._restrictions.afresh(self._others, held * self._held_column)):
+            elif target == held and (
+                afresh := self._restrictions.afresh(self._others, held * self._held_column)
+            ):
                 return afresh.finite.optimum.deviance
             else:  # Approach in shorter steps, which the valid region may allow.
                 target = (known + target) / 2

@@ -84,7 +84,10 @@ class SeparationWatch:
 
         def first_suspects(part: Model) -> Floats:
             local = likelihood.on(part)
-            ways, mean = local.family.escapes(local.response.y), local.family.link.mean(local.eta(coefficients))
+            ways, mean = (
+                local.family.escapes(local.response.y),
+                local.family.link.mean(local.eta(coefficients)),
+            )
             gap = np.abs(local.response.y - mean.value)
             is_pushed = ways * local.rows.dot(iterate.step) * mean.slope > 0.25 * gap
             return np.asarray(ways * (is_pushed | (gap < least_gap)))

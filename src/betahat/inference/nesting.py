@@ -105,7 +105,12 @@ def _repeats(large: Model, small: Model) -> bool:
     def is_line_of_curve(term: Sequence[Coded]) -> bool:
         """With the intercept, every polynomial and every spline holds a straight line."""
         variable = term[0].variable
-        if len(term) > 1 or variable.curve is not None or variable.levels is not None or not one.terms.intercept:
+        if (
+            len(term) > 1
+            or variable.curve is not None
+            or variable.levels is not None
+            or not one.terms.intercept
+        ):
             return False
         alone = (other[0].variable for other in one.coded if len(other) == 1)
         return any(other.curve and has_same_values(variable, other.label) for other in alone)

@@ -104,7 +104,10 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
                 fit = fit.settings.fit(model.recoded(terms))
         walk = Walk(fit, model)
         larger = [walk.columns_after(term) for term in walk.terms.addable(model.design.terms.terms)]
-        outcomes = [(*walk.models.deviance(columns, walk.columns), walk.models.dispersion(columns)) for columns in larger]
+        outcomes = [
+            (*walk.models.deviance(columns, walk.columns), walk.models.dispersion(columns))
+            for columns in larger
+        ]
     ranks, deviances, dispersion = np.array(outcomes).T
     df, change = ranks - fit.rank, fit.deviance - deviances
     change[np.abs(change) <= 1e-12 * fit.deviance] = 0.0

@@ -30,7 +30,7 @@ class Series(NamedTuple):
 
 
 def _pearson(fit: Fit) -> Series:
-    """Pearson residuals. Under the model they have mean zero everywhere, which deviance residuals have not."""
+    """Under the model Pearson residuals have mean zero everywhere, which deviance residuals have not."""
     weighted = "Residual" if fit.rows.weights is None else "Weighted residual"
     return Series(fit.residuals("pearson"), "Pearson residual" if reading.has_other_errors(fit) else weighted)
 
