@@ -42,7 +42,7 @@ def suffixes(kind: str, levels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def contrast(kind: str, count: int) -> Entries:
-    """A row for each of `count` levels."""
+    """The contrast matrix of a factor, with a row for each of its `count` levels."""
     if kind in ("dummy", "treatment"):
         skipped = int(kind == "treatment")
         columns = np.arange(count - skipped)
@@ -57,7 +57,7 @@ def contrast(kind: str, count: int) -> Entries:
 
 
 def _orthogonal_polynomials(count: int) -> Floats:
-    """Arnoldi's process, because the three-term recurrence drifts as the degree nears `count`."""
+    """R's `contr.poly`, by Arnoldi's process: the three-term recurrence drifts at high degrees."""
     if count > MAX_POLYNOMIAL_LEVELS:
         raise DataError(
             f"An ordered factor may have {MAX_POLYNOMIAL_LEVELS} levels at most, but one has {count:,}. "

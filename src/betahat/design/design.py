@@ -35,6 +35,8 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """The model matrix's columns: how each term is coded, what they are named, and where they lie."""
+
     terms: Terms
     variables: Variables
     contrasts: Mapping[str, str]
@@ -42,7 +44,7 @@ class Design:
     names: tuple[str, ...]
     # Term k has the columns from bounds[k] up to bounds[k + 1].
     bounds: tuple[int, ...]
-    # For the place of each pinned term, which of its columns are in the model.
+    # For each term that is only partly in the model (see `Pin`), by its place: the columns that are.
     picks: Mapping[int, Ints]
 
     @property
@@ -56,8 +58,8 @@ class Design:
     @cached_property
     def term_columns(self) -> dict[str, Sequence[int]]:
         """The columns of each term by its label, and the intercept's."""
-        own: dict[str, Sequence[int]] = {INTERCEPT: range(1)} if self.terms.intercept else {}
-        return own | dict(zip(self.terms.labels, map(range, self.bounds, self.bounds[1:]), strict=True))
+        intercept: dict[str, Sequence[int]] = {INTERCEPT: range(1)} if self.terms.intercept else {}
+        return intercept | dict(zip(self.terms.labels, map(range, self.bounds, self.bounds[1:]), strict=True))
 
     @property
     def notes(self) -> list[str]:
@@ -97,9 +99,8 @@ def code_terms(terms: Terms, variables: Variables, contrasts: Mapping[str, str])
                 kind = "dummy"
                 if rest in earlier or any(rest <= other for other in earlier):
                     kind = "dummy" if needs_intercept else contrast_of(variable, contrasts)
-                kind = (
-                    terms.pins[members].codings.get(variable.label, kind) if members in terms.pins else kind
-                )
+                if members in terms.pins:
+                    kind = terms.pins[members].codings.get(variable.label, kind)
                 needs_intercept = False
             row.append(Coded(variable, kind))
         earlier.add(members)
@@ -141,7 +142,7 @@ def assemble(
         )
     names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
     for place, term in enumerate(coded):
-        if len(term) == 1 and not terms.pins:  # Thousands of levels would take longer to name than to fit.
+        if len(term) == 1 and not terms.pins:  # A quick way, for a factor with thousands of levels.
             names += map(term[0].variable.label.__add__, term[0].suffixes)
             bounds.append(len(names))
             continue

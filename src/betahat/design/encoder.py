@@ -1,7 +1,8 @@
-"""Turns rows of a model frame into blocks, keeping factors and splines sparse.
+"""Turns rows of a model frame into blocks of the model matrix, keeping factors and splines sparse.
 
-A term with a spline or a many-levelled factor gets a part of the block. Factors and splines each
-have raw values that sum to one, so the part of `ns(x):g` also serves `ns(x)` and `g`, free of charge.
+A term with a spline or a many-levelled factor gets a sparse `Part` of the block (see linalg/block.py).
+The raw values of a factor or spline sum to one in each row, so the part of `ns(x):g` also holds `ns(x)`
+and `g`: its variables are the *host*, and the terms that it serves are the *guests*.
 Every block has one more dense column than the model, for the response.
 """
 

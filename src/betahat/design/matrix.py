@@ -1,4 +1,4 @@
-"""The model matrix in full, for those who ask to see it."""
+"""The model matrix as a table. Fitting never builds it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,7 +29,23 @@ def model_matrix(
     contrasts: Mapping[str, str] | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> DataFrame:
-    """A table of the model's columns, for the rows that lack nothing. The response is optional."""
+    """The columns that a formula makes of the data, as R's `model.matrix`.
+
+    Args:
+        formula: A formula such as `"y ~ x + g"`. The response is optional.
+        data: A data frame, a dict of columns, or a file's path.
+        contrasts: For a factor's name, `"treatment"`, `"sum"`, `"helmert"` or `"poly"`.
+        env: Values and functions that the formula uses, by name.
+
+    Returns:
+        A table with a column for each coefficient, and the rows that have no missing value.
+
+    >>> matrix = bh.model_matrix("~ x + g", {"x": [1, 2, 3], "g": ["a", "b", "a"]})
+    >>> list(matrix.columns)
+    ['(Intercept)', 'x', 'gb']
+    >>> matrix["gb"].to_list()
+    [0.0, 1.0, 0.0]
+    """
     table = as_table(data)
     terms = read_terms(formula, table.names)
     variables, frame = learn_frame(terms, Inputs(table, Environment(env)))

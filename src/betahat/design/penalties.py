@@ -16,7 +16,7 @@ from betahat.support.arrays import Floats
 
 
 def _as_labelled(name: str, known: Mapping[str, object]) -> str:
-    """A term's label may be typed with other spacing, in another order, or without its backticks."""
+    """The label of the term that `name` means, whatever its spacing, order or backticks."""
     if name in known or (name := name.strip()) in known:
         return name
     if (quoted := deparse(Name(name))) in known:
@@ -30,6 +30,7 @@ def _as_labelled(name: str, known: Mapping[str, object]) -> str:
 def column_weights(
     given: Any, argument: str, width: int, groups: Callable[[], Mapping[str, Sequence[int]]], default: float
 ) -> Floats:
+    """A weight for each column, from a vector or from a dict of weights by term."""
     weights: Floats = np.full(width, default)
     if isinstance(given, Mapping):
         known = groups()
@@ -57,7 +58,7 @@ class Penalty(NamedTuple):
     names: tuple[str, ...] = ()
 
     def within(self, design: Design) -> "Penalty":
-        """What is left of it in an updated model."""
+        """The penalty for an updated model, which has this design."""
         if self.by_term is not None:
             return Penalty(
                 {label: weight for label, weight in self.by_term.items() if label in design.term_columns}

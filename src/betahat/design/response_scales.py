@@ -11,6 +11,8 @@ from betahat.support.arrays import Floats
 
 
 class Inverse(NamedTuple):
+    """The inverse of a transformation, and its derivative for the delta method."""
+
     value: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
 
@@ -35,6 +37,7 @@ _INVERSES = {
 
 
 def undo(response: Expression, redefined: Container[str]) -> Inverse:
+    """The inverse of the log or sqrt around `response`. `redefined` names the functions from `env`."""
     match response:
         case Call(function) if function in redefined:
             pass

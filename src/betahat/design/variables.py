@@ -34,7 +34,8 @@ class Variable:
     levels: tuple[str, ...] | None = None
     ordered: bool = False
 
-    # In a block, a row falls in one cell and has a few values there. Columns are combinations of those.
+    # In a block, each row lies in one cell (a level, or an interval between knots) and has a few raw
+    # values there. The model's columns are linear combinations of the raw values.
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -45,17 +46,17 @@ class Variable:
 
     @property
     def sums_to_one(self) -> bool:
-        """Whether each row's values do. A product with it then also holds the product without it."""
+        """Whether each row's raw values sum to one, as a factor's indicators and a spline's do."""
         return self.levels is not None or (self.curve is not None and self.curve.mixing is not None)
 
     def mixing(self, coding: str) -> Entries:
-        """From its values to its columns. `coding` is a factor's contrast."""
+        """The matrix from its raw values to its columns. `coding` is a factor's contrast."""
         if self.curve is not None and self.curve.mixing is not None:
             return Entries.of(self.curve.mixing)
         return contrast(coding or "dummy", prod(self.extent))
 
     def locate(self, source: Encodable) -> tuple[Ints | None, Floats | None]:
-        """Some rows' cells and values, each None where it is trivial."""
+        """Some rows' cells and raw values. Plain numbers have no cells, and a factor has no values."""
         if self.levels is not None:
             return source, None
         values = source.astype(np.float64, copy=False)
@@ -86,9 +87,8 @@ def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[V
     """The variable that a training value makes, given the rows that are `used`."""
     if isinstance(value, Factor):
         levels = _levels(label, plan, value if used is None else value[np.flatnonzero(used)])
-        return Variable(label, plan, levels=levels, ordered=value.kind == "ordered"), value.with_levels(
-            levels
-        ).codes
+        variable = Variable(label, plan, levels=levels, ordered=value.kind == "ordered")
+        return variable, value.with_levels(levels).codes
     if isinstance(value, Expansion):
         return Variable(label, plan, _numbered(value.curve.width), value.curve), value.x
     if isinstance(value, NamedColumns):

@@ -21,21 +21,22 @@ from betahat.support.arrays import Ints
 
 
 def every_coding(design: Design, start: Terms) -> Design:
-    """`design` with more columns after its own, for each other way in which a term may come to be coded.
+    """`design` followed by the columns of every other coding that its terms may get in a stepwise search.
 
-    That cannot happen in a model with an intercept, as long as each term comes with its margins.
+    A factor takes contrasts or all its levels, depending on which other terms are present. With an
+    intercept, and each term accompanied by its margins, the coding never changes and nothing is added.
     """
     terms = design.terms
     members = [frozenset(term) for term in terms.terms]
     present, starting = {frozenset(), *members}, set(map(frozenset, start.terms))
 
-    def codings(member: Coded, own: frozenset[str]) -> list[Coded]:
-        if not member.contrast or own in terms.pins:
+    def codings(member: Coded, names: frozenset[str]) -> list[Coded]:
+        if not member.contrast or names in terms.pins:
             return [member]
-        rest = own - {member.variable.label}
-        comes_with_rest = rest in present and (not rest or own not in starting or rest in starting)
+        rest = names - {member.variable.label}
+        comes_with_rest = rest in present and (not rest or names not in starting or rest in starting)
         never_meets_rest = bool(rest) and not any(
-            rest <= other != own and len(other) <= len(own) for other in members
+            rest <= other != names and len(other) <= len(names) for other in members
         )
         if never_meets_rest or (comes_with_rest and terms.intercept):
             return [member]
@@ -45,8 +46,8 @@ def every_coding(design: Design, start: Terms) -> Design:
 
     extra = [
         coding
-        for term, own in zip(design.coded, members, strict=True)
-        for coding in product(*(codings(member, own) for member in term))
+        for term, names in zip(design.coded, members, strict=True)
+        for coding in product(*(codings(member, names) for member in term))
         if coding != term
     ]
     if not extra:
@@ -55,14 +56,20 @@ def every_coding(design: Design, start: Terms) -> Design:
         return assemble(terms, design.variables, design.contrasts, [*design.coded, *extra], MAX_COLUMNS)
 
 
-def pinned_terms(design: Design, columns: Ints) -> Terms:
-    """The terms whose model has just these of the design's columns, besides any intercept."""
+def _by_term(design: Design, columns: Ints) -> dict[int, Ints]:
+    """For the place of each term that has some of `columns`, their places within the term."""
     places = np.searchsorted(design.bounds, columns, side="right") - 1
     chosen = sorted(set(places.tolist()) - {-1})
+    return {place: columns[places == place] - design.bounds[place] for place in chosen}
+
+
+def pinned_terms(design: Design, columns: Ints) -> Terms:
+    """The terms whose model has just these of the design's columns, besides any intercept."""
+    chosen = _by_term(design, columns)
     terms = design.terms.with_terms(design.terms.terms[place] for place in chosen)
     pins = {}
     for place, natural in zip(chosen, code_terms(terms, design.variables, design.contrasts), strict=True):
-        coded, picks = design.coded[place], columns[places == place] - design.bounds[place]
+        coded, picks = design.coded[place], chosen[place]
         every = name_parts(coded)
         if coded != natural or len(picks) < len(every):
             codings = {member.variable.label: member.contrast for member in coded}
@@ -71,20 +78,17 @@ def pinned_terms(design: Design, columns: Ints) -> Terms:
 
 
 def only_columns(design: Design, columns: Ints) -> Design:
-    """A design for fitting alone, whose terms no longer describe it."""
-    places = np.searchsorted(design.bounds, columns, side="right") - 1
-    chosen = sorted(set(places.tolist()) - {-1})
-    own = [columns[places == place] - design.bounds[place] for place in chosen]
-    intercept = bool((places < 0).any())
+    """The design with only these columns. It serves for fitting alone: its terms no longer describe it."""
+    chosen, intercept = _by_term(design, columns), bool((columns < design.bounds[0]).any())
     return replace(
         design,
         terms=replace(design.terms, intercept=intercept),
         coded=tuple(design.coded[place] for place in chosen),
         names=tuple(design.names[column] for column in columns),
-        bounds=tuple(accumulate(map(len, own), initial=int(intercept))),
+        bounds=tuple(accumulate(map(len, chosen.values()), initial=int(intercept))),
         picks={
-            k: design.picks[place][own[k]] if place in design.picks else own[k]
-            for k, place in enumerate(chosen)
+            k: design.picks[place][picks] if place in design.picks else picks
+            for k, (place, picks) in enumerate(chosen.items())
         },
     )
 

@@ -53,7 +53,7 @@ class Solution:
     def halves(self) -> tuple[Floats, Floats | float]:
         """T and d, such that that covariance is T T' + diag(d)."""
         gram = self.decomposition.absorbed
-        return (self.root, 0.0) if gram is None or gram.root is None else (gram.root, gram.own_variances)
+        return (self.root, 0.0) if gram is None or gram.root is None else (gram.root, gram.level_variances)
 
     @cached_property
     def unscaled_covariance(self) -> Floats:

@@ -38,7 +38,7 @@ class Keyword:
 
 @dataclass(frozen=True, slots=True)
 class _Branch:
-    """No tree is made that would be too deep or too long to walk, as substituting a part many times can."""
+    """A node with children. It refuses to grow too deep or too large, as repeated substitution could."""
 
     depth: int = field(init=False, compare=False, repr=False)
     size: int = field(init=False, compare=False, repr=False)

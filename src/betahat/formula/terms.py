@@ -16,6 +16,7 @@ from betahat.formula.syntax import (
     DOT,
     Call,
     Expression,
+    Formula,
     Keyword,
     Name,
     Number,
@@ -29,10 +30,12 @@ from betahat.formula.syntax import (
 from betahat.support.lazy import cached_property
 
 MAX_TERMS = 50_000
-# Crossing and adding make many terms more than once; this bounds the work of finding that out.
+# The limit on the terms made while expanding, repeats included, so that no formula takes long.
 _MOST_WORK = 10_000_000
-# A mask over this many more variables takes as long again to handle.
+# Longer bit masks are slower: a term counts once more for each so many variables.
 _VARIABLES_FOR_A_STEP = 2_000
+# Operators that need parentheses within a term, because they bind less tightly than the colon.
+_LOOSE = ("<", "<=", ">", ">=", "==", "!=", "&", "!", "%%", "%/%")
 
 # The labels of the variables that a term multiplies.
 Term: TypeAlias = tuple[str, ...]
@@ -48,7 +51,7 @@ def contains(larger: Term, smaller: Term) -> bool:
 
 
 class Pin(NamedTuple):
-    """A term as a subset search took it from a larger model: coded as it was there, and perhaps in part."""
+    """A term that a subset search chose from a larger model: its coding there, and the columns chosen."""
 
     codings: Mapping[str, str]
     # Each column, as the pairs of variable and suffix in its name.
@@ -114,30 +117,16 @@ class Terms:
 
     def _product(self, term: Term) -> Expression:
         nodes = (self.expressions[variable] for variable in term)
-        guarded = (call("(", node) if _is_logical_operator(node) else node for node in nodes)
+        guarded = (call("(", n) if isinstance(n, Call) and n.function in _LOOSE else n for n in nodes)
         return reduce(lambda left, right: call(":", left, right), guarded)
 
     def __str__(self) -> str:
-        left = "" if self.response is None else deparse(self.response) + " "
-        return f"{left}~ {deparse(self.right_side())}"
-
-
-def _is_logical_operator(node: Expression) -> bool:
-    return isinstance(node, Call) and node.function in (
-        "<",
-        "<=",
-        ">",
-        ">=",
-        "==",
-        "!=",
-        "&",
-        "!",
-        "%%",
-        "%/%",
-    )
+        return str(Formula(self.response, self.right_side()))
 
 
 class _Expansion:
+    """Expands the right side of a formula into terms, each a bit mask over the variables."""
+
     def __init__(self, dot: Sequence[str]) -> None:
         self.expressions: dict[str, Expression] = {}
         self.intercept = True
@@ -296,11 +285,11 @@ def _expand(response: Expression | None, predictors: Expression, columns: Sequen
             raise FormulaError(f"An offset cannot be part of an interaction, as it is in {label(term)}.")
     offsets = [offset for offset in offsets if (offset,) in terms]
     left_out = {(offset,) for offset in offsets}
-    if response is not None and (own := (deparse(response),)) in terms:
+    if response is not None and (as_term := (deparse(response),)) in terms:
         expansion.warnings.append(
-            f"The response {label(own)} is also on the right of the formula, and is left out there."
+            f"The response {label(as_term)} is also on the right of the formula, and is left out there."
         )
-        left_out.add(own)
+        left_out.add(as_term)
     kept = tuple(term for term in terms if term not in left_out)
     found = Terms(response, kept, expansion.intercept, tuple(offsets), expressions)
     found.right_side()  # Terms that cannot be written out are refused now, and not in a summary.

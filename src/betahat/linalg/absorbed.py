@@ -17,11 +17,11 @@ from betahat.support.lazy import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Absorbed:
-    # The factor's columns, and all the others in rising order.
-    own: Ints
+    # The columns of the factor's levels, and all the other columns in rising order.
+    levels: Ints
     others: Ints
     # The factor's sums of squares, and the products of the other columns with all.
-    own_squares: Floats
+    level_squares: Floats
     border: Floats
 
     @property
@@ -34,13 +34,16 @@ class Absorbed:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         whole = np.zeros((self.width, self.width))
-        whole[self.own, self.own] = self.own_squares
+        whole[self.levels, self.levels] = self.level_squares
         whole[self.others], whole[:, self.others] = self.border, self.border.T
         return whole
 
     def diagonal(self) -> Floats:
         squares = np.empty(self.width)
-        squares[self.own], squares[self.others] = self.own_squares, self.border[:, self.others].diagonal()
+        squares[self.levels], squares[self.others] = (
+            self.level_squares,
+            self.border[:, self.others].diagonal(),
+        )
         return squares
 
     def without_response(self) -> "Absorbed":
@@ -52,14 +55,14 @@ class Absorbed:
     @cached_property
     def _eliminated(self) -> tuple[Floats, Floats]:
         """Each other column's regression on the factor, and the Gram matrix of what that leaves."""
-        edge = self.border[:, self.own]
-        slopes = edge / self.own_squares
+        edge = self.border[:, self.levels]
+        slopes = edge / self.level_squares
         return slopes, self.border[:, self.others] - slopes @ edge.T
 
     @cached_property
     def root(self) -> Floats | None:
-        """T such that the predictors' inverse is T T' plus `own_variances`. None unless that exists."""
-        if not (self.own_squares > 0).all():
+        """T such that the inverse of X'X is T T' + diag(`level_variances`), or None if X'X is singular."""
+        if not (self.level_squares > 0).all():
             return None
         slopes, reduced = self._eliminated
         try:
@@ -67,19 +70,19 @@ class Absorbed:
         except np.linalg.LinAlgError:
             return None
         root = np.zeros((self.width, len(inverse)))
-        root[self.others[:-1]], root[self.own] = inverse, -slopes[:-1].T @ inverse
+        root[self.others[:-1]], root[self.levels] = inverse, -slopes[:-1].T @ inverse
         return root
 
     @property
-    def own_variances(self) -> Floats:
+    def level_variances(self) -> Floats:
         variances = np.zeros(self.width)
-        variances[self.own] = 1 / self.own_squares
+        variances[self.levels] = 1 / self.level_squares
         return variances
 
     def solve(self, products: Floats) -> Floats:
-        """The predictors' inverse times a vector, whose last entry is ignored."""
+        """The inverse of X'X times a vector, whose last entry is ignored."""
         assert self.root is not None
-        return np.asarray(self.root @ (products @ self.root) + self.own_variances * products)
+        return np.asarray(self.root @ (products @ self.root) + self.level_variances * products)
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -91,9 +94,9 @@ class Absorbed:
         return float(self._eliminated[1][-1, -1] - np.sum((self[-1] @ self.root) ** 2))
 
     def inverse_diagonal(self) -> Floats | None:
-        """Of the whole matrix, response included, if it is positive definite."""
+        """The diagonal of the whole matrix's inverse, response included. None unless positive definite."""
         if self.root is None or not self.rss > 0:
             return None
-        diagonal = self.own_variances + np.vecdot(self.root, self.root) + self.coefficients**2 / self.rss
+        diagonal = self.level_variances + np.vecdot(self.root, self.root) + self.coefficients**2 / self.rss
         diagonal[-1] = 1 / self.rss
         return np.asarray(diagonal)

@@ -22,7 +22,7 @@ class Basis:
     # What is subtracted from each column. It is zero unless the first column is all ones.
     shift: Floats
     replaced: Ints
-    # The columns of W for the replaced columns.
+    # For each replaced column, its column of W: the combination of model columns that takes its place.
     recipes: Floats
 
     @staticmethod

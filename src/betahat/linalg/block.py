@@ -22,6 +22,8 @@ from betahat.support.lazy import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """The sparse columns of a factor, a spline or a product of them. `mixing` makes them of raw values."""
+
     cells: int
     values: int
     columns: Ints
@@ -88,7 +90,7 @@ class Layout:
 
     @cached_property
     def absorbable(self) -> Part | None:
-        """The widest of the large parts in which no row has a value in two columns."""
+        """The widest large factor whose columns share no row, which `Absorbed` can eliminate first."""
         large = (part for part in self.parts if part.values == 1 and not isinstance(part.mixing, np.ndarray))
         disjoint = (part for part in large if np.diff(part.mixing.indptr).max() <= 1)
         return max(disjoint, key=lambda part: len(part.columns), default=None)
@@ -101,16 +103,10 @@ class Layout:
         yield self.dense, self.dense, next(tables)
         for first, part in enumerate(self.parts):
             within, crossed = next(tables), next(tables)
-            yield (
-                part.columns,
-                part.columns,
-                part.squares(within) if part is apart else part.mix_diagonal(within),
-            )
-            yield (
-                part.columns,
-                self.dense,
-                part.transposed @ (crossed.T if self.dense_first(part) else crossed),
-            )
+            with_itself = part.squares(within) if part is apart else part.mix_diagonal(within)
+            with_dense = part.transposed @ (crossed.T if self.dense_first(part) else crossed)
+            yield part.columns, part.columns, with_itself
+            yield part.columns, self.dense, with_dense
             for other in self.parts[first + 1 :]:
                 yield part.columns, other.columns, part.transposed @ next(tables) @ other.mixing
 
@@ -179,6 +175,8 @@ class _Product(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
+    """A run of rows of [X y]: the dense columns, and the cells and raw values of each part."""
+
     layout: Layout
     dense: Floats
     cells: tuple[Cells, ...]

@@ -9,7 +9,7 @@ _LONG = 2_000
 # BLAS's symmetric routine does half the work, but is slower than its general one for so few rows.
 _FEW, _FEW_WEIGHTED = 6, 14
 _NUMBERS_IN_CACHE = 128_000
-# A product of so many rows with the rest, over so many values, is small enough not to be copied.
+# BLAS multiplies _TILE rows by up to _MOST_TILED others, _SLAB values at a time, without copying them.
 _TILE, _SLAB, _MOST_TILED = 8, 1_024, 120
 
 

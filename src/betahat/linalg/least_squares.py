@@ -46,7 +46,7 @@ class Overflow(BetahatError):
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """Weighted [X y] as the working columns of `basis`, whose triangle is `factor`."""
+    """The R factor of weighted [X y], in the well-conditioned working columns of `basis`."""
 
     basis: Basis
     # The triangle or, if a large factor can be absorbed and no column is weak, the Gram matrix.
@@ -130,7 +130,7 @@ def is_cheap(rows: float, width: int) -> bool:
 
 
 def _most_amplification(rows: float, width: int) -> float:
-    """13 digits must remain where passes are cheap, else 10."""
+    """The factor by which rounding errors may grow: 13 digits remain if passes are cheap, else 10."""
     return 1e3 if is_cheap(rows, width) else 1e6
 
 

@@ -1,7 +1,7 @@
-"""Groups of vectors and a target, for asking what each group would explain of it.
+"""Projections of a target on groups of vectors, which price adding or dropping a term without a refit.
 
-With a model's columns as the vectors, that is what adding a group gains. With the rows of its
-inverse triangle, and the effects as the target, it is what dropping a group costs.
+With a model's columns as the vectors, the projection is what adding a group gains. With the rows of
+its inverse R factor as the vectors and the effects as the target, it is what dropping a group costs.
 """
 
 from dataclasses import dataclass
@@ -43,10 +43,8 @@ class Groups:
         """Each group's rank, and the sum of squares of the target's projection on it."""
         squares = np.vecdot(self.vectors, self.vectors)
         is_real = squares > self.tolerance**2
-        ranks, sums = (
-            is_real.astype(np.intp),
-            (self.vectors @ self.target) ** 2 / np.where(is_real, squares, np.inf),
-        )
+        ranks = is_real.astype(np.intp)
+        sums = (self.vectors @ self.target) ** 2 / np.where(is_real, squares, np.inf)
         if not self.are_single:
             ranks, sums = ranks[self.bounds[:-1]], sums[self.bounds[:-1]]
             for group in np.flatnonzero(np.diff(self.bounds) > 1).tolist():

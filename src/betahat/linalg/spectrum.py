@@ -14,7 +14,7 @@ from betahat.support.arrays import Floats, Ints
 
 
 class Split(NamedTuple):
-    """Directions that a penalty ignores, and directions whose squared lengths it adds up."""
+    """A penalty's null space (`free`), and directions in which it is a plain sum of squares."""
 
     free: Floats
     penalised: Floats
@@ -40,10 +40,12 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
+    """The Demmler-Reinsch basis of a penalised least squares problem."""
+
     # Each coordinate as a combination of the model's columns. The first `free` are not penalised.
     directions: Floats
     free: int
-    # The squared length of each one's image, and the response's component along that image.
+    # For each direction d, the squared length of X d, and the response's component along X d.
     strengths: Floats
     effects: Floats
     least_rss: float
@@ -55,7 +57,7 @@ class Spectrum:
         x, y = factor[:, kept], factor[:, -1]
         basis, triangle = np.linalg.qr(x @ split.free)
         free, image = split.free @ invert_upper(triangle), x @ split.penalised
-        shared, own, rest = basis.T @ image, basis.T @ y, y - basis @ (basis.T @ y)
+        shared, free_effects, rest = basis.T @ image, basis.T @ y, y - basis @ (basis.T @ y)
         left, values, right = np.linalg.svd(image - basis @ shared, full_matrices=len(x) < image.shape[1])
         effects = rest @ left
         directions = np.zeros((factor.shape[1], len(kept)))
@@ -64,9 +66,9 @@ class Spectrum:
         unseen = np.zeros(image.shape[1] - len(values))
         return Spectrum(
             directions,
-            len(own),
-            np.concatenate([np.ones(len(own)), values**2, unseen]),
-            np.concatenate([own, effects, unseen]),
+            len(free_effects),
+            np.concatenate([np.ones(len(free_effects)), values**2, unseen]),
+            np.concatenate([free_effects, effects, unseen]),
             float(np.sum((rest - left @ effects) ** 2)),
         )
 

@@ -14,7 +14,7 @@ from betahat.support.lazy import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Triangle:
-    """The row of an aliased column is zero. The last column is the response."""
+    """An upper triangular R factor. An aliased column's row is zero. The last column is the response."""
 
     factor: Floats
     # The residual norm at or below which each column of X counts as aliased.
@@ -80,12 +80,12 @@ class Triangle:
         lost, rise = np.zeros(len(groups), dtype=np.intp), np.zeros(len(groups))
         aliased = np.flatnonzero(~self.kept)
         for place, group in enumerate(groups):
-            own = self.dual([group]).directions(0)
+            added = self.dual([group]).directions(0)
             # Aliased columns outside the group may stand in for some of what it adds.
             others = np.setdiff1d(aliased, group)
-            restored = ordered_basis(own @ self.factor[:-1, others], self.tolerance[others])
-            if count := len(own) - np.count_nonzero(restored.any(axis=0)):
-                along = own @ self.effects
+            restored = ordered_basis(added @ self.factor[:-1, others], self.tolerance[others])
+            if count := len(added) - np.count_nonzero(restored.any(axis=0)):
+                along = added @ self.effects
                 lost[place], rise[place] = count, np.sum((along - restored @ (along @ restored)) ** 2)
         return lost, rise
 

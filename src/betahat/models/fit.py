@@ -19,7 +19,7 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design import new_data, preparing
-from betahat.design.bases.quantiles import quantiles
+from betahat.design.bases.numbers import quantiles
 from betahat.design.model import Model
 from betahat.design.response_scales import undo
 from betahat.design.streams.numbers import ScatteredNumbers

@@ -1,4 +1,4 @@
-"""A small language for the file's fields, from which both writing and checked reading follow."""
+"""Codecs: pairs of functions that write a value as JSON and read it back with checks. They compose."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -98,8 +98,8 @@ def converted(inner: Codec, to_stored: Callable[[Any], Any], from_stored: Callab
 
 def _fits(shape: tuple[int, ...], wanted: tuple[str | int, ...], sizes: Sizes) -> bool:
     return len(shape) == len(wanted) and all(
-        length == (own if isinstance(own, int) else sizes.setdefault(own, length) if own else length)
-        for length, own in zip(shape, wanted, strict=True)
+        length == (size if isinstance(size, int) else sizes.setdefault(size, length) if size else length)
+        for length, size in zip(shape, wanted, strict=True)
     )
 
 
@@ -125,18 +125,20 @@ def upper_triangle(size: str) -> Codec:
     def read(rows: Any, sizes: Sizes) -> Any:
         count = len(_of_type(rows, list))
         require(_fits((count,), (size,), sizes), "a matrix has the wrong size")
-        require([len(own) for own in rows] == list(range(count, 0, -1)), "a triangle has the wrong shape")
+        require(
+            [len(entries) for entries in rows] == list(range(count, 0, -1)), "a triangle has the wrong shape"
+        )
         matrix = np.zeros((count, count))
-        for place, own in enumerate(rows):
-            matrix[place, place:] = row.read(own, sizes)
+        for place, entries in enumerate(rows):
+            matrix[place, place:] = row.read(entries, sizes)
         return matrix
 
-    return Codec(lambda matrix: [row.write(own[place:]) for place, own in enumerate(matrix)], read)
+    return Codec(lambda matrix: [row.write(entries[place:]) for place, entries in enumerate(matrix)], read)
 
 
 def record(make: Callable[..., Any], /, **fields: Codec | tuple[str, Codec]) -> Codec:
     """An object with these keys. A key stands for the attribute of its name, or for the one given."""
-    pairs = {key: (key, own) if isinstance(own, Codec) else own for key, own in fields.items()}
+    pairs = {key: (key, field) if isinstance(field, Codec) else field for key, field in fields.items()}
 
     def read(values: Any, sizes: Sizes) -> Any:
         _of_type(values, dict)

@@ -41,7 +41,7 @@ _PIN = converted(
         SimpleNamespace, codings=mapping(one_of(("", "dummy", *CONTRASTS))), columns=sequence(sequence(TEXTS))
     ),
     lambda pin: SimpleNamespace(codings=pin.codings, columns=sorted(map(sorted, pin.columns))),
-    lambda own: Pin(own.codings, frozenset(map(frozenset, own.columns))),
+    lambda stored: Pin(stored.codings, frozenset(map(frozenset, stored.columns))),
 )
 # An expression, or true for an array that was not saved.
 _PER_ROW = Codec(
@@ -63,7 +63,7 @@ _DESIGN = record(
     weights=_PER_ROW,
     cluster=_PER_ROW,
 )
-_CENSUS = record(
+_ROW_COUNTS = record(
     RowCounts,
     used=("rows", COUNT),
     left_out=mapping(COUNT),
@@ -95,36 +95,40 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         if model.matrix_names and len(term) == 1 and model.data.is_constant(term[0])
     ]
     counts = replace(model.counts, constants=tuple(constants))
-    return {"design": _DESIGN.write(stored), "rows": _CENSUS.write(counts)}
+    return {"design": _DESIGN.write(stored), "rows": _ROW_COUNTS.write(counts)}
 
 
 def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespace]:
     """The design and the counts, both checked, and all the design's stored fields."""
-    own, counts = _DESIGN.read(file["design"], {}), _CENSUS.read(file["rows"], {})
+    stored, counts = _DESIGN.read(file["design"], {}), _ROW_COUNTS.read(file["rows"], {})
     require(counts.rows and counts.clusters not in (0, 1), "it counts too few rows")
-    variables = {variable.label: variable for variable in own.variables}
-    require(all(term and len(set(term)) == len(term) for term in own.terms), "a term is empty or repeats")
-    require(len(set(map(frozenset, own.terms))) == len(own.terms), "a term is given twice")
-    require(all(pin.columns for pin in own.parts_of_terms), "a term has no columns")
-    offsets = [variables[label] for label in own.offsets]
+    variables = {variable.label: variable for variable in stored.variables}
+    require(all(term and len(set(term)) == len(term) for term in stored.terms), "a term is empty or repeats")
+    require(len(set(map(frozenset, stored.terms))) == len(stored.terms), "a term is given twice")
+    require(all(pin.columns for pin in stored.parts_of_terms), "a term has no columns")
+    offsets = [variables[label] for label in stored.offsets]
     require(
         not any(one.levels or one.curve or one.suffixes != ("",) for one in offsets), "an offset is no number"
     )
-    pins = {frozenset(pin.codings): pin for pin in own.parts_of_terms}
+    pins = {frozenset(pin.codings): pin for pin in stored.parts_of_terms}
     expressions = {label: parse_expression(label) for label in variables}
-    terms = Terms(own.response, own.terms, own.intercept, own.offsets, expressions, pins)
+    terms = Terms(stored.response, stored.terms, stored.intercept, stored.offsets, expressions, pins)
     terms.right_side()  # Terms too deep to write out are refused.
     # A few terms can stand for a great many columns, so no more are made than the file lists.
-    most_columns = MAX_COLUMNS if pins else max(len(own.columns), MAX_COLUMNS)
+    most_columns = MAX_COLUMNS if pins else max(len(stored.columns), MAX_COLUMNS)
     with already_warned():
-        design = make_design(terms, variables, own.contrasts, most_columns)
-    require(design.names == own.columns, "its columns do not follow from its terms")
-    return design, counts, own
+        design = make_design(terms, variables, stored.contrasts, most_columns)
+    require(design.names == stored.columns, "its columns do not follow from its terms")
+    return design, counts, stored
 
 
 def read_model(file: dict[str, Any], env: Environment) -> Model:
-    design, counts, own = read_design(file)
-    table = ColumnsTable(dict.fromkeys(own.predictors, DataError("A saved model keeps no data.")), 0)
+    design, counts, stored = read_design(file)
+    table = ColumnsTable(dict.fromkeys(stored.predictors, DataError("A saved model keeps no data.")), 0)
     return Model(
-        design, Encoder(design), counts, Inputs(table, env, own.weights, own.cluster), own.matrix_columns
+        design,
+        Encoder(design),
+        counts,
+        Inputs(table, env, stored.weights, stored.cluster),
+        stored.matrix_columns,
     )

@@ -18,7 +18,6 @@ from betahat.formula.parser import parse_expression, parse_formula
 from betahat.formula.syntax import Call, Expression, walk
 from betahat.saving.codec import Codec, require
 from betahat.saving.design import read_design, read_model, write_model
-from betahat.saving.migration import from_version_1
 from betahat.saving.plans import TEXTS
 from betahat.support.atomic import replacing
 
@@ -30,14 +29,14 @@ MAX_BYTES = 2_000_000_000
 def _as_floats(value: Any) -> Any:
     """Adding zero turns a whole number into a float, and -0.0 into 0.0."""
     if isinstance(value, dict):
-        return {key: _as_floats(own) for key, own in value.items()}
+        return {key: _as_floats(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [own + 0.0 if type(own) is float else _as_floats(own) for own in value]
+        return [item + 0.0 if type(item) is float else _as_floats(item) for item in value]
     return value + 0.0 if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
 def _checksum(content: Any) -> str:
-    """Of the values, so that laying the file out anew, or writing 1.0 as 1, does not change it."""
+    """A hash of the values, not the text, so reformatting the file or writing 1.0 as 1 keeps it valid."""
     text = json.dumps(_as_floats(content), allow_nan=False, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -54,7 +53,7 @@ def _users_functions(formula: str, model: Model) -> list[str]:
 
 
 def _as_fitted(env: Environment, needed: tuple[str, ...]) -> Environment:
-    """Without any function that would take the place of a built-in one that the model was fitted with."""
+    """`env` without any function that would hide a built-in one that the model was fitted with."""
     if not env:
         return env
     return Environment(
@@ -129,6 +128,26 @@ def _content(path: str) -> dict[str, Any]:
     return content
 
 
+def _from_version_1(stored: Any) -> Any:
+    """Convert the content of a version 1 file, which counted every time in days in UTC."""
+    if isinstance(stored, list):
+        return (
+            stored if not stored or type(stored[0]) is float else [_from_version_1(item) for item in stored]
+        )
+    if not isinstance(stored, dict):
+        return stored
+    fields = {key: _from_version_1(value) for key, value in stored.items()}
+    if fields.get("type") == "column":
+        fields["clock"] = {"kind": "any", "zone": None} if fields["kind"] in ("number", "date") else None
+    if fields.get("type") == "function" and fields["function"] == "as.Date":
+        fields["function"] = "as.Date.1"
+    if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
+        fields["noise"] = None
+    if "looks_across_rows" in fields:  # A nonlinear fit, which had no robust covariance.
+        fields |= {"perfect": False, "vcov": "classical", "robust_covariance": None}
+    return fields
+
+
 def read(
     path: str | os.PathLike[str],
     env: Mapping[str, Any] | None,
@@ -143,7 +162,7 @@ def read(
         require(content.pop("checksum") == _checksum(content), "its content does not match its checksum")
         require(content["version"] in (1, VERSION), "its version is not known")
         if content["version"] == 1:
-            content = from_version_1(content)
+            content = _from_version_1(content)
         needed = TEXTS.read(content["functions"], {})
         if not (lacking := [function for function in needed if not callable(given.get(function))]):
             form = form_of(content["kind"])

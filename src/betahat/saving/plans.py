@@ -1,9 +1,8 @@
-"""How a model's variables are computed, with all that they learned from the data."""
+"""The saved form of a model's variables: their plans, with all that they learned from the data."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -42,40 +41,40 @@ TEXTS, NUMBERS = sequence(TEXT), sequence(NUMBER)
 _FACTOR_KINDS = ("text", "logical", "factor", "ordered")
 
 
-def _spline(**fields: Any) -> Spline:
-    spline = Spline(**fields)
+def _kind(cls: type, check: Callable[[Any], object] | None = None, /, **fields: Any) -> tuple[type, Codec]:
+    """A class and its codec, for `tagged`. `check` raises if what was read could not have been written."""
+
+    def make(**values: Any) -> Any:
+        made = cls(**values)
+        if check:
+            check(made)
+        return made
+
+    return cls, record(make, **fields)
+
+
+def _check_spline(spline: Spline) -> None:
     low, high = spline.boundary
-    is_sound = (
-        low < high
-        and np.isfinite([high - low, *spline.knots]).all()
-        and len(spline.knots) <= splines.MAX_KNOTS
-    )
+    is_sound = low < high and bool(np.isfinite([high - low, *spline.knots]).all())
     is_sound &= spline.degree == 3 if spline.natural else 0 < spline.degree <= splines.MAX_DEGREE
-    require(is_sound, "a spline's knots or degree are impossible")
-    return spline
+    require(is_sound and len(spline.knots) <= splines.MAX_KNOTS, "a spline's knots or degree are impossible")
 
 
-def _polynomial(**fields: Any) -> Polynomial:
-    own = Polynomial(**fields)
-    is_whole = (len(own.centres), len(own.norms)) in ((0, 0), (own.width, own.width + 1)) and all(own.norms)
-    require(is_whole and 0 < own.width <= polynomials.MAX_DEGREE, "a polynomial's recurrence is incomplete")
-    return own
+def _check_polynomial(poly: Polynomial) -> None:
+    degree = poly.width
+    is_whole = (len(poly.centres), len(poly.norms)) in ((0, 0), (degree, degree + 1)) and all(poly.norms)
+    require(is_whole and 0 < degree <= polynomials.MAX_DEGREE, "a polynomial's recurrence is incomplete")
 
 
-def _categorize(**fields: Any) -> Categorize:
-    own = Categorize(**fields)
-    require(
-        own.labels is None or len(own.labels) == len(own.levels or ()), "levels and labels differ in number"
-    )
-    return own
+def _check_factor(factor: Categorize) -> None:
+    levels = len(factor.levels or ())
+    require(factor.labels is None or len(factor.labels) == levels, "levels and labels differ in number")
 
 
-def _cut(**fields: Any) -> Cut:
-    own = Cut(**fields)
-    intervals = len(own.breaks) - 1
-    require(intervals > 0 and (own.labels is None or len(own.labels) == intervals), "a cut lacks breaks")
-    require(all(low < high for low, high in pairwise(own.breaks)), "a cut's breaks are out of order")
-    return own
+def _check_cut(cut: Cut) -> None:
+    intervals = len(cut.breaks) - 1
+    require(intervals > 0 and (cut.labels is None or len(cut.labels) == intervals), "a cut lacks breaks")
+    require(all(low < high for low, high in pairwise(cut.breaks)), "a cut's breaks are out of order")
 
 
 def _labels(codes: Any, **fields: Any) -> Factor:
@@ -92,58 +91,51 @@ def _clock(**fields: Any) -> Clock:
 _CLOCK = record(
     _clock, kind=one_of(("date", "timestamp", "time", "days", "seconds", "any")), zone=optional(TEXT)
 )
-_CURVES: Mapping[str, tuple[type, Codec]] = {
-    "spline": (
-        Spline,
-        record(_spline, knots=NUMBERS, boundary=NUMBERS, degree=COUNT, intercept=FLAG, natural=FLAG),
+_CURVES = {
+    "spline": _kind(
+        Spline, _check_spline, knots=NUMBERS, boundary=NUMBERS, degree=COUNT, intercept=FLAG, natural=FLAG
     ),
-    "polynomial": (Polynomial, record(_polynomial, degree=("width", COUNT), centres=NUMBERS, norms=NUMBERS)),
+    "polynomial": _kind(
+        Polynomial, _check_polynomial, degree=("width", COUNT), centres=NUMBERS, norms=NUMBERS
+    ),
 }
 _CURVE = tagged(lambda: _CURVES)
-_TRANSFORMS: Mapping[str, tuple[type, Codec]] = {
+_LEVELS = optional(TEXTS)
+_TRANSFORMS = {
     **_CURVES,
-    "scale": (Standardize, record(Standardize, centre=NUMBER, scale=NUMBER)),
-    "factor": (
-        Categorize,
-        record(
-            _categorize, ordered=FLAG, levels=optional(TEXTS), labels=optional(TEXTS), first=optional(TEXT)
-        ),
+    "scale": _kind(Standardize, centre=NUMBER, scale=NUMBER),
+    "factor": _kind(
+        Categorize, _check_factor, ordered=FLAG, levels=_LEVELS, labels=_LEVELS, first=optional(TEXT)
     ),
-    "time": (Recount, record(Recount, source=optional(_CLOCK), target=_CLOCK)),
-    "level numbers": (LevelNumbers, record(LevelNumbers, levels=optional(TEXTS))),
-    "cut": (
-        Cut,
-        record(_cut, breaks=NUMBERS, labels=optional(TEXTS), right=FLAG, include_lowest=FLAG, ordered=FLAG),
+    "time": _kind(Recount, source=optional(_CLOCK), target=_CLOCK),
+    "level numbers": _kind(LevelNumbers, levels=_LEVELS),
+    "cut": _kind(
+        Cut, _check_cut, breaks=NUMBERS, labels=_LEVELS, right=FLAG, include_lowest=FLAG, ordered=FLAG
     ),
 }
+_VECTOR, _MATRIX = array(""), array("", "")
 
 
 def _write_numbers(values: Any) -> dict[str, Any]:
     # A float would not hold every long identifier, so integers are written as text.
     if values.dtype.kind in "iu":
         return {"integers": [str(value) for value in values.tolist()]}
-    return {"rows": array("", "").write(values)} if values.ndim == 2 else {"values": array("").write(values)}
+    return {"rows": _MATRIX.write(values)} if values.ndim == 2 else {"values": _VECTOR.write(values)}
 
 
 def _read_numbers(stored: Any, sizes: Any) -> Any:
     if "integers" in stored:
         integers = [int(text) for text in TEXTS.read(stored["integers"], sizes)]
         return np.array(integers, dtype=np.uint64 if max(integers, default=0) >= 2**63 else np.int64)
-    return (
-        array("", "").read(stored["rows"], sizes)
-        if "rows" in stored
-        else array("").read(stored["values"], sizes)
-    )
+    return _MATRIX.read(stored["rows"], sizes) if "rows" in stored else _VECTOR.read(stored["values"], sizes)
 
 
-def _basis(curve: Curve, x: Any) -> Expansion:
-    require(size(own := Expansion(curve, x)) <= MAX_CONSTANT_VALUES, "a constant is too large")
-    return own
+def _check_basis(basis: Expansion) -> None:
+    require(size(basis) <= MAX_CONSTANT_VALUES, "a constant is too large")
 
 
-def _columns(columns: Any, names: tuple[str, ...]) -> NamedColumns:
-    require(len(columns) == len(names), "columns and their names differ in number")
-    return NamedColumns(columns, names)
+def _check_columns(matrix: NamedColumns) -> None:
+    require(len(matrix.columns) == len(matrix.names), "columns and their names differ in number")
 
 
 _VALUES: Mapping[str, tuple[type, Codec]] = {
@@ -151,16 +143,17 @@ _VALUES: Mapping[str, tuple[type, Codec]] = {
     "labels": (
         Factor,
         record(
-            _labels, codes=array(""), levels=TEXTS, kind=one_of(_FACTOR_KINDS), literal=("is_literal", FLAG)
+            _labels, codes=_VECTOR, levels=TEXTS, kind=one_of(_FACTOR_KINDS), literal=("is_literal", FLAG)
         ),
     ),
-    "columns": (NamedColumns, record(_columns, columns=array("", ""), names=TEXTS)),
-    "basis": (Expansion, record(_basis, curve=_CURVE, x=array(""))),
+    "columns": _kind(NamedColumns, _check_columns, columns=_MATRIX, names=TEXTS),
+    "basis": _kind(Expansion, _check_basis, curve=_CURVE, x=_VECTOR),
 }
 
 
-def _apply(function: str, arguments: tuple[Plan, ...], names: tuple[str, ...]) -> Apply:
-    """Only a call that a formula could have made."""
+def _check_apply(call: Apply) -> None:
+    """Allow only a call that a formula could have made."""
+    function, arguments, names = call.function, call.arguments, call.names
     require(len(arguments) == len(names) > 0, f"{function} lacks arguments")
     if function == "sum":
         require(set(names) <= {"+", "-"}, "a sum lacks signs")
@@ -168,62 +161,46 @@ def _apply(function: str, arguments: tuple[Plan, ...], names: tuple[str, ...]) -
         keywords = [name for name in names if name]
         require(len(set(keywords)) == len(keywords), f"{function} repeats an argument")
         inspect.signature(ROWWISE[function]).bind(*[None] * names.count(""), **dict.fromkeys(keywords))
-    # A value for each row comes from a column, and stands beside single values only.
+    # Some argument must read a column, and the constants beside it must be single values.
     by_row = arguments[:1] if function == "%in%" and names[0] == "x" else arguments
-    constants = [own.value for own in by_row if isinstance(own, Constant)]
+    constants = [argument.value for argument in by_row if isinstance(argument, Constant)]
     require(len(constants) < len(by_row), f"{function} reads no column")
-    require(all(length(own) == 1 for own in constants), f"{function} has a vector beside a column")
-    return Apply(function, arguments, names)
+    require(all(length(value) == 1 for value in constants), f"{function} has a vector beside a column")
 
 
-def _learned(**fields: Any) -> Learned:
-    require(not isinstance(fields["argument"], Constant), "a learned step reads no column")
-    return Learned(**fields)
+def _check_learned(step: Learned) -> None:
+    require(not isinstance(step.argument, Constant), "a learned step reads no column")
 
 
-def _user_call(**fields: Any) -> UserCall:
-    own = UserCall(**fields)
-    require(len(own.arguments) == len(own.names), f"{own.function} lacks arguments")
-    return own
+def _check_user_call(call: UserCall) -> None:
+    require(len(call.arguments) == len(call.names), f"{call.function} lacks arguments")
 
 
-@cache
-def _steps() -> Mapping[str, tuple[type, Codec]]:
-    plans, builtin = sequence(PLAN), one_of({*ROWWISE, "cbind", "sum"})
-    return {
-        "column": (
-            Read,
-            record(
-                Read,
-                name=TEXT,
-                kind=one_of(("number", "date", *_FACTOR_KINDS)),
-                missing=TEXTS,
-                clock=optional(_CLOCK),
-            ),
-        ),
-        "constant": (Constant, record(Constant, value=tagged(lambda: _VALUES))),
-        "function": (Apply, record(_apply, function=builtin, arguments=plans, names=TEXTS)),
-        "learned": (
-            Learned,
-            record(
-                _learned, transform=tagged(lambda: _TRANSFORMS), argument=PLAN, text=("argument_text", TEXT)
-            ),
-        ),
-        "user function": (
-            UserCall,
-            record(
-                _user_call,
-                function=TEXT,
-                arguments=plans,
-                names=TEXTS,
-                bases=("curves", sequence(_CURVE)),
-                rowwise=FLAG,
-            ),
-        ),
-    }
-
-
-PLAN = tagged(_steps)
+PLAN: Codec = tagged(lambda: _STEPS)
+_PLANS, _COLUMN_KIND = sequence(PLAN), one_of(("number", "date", *_FACTOR_KINDS))
+_STEPS: Mapping[str, tuple[type, Codec]] = {
+    "column": _kind(Read, name=TEXT, kind=_COLUMN_KIND, missing=TEXTS, clock=optional(_CLOCK)),
+    "constant": _kind(Constant, value=tagged(lambda: _VALUES)),
+    "function": _kind(
+        Apply, _check_apply, function=one_of({*ROWWISE, "cbind", "sum"}), arguments=_PLANS, names=TEXTS
+    ),
+    "learned": _kind(
+        Learned,
+        _check_learned,
+        transform=tagged(lambda: _TRANSFORMS),
+        argument=PLAN,
+        text=("argument_text", TEXT),
+    ),
+    "user function": _kind(
+        UserCall,
+        _check_user_call,
+        function=TEXT,
+        arguments=_PLANS,
+        names=TEXTS,
+        bases=("curves", sequence(_CURVE)),
+        rowwise=FLAG,
+    ),
+}
 
 
 def _curve_of(plan: Plan) -> Curve | None:
@@ -237,19 +214,25 @@ def _curve_of(plan: Plan) -> Curve | None:
 
 
 def _variable(label: str, plan: Any, **fields: Any) -> Variable:
-    own = Variable(label, plan, **fields)
+    variable = Variable(label, plan, **fields)
     require(
-        own.curve is None or (own.levels is None and own.curve.width == len(own.suffixes)),
+        variable.curve is None
+        or (variable.levels is None and variable.curve.width == len(variable.suffixes)),
         "a basis has the wrong width",
     )
-    require(isinstance(plan, Constant) or own.curve == _curve_of(plan), "a variable has two different bases")
-    require(own.suffixes, "a variable has no columns")
-    require(own.levels is None or len(set(own.levels)) == len(own.levels) > 0, "a factor's levels repeat")
-    return own
+    require(
+        isinstance(plan, Constant) or variable.curve == _curve_of(plan), "a variable has two different bases"
+    )
+    require(variable.suffixes, "a variable has no columns")
+    require(
+        variable.levels is None or len(set(variable.levels)) == len(variable.levels) > 0,
+        "a factor's levels repeat",
+    )
+    return variable
 
 
 def _without_rows(variable: Variable) -> Variable:
-    """A variable that is a list of values for the fit's own rows predicts nothing, and they are data."""
+    """Empty a variable that was typed out as a value for each row: it is data, and cannot predict."""
     return replace(variable, plan=Constant(np.empty(0))) if isinstance(variable.plan, Constant) else variable
 
 

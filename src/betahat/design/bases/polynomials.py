@@ -28,7 +28,7 @@ class Polynomial:
 
     @property
     def mixing(self) -> None:
-        """Its values are its columns."""
+        """Unlike a spline, it needs no matrix to turn the values of `locate` into columns."""
 
     def locate(self, x: Floats) -> tuple[None, Floats]:
         return None, self.columns(x)

@@ -68,9 +68,22 @@ def ns(
     boundary_knots: ArrayLike | None = None,
     intercept: bool = False,
 ) -> Floats:
-    """A natural cubic spline basis, one column for each function, linear beyond the boundary knots.
+    """A natural cubic spline basis, which is linear beyond its boundary knots, as R's `ns`.
 
-    Without `knots`, `df` columns come from knots at quantiles of `x`.
+    Args:
+        x: The numbers. A missing one gives a row of NaN.
+        df: The number of columns. The interior knots then lie at quantiles of `x`.
+        knots: The interior knots, in place of `df`.
+        boundary_knots: The two outer knots. By default, the least and greatest of `x`.
+        intercept: Whether to add a column, so that the basis spans a constant too.
+
+    Returns:
+        An array with a row for each value of `x`, and a column for each basis function.
+
+    >>> bh.ns([1, 2, 3, 4, 5], df=2)[1:4].round(3)
+    array([[ 0.357, -0.217],
+           [ 0.566, -0.211],
+           [ 0.529,  0.168]])
     """
     return _spline(x, knots, boundary_knots, df=df, degree=3, intercept=intercept, natural=True)
 
@@ -85,14 +98,38 @@ def bs(
     boundary_knots: ArrayLike | None = None,
     intercept: bool = False,
 ) -> Floats:
-    """A B-spline basis, one column for each function.
+    """A B-spline basis, as R's `bs`.
 
-    Without `knots`, `df` columns come from knots at quantiles of `x`.
+    Args:
+        x: The numbers. A missing one gives a row of NaN.
+        df: The number of columns. The interior knots then lie at quantiles of `x`.
+        knots: The interior knots, in place of `df`.
+        degree: The degree of the polynomial between two knots.
+        boundary_knots: The two outer knots. By default, the least and greatest of `x`.
+        intercept: Whether to add a column, so that the basis spans a constant too.
+
+    Returns:
+        An array with a row for each value of `x`, and a column for each basis function.
+
+    >>> bh.bs([0, 1, 2, 4], knots=[2], degree=1).tolist()
+    [[0.0, 0.0], [0.5, 0.0], [1.0, 0.0], [0.0, 1.0]]
     """
     return _spline(x, knots, boundary_knots, df=df, degree=degree, intercept=intercept, natural=False)
 
 
 @public
 def poly(x: ArrayLike, degree: int = 1, *, raw: bool = False) -> Floats:
-    """Polynomials of degree 1 to `degree` that are orthonormal over `x` or, if `raw`, its powers."""
+    """Polynomials of degree 1 to `degree` that are orthonormal over `x`, as R's `poly`.
+
+    Args:
+        x: The numbers. A missing one gives a row of NaN.
+        degree: The highest degree, which must be below the number of distinct values unless `raw`.
+        raw: Whether to give the plain powers of `x` instead.
+
+    Returns:
+        An array with a row for each value of `x`, and a column for each degree.
+
+    >>> bh.poly([1, 2, 3, 4], 2).round(3).tolist()
+    [[-0.671, 0.5], [-0.224, -0.5], [0.224, -0.5], [0.671, 0.5]]
+    """
     return _evaluate(x, lambda x: learn_polynomial(x, "x", degree=degree, raw=raw))

@@ -25,6 +25,8 @@ _COUNT_KNOTS_BELOW = 40
 
 @dataclass(frozen=True)
 class Spline:
+    """A spline basis whose knots are settled. `knots` are the interior ones."""
+
     knots: tuple[float, ...]
     boundary: tuple[float, float]
     degree: int
@@ -55,10 +57,12 @@ class Spline:
 
     @property
     def extent(self) -> tuple[int, int]:
+        """The number of intervals, and of Bernstein polynomials on each."""
         return len(self.breaks) - 1, self.degree + 1
 
     @property
     def mixing(self) -> Floats:
+        """The matrix that turns the Bernstein values into the columns."""
         return self.coefficients.reshape(-1, self.coefficients.shape[2])
 
     def locate(self, x: Floats) -> tuple[Ints, Floats]:

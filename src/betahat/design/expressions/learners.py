@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat.data.factor import MISSING, Factor, merged
-from betahat.design.bases.numbers import Numbers, some
+from betahat.design.bases.numbers import Numbers, finite, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
 from betahat.design.expressions.times import Recount
@@ -118,7 +118,7 @@ def transform(learned: Transform, x: Value, name: str) -> Value:
 
 
 class Training(ABC):
-    """The argument from which a function learns. Its rows may be in memory or not."""
+    """The training values of the argument from which a function learns, in memory or streamed."""
 
     # Its text, for messages, and its value in some or all of the rows, which shows its kind.
     name: str
@@ -196,9 +196,7 @@ def _scale(x: Training, center: Value | None = None, scale: Value | None = None)
 
     centre = setting(center, "center", values.mean, 0.0)
     spread = setting(scale, "scale", lambda: _spread(values, centre), 1.0)
-    is_noise = abs(spread) < VARIES * abs(centre) and is_constant(
-        (some_x := column(x.value))[np.isfinite(some_x)]
-    )
+    is_noise = abs(spread) < VARIES * abs(centre) and is_constant(finite(column(x.value)))
     if is_noise or not 1e-15 * abs(centre) < abs(spread) < np.inf:
         raise DataError(f"{x.name} is constant or too extreme, so it cannot be scaled")
     return Standardize(centre, spread)
@@ -266,11 +264,8 @@ def _cut(
     if len(edges) == 1:
         low, high = some(x.finite(), x.name).extent()
         margin = (high - low or abs(low) or 1.0) / 1000
-        edges = (
-            np.linspace(low, high, count + 1)
-            if high > low
-            else np.linspace(low - margin, high + margin, count + 1)
-        )
+        widening = 0.0 if high > low else margin
+        edges = np.linspace(low - widening, high + widening, count + 1)
         edges[[0, -1]] = low - margin, high + margin
     if not (edges[1:] > edges[:-1]).all():
         raise DataError("the breaks must all differ")

@@ -31,6 +31,7 @@ from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import (
     Value,
     as_factor,
+    call_with,
     column,
     is_na,
     is_number,
@@ -44,13 +45,13 @@ from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listi
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
 from betahat.support.arrays import Floats
 
-# In all the constants that a formula computes. The data does not bound their size, so this must.
+# The limit on the values in all of a formula's constants, such as seq(1, 1e6).
 MAX_CONSTANT_VALUES = 10_000_000
 
 _LABELLING = ("factor", "as.factor", "ordered", "as.character")
 _CALENDAR = ("as.Date", "format", "weekdays", "months")
-# Settings that are places along their function's first argument.
-_PLACES = ("table", "knots", "boundary_knots", "breaks", "center")
+# Arguments on the scale of the function's first argument, so dates if that holds dates.
+_ON_SCALE_OF_X = ("table", "knots", "boundary_knots", "breaks", "center")
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
 _SPELLINGS = {
     "C": "factor",
@@ -84,6 +85,8 @@ CONSTANTS: dict[str, Value] = {
 
 
 class Result(NamedTuple):
+    """A learned expression: its plan, its value on the training rows and, for times, their unit."""
+
     plan: Plan
     value: Value
     clock: Clock | None = None
@@ -102,14 +105,14 @@ def _recounted(result: Result, clock: Clock) -> Result:
 
 
 def _in_one_unit(function: str, results: Sequence[Result], names: Sequence[str]) -> Sequence[Result]:
-    """Arguments among which are times, counted alike. Text stands for a time where one is expected."""
+    """Convert the times among some arguments to one unit and zone. Text is read as a time beside one."""
     first = next(result.clock for result in results if result.clock)
     if function in LEARNERS or function == "%in%":
         if function in _LABELLING or not (first := results[0].clock):  # type: ignore[assignment]
             return results
         return [
             _recounted(result, first)
-            if result.clock or (is_text(result.value) and name in _PLACES)
+            if result.clock or (is_text(result.value) and name in _ON_SCALE_OF_X)
             else result
             for result, name in zip(results, names, strict=True)
         ]
@@ -219,6 +222,8 @@ class _Held(Training):
 
 
 class Learner(Evaluator):
+    """Turns expressions into plans by evaluating them on the training table."""
+
     is_new = False
     has_all_rows: ClassVar[bool] = True
     _constant_values = 0
@@ -336,9 +341,7 @@ class Learner(Evaluator):
         ]
         if function == "c":
             self._make_room(sum(size(result.value) for result in results))
-        found = _FUNCTIONS[function](
-            *(value for name, value in given if not name), **{name: value for name, value in given if name}
-        )
+        found = call_with(_FUNCTIONS[function], given)
         if isinstance(found, Cut) and (clock := results[1].clock) and clock.is_moment:
             # As in R, an interval of dates includes its start, and is named after it.
             starts = tuple(map(clock.text, clock.days(np.array(found.breaks[:-1]))))
@@ -419,7 +422,7 @@ def _refuse_words_beside_numbers(results: Sequence[Result]) -> None:
 
 
 def _instead_of(function: str) -> str:
-    """What stands here for a function of mgcv, rms or patsy."""
+    """Advice on what to write in place of a function of mgcv, rms or patsy."""
     match function:
         case "s" | "te" | "lo" | "cr" | "rcs":
             return " For a smooth term, use a natural spline, as in ns(x, df = 4)."

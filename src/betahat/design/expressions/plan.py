@@ -1,4 +1,7 @@
-"""An expression after learning: every step acts on each row alone, so any rows can be put through it."""
+"""Plans: expressions in which all that was learned from the training data, such as a mean, is fixed.
+
+Every step of a plan acts on each row alone, so it can be evaluated on new data or on part of a stream.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from betahat.design.expressions.values import (
     Value,
     as_column,
     as_factor,
+    call_with,
     column,
     is_na,
     is_text,
@@ -58,6 +62,8 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
+    """A function such as `scale` or `ns`, with what it learned. `argument_text` is for messages."""
+
     transform: Transform
     argument: "Plan"
     argument_text: str
@@ -65,6 +71,8 @@ class Learned:
 
 @dataclass(frozen=True, eq=False)
 class UserCall:
+    """A function from `env`, with the bases it built and whether it treats each row alone."""
+
     function: str
     arguments: tuple["Plan", ...]
     names: tuple[str, ...]
@@ -91,7 +99,7 @@ def kind_of(value: Value) -> str:
 
 
 def _of_kind(value: Value, name: str, kind: str) -> Value:
-    """A column of new data as the kind that it had in training, where that is beyond doubt."""
+    """Convert a column of new data to the kind that it had in training, or refuse if that is ambiguous."""
     if kind_of(value) == kind:
         return value
     if kind not in ("number", "logical"):
@@ -117,8 +125,8 @@ def apply(function: str, values: Sequence[Value], names: Sequence[str]) -> Value
         for sign, value in zip(names[1:], values[1:], strict=True):
             total = ROWWISE[sign](total, value)
         return total
-    pairs = list(zip(names, values, strict=True))
-    return ROWWISE[function](*(value for name, value in pairs if not name), **{n: v for n, v in pairs if n})
+    result: Value = call_with(ROWWISE[function], zip(names, values, strict=True))
+    return result
 
 
 def steps(plan: Plan) -> list[Plan]:
@@ -144,6 +152,8 @@ def columns_known(plans: Iterable[Plan], levels: Mapping[str, tuple[str, ...]]) 
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Computes the values of plans on one table."""
+
     table: Table
     env: Mapping[str, Any]
     is_new: ClassVar[bool] = True
@@ -154,7 +164,7 @@ class Evaluator:
                 return value
             case Read(name, kind):
                 return _of_kind(self._as_counted(plan), name, "number" if kind == "date" else kind)
-            case Learned(Categorize() as learned, Read() as read):  # Labels are labels, in whatever form.
+            case Learned(Categorize() as learned, Read() as read):  # factor() takes numbers or text.
                 return learned(self._as_counted(read))
             case Learned(learned, argument, text):
                 return transform(learned, self.value(argument), text)

@@ -85,9 +85,8 @@ def _round(x: Value, digits: Value | None = None) -> Value:
         # Scaling can make a false tie: R takes whichever neighbour is nearer in float arithmetic.
         scale = 10.0**places
         down, up = np.floor(values * scale) / scale, np.ceil(values * scale) / scale
-        rounded = np.where(
-            values - down < up - values, down, np.where(up - values < values - down, up, rounded)
-        )
+        below, above = values - down, up - values
+        rounded = np.where(below < above, down, np.where(above < below, up, rounded))
     return rounded
 
 
@@ -150,7 +149,7 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Callable[[Value, Value], Val
 
 
 def _connective(decisive: bool) -> Callable[[Value, Value], Value]:
-    """& and |, in which one decisive side settles the answer although the other is missing."""
+    """& and |. One side that is `decisive` (FALSE for &, TRUE for |) settles it even if the other is NA."""
 
     def function(x: Value, y: Value) -> Value:
         settled = np.logical_or(*(((column(v) != 0) == decisive) & ~is_na(v) for v in (x, y)))

@@ -27,7 +27,7 @@ _MONTHS = [
     "November",
     "December",
 ]
-# The codes of strftime that no locale changes, and those that are spelled here.
+# The strftime codes allowed. Names of days and months are written here, so the locale has no effect.
 _DATE_CODES, _TIME_CODES = set("CDFGUVWYdegjmuwyAaBbh"), set("HIMRSTp")
 # Functions whose value is one of their arguments, or lies among them.
 CHOOSING = ("(", "I", "c", "seq", ":", "ifelse", "pmin", "pmax", "min", "max", "mean", "median", "quantile")
@@ -35,7 +35,7 @@ CHOOSING = ("(", "I", "c", "seq", ":", "ifelse", "pmin", "pmax", "min", "max", "
 
 @dataclass(frozen=True)
 class Recount:
-    """Times in the unit and zone of another clock. Without a `source` they are text."""
+    """Converts times from the unit and zone of `source` to those of `target`. No `source` means text."""
 
     source: Clock | None
     target: Clock
@@ -47,7 +47,7 @@ class Recount:
 
 
 def common_clocks(clocks: Sequence[Clock | None], zones: Sequence[str | None]) -> list[Clock | None]:
-    """The clocks in which times can meet: seconds if any counts them, and then the first of the zones."""
+    """Clocks in which these times can be combined: in seconds if any is, and in the first of `zones`."""
     if not any(clock and clock.in_seconds for clock in clocks):
         return list(clocks)
     zone = next(filter(None, zones), None)
@@ -62,7 +62,7 @@ def common_clocks(clocks: Sequence[Clock | None], zones: Sequence[str | None]) -
 
 
 def resulting_clock(function: str, clocks: Sequence[Clock | None]) -> Clock | None:
-    """What a function makes of arguments that have these clocks, all in one unit."""
+    """The clock of a function's result, given those of its arguments, which are all in one unit."""
     if not (timed := [clock for clock in clocks if clock]):
         return None
     moments = [clock for clock in timed if clock.is_moment]

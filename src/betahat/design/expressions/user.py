@@ -13,7 +13,7 @@ from betahat.data.factor import MISSING, Factor
 from betahat.data.sharing import series_copy
 from betahat.data.table import read_matrix
 from betahat.design.bases.public import Curve, tape
-from betahat.design.expressions.values import Value, is_logical, is_na, length, numeric, take
+from betahat.design.expressions.values import Value, call_with, is_logical, is_na, length, numeric, take
 from betahat.errors import BetahatError, DataError, already_warned
 from betahat.support.arrays import Ints, Mask
 
@@ -40,7 +40,7 @@ class Environment(Mapping[str, Any]):
 
         entries = {}
         for name, value in self._entries.items():
-            # Most such entries are not the model's. If one is, using it afterwards says that it is gone.
+            # Skip what cannot be pickled. If the model needs it, using the model says that it is gone.
             with suppress(TypeError, pickle.PicklingError):
                 entries[name] = cloudpickle.dumps(value)
         return _unpickle, (entries,)
@@ -98,10 +98,7 @@ class UserFunction:
         ]
         with tape(replay) as learned:
             try:
-                result = self._function(
-                    *(value for name, value in given if not name),
-                    **{name: value for name, value in given if name},
-                )
+                result = call_with(self._function, given)
             except Exception as error:
                 raise DataError(
                     f"the function raised {type(error).__name__}: {str(error).rstrip('.?')}"
@@ -116,7 +113,7 @@ class UserFunction:
         return value, tuple(learned)
 
     def is_rowwise(self, whole: Value, curves: Sequence[Curve]) -> bool:
-        """Whether rows get the values in `whole` when they come alone, or in other company.
+        """Whether the function treats each row alone: subsets of the rows must get their values in `whole`.
 
         Besides ordinary rows it tries each argument's extremes and a missing value, which are
         where clipping at a quantile and filling with a mean show.

@@ -4,8 +4,9 @@ An array has the rows along its last axis, so a matrix and a column broadcast to
 truth values are factors, because they need a mark for "missing".
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -76,21 +77,17 @@ def as_column(value: Value) -> Array | Factor:
 
 
 def as_factor(value: Value) -> Factor:
-    return own if isinstance(own := as_column(value), Factor) else factor_of_numbers(own)
+    return found if isinstance(found := as_column(value), Factor) else factor_of_numbers(found)
 
 
-def _carrier(value: Array | Expansion | NamedColumns) -> Array:
-    return (
-        value.x
-        if isinstance(value, Expansion)
-        else value.columns
-        if isinstance(value, NamedColumns)
-        else value
-    )
+def _stored_array(value: Array | Expansion | NamedColumns) -> Array:
+    if isinstance(value, Expansion):
+        return value.x
+    return value.columns if isinstance(value, NamedColumns) else value
 
 
 def length(value: Value) -> int:
-    return len(value) if isinstance(value, Factor) else int(_carrier(value).shape[-1])
+    return len(value) if isinstance(value, Factor) else int(_stored_array(value).shape[-1])
 
 
 def width(value: Value) -> int:
@@ -99,7 +96,7 @@ def width(value: Value) -> int:
         return 1
     if isinstance(value, Expansion):
         return value.curve.width
-    return len(numbers) if (numbers := _carrier(value)).ndim == 2 else 1
+    return len(numbers) if (numbers := _stored_array(value)).ndim == 2 else 1
 
 
 def size(value: Value) -> int:
@@ -111,25 +108,32 @@ def take(value: Value, rows: Array) -> Value:
         return value[rows]
     if isinstance(value, Expansion):
         return Expansion(value.curve, value.x[rows])
-    return _carrier(value)[..., rows]
+    return _stored_array(value)[..., rows]
 
 
 def is_na(value: Value) -> Mask:
     if isinstance(value, Factor):
         return value.missing
-    return np.asarray(np.isnan(np.atleast_2d(_carrier(value))).any(axis=0))
+    return np.asarray(np.isnan(np.atleast_2d(_stored_array(value))).any(axis=0))
 
 
 def unusable_rows(value: Value) -> Mask | None:
     """The rows that are missing, undefined or infinite, or None if there are none."""
     if isinstance(value, Factor):
         return value.missing if value.codes.min(initial=0) < 0 else None
-    numbers = _carrier(value)
+    numbers = _stored_array(value)
     flat = numbers.reshape(-1)
     # On a long column, einsum adds twice as fast as sum.
     if numbers.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat) if len(flat) > 5_000 else flat.sum()):
         return None
     return np.asarray(~np.isfinite(np.atleast_2d(numbers)).all(axis=0))
+
+
+def call_with(function: Callable[..., Any], arguments: Iterable[tuple[str, Any]]) -> Any:
+    """Call a function with pairs of name and value. A value whose name is "" goes by position."""
+    pairs = list(arguments)
+    named = {name: value for name, value in pairs if name}
+    return function(*(value for name, value in pairs if not name), **named)
 
 
 def scalar(value: Value, argument: str) -> float:

@@ -1,7 +1,7 @@
 """Learning a model's variables from streamed data, by the same functions that learn them in memory.
 
-They run on a few rows, and ask the source about the rest. A question that has no answer yet stops its
-variable. One pass then answers all the variables' questions, and they start again.
+Those functions run on the first few rows. When one needs a summary of all rows, such as a mean, it raises
+a question. One pass answers the questions of all the variables, and they are learned again from the start.
 """
 
 import operator
@@ -42,6 +42,8 @@ from betahat.support.arrays import Floats
 
 
 class _Question(NamedTuple):
+    """A summary of a plan's values: `work` finds it for one part, and `merge` combines two."""
+
     plan: Plan
     work: Callable[[Evaluator, Value], Any]
     merge: Callable[[Any, Any], Any]
@@ -71,7 +73,7 @@ class _Asker(Learner):
         return super().training(result, name) if is_constant else _Streamed(self, result, name)
 
     def _has_time_of_day(self, name: str, clock: Clock) -> bool:
-        """Midnights at the start say nothing of the rest."""
+        """The first rows may all be at midnight although later ones are not, so all rows are asked."""
         if (found := super()._has_time_of_day(name, clock)) or name not in self.table:
             return found
         plan = Read(name, "date", clock=clock.as_dates())
@@ -96,7 +98,7 @@ class _Streamed(Training):
         column(self.value)  # Text is refused here, and not after a pass.
         ask, plan = self._asker.ask, self._plan
         return ScatteredNumbers(
-            lambda work, merge: ask(_Question(plan, lambda *own: work(chosen(*own)), merge))
+            lambda work, merge: ask(_Question(plan, lambda *part: work(chosen(*part)), merge))
         )
 
     def finite(self) -> Numbers:
@@ -172,7 +174,7 @@ def learn_stream(terms: Terms, inputs: Inputs, within: Stream | None = None) -> 
     planned = {
         key: Variable(item.label, item.plan) for key, item in _learn_plans(terms, inputs, source).items()
     }
-    names = [name for own in planned.values() for name in columns_read(own.plan)]
+    names = [name for variable in planned.values() for name in columns_read(variable.plan)]
     names = list(dict.fromkeys([*names, *(within.names if within else ())]))
     unknown = RowCounts(0, {}, False, None), source.head(names)
     stream = Stream(source, inputs.env, planned, terms.offsets, tuple(names), within, (), *unknown).counted()

@@ -15,7 +15,7 @@ from betahat.errors import DataError
 from betahat.support.arrays import Ints, Mask
 
 MAX_LEVELS = 100_000
-# With these the sample also shows roughly where the numbers lie.
+# The first rows are kept too, to show roughly where the numeric columns lie.
 _ORDINARY_ROWS = 64
 
 
@@ -29,19 +29,24 @@ class LevelSample(NamedTuple):
         table: Table, names: Sequence[str], factors: Mapping[str, Factor], used: Mask | None
     ) -> "LevelSample":
         rows = np.arange(min(table.height, FIRST_ROWS)) if used is None else np.flatnonzero(used)
-        found = {label: _one_row_each(own, used, rows) for label, own in factors.items()}
+        found = {label: _one_row_each(factor, used, rows) for label, factor in factors.items()}
         kept = sorted(
-            {*rows[:_ORDINARY_ROWS].tolist(), *(row for own in found.values() for row in own.values())}
+            {
+                *rows[:_ORDINARY_ROWS].tolist(),
+                *(row for by_level in found.values() for row in by_level.values()),
+            }
         )
         return _within_limit(_only(table, names, found, kept, 0))
 
     def merged(self, other: "LevelSample") -> "LevelSample":
         new = {
-            label: {level: row for level, row in own.items() if level not in self.rows.get(label, ())}
-            for label, own in other.rows.items()
+            label: {level: row for level, row in by_level.items() if level not in self.rows.get(label, ())}
+            for label, by_level in other.rows.items()
         }
         ordinary = range(min(_ORDINARY_ROWS - self.table.height, other.table.height))
-        if not (kept := sorted({*ordinary, *(row for own in new.values() for row in own.values())})):
+        if not (
+            kept := sorted({*ordinary, *(row for by_level in new.values() for row in by_level.values())})
+        ):
             return self
         more = _only(other.table, other.table.names, new, kept, self.table.height)
         rows = {
@@ -65,13 +70,13 @@ def _only(
     place = {row: first + k for k, row in enumerate(kept)}
     return LevelSample(
         table.edited(names, np.array(kept, dtype=np.intp), {}),
-        {label: {level: place[row] for level, row in own.items()} for label, own in rows.items()},
+        {label: {level: place[row] for level, row in by_level.items()} for label, by_level in rows.items()},
     )
 
 
 def _within_limit(level_sample: LevelSample) -> LevelSample:
-    for label, own in level_sample.rows.items():
-        if len(own) > MAX_LEVELS:
+    for label, by_level in level_sample.rows.items():
+        if len(by_level) > MAX_LEVELS:
             raise DataError(
                 f"{label} has over {MAX_LEVELS:,} levels, which is the limit for streamed data. "
                 "If it should hold numbers, correct the cells that do not."

@@ -1,13 +1,12 @@
-"""Numbers that lie in many parts. Each question about them is a pass, whose answers merge."""
+"""Summaries of a streamed column. Each takes a pass over the parts, whose results are merged."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.design.bases.numbers import Numbers
+from betahat.design.bases.numbers import Numbers, interpolated
 from betahat.design.bases.polynomials import distinct_up_to, recurrence
-from betahat.design.bases.quantiles import interpolated
 from betahat.design.streams import ranks
 from betahat.design.streams.ranks import Sketch, order_statistics
 from betahat.support.arrays import Floats
@@ -17,7 +16,9 @@ from betahat.support.lazy import cached_property
 Pass: TypeAlias = Callable[[Callable[[Floats], Any], Callable[[Any, Any], Any]], Any]
 
 
-class _Outline(NamedTuple):
+class _Summary(NamedTuple):
+    """The count, range, mean, sum of squares about the mean and quantile sketch of some values."""
+
     size: int
     low: float
     high: float
@@ -26,18 +27,18 @@ class _Outline(NamedTuple):
     sketch: Sketch
 
     @staticmethod
-    def of(values: Floats) -> "_Outline | None":
+    def of(values: Floats) -> "_Summary | None":
         if not len(values):
             return None
         ordered, mean = np.sort(values), float(values.mean())
         sketch, low, high = Sketch.of(ordered, ranks.MOST_FROM_A_PART), float(ordered[0]), float(ordered[-1])
         ordered -= mean
-        return _Outline(len(values), low, high, mean, float(ordered @ ordered), sketch)
+        return _Summary(len(values), low, high, mean, float(ordered @ ordered), sketch)
 
-    def merged(self, other: "_Outline") -> "_Outline":
+    def merged(self, other: "_Summary") -> "_Summary":
         """The mean and the squares are updated as by Chan, Golub and LeVeque (1979)."""
         size, gap = self.size + other.size, other.mean - self.mean
-        return _Outline(
+        return _Summary(
             size,
             min(self.low, other.low),
             max(self.high, other.high),
@@ -47,21 +48,23 @@ class _Outline(NamedTuple):
         )
 
 
-class _Rule(NamedTuple):
-    """Weighted points about an origin."""
+class _Quadrature(NamedTuple):
+    """A quadrature rule: weighted points, measured from an origin."""
 
     origin: float
     points: Floats
     weights: Floats
 
     @staticmethod
-    def gauss(origin: float, x: Floats, weights: Floats | None, size: int) -> "_Rule":
+    def gauss(origin: float, x: Floats, weights: Floats | None, size: int) -> "_Quadrature":
         """At most `size` points with the same moments up to 2 * size - 1 (Golub and Welsch, 1969)."""
         if (distinct := distinct_up_to(x, size)) is not None:
-            return _Rule(origin, distinct, np.bincount(distinct.searchsorted(x), weights).astype(np.float64))
+            return _Quadrature(
+                origin, distinct, np.bincount(distinct.searchsorted(x), weights).astype(np.float64)
+            )
         centres, norms = recurrence(x, weights, size)
         points, vectors = np.linalg.eigh(np.diag(centres) + np.diag(norms[1:-1], -1))
-        return _Rule(origin, points, (norms[0] * vectors[0]) ** 2)
+        return _Quadrature(origin, points, (norms[0] * vectors[0]) ** 2)
 
 
 class ScatteredNumbers(Numbers):
@@ -69,29 +72,29 @@ class ScatteredNumbers(Numbers):
         self._pass = one_pass
 
     @cached_property
-    def _outline(self) -> _Outline:
-        found = self._pass(_Outline.of, _Outline.merged)
-        return found or _Outline(0, np.nan, np.nan, np.nan, np.nan, Sketch.of(np.empty(0), 1))
+    def _summary(self) -> _Summary:
+        found = self._pass(_Summary.of, _Summary.merged)
+        return found or _Summary(0, np.nan, np.nan, np.nan, np.nan, Sketch.of(np.empty(0), 1))
 
     def __len__(self) -> int:
-        return self._outline.size
+        return self._summary.size
 
     def extent(self) -> tuple[float, float]:
-        return self._outline.low, self._outline.high
+        return self._summary.low, self._summary.high
 
     def mean(self) -> float:
-        outline = self._outline
-        return outline.mean if np.isfinite(outline.high - outline.low) else outline.low + outline.high
+        summary = self._summary
+        return summary.mean if np.isfinite(summary.high - summary.low) else summary.low + summary.high
 
     def squares_about(self, centre: float) -> float:
         gap = self.mean() - centre
-        return self._outline.squares + len(self) * gap * gap
+        return self._summary.squares + len(self) * gap * gap
 
     def quantiles(self, probabilities: Floats) -> Floats:
         return interpolated(
             len(self),
             probabilities,
-            lambda wanted: order_statistics(self._pass, self._outline.sketch, *self.extent(), wanted),
+            lambda wanted: order_statistics(self._pass, self._summary.sketch, *self.extent(), wanted),
         )
 
     def within(self, low: float, high: float) -> Numbers:
@@ -100,14 +103,14 @@ class ScatteredNumbers(Numbers):
         )
 
     def quadrature(self, degree: int) -> tuple[float, Floats, Floats | None]:
-        def work(x: Floats) -> _Rule | None:
+        def work(x: Floats) -> _Quadrature | None:
             # One of the values, so that numbers far from zero keep their differences exactly.
             origin = float(x[np.abs(x - x.mean()).argmin()]) if len(x) else 0.0
-            return _Rule.gauss(origin, x - origin, None, degree + 1) if len(x) else None
+            return _Quadrature.gauss(origin, x - origin, None, degree + 1) if len(x) else None
 
-        def merge(one: _Rule, other: _Rule) -> _Rule:
+        def merge(one: _Quadrature, other: _Quadrature) -> _Quadrature:
             points = np.append(one.points, other.points + (other.origin - one.origin))
-            return _Rule(one.origin, points, np.append(one.weights, other.weights))
+            return _Quadrature(one.origin, points, np.append(one.weights, other.weights))
 
-        rule: _Rule = self._pass(work, merge) or _Rule(0.0, np.empty(0), np.empty(0))
+        rule: _Quadrature = self._pass(work, merge) or _Quadrature(0.0, np.empty(0), np.empty(0))
         return rule

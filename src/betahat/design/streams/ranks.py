@@ -17,7 +17,7 @@ MOST_FROM_A_PART = 4_096
 
 
 class Sketch(NamedTuple):
-    """Some of the values. Each stands for `counts` values, of which it is the largest."""
+    """A thinned sample of sorted values. Each stands for `counts` values, of which it is the largest."""
 
     values: Floats
     counts: Ints
@@ -70,10 +70,10 @@ def order_statistics(one_pass: Pass, sketch: Sketch, low: float, high: float, ra
     while len(open_ := np.flatnonzero(brackets[:, 0] < brackets[:, 1])):
         distinct, which = np.unique(brackets[open_], axis=0, return_inverse=True)
         for place, (below, inside) in enumerate(_look_inside(one_pass, distinct)):
-            own = open_[which.reshape(-1) == place]
-            (low, high), rest = distinct[place], ranks[own] - below
-            brackets[own] = _narrowed(inside, rest, low, high)
-            brackets[own[rest < 0]], brackets[own[rest >= inside.counts.sum()]] = low, high
+            here = open_[which.reshape(-1) == place]
+            (low, high), rest = distinct[place], ranks[here] - below
+            brackets[here] = _narrowed(inside, rest, low, high)
+            brackets[here[rest < 0]], brackets[here[rest >= inside.counts.sum()]] = low, high
     return brackets[:, 0]
 
 

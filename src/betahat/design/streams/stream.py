@@ -1,4 +1,4 @@
-"""A model's rows where they lie: each part of the data becomes a frame while a pass works on it."""
+"""A model's rows when they are not in memory. Each pass turns one part at a time into a frame."""
 
 import operator
 from collections import Counter
@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 MAX_CLUSTERS = 5_000_000
 _ROLES = (RESPONSE, WEIGHTS, CLUSTER)
-# Equal rows that are drawn by their values go together, which is harmless up to this share of repeats.
+# Rows drawn by a hash of their values are drawn with their duplicates, harmless up to this share.
 _FEW_REPEATS = 0.01
 # The keys of a query's rows, in the order of the first array that was made of them.
 _first_keys = WeakKeyDictionary["Stream", Array]()
@@ -61,7 +61,7 @@ class Stream:
     offsets: tuple[str, ...]
     # The columns to read.
     names: tuple[str, ...]
-    # Only the rows that this one uses may be used.
+    # Another stream, to whose rows this one is restricted.
     within: "Stream | None"
     # What is done to each frame afterwards, such as leaving out more rows.
     changes: tuple[Callable[[Frame], Frame], ...]
@@ -86,7 +86,7 @@ class Stream:
             return items, complete_rows(evaluator, items.values(), allowed)
 
     def frame(self, table: Table) -> Frame:
-        with already_warned():  # The count gave these warnings.
+        with already_warned():  # `counted` has given these warnings.
             items, used = self.evaluate(table)
         sources = {}
         for key, variable in self.variables.items():
@@ -171,6 +171,7 @@ class Stream:
         return replace(self, counts=counts, level_sample=count.level_sample.table)
 
     def changed(self, change: Callable[[Frame], Frame], *, recount: bool = True) -> "Stream":
+        """The stream with `change` applied to each frame. `recount` costs a pass, to count the rows left."""
         stream = replace(self, changes=(*self.changes, change))
         if not recount:
             return stream
@@ -198,7 +199,7 @@ class Stream:
         )
 
     def without_predictors(self) -> "Stream":
-        """The same rows with the response, weights and offset, which is less to read if none is left out."""
+        """The same rows with only the response, weights and offset, unless predictors decide the rows."""
         if self.counts.left_out or self.changes or self.within:
             return self
         kept = {
@@ -210,7 +211,7 @@ class Stream:
         return replace(self, variables=kept, names=names)
 
     def sample(self, rows: int, seed: int, *, any_column: bool = False) -> Frame:
-        """About so many of the rows, at random, in memory. `any_column` may be asked of them later."""
+        """A random sample of about `rows` rows, in memory. With `any_column`, unused columns can be read."""
         names = list(self.names)
         if any_column and self.source.is_reordered:  # A later pass would sample other rows.
             with closing(self.source.parts(self.source.names)) as parts:
