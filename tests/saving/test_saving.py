@@ -71,9 +71,8 @@ def test_what_needs_the_rows_points_to_update(name):
         lambda: bh.partial_dependence(loaded, "x"),
         lambda: bh.compare({"one": loaded, "other": loaded}),
     ]
-    calls += [
-        getattr(loaded, own) for own in ("interval", "simulate", "model_matrix") if hasattr(loaded, own)
-    ]
+    calls += [getattr(loaded, method) for method in ("simulate", "model_matrix") if hasattr(loaded, method)]
+    calls += [loaded.interval] if loaded.has_bands else []
     if name == "glm-gamma":
         calls += [lambda: loaded.confint(method="profile"), lambda: bh.anova(loaded), lambda: bh.step(loaded)]
     for call in calls:
@@ -85,7 +84,7 @@ def test_what_needs_the_rows_points_to_update(name):
 
 def test_a_saved_linear_model_keeps_its_tests():
     loaded, fit = bh.load(KEPT / "lm.json"), fitted("lm")
-    for test in (bh.anova, bh.drop1, bh.vif, lambda own: bh.wald(own, "g")):
+    for test in (bh.anova, bh.drop1, bh.vif, lambda model: bh.wald(model, "g")):
         assert_close(test(loaded)[:, -2].to_numpy(), test(fit)[:, -2].to_numpy())
 
 
@@ -264,6 +263,6 @@ def test_a_linear_model_loads_no_other_solver():
     code = (
         "import sys, betahat as bh\n"
         "bh.load(sys.argv[1]).summary()\n"
-        "assert not {f'betahat.models.{own}' for own in ('net', 'nls', 'nnet', 'glm')} & set(sys.modules)"
+        "assert not {f'betahat.models.{kind}' for kind in ('net', 'nls', 'nnet', 'glm')} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, KEPT / "lm.json"], check=True)
