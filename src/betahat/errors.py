@@ -1,13 +1,14 @@
 """The errors and warnings that betahat raises, and the phrases that their messages share."""
 
+import inspect
+import json
 import os
-import sys
+import shlex
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
-from types import FrameType
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 Choice = TypeVar("Choice")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_is_command_line = ContextVar("is_command_line", default=False)
 _held: ContextVar["list[BetahatWarning] | None"] = ContextVar("held", default=None)
 # While one part of streamed data is worked on: the position of its first row, and the words that name it.
 _origin = ContextVar("origin", default=(0, ""))
@@ -33,11 +35,15 @@ class DataError(BetahatError):
 
 
 class NoRows(DataError):
-    """A file is empty, which among several is no fault."""
+    """A file is empty. A reader of several files skips it."""
 
 
 class ConvergenceError(BetahatError):
     """The search for the best fit ended without finding it."""
+
+
+class UsageError(Exception):
+    """The arguments on the command line do not go together."""
 
 
 class BetahatWarning(UserWarning):
@@ -49,7 +55,7 @@ class SeparationWarning(BetahatWarning):
 
 
 class blaming:
-    """Completes the errors that know what is wrong but not where: those without a final full stop."""
+    """A context that puts "In <place>, " before an error's message, if it lacks a final full stop."""
 
     def __init__(self, place: str) -> None:
         self._place = place
@@ -79,10 +85,43 @@ def warn(message: str, kind: type[BetahatWarning] = BetahatWarning) -> None:
         held.append(kind(message))
         return
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, kind, stacklevel=level)
+
+
+@contextmanager
+def as_flags() -> Iterator[None]:
+    """Have messages spell options for the command line."""
+    token = _is_command_line.set(True)
+    try:
+        yield
+    finally:
+        _is_command_line.reset(token)
+
+
+def worded(python: str, command_line: str) -> str:
+    """Whichever of two pieces of advice the user can follow."""
+    return command_line if _is_command_line.get() else python
+
+
+def spelled(name: str) -> str:
+    """An option's name, as the user would type it: max_size, or --max-size."""
+    flag = {"factors": "factor", "numbers": "number"}.get(name, name)
+    return worded(name, "--" + flag.replace("_", "-"))
+
+
+def setting(name: str, value: str | float | list[str] | None) -> str:
+    """An option with its value, as the user would type it: vcov="HC1", or --vcov HC1."""
+    if isinstance(value, bool):
+        return worded(f"{name}={value}", spelled(name if value else f"no_{name}"))
+    if value is None:
+        return worded(f"{name}=None", f"{spelled(name)} none")
+    words = map(str, value if isinstance(value, list) else [value])
+    # A value that starts with a hyphen would be taken for another flag.
+    flags = (spelled(name) + ("=" if word.startswith("-") else " ") + shlex.quote(word) for word in words)
+    return worded(f"{name}={json.dumps(value, ensure_ascii=False)}", " ".join(flags))
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -1,6 +1,6 @@
 """Formula models as scikit-learn estimators, for pipelines, cross-validation and grid searches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +15,7 @@ from betahat.errors import BetahatError, DataError, choose, listing
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Formula, Name, deparse
 from betahat.models.fit import Fit
-from betahat.models.glm import glm
-from betahat.models.ksmooth import ksmooth
-from betahat.models.lm import lm
-from betahat.models.nls.fit import nls
-from betahat.models.nnet import nnet
-from betahat.models.penalized import penalized
+from betahat.models.registry import FITS
 from betahat.support.arrays import Array, Floats
 
 try:
@@ -31,9 +26,7 @@ except ImportError as error:
         'betahat.sklearn needs scikit-learn: install betahat with the extra "[sklearn]".'
     ) from error
 
-_MODELS: dict[str, Callable[..., Fit]] = {
-    model.__name__: model for model in (lm, glm, penalized, nls, nnet, ksmooth)
-}
+__all__ = ["FormulaClassifier", "FormulaRegressor"]
 
 
 def _is_same(first: Column, second: Column) -> bool:
@@ -49,9 +42,31 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         self.formula, self.model, self.options = formula, model, options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, as scikit-learn's `clone` and searches read them.
+
+        Args:
+            deep: Ignored, since no parameter is an estimator.
+
+        Returns:
+            The formula, the model and its options, by name.
+
+        >>> bh.sklearn.FormulaRegressor("~ x", vcov="HC1").get_params()
+        {'formula': '~ x', 'model': 'lm', 'vcov': 'HC1'}
+        """
         return {"formula": self.formula, "model": self.model, **self.options}
 
     def set_params(self, **params: Any) -> Self:
+        """Change parameters for the next fit.
+
+        Args:
+            **params: The formula, the model, or any of its options.
+
+        Returns:
+            This estimator.
+
+        >>> bh.sklearn.FormulaRegressor("~ x").set_params(model="glm")
+        FormulaRegressor(formula='~ x', model='glm')
+        """
         self.formula, self.model = params.pop("formula", self.formula), params.pop("model", self.model)
         self.options = self.options | params
         return self
@@ -68,7 +83,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         features: Any,
         y: Column | None,
         sample_weight: Any,
-        defaults: dict[str, Any],
+        defaults: Mapping[str, Any],
         labels: Column | None = None,
     ) -> Self:
         """A classifier's y is 0 or 1, and stands for its `labels`."""
@@ -95,9 +110,11 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
                 )
             formula = Formula(response, formula.predictors)
             table = table.edited(list(dict.fromkeys([*table.names, response.name])), None, {response.name: y})
-        options = defaults | self.options | ({} if sample_weight is None else {"weights": sample_weight})
+        options = (
+            dict(defaults) | self.options | ({} if sample_weight is None else {"weights": sample_weight})
+        )
         try:
-            self.fit_ = _MODELS[choose("model", self.model, _MODELS)](str(formula), table, **options)
+            self.fit_: Fit = FITS[choose("model", self.model, FITS)].function(str(formula), table, **options)
         except BetahatError as error:
             if not is_table(features):
                 error.add_note(
@@ -127,21 +144,62 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         super().__init__(formula, model, options)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: A table, or a matrix whose columns are x1, x2 and so on.
+            y: The response. Without it, the formula's left side reads X.
+            sample_weight: The model's `weights`.
+
+        Returns:
+            This estimator, with betahat's result in `fit_`.
+
+        >>> line = bh.sklearn.FormulaRegressor("~ x").fit({"x": [1, 2, 3]}, [2, 4, 7])
+        >>> round(line.fit_.coef["x"], 2)
+        2.5
+        """
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         return self._fit(X, None if y is None else read_column(y, "y"), sample_weight, {})
 
     def predict(self, X: Any) -> Floats:
+        """The mean of the response in each row.
+
+        Args:
+            X: As in `fit`.
+
+        Returns:
+            An array, with NaN for a row that lacks a predictor.
+
+        >>> line = bh.sklearn.FormulaRegressor("~ x").fit({"x": [1, 2, 3]}, [2, 4, 7])
+        >>> line.predict({"x": [4]}).round(2)
+        array([9.33])
+        """
         return self._mean(X)
 
 
 class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
-    """As `FormulaRegressor`, with "glm", "penalized" or "nnet". The second of two classes is the success."""
+    """As `FormulaRegressor`, for two classes, of which the second in sorted order is the success."""
 
     def __init__(self, formula: str, model: str = "glm", **options: Any) -> None:
         super().__init__(formula, model, options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        choose("A classifier's model", self.model, ("glm", "penalized", "nnet"))
+        """Fit the model.
+
+        Args:
+            X: A table, or a matrix whose columns are x1, x2 and so on.
+            y: Each row's class, of two.
+            sample_weight: The model's `weights`.
+
+        Returns:
+            This estimator, with betahat's result in `fit_` and the sorted classes in `classes_`.
+
+        >>> model = bh.sklearn.FormulaClassifier("~ x").fit({"x": [1, 2, 3, 4]}, ["a", "b", "a", "b"])
+        >>> model.classes_.tolist()
+        ['a', 'b']
+        """
+        classifiers = {name: kind.as_classifier for name, kind in FITS.items() if kind.as_classifier}
+        defaults = classifiers[choose("A classifier's model", self.model, classifiers)]
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         if is_na(labels := read_column(y, "y")).any():
             raise DataError("y has missing values. Leave those rows out.")
@@ -150,14 +208,37 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
             raise DataError(
                 f"y must have two classes, but has {len(self.classes_)}: {listing(self.classes_)}."
             )
-        defaults = {"output": "logistic"} if self.model == "nnet" else {"family": "binomial"}
         return self._fit(X, codes.astype(np.float64), sample_weight, defaults, labels)
 
     def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class in each row.
+
+        Args:
+            X: As in `fit`.
+
+        Returns:
+            An array with a column for each of `classes_`.
+
+        >>> model = bh.sklearn.FormulaClassifier("~ x").fit({"x": [1, 2, 3, 4]}, ["a", "b", "a", "b"])
+        >>> model.predict_proba({"x": [2.5]}).round(2)
+        array([[0.5, 0.5]])
+        """
         success = self._mean(X)
         return np.column_stack([1 - success, success])
 
     def predict(self, X: Any) -> Array:
+        """The likelier class in each row.
+
+        Args:
+            X: As in `fit`. No row may lack a predictor.
+
+        Returns:
+            An array of classes.
+
+        >>> model = bh.sklearn.FormulaClassifier("~ x").fit({"x": [1, 2, 3, 4]}, ["a", "b", "a", "b"])
+        >>> model.predict({"x": [0, 5]}).tolist()
+        ['a', 'b']
+        """
         if np.isnan(success := self._mean(X)).any():
             raise DataError(
                 "Some rows have no prediction, and so no class. Impute their values, or use predict_proba."

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.models.registry import FITS
 
 STATES, TITANIC = bh.datasets.load("states"), bh.datasets.load("titanic")
 CURVE = "Life.Exp ~ a + b * exp(-Murder / 10)"
@@ -26,6 +28,26 @@ def strict(text):
         (CURVE, "--model nls --start a=60 --start b=5", bh.nls, {"start": {"a": 60, "b": 5}}),
         ("Life.Exp ~ Murder", "--model nnet --hidden 3,2", bh.nnet, {"hidden": (3, 2), "seed": 0}),
         ("Life.Exp ~ Murder", "--model ksmooth --bandwidth 4", bh.ksmooth, {"bandwidth": 4}),
+        ("Life.Exp ~ Murder", "--model ksmooth --bandwidth GCV", bh.ksmooth, {"bandwidth": "gcv"}),
+        ("Frost ~ Murder", "--link log --start 5,0", bh.glm, {"link": "log", "start": [5, 0]}),
+        (
+            CURVE,
+            "--model nls --start a=60,b=1 --bounds b=0:,a=:100",
+            bh.nls,
+            {"start": {"a": 60, "b": 1}, "bounds": {"b": (0, None), "a": (None, 100)}},
+        ),
+        (
+            "Life.Exp ~ Murder",
+            "--model nnet --hidden 1 --validation none --decay 0.1",
+            bh.nnet,
+            {"hidden": 1, "validation": None, "decay": 0.1, "seed": 0},
+        ),
+        (
+            "Life.Exp ~ Murder + Frost",
+            "--model penalized --penalty Frost=1 --lam validation --validation states.csv",
+            bh.penalized,
+            {"penalty": {"Frost": 1}, "lam": "validation", "validation": STATES},
+        ),
     ],
 )
 def test_fit_gives_what_the_library_gives(run, formula, flags, fitter, options):
@@ -43,6 +65,24 @@ def test_json_spells_what_is_not_finite_and_warnings_go_elsewhere(run):
     outcome = run("fit", "d.csv", "y ~ x + copy", "--family", "binomial", "--json")
     assert [row["estimate"] for row in strict(outcome.out)["coefficients"]] == ["-inf", "inf", None]
     assert outcome.err.startswith("betahat: warning:")
+
+
+def test_a_new_kind_needs_only_its_entry_in_the_registry(run, monkeypatch):
+    seen = {}
+
+    def novel(formula, data, *, tau: float = 0.5, reml: bool = True, method: str = "a"):
+        """A new kind.
+
+        Args:
+            tau: The quantile.
+        """
+        seen.update(tau=tau, reml=reml, method=method)
+        return bh.lm(formula, data)
+
+    monkeypatch.setitem(FITS, "novel", SimpleNamespace(function=novel))
+    run("fit", "--tau", "0.9", "states.csv", "Frost ~ 1", "--model=novel", "--no-reml", "--method", "1")
+    assert seen == {"tau": 0.9, "reml": False, "method": "1"}
+    assert "[novel] The quantile. Default: 0.5." in " ".join(run("fit", "--help").out.split())
 
 
 def test_factor_and_contrasts(run):
@@ -133,6 +173,9 @@ def test_a_folder_is_streamed(run, folder):
         ("fit states.csv y ~ x", 2, "in quotes"),
         ("fit states.csv titanic.csv", 2, "where a formula should be"),
         ("fit states.csv y~x --hidden 3", 2, "--hidden does not apply to the model lm"),
+        ("fit states.csv y~x --model penalized --lam 1", 2, "needs --penalty"),
+        ("fit states.csv y~x --model nnet --decay much", 2, "--decay takes a number"),
+        ("fit states.csv y~x --model nnet --validation titanic.csv --save titanic.csv", 1, "write over"),
         ("fit states.csv y~x --model lm --family poisson", 2, "--family does not apply"),
         ("fit states.csv y~x --family poison", 2, "--family"),
         ("fit states.csv y~x --skip=-1", 2, "--skip"),

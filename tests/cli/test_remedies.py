@@ -18,7 +18,7 @@ CURVE = ("fit", "states.csv", "Life.Exp ~ a * Murder", "--model", "nls")
         ((*LINE, "--family", "poisson"), 0, "use --family quasipoisson."),
         ((*LINE, "--cluster", "Frost", "--vcov", "HC3"), 1, "With --cluster, --vcov may be"),
         (("fit", "states.csv", "Life.Exp ~ I(Murder > 15)", "--vcov", "HC3"), 0, "Use --vcov HC1."),
-        (("fit", "titanic.csv", "survived ~ age", "--model", "nnet"), 1, "--family binomial"),
+        (("fit", "titanic.csv", "survived ~ age", "--model", "nnet"), 1, "--output logistic"),
         (("fit", "states.csv", "I(Murder > 7) ~ Murder", "--family", "binomial"), 0, "betahat anova"),
         (CURVE, 1, "as in --start a=1."),
         ((*CURVE, "--start", "a=1,b=2"), 1, "--start names 'b'"),

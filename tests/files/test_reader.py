@@ -14,9 +14,9 @@ import pytest
 import xlsxwriter
 
 import betahat as bh
-from betahat.data.files.options import Known, ReadOptions, as_flags, option
+from betahat.data.files.options import Known, ReadOptions, option
 from betahat.data.files.reader import read_file
-from betahat.errors import BetahatError, DataError
+from betahat.errors import BetahatError, DataError, as_flags
 
 RANDOM = np.random.default_rng(1)
 CLEAN = {

@@ -1,13 +1,15 @@
-"""What can be typed, and its help."""
+"""The commands and their flags, with their help."""
 
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import betahat
+from betahat.cli.model_flags import add_flags
 from betahat.errors import BetahatError
-from betahat.estimation.sandwich import KINDS as COVARIANCES
 from betahat.families.family import FAMILIES, read_family
+from betahat.models.registry import FITS
 
 _EXAMPLES = {
     "fit": """\
@@ -23,12 +25,8 @@ _EXAMPLES = {
 }
 
 
-class UsageError(Exception):
-    """The arguments do not go together."""
-
-
 class _Once(Action):
-    """Left to itself, argparse keeps the last of a repeated flag and says nothing."""
+    """Refuses a flag that is repeated with another value. argparse would silently keep the last."""
 
     def __call__(self, parser: ArgumentParser, given: Namespace, value: Any, flag: str | None = None) -> None:
         value = self.const if self.nargs == 0 else value
@@ -44,20 +42,6 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _numbers_by_name(text: str) -> list[tuple[str, float]]:
-    try:
-        return [(name, float(value)) for name, value in map(_assignment, text.split(","))]
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r} is not of the form a=1,b=0.5") from None
-
-
-def _sizes(text: str) -> list[int]:
-    try:
-        return [int(size) for size in text.split(",")]
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r} is not of the form 16 or 16,8") from None
-
-
 def _number_or_word(text: str) -> float | str:
     try:
         return float(text)
@@ -65,7 +49,7 @@ def _number_or_word(text: str) -> float | str:
         return text.lower()
 
 
-def _from(least: int) -> Callable[[str], int]:
+def _whole_from(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not (text.isdecimal() and int(text) >= least):
             raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
@@ -74,10 +58,10 @@ def _from(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def share(text: str) -> float:
-    if not 0 < float(text) < 1:
+def _share(text: str) -> float:
+    if not (isinstance(number := _number_or_word(text), float) and 0 < number < 1):
         raise ArgumentTypeError(f"{text} is not between 0 and 1, as 0.95 is")
-    return float(text)
+    return number
 
 
 def _family(text: str) -> str:
@@ -141,25 +125,15 @@ def _add_output(parser: ArgumentParser, *, files: bool) -> None:
     add("--json", action="store_true", help="print JSON in place of tables")
 
 
-def _fit(parser: ArgumentParser) -> None:
+def _fit(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     _add_data(parser)
     parser.add_argument("formula", metavar="FORMULA", help='R\'s formula, in quotes: "y ~ x + group"')
-    add = _add_model(parser)
-    add(
+    _add_model(parser)(
         "--model",
-        choices=["lm", "glm", "nls", "nnet", "ksmooth"],
+        choices=list(FITS),
         help="the kind of model (default: glm with --family or --link, otherwise lm)",
     )
-    add("--vcov", choices=COVARIANCES, help="lm, glm: the kind of standard errors")
-    add("--cluster", metavar="COL", help="lm, glm: cluster the standard errors by this column")
-    add("--start", type=_numbers_by_name, action="extend", metavar="a=1,b=2", help="nls: starting values")
-    add("--hidden", type=_sizes, metavar="16,8", help="nnet: the units in each hidden layer (default: 16)")
-    add("--activation", metavar="NAME", help="nnet: logistic (the default), softplus, relu or tanh")
-    add("--decay", type=float, help="nnet: the weight decay (default: 0.0001)")
-    add("--seed", type=_from(0), help="nnet: the random seed (default: 0)")
-    add("--bandwidth", type=_number_or_word, metavar="H", help="ksmooth: a number, cv (the default) or gcv")
-    add("--kernel", metavar="NAME", help="ksmooth: normal (the default), box, epanechnikov and others")
-    add("--degree", type=int, choices=[0, 1], help="ksmooth: local means (0, the default) or lines (1)")
+    add_flags(parser, kinds)
     _add_output(parser, files=True)
 
 
@@ -193,10 +167,10 @@ def _select(parser: ArgumentParser) -> None:
         "(default: 0.05); subsets: bic (the default), aic, cp or adj_r_squared",
     )
     add("--direction", choices=["backward", "forward", "both"], help="step: forward starts from no terms")
-    add("--max-size", type=_from(1), metavar="N", help="subsets: the largest subset")
+    add("--max-size", type=_whole_from(1), metavar="N", help="subsets: the largest subset")
     add("--unit", choices=["column", "term"], help="subsets: term keeps a factor's columns together")
-    add("--folds", type=_from(2), metavar="N", help="lasso: the number of folds (default: 10)")
-    add("--seed", type=_from(0), help="lasso: the random seed of the folds (default: 0)")
+    add("--folds", type=_whole_from(2), metavar="N", help="lasso: the number of folds (default: 10)")
+    add("--seed", type=_whole_from(0), help="lasso: the random seed of the folds (default: 0)")
     _add_model(parser)
     _add_output(parser, files=True)
 
@@ -210,15 +184,15 @@ def _predict(parser: ArgumentParser) -> None:
         choices=["confidence", "prediction", "empirical"],
         help="add lower and upper limits: for the mean, a new response, or from the residuals' quantiles",
     )
-    add("--level", type=share, help="the interval's coverage (default: 0.95)")
+    add("--level", type=_share, help="the interval's coverage (default: 0.95)")
     add("--weights", metavar="W", help="the new rows' weights, for a prediction interval")
     add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
     add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")
     add("-o", "--output", metavar="FILE", help="a .csv, .tsv, .xlsx or .parquet file (default: print CSV)")
 
 
-def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    """The program's parser, and each command's."""
+def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The program's parser, and each command's. That of `fit` has the flags of these kinds of model."""
     program = ArgumentParser(
         "betahat",
         description="Regression with R's formulas and R's numbers.",
@@ -228,7 +202,7 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     program.add_argument("--version", action="version", version=f"betahat {betahat.__version__}")
     commands = program.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, purpose, describe in (
-        ("fit", "fit a model and print its summary", _fit),
+        ("fit", "fit a model and print its summary", partial(_fit, kinds=kinds)),
         ("anova", "test a model's terms, or compare nested models", _anova),
         ("select", "choose among a formula's terms", _select),
         ("predict", "add a saved model's predictions to a table", _predict),

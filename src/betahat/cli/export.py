@@ -11,10 +11,9 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from betahat.cli.arguments import UsageError
 from betahat.data.files.table import FileTable
 from betahat.data.table import free_name
-from betahat.errors import BetahatError, DataError, gist
+from betahat.errors import BetahatError, DataError, UsageError, gist
 from betahat.support.arrays import Floats
 from betahat.support.atomic import replacing
 from betahat.support.text import printable

@@ -10,13 +10,11 @@ from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any
 
-from betahat.cli.arguments import UsageError
-from betahat.cli.remedies import with_flags
-from betahat.data.files.options import ReadOptions, spelled
+from betahat.data.files.options import ReadOptions
 from betahat.data.paths import files_named, read
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, UsageError, spelled
 from betahat.support import progress
 from betahat.support.text import printable
 
@@ -39,11 +37,12 @@ class Invocation(ExitStack):
             raise UsageError(f"{spelled(name)} does not apply {context}")
 
     def _named(self, message: str) -> str:
+        """The message with the name of a pipe in place of that of its temporary copy."""
         return message.replace(self._copy, self.source) if self._copy else message
 
     def tell(self, kind: str, message: str) -> None:
         # A message about a formula points to the place on lines of its own.
-        lines = map(printable, with_flags(self._named(message)).split("\n"))
+        lines = map(printable, self._named(message).split("\n"))
         progress.say(f"betahat: {kind}: " + "\n".join(lines))
 
     def warn(self, message: str) -> None:

@@ -4,15 +4,16 @@ import gc
 import os
 import sys
 import warnings
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 
 from betahat.cli import modelling, predicting
-from betahat.cli.arguments import UsageError, parsers
+from betahat.cli.arguments import parsers
 from betahat.cli.invocation import Invocation
-from betahat.data.files.options import as_flags
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.errors import BetahatError, BetahatWarning, UsageError, as_flags
+from betahat.models.registry import FITS
 from betahat.support import progress
 from betahat.support.text import printable
 
@@ -26,14 +27,27 @@ _COMMANDS = {
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+def _kinds_in_use(argv: Sequence[str]) -> list[str]:
+    """The kind of model that `fit` is asked for, or all of them for its general help."""
+    parser = ArgumentParser("betahat fit", add_help=False, allow_abbrev=False)
+    for flag in ("--model", "--family", "--link"):
+        parser.add_argument(flag, nargs="?")
+    given = parser.parse_known_args(argv)[0]
+    if given.model in FITS:
+        return [given.model]
+    return list(FITS) if {"-h", "--help"} & set(argv) else ["glm" if given.family or given.link else "lm"]
+
+
 def main(argv: Sequence[str]) -> int:
-    program, commands = parsers()
+    program, commands = parsers(kinds=())
     if not argv or argv[0] not in commands:
         program.parse_args(argv)
         program.print_help(sys.stderr)
         return 2
-    parser = commands[argv[0]]
+    parser = parsers(_kinds_in_use(argv))[1]["fit"] if argv[0] == "fit" else commands[argv[0]]
     arguments, surplus = parser.parse_known_intermixed_args(argv[1:])
+    if surplus and argv[0] == "fit":  # It may be a flag of another kind, which gets a better message.
+        arguments, surplus = parsers()[1]["fit"].parse_known_intermixed_args(argv[1:])
     if surplus:
         hint = "" if surplus[0].startswith("-") else ". Put a formula, or a pattern of files, in quotes"
         parser.error(printable(f"unrecognized arguments: {' '.join(surplus[:5])}{hint}"))

@@ -1,60 +1,53 @@
 """The commands that fit models. Each returns what is to be printed."""
 
-import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 import betahat as bh
-from betahat.cli.arguments import UsageError
 from betahat.cli.invocation import Invocation
+from betahat.cli.model_flags import SEED, SHARED, parameters, read_flags
 from betahat.cli.printing import as_json, coefficients_and_figures, lasso_choices, tests_table
-from betahat.data.files.options import spelled
+from betahat.data.paths import files_named
+from betahat.errors import UsageError
+from betahat.models.registry import FITS
 
-_MODEL_OPTIONS = (
-    *("family", "link", "weights", "contrasts", "vcov", "cluster", "start"),
-    *("hidden", "activation", "decay", "seed", "bandwidth", "kernel", "degree"),
-)
 _SEARCH_OPTIONS = {
     "step": {"criterion", "direction", "link"},
     "eliminate": {"criterion", "link"},
     "subsets": {"criterion", "max_size", "unit"},
     "lasso": {"folds", "seed"},
 }
-# The same command gives the same answer.
-_SEED = 0
 
 
-def _model_options(invocation: Invocation) -> dict[str, Any]:
-    options = invocation.given(*_MODEL_OPTIONS)
-    if options.get("family") == "gaussian" and getattr(invocation.arguments, "model", None) != "glm":
+def _shared_options(invocation: Invocation) -> dict[str, Any]:
+    options, kind = invocation.given(*SHARED), invocation.given("model").get("model")
+    if options.get("family") == "gaussian" and not (kind and "family" in parameters(kind)):
         del options["family"]
-    for flag in sorted(options.keys() & {"contrasts", "start"}):
-        pairs, options[flag] = options[flag], dict(options[flag])
-        for name, value in pairs:
-            if value != options[flag][name]:
-                raise UsageError(f"--{flag} gives {name} more than one value")
+    if pairs := options.get("contrasts"):
+        options["contrasts"] = dict(pairs)
+        for name, coding in pairs:
+            if coding != options["contrasts"][name]:
+                raise UsageError(f"--contrasts gives {name} more than one value")
     return options
 
 
-def _fitter(invocation: Invocation) -> Callable[[str, Any], Any]:
-    options = _model_options(invocation)
-    kind = invocation.given("model").get("model") or ("glm" if options.keys() & {"family", "link"} else "lm")
-    function = getattr(bh, kind)
-    accepted = set(inspect.signature(function).parameters) - ({"start"} if kind == "glm" else set())
-    invocation.refuse(sorted(options.keys() - accepted), f"to the model {kind}")
-    return partial(function, **({"seed": _SEED} if "seed" in accepted else {}) | options)
+def _fitter(invocation: Invocation) -> "partial[Any]":
+    """The fitting function with its options, which then takes a formula and data."""
+    shared = _shared_options(invocation)
+    kind = invocation.given("model").get("model") or ("glm" if shared.keys() & {"family", "link"} else "lm")
+    return partial(FITS[kind].function, **read_flags(kind, vars(invocation.arguments), shared))
 
 
-def _data_for(invocation: Invocation, *formulas: str) -> Any:
+def _data_for(invocation: Invocation, *formulas: str, inputs: Collection[str] = ()) -> Any:
     for formula in formulas:
         if os.path.exists(formula):
             raise UsageError(
                 f"{formula} is a path, where a formula should be. The data comes first; "
                 "put a formula, or a pattern of files, in quotes"
             )
-    invocation.check_outputs("save", "report")
+    invocation.check_outputs("save", "report", inputs=inputs)
     return invocation.open_data()
 
 
@@ -69,7 +62,9 @@ def _write_files(invocation: Invocation, model: Any, result: Any, **details: Any
 
 def fit(invocation: Invocation) -> str:
     arguments, fitter = invocation.arguments, _fitter(invocation)
-    fitted = fitter(arguments.formula, _data_for(invocation, arguments.formula))
+    texts = (os.path.expanduser(value) for value in fitter.keywords.values() if isinstance(value, str))
+    tables = [path for text in texts if os.path.exists(text) for path in files_named(text)]
+    fitted = fitter(arguments.formula, _data_for(invocation, arguments.formula, inputs=tables))
     printed = as_json(coefficients_and_figures(fitted)) if arguments.json else repr(fitted.summary())
     _write_files(invocation, fitted, fitted)
     return printed
@@ -115,24 +110,23 @@ def select(invocation: Invocation) -> str:
 def _stepwise(invocation: Invocation) -> Any:
     arguments, fitter = invocation.arguments, _fitter(invocation)
     if arguments.method == "eliminate":
-        if not (
-            isinstance(level := invocation.given("criterion").get("criterion", 0.05), float) and 0 < level < 1
-        ):
-            raise UsageError(f"for eliminate, {spelled('criterion')} is the level of the tests, such as 0.05")
+        level = 0.05 if arguments.criterion is None else arguments.criterion
+        if not (isinstance(level, float) and 0 < level < 1):
+            raise UsageError("for eliminate, --criterion is the level of the tests, such as 0.05")
         return bh.eliminate(fitter(arguments.formula, _data_for(invocation, arguments.formula)), level)
     _check_criterion(arguments.criterion, ("aic", "bic"), or_number=True)
     full = fitter(arguments.formula, _data_for(invocation, arguments.formula))
     start = full
     if arguments.direction == "forward":
         # Recoding keeps the largest model's rows, whatever values are missing.
-        start = full._fit(full._model.recoded(full._model.design.terms.with_terms([])))
+        start = full.settings.fit(full.model.recoded(full.model.design.terms.with_terms([])))
     scope = None if arguments.direction in (None, "backward") else full.terms
     return bh.step(start, scope, **invocation.given("direction", "criterion"))
 
 
 def _subsets(invocation: Invocation) -> Any:
     arguments = invocation.arguments
-    if "family" in (options := _model_options(invocation)):
+    if "family" in (options := _shared_options(invocation)):
         raise UsageError(
             "subsets are searched for linear models only; with this --family, use another --method"
         )
@@ -143,7 +137,7 @@ def _subsets(invocation: Invocation) -> Any:
 
 def _lasso(invocation: Invocation) -> str:
     arguments = invocation.arguments
-    options: dict[str, Any] = {"seed": _SEED} | _model_options(invocation) | invocation.given("folds")
+    options: dict[str, Any] = {"seed": SEED} | _shared_options(invocation) | invocation.given("folds", "seed")
     search = bh.cv_glmnet(arguments.formula, _data_for(invocation, arguments.formula), **options)
     _write_files(invocation, search, search)
     return lasso_choices(search, is_json=arguments.json)

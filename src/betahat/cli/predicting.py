@@ -1,17 +1,18 @@
 """The command that adds a saved model's predictions to a table."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import betahat as bh
-from betahat.cli.arguments import UsageError
 from betahat.cli.invocation import Invocation
 from betahat.data.table import Table
 from betahat.design.expressions.plan import require_columns
 from betahat.design.model import Model
+from betahat.design.new_data import open_new, weight_columns
 from betahat.design.response_scales import undo
-from betahat.errors import BetahatError, in_part
-from betahat.models.fit import BandedFit, ModelFit, weight_columns
+from betahat.errors import BetahatError, UsageError, in_part
+from betahat.models.fit import Fit
 from betahat.support import progress
 from betahat.support.arrays import Floats
 
@@ -20,7 +21,6 @@ Work = Callable[[Table], dict[str, Floats]]
 
 def predict(invocation: Invocation) -> str:
     from betahat.cli import export
-    from betahat.saving.file import model_of
 
     arguments = invocation.arguments
     if not arguments.interval:
@@ -30,14 +30,17 @@ def predict(invocation: Invocation) -> str:
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
     saved = bh.load(arguments.model)
-    model = model_of(saved)
-    if isinstance(saved, ModelFit):
+    if isinstance(saved, Fit):
         invocation.refuse(["lam"], "to this model, which is not a lasso")
-        plans, names = saved._plans, saved._predictors
+        model, names, has_bands = saved.model, saved.predictors, saved.has_bands
+        plans, means = saved.predictor.plans(model), saved.predict
     else:
-        plans, names = model.plans, model.predictors()
-    work = _band(invocation, saved) if arguments.interval else _means(invocation, saved, model)
-    data = model.open_new(invocation.open_data(), plans)
+        model, names, has_bands = saved.path.model, saved.path.predictors, False
+        plans, means = None, partial(saved.predict, lam=_lambda(saved, arguments.lam))
+    if arguments.interval and not has_bands:
+        raise BetahatError("This kind of model has no intervals. Leave out --interval.")
+    work = _band(invocation, saved) if arguments.interval else _means(means, model, arguments.back_transform)
+    data = open_new(model, invocation.open_data(), plans)
     require_columns(names, data)
     write(_predicted(data, [*names, *weight_columns(arguments.weights, data)], work))
     return ""
@@ -55,8 +58,6 @@ def _predicted(data: Any, names: list[str], work: Work) -> Iterator[tuple[Any, d
 
 
 def _band(invocation: Invocation, saved: Any) -> Work:
-    if not isinstance(saved, BandedFit):
-        raise BetahatError("A network or a lasso has no intervals. Leave out --interval.")
     options = invocation.given("level", "weights", "back_transform")
 
     def work(table: Table) -> dict[str, Floats]:
@@ -66,19 +67,18 @@ def _band(invocation: Invocation, saved: Any) -> Work:
     return work
 
 
-def _means(invocation: Invocation, saved: Any, model: Model) -> Work:
-    at = () if isinstance(saved, ModelFit) else (_lambda(saved, invocation.arguments.lam),)
-    if not invocation.arguments.back_transform:
-        return lambda table: {"fit": saved.predict(table, *at)}
+def _means(predict: Callable[[Table], Floats], model: Model, back_transform: bool) -> Work:
+    if not back_transform:
+        return lambda table: {"fit": predict(table)}
     assert model.design.terms.response is not None
     inverse = undo(model.design.terms.response, ())
-    return lambda table: {"fit": inverse.value(saved.predict(table, *at))}
+    return lambda table: {"fit": inverse.value(predict(table))}
 
 
 def _lambda(saved: Any, wanted: float | str | None) -> float:
     if isinstance(wanted, float):
         return wanted
-    if not isinstance(saved, bh.CrossValidation):
+    if saved is saved.path:
         raise UsageError("this path was not cross-validated, so --lam must give one of its lambdas")
     if wanted not in (None, "1se", "min"):
         raise UsageError("--lam is 1se, min or a number")

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import betahat as bh
-from betahat.models.fit import Fit, ModelFit, ParametricFit
-from betahat.models.summary import row_lines
+from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
 from betahat.support import text
 
 _TYPES = {
@@ -18,6 +18,7 @@ _TYPES = {
 
 
 def _strict(value: Any) -> Any:
+    """The value without NaN or infinities, which JSON lacks."""
     match value:
         case float() if not math.isfinite(value):
             return None if math.isnan(value) else str(value)
@@ -33,13 +34,13 @@ def as_json(content: dict[str, Any]) -> str:
 
 
 def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
-    coefficients = fit.tidy().to_dicts() if isinstance(fit, ParametricFit) else []
+    coefficients = fit.tidy().to_dicts() if has_coefficients(fit) else []
     return {"coefficients": coefficients, "fit": fit.glance().to_dicts()[0]}
 
 
-def tests_table(fits: Sequence[ModelFit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
+def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
     measure = "deviance" if "deviance" in tests[0] else "variance"
-    statistic = "F" if getattr(fits[-1], "_estimates_dispersion", True) else "chi-square"
+    statistic = "F" if fits[-1].family_instance.estimates_dispersion else "chi-square"
     if len(fits) == 1:
         title = [
             f"Analysis of {measure}: {fits[0].formula}",
@@ -50,9 +51,7 @@ def tests_table(fits: Sequence[ModelFit], tests: Sequence[Mapping[str, Any]], ki
         title += [f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1)]
         tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
     rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"]).ljust(3)] for row in tests)
-    return repr(
-        text.Report((*title, "", *text.table([*tests[0], ""], rows), "", *row_lines(fits[0]._counts)))
-    )
+    return repr(text.Report((*title, "", *text.table([*tests[0], ""], rows), "", str(fits[0].model.counts))))
 
 
 def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
@@ -67,4 +66,4 @@ def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
     lines = ["Coefficients:", *text.table(["", "lam_1se", "lam_min"], rows)]
     if dropped := len(best) - len(kept):
         lines.append(f"Zero at both: {text.count(dropped, 'other column')}")
-    return f"{search!r}\n\n{text.Report((*lines, '', *row_lines(search.path._predictors.model.counts)))!r}"
+    return f"{search!r}\n\n{text.Report((*lines, '', str(search.path.model.counts)))!r}"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.errors import BetahatError, DataError, choose, did_you_mean, listing
+from betahat.errors import BetahatError, DataError, choose, did_you_mean, listing, worded
 from betahat.formula.syntax import Name, deparse
 from betahat.support.arrays import Floats, Ints
 
@@ -61,7 +61,7 @@ def _orthogonal_polynomials(count: int) -> Floats:
     if count > MAX_POLYNOMIAL_LEVELS:
         raise DataError(
             f"An ordered factor may have {MAX_POLYNOMIAL_LEVELS} levels at most, but one has {count:,}. "
-            'Give it "treatment" in contrasts=.'
+            + worded('Give it "treatment" in contrasts=.', "Use --contrasts COL=treatment.")
         )
     x = np.arange(count) - (count - 1) / 2
     basis = np.empty((count, count))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, spelled
 from betahat.formula.syntax import Call, Expression, Number, deparse
 from betahat.support.arrays import Floats
 
@@ -48,5 +48,6 @@ def undo(response: Expression, redefined: Container[str]) -> Inverse:
         case Call(function, (_,)) if function.removeprefix("np.") in _INVERSES:
             return _INVERSES[function.removeprefix("np.")]
     raise BetahatError(
-        f"back_transform undoes a log or sqrt around the response, but {deparse(response)} has none."
+        f"{spelled('back_transform')} undoes a log or sqrt around the response, "
+        f"but {deparse(response)} has none."
     )

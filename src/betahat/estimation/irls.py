@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from betahat.errors import ConvergenceError
+from betahat.errors import ConvergenceError, worded
 from betahat.families.family import Family
 from betahat.linalg.absorbed import Absorbed
 from betahat.support.arrays import Array, Floats
@@ -235,7 +235,8 @@ def irls(
     if last is None:
         raise Stuck(
             f"The {family.name} model with the {family.link.name} link did not converge in {count} steps. "
-            "Its likelihood may have no maximum. Try another link, fewer terms, or start=.",
+            "Its likelihood may have no maximum. "
+            f"Try another link, fewer terms, or {worded('start=', '--start')}.",
             reached,
         )
     coefficients, deviance = last.point.coefficients + last.step, last.point.deviance - last.gain

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat.design.model import Model
-from betahat.errors import BetahatError, DataError, choose, row_name, warn
+from betahat.errors import BetahatError, DataError, choose, row_name, setting, spelled, warn, worded
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.support.arrays import Array, Floats
 
@@ -24,7 +24,10 @@ def check_kind(kind: str, model: Model) -> None:
     if (clusters := model.counts.clusters) is None:
         return
     if kind in ("HC2", "HC3"):
-        raise BetahatError(f'With cluster=, vcov may be "HC0" or "HC1", but not {kind!r}.')
+        raise BetahatError(
+            f'With {worded("cluster=", "--cluster")}, {spelled("vcov")} may be "HC0" or "HC1", '
+            f"but not {kind!r}."
+        )
     if clusters < 2:
         raise DataError("All rows are in one cluster; a cluster covariance needs at least two.")
     if model.is_streamed and clusters * model.design.width > MAX_STREAMED_SUMS:
@@ -50,7 +53,7 @@ def covariance(
             return scores(part) / size
         if not (slack := 1 - leverage(part)).all():
             row = row_name(part.frame.position(int(slack.argmin())))
-            warn(f'{kind} is undefined, because {row} has leverage 1. Use vcov="HC1".')
+            warn(f"{kind} is undefined, because {row} has leverage 1. Use {setting('vcov', 'HC1')}.")
             return np.full(len(slack), np.nan)
         return scores(part) / size / (np.sqrt(slack) if kind == "HC2" else slack)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.design.streams.stream import Stream
-from betahat.errors import ConvergenceError
+from betahat.errors import ConvergenceError, worded
 from betahat.estimation.irls import Point
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
@@ -85,7 +85,7 @@ def starts(likelihood: Likelihood, coefficients: Floats) -> list[Point]:
     if not points:
         raise NoValidStart(
             f"No starting values were found at which the {family.link.name} link gives valid {family.name} "
-            "means in every row. Pass start=, add an intercept, or use another link."
+            f"means in every row. Pass {worded('start=', '--start')}, add an intercept, or use another link."
         )
     return points[:1] if family.is_concave else points
 

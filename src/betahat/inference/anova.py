@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
-from betahat.errors import BetahatError, already_warned, choose, listing
+from betahat.errors import BetahatError, already_warned, choose, listing, setting
 from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
 from betahat.inference import robust
@@ -74,7 +74,8 @@ def _sum_coded(fit: LinearPredictorFit) -> LinearPredictorFit:
     design = fit.model.design
     if aliased := design.named(~fit.predictor.kept):
         raise BetahatError(
-            f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). Use type=2."
+            f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). "
+            f"Use {setting('type', 2)}."
         )
     factors = [label for label, variable in design.variables.items() if variable.levels is not None]
     with already_warned():

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from betahat.data.table import read_vector
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
-from betahat.errors import BetahatError, SeparationWarning, listing, warn
+from betahat.errors import BetahatError, SeparationWarning, listing, warn, worded
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import Coefficients, critical_value
 from betahat.estimation.irls import EDGE_NOTE
@@ -196,7 +196,9 @@ class GeneralizedLinearFit(LinearPredictorFit):
         return [
             f"{'Quasi-complete' if rest else 'Complete'} separation: {self.nobs - rest:,} of the "
             f"{self.nobs:,} rows are fitted exactly, so these coefficients are infinite: "
-            f'{listing(infinite, 20)}. drop1() and confint(method="profile") still apply. '
+            f"{listing(infinite, 20)}. "
+            + worded('drop1() and confint(method="profile")', "The tests of betahat anova")
+            + " still apply. "
             "To get finite ones, merge levels or drop terms."
         ]
 

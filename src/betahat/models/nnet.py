@@ -22,6 +22,7 @@ from betahat.errors import (
     blaming,
     choose,
     generator,
+    setting,
     warn,
     whole_number,
 )
@@ -72,7 +73,7 @@ class NetworkSettings(NamedTuple):
         if validation is not None and not trained.best_step:
             warn(
                 "No step improved the error in the validation rows, so the network predicts a constant. "
-                "If the predictors should matter, hold out more rows, or give validation=None."
+                f"If the predictors should matter, hold out more rows, or give {setting('validation', None)}."
             )
         return NetworkFit(model, self, network, trained, 0 if validation is None else len(validation.y))
 
@@ -184,7 +185,8 @@ def _response(model: Model, output: str) -> Response:
         return Response(model, GAUSSIAN)
     if output != "logistic":
         raise DataError(
-            f'The response {model.response_label} is a factor. With two levels, use output="logistic".'
+            f"The response {model.response_label} is a factor. "
+            f"With two levels, use {setting('output', 'logistic')}."
         )
     return _Outcomes(model, GAUSSIAN)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.design.model import Model
-from betahat.errors import BetahatError, choose, generator, listing, whole_number
+from betahat.errors import BetahatError, choose, generator, listing, whole_number, worded
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
 from betahat.estimation.fitted_rows import FittedRows
@@ -210,7 +210,10 @@ class ParametricFit(Fit):
         if new_weights is not None and family.name != "gaussian":
             raise BetahatError(
                 f"A prediction band needs normal errors, which a {family.name} model has not. "
-                'Use kind="confidence" for the mean, or simulate() for new responses.'
+                + worded(
+                    'Use kind="confidence" for the mean, or simulate() for new responses.',
+                    "Use --interval confidence for the mean.",
+                )
             )
         eta, critical = self.predictor.link(model), critical_value(level, estimates.df)
         variance = np.where(np.isfinite(eta), self.predictor.variance(model, estimates.covariance), np.nan)

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.design.expressions.learning import is_builtin
 from betahat.design.expressions.user import Environment
 from betahat.design.model import Model
-from betahat.errors import BetahatError, FormulaError, already_warned, listing
+from betahat.errors import BetahatError, FormulaError, already_warned, listing, worded
 from betahat.formula.parser import parse_expression, parse_formula
 from betahat.formula.syntax import Call, Expression, walk
 from betahat.saving.codec import Codec, require
@@ -102,7 +102,10 @@ def _bytes(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        hint = " load opens a saved model; bh.datasets.load gives the example data." * path.isidentifier()
+        hint = (
+            worded(" load opens a saved model; bh.datasets.load gives the example data.", "")
+            * path.isidentifier()
+        )
         raise BetahatError(f"{path} cannot be read: {error.strerror or error}.{hint}") from None
 
 
@@ -113,7 +116,8 @@ def _content(path: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         if data[:100].lstrip()[:1] not in (b"{", b"[", b""):
             raise BetahatError(
-                f"{path} is not a saved model: it is not JSON. To open a file of data, use bh.read."
+                f"{path} is not a saved model: it is not JSON. "
+                + worded("To open a file of data, use bh.read.", "The model comes first, and then the data.")
             ) from None
         raise BetahatError(
             f"{path} is not a saved model, or is damaged or cut short: it is not JSON ({error})."

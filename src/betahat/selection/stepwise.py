@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
-from betahat.errors import BetahatError, FormulaError, already_warned, choose, listing, probability
+from betahat.errors import BetahatError, FormulaError, already_warned, choose, listing, probability, worded
 from betahat.estimation.estimates import joint_test
 from betahat.formula.terms import Term, label, merge_terms
 from betahat.inference import robust
@@ -112,7 +112,8 @@ def step(
     _penalty(criterion, fit.nobs)
     if np.isnan(fit.loglik):
         raise BetahatError(
-            "This fit has no likelihood, so it has no AIC. Use eliminate(), which goes by F tests."
+            "This fit has no likelihood, so it has no AIC. "
+            f"Use {worded('eliminate()', '--method eliminate')}, which goes by F tests."
         )
     kept, upper = _limits(fit, scope)
     if direction == "forward" and upper is None:

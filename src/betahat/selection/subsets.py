@@ -10,7 +10,17 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
-from betahat.errors import BetahatError, choose, did_you_mean, listing, warn, whole_number
+from betahat.errors import (
+    BetahatError,
+    choose,
+    did_you_mean,
+    listing,
+    setting,
+    spelled,
+    warn,
+    whole_number,
+    worded,
+)
 from betahat.estimation.least_squares import compressed
 from betahat.formula.syntax import Name, deparse
 from betahat.linalg.projection import Groups
@@ -192,7 +202,8 @@ def _exact_search(units: Groups, most: int, lacks_bounds: bool) -> Search:
         raise BetahatError(
             f"With {len(units):,} predictors{', many of them aliased in these rows,' * lacks_bounds} "
             f"every subset must be tried, and there are over {MAX_ENUMERATED:.0e}. "
-            f'Set max_size so that at most {reach} are chosen, or use method="forward".'
+            f"Set {spelled('max_size')} so that at most {reach} are chosen, "
+            f"or use {setting('method', worded('forward', 'lasso'))}."
         )
     return projecting.every_subset
 

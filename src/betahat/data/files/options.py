@@ -1,17 +1,12 @@
 """What a user can say about a file, and how a message spells it."""
 
-import json
-import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, NamedTuple
 
-from betahat.errors import BetahatError, listing, whole_number
+from betahat.errors import BetahatError, listing, setting, spelled, whole_number, worded
 
-_is_command_line = ContextVar("is_command_line", default=False)
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd"), "case": ("merge", "keep")}
 
@@ -25,37 +20,9 @@ class Known(NamedTuple):
     levels: tuple[str, ...] = ()
 
 
-@contextmanager
-def as_flags() -> Iterator[None]:
-    """Have messages spell options for the command line."""
-    token = _is_command_line.set(True)
-    try:
-        yield
-    finally:
-        _is_command_line.reset(token)
-
-
-def _flag(name: str) -> str:
-    return "--" + {"factors": "factor", "numbers": "number"}.get(name, name).replace("_", "-")
-
-
 def option(name: str, value: str | int | list[str]) -> str:
-    """An option with its value, as the user would type it."""
-    if not _is_command_line.get():
-        typed = value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
-        return f"bh.read(path, {name}={typed})"
-    if isinstance(value, bool):
-        return _flag(name if value else f"no_{name}")
-    words = map(str, value if isinstance(value, list) else [value])
-    # A value that starts with a hyphen would be taken for another flag.
-    return " ".join(
-        _flag(name) + ("=" if word.startswith("-") else " ") + shlex.quote(word) for word in words
-    )
-
-
-def spelled(name: str) -> str:
-    """An option's name alone."""
-    return _flag(name) if _is_command_line.get() else name
+    """An option of the reader with its value, as the user would type it."""
+    return worded(f"bh.read(path, {setting(name, value)})", setting(name, value))
 
 
 @dataclass(frozen=True)

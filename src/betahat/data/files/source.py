@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, Literal, TypeAlias
 
-from betahat.data.files.options import ReadOptions, option, spelled
+from betahat.data.files.options import ReadOptions, option
 from betahat.data.forks import require_polars
-from betahat.errors import BetahatError, DataError, did_you_mean
+from betahat.errors import BetahatError, DataError, did_you_mean, spelled
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Format: TypeAlias = Literal[

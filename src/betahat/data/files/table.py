@@ -8,10 +8,10 @@ from betahat.data.clock import Clock
 from betahat.data.columns import Column, clock_of
 from betahat.data.files.describing import Described
 from betahat.data.files.header import Header
-from betahat.data.files.options import Known, ReadOptions, option, spelled
+from betahat.data.files.options import Known, ReadOptions, option
 from betahat.data.results import Columns, DataFrame, make_table
 from betahat.data.table import Table
-from betahat.errors import DataError, did_you_mean, listing
+from betahat.errors import DataError, did_you_mean, listing, spelled
 from betahat.support.arrays import Ints
 from betahat.support.text import count
 

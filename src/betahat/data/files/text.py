@@ -12,9 +12,9 @@ import polars as pl
 from betahat.data.files.cells import Cells
 from betahat.data.files.layout import NO_SEPARATOR, find_layout, records, without_last
 from betahat.data.files.numbers import Marks
-from betahat.data.files.options import ReadOptions, option, spelled
+from betahat.data.files.options import ReadOptions, option
 from betahat.data.files.source import TextSource, decoded
-from betahat.errors import DataError
+from betahat.errors import DataError, spelled
 from betahat.support.arrays import Array
 
 Schema: TypeAlias = dict[str, type[pl.DataType]]

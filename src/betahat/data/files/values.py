@@ -22,9 +22,9 @@ from betahat.data.files.numbers import (
     to_numbers,
     without_units,
 )
-from betahat.data.files.options import Known, ReadOptions, option, spelled
+from betahat.data.files.options import Known, ReadOptions, option
 from betahat.data.files.parquet import stored_labels
-from betahat.errors import DataError, listing
+from betahat.errors import DataError, listing, spelled
 from betahat.support.arrays import Array, Ints
 
 _FIRST_ROWS = 4096

@@ -12,7 +12,7 @@ import polars as pl
 from betahat.data.clock import Clock
 from betahat.data.columns import Column, joined
 from betahat.data.files.describing import Described
-from betahat.data.files.options import ReadOptions, option, spelled
+from betahat.data.files.options import ReadOptions, option
 from betahat.data.files.parquet import partition_keys
 from betahat.data.files.source import Format, identify
 from betahat.data.files.table import FileTable, Spellings
@@ -22,7 +22,7 @@ from betahat.data.streams.codes import KeptCodes
 from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
 from betahat.data.table import Table, first_clock
-from betahat.errors import DataError, NoRows, in_part
+from betahat.errors import DataError, NoRows, in_part, spelled
 from betahat.support.arrays import Ints
 from betahat.support.text import count
 

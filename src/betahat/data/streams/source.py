@@ -14,7 +14,7 @@ from betahat.data.factor import Factor
 from betahat.data.results import DataFrame
 from betahat.data.streams.order import order_sums
 from betahat.data.table import ColumnsTable, Table
-from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn
+from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn, worded
 from betahat.support.arrays import Floats
 
 Result = TypeVar("Result")
@@ -90,7 +90,8 @@ class Source(ABC):
     def not_in_memory(self) -> BetahatError:
         return BetahatError(
             f"This needs all the rows in memory, but the data is read a part at a time. {self.remedy} "
-            "On streamed data there are lm, glm, penalized, regsubsets and a Gaussian glmnet."
+            "On streamed data there are lm, glm, penalized, "
+            + worded("regsubsets and a Gaussian glmnet.", "subsets and a Gaussian lasso.")
         )
 
     def rely_on_order(self, what: str) -> None:

@@ -41,7 +41,7 @@ from betahat.design.expressions.values import (
     size,
     width,
 )
-from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name
+from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name, worded
 from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
 from betahat.support.arrays import Floats
 
@@ -233,7 +233,7 @@ class Learner(Evaluator):
         if self._constant_values > MAX_CONSTANT_VALUES:
             raise FormulaError(
                 f"the formula's constants pass the limit of {MAX_CONSTANT_VALUES:,} values. "
-                "Give long vectors through env="
+                + worded("Give long vectors through env=", "Long vectors need Python")
             )
 
     def learn(self, node: Expression, *, setting: bool = False) -> Result:
@@ -309,7 +309,10 @@ class Learner(Evaluator):
             raise FormulaError(
                 f"There is no function named {node.function!r}."
                 f"{_instead_of(function) or did_you_mean(function, [*_FUNCTIONS, *self.env])} "
-                f"Supply your own with env={{{node.function!r}: function}}."
+                + worded(
+                    f"Supply your own with env={{{node.function!r}: function}}.",
+                    "Your own functions need Python.",
+                )
             )
         matched = match_arguments(function, node)
         names = [name for name, _ in matched]

@@ -14,7 +14,7 @@ from betahat.design.design import INTERCEPT
 from betahat.design.model import Model
 from betahat.design.new_data import columns_needed
 from betahat.design.variations import with_constant, without_constant
-from betahat.errors import BetahatError, DataError, choose
+from betahat.errors import BetahatError, DataError, choose, worded
 from betahat.estimation.estimates import Coefficients
 from betahat.families.family import Family
 from betahat.models.net.job import Job, Options, read_job, read_lambdas
@@ -66,7 +66,8 @@ def trace(job: Job, net: Net) -> "Path":
     if lambdas is None:
         if not net.largest_lambda > 0:
             raise DataError(
-                "No penalised column is related to the response, so there is no path. Give lambdas=."
+                "No penalised column is related to the response, so there is no path."
+                + worded(" Give lambdas=.", "")
             )
         lambdas = job.default_lambdas(net.largest_lambda)
     coefs, ratios = np.empty((len(lambdas), job.predictors.width + 1)), []

@@ -16,7 +16,7 @@ from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.design.preparing import Updated, build
 from betahat.design.rounding import without_rounding
-from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing
+from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing, spelled, worded
 from betahat.formula.syntax import Call, Formula, Name, deparse, names_in
 from betahat.formula.terms import Terms
 from betahat.models.nls.curve import Curve, compile_curve
@@ -114,7 +114,8 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     for name in start:
         if name not in used:
             raise FormulaError(
-                f"start names {name!r}, which the formula's right side lacks.{did_you_mean(name, used)}"
+                f"{spelled('start')} names {name!r}, which the formula's right side lacks."
+                f"{did_you_mean(name, used)}"
             )
     if unknown := [
         name
@@ -124,10 +125,13 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
         raise FormulaError(
             f"There is no start for {listing(unknown)}, and no such column."
             f"{did_you_mean(unknown[0], table.names)} "
-            f"Give each parameter a first guess, as in start={{{unknown[0]!r}: 1}}."
+            "Give each parameter a first guess, as in "
+            + worded(f"start={{{unknown[0]!r}: 1}}.", f"--start {unknown[0]}=1.")
         )
     if not 0 < len(parameters) <= MAX_PARAMETERS:
-        raise FormulaError(f"nls needs between 1 and {MAX_PARAMETERS} parameters, named in start=.")
+        raise FormulaError(
+            f"nls needs between 1 and {MAX_PARAMETERS} parameters, named in {worded('start=', '--start')}."
+        )
     inputs.require_same_order([formula.response, expression])
     curve, learner = compile_curve(expression, parameters, inputs.env), Learner(table, inputs.env)
     with np.errstate(all="ignore"):

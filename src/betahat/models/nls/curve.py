@@ -12,7 +12,7 @@ from betahat.design.expressions.plan import apply
 from betahat.design.expressions.rowwise import ROWWISE
 from betahat.design.expressions.user import UserFunction
 from betahat.design.expressions.values import column, length, numeric
-from betahat.errors import DataError, FormulaError, blaming, did_you_mean
+from betahat.errors import DataError, FormulaError, blaming, did_you_mean, worded
 from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in
 from betahat.models.nls.derivatives import partials
 from betahat.support.arrays import Floats
@@ -149,7 +149,8 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
         if (function := builtin_name(node.function)) not in ROWWISE:
             raise FormulaError(
                 f"{node.function} cannot take a parameter, as it does in {deparse(node)}."
-                f"{did_you_mean(function, [*ROWWISE, *env])} Supply a function of your own with env=."
+                f"{did_you_mean(function, [*ROWWISE, *env])} "
+                + worded("Supply a function of your own with env=.", "Your own functions need Python.")
             )
         with blaming(deparse(node)):
             names, arguments = zip(*match_arguments(function, node), strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.errors import ConvergenceError, DataError, listing
+from betahat.errors import ConvergenceError, DataError, listing, spelled, worded
 from betahat.linalg.factorize import quick_r_factor, r_factor
 from betahat.models.nls.curve import Curve
 from betahat.models.nls.self_start import MODELS, Points, condensed, guesses, standard_curve
@@ -172,7 +172,10 @@ def search(
             else:
                 failures.append(outcome)
     if not failures:
-        raise ConvergenceError("The model is not finite at any starting values found for it. Pass start=.")
+        raise ConvergenceError(
+            f"The model is not finite at any starting values found for it. "
+            f"Pass {worded('start=', '--start')}."
+        )
     best = min(failures, key=lambda outcome: outcome.rss)
     reached = listing(f"{name} = {value:.6g}" for name, value in zip(names, best.parameters, strict=True))
     if confounded := _confounded(best, names):
@@ -183,7 +186,7 @@ def search(
         )
     raise ConvergenceError(
         f"The fit did not converge in {best.steps:,} steps; it had reached {reached}. The data may not "
-        "determine every parameter. Try another start, bounds, or a simpler model."
+        f"determine every parameter. Try another {spelled('start')}, {spelled('bounds')}, or a simpler model."
     )
 
 

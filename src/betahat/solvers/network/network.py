@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.errors import DataError
+from betahat.errors import DataError, setting
 from betahat.linalg.constant import is_constant
 from betahat.solvers.network.activations import ACTIVATIONS
 from betahat.solvers.network.layers import Architecture
@@ -48,8 +48,9 @@ def hold_out(
             is_held &= column == seen[0]
     if min(held := int(is_held.sum()), rows - held) < _LEAST_ROWS:
         raise DataError(
-            f"validation={share:g} can hold out {held:,} of {text.count(rows, 'row')}, but early stopping "
-            f"needs {_LEAST_ROWS} on each side. Give validation=None to train on every row, "
+            f"{setting('validation', float(share))} can hold out {held:,} of {text.count(rows, 'row')}, "
+            "but early stopping "
+            f"needs {_LEAST_ROWS} on each side. Give {setting('validation', None)} to train on every row, "
             "with a larger decay if the response is noisy."
         )
     return data.take(~is_held), data.take(is_held)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.errors import ConvergenceError
+from betahat.errors import ConvergenceError, setting, spelled
 from betahat.solvers.network.adam import Adam
 from betahat.solvers.network.lbfgs import descend, descend_whitened
 from betahat.solvers.network.objective import Objective, Sample
@@ -62,10 +62,10 @@ class _EarlyStopping:
                 "or take their logarithm."
             )
         if step > self._max_steps:
-            remedy = "" if self._score else ", or give validation= to stop early"
+            remedy = "" if self._score else f", or give {setting('validation', 0.2)} to stop early"
             raise ConvergenceError(
                 f"The network was still improving after {self._max_steps:,} steps. "
-                f"Raise decay or max_steps, or use fewer nodes{remedy}."
+                f"Raise {spelled('decay')} or {spelled('max_steps')}, or use fewer nodes{remedy}."
             )
 
 

@@ -1,0 +1,130 @@
+"""Flags for the arguments of each kind of model, made from its function's signature and docstring."""
+
+import inspect
+import re
+from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, get_args
+
+from betahat.errors import UsageError, as_flags, spelled
+from betahat.models.registry import FITS
+
+# The flags that every command which fits a model has, whatever its kind.
+SHARED = ("family", "link", "weights", "contrasts")
+_NOT_FLAGS = ("formula", "data", "env", "progress", *SHARED)
+# These name a column, which may well be called 2020 or none.
+_TEXT = ("weights", "cluster")
+# It keeps a model's arguments apart from the command's, which may have the same names.
+_PREFIX = "model argument "
+# The same command gives the same answer.
+SEED = 0
+
+
+def parameters(kind: str) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(FITS[kind].function).parameters)
+
+
+def _descriptions(kind: str) -> dict[str, str]:
+    """Each argument's entry in the docstring, unless that only refers to another function's."""
+    entries = re.findall(r"^    (\w+): (.*(?:\n {5,}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)
+    return {name: re.sub(r"^As in `\w+`\.\s*", "", words) for name, words in entries}
+
+
+def add_flags(parser: ArgumentParser, kinds: Iterable[str]) -> None:
+    """A flag for each argument of these kinds. Only their modules are imported."""
+    helps: dict[str, list[str]] = {}
+    switches = set()
+    for kind in kinds:
+        described = _descriptions(kind)
+        for name, parameter in parameters(kind).items():
+            if name in _NOT_FLAGS or parameter.kind is parameter.VAR_KEYWORD:
+                continue
+            default = SEED if name == "seed" else parameter.default
+            words = described.get(name, "")
+            if default is parameter.empty:
+                words += " Required."
+            elif isinstance(default, bool):
+                switches.add(name)
+            elif words and default is not None:
+                words += f" Default: {','.join(map(str, default)) if type(default) is tuple else default}."
+            helps.setdefault(name, []).append(f"[{kind}] {words}")
+    add = parser.add_argument_group(
+        "for some kinds of model",
+        "Write a list as 16,8, values by name as a=1,b=2, a pair of bounds as a=0:1,\n"
+        "a table as its file, and None as none.",
+    ).add_argument
+    for name, lines in helps.items():
+        with as_flags():
+            flag = spelled(name)
+        words = " ".join(lines).replace("%", "%%")
+        if name in switches:
+            add(flag, dest=_PREFIX + name, action=BooleanOptionalAction, help=words)
+        else:
+            add(flag, dest=_PREFIX + name, action="append", metavar="VALUE", help=words)
+
+
+def _scalar(text: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return None if text.lower() in ("none", "") else text
+
+
+def _range_or_scalar(text: str) -> Any:
+    return tuple(map(_scalar, text.split(":"))) if ":" in text else _scalar(text)
+
+
+def _by_name(name: str, texts: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    # A comma in brackets belongs to a term's label, such as ns(x, 3).
+    for pair in re.split(r",(?![^(]*\))", ",".join(texts)):
+        key, _, text = map(str.strip, pair.rpartition("="))
+        if not (key and text):
+            raise UsageError(f"{spelled(name)}: {pair!r} is not of the form NAME=VALUE")
+        if values.setdefault(key, value := _range_or_scalar(text)) != value:
+            raise UsageError(f"{spelled(name)} gives {key} more than one value")
+    return values
+
+
+def _value(parameter: inspect.Parameter, texts: list[str]) -> Any:
+    """What was typed after each use of a flag, as the value that the parameter's annotation asks for."""
+    name, annotation, text = parameter.name, parameter.annotation, texts[0]
+    types = get_args(annotation) or (annotation,)
+    is_text = name in _TEXT or annotation in (str, str | None)
+    if not is_text and ("Mapping" in str(annotation) or "=" in text):
+        return _by_name(name, texts)
+    if len(set(texts)) > 1:
+        raise UsageError(f"{spelled(name)} takes one value, and has been given two")
+    if is_text:
+        return text
+    values = [_scalar(part.strip()) for part in text.split(",")]
+    has_words = any(isinstance(value, str) for value in values)
+    if annotation is Any and has_words:
+        return text
+    if has_words and not re.search(r"\bstr\b", str(annotation)):
+        raise UsageError(f"{spelled(name)} takes a number, not {text!r}")
+    if has_words and float in types:
+        return text.lower()
+    return values if len(values) > 1 else values[0]
+
+
+def read_flags(kind: str, parsed: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a kind's function, from argparse's results and the `SHARED` options."""
+    accepted = parameters(kind)
+    typed = {
+        dest.removeprefix(_PREFIX): texts
+        for dest, texts in parsed.items()
+        if dest.startswith(_PREFIX) and texts is not None
+    }
+    for name in sorted((typed | shared).keys() - accepted):
+        raise UsageError(f"{spelled(name)} does not apply to the model {kind}")
+    for name, parameter in accepted.items():
+        is_required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+        if is_required and name not in ("formula", "data", *typed, *shared):
+            raise UsageError(f"the model {kind} needs {spelled(name)}")
+    values = {
+        name: texts if isinstance(texts, bool) else _value(accepted[name], texts)
+        for name, texts in typed.items()
+    }
+    return ({"seed": SEED} if "seed" in accepted else {}) | shared | values
