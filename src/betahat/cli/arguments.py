@@ -11,6 +11,7 @@ from betahat.errors import BetahatError
 from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
 
+_OPERANDS = {"anova": "DATA FORMULA [FORMULA ...]", "predict": "MODEL.json DATA"}
 _EXAMPLES = {
     "fit": """\
   betahat fit claims.xlsx "log(claims) ~ ns(age, 4) * region" --report claims.html
@@ -219,6 +220,5 @@ def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, Argu
         describe(parser)
         _add_reading(parser)
         parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
-        operands = " ".join(str(action.metavar) for action in parser._actions if not action.option_strings)
-        parser.usage = f"%(prog)s {operands}{' [FORMULA ...]' * (name == 'anova')} [options]"
+        parser.usage = f"%(prog)s {_OPERANDS.get(name, 'DATA FORMULA')} [options]"
     return program, dict(commands.choices)

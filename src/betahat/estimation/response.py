@@ -13,7 +13,7 @@ from betahat.design.expressions.values import numeric
 from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.model import Model
 from betahat.design.preparing import with_response
-from betahat.errors import DataError, listing, row_name, warn
+from betahat.errors import DataError, listing, row_name, setting, warn
 from betahat.families.distributions import Binomial
 from betahat.families.family import Family
 from betahat.support.arrays import Floats, Ints, Mask
@@ -176,7 +176,7 @@ def read_response(model: Model, family: Family) -> Response:
         hint = "Give the numbers of trials as weights, or use" if is_binomial else "If it is no count, use"
         warn(
             f"The response {model.response_label} does not come to whole counts, so the {family.name} "
-            f'variance may not hold. {hint} family="quasi{family.name}".'
+            f"variance may not hold. {hint} {setting('family', 'quasi' + family.name)}."
         )
     return response
 
