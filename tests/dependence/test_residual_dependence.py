@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from support import assert_close
 
 import betahat as bh
+from betahat.inference.held_out import held_out_link
 
 
 def sample(rows=200, seed=0):
@@ -280,14 +281,14 @@ def test_each_level_has_the_residual_of_its_own_regression(rest, folds):
     data = data.assign(fold=data.index // 1_000)
     table = bh.partial_residuals(bh.lm(f"y ~ factor(h) + {rest}", data, weights="w"), "h", folds=folds)
     for level in (1, 2, 3):
-        data["own"] = 1.0 * (data.h == level)
-        whole = bh.lm(f"own ~ {rest}", data, weights="w")
+        data["indicator"] = 1.0 * (data.h == level)
+        whole = bh.lm(f"indicator ~ {rest}", data, weights="w")
         expected = whole.residuals()
         if folds:
             fold = data.fold.to_numpy()
             for k in range(3):
                 training, test = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
-                expected[test] = data.own[test] - whole._held_out(training, test)
+                expected[test] = data.indicator[test] - held_out_link(whole, training, test)
         assert_close(table[f"x_residual_h{level}"], expected)
 
 

@@ -31,6 +31,7 @@ def factor_columns(fit: Fit) -> set[str]:
 
 
 def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """The one or more names that a user gave, as a list."""
     wanted = [names] if isinstance(names, str) else list(names) if isinstance(names, list | tuple) else []
     if not wanted or len(set(map(str, wanted))) < len(wanted):
         raise BetahatError(
@@ -44,6 +45,7 @@ def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[s
 
 
 def in_rows(column: Column) -> Column:
+    """The column as floats, or as a factor with only the levels that occur in it."""
     return column.with_levels(column.occurring()) if isinstance(column, Factor) else column.astype(float)
 
 
@@ -57,7 +59,7 @@ def plausible_grid(fit: Fit, name: str, grid: Floats, values: Floats) -> Floats:
     """The grid or, if the formula has no meaning between a predictor's values, the nearest of those."""
     frame, plans = fit.rows.frame, fit.predictor.plans(fit.model)
     reading = (step for plan in plans for step in steps(plan) if name in columns_read(step))
-    # A test of equality accepts any value, but an even grid would never meet it.
+    # A term such as I(x == 3) can be computed anywhere, but an even grid would miss the 3.
     if not any(isinstance(step, Apply) and step.function in ("==", "!=", "%in%") for step in reading):
         rows = np.full(len(grid), frame.position(0))
         with suppress(BetahatError), already_warned():

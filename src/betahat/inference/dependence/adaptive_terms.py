@@ -9,6 +9,7 @@ _MOST_CHOSEN_TERMS = 100
 # The search looks at this many rows, and tries hinges and products in this many columns.
 _MOST_ROWS = 10_000
 _MOST_COLUMNS = 30
+# The quantiles at which a hinge may bend.
 _HINGES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 
 
@@ -58,15 +59,17 @@ def adaptive_terms(columns: Floats, targets: Floats) -> list[Floats]:
         for side in (-1, 1)
     ]
     hinges = np.array([_hinge(sample[j], knot, side) for j, knot, side in recipes])
+    # The rows of `span` are an orthonormal basis of the terms so far, in the sampled rows.
     span, squares = orth(np.array([term[rows] for term in terms]).T).T, hinges**2
     most = min(len(span) + _MOST_CHOSEN_TERMS, (len(span) + len(rows)) // 3)
 
     def unexplained(factor: Floats) -> Floats:
-        """The sum of squares outside the span of its product with each hinge; infinite if there is none."""
+        """For `factor` times each hinge, the sum of squares that the terms so far leave; or infinity."""
         whole = squares @ factor**2
         left = whole - np.square((span * factor) @ hinges.T).sum(axis=0)
         return np.where(left > 1e-8 * whole, left, np.inf)
 
+    # Each new term is a step, or an earlier term (its parent) times a hinge.
     parents = [terms[0], *columns]
     factors = np.array([parent[rows] for parent in parents])
     sizes = np.array([*map(unexplained, factors)])

@@ -21,17 +21,18 @@ _NUMBERS_AT_ONCE = 100_000
 
 
 class Averager:
-    """Splits the model's columns into those that move with the predictors and those that stay.
+    """Sums the predictions under each *setting*, which gives the named predictors one value in all rows.
 
-    Moving columns often take few patterns: `ns(x) * g` has one for each level of g. Then only one
-    row of each pattern is encoded, for all the settings together.
+    The model's columns that use those predictors *move* with the setting. The rest are summed only once.
+    Rows that agree in the other data that the moving columns read form a *pattern*: `ns(x) * g` has
+    one for each level of g. Only one row of each pattern is encoded, for all the settings together.
     """
 
     def __init__(self, model: Model, solution: Solution, family: Family, names: Sequence[str]) -> None:
-        self._model, self._family = model, family
+        self._model, self._family, self._basis = model, family, solution.basis
         design, frame = model.design, model.frame
         reads = {label: columns_read(variable.plan) for label, variable in design.variables.items()}
-        changed = {label for label, own in reads.items() if set(own) & set(names)}
+        changed = {label for label in reads if set(reads[label]) & set(names)}
         moving = [term for term in design.terms.terms if changed & set(term)]
         self._columns = design.columns(moving)
         self._offsets = [label for label in design.terms.offsets if label in changed]
@@ -45,10 +46,10 @@ class Averager:
             [frame.table.column(name)[frame.in_table(slice(None))] for name in self._others], len(frame)
         )
 
-        self._staying = solution.coefficients.copy()
-        self._slopes = np.append(self._staying[self._columns], 0.0)
-        self._staying[self._columns] = 0.0
-        self._base = model.by_row(lambda rows: model.block(rows).dot(self._staying))
+        staying = solution.coefficients.copy()
+        self._slopes = np.append(staying[self._columns], 0.0)
+        staying[self._columns] = 0.0
+        self._base = model.by_row(lambda rows: model.block(rows).dot(staying))
         for label in set(design.terms.offsets) - changed:
             self._base += frame.sources[label].reshape(-1)[frame.in_table(slice(None))]
 
@@ -60,24 +61,26 @@ class Averager:
         table = model.frame.table.edited([*self._others, *settings], rows, values)
         return self._moving.with_frame(new_frame(self._variables, self._offsets, table, model.inputs.env))
 
-    def __call__(self, settings: Mapping[str, Column], count: int) -> Floats:
-        """For each of `count` settings, the predictions' sum and then its gradient by the coefficients."""
+    def totals(self, settings: Mapping[str, Column]) -> Floats:
+        """A row for each setting: the predictions' sum and then its gradient by the working coefficients."""
+        count = len(next(iter(settings.values())))
         step = max(_NUMBERS_AT_ONCE // len(self._first), 1)
         parts = []
         for start in range(0, count, step):
             some = {name: column[start : start + step] for name, column in settings.items()}
-            parts.append(np.column_stack(self._totals(some, min(step, count - start))))
-        return np.vstack(parts)
+            parts.append(self._batch(some, min(step, count - start)))
+        totals, gradients = map(np.concatenate, zip(*parts, strict=True))
+        return np.column_stack([totals, gradients @ self._basis.matrix()])
 
-    def _totals(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
+    def _batch(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
         moved, patterns = self._settings(settings, count), len(self._first)
         shifts = moved.by_row(lambda run: moved.block(run).dot(self._slopes))
         shifts = moved.frame.scatter(shifts + (0.0 if moved.frame.offset is None else moved.frame.offset))
-        totals, gradients, masses = self._sums(shifts.reshape(count, patterns))
+        totals, gradients, slope_sums = self._sums(shifts.reshape(count, patterns))
         used = moved.frame.in_table(slice(None))
-        amounts, setting = masses.reshape(-1)[used], np.repeat(np.arange(count), patterns)[used]
-        own = moved.total(lambda run: moved.block(run).group_sums(amounts[run], setting[run], count))
-        gradients[:, self._columns] = own[:, :-1]
+        amounts, setting = slope_sums.reshape(-1)[used], np.repeat(np.arange(count), patterns)[used]
+        moving = moved.total(lambda run: moved.block(run).group_sums(amounts[run], setting[run], count))
+        gradients[:, self._columns] = moving[:, :-1]
         return totals, gradients
 
     @cached_property
@@ -100,28 +103,28 @@ class Averager:
             eta += self._base[run]
             mean, slope = self._family.link.mean(eta)[:2]
             if patterns <= 32:
-                masses = slope @ (pattern[:, None] == np.arange(patterns)).astype(np.float64)
+                slope_sums = slope @ (pattern[:, None] == np.arange(patterns)).astype(np.float64)
             else:
-                masses = np.array([np.bincount(pattern, row, patterns) for row in slope])
-            return [mean.sum(axis=1), model.block(run).weighted_sums(slope), masses]
+                slope_sums = np.array([np.bincount(pattern, row, patterns) for row in slope])
+            return [mean.sum(axis=1), model.block(run).weighted_sums(slope), slope_sums]
 
         size = max(_NUMBERS_AT_ONCE // count, 2_000, patterns // 8)
-        totals, gradients, masses = parallel.fold(work, parallel.runs(len(self._base), size), add_all)
-        return totals, gradients, masses
+        totals, gradients, slope_sums = parallel.fold(work, parallel.runs(len(self._base), size), add_all)
+        return totals, gradients, slope_sums
 
 
 def _patterns(columns: Sequence[Column], rows: int) -> tuple[Ints, Ints]:
     """One row of each distinct combination of values, and each row's combination."""
     codes = np.zeros(rows, dtype=np.intp)
     for column in columns:
-        if not isinstance(column, Factor) and len(np.unique(column[:2_000])) > 1_000:
+        if isinstance(column, Factor):
+            levels = column.codes.astype(np.intp) + 1
+        elif len(np.unique(column[:2_000])) > 1_000:
             return np.arange(rows), np.arange(rows)
-        own = (
-            column.codes.astype(np.intp) + 1
-            if isinstance(column, Factor)
-            else np.unique(column, return_inverse=True)[1]
-        )
-        codes = codes * (own.max() + 1) + own
+        else:
+            levels = np.unique(column, return_inverse=True)[1]
+        codes = codes * (levels.max() + 1) + levels
+        # Number the combinations from zero: by counting where they are few, since that is faster.
         codes = (
             np.unique(codes, return_inverse=True)[1]
             if codes.max() > rows

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator with its data, as a subject."""
+"""A scikit-learn estimator with its data, made to answer the same questions as a fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,12 @@ from betahat.design.folds import assign_folds
 from betahat.design.frame import Frame
 from betahat.design.preparing import Updated, additive_terms, build
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
+from betahat.families.family import GAUSSIAN, read_family
 from betahat.inference.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
 from betahat.inference.predictors import nearest_values
+from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats, Ints, Mask
-from betahat.support.lazy import cached_property
 
 _DEFAULT_FOLDS = 5
 
@@ -31,10 +32,15 @@ def fixed_folds(frame: Frame) -> Ints:
     return assign_folds(min(_DEFAULT_FOLDS, frame.counts.clusters or len(frame)), frame, 0)
 
 
-def _dimension(estimator: Any) -> float:
+def _inner_fit(estimator: Any) -> Fit | None:
+    """The fit inside one of betahat's own estimators."""
+    return as_fit(getattr(estimator, "fit_", None))
+
+
+def _coefficient_count(estimator: Any) -> float:
     """The number of coefficients that are not zero. Trees and neighbours have none to count."""
     last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    if isinstance(fit := getattr(last, "fit_", None), Fit):
+    if fit := _inner_fit(last):
         return fit.df_model
     if hasattr(last, "rank_"):
         return float(last.rank_ + last.fit_intercept)
@@ -60,40 +66,17 @@ def _feature_names(estimator: Any, table: Table, response: str) -> list[str]:
 @dataclass(frozen=True, eq=False)
 class EstimatorSubject(Subject):
     estimator: Any
-    frame: Frame
-    y: Floats
     response: str
-    weights: Floats | None = None
 
     @property
     def df(self) -> float:
-        return _dimension(self.estimator)
+        return _coefficient_count(self.estimator)
 
-    @property
-    def predictors(self) -> list[str]:
-        return _feature_names(self.estimator, self.frame.table, self.response)
-
-    @property
-    def is_flexible(self) -> bool:
-        if isinstance(fit := getattr(self.estimator, "fit_", None), Fit):
-            return FitSubject(fit).is_flexible
-        return not hasattr(self.estimator, "coef_")
-
-    @property
-    def is_binary(self) -> bool:
-        return hasattr(self.estimator, "classes_")
-
-    @cached_property
     def fitted(self) -> Floats:
         return self.mean_with({})
 
-    def variance(self, means: Floats) -> Floats | float:
-        if isinstance(fit := getattr(self.estimator, "fit_", None), Fit):
-            return FitSubject(fit).variance(means)
-        return means * (1 - means) if hasattr(self.estimator, "classes_") else 1.0
-
     def default_folds(self) -> Ints | None:
-        """Trees and neighbours can pass through their own rows, and leave no residual to study."""
+        """Trees and nearest neighbours can fit their training rows exactly, which leaves no residuals."""
         return fixed_folds(self.frame) if np.isnan(self.df) else None
 
     def plausible(self, name: str, grid: Floats, values: Floats) -> Floats:
@@ -101,6 +84,7 @@ class EstimatorSubject(Subject):
         return nearest_values(grid, values)
 
     def mean_with(self, values: Mapping[str, Column]) -> Floats:
+        """The prediction for each row, with some predictors set to these single values."""
         return estimator_mean(self.estimator, self._features(self.predictors, values))
 
     def _features(self, names: Sequence[str], values: Mapping[str, Column]) -> Any:
@@ -128,21 +112,19 @@ class EstimatorSubject(Subject):
         from sklearn.utils import _safe_indexing
 
         every, others = np.arange(len(self.y)), [name for name in self.predictors if name not in names]
-        if isinstance(getattr(self.estimator, "fit_", None), Fit) and hasattr(
-            self.estimator, "feature_names_in_"
-        ):
+        if _inner_fit(self.estimator) and hasattr(self.estimator, "feature_names_in_"):
             whole = self._refit(self._features(self.predictors, {}), every, names)
-            return FitSubject(whole.fit_).without(names, fold)
+            return FitSubject.of(whole.fit_).without(names, fold)
 
         terms = additive_terms(self.response, others, intercept=True)
         inputs = Inputs(self.frame.table, Environment(None))
-        rest = build(Updated(terms), inputs, None, within=self.frame.mask)
+        rest = build(Updated(terms, None, {}, None), inputs, None, within=self.frame.mask)
         if not others:
             mean = np.full(len(every), self.y.mean())
             means = mean if fold is None else cross_fitted(lambda rows, _: self.y[rows].mean(), fold)
             return Reduced(means, 1.0, rest)
         if np.isnan(self.df) or hasattr(self.estimator, "steps"):
-            # These may pick columns by name or by place, so a column stays, but with nothing to tell.
+            # These may pick columns by name or by place, so a column is held constant instead.
             features = self._features(self.predictors, {name: self.values(name)[:1] for name in names})
         else:
             features = self._features(others, {})
@@ -153,7 +135,7 @@ class EstimatorSubject(Subject):
         if fold is not None:
             return Reduced(cross_fitted(held_out, fold), np.nan, rest)
         reduced = self._refit(features, every, names)
-        return Reduced(estimator_mean(reduced, features), _dimension(reduced), rest)
+        return Reduced(estimator_mean(reduced, features), _coefficient_count(reduced), rest)
 
 
 def estimator_mean(estimator: Any, features: Any) -> Floats:
@@ -170,53 +152,59 @@ def estimator_mean(estimator: Any, features: Any) -> Floats:
 
 def _is_second_class(y: Column, classes: Any) -> Mask:
     known = read_column(classes, "the classes")
-    is_text = any(isinstance(own, Factor) and own.kind != "logical" for own in (y, known))
-    labels, wanted = (as_factor(own).labels() if is_text else column(own) for own in (y, known))
+    is_text = any(isinstance(side, Factor) and side.kind != "logical" for side in (y, known))
+    labels, wanted = (as_factor(side).labels() if is_text else column(side) for side in (y, known))
     if not (is_known := np.isin(labels, wanted)).all():
         raise DataError(f"it has the value {labels[~is_known][0]}, but the classes are {listing(wanted)}")
     return np.asarray(labels == wanted[-1])
 
 
-def _estimator_subject(estimator: Any, table: Table, response: str, is_refitted: bool) -> EstimatorSubject:
+def estimator_subject(estimator: Any, data: Any, response: str | None, is_refitted: bool) -> EstimatorSubject:
+    """Incomplete rows are kept only if the estimator can predict them and will not be fitted again."""
+    if not hasattr(estimator, "predict") or not hasattr(estimator, "get_params"):
+        raise BetahatError(f"This needs a fit or a scikit-learn estimator; got {type(estimator).__name__}.")
+    if data is None or not isinstance(response, str):
+        raise BetahatError("A scikit-learn estimator needs data= and response=, the name of its column.")
+    table = as_table(data)
     if response not in table:
         raise unknown_column(response, table)
     for name in (names := _feature_names(estimator, table, response)):
         if name not in table:
             raise unknown_column(name, table)
 
-    def on(missing: Mask) -> EstimatorSubject:
+    is_classifier, fit = hasattr(estimator, "classes_"), _inner_fit(estimator)
+    family = fit.family_instance if fit else read_family("binomial", None) if is_classifier else GAUSSIAN
+    is_flexible = not (has_coefficients(fit) if fit else hasattr(estimator, "coef_"))
+
+    def leaving_out(missing: Mask) -> EstimatorSubject:
         if missing.all():
             raise BetahatError("No rows are left: each lacks a value that the estimator uses.")
         frame = Frame(table, {}, np.flatnonzero(~missing) if missing.any() else None)
         y = table.column(response)[frame.in_table(slice(None))]
         with blaming(f"the response {response}"):
-            y = _is_second_class(y, estimator.classes_) if hasattr(estimator, "classes_") else y
-            return EstimatorSubject(estimator, frame, column(y), response)
+            y = column(_is_second_class(y, estimator.classes_) if is_classifier else y)
+        return EstimatorSubject(frame, y, None, family, names, (), is_flexible, estimator, response)
 
     no_response = is_na(table.column(response))
     incomplete = np.any([is_na(table.column(name)) for name in names], axis=0) & ~no_response
-    if incomplete.any() and _predicts_every_row(subject := on(no_response)):
+    if incomplete.any() and _predicts_every_row(subject := leaving_out(no_response)):
         if not is_refitted:
             return subject
         warn(f"{incomplete.sum():,} rows lack a predictor, so the residuals leave them out.")
-    return on(no_response | incomplete)
+    return leaving_out(no_response | incomplete)
 
 
 def _predicts_every_row(subject: EstimatorSubject) -> bool:
     try:
-        return bool(np.isfinite(subject.fitted).all())
+        return bool(np.isfinite(subject.fitted()).all())
     except BetahatError:
         return False
 
 
-def subject_of(fit: Any, data: Any, response: str | None, *, is_refitted: bool = True) -> Subject:
-    """Unless it is to be refitted, an estimator keeps the incomplete rows, if it can predict them."""
-    if isinstance(fit, Fit):
-        if data is not None or response is not None:
-            raise BetahatError("data= and response= are for scikit-learn estimators. A fit has its own.")
-        return FitSubject(fit)
-    if not hasattr(fit, "predict") or not hasattr(fit, "get_params"):
-        raise BetahatError(f"This needs a fit or a scikit-learn estimator; got {type(fit).__name__}.")
-    if data is None or not isinstance(response, str):
-        raise BetahatError("A scikit-learn estimator needs data= and response=, the name of its column.")
-    return _estimator_subject(fit, as_table(data), response, is_refitted)
+def as_fit(given: Any, data: Any = None, response: str | None = None) -> Fit | None:
+    """What a user gave, if that is a fit. Anything else is taken for an estimator."""
+    if not isinstance(given, Fit):
+        return None
+    if data is not None or response is not None:
+        raise BetahatError("data= and response= are for scikit-learn estimators. A fit has its own.")
+    return given

@@ -17,13 +17,12 @@ from betahat.design.expressions.values import column as numbers, is_na
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.estimation.estimates import critical_value
+from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.inference.dependence.averaging import Averager
-from betahat.inference.dependence.estimator import subject_of
-from betahat.inference.dependence.subject import Subject
+from betahat.inference.dependence.estimator import as_fit, estimator_subject
+from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.predictors import check_predictors, factor_columns, in_rows
-from betahat.inference.requirements import has_coefficients, has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -32,10 +31,13 @@ MAX_GRID = 100_000
 _POINTS = 50
 
 
-def _outlines(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
-    """Few enough of each streamed predictor's values to hold, from which the same grid follows."""
+def _streamed_values(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
+    """A few of each streamed predictor's values, which give the grid that all of them would.
 
-    def outline(name: str, values: Column) -> Column:
+    From each part they are its levels or first distinct values, its extremes, and a sample for the median.
+    """
+
+    def few(name: str, values: Column) -> Column:
         if isinstance(values, Factor):
             return values[np.unique(values.codes, return_index=True)[1]]
         values = values[np.isfinite(values)].astype(np.float64)
@@ -49,11 +51,13 @@ def _outlines(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
 
     def work(part: Model) -> list[list[Column]]:
         frame = part.frame
-        return [[outline(name, frame.table.column(name)[frame.in_table(slice(None))]) for name in names]]
+        return [[few(name, frame.table.column(name)[frame.in_table(slice(None))]) for name in names]]
 
     levels = factor_columns(fit)
     parts = fit.model.over(work, list.__iadd__)
-    return {name: in_rows(joined(own)) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
+    return {
+        name: in_rows(joined(pieces)) for name, pieces in zip(names, zip(*parts, strict=True), strict=True)
+    }
 
 
 def _default_grid(subject: Subject, name: str, values: Column, points: int) -> Column:
@@ -89,6 +93,7 @@ def _axis(subject: Subject, name: str, values: Column, given: Any, points: int) 
 
 
 def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict[str, Column]:
+    """Every combination of the predictors' grids, as a column for each predictor."""
     names = list(values)
     if isinstance(grid, Mapping):
         for name in grid:
@@ -103,13 +108,13 @@ def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict
             "Partial dependence takes one or two predictors, and a grid for each as a dict or a list."
         )
     axes = [
-        _axis(subject, name, values[name], own, _POINTS if len(names) == 1 else 20)
-        for name, own in zip(names, given, strict=True)
+        _axis(subject, name, values[name], points, _POINTS if len(names) == 1 else 20)
+        for name, points in zip(names, given, strict=True)
     ]
     if np.prod([len(axis) for axis in axes]) > MAX_GRID:
         raise BetahatError(f"A grid may have {MAX_GRID:,} points at most.")
     places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
-    return {name: axis[own] for name, axis, own in zip(names, axes, places, strict=True)}
+    return {name: axis[place] for name, axis, place in zip(names, axes, places, strict=True)}
 
 
 @public
@@ -123,96 +128,100 @@ def partial_dependence(
     response: str | None = None,
     progress: bool = True,
 ) -> DataFrame:
-    """The mean prediction over the rows used, with `x` set to each value of `grid`, on the response scale.
+    """The mean prediction over the rows used, with `x` set to each value of a grid.
 
-    `x` is a column or a pair of them. Where the fit has a covariance, the delta method gives a band,
-    built on the link scale. A scikit-learn estimator needs `data` and `response`.
+    Args:
+        fit: A fit, or a fitted scikit-learn estimator.
+        x: The name of a column of the data, or a pair of them.
+        grid: The values for `x`; for a pair, a dict or a list of two. The default spans the data.
+        level: The confidence level of the band.
+        data: For an estimator, a table of its predictors and the response.
+        response: For an estimator, the name of the response's column.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        A table with the predictors and `estimate`, on the response scale. A fit with a covariance adds
+        `std_error conf_low conf_high`, by the delta method.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.partial_dependence(fit, "Murder", [2, 12])["estimate"].round(1).to_list()
+    [72.6, 69.4]
     """
     probability("level", level)
+    given, fit = fit, as_fit(fit, data, response)
+    is_streamed = fit and fit.model.is_streamed
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
-        is_fit = isinstance(fit, Fit)
-        is_streamed = is_fit and fit.model.is_streamed
-        in_memory = replace(fit, sample=fit.model.some_rows) if is_streamed else fit
-        subject = subject_of(in_memory, data, response, is_refitted=False)
-        names = check_predictors(x, subject.predictors)
-        values = _outlines(fit, names) if is_streamed else {name: subject.values(name) for name in names}
-        settings = _settings(subject, values, grid)
-        if is_fit:
-            results = _fit_averages(fit, settings, level)
+        if fit:
+            subject: Subject = FitSubject.of(replace(fit, sample=fit.model.some_rows) if is_streamed else fit)
         else:
-            results = {
-                "estimate": np.array(_each(lambda setting: subject.mean_with(setting).mean(), settings))
-            }
-        if np.isnan(results["estimate"]).any() and not (is_fit and _is_plain(fit)):
-            warn(
-                "At some values of the grid the model cannot predict every row, so the estimate there is NaN."
-            )
+            subject = estimator = estimator_subject(given, data, response, is_refitted=False)
+        names = check_predictors(x, subject.predictors)
+        values = (
+            _streamed_values(fit, names) if is_streamed else {name: subject.values(name) for name in names}
+        )
+        settings = _settings(subject, values, grid)
+        if fit:
+            results = _averages(fit, settings, level)
+        else:
+            results = {"estimate": _at_each(settings, lambda setting: estimator.mean_with(setting).mean())}
+    if np.isnan(results["estimate"]).any():
+        warn("At some values of the grid the model cannot predict every row, so the estimate there is NaN.")
     clocks = subject.frame.table.clocks(names)
     axes = {free_name(name, results): as_result(settings[name], clocks[name]) for name in names}
-    return make_table(fit.model.library if is_fit else subject.frame.table.library, {**axes, **results})
+    return make_table(fit.model.library if fit else subject.frame.table.library, {**axes, **results})
 
 
-def _each(work: Callable[[Mapping[str, Column]], Any], settings: Mapping[str, Column]) -> list[Any]:
-    """What `work` gives at each point of the grid."""
+def _at_each(settings: Mapping[str, Column], work: Callable[[Mapping[str, Column]], Any]) -> Floats:
+    """A row for each point of the grid, of what `work` gives there."""
     found, count = [], len(next(iter(settings.values())))
     with progress_bar.task("partial dependence") as task, already_warned():
         for k in range(count):
             task.show(k, count)
             found.append(work({name: column[k : k + 1] for name, column in settings.items()}))
-    return found
+    return np.array(found)
 
 
-def _with_setting(fit: Fit, part: Model, setting: Mapping[str, Column]) -> Model:
-    """Those rows of `part` that can be predicted when they are given these single values."""
-    return fit.predictor.on(part, part.frame.table.edited(fit.predictors, part.frame.rows, setting))
-
-
-def _is_plain(fit: Fit) -> bool:
-    return has_linear_predictor(fit) and bool(fit.predictor.has_variance.all())
-
-
-def _fit_averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
-    predictor, family, count = fit.predictor, fit.family_instance, len(next(iter(settings.values())))
+def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
+    predictor, family = fit.predictor, fit.family_instance
 
     def at_setting(part: Model, setting: Mapping[str, Column]) -> Floats:
-        model = _with_setting(fit, part, setting)
+        model = predictor.on(part, part.frame.table.edited(fit.predictors, part.frame.rows, setting))
         total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1)
-        sums = total if gradient is None else np.append(total, gradient)
+        sums = np.append(total.item(), [] if gradient is None else gradient)
         return sums if len(model.frame) == len(part.frame) else sums * np.nan
 
     def sums(part: Model) -> Floats:
         """A row for each setting: the sum of the predictions, and then any gradient of it."""
-        if not (has_linear_predictor(fit) and _is_plain(fit)):
-            return np.array(_each(partial(at_setting, part), settings))
-        with part.solving():
-            found = Averager(part, fit.predictor.solution, family, list(settings))(settings, count)
-        return np.column_stack([found[:, 0], found[:, 1:] @ fit.predictor.solution.basis.matrix()])
+        # The shortcut knows only X b with finite coefficients, and a subclass may add to that.
+        if type(predictor) is LinearPredictor and predictor.has_variance.all():
+            with part.solving():
+                return Averager(part, predictor.solution, family, list(settings)).totals(settings)
+        return _at_each(settings, partial(at_setting, part))
 
     averages = fit.model.over(sums, operator.add) / fit.nobs
     estimate = averages[:, 0]
-    if not has_coefficients(fit):
+    if (estimates := fit.estimates) is None:
         return {"estimate": estimate}
-    std_error = np.where(np.isfinite(estimate), fit.estimates.delta(averages[:, 1:]), np.nan)
-    low, high = _limits(fit, settings, estimate, std_error, level)
+    std_error = np.where(np.isfinite(estimate), estimates.delta(averages[:, 1:]), np.nan)
+    low, high = _limits(fit, settings, estimate, critical_value(level, estimates.df) * std_error, level)
     return {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
 
 
 def _limits(
-    fit: ParametricFit, settings: Mapping[str, Column], estimate: Floats, std_error: Floats, level: float
+    fit: Fit, settings: Mapping[str, Column], estimate: Floats, margin: Floats, level: float
 ) -> Floats:
     """The band, symmetric on the link scale, so that with one predictor it is that of `interval`."""
     family, link = fit.family_instance, fit.family_instance.link
-    margins = np.outer([-1, 1], critical_value(level, fit.estimates.df) * std_error)
     eta = link.eta(estimate)
-    limits = family.limits_of_mean(eta, eta + margins / link.mean(eta).slope)
+    limits = family.limits_of_mean(eta, eta + np.outer([-1, 1], margin / link.mean(eta).slope))
 
     def summed_limits(part: Model, k: int) -> Floats:
         setting = {name: column[k : k + 1] for name, column in settings.items()}
         band = fit.interval(part.frame.table.edited(fit.predictors, part.frame.rows, setting), level=level)
-        return np.array([band["lower"].sum(), band["upper"].sum()])
+        return np.sum([band["lower"], band["upper"]], axis=1)
 
     # A probability that rounds to 1 has no finite link, so the limits of its rows are averaged instead.
     is_rounded = np.isinf(eta) | ((link.limits[1] == 1) & (estimate > 1 - 1e-10))
-    for k in np.flatnonzero(is_rounded & np.isfinite(std_error)).tolist():
+    for k in np.flatnonzero(is_rounded & np.isfinite(margin)).tolist():
         limits[:, k] = fit.model.over(partial(summed_limits, k=k), operator.add) / fit.nobs
     return limits

@@ -15,6 +15,7 @@ from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, DataError, already_warned
 from betahat.inference.dependence.adaptive_terms import adaptive_terms
 from betahat.inference.dependence.estimator import estimator_mean, fixed_folds
+from betahat.inference.dependence.std_error import fitted_from_sums
 from betahat.inference.dependence.subject import Reduced, Subject, cross_fitted
 from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
@@ -25,7 +26,7 @@ _MOST_TARGETS = 20
 
 
 class Regressed(NamedTuple):
-    """Both arrays have a row for each name. `rest` has the columns that were allowed for."""
+    """Columns and their residuals on the terms of `rest`. Both arrays have a row for each name."""
 
     names: list[str]
     values: Floats
@@ -62,47 +63,41 @@ def _predictor(subject: Subject, name: str) -> _Predictor:
     return _Predictor([name + level for level in values.levels[1:]], indicators, values.codes)
 
 
-def _least_squares(x: _Predictor, training: Model, rows: Ints | slice, test: Model) -> Floats:
-    """The means in `test` from a regression on `rows`. The first column's fit serves for all the levels."""
-    with already_warned():
-        fit = LinearSettings().fit(training)
-        first = fit.predictor.link(test)[None]
-    if x.codes is None or len(x.names) == 1:
-        return first
-    codes, weights, basis = x.codes[rows], training.frame.weights, fit.predictor.solution.basis
-    amounts = np.ones(len(codes)) if weights is None else weights
-    sums = training.total(
-        lambda run: basis.convert(training.block(run)).group_sums(amounts[run], codes[run], len(x.names) + 1)
-    )[1:].T
-    root, diagonal = fit.predictor.solution.halves
-    slopes = root @ (root.T @ sums) + np.reshape(diagonal, (-1, 1)) * sums
-    means = test.by_row(lambda run: basis.convert(test.block(run)).dot(slopes), (len(x.names),))
-    means[:, np.isnan(first[0])] = np.nan
-    return means
-
-
 def _linear_means(subject: Subject, rest: Model, x: _Predictor, fold: Ints | None) -> Floats:
+    """The fitted values of each of x's columns, by least squares on the terms of `rest`."""
     model = rest.with_frame(
         replace(rest.frame, response=x.values[0], offset=None, cluster=None, weights=subject.weights)
     )
+
+    def predict(training: Model, test: Model, rows: Ints | slice) -> Floats:
+        with already_warned():
+            fit = LinearSettings().fit(training)
+            first = fit.predictor.link(test)
+        if x.codes is None or len(x.names) == 1:
+            return first[None]
+        # The first indicator's decomposition serves for all, and X'Wy is then just a sum for each level.
+        sums = fit.predictor.gradient(training, fit.response.full_weights, x.codes[rows], len(x.names) + 1)
+        means = fitted_from_sums(fit.predictor.solution, sums[1:], test)
+        means[:, np.isnan(first)] = np.nan
+        return means
+
     if fold is None:
-        return _least_squares(x, model, slice(None), model)
+        return predict(model, model, slice(None))
     return cross_fitted(
-        lambda training, test: _least_squares(x, model.subset(training), training, model.subset(test)),
-        fold,
-        (len(x.names),),
+        lambda rows, test: predict(model.subset(rows), model.subset(test), rows), fold, (len(x.names),)
     )
 
 
 def _columns(rest: Model) -> Floats:
+    """The model matrix, transposed and without the intercept."""
     first, width = int(rest.design.terms.intercept), rest.design.width
     return rest.by_row(lambda run: rest.block(run).toarray()[first:-1], (width - first,))
 
 
 def _widened(subject: Subject, reduced: Reduced, values: Floats, fold: Ints | None, learner: Any) -> Model:
-    """Terms for x that are a match for a flexible model: what both miss would pass for dependence.
+    """Rich terms to regress x on, since a curve that both regressions miss would pass for dependence.
 
-    So they are chosen for the response too, and include the model's own means, and any learner's.
+    They are chosen to explain x and the response, and include the reduced model's means and any learner's.
     """
     terms = adaptive_terms(_columns(reduced.rest), np.vstack([values[:_MOST_TARGETS], subject.y]))
     if learner is not None:
@@ -140,6 +135,7 @@ def _learning(subject: Subject, rest: Model, learner: Any, fold: Ints | None) ->
 def regressed(
     subject: Subject, reduced: Reduced, names: Sequence[str], fold: Ints | None, learner: Any = None
 ) -> Regressed:
+    """The named predictors, regressed on what is left of the model."""
     predictors, rest = [_predictor(subject, name) for name in names], reduced.rest
     values = _stacked([x.values for x in predictors])
     if subject.is_flexible and rest.design.terms.terms:

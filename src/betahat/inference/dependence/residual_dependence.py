@@ -9,14 +9,19 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result
 from betahat.design.folds import assign_folds
 from betahat.errors import DataError, listing
-from betahat.inference.dependence.estimator import subject_of
+from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.predictor_residuals import regressed
 from betahat.inference.dependence.std_error import covariance_test
-from betahat.inference.dependence.subject import Reduced, Subject
+from betahat.inference.dependence.subject import FitSubject, Reduced, Subject
 from betahat.inference.predictors import check_predictors
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats, Ints
 from betahat.support.calls import public
+
+
+def _subject(given: Any, data: Any, response: str | None) -> Subject:
+    fit = as_fit(given, data, response)
+    return FitSubject.of(fit) if fit else estimator_subject(given, data, response, is_refitted=True)
 
 
 def _fold(subject: Subject, folds: Any, seed: int | np.random.Generator | None) -> Ints | None:
@@ -34,12 +39,27 @@ def partial_residuals(
     response: str | None = None,
     progress: bool = True,
 ) -> DataFrame:
-    """For each row used: the predictor, the residual of the model fitted without it, and its found residual.
+    """The residuals of the model fitted without `x`, beside those of `x` regressed on the other terms.
 
-    Where `x` makes several columns, as a factor or a list may, `x_residual` is NaN and a column
-    follows for each of them.
+    Args:
+        fit: A fit, or a fitted scikit-learn estimator.
+        x: The name of a column of the data, or a list of them.
+        folds: A count, a column's name, or a label for each row. Each row's residuals then come from
+            fits to the other folds.
+        seed: A whole number or a NumPy generator, for random folds.
+        data: For an estimator, a table of its predictors and the response.
+        response: For an estimator, the name of the response's column.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        A table with a row for each row used, and the columns `x residual standardized x_residual`. Where
+        `x` makes several columns, as a factor or a list may, `x_residual` is NaN and each has its own.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.partial_residuals(fit, "Murder")["residual"].round(2).to_list()[:2]
+    [-1.26, -1.89]
     """
-    subject = subject_of(fit, data, response)
+    subject = _subject(fit, data, response)
     names = check_predictors(x, subject.predictors)
     with progress_bar.task("partial residuals", progress), np.errstate(divide="ignore", invalid="ignore"):
         fold = _fold(subject, folds, seed)
@@ -70,13 +90,31 @@ def dependence(
     response: str | None = None,
     progress: bool = True,
 ) -> DataFrame:
-    """How much the response depends on `x` given the rest: a row for each of x's columns.
+    """Test whether the response depends on `x`, given the other predictors.
 
-    `cov` is the mean product of the two residuals, and `p_value` tests whether it is zero. `learner`
-    is a scikit-learn regressor for x on the rest: by default, least squares on the reduced model's terms
-    or, for a flexible model, on splines and interactions too. `folds` cross-fits the residuals.
+    The response and `x` are each regressed on the others, and the covariance of their residuals is tested.
+
+    Args:
+        fit: A fit, or a fitted scikit-learn estimator.
+        x: The name of a column of the data, or a list of them.
+        learner: A scikit-learn regressor for `x` on the others. The default is least squares on the
+            remaining terms or, for a flexible model, on splines and interactions too.
+        folds: A count, a column's name, or a label for each row. Each row's residuals then come from
+            fits to the other folds.
+        seed: A whole number or a NumPy generator, for random folds.
+        data: For an estimator, a table of its predictors and the response.
+        response: For an estimator, the name of the response's column.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        A table with a row for each column that `x` makes, and the columns
+        `term f_statistic cov_naive cov slope std_error statistic p_value`.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.dependence(fit, "Murder")["slope"].round(3).to_list()
+    [-0.328]
     """
-    subject = subject_of(fit, data, response)
+    subject = _subject(fit, data, response)
     names, rows = check_predictors(x, subject.predictors), len(subject.y)
     weights = np.ones(rows) if subject.weights is None else subject.weights
     with progress_bar.task("dependence", progress), np.errstate(divide="ignore", invalid="ignore"):
@@ -92,9 +130,10 @@ def dependence(
             raise DataError(
                 f"The other predictors determine {listing(names)}, so no dependence on it can be told apart."
             )
+        # Only a model with coefficients, beside its own terms, lets the test allow for the folds exactly.
         if rest is reduced.rest and not np.isnan(subject.df):
             std_error, p_value = covariance_test(subject, in_sample, rest, weighted, cov, fold)
-        else:  # x's residuals are orthogonal to `rest`, however the response's came about.
+        else:
             std_error, p_value = covariance_test(subject, reduced, rest, weighted, cov, None)
         table = {
             "f_statistic": np.full(len(cov), _f_statistic(subject, in_sample, weights)),
@@ -109,15 +148,12 @@ def dependence(
 
 
 def _f_statistic(subject: Subject, reduced: Reduced, weights: Floats) -> float:
-    """The change in the fitted means against the residuals, each over the variance function."""
-    means, df = subject.fitted, subject.df - reduced.df
+    """The mean square of the change in the fitted means over that of the residuals, on Pearson's scale."""
+    means, df = subject.fitted(), subject.df - reduced.df
     variance = subject.variance(means) / weights
     change, error = (
         np.sum(np.where(gap == 0, 0.0, gap * gap / variance))
         for gap in (reduced.means - means, subject.y - means)
     )
-    return (
-        float(change / df / (error / (len(means) - subject.df)))
-        if df > 0 and len(means) > subject.df
-        else np.nan
-    )
+    df_residual = len(means) - subject.df
+    return float(change / df / (error / df_residual)) if df > 0 and df_residual > 0 else np.nan
