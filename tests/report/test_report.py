@@ -77,7 +77,7 @@ def test_a_failure_leaves_the_old_file(tmp_path):
         write("fit", file)
     with pytest.raises(bh.BetahatError, match="criterion must be"):
         page(bh.lm("Life.Exp ~ 1", STATES), criterion="best")
-    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+    assert [left.read_text() for left in tmp_path.iterdir()] == ["old"]
 
 
 def test_streamed_plots_say_that_they_are_a_sample(tmp_path, monkeypatch):
@@ -162,12 +162,12 @@ class TestWithoutPictures:
         ],
     )
     def test_other_fits_and_their_loaded_forms(self, fit, options, pictures, tmp_path):
-        own = fit(
+        fitted = fit(
             "Life.Exp ~ a * exp(b * Murder)" if fit is bh.nls else "Life.Exp ~ Murder", STATES, **options
         )
-        read = Page(own)
+        read = Page(fitted)
         assert sum(map(len, read.pictures.values())) == pictures
-        own.save(tmp_path / "m.json")
+        fitted.save(tmp_path / "m.json")
         loaded = Page(bh.load(tmp_path / "m.json"))
         assert loaded.text["how-well-it-fits"] == read.text["how-well-it-fits"]
         assert "saved model does not keep" in loaded.text["diagnostics"]
@@ -209,7 +209,7 @@ class TestWithoutPictures:
     def test_large_models_are_cut_and_say_so(self, monkeypatch):
         monkeypatch.setattr(estimates, "_MOST_WORK", 1)
         x = np.random.default_rng(1).normal(size=(15, 1500))
-        data = pl.DataFrame({f"x{k}": own for k, own in enumerate(x[1:])}).with_columns(
+        data = pl.DataFrame({f"x{k}": values for k, values in enumerate(x[1:])}).with_columns(
             g=pl.Series([f"n{k % 300}" for k in range(1500)]),
             y=np.where(np.arange(1500) < 70, np.nan, x[0] + x[-1] + 9 * (np.arange(1500) % 300 == 7)),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from betahat.errors import BetahatError, BetahatWarning, already_warned, warn
+from betahat.errors import BetahatError
 
 _PHONE_CHARACTERS = 42
 
@@ -27,7 +27,7 @@ class Facts(NamedTuple):
 class Column(NamedTuple):
     heading: str
     cells: Sequence[str]
-    # A phone has no room for it.
+    # A minor column is hidden on a phone.
     is_minor: bool = False
     is_text: bool = False
 
@@ -42,8 +42,8 @@ class Grid(NamedTuple):
     @property
     def is_wide(self) -> bool:
         """Whether a row has too many characters for one line of a phone."""
-        shown = [own for own in self.columns if not (own.is_minor or own.is_text)]
-        widths = (max(map(len, [*own.cells, *own.heading.split()])) + 1 for own in shown)
+        shown = [column for column in self.columns if not (column.is_minor or column.is_text)]
+        widths = (max(map(len, [*column.cells, *column.heading.split()])) + 1 for column in shown)
         return len(shown) > 2 and sum(widths) > _PHONE_CHARACTERS
 
 
@@ -81,15 +81,3 @@ def section(title: str, make: Callable[[], Sequence[Block]]) -> Section:
         return Section(title, make())
     except BetahatError as error:
         return Section(title, [absent(str(error))])
-
-
-def warnings_of(work: Callable[[], object]) -> list[BetahatWarning]:
-    with already_warned() as held:
-        work()
-    return held
-
-
-def pass_on(held: Sequence[BetahatWarning], place: str) -> None:
-    """Warn again, saying where. Such a warning may count rows that are not the user's."""
-    for warning in held:
-        warn(f"In {place}: {warning}")

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.models.fit import ModelFit
+from betahat.models.fit import Fit
 from betahat.plot import canvas, marks, reading, sampling
 from betahat.plot.checks import Diagnosis, largest
-from betahat.report import overview, rows
+from betahat.report import rows
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, absent, hint
 from betahat.report.numbers import amount, column
 from betahat.report.pictures import picture
@@ -18,30 +18,32 @@ from betahat.support.arrays import Ints
 _OUTSTANDING = 5
 
 
-def how_shown(view: ModelFit, *, has_rows: bool = True) -> list[Text]:
+def how_shown(view: Fit, *, has_rows: bool = True) -> list[Text]:
     """What the plots of a large fit leave out."""
     parts = []
     if sampling.is_sample(view):
         parts.append(f"The data was read a part at a time, so the plots show {sampling.described(view)}.")
-    if has_rows and len(view._frame) > marks.MOST_POINTS:
+    if has_rows and len(view.rows.frame) > marks.MOST_POINTS:
         parts.append("Rows are drawn as grey cells, darker where there are more.")
     return [absent(" ".join(parts))] if parts else []
 
 
-def _places(view: ModelFit, used: Ints) -> list[str]:
+def _places(view: Fit, used: Ints) -> list[str]:
     if sampling.is_sample(view):
         return [""] * len(used)
-    return rows.places(view._frame.table, np.array([view._frame.position(row) for row in used], np.intp))
+    return rows.places(
+        view.rows.frame.table, np.array([view.rows.frame.position(row) for row in used], np.intp)
+    )
 
 
-def _outstanding(fit: ModelFit, diagnosis: Diagnosis) -> Grid:
+def _outstanding(fit: Fit, diagnosis: Diagnosis) -> Grid:
     standard, distance = diagnosis.standard.values, diagnosis.influence.get("cooksd")
     size = np.abs(standard) if distance is None else distance
     used = largest(size, _OUTSTANDING)
     used = used[np.argsort(-size[used])]
     columns = [
-        Column(rows.place_name(fit._frame.table)[0], _places(fit, used)),
-        column("Observed", fit._y[used], amount),
+        Column(rows.place_name(fit.rows.frame.table)[0], _places(fit, used)),
+        column("Observed", fit.rows.y[used], amount),
         column("Fitted", fit.fitted[used]),
         column("Std. residual", standard[used]),
     ]
@@ -50,10 +52,10 @@ def _outstanding(fit: ModelFit, diagnosis: Diagnosis) -> Grid:
     return Grid([*columns, column("Cook's distance", distance[used])], "The rows that pull most on the fit")
 
 
-def _panels(view: ModelFit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[Axes], None], str]]:
+def _panels(view: Fit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[Axes], None], str]]:
     normal = "Normal errors lie near the line. Ends that bend away mean skew or outliers."
     level = "The trend should be level. A slope means that the model misjudges how the scatter changes."
-    if view._is_discrete:
+    if view.family_instance.distribution.is_discrete:
         level = "The trend should be level if counts are large. With yes-or-no outcomes it never is."
     if reading.has_other_errors(view):
         normal = "Look for stray points. Small counts and yes-or-no outcomes need not follow the line."
@@ -75,9 +77,9 @@ def _panels(view: ModelFit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[A
     ]
 
 
-def diagnostics(fit: ModelFit) -> list[Block]:
-    fit._model.require_rows()
-    if overview.is_exact(fit):
+def diagnostics(fit: Fit) -> list[Block]:
+    fit.model.require_rows()
+    if fit.estimates and fit.estimates.is_perfect:
         return [absent("The fit passes through every row, so its residuals are only rounding.")]
     view = sampling.in_sample(fit)
     diagnosis, is_sample = Diagnosis(view, partial(_places, view)), sampling.is_sample(view)
@@ -89,7 +91,7 @@ def diagnostics(fit: ModelFit) -> list[Block]:
 
     words = "A residual is what the model misses in a row."
     if not is_sample:
-        words += f" The most extreme are marked. {rows.place_name(view._frame.table)[1]}"
+        words += f" The most extreme are marked. {rows.place_name(view.rows.frame.table)[1]}"
     if diagnosis.separated:
         words += f" The {diagnosis.separated:,} separated rows have no place on an axis of fitted values."
     pictures = [

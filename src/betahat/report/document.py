@@ -22,7 +22,7 @@ _MOST_CHARACTERS = 2_000
 
 
 def _shown(value: object) -> str:
-    """Any text on the page may hold the user's, of any length and with any characters."""
+    """Text cut to length, with control characters spelled out, since any of it may be the user's."""
     words = str(value)
     rest = len(words) - _MOST_CHARACTERS
     return legible(words[:_MOST_CHARACTERS]) + (f"… (cut: {rest:,} more characters)" if rest > 0 else "")
@@ -43,9 +43,19 @@ def _template() -> Template:
 
 @public
 def page(result: Result, *, source: str = "", warnings: Sequence[str] = (), criterion: str = "bic") -> str:
-    """The HTML report of a fit, a selection, subsets, an elastic net's path or its cross-validation.
+    """A result as one HTML page, with its tables and plots, that needs no other file.
 
-    `source` names the data, and `warnings` are those that the fit gave. `criterion` picks the best subset.
+    Args:
+        result: A fit, or the result of `step`, `eliminate`, `regsubsets`, `glmnet` or `cv_glmnet`.
+        source: A name for the data.
+        warnings: Messages that the fit gave, to be shown at the top.
+        criterion: What picks the best subset: "bic", "aic", "cp" or "adj_r_squared".
+
+    Returns:
+        The page's text.
+
+    >>> "Murder" in bh.report.page(bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")))
+    True
     """
     choose("criterion", criterion, CRITERIA)
     with already_warned() as held, np.errstate(all="ignore"):
@@ -68,7 +78,17 @@ def write(
     warnings: Sequence[str] = (),
     criterion: str = "bic",
 ) -> None:
-    """Write `page` to a file, which is either whole or untouched."""
+    """Write a result's `page` to a file.
+
+    Args:
+        result: A fit, or the result of `step`, `eliminate`, `regsubsets`, `glmnet` or `cv_glmnet`.
+        path: The file, which is replaced whole or not at all.
+        source: A name for the data.
+        warnings: Messages that the fit gave, to be shown at the top.
+        criterion: What picks the best subset: "bic", "aic", "cp" or "adj_r_squared".
+
+    >>> bh.report.write(bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")), "life.html")
+    """
     text = page(result, source=source, warnings=warnings, criterion=criterion)
     with replacing(path) as file:
         file.write(text.encode())

@@ -8,14 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.design.expressions.plan import columns_read
-from betahat.errors import BetahatError, listing, warn
-from betahat.models.fit import BandedFit, ModelFit
-from betahat.models.glm import GeneralizedLinearFit
-from betahat.models.linear import LinearPredictorFit
+from betahat.errors import BetahatError, already_warned, listing, warn
+from betahat.inference.requirements import has_linear_predictor
+from betahat.models.fit import Fit
 from betahat.plot import canvas, marks, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
-from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint, warnings_of
+from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
 from betahat.report.diagnostics import how_shown
 from betahat.report.pictures import picture
 from betahat.support.arrays import Ints
@@ -25,14 +24,14 @@ _MOST_HELD = 30
 _MOST_COLOURED = 500
 
 
-def _terms(fit: ModelFit) -> list[tuple[list[str], Ints]]:
+def _terms(fit: Fit) -> list[tuple[list[str], Ints]]:
     """For each term, the predictors that it reads and its columns."""
-    if not isinstance(fit, LinearPredictorFit):
+    if not has_linear_predictor(fit):
         return []
-    design, known = fit._model.design, set(fit._predictors)
+    design, known = fit.model.design, set(fit.predictors)
     reads = {
-        label: [name for name in columns_read(own.plan) if name in known]
-        for label, own in design.variables.items()
+        label: [name for name in columns_read(variable.plan) if name in known]
+        for label, variable in design.variables.items()
     }
     return [
         ([name for label in term for name in reads[label]], design.columns([term]))
@@ -40,12 +39,12 @@ def _terms(fit: ModelFit) -> list[tuple[list[str], Ints]]:
     ]
 
 
-def _chosen(fit: ModelFit) -> tuple[list[str], str]:
+def _chosen(fit: Fit) -> tuple[list[str], str]:
     """The predictors that there is room for, and how they were picked."""
-    names = fit._predictors
-    if len(names) <= _MOST_PLOTS or not isinstance(fit, LinearPredictorFit):
+    names = list(fit.predictors)
+    if len(names) <= _MOST_PLOTS or not has_linear_predictor(fit):
         return names[:_MOST_PLOTS], "the first"
-    strength, statistic = dict.fromkeys(names, 0.0), np.nan_to_num(np.abs(fit._tests()["statistic"]))
+    strength, statistic = dict.fromkeys(names, 0.0), np.nan_to_num(np.abs(fit.estimates.tests()["statistic"]))
     for read, columns in _terms(fit):
         for name in read:
             strength[name] = max(strength[name], statistic[columns].max(initial=0.0))
@@ -53,21 +52,25 @@ def _chosen(fit: ModelFit) -> tuple[list[str], str]:
     return [names[row] for row in rows], "those with the most significant coefficients"
 
 
-def _level_count(view: ModelFit, name: str) -> int:
+def _level_count(view: Fit, name: str) -> int:
     levels = slices.as_drawn(view, name, reading.values_of(view, name))
     return len(levels.labels) if levels else 0
 
 
 def _draw_aliased(draw: Callable[[], object], ax: Axes) -> None:
-    """Prediction's own warning would count the points of the curve as if they were the user's rows."""
-    if not warnings_of(draw):
+    """Draw an effect of a fit with aliased columns, where some predictions may be undefined."""
+    with already_warned() as held:  # That warning would count the curve's points as the user's rows.
+        draw()
+    if not held:
         return
-    if not any(np.isfinite(line.get_xydata()).all(axis=1).any() for line in ax.lines):
+    points = np.concatenate([np.empty((0, 2)), *(np.asarray(line.get_xydata()) for line in ax.lines)])
+    # The one value that agrees with the predictors held fixed can be predicted, but it shows no effect.
+    if len(np.unique(points[np.isfinite(points).all(axis=1), 0])) < 2:
         raise BetahatError("Some columns are aliased, so the data cannot tell this effect from the others.")
     warn("Some predictions are missing, because they would need an aliased column.")
 
 
-def _commonest(view: ModelFit, name: str) -> tuple[dict[str, list[Any]], str]:
+def _commonest(view: Fit, name: str) -> tuple[dict[str, list[Any]], str]:
     """The levels to draw, if there are too many, and a sentence that says so."""
     levels = slices.as_drawn(view, name, reading.values_of(view, name))
     if levels is None or len(levels.labels) <= canvas.CARD_LEVELS:
@@ -77,22 +80,24 @@ def _commonest(view: ModelFit, name: str) -> tuple[dict[str, list[Any]], str]:
     return {name: [levels.settings[k] for k in kept]}, words
 
 
-def _has_offset(fit: ModelFit) -> bool:
-    return bool(fit._model.design.terms.offsets)
+def _has_offset(fit: Fit) -> bool:
+    return bool(fit.model.design.terms.offsets)
 
 
-def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -> Picture | Text:
-    partners = [*dict.fromkeys(own for read in terms if name in read for own in read if own != name)]
+def _picture(fit: Fit, view: Fit, name: str, terms: list[list[str]]) -> Picture | Text:
+    partners = [*dict.fromkeys(other for read in terms if name in read for other in read if other != name)]
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
-    by = next((own for own in partners if _level_count(view, own) <= len(canvas.PALETTE)), None)
+    by = next((other for other in partners if _level_count(view, other) <= len(canvas.PALETTE)), None)
     at, cut = _commonest(view, name)
     # Rows with different offsets cannot be compared, and a crowd of coloured points hides intervals.
-    is_crowded = by and _level_count(view, name) and _MOST_COLOURED < len(view._frame) <= marks.MOST_POINTS
+    is_crowded = (
+        by and _level_count(view, name) and _MOST_COLOURED < len(view.rows.frame) <= marks.MOST_POINTS
+    )
     data = None if _has_offset(fit) or is_crowded else "points"
 
     def draw(ax: Axes) -> None:
         plot = partial(effect, fit, name, by=by, at=at, data=data, ax=ax)
-        if isinstance(fit, LinearPredictorFit) and not fit._kept.all():
+        if has_linear_predictor(fit) and not fit.predictor.kept.all():
             _draw_aliased(plot, ax)
         else:
             plot()
@@ -100,25 +105,26 @@ def _picture(fit: ModelFit, view: ModelFit, name: str, terms: list[list[str]]) -
 
     title = f"{slices.response_of(view).name} by {name}" + (f" and {by}" if by else "")
     caption = f"Predicted {title}.{cut}"
-    if others := [own for own in partners if own != by]:
+    if others := [other for other in partners if other != by]:
         caption += f" The effect also depends on {listing(others, 4)}."
     return picture(f"the effect of {name}", draw, f"Plot of the predicted {title}.", caption)
 
 
-def effects(fit: ModelFit) -> list[Block]:
-    if not (names := fit._predictors):
+def effects(fit: Fit) -> list[Block]:
+    if not (names := fit.predictors):
         return [absent("The model has no predictor, so there is no effect to draw.")]
-    fit._model.require_rows()
-    if isinstance(fit, GeneralizedLinearFit) and not fit._overlap:
-        return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
+    fit.model.require_rows()
     view, (shown, which) = sampling.in_sample(fit), _chosen(fit)
+    if np.isinf(view.rows.link).all() and not fit.deviance:
+        return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
     words = "Each plot shows the prediction as one predictor changes"
-    words += ", with a 95% confidence interval for the mean." if isinstance(fit, BandedFit) else "."
-    if (response := fit._model.design.terms.response) and reading.logged(response):
+    words += ", with a 95% confidence interval for the mean." if fit.has_bands else "."
+    if (response := fit.model.design.terms.response) and reading.logged(response):
         words += " The response is shown in its own units, in which that is a geometric mean."
     if len(names) > 1:
         held = (
-            slices.setting_text(own, slices.typical(view, own), view._frame.table.clock(own)) for own in names
+            slices.setting_text(other, slices.typical(view, other), view.rows.frame.table.clock(other))
+            for other in names
         )
         words += f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
         if not _has_offset(fit):

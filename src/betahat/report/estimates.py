@@ -5,13 +5,12 @@ import numpy as np
 from betahat.design.design import INTERCEPT, contrast_of
 from betahat.errors import listing
 from betahat.inference.anova import anova
-from betahat.models.fit import ModelFit, ParametricFit
-from betahat.models.glm import GeneralizedLinearFit
-from betahat.models.linear import FamilyFit, LinearPredictorFit
-from betahat.models.lm import LinearFit
-from betahat.models.penalized import PenalizedFit
+from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.models.fit import Fit
+from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.plot import reading
-from betahat.report import numbers, overview
+from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Grid, absent, hint
 from betahat.report.numbers import amount, column, p_value
 from betahat.support.arrays import Floats, Ints
@@ -24,47 +23,45 @@ _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
 
 
 def _shown(fit: ParametricFit, statistic: Floats) -> Ints:
-    """Each term's strongest column comes before any term's second, so that a large factor hides nothing."""
+    """The coefficients that the table has room for. Terms take turns, so a large factor hides no other."""
     if len(statistic) <= numbers.MOST_ROWS:
         return np.arange(len(statistic))
     weakness, turns = -np.nan_to_num(np.abs(statistic)), np.zeros(len(statistic))
     weakness[np.isinf(fit.coef)] = -np.inf
-    if isinstance(fit, LinearPredictorFit):
-        for columns in map(list, fit._model.design.term_columns.values()):
+    if has_linear_predictor(fit):
+        for columns in map(list, fit.model.design.term_columns.values()):
             turns[columns] = weakness[columns].argsort().argsort()
     rows = numbers.first_rows(np.lexsort((weakness, turns)).argsort())
     return rows[turns[rows] < _MOST_OF_A_TERM]
 
 
 def _reading_hints(fit: LinearPredictorFit) -> list[str]:
-    design = fit._model.design
+    design = fit.model.design
     variables = [design.variables[label] for label in design.terms.variables]
-    scale = (
-        f"the response on the {fit.link} scale"
-        if isinstance(fit, FamilyFit) and fit.link != "identity"
-        else ""
-    )
+    scale = fit.model.response_label if fit.link == "identity" else f"the response on the {fit.link} scale"
     hints = [
-        f"An estimate is the change in {scale or fit._model.response_label} for one more unit of its column, "
+        f"An estimate is the change in {scale} for one more unit of its column, "
         "with the other columns unchanged."
     ]
     references = [
-        f"{own.label} = {own.levels[0]}"
-        for own in variables
-        if own.levels and contrast_of(own, design.contrasts) == "treatment"
+        f"{variable.label} = {variable.levels[0]}"
+        for variable in variables
+        if variable.levels and contrast_of(variable, design.contrasts) == "treatment"
     ]
     if references and design.terms.intercept and not design.terms.pins:
         hints.append(f"Levels are compared with {listing(references, 12)}.")
-    if any(own.curve is not None for own in variables) or any(len(term) > 1 for term in design.terms.terms):
+    if any(variable.curve is not None for variable in variables) or any(
+        len(term) > 1 for term in design.terms.terms
+    ):
         hints.append(
             "The columns of a curve or an interaction act together: read those from the effect plots."
         )
     return hints
 
 
-def _ratios(fit: ModelFit, names: list[str], limits: Floats) -> list[Block]:
+def _ratios(fit: Fit, names: list[str], limits: Floats) -> list[Block]:
     rows = [k for k, name in enumerate(names) if name != INTERCEPT and not np.isnan(limits[0, k])]
-    if not (isinstance(fit, FamilyFit) and fit.link in _RATIOS and rows):
+    if not (has_linear_predictor(fit) and fit.link in _RATIOS and rows):
         return []
     (heading, what), ratios = _RATIOS[fit.link], np.exp(limits[:, rows])
     columns = map(column, (heading, "95% from", "95% to"), ratios)
@@ -74,28 +71,27 @@ def _ratios(fit: ModelFit, names: list[str], limits: Floats) -> list[Block]:
     ]
 
 
-def coefficients(fit: ModelFit) -> list[Block]:
-    if not isinstance(fit, ParametricFit):
-        return [absent(f"A {fit._title.lower()} has no coefficients to read or test. See the effect plots.")]
+def coefficients(fit: Fit) -> list[Block]:
+    if not has_coefficients(fit):
+        return [absent(f"A {fit.title.lower()} has no coefficients to read or test. See the effect plots.")]
     if not (names := list(fit.coef)):
         return [absent("The model has no coefficients.")]
-    table = np.array(
-        reading.numbers(fit.tidy(), "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
-    )
-    rows = _shown(fit, table[2])
-    estimate, error, statistic, p, low, high = table[:, rows]
+    table = fit.estimates.tests() | fit.estimates.limits(0.95)
+    rows = _shown(fit, table["statistic"])
+    estimate, error, statistic, p, low, high = (values[rows] for values in table.values())
     columns = [
-        Column("Coefficient", [names[row] + " (aliased)" * bool(np.isnan(table[0, row])) for row in rows]),
+        Column(
+            "Coefficient",
+            [names[row] + " (aliased)" * bool(np.isnan(table["estimate"][row])) for row in rows],
+        ),
         column("Estimate", estimate),
         column("Standard error", error, is_minor=True),
         column("95% from", low),
         column("95% to", high),
-        column("t" if np.isfinite(fit._df_tests) else "z", statistic, is_minor=True),
+        column("t" if np.isfinite(fit.estimates.df) else "z", statistic, is_minor=True),
         column("p-value", p, p_value),
     ]
-    hints: list[str] = _reading_hints(fit) if isinstance(fit, LinearPredictorFit) and fit.terms else []
-    if isinstance(fit, PenalizedFit):
-        hints.append("The standard errors treat the penalty as a known prior, so the tests are approximate.")
+    hints: list[str] = _reading_hints(fit) if has_linear_predictor(fit) and fit.terms else []
     which = "the most significant of each term. tidy() gives them all"
     return [
         *([hint(" ".join(hints))] if hints else []),
@@ -105,25 +101,25 @@ def coefficients(fit: ModelFit) -> list[Block]:
     ]
 
 
-def _work(fit: LinearFit | GeneralizedLinearFit) -> float:
+def _work(fit: LinearPredictorFit) -> float:
     """A rough cost of the tests. A GLM is fitted again for each term, and a linear model only factored."""
-    design, terms = fit._model.design, len(fit.terms)
+    design, terms = fit.model.design, len(fit.terms)
     factoring = design.width**3 / 50
-    if isinstance(fit, LinearFit):
+    if fit.is_least_squares:
         return factoring * (1 + terms - len(design.terms.droppable()))
     # Factors and splines are sparse, and streamed rows are read again at each step.
     dense = min(design.width, 4 * terms)
-    each_row = (10 + dense + dense**2 / 100) * (10 if fit._model.is_streamed else 1)
+    each_row = (10 + dense + dense**2 / 100) * (10 if fit.model.is_streamed else 1)
     return terms * (fit.nobs * each_row + factoring / 2)
 
 
-def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
+def tests(fit: LinearPredictorFit) -> list[Block]:
     if not fit.terms:
         return [absent("The model has no predictor, so there is no term to test.")]
-    if overview.is_exact(fit) or (fit._estimates_dispersion and not fit.df_residual):
+    if fit.estimates.is_perfect or (fit.family_instance.estimates_dispersion and not fit.df_residual):
         return [absent("The fit passes through every row, which leaves no error to test the terms against.")]
-    if is_glm := isinstance(fit, GeneralizedLinearFit):
-        fit._model.require_rows()
+    if is_glm := not fit.is_least_squares:
+        fit.model.require_rows()
     if _work(fit) > _MOST_WORK:
         return [
             absent(
@@ -139,11 +135,13 @@ def tests(fit: LinearFit | GeneralizedLinearFit) -> list[Block]:
         Column("Term", [fit.terms[row] for row in rows]),
         column("Degrees of freedom", df, amount),
         column("Deviance" if is_glm else "Sum of squares", fall),
-        *([column("F", statistic)] if fit._estimates_dispersion else []),
+        *([column("F", statistic)] if fit.family_instance.estimates_dispersion else []),
         column("p-value", p, p_value),
     ]
-    kind = "F tests" if fit._estimates_dispersion else "chi-square tests of the likelihood ratio"
-    if not fit._is_classical:
+    kind = (
+        "F tests" if fit.family_instance.estimates_dispersion else "chi-square tests of the likelihood ratio"
+    )
+    if fit.estimates.is_robust:
         kind = "Wald tests, with the fit's robust covariance"
     words = (
         f"Does each term add to the others, apart from those that contain it? These are type 2 {kind}. "

@@ -18,20 +18,20 @@ _LAMBDAS_SHOWN = 15
 
 
 def model(path: Path) -> list[Block]:
-    settings = path._settings
+    settings = path.settings
     facts = [
         Fact("Family", settings.family.name),
         Fact("Link", settings.family.link.name),
         Fact("Columns", amount(len(path.names) - 1)),
         Fact("Alpha (1 is the lasso, 0 ridge)", f"{settings.alpha:g}"),
     ]
-    return [Facts([*overview.data_facts(path._predictors.model), *facts])]
+    return [Facts([*overview.data_facts(path.model), *facts])]
 
 
 def _figures(path: Path, rows: list[int]) -> list[Column]:
     return [
         column("λ", path.lambdas[rows]),
-        column("Non-zero coefficients", path._df[rows], amount),
+        column("Non-zero coefficients", path.df[rows], amount),
         column("Deviance explained", path.dev_ratio[rows]),
     ]
 
@@ -57,7 +57,7 @@ def path_taken(path: Path) -> list[Block]:
 
 
 def choice(result: CrossValidation) -> list[Block]:
-    rows = [result._simplest, result._best]
+    rows = [result.one_se_index, result.min_index]
     drawn = picture(
         "the cross-validation",
         lambda ax: plot.path(result, ax=ax),
@@ -78,11 +78,11 @@ def choice(result: CrossValidation) -> list[Block]:
 
 
 def coefficients(result: Path | CrossValidation) -> list[Block]:
-    path = result if isinstance(result, Path) else result.path
+    path = result.path
     at = (
         {"At the least λ": -1}
         if isinstance(result, Path)
-        else {"1 SE rule": result._simplest, "Least error": result._best}
+        else {"1 SE rule": result.one_se_index, "Least error": result.min_index}
     )
     is_used = path.coefs != 0
     entry, used = is_used.argmax(axis=0), np.flatnonzero(is_used[list(at.values())].any(axis=0))

@@ -3,9 +3,8 @@
 from typing import NamedTuple, TypeAlias
 
 from betahat.errors import BetahatError
-from betahat.models.fit import Fit, ModelFit
-from betahat.models.glm import GeneralizedLinearFit
-from betahat.models.lm import LinearFit
+from betahat.inference.requirements import has_linear_predictor
+from betahat.models.fit import Fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.report import estimates, nets, overview, rows, searches
@@ -25,28 +24,28 @@ class Outline(NamedTuple):
     sections: list[Section]
 
 
-def _of_fit(fit: ModelFit, search: Section | None = None) -> Outline:
+def _of_fit(fit: Fit, search: Section | None = None) -> Outline:
     sections = [
         section("Model", lambda: overview.model(fit)),
         *([search] if search else []),
         section("How well it fits", lambda: overview.figures(fit)),
-        *([section("Tuning", lambda: searches.tuning(fit))] if searches.is_tuned(fit) else []),
+        *([section("Tuning", lambda: searches.tuning(fit, tuned))] if (tuned := fit.search) else []),
         section("Coefficients", lambda: estimates.coefficients(fit)),
     ]
-    if isinstance(fit, LinearFit | GeneralizedLinearFit):
+    if has_linear_predictor(fit) and fit.has_submodels:
         sections.append(section("Tests of terms", lambda: estimates.tests(fit)))
     sections += [
         section("Effects", lambda: effects(fit)),
         section("Diagnostics", lambda: diagnostics(fit)),
-        section("Rows left out", lambda: rows.left_out(fit._model)),
+        section("Rows left out", lambda: rows.left_out(fit.model)),
     ]
     notes = overview.notes(fit) + [searches.AFTER_SELECTION] * bool(search)
-    return Outline(fit._title, fit.formula, notes, sections)
+    return Outline(fit.title, fit.formula, notes, sections)
 
 
 def _of_net(result: Path | CrossValidation) -> Outline:
-    path = result if isinstance(result, Path) else result.path
-    title, model = path._title.partition(" path,")[0], path._predictors.model
+    path = result.path
+    title, model = path.title.partition(" path,")[0], path.model
     sections = [
         section("Model", lambda: nets.model(path)),
         section("Choice of penalty", lambda: nets.choice(result))
@@ -55,12 +54,12 @@ def _of_net(result: Path | CrossValidation) -> Outline:
         section("Coefficients", lambda: nets.coefficients(result)),
         section("Rows left out", lambda: rows.left_out(model)),
     ]
-    formula = "" if path._is_of_matrix else str(model.design.terms)
+    formula = "" if path.is_of_matrix else str(model.design.terms)
     return Outline(f"{title} path" if result is path else f"{title}, cross-validated", formula, [], sections)
 
 
 def outline(result: Result, criterion: str) -> Outline:
-    if isinstance(result, ModelFit):
+    if isinstance(result, Fit):
         return _of_fit(result)
     if isinstance(result, Selection):
         return _of_fit(result.fit, section("Search", lambda: searches.steps(result)))

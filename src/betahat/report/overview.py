@@ -4,24 +4,17 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import listing
-from betahat.estimation.irls import EDGE_NOTE
-from betahat.models import summary
-from betahat.models.fit import ModelFit, ParametricFit
-from betahat.models.glm import GeneralizedLinearFit
-from betahat.models.ksmooth import SmoothFit
-from betahat.models.linear import FamilyFit, LinearPredictorFit
-from betahat.models.lm import LinearFit
-from betahat.models.nls.fit import NonlinearFit
-from betahat.models.nnet import NetworkFit
-from betahat.models.penalized import PenalizedFit
+from betahat.inference.requirements import has_linear_predictor
+from betahat.models.fit import Fit
 from betahat.plot import reading
-from betahat.report.blocks import Block, Fact, Facts, Text, absent, warnings_of
+from betahat.report.blocks import Block, Fact, Facts, Text, absent
 from betahat.report.numbers import amount, number, p_value, score
-from betahat.support.text import count
 
 _LOWER = "Lower is better, among models of the same response and rows."
+_NOT_SHOWN = ("nobs", "df", "df_null", "loglik", "iterations", "steps", "best_step")
 # The columns of `glance`, in the order of the page.
 _FIGURES = {
+    "explained": ("Deviance explained", number, "The share of the null deviance that is removed."),
     "r_squared": ("R²", number, "The share of the variation that the model accounts for."),
     "adj_r_squared": ("Adjusted R²", number, "The same, allowing for the number of coefficients."),
     "sigma": ("Residual standard error", number, "The typical distance of a row from the fit."),
@@ -54,74 +47,45 @@ def data_facts(model: Model) -> list[Fact]:
     return facts
 
 
-def _method_lines(fit: ModelFit) -> list[str]:
-    if isinstance(fit, NetworkFit):
-        return [line.replace("->", "→") for line in (*fit._layer_lines(), *fit._ending_lines())]
-    if isinstance(fit, SmoothFit):
-        return list(fit._report().lines[2:])
-    if isinstance(fit, NonlinearFit):
-        return [f"Converged in {count(fit.iterations, 'step')}"]
-    if not isinstance(fit, LinearPredictorFit):
-        return []
-    lines = summary.covariance_lines(fit._vcov_kind, fit._counts)
-    if isinstance(fit, PenalizedFit) and isinstance(fit._settings.lam, str):
-        lines.append(f"The penalty was chosen by {fit._settings.lam}")
-    return lines + summary.part_lines(fit._model.design)
-
-
-def model(fit: ModelFit) -> list[Block]:
-    facts = [Fact("Response", fit._model.response_label), Fact("Predictors", amount(len(fit._predictors)))]
-    facts += data_facts(fit._model)
-    if isinstance(fit, FamilyFit):
+def model(fit: Fit) -> list[Block]:
+    facts = [Fact("Response", fit.model.response_label), Fact("Predictors", amount(len(fit.predictors)))]
+    facts += data_facts(fit.model)
+    if has_linear_predictor(fit) and not fit.is_least_squares:
         facts += [Fact("Family", fit.family), Fact("Link", fit.link)]
-        facts += [Fact("A success is", fit._success)] if fit._success else []
-    lines = [line.removesuffix(".") + "." for line in _method_lines(fit)]
+        facts += [Fact("A success is", fit.success)] if fit.success else []
+    lines = [line.replace("->", "→").removesuffix(".") + "." for line in fit.details + fit.model.design.notes]
     return [Facts(facts), *([Text(" ".join(lines))] if lines else [])]
 
 
-def figures(fit: ModelFit) -> list[Block]:
+def figures(fit: Fit) -> list[Block]:
     table = fit.glance()
-    names = [name for name in _FIGURES if name in reading.column_names(table)]
-    values = {name: float(own[0]) for name, own in zip(names, reading.numbers(table, *names), strict=True)}
-    facts = {
-        name: Fact(label, write(values[name]), meaning)
-        for name, (label, write, meaning) in _FIGURES.items()
+    names = [name for name in reading.column_names(table) if name not in _NOT_SHOWN]
+    values = {name: float(x[0]) for name, x in zip(names, reading.numbers(table, *names), strict=True)}
+    if not fit.family_instance.estimates_dispersion:
+        values.pop("dispersion", None)
+    if values.get("null_deviance", 0) > 0:
+        values["explained"] = max(1 - fit.deviance / values["null_deviance"], 0.0)
+    # A figure that only one kind of model has is shown last, under its name in `glance`.
+    labels = _FIGURES | {name: (name, amount, "") for name in values if name not in _FIGURES}
+    if fit.is_least_squares:
+        labels["deviance"] = ("Residual sum of squares", *labels["deviance"][1:])
+    facts = [
+        Fact(label, write(values[name]), meaning)
+        for name, (label, write, meaning) in labels.items()
         if not np.isnan(values.get(name, np.nan))
-    }
-    if isinstance(fit, FamilyFit):
-        if not fit._estimates_dispersion:
-            del facts["dispersion"]
-        if fit.null_deviance > 0:
-            share = number(max(1 - fit.deviance / fit.null_deviance, 0.0))
-            facts = {
-                "": Fact("Deviance explained", share, "The share of the null deviance that is removed.")
-            } | facts
-    else:
-        facts["deviance"] = facts["deviance"]._replace(name="Residual sum of squares")
-    blocks: list[Block] = [Facts(list(facts.values()))]
-    if isinstance(fit, LinearFit) and not len(fit._model.constant_columns):
-        blocks.append(
-            absent("The model has no intercept, so R² is measured about zero, and tends to be high.")
-        )
-    return blocks
+    ]
+    if "r_squared" in values and has_linear_predictor(fit) and not len(fit.model.constant_columns):
+        warning = "The model has no intercept, so R² is measured about zero, and tends to be high."
+        return [Facts(facts), absent(warning)]
+    return [Facts(facts)]
 
 
-def is_exact(fit: ModelFit) -> bool:
-    return isinstance(fit, ParametricFit) and bool(warnings_of(fit._warn_if_perfect))
-
-
-def notes(fit: ModelFit) -> list[str]:
-    """What the fit itself knows to be amiss, in the words of the warnings that it gave."""
-    found = list(fit._notes) if isinstance(fit, NonlinearFit) else []
-    if isinstance(fit, GeneralizedLinearFit):
-        found += ([fit._separation_note] if fit._separation else []) + [EDGE_NOTE] * fit._on_edge
-    if isinstance(fit, PenalizedFit) and fit._shrunk.on_edge:
-        found.append(EDGE_NOTE)
-    if isinstance(fit, LinearPredictorFit):
-        found += [*map(str, warnings_of(fit._warn_if_too_wide)), *fit._variance_notes]
-        if aliased := fit._model.design.named(np.isnan(fit.coef)):
-            found.append(
-                f"Aliased, and so without an estimate ({len(aliased):,}): {listing(aliased, 20)}. "
-                "The data cannot tell such a column from a combination of earlier ones."
-            )
-    return found
+def notes(fit: Fit) -> list[str]:
+    """The fit's notes, and one on any aliased columns."""
+    if not (has_linear_predictor(fit) and (aliased := fit.model.design.named(np.isnan(fit.coef)))):
+        return fit.notes
+    return [
+        *fit.notes,
+        f"Aliased, and so without an estimate ({len(aliased):,}): {listing(aliased, 20)}. "
+        "The data cannot tell such a column from a combination of earlier ones.",
+    ]

@@ -13,9 +13,9 @@ from threading import Lock
 from matplotlib import style
 from matplotlib.axes import Axes
 
-from betahat.errors import BetahatError, already_warned
+from betahat.errors import BetahatError, already_warned, warn
 from betahat.plot import canvas
-from betahat.report.blocks import Picture, Text, absent, pass_on
+from betahat.report.blocks import Picture, Text, absent
 
 _SETTINGS = {
     "svg.fonttype": "none",
@@ -29,7 +29,7 @@ _settings_lock = Lock()
 
 
 @contextmanager
-def _own_settings() -> Iterator[None]:
+def _report_settings() -> Iterator[None]:
     """matplotlib takes these only from its global settings, so they are borrowed for one picture."""
     with _settings_lock, style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not support")
@@ -50,7 +50,7 @@ def picture(name: str, draw: Callable[[Axes], object], alt: str, caption: str) -
     """What `draw` puts in a panel, or a sentence that says why it cannot. `name` fits after "the plot of"."""
     image = BytesIO()
     try:
-        with _own_settings(), already_warned() as held:
+        with _report_settings(), already_warned() as held:
             draw(ax := canvas.card())
             _rasterize_crowds(ax)
             figure = canvas.figure_of(ax)
@@ -62,7 +62,8 @@ def picture(name: str, draw: Callable[[Axes], object], alt: str, caption: str) -
             )
     except BetahatError as error:
         return absent(f"There is no plot of {name}. {error}")
-    pass_on(held, f"the plot of {name}")
+    for warning in held:  # Say where, since it may count points of the plot and not the user's rows.
+        warn(f"In the plot of {name}: {warning}")
     width, height = (round(100 * inches) for inches in figure.get_size_inches())
     address = "data:image/svg+xml;base64," + b64encode(image.getvalue()).decode()
     return Picture(address, width, height, alt, caption)

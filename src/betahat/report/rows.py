@@ -33,7 +33,7 @@ def place_name(table: Table) -> tuple[str, str]:
 
 
 def _lines(table: FileTable, positions: Sequence[int]) -> list[int]:
-    """Each look-up reads all the rows above, so an unbroken run of lines is looked up at its ends."""
+    """The file's lines at these sorted positions. A look-up is slow, so an unbroken run needs only two."""
     first, last = table.line(positions[0]), table.line(positions[-1])
     if last - first == positions[-1] - positions[0]:
         return [first + position - positions[0] for position in positions]
@@ -50,10 +50,10 @@ def places(table: Table, positions: Ints) -> list[str]:
 
 
 def _needed_columns(model: Model, frame: Frame) -> list[str]:
-    """The frame's own variables count too, since a selection keeps the rows of its largest model."""
-    given = [own for _, own in wanted(model.design.terms, model.inputs).values()]
+    """The columns whose gaps cost rows. After a selection, they include those of its largest model."""
+    given = [source for _, source in wanted(model.design.terms, model.inputs).values()]
     given += [parse_expression(label) for label in frame.sources if label not in frame.table]
-    names = [name for own in given if isinstance(own, Expression) for name in names_in(own)]
+    names = [name for source in given if isinstance(source, Expression) for name in names_in(source)]
     return [name for name in dict.fromkeys([*names, *frame.sources]) if name in frame.table]
 
 
@@ -66,8 +66,8 @@ def _gaps(model: Model, frame: Frame, positions: Ints) -> dict[str, Mask]:
 
 def _reasons(frame: Frame, gaps: dict[str, Mask], rows: Iterable[int]) -> list[str]:
     explained = int(np.logical_or.reduce(list(gaps.values())).sum()) if gaps else 0
-    others = [own for own, total in frame.left_out.items() if own != _MISSING or total > explained]
-    lacking = ([name for name, own in gaps.items() if own[row]] for row in rows)
+    others = [reason for reason, total in frame.left_out.items() if reason != _MISSING or total > explained]
+    lacking = ([name for name, is_lacking in gaps.items() if is_lacking[row]] for row in rows)
     return [
         f"No value for {listing(names, 5)}" if names else " or ".join(others).capitalize()
         for names in lacking
@@ -80,7 +80,7 @@ def _which(model: Model, frame: Frame, positions: Ints) -> list[Block]:
     if gaps:
         worst = sorted(gaps, key=lambda name: -gaps[name].sum())[:_MOST_COLUMNS]
         counts = numbers.column(
-            "Rows left out that lack it", [gaps[own].sum() for own in worst], numbers.amount
+            "Rows left out that lack it", [gaps[name].sum() for name in worst], numbers.amount
         )
         blocks += [
             Grid([Column("Column", worst), counts]),

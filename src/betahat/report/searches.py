@@ -4,11 +4,7 @@ import numpy as np
 
 from betahat import plot
 from betahat.errors import listing
-from betahat.models.fit import ModelFit
-from betahat.models.ksmooth import SmoothFit
-from betahat.models.lm import LinearFit
-from betahat.models.nnet import NetworkFit
-from betahat.models.penalized import PenalizedFit
+from betahat.models.fit import Fit, Search
 from betahat.plot.selection import CRITERIA, Ranking
 from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, hint
@@ -26,31 +22,31 @@ _OTHER_SCALE = "In a search, AIC and BIC differ from the fit's own by a constant
 
 
 def steps(result: Selection) -> list[Block]:
-    history, is_step = result._steps, "criterion" in result._steps
+    history, is_step = result.steps, "criterion" in result.steps
     if (total := len(history["term"])) <= is_step:
-        return [Text(f"{result._title}. The search kept the model that it started from.")]
-    own = {name: values[: numbers.MOST_ROWS] for name, values in history.items()}
-    df = column("Degrees of freedom", own["df"], amount)
+        return [Text(f"{result.title}. The search kept the model that it started from.")]
+    shown = {name: values[: numbers.MOST_ROWS] for name, values in history.items()}
+    df = column("Degrees of freedom", shown["df"], amount)
     if is_step:
         moves = [
             f"{action.capitalize()} {term}".strip()
-            for action, term in zip(own["action"], own["term"], strict=True)
+            for action, term in zip(shown["action"], shown["term"], strict=True)
         ]
         columns = [
             Column("Step", moves),
             df,
-            column("Deviance", own["deviance"]),
-            column("Criterion", own["criterion"], score),
+            column("Deviance", shown["deviance"]),
+            column("Criterion", shown["criterion"], score),
         ]
         caption = "The criterion after each step, from the top down. Lower is better."
-        if isinstance(result.fit, LinearFit):
+        if result.fit.is_least_squares:
             caption += f" {_OTHER_SCALE}"
     else:
         columns = [
-            Column("Term dropped", own["term"]),
+            Column("Term dropped", shown["term"]),
             df,
-            column("Statistic", own["statistic"]),
-            column("p-value", own["p_value"], p_value),
+            column("Statistic", shown["statistic"]),
+            column("p-value", shown["p_value"], p_value),
         ]
         caption = "The p-value of each term when it was dropped, from the top down."
     drawn = picture(
@@ -60,9 +56,9 @@ def steps(result: Selection) -> list[Block]:
         caption,
     )
     return [
-        Text(f"{result._title}. The rest of the page describes the model that it ended with."),
+        Text(f"{result.title}. The rest of the page describes the model that it ended with."),
         Gallery([drawn]),
-        *numbers.cut(len(own["term"]), total, "steps", "the first"),
+        *numbers.cut(len(shown["term"]), total, "steps", "the first"),
         Grid(columns),
     ]
 
@@ -71,9 +67,9 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
     ranking = Ranking.of(result, criterion)
     rows = numbers.first_rows(np.abs(ranking.values - ranking.values[ranking.best]), _MOST_SUBSETS)
     found = tuple(ranking.found[row] for row in rows)
-    figures = result._figures(found)
+    figures = result.figures(found)
     columns = [
-        Column("Subset", [listing((unit.label for unit in own.units), 30) for own in found]),
+        Column("Subset", [listing((unit.label for unit in subset.units), 30) for subset in found]),
         column("Size", ranking.sizes[rows], amount),
         *(
             column(name, figures[key], numbers.number if key == "adj_r_squared" else score)
@@ -108,17 +104,9 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
     ]
 
 
-def is_tuned(fit: ModelFit) -> bool:
-    if isinstance(fit, PenalizedFit):
-        return isinstance(fit._settings.lam, str)
-    return isinstance(fit, NetworkFit) or (
-        isinstance(fit, SmoothFit) and isinstance(fit._settings.bandwidth, str)
-    )
-
-
-def tuning(fit: ModelFit) -> list[Block]:
+def tuning(fit: Fit, search: Search) -> list[Block]:
     name = "the error at each value tried"
     caption = "The estimated error at each value tried. The dashed line marks the one chosen."
-    if isinstance(fit, NetworkFit):
+    if search.parameter == "step":
         name, caption = "the loss at each step", "The loss as training went on."
     return [Gallery([picture(name, lambda ax: plot.tuning(fit, ax=ax), f"Plot of {name}.", caption)])]
