@@ -70,7 +70,8 @@ class LinearPredictorFit(ParametricFit):
             return float(response.over(deviance, operator.add))
 
     @figure
-    def _success(self) -> str:
+    def success(self) -> str:
+        """The level of a binomial response that counts as 1, or else an empty string."""
         return self.response.success
 
     def model_matrix(self) -> DataFrame:
@@ -116,7 +117,7 @@ class LinearPredictorFit(ParametricFit):
         return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
 
     def _summary(self) -> list[str]:
-        family, success, left = self.family_instance, self._success, self.df_residual
+        family, success, left = self.family_instance, self.success, self.df_residual
         dispersion = (
             f"{text.number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
         )

@@ -120,7 +120,7 @@ PARAMETRIC: Fields = {
     **QUANTILES,
 }
 OF_FAMILY: Fields = {
-    "success": ("_success", TEXT),
+    "success": TEXT,
     "dispersion": NUMBER,
     "null_deviance": NUMBER,
     "perfect": ("_is_perfect", FLAG),
