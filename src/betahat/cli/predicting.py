@@ -82,4 +82,4 @@ def _lambda(saved: Any, wanted: float | str | None) -> float:
         raise UsageError("this path was not cross-validated, so --lam must give one of its lambdas")
     if wanted not in (None, "1se", "min"):
         raise UsageError("--lam is 1se, min or a number")
-    return saved.lam_min if wanted == "min" else saved.lam_1se
+    return float(saved.lam_min if wanted == "min" else saved.lam_1se)

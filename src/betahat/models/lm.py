@@ -118,11 +118,12 @@ class LinearFit(LinearPredictorFit):
             explained = np.float64(found.explained(intercept=bool(len(constant))))
         else:
             explained = np.float64(found.triangle.select(constant).rss - self.deviance)
+        estimates = self.estimates  # Found here, so that a warning on the covariance is not held back.
         with np.errstate(divide="ignore", invalid="ignore"), already_warned():
             total, chi_square = explained + self.deviance, explained / self.dispersion
-            if self.estimates.is_robust:
-                chi_square = np.float64(Effects.of(self.predictor, self.estimates).beyond(constant)[1])
-            statistic, p_value = self.estimates.joint_test(chi_square, df)
+            if estimates.is_robust:
+                chi_square = np.float64(Effects.of(self.predictor, estimates).beyond(constant)[1])
+            statistic, p_value = estimates.joint_test(chi_square, df)
             return {
                 "r_squared": float(explained / total),
                 "adj_r_squared": float(1 - self.dispersion * (self.nobs - len(constant)) / total),

@@ -107,10 +107,8 @@ class Ranking(NamedTuple):
     @classmethod
     def of(cls, result: Subsets, criterion: str) -> "Ranking":
         name = CRITERIA[choose("criterion", criterion, CRITERIA)]
-        known = {subset.label for subset in result._by_size}
-        found = result._by_size + tuple(subset for subset in result._by_columns if subset.label not in known)
-        found = tuple(sorted(found, key=lambda subset: len(subset.units)))
-        values, sizes = result._figures(found)[criterion], np.array([len(subset.units) for subset in found])
+        found, figures = result.candidates
+        values, sizes = figures[criterion], np.array([len(subset.units) for subset in found])
         if np.isnan(values).all():
             raise BetahatError(f"{criterion} is undefined for these subsets. Choose another criterion.")
         best = int(np.nanargmin(-values if criterion == "adj_r_squared" else values))
@@ -176,7 +174,7 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     """
     if not isinstance(result, Selection):
         raise BetahatError(f"steps takes the result of step or eliminate; got {type(result).__name__}.")
-    history, is_step = result._steps, "criterion" in result._steps
+    history, is_step = result.steps, "criterion" in result.steps
     if len(terms := history["term"]) <= is_step:
         raise BetahatError("The search kept the model that it started from, so there are no steps to draw.")
     signs = [{"start": "Start", "add": "+ ", "drop": "− "}[action] for action in history.get("action", ())]
@@ -193,7 +191,7 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     if not is_step:
         ax.set_xlim(0, 1.03)
     ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    name = result._title.rpartition(" by ")[2] if is_step else "p-value when dropped"
+    name = result.title.rpartition(" by ")[2] if is_step else "p-value when dropped"
     canvas.label(
         ax, name if name.isupper() or not is_step else "Criterion", "Step" * (len(names) > _MOST_STEPS)
     )

@@ -67,12 +67,12 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
     ranking = Ranking.of(result, criterion)
     rows = numbers.first_rows(np.abs(ranking.values - ranking.values[ranking.best]), _MOST_SUBSETS)
     found = tuple(ranking.found[row] for row in rows)
-    figures = result.figures(found)
+    figures = result.candidates[1]
     columns = [
         Column("Subset", [listing((unit.label for unit in subset.units), 30) for subset in found]),
         column("Size", ranking.sizes[rows], amount),
         *(
-            column(name, figures[key], numbers.number if key == "adj_r_squared" else score)
+            column(name, figures[key][rows], numbers.number if key == "adj_r_squared" else score)
             for key, name in CRITERIA.items()
         ),
     ]

@@ -30,26 +30,27 @@ class Selection(text.Printable):
     """The chosen `fit`, and the `history` of the steps that led to it."""
 
     fit: LinearPredictorFit
-    _title: str
-    _steps: Mapping[str, Sequence[Any]]
+    title: str
+    # The columns of `history`.
+    steps: Mapping[str, Sequence[Any]]
 
     @property
     def history(self) -> DataFrame:
         is_text = ("action", "term")
         return make_table(
             self.fit.model.library,
-            {name: list(v) if name in is_text else np.array(v, float) for name, v in self._steps.items()},
+            {name: list(v) if name in is_text else np.array(v, float) for name, v in self.steps.items()},
         )
 
     def _report(self) -> text.Report:
-        rows = [list(map(text.cell, self._steps, row)) for row in zip(*self._steps.values(), strict=True)]
+        rows = [list(map(text.cell, self.steps, row)) for row in zip(*self.steps.values(), strict=True)]
         table = (
-            text.table(list(self._steps), rows, labels=1 + ("action" in self._steps))
+            text.table(list(self.steps), rows, labels=1 + ("action" in self.steps))
             if rows
             else ["No term was dropped."]
         )
         return text.Report(
-            (f"{self._title}, on {self.fit.nobs:,} rows", "", *table, "", f"Chosen: {self.fit.formula}")
+            (f"{self.title}, on {self.fit.nobs:,} rows", "", *table, "", f"Chosen: {self.fit.formula}")
         )
 
 

@@ -65,6 +65,14 @@ class Subsets(text.Printable):
                 "bic": misfit + np.log(rows) * rank,
             }
 
+    @property
+    def candidates(self) -> tuple[tuple[Subset, ...], dict[str, Floats]]:
+        """The subsets among which `best` chooses, in order of size, and each criterion's values for them."""
+        known = {subset.label for subset in self._by_size}
+        found = self._by_size + tuple(subset for subset in self._by_columns if subset.label not in known)
+        found = tuple(sorted(found, key=lambda subset: len(subset.units)))
+        return found, self._figures(found)
+
     def tidy(self) -> DataFrame:
         """A row for each subset, by size and then by fit."""
         subsets = self._by_size
