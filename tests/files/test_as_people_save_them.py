@@ -116,7 +116,7 @@ def test_timestamps_keep_their_clocks(values, column, cells):
 def test_files_of_winter_and_summer_make_one_table(write):
     write("k,v\n1,2024-01-01T00:00+01:00\n", "a.csv")
     path = write("k,v\n1,2024-07-01T00:00+02:00\n", "b.csv")
-    assert bh.read(path.parent).to_polars()["v"].dt.hour().to_list() == [23, 22]
+    assert bh.read(path.parent).to_polars()["v"].dt.hour().to_list() == [0, 0]
 
 
 @pytest.mark.parametrize("label", ["{} Total", "Total {}", "{} Average", "Subtotal", "", "Sum of all"])

@@ -60,7 +60,7 @@ def test_a_cache_that_cannot_be_read_or_written_is_done_without(cache):
 
 
 def test_code_that_was_replaced_while_it_ran_is_not_stored(cache, monkeypatch):
-    monkeypatch.setattr(jit, "IMPORTED_AT", 0)
+    monkeypatch.setattr("betahat.support.jit.primitives.IMPORTED_AT", 0)
     first_call()
     assert not list(cache.rglob("*.nbc"))
 

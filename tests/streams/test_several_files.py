@@ -7,6 +7,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
+from betahat.data.streams.batches import TextBatches
 
 either_way = pytest.mark.parametrize("stream", [True, False])
 
@@ -107,3 +108,24 @@ def test_levels_that_are_text_in_one_and_decimals_in_another(tmp_path, stream):
     with pytest.raises(bh.DataError, match=r"b\.parquet stores 'v' as decimal numbers"):
         bh.read(tmp_path, stream=stream, factors=["v"])
     assert_close(bh.lm("y ~ factor(v)", bh.read(tmp_path, stream=stream)).coef, [2, 1.5])
+
+
+@either_way
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Europe/London", "Australia/Adelaide"])
+def test_the_time_zone_is_that_of_all_the_parts(tmp_path, zone, stream):
+    times = pd.date_range("2024-01-01", periods=1200, freq="5h", tz=zone)
+    rows = pd.DataFrame({"t": [time.isoformat() for time in times], "y": times.hour + np.sin(range(1200))})
+    for number in range(4):
+        rows[300 * number :][:300].to_csv(tmp_path / f"{number}.csv", index=False)
+    fit = bh.lm("y ~ as.numeric(format(t, '%H'))", bh.read(tmp_path, stream=stream))
+    assert fit.tidy()["estimate"].to_list() == pytest.approx(np.polyfit(times.hour, rows["y"], 1)[::-1])
+    assert bh.read(tmp_path).to_polars()["t"].dt.hour().to_list() == times.hour.tolist()
+
+
+def test_the_time_zone_of_one_streamed_file_is_that_of_the_file_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setitem(TextBatches.__init__.__kwdefaults__, "size", 4000)
+    times = pd.date_range("2024-01-01", periods=1200, freq="5h", tz="Europe/Berlin")
+    rows = pd.DataFrame({"t": times, "y": times.hour + np.sin(range(1200))})
+    rows.to_csv(path := tmp_path / "hours.csv", index=False)
+    fit = bh.lm("y ~ as.numeric(format(t, '%H'))", bh.read(path, stream=True))
+    assert fit.tidy()["estimate"].to_list() == pytest.approx(np.polyfit(times.hour, rows["y"], 1)[::-1])

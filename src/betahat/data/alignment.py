@@ -1,4 +1,4 @@
-"""Rows are paired by position, which would be a mistake where pandas indexes pair them otherwise."""
+"""Refusing pandas inputs whose indexes disagree, since betahat pairs rows by position and not by label."""
 
 from collections.abc import Mapping
 from itertools import combinations

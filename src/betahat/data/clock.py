@@ -24,7 +24,7 @@ _CALENDAR = -719_160, 2_932_894
 
 
 def seconds(days: Floats) -> Floats:
-    """To the microsecond, which undoes the rounding in a number of days."""
+    """Days as seconds. Rounding to the microsecond removes the error of holding them as days."""
     whole = np.trunc(days)
     return np.asarray(whole * DAY + np.round((days - whole) * DAY, 6))
 
@@ -82,8 +82,9 @@ def moment(since_1970: float) -> dt.datetime:
 
 @dataclass(frozen=True)
 class Clock:
-    """A date counts the days of its zone's calendar, and a timestamp the seconds since 1970 in UTC.
+    """The unit and time zone in which a column of times is counted.
 
+    A date counts the days of its zone's calendar, and a timestamp the seconds since 1970 in UTC.
     A time of day counts seconds. A length of time is in "days" or "seconds". Saved format 1 had only the
     kind "any", in which all of these are days in UTC.
     """

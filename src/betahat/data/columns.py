@@ -1,4 +1,4 @@
-"""One column of any library, read as numbers or as a factor that nobody else can change."""
+"""Reading one column of pandas, polars, Arrow or NumPy as an array of numbers or as a factor."""
 
 import datetime
 import sys
@@ -21,7 +21,9 @@ Column: TypeAlias = Array | Factor
 _DAY = np.timedelta64(1, "D")
 # Up to here, Python codes text faster than polars can plan a query.
 _FEW_ROWS = 2_000
-# By the names that NumPy, polars and Arrow have for them. Only its values show that a column holds dates.
+# And up to here, faster than pandas' factorize.
+_FEWER_ROWS = 150
+# Types of time, by their names in NumPy, polars and Arrow. Dates are timestamps that all fall at midnight.
 _TIME_TYPES = {
     **dict.fromkeys(["M", "Date", "Datetime", "date32", "date64", "timestamp"], Clock("timestamp")),
     **dict.fromkeys(["m", "Duration", "duration"], Clock("days")),
@@ -35,13 +37,13 @@ def library_of(value: object) -> str:
 
 
 @cache
-def _library_of_type(own: type) -> str:
-    modules = (kind.__module__.partition(".")[0] for kind in own.__mro__)
+def _library_of_type(cls: type) -> str:
+    modules = (kind.__module__.partition(".")[0] for kind in cls.__mro__)
     return next((module for module in modules if module in ("pandas", "polars", "pyarrow")), "")
 
 
 def read_column(values: Any, name: str, *, private: bool = False) -> Column:
-    """Read a series, array or list. Unless its memory is `private` already, it is copied."""
+    """Read a series, array or list. The result is a copy, unless `private` says that none is needed."""
     reader = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}
     try:
         column = reader.get(library_of(values), _from_numpy)(values)
@@ -89,17 +91,17 @@ def read_times(values: Any, name: str, clock: Clock) -> Floats:
 
 def joined(columns: Sequence[Column]) -> Column:
     """Parts of one column, end to end. A part that is wholly missing may be of any kind."""
-    factors = [own for own in columns if isinstance(own, Factor) and not own.missing.all()]
+    factors = [part for part in columns if isinstance(part, Factor) and not part.missing.all()]
     if not factors:
         return np.concatenate(
-            [np.full(len(own), np.nan) if isinstance(own, Factor) else own for own in columns]
+            [np.full(len(part), np.nan) if isinstance(part, Factor) else part for part in columns]
         )
-    levels = max((own.levels for own in factors), key=len)
-    if more := {level for own in factors for level in own.levels} - set(levels):
+    levels = max((part.levels for part in factors), key=len)
+    if more := {level for part in factors for level in part.levels} - set(levels):
         levels = sorted_levels(more.union(levels), by_value=factors[0].kind != "text")
     codes = [
-        own.with_levels(levels).codes if isinstance(own, Factor) else np.full(len(own), MISSING)
-        for own in columns
+        part.with_levels(levels).codes if isinstance(part, Factor) else np.full(len(part), MISSING)
+        for part in columns
     ]
     return Factor(np.concatenate(codes), levels, factors[0].kind)
 
@@ -204,6 +206,8 @@ def _from_pandas(series: Any) -> Column:
     if dtype.kind in "iuf":
         is_exact = dtype.kind != "f" and not series.isna().any()
         return _from_numpy(series.to_numpy() if is_exact else series.to_numpy(float, na_value=np.nan))
+    if len(series) <= _FEWER_ROWS and isinstance(dtype, pd.StringDtype):
+        return _from_objects(series.tolist())
     codes, distinct = series.factorize()
     return _from_distinct(codes, distinct.tolist())
 

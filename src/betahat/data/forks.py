@@ -1,4 +1,4 @@
-"""polars waits for ever in a forked process if its threads had started in the parent."""
+"""Refusing to use polars in a forked process, where it hangs if its threads had started in the parent."""
 
 import os
 import sys

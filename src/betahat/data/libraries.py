@@ -18,7 +18,7 @@ _FEW_CELLS = 50_000
 _COPIED_CELLS = 2_000_000
 # Copying a shorter column takes less time than finding out whether it must be copied.
 _LONG_COLUMN = 50_000
-# So many runs of so many rows. Picking single rows would first join a column's chunks.
+# The rows watched for overwriting are 8 runs of 8. Picking single rows would first join a column's chunks.
 _WATCHED_RUNS = 8
 _WATCHED_COLUMNS = 200
 
@@ -48,22 +48,24 @@ class _FrameTable(Table):
     def _copy_of(self, runs: list[slice]) -> "_FrameTable": ...
 
     @abstractmethod
-    def _read_now(self, place: int, name: str) -> Column: ...
+    def read_current(self, place: int, name: str) -> Column: ...
 
     def _read(self, place: int, name: str) -> Column:
-        column = self._read_now(place, name)
+        column = self.read_current(place, name)
         if self._watched and not isinstance(column, Factor):
             rows, before = self._watched
-            if not isinstance(old := before._read_now(place, name), Factor) and not _same(column[rows], old):
+            if not isinstance(old := before.read_current(place, name), Factor) and not _same(
+                column[rows], old
+            ):
                 raise DataError(f"{name} has been overwritten since the model was fitted. Fit again.")
         return column
 
     def _as_first_read(self, rows: Ints | None) -> dict[str, Any]:
-        """Those of the columns in use that have been overwritten since."""
+        """The values, as first read, of the columns that the caller has since overwritten."""
         return {
             name: as_result(column if rows is None else column[rows], self.clock(name))
             for name, column in (list(self._columns.items()) if self._watched else ())
-            if not (isinstance(column, Factor) or _same(column, self._read_now(self._places[name], name)))
+            if not (isinstance(column, Factor) or _same(column, self.read_current(self._places[name], name)))
         }
 
 
@@ -74,39 +76,43 @@ def _same(one: Any, other: Any) -> bool:
 class PandasTable(_FrameTable):
     library = "pandas"
 
-    def __init__(self, frame: Any, *, is_own: bool = False) -> None:
-        self._labels = frame.columns.tolist()
-        cells = len(frame) * len(self._labels)
+    def __init__(self, frame: Any, *, is_unshared: bool = False) -> None:
+        self._labels, height = frame.columns.tolist(), len(frame)
+        cells = height * len(self._labels)
         # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
-        self._is_private = is_own or cells <= _COPIED_CELLS or not _is_pandas_3()
-        is_checked = not self._is_private and len(frame) >= _LONG_COLUMN
+        self._is_private = is_unshared or cells <= _COPIED_CELLS or not _is_pandas_3()
+        is_checked = not self._is_private and height >= _LONG_COLUMN
         self._guarded = guarded_by_pandas(frame) if is_checked else set()
-        super().__init__(frame if is_own else frame.copy(deep=self._is_private), self._labels, len(frame))
+        super().__init__(frame if is_unshared else frame.copy(deep=self._is_private), self._labels, height)
         self.index = self._native.index
-        dtypes = frame.dtypes.array
-        if not self._is_private and any(
-            dtype.kind in "fiuMm" and place not in self._guarded for place, dtype in enumerate(dtypes)
-        ):
-            self._watch()
-        for place, dtype in enumerate(dtypes if self._is_private and not is_own else ()):
-            if hasattr(dtype, "pyarrow_dtype"):  # Even a deep copy shares Arrow's memory.
-                self._native.isetitem(place, series_copy(frame.iloc[:, place]).array)
-        if cells <= _FEW_CELLS and not self._repeated:
-            # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
-            kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in dtypes}
-            if kinds <= {"f", "i"}:
-                columns = np.array(frame.to_numpy(np.float64).T, order="C")
-                if kinds == {"f"} or not (np.abs(columns) >= 2**53).any():
-                    self._columns = dict(zip(self.names, columns, strict=True))
+        self._dtypes = frame.dtypes.to_numpy().tolist()
+        kinds = [dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes]
+        if not self._is_private:
+            if any(
+                dtype.kind in "fiuMm" and at not in self._guarded for at, dtype in enumerate(self._dtypes)
+            ):
+                self._watch()
+        elif not is_unshared and "" in kinds:
+            for place, dtype in enumerate(self._dtypes):
+                if hasattr(dtype, "pyarrow_dtype"):  # Even a deep copy shares Arrow's memory.
+                    self._native.isetitem(place, series_copy(frame.iloc[:, place]).array)
+        # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
+        if cells <= _FEW_CELLS and not self._repeated and set(kinds) <= {"f", "i"}:
+            columns = np.array(frame.to_numpy(np.float64).T, order="C")
+            if "i" not in kinds or not (np.abs(columns) >= 2**53).any():
+                self._columns = dict(zip(self.names, columns, strict=True))
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
         import pandas as pd
 
         return PandasTable(pd.concat([self._native.iloc[run] for run in runs]))
 
-    def _read_now(self, place: int, name: str) -> Column:
+    def read_current(self, place: int, name: str) -> Column:
         is_private = self._is_private or place in self._guarded
-        return self._read_values(place, self._native[self._labels[place]], name, private=is_private)
+        series, dtype = self._native[self._labels[place]], self._dtypes[place]
+        if is_private and series.ndim == 1 and isinstance(dtype, np.dtype) and dtype == np.float64:
+            return np.asarray(series.values)  # The usual column needs no conversion, and has no clock.
+        return self._read_values(place, series, name, private=is_private)
 
     def aligned(self, rows: Ints | None, columns: Columns, library: str | None = None) -> DataFrame:
         result = make_table("pandas", columns)
@@ -122,14 +128,14 @@ class PandasTable(_FrameTable):
 class PolarsTable(_FrameTable):
     library = "polars"
 
-    def __init__(self, frame: Any, *, is_own: bool = False) -> None:
-        """A frame that `is_own` has no other holder, so nothing of it needs to be copied."""
-        self._is_own = is_own
-        is_small = not is_own and frame.height * frame.width <= _COPIED_CELLS
+    def __init__(self, frame: Any, *, is_unshared: bool = False) -> None:
+        """A frame that `is_unshared` has no other holder, so nothing of it needs to be copied."""
+        self._is_unshared = is_unshared
+        is_small = not is_unshared and frame.height * frame.width <= _COPIED_CELLS
         super().__init__(
             frame[np.arange(frame.height)] if is_small else frame.clone(), frame.columns, frame.height
         )
-        if not (is_own or is_small):
+        if not (is_unshared or is_small):
             self._watch()
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
@@ -137,8 +143,8 @@ class PolarsTable(_FrameTable):
 
         return PolarsTable(pl.concat([self._native[run] for run in runs]))
 
-    def _read_now(self, place: int, name: str) -> Column:
-        return self._read_values(place, self._native.to_series(place), name, private=self._is_own)
+    def read_current(self, place: int, name: str) -> Column:
+        return self._read_values(place, self._native.to_series(place), name, private=self._is_unshared)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
         frame = self._native if rows is None else self._native[rows]
@@ -165,7 +171,7 @@ class ArrowTable(_FrameTable):
 
         return ArrowTable(pa.concat_tables([self._native[run] for run in runs]).combine_chunks())
 
-    def _read_now(self, place: int, name: str) -> Column:
+    def read_current(self, place: int, name: str) -> Column:
         return self._read_values(place, self._native.column(place), name)
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:

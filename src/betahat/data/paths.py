@@ -51,21 +51,19 @@ def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table
         keep_totals: Whether a row that looks like totals is an observation.
         keep_na: Whether NA and NULL are levels in a column of text.
         rename_duplicates: Whether two columns named x become x_1 and x_2.
+        **options: Any of the above from `sheet` on, by name.
 
     Returns:
         A table with `names`, `types` and `to_polars()`. Print it to see how each column was read.
 
-    >>> import pathlib, tempfile
-    >>> import betahat as bh
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "sales.csv")
-    ...     _ = path.write_text("shop,gain\\nname,dollars\\nNorth,$12.50\\nSouth,($3.00)\\n")
-    ...     bh.read(path, skip_after_header=1).to_polars()["gain"].to_list()
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("shop,gain\\nname,dollars\\nNorth,$12.50\\nSouth,($3.00)\\n")
+    >>> bh.read("sales.csv", skip_after_header=1).to_polars()["gain"].to_list()
     [12.5, -3.0]
     """
     if not isinstance(stream, bool | None):
         raise BetahatError(f"stream must be True, False or None; got {stream!r}.")
-    chosen, many = ReadOptions(**options), _many(path)
+    chosen, many = ReadOptions(**options), _listed(path)
     if many is None and not (stream or (stream is None and _is_large(path, chosen))):
         return read_file(path, chosen)
     from betahat.data.streams.files import FilesSource
@@ -76,13 +74,13 @@ def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table
 
 def opened_in_memory(path: FilePath) -> Table:
     """One file of any size. Several may be more than memory holds, so the user must ask for that."""
-    if isinstance(opened := read(path, stream=None if _many(path) else False), Source):
+    if isinstance(opened := read(path, stream=None if _listed(path) else False), Source):
         raise opened.not_in_memory()
     return opened
 
 
 def files_named(path: str) -> list[str]:
-    return many[0] if (many := _many(path)) else [path]
+    return many[0] if (many := _listed(path)) else [path]
 
 
 def _is_large(given: FilePath, options: ReadOptions) -> bool:
@@ -98,7 +96,7 @@ def _is_large(given: FilePath, options: ReadOptions) -> bool:
     return size > STREAM_TEXT_BYTES or is_compressed(path)
 
 
-def _many(given: FilePath) -> tuple[list[str], str] | None:
+def _listed(given: FilePath) -> tuple[list[str], str] | None:
     """The files of a folder or a pattern in order, and the folder that they lie in. None for one file."""
     if not isinstance(given, str | os.PathLike):
         return None

@@ -89,13 +89,10 @@ class Table(ABC):
         height = self.height if rows is None else len(rows)
 
         def edited(name: str) -> Column:
-            if name in values:
-                return (
-                    values[name]
-                    if len(values[name]) == height
-                    else values[name][np.zeros(height, dtype=np.intp)]
-                )
-            return self.column(name) if rows is None else self.column(name)[rows]
+            if name not in values:
+                return self.column(name) if rows is None else self.column(name)[rows]
+            given = values[name]
+            return given if len(given) == height else given[np.zeros(height, dtype=np.intp)]
 
         table = ColumnsTable({name: edited(name) for name in names}, height, self.library, self.clocks(names))
         table.index = self.index if rows is None else None
@@ -104,7 +101,7 @@ class Table(ABC):
     def native_edited(
         self, names: Sequence[str], rows: Ints | None, values: Mapping[str, Column]
     ) -> DataFrame:
-        """The same in the caller's library, with one value for all the rows of each column in `values`.
+        """As `edited`, in the caller's library. Each column in `values` has one value for all the rows.
 
         A value that the column holds is copied from its cell, and so keeps the caller's own type.
         """
@@ -135,7 +132,7 @@ class Table(ABC):
 
 
 class ColumnsTable(Table):
-    """Columns that are already our own."""
+    """A table of columns that have already been read. An error stands for a column that could not be."""
 
     def __init__(
         self,
@@ -219,6 +216,7 @@ def as_numbers(name: str, column: Column) -> Array:
 
 
 def free_name(name: str, taken: Container[str]) -> str:
+    """The name, with as many leading dots as it needs to differ from those taken."""
     while name in taken:
         name = "." + name
     return name

@@ -44,8 +44,8 @@ class UnknownArgument(BetahatError, TypeError):
 
 
 def _hint(name: str, known: Collection[str]) -> str:
-    renamed = (own for theirs, ours in _ELSEWHERE.items() if name in theirs.split() for own in ours.split())
-    hints = [f" Did you mean {own!r}?" for own in renamed if own in known]
+    renamed = " ".join(ours for theirs, ours in _ELSEWHERE.items() if name in theirs.split())
+    hints = [f" Did you mean {word!r}?" for word in renamed.split() if word in known]
     hints += [f" {remedy}" for theirs, remedy in _REMEDIES.items() if name in theirs.split()]
     return hints[0] if hints else did_you_mean(name, known) or f" It takes: {listing(known, 20)}."
 
@@ -62,8 +62,8 @@ def check_keywords(label: str, given: Mapping[str, object], defaults: Mapping[st
 def defaults_of(function: Callable[..., object]) -> dict[str, object]:
     """Each argument that can be given by name, with its default."""
     parameters = inspect.signature(function).parameters.values()
-    named = (own for own in parameters if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY))
-    return {own.name: own.default for own in named if own.name != "self"}
+    named = (one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY))
+    return {one.name: one.default for one in named if one.name != "self"}
 
 
 def forwarding(
@@ -72,7 +72,7 @@ def forwarding(
     """Like `public`, for a function that hands its other keywords to `targets`."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        defaults = {name: value for own in (function, *targets) for name, value in defaults_of(own).items()}
+        defaults = {name: value for one in (function, *targets) for name, value in defaults_of(one).items()}
 
         @wraps(function)
         def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

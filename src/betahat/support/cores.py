@@ -44,7 +44,6 @@ def threads(n: int | None) -> AbstractContextManager[None]:
         A context manager. The cap holds at once, throughout the process. In a `with` statement it
         ends with the block.
 
-    >>> import betahat as bh
     >>> with bh.threads(1):
     ...     bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")).nobs
     50

@@ -16,7 +16,7 @@ class Task:
 
     def __init__(self, label: str, wanted: bool) -> None:
         self._label = label
-        self._wanted = wanted
+        self.is_wanted = wanted
         self._due = monotonic() + PATIENCE_SECONDS
         self._bar: Any = None
         self._has_stages = False
@@ -32,7 +32,7 @@ class Task:
 
     def _draw(self, done: float, total: float | None, label: str, unit: str) -> None:
         if self._bar is None:
-            if not (self._wanted and monotonic() >= self._due and _someone_is_watching()):
+            if not (self.is_wanted and monotonic() >= self._due and _someone_is_watching()):
                 return
             from tqdm import tqdm
 
@@ -45,6 +45,10 @@ class Task:
             return
         self._due = monotonic() + _REDRAW_SECONDS
         self._bar.update(done - self._bar.n)
+
+    def clear(self) -> None:
+        if self._bar is not None:
+            self._bar.clear()
 
     def close(self) -> None:
         if self._bar is not None:
@@ -60,8 +64,8 @@ def _someone_is_watching() -> bool:
 
 def say(message: str) -> None:
     """Write a line to standard error, clear of any bar."""
-    if (running := _current.get()) and running._bar is not None:
-        running._bar.clear()
+    if running := _current.get():
+        running.clear()
     print(message, file=sys.stderr)
 
 

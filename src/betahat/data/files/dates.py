@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from collections.abc import Sequence
 from contextlib import suppress
 
 import polars as pl
@@ -34,7 +35,7 @@ _MEANINGS = {"dmy": "the day comes first", "mdy": "the month does", "ymd": "the 
 
 
 def _days(dates: pl.Series, order: str | None) -> tuple[pl.Series, str | None]:
-    """Dates without times, and their order if they had to show it."""
+    """Text as dates, and the order of day, month and year: as given, or as the dates show it."""
     a, b, c = dates.str.extract_groups(
         "([0-9]+|[a-z]+)[^0-9a-z]*([0-9]+|[a-z]+)[^0-9]*([0-9]+)"
     ).struct.unnest()
@@ -94,25 +95,33 @@ def to_times(cells: pl.Series) -> pl.Series:
     return since.dt.total_nanoseconds().cast(pl.Time)
 
 
-def _in_zone(moments: pl.Series, clocks: pl.Series) -> pl.Series:
-    """Moments in a zone whose clocks show what was written, or in UTC if there is none."""
-    offsets = pl.DataFrame({"at": moments, "ahead": clocks - moments.dt.replace_time_zone(None)}).drop_nulls()
+def _daily_ends(offsets: pl.DataFrame) -> pl.DataFrame:
+    """The first and last moment of each day with each offset, which show when the clocks changed."""
+    at = pl.col("at")
+    days = offsets.drop_nulls().group_by("ahead", day=at.dt.date()).agg(first=at.min(), last=at.max())
+    return pl.concat([days.select("ahead", at=end) for end in ("first", "last")])
+
+
+def zone_of(parts: Sequence[pl.DataFrame]) -> str:
+    """A time zone that has all the offsets that `to_dates` found in a column's parts, or else UTC."""
+    offsets = _daily_ends(pl.concat(parts))
     examples = offsets.unique("ahead").rows()
-    hours = examples[0][1].total_seconds() / 3600
-    fixed = f"Etc/GMT{-hours:+.0f}" if hours else "UTC"
-    for zone in (
-        [fixed] if len(examples) == 1 and hours.is_integer() else sorted(zoneinfo.available_timezones())
-    ):
+    hours = examples[0][0].total_seconds() / 3600
+    if len(examples) == 1 and hours.is_integer():
+        candidates = [f"Etc/GMT{-hours:+.0f}" if hours else "UTC"]
+    else:
+        candidates = sorted(zoneinfo.available_timezones())
+    for zone in candidates:
         with suppress(pl.exceptions.PolarsError, zoneinfo.ZoneInfoNotFoundError):
-            if all(at.astimezone(zoneinfo.ZoneInfo(zone)).utcoffset() == ahead for at, ahead in examples):
-                local = moments.dt.convert_time_zone(zone)
-                if (local.dt.replace_time_zone(None) == clocks).all():
-                    return local
-    return moments
+            if all(at.astimezone(zoneinfo.ZoneInfo(zone)).utcoffset() == ahead for ahead, at in examples):
+                local = offsets["at"].dt.convert_time_zone(zone).dt
+                if (local.base_utc_offset() + local.dst_offset() == offsets["ahead"]).all():
+                    return zone
+    return "UTC"
 
 
-def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None]:
-    """Cells that all match DATE as dates or timestamps, with the order of day and month."""
+def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None, pl.DataFrame | None]:
+    """Cells that match DATE as dates or timestamps, the order of day and month, and any offsets from UTC."""
     parts = cells.str.to_lowercase().str.extract_groups(DATE).struct.unnest()
     # Times share few dates.
     dates = parts["date"].drop_nulls().unique(maintain_order=True)
@@ -133,14 +142,16 @@ def to_dates(cells: pl.Series, order: str | None) -> tuple[pl.Series, str | None
             place, "has a year that could be in either century. Write it in full", is_text=True
         )
     if parts["hour"].null_count() == len(cells):
-        return days, order
+        return days, order, None
     place = first(parts["zone"].is_null() & parts["hour"].is_not_null())
     if place is not None and parts["sign"].is_not_null().any():
         raise AmbiguousCell(place, "has no time zone, but other cells have. Give it one", is_text=True)
     clocks = days.cast(pl.Datetime("us")) + parts.select(_since_midnight()).to_series()
     if parts["zone"].is_null().all():
-        return clocks, order
+        return clocks, order, None
     sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     minutes = sign * (60 * _number("hours") + _number("minutes"))
     ahead = parts.select(pl.duration(minutes=minutes.cast(pl.Int64), time_unit="us")).to_series()
-    return _in_zone((clocks - ahead).dt.replace_time_zone("UTC"), clocks), order
+    moments = (clocks - ahead).dt.replace_time_zone("UTC")
+    offsets = _daily_ends(pl.DataFrame({"at": moments, "ahead": ahead}))
+    return moments.dt.convert_time_zone(zone_of([offsets])), order, offsets

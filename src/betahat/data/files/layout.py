@@ -97,8 +97,8 @@ class _Split:
         is_counted = len(first) > 2 and first == [str(number + 1) for number in range(len(first))]
         return line.startswith('"') or (len(self.names) > 1 and (is_counted or self.separator in " \t"))
 
-    def merit(self) -> tuple[bool, bool, int] | None:
-        """None if this cannot be the separator."""
+    def score(self) -> tuple[bool, bool, int] | None:
+        """How well the separator fits, for ranking against the others. None if it cannot be the one."""
         is_whole = self.has_row_names or len(self.names) == self.width
         is_whole &= not any(re.search("[\t;]", name) for name in self.names)
         is_wordy = is_whole and not any(map(is_value, self.names))
@@ -135,8 +135,8 @@ def _first_lines(source: TextSource, options: ReadOptions) -> str:
 def find_layout(source: TextSource, options: ReadOptions) -> Layout:
     text, skip = _first_lines(source, options), options.skip or 0
     splits = [_Split(text, mark, options) for mark in options.separator or _SEPARATORS if mark in text]
-    possible = [split for split in splits if options.separator or split.merit()]
-    best = max(possible, key=lambda split: split.merit() or (), default=None) or _Split(
+    possible = [split for split in splits if options.separator or split.score()]
+    best = max(possible, key=lambda split: split.score() or (), default=None) or _Split(
         text, NO_SEPARATOR, options
     )
     if not text.strip(_SEPARATORS + "\r\n") or not best.rows:

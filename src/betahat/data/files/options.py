@@ -27,29 +27,21 @@ def option(name: str, value: str | int | list[str]) -> str:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None leaves the matter to the file."""
+    """The options of `bh.read`, which describes each. Where one is None, the file's content decides."""
 
-    # A name, or a number counted from 1.
     sheet: str | int | None = None
-    # The lines above the header.
     skip: int | None = None
-    # The rows to leave off the end, empty ones not counted.
     skip_last: int = 0
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
-    # Spellings of a missing value, beside the usual ones.
     missing: Sequence[str] = ()
     factors: Sequence[str] = ()
     encoding: str | None = None
-    # What to do with levels that differ only by case.
     case: Literal["merge", "keep"] | None = None
     keep_totals: bool = False
-    # Whether NA, NULL and the like are levels in a column of text.
     keep_na: bool = False
-    # Whether columns that share the name x become x_1, x_2 and so on.
     rename_duplicates: bool = False
-    # The rows between the header and the data, empty ones counted.
     skip_after_header: int = 0
     numbers: Sequence[str] = ()
 

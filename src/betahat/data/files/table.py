@@ -1,5 +1,6 @@
 """A file's cells as a table, whose columns get their types when they are first asked for."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -70,15 +71,29 @@ class Reading:
         return ColumnReader(name, places[0], self.options, self.marks, known, met)
 
 
-class FileTable(Described, Table):
+class LoadedFiles(Described, Table):
+    """One or several files whose rows are in memory."""
+
     library = "polars"
+
+    @abstractmethod
+    def to_polars(self) -> "pl.DataFrame": ...
+
+    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
+        frame = self.to_polars()
+        return (frame if rows is None else frame[rows]).hstack(make_table("polars", extra))
+
+
+class FileTable(LoadedFiles):
+    """One file, or one part of a streamed file."""
 
     def __init__(
         self, cells: "Cells", reading: Reading, separator: str | None, names: Iterable[str] | None = None
     ) -> None:
         super().__init__(None, reading.header.places if names is None else names, cells.height)
-        self._cells, self._reading = cells, reading
-        self._values: dict[str, Values] = {}
+        self._cells, self.reading = cells, reading
+        # The columns that have been given their types.
+        self.typed_columns: dict[str, Values] = {}
         self.path, self.format, self.has_types = cells.path, cells.format, cells.has_types
         self.declared_missing = tuple(reading.options.missing)
         # The separator is None unless the file is text.
@@ -86,10 +101,10 @@ class FileTable(Described, Table):
 
     def expecting(self, kinds: Mapping[str, Known]) -> "FileTable":
         """The table with some columns read as a fitted model knows them."""
-        return FileTable(self._cells, self._reading.expecting(kinds), self.separator, self.names)
+        return FileTable(self._cells, self.reading.expecting(kinds), self.separator, self.names)
 
     def with_every_column(self) -> "FileTable":
-        return FileTable(self._cells, self._reading, self.separator)
+        return FileTable(self._cells, self.reading, self.separator)
 
     def _sample(self) -> tuple[str, Table]:
         return f"{self.path}: {count(self.height, 'row')}", self
@@ -101,26 +116,30 @@ class FileTable(Described, Table):
     def clock(self, name: str) -> Clock | None:
         return clock_of(self._typed(name).values) if name in self else None
 
+    def offsets(self, name: str) -> "pl.DataFrame | None":
+        """The offsets from UTC, if the column holds timestamps that were written with them."""
+        return self._typed(name).offsets if name in self else None
+
     @property
     def bare_numbers(self) -> set[str]:
         """Columns in which the parser has already found nothing but plain numbers."""
-        pairs = zip(self._reading.header.labels, self._cells.frame.dtypes, strict=True)
+        pairs = zip(self.reading.header.labels, self._cells.frame.dtypes, strict=True)
         return {label for label, dtype in pairs if dtype.is_numeric()}
 
     def as_written(self) -> "pl.DataFrame":
         """The rows as text, or as their format stores them, with the columns that are not variables too."""
         frame = self._cells.written
-        return frame.rename(dict(zip(frame.columns, self._reading.header.labels, strict=True)))
+        return frame.rename(dict(zip(frame.columns, self.reading.header.labels, strict=True)))
 
     def whole_rows(self, names: Iterable[str]) -> Iterator["FileTable"]:
-        """Streamed files give theirs a part at a time."""
+        """The table as one part, for callers that also take streamed files."""
         yield self
 
     def to_polars(self) -> "pl.DataFrame":
         """The variables with their types. One that is in doubt stays as it was written."""
         import polars as pl
 
-        header = self._reading.header
+        header = self.reading.header
         places = (place for name in self.names for place in header.places[name])
         return pl.DataFrame({header.labels[place]: self._series(place) for place in places})
 
@@ -146,23 +165,19 @@ class FileTable(Described, Table):
 
     def _series(self, place: int) -> "pl.Series":
         """A column that is in doubt stays as it was written."""
-        label = self._reading.header.labels[place]
+        label = self.reading.header.labels[place]
         try:
             is_variable = label in self
             return (
-                self._typed(label) if is_variable else self._reading.reader(label, place).read(self._cells)
+                self._typed(label) if is_variable else self.reading.reader(label, place).read(self._cells)
             ).series()
         except DataError:
             return self._cells.written.to_series(place)
 
     def _typed(self, name: str) -> "Values":
-        if name not in self._values:
-            self._values[name] = self._reading.reader(name).read(self._cells)
-        return self._values[name]
+        if name not in self.typed_columns:
+            self.typed_columns[name] = self.reading.reader(name).read(self._cells)
+        return self.typed_columns[name]
 
     def _read(self, place: int, name: str) -> Column:
         return self._typed(self.names[place]).column(f"In {self.path}, {name[0].lower()}{name[1:]}")
-
-    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        frame = self.to_polars()
-        return (frame if rows is None else frame[rows]).hstack(make_table("polars", extra))

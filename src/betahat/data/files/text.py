@@ -44,11 +44,11 @@ class TextFile:
         self.marks = Marks.of(layout.sample, self._separator, options)
         self._as_text: Schema = {str(place): pl.String for place in range(len(self.header.labels))}
         # Parsing numbers straight away saves a third of the time. One other cell sends it back to text.
-        self._hoped = dict(self._as_text)
+        self._with_numbers = dict(self._as_text)
         if self.marks.trusts_points and not options.missing:
             for key, column in zip(self._as_text, zip(*layout.sample, strict=False), strict=False):
                 if any(column) and all(map(_PLAIN, column)):
-                    self._hoped[key] = pl.Int64 if all(map(_INTEGER, column)) else pl.Float64
+                    self._with_numbers[key] = pl.Int64 if all(map(_INTEGER, column)) else pl.Float64
 
     def whole(self) -> Cells:
         if self._source.is_plain and not self._options.skip_last:
@@ -95,7 +95,7 @@ class TextFile:
         last = bytes(data[-4096:]).rstrip().rpartition(b"\n")[2]
         if (last.count(b'"') % 2 or b'""' in last) and _count(data, '"') % 2:
             return None
-        for schema in [self._hoped, self._as_text][self._hoped == self._as_text :]:
+        for schema in [self._with_numbers, self._as_text][self._with_numbers == self._as_text :]:
             try:
                 frame = self._by_polars(data, schema, file)
             except pl.exceptions.PolarsError:

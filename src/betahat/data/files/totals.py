@@ -65,7 +65,7 @@ def _labelled(suspects: dict[int, list[int]], tail: pl.DataFrame) -> dict[int, i
 
 
 def _subtotals(suspects: dict[int, list[int]], tail: pl.DataFrame, decimal: str) -> dict[int, int]:
-    """The same for rows with an empty or a total's label, if several sum the rows since the one before."""
+    """As `_labelled`, for rows with an empty or a total's label, if several sum the rows above them."""
     suspects = {place: rows for place, rows in suspects.items() if 1 < len(rows) < tail.height / 2}
     if not suspects:
         return {}
@@ -84,7 +84,7 @@ def _subtotals(suspects: dict[int, list[int]], tail: pl.DataFrame, decimal: str)
 
 
 def _summed(cells: Cells, decimal: str) -> dict[int, int]:
-    """The same for a last row whose numbers are all their columns' sums, beyond what chance would do."""
+    """As `_labelled`, for a last row whose numbers are all their columns' sums, and not by chance."""
     sums = []
     for place, column in enumerate(cells.rows):
         *before, last = _numbers(column.tail(10), decimal).to_list()

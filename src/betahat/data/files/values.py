@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.data.collation import collation_key
 from betahat.data.columns import Column, read_column
-from betahat.data.factor import Factor, level_name
+from betahat.data.factor import FIRST_ROWS, Factor, level_name
 from betahat.data.files import spellings
 from betahat.data.files.cells import AmbiguousCell, Cells, Labels, first
 from betahat.data.files.dates import CLOCK, DATE, to_dates, to_times
@@ -27,13 +27,12 @@ from betahat.data.files.parquet import stored_labels
 from betahat.errors import DataError, listing, spelled
 from betahat.support.arrays import Array, Ints
 
-_FIRST_ROWS = 4096
 # The most rows of labels or units that are looked for below a header.
 _LABEL_ROWS = 5
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time", "logical": "TRUE or FALSE"}
 
 
-def _joined(numbers: pl.Series) -> Array:
+def _as_array(numbers: pl.Series) -> Array:
     """NumPy joins the parser's pieces in half the time that polars takes."""
     pieces = [piece.to_numpy() for piece in numbers.get_chunks() or [numbers]]
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
@@ -46,6 +45,8 @@ class Values(NamedTuple):
     codes: Ints | None = None
     is_declared_factor: bool = False
     is_ordered: bool = False
+    # For timestamps that were written with offsets from UTC, what `zone_of` needs.
+    offsets: pl.DataFrame | None = None
 
     def series(self) -> pl.Series:
         values = self.values if self.codes is None else self.values.gather(self.codes)
@@ -53,7 +54,7 @@ class Values(NamedTuple):
 
     def column(self, name: str) -> Column:
         is_bare = self.values.dtype in (pl.Float64, pl.Int64) and not self.values.has_nulls()
-        column = _joined(self.values) if is_bare else read_column(self.values, name, private=True)
+        column = _as_array(self.values) if is_bare else read_column(self.values, name, private=True)
         if self.is_ordered and isinstance(column, Factor):
             return replace(column, kind="ordered")
         if self.is_declared_factor and isinstance(column, Factor):
@@ -76,13 +77,13 @@ class Values(NamedTuple):
 def _encoded(cells: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct cells in order of appearance, and each row's place among them."""
     cells = cells.fill_null("") if cells.has_nulls() else cells
-    for seen in (cells.head(_FIRST_ROWS), cells):
+    for seen in (cells.head(FIRST_ROWS), cells):
         distinct = seen.unique(maintain_order=True)
-        if len(distinct) < _FIRST_ROWS // 2 or seen is cells:
+        if len(distinct) < FIRST_ROWS // 2 or seen is cells:
             coded = cast(cells, pl.Enum(distinct))
             if not coded.has_nulls():
                 break
-    return distinct, _joined(coded.to_physical())
+    return distinct, _as_array(coded.to_physical())
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
@@ -114,10 +115,11 @@ class ColumnReader:
         self._options = replace(options, missing=[*options.missing, *missing]) if missing else options
         self._is_factor = self._expected == "factor" or (known is None and name in options.factors)
         self._is_number = self._expected == "number" or (known is None and name in options.numbers)
-        # The first cells that have values settle these.
+        # The first cells that have values fix these for the rest of the file.
         self._kind: str | None = None
         self._unit: str | None = None
         self._order: str | None = options.dates
+        self._offsets: pl.DataFrame | None = None
 
     def read(self, cells: Cells) -> Values:
         found = self._values(cells)
@@ -143,7 +145,7 @@ class ColumnReader:
         ):
             return self._stored(column, cells)
         if cells.format == "excel" and not (self._expected or self._is_number or self._is_factor):
-            self._judge_digits(column, cells)
+            self._check_digits_as_text(column, cells)
         numbers = column if column.dtype != pl.String else self._plain(column)
         if numbers is not None:
             if numbers.null_count() < len(numbers):
@@ -154,7 +156,7 @@ class ColumnReader:
         distinct, codes = _encoded(column)
         distinct = _tidy(distinct)
         try:
-            return Values(self._typed(distinct, codes, cells), codes, self._is_factor)
+            return Values(self._typed(distinct, codes, cells), codes, self._is_factor, offsets=self._offsets)
         except AmbiguousCell as ambiguous:
             where, cell = cells.where(int(np.argmax(codes == ambiguous.place))), distinct[ambiguous.place]
             as_text = f". If the column is meant as text, use {option('factors', [self._name])}"
@@ -168,7 +170,7 @@ class ColumnReader:
         is_special = self._is_factor or self._options.missing or self._unit == "%"
         return not is_special and self._kind in (None, "number")
 
-    def _judge_digits(self, column: pl.Series, cells: Cells) -> None:
+    def _check_digits_as_text(self, column: pl.Series, cells: Cells) -> None:
         """In a sheet, digits that are stored as text are codes such as postcodes, or numbers pasted badly."""
         digits = column.filter(column.str.contains("^[0-9]+$"))
         if digits.str.contains("^0.").any():
@@ -295,12 +297,14 @@ class ColumnReader:
             self._kind = kind
             return self._levels(words, cells, has_blanks)
         if (place := first(~forms[kind])) is not None:
-            raise AmbiguousCell(place, self._misfit(present, ~forms[kind], kind, codes, source), is_text=True)
+            raise AmbiguousCell(
+                place, self._odd_cells_message(present, ~forms[kind], kind, codes, source), is_text=True
+            )
         self._kind = kind
         if kind == "logical":
             return present.str.to_lowercase() == "true"
         if kind == "date":
-            dates, self._order = to_dates(present, self._order)
+            dates, self._order, self._offsets = to_dates(present, self._order)
             return dates
         if kind == "time":
             return to_times(present)
@@ -338,7 +342,9 @@ class ColumnReader:
                 raise AmbiguousCell(first(units == unit) or 0, problem, is_text=True)
             self._unit = self._unit or unit
 
-    def _misfit(self, cells: pl.Series, is_odd: pl.Series, kind: str, codes: Ints, source: Cells) -> str:
+    def _odd_cells_message(
+        self, cells: pl.Series, is_odd: pl.Series, kind: str, codes: Ints, source: Cells
+    ) -> str:
         """What is wrong with the cells that do not suit the column, and a remedy that loses no value."""
         others = cells.filter(is_odd).unique(maintain_order=True)
         more = f" (nor {listing(map(repr, others[1:]), 4)})" * (len(others) > 1)

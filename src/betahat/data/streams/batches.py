@@ -23,12 +23,14 @@ from betahat.data.streams.local import frames_of
 
 
 class Batches(ABC):
+    _kind: Format = "text"
+
     def __init__(self, reading: Reading) -> None:
-        self._reading, self.path, self.names = reading, reading.path, tuple(reading.header.places)
+        self.reading, self.path, self.names = reading, reading.path, tuple(reading.header.places)
 
     def expecting(self, kinds: Mapping[str, Known]) -> Self:
         other = copy(self)
-        other._reading = self._reading.expecting(kinds)
+        other.reading = self.reading.expecting(kinds)
         return other
 
     @abstractmethod
@@ -39,9 +41,10 @@ class Batches(ABC):
         """The same, with the cells of every column."""
         return self.batches(names)
 
-    @abstractmethod
     def in_memory(self) -> Iterator[FileTable]:
         """All the rows and columns, which get their types when they are first asked for."""
+        reading = self.reading
+        yield read_as(self._kind, self.path, reading.options, reading.spellings).expecting(reading.kinds)
 
 
 class TextBatches(Batches):
@@ -59,19 +62,16 @@ class TextBatches(Batches):
         super().__init__(Reading(path, self._text.header, options, self._text.marks, spellings=met))
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
-        readers = {name: self._reading.reader(name) for name in names}
+        readers = {name: self.reading.reader(name) for name in names}
         rows = 0
         for cells, is_last in self._text.parts(self._size):
             if is_last:
-                check_rows(cells, self._reading, is_whole=not rows)
+                check_rows(cells, self.reading, is_whole=not rows)
             if cells.height:
                 rows += cells.height
-                table = FileTable(cells, self._reading, self._text.separator, readers)
-                table._values = {name: reader.read(cells) for name, reader in readers.items()}
+                table = FileTable(cells, self.reading, self._text.separator, readers)
+                table.typed_columns = {name: reader.read(cells) for name, reader in readers.items()}
                 yield table
-
-    def in_memory(self) -> Iterator[FileTable]:
-        yield read_as("text", self.path, self._reading.options, self._reading.spellings)
 
 
 class WholeFile(Batches):
@@ -86,17 +86,13 @@ class WholeFile(Batches):
             super().__init__(Reading(path, header, options, marks, spellings=spellings))
             require_rows(cells, header)
         else:
-            super().__init__(read_as(kind, path, options, spellings)._reading)
+            super().__init__(read_as(kind, path, options, spellings).reading)
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
         for table in self.in_memory():
             for name in names:  # Here and in order, since the first spelling of a level counts.
                 table.column(name)
             yield table
-
-    def in_memory(self) -> Iterator[FileTable]:
-        reading = self._reading
-        yield read_as(self._kind, self.path, reading.options, reading.spellings).expecting(reading.kinds)
 
 
 class ParquetBatches(Batches):
@@ -112,7 +108,7 @@ class ParquetBatches(Batches):
         super().__init__(Reading(path, parquet.header_of(tuple(self.types)), options, Marks(options.decimal)))
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
-        if self._reading.kinds:  # The kept codes are those of text as it is stored.
+        if self.reading.kinds:  # The kept codes are those of text as it is stored.
             yield from self._read(names, names)
             return
         codes = self._codes
@@ -124,7 +120,7 @@ class ParquetBatches(Batches):
         start = 0
         for table in self._read([name for name in names if name not in kept], names):
             rows = slice(start, start := start + table.height)
-            table._values = {name: codes.values(self.path, name, rows) for name in kept}
+            table.typed_columns = {name: codes.values(self.path, name, rows) for name in kept}
             for name, coded in parts.items():
                 coded.append(as_bytes(table.column(name)))
             yield table
@@ -139,9 +135,9 @@ class ParquetBatches(Batches):
 
     def _read(self, read: Sequence[str], names: Sequence[str]) -> Iterator[FileTable]:
         labels = (*read, *(name for name in names if name not in read))
-        line, options = 1, self._reading.options
+        line, options = 1, self.reading.options
         reading = replace(
-            self._reading,
+            self.reading,
             header=Header(0, labels, {name: (labels.index(name),) for name in names}),
             options=replace(
                 options,

@@ -41,7 +41,7 @@ class _Packed:
 
 
 def _table(partition: Any, number: int) -> Table:
-    table = PandasTable(partition, is_own=True)
+    table = PandasTable(partition, is_unshared=True)
     table.place = Place(f"partition {number}", number)
     return table
 
@@ -94,13 +94,13 @@ class DaskSource(Source):
                 task.show_pass(done, done + left, f"pass {self.passes}", "task")
 
             # Only the local schedulers take callbacks. A cluster has its dashboard.
-            total: Result = tasks[0].compute(callbacks=[Callback(posttask=show)._callback])
+            total: Result = tasks[0].compute(callbacks=[Callback(posttask=show)._callback])  # noqa: SLF001
         return total
 
     def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame:
         frame = self._columns(names)
         with already_warned():
-            meta = work(_table(frame._meta, 0))
+            meta = work(_table(frame._meta, 0))  # noqa: SLF001
         return frame.map_partitions(_run, _Packed(work), meta=meta)
 
 

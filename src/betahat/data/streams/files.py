@@ -1,7 +1,7 @@
 """Files as one table, whose rows are those of each file in turn."""
 
 import os
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from itertools import product
@@ -11,19 +11,18 @@ import polars as pl
 
 from betahat.data.clock import Clock
 from betahat.data.columns import Column, joined
+from betahat.data.files.dates import zone_of
 from betahat.data.files.describing import Described
 from betahat.data.files.options import ReadOptions, option
 from betahat.data.files.parquet import partition_keys
 from betahat.data.files.source import Format, identify
-from betahat.data.files.table import FileTable, Spellings
-from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.files.table import FileTable, LoadedFiles, Spellings
 from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, WholeFile
 from betahat.data.streams.codes import KeptCodes
 from betahat.data.streams.local import LocalSource, placed
 from betahat.data.streams.source import changed, kind_in_words, require_kinds
 from betahat.data.table import Table, first_clock
 from betahat.errors import DataError, NoRows, in_part, spelled
-from betahat.support.arrays import Ints
 from betahat.support.text import count
 
 _NEVER_EMPTY = (".parquet", ".pq", ".feather", ".xlsx", ".gz", ".bz2", ".xz", ".zip", ".dta", ".sav", ".rds")
@@ -82,6 +81,12 @@ def _refuse_unwritten_levels(stored: Sequence[ParquetBatches], options: ReadOpti
             )
 
 
+def _zone_throughout(parts: Iterable[FileTable], name: str) -> str | None:
+    """The zone of timestamps written with offsets. One part cannot show it, since summer's offset differs."""
+    offsets = [found for part in parts if (found := part.offsets(name)) is not None]
+    return zone_of(offsets) if offsets else None
+
+
 class FilesSource(Described, LocalSource):
     is_opaque = is_lazy = False
     type_remedy = staticmethod(_type_remedy)
@@ -93,12 +98,12 @@ class FilesSource(Described, LocalSource):
         shared: tuple[Spellings, KeptCodes] = {}, KeptCodes()
         keys = dict(zip(kinds, partition_keys(list(kinds), root), strict=True))
         opened = (_opened(path, kind, options, keys[path], *shared) for path, kind in kinds.items())
-        self._files = [file for file in opened if file]
-        if not self._files:
+        self.files = [file for file in opened if file]
+        if not self.files:
             raise DataError(f"There are no rows of data in {root or 'the files'}.")
-        super().__init__(list(dict.fromkeys(name for file in self._files for name in file.names)))
-        stored = [file for file in self._files if isinstance(file, ParquetBatches)]
-        if len(stored) == len(self._files):
+        super().__init__(list(dict.fromkeys(name for file in self.files for name in file.names)))
+        stored = [file for file in self.files if isinstance(file, ParquetBatches)]
+        if len(stored) == len(self.files):
             self._rows = sum(file.rows for file in stored)
         else:
             _refuse_unwritten_levels(stored, options)
@@ -110,13 +115,13 @@ class FilesSource(Described, LocalSource):
         with closing(self.whole_rows(())) as parts:
             if (first := next(parts, None)) is None:
                 raise DataError("The data has no rows.")
-        files = self._files[0].path if len(self._files) == 1 else count(len(self._files), "file")
+        files = self.files[0].path if len(self.files) == 1 else count(len(self.files), "file")
         rows = "" if self._rows is None else f"{count(self._rows, 'row')}, "
         title = f"{files}: {rows}read a part at a time. The types are those of the first part."
         return title, first.with_every_column()
 
     def _require_column(self, name: str) -> None:
-        for file in self._files:
+        for file in self.files:
             _require_columns(file.path, file.names, [name])
 
     def to_polars(self) -> pl.DataFrame:
@@ -133,8 +138,13 @@ class FilesSource(Described, LocalSource):
 
     def expecting(self, kinds: Mapping[str, Any]) -> "FilesSource":
         other = copy(self)
-        other._files, other._heads = [file.expecting(kinds) for file in self._files], {}
+        other.files, other.first_values = [file.expecting(kinds) for file in self.files], {}
         return other
+
+    def _whole_clock(self, name: str, first: Clock | None) -> Clock | None:
+        if not (first and first.zone) or all(isinstance(file, ParquetBatches) for file in self.files):
+            return first
+        return Clock(first.kind, _zone_throughout(self.parts([name]), name) or first.zone)
 
     def _require_unchanged(self, path: str) -> None:
         if _stamp(path) != self._stamps[path]:
@@ -154,9 +164,9 @@ class FilesSource(Described, LocalSource):
     def _tables(
         self, names: Sequence[str], read: Callable[[Batches], Iterator[FileTable]]
     ) -> Generator[FileTable, None, None]:
-        for file in self._files:
+        for file in self.files:
             _require_columns(file.path, file.names, names)
-        for number, file in enumerate(self._files):
+        for number, file in enumerate(self.files):
             yield from placed(self._watched(file.path, read(file)), file.path, number)
 
     def parts(self, names: Sequence[str]) -> Generator[FileTable, None, None]:
@@ -170,10 +180,8 @@ class FilesSource(Described, LocalSource):
         return _Joined(list(self._tables((), lambda file: file.in_memory())), self.names)
 
 
-class _Joined(Described, Table):
+class _Joined(LoadedFiles):
     """Several files in memory. As in one, a column's faults count only if it is used."""
-
-    library = "polars"
 
     def __init__(self, tables: Sequence[Any], names: Sequence[str]) -> None:
         super().__init__(tables, names, sum(table.height for table in tables))
@@ -195,7 +203,12 @@ class _Joined(Described, Table):
         yield from self._native
 
     def clock(self, name: str) -> Clock | None:
-        return first_clock(self._native, name)
+        if name not in self._clocks:
+            first = first_clock(self._native, name)
+            self._clocks[name] = first and Clock(
+                first.kind, _zone_throughout(self._native, name) or first.zone
+            )
+        return self._clocks[name]
 
     def _read(self, place: int, name: str) -> Column:
         label, kind = self.names[place], ""
@@ -210,11 +223,8 @@ class _Joined(Described, Table):
         # polars joins no timestamps whose zones differ, as those of winter's and summer's files do.
         for name in self.names:
             if len({getattr(frame.schema.get(name), "time_zone", None) for frame in frames} - {None}) > 1:
-                in_utc = (pl.selectors.by_name(name, require_all=False) & pl.selectors.datetime()).dt
-                frames = [frame.with_columns(in_utc.convert_time_zone("UTC")) for frame in frames]
+                times = (pl.selectors.by_name(name, require_all=False) & pl.selectors.datetime()).dt
+                zone = _zone_throughout(self._native, name) or "UTC"
+                frames = [frame.with_columns(times.convert_time_zone(zone)) for frame in frames]
         frame: pl.DataFrame = pl.concat(frames, how="diagonal_relaxed")
         return frame
-
-    def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        frame = self.to_polars()
-        return (frame if rows is None else frame[rows]).hstack(make_table("polars", extra))

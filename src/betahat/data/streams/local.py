@@ -132,5 +132,5 @@ class LazySource(LocalSource):
     def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
         with _querying():
             yield from placed(
-                (PolarsTable(part, is_own=True) for part in frames_of(self._frame, names)), "", 0
+                (PolarsTable(part, is_unshared=True) for part in frames_of(self._frame, names)), "", 0
             )

@@ -36,4 +36,4 @@ class SampleTable(Table):
         return self._fetch([self.names[place]]).column(self.names[place])
 
     def _beside(self, rows: Ints | None, extra: Columns) -> DataFrame:
-        return self.edited(list(self._columns), None, {})._beside(rows, extra)
+        return self.edited(list(self._columns), None, {}).beside(rows, extra)

@@ -25,7 +25,7 @@ _SCALE = 2.0**-64
 
 
 class Folded(NamedTuple, Generic[Result]):
-    """What some parts gave, or None if no part gave anything."""
+    """The merged outcome of some parts. `result` is None if none of them gave one."""
 
     result: Result | None
     warnings: list[BetahatWarning]
@@ -36,7 +36,7 @@ class Folded(NamedTuple, Generic[Result]):
 class Source(ABC):
     # The library in which small results are returned.
     library: ClassVar[str] = "polars"
-    # Whether only the values can show that the data has changed.
+    # Whether a change to the data shows only in its values. A file's also shows in its size and date.
     is_opaque: ClassVar[bool] = True
     # Whether results for each row stay lazy, as the caller's own table is.
     is_lazy: ClassVar[bool] = True
@@ -44,13 +44,13 @@ class Source(ABC):
     index = None
     # Whether two passes have given the rows in different orders.
     is_reordered = False
-    # What pairs the rows of different passes by position, and so forbids that.
+    # In words, a result that pairs the rows of two passes by position, and so needs their order to last.
     _needs_order = ""
 
     def __init__(self, names: Sequence[object]) -> None:
         self.names = tuple(map(str, names))
         self.passes = 0
-        self._heads: dict[str, Column] = {}
+        self.first_values: dict[str, Column] = {}
         self._clocks: dict[str, Clock | None] = {}
         self._sums: dict[str, Floats] = {}
 
@@ -95,7 +95,7 @@ class Source(ABC):
         )
 
     def rely_on_order(self, what: str) -> None:
-        """`what` cannot be done if the order of the rows has changed, or ever does."""
+        """Raise, now or after a later pass, if the rows change order. `what` says what that prevents."""
         if self.is_reordered:
             raise DataError(
                 f"The query gives its rows in another order each time that it runs, so {what}. "
@@ -103,23 +103,31 @@ class Source(ABC):
             )
         self._needs_order = what
 
+    def _whole_clock(self, name: str, first: Clock | None) -> Clock | None:
+        """The clock of a whole column, given that of its first part."""
+        return first
+
     def head(self, names: Sequence[str]) -> Table:
         """A few values of each of these columns, which show its kind. They may not be from the same rows."""
-        if wanted := [name for name in dict.fromkeys(names) if name in self and name not in self._heads]:
+        if wanted := [
+            name for name in dict.fromkeys(names) if name in self and name not in self.first_values
+        ]:
             found: dict[str, Column] = {}
+            clocks: dict[str, Clock | None] = {}
             with closing(self.parts(wanted)) as parts:
                 for table in (table for table in parts if table.height):
                     with in_part(table.place.name, table.place.first_row):
                         found |= {name: _some_values(table.column(name)) for name in wanted}
-                        self._clocks |= table.clocks(wanted)
+                        clocks |= table.clocks(wanted)
                     if not (wanted := [name for name in wanted if not kind_in_words(table, name)]):
                         break
             if not found:
                 raise DataError("The data has no rows.")
-            self._heads |= found
+            self._clocks |= {name: self._whole_clock(name, clock) for name, clock in clocks.items()}
+            self.first_values |= found
         unread = DataError("This column has not been read.")
         head = ColumnsTable(
-            {name: self._heads.get(name, unread) for name in self.names},
+            {name: self.first_values.get(name, unread) for name in self.names},
             _HEAD_ROWS,
             self.library,
             self._clocks,
@@ -135,11 +143,8 @@ class Source(ABC):
     ) -> Result | None:
         """One pass: do `work` on each part, and merge in order the results that are not None."""
         head = self.head(names := [name for name in dict.fromkeys(names) if name in self] or self.names[:1])
-        kinds, watched = (
-            {name: kind_in_words(head, name) for name in names},
-            names if self.is_opaque else (),
-        )
-
+        kinds = {name: kind_in_words(head, name) for name in names}
+        watched = names if self.is_opaque else ()
         remedy = self.type_remedy
 
         def on_part(table: Table) -> Folded[Result]:
@@ -197,7 +202,7 @@ def _some_values(column: Column) -> Column:
 
 
 def kind_in_words(table: Table, name: str) -> str:
-    """Nothing if no value tells."""
+    """What a column holds, as a message says it. Empty if every value is missing."""
     if _missing((column := table.column(name))[:1]).all() and _missing(column).all():
         return ""
     if isinstance(column, Factor):

@@ -16,9 +16,10 @@ import numba
 from numba.core import caching, serialize
 
 from betahat.errors import BetahatError
-from betahat.support import atomic, jit
+from betahat.support import atomic
+from betahat.support.jit import primitives
 
-_PACKAGE = Path(jit.__file__).parents[2]
+_PACKAGE = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from betahat([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -69,10 +70,10 @@ def cache_for(source: Callable[..., Any]) -> Any:
     try:
         cache: Any = caching.FunctionCache(source)
         texts = _sources(Path(source.__code__.co_filename))
-        if any(path.stat().st_ctime > jit.IMPORTED_AT for path in texts):
+        if any(path.stat().st_ctime > primitives.IMPORTED_AT for path in texts):
             return None
     except (RuntimeError, OSError):
         return None
     stamp = "".join([numba.__version__, *texts.values()])
-    cache._cache_file = _Files(Path(cache.cache_path, cache._impl.filename_base), stamp)
+    cache._cache_file = _Files(Path(cache.cache_path, cache._impl.filename_base), stamp)  # noqa: SLF001
     return cache

@@ -7,7 +7,7 @@ import numba
 from llvmlite import ir
 from numba import extending
 
-from betahat.support import jit
+from betahat.support.jit import primitives
 
 # Numba has no annotations, and reads a typing function's signature literally.
 overload: Callable[..., Callable[[Callable[..., Any]], Any]] = extending.overload
@@ -19,8 +19,8 @@ OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def register_helpers() -> None:
-    while jit.new_helpers:
-        register_jitable(**OPTIONS)(jit.new_helpers.pop())
+    while primitives.new_helpers:
+        register_jitable(**OPTIONS)(primitives.new_helpers.pop())
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -54,27 +54,27 @@ def _add_scaled(_: Any, table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return numba.void(table, numba.intp, scale, amounts), generate
 
 
-@overload(jit.each_row, jit_options=OPTIONS, strict=False)
+@overload(primitives.each_row, jit_options=OPTIONS, strict=False)
 def _each_row(count: Any) -> Any:
     return lambda count: range(count)
 
 
-@overload(jit.pick, jit_options=OPTIONS, strict=False)
+@overload(primitives.pick, jit_options=OPTIONS, strict=False)
 def _pick(table: Any, at: Any) -> Any:
     return lambda table, at: _load(table, at)
 
 
-@overload(jit.add_at, jit_options=OPTIONS, strict=False)
+@overload(primitives.add_at, jit_options=OPTIONS, strict=False)
 def _add_at(table: Any, at: Any, amount: Any) -> Any:
     return lambda table, at, amount: _add_scaled(table, at, 1.0, (amount,))
 
 
-@overload(jit.add_four_at, jit_options=OPTIONS, strict=False)
+@overload(primitives.add_four_at, jit_options=OPTIONS, strict=False)
 def _add_four_at(table: Any, at: Any, scale: Any, amounts: Any) -> Any:
     return lambda table, at, scale, amounts: _add_scaled(table, at, scale, amounts)
 
 
-@overload(jit.dot, jit_options=OPTIONS, strict=False)
+@overload(primitives.dot, jit_options=OPTIONS, strict=False)
 def _dot(left: Any, right: Any) -> Any:
     def in_four_sums(left: Any, right: Any) -> float:
         whole = len(left) - len(left) % 4

@@ -24,7 +24,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
     def __init__(self, label: str) -> None:
         with progress.task(label) as running:
-            self.task, self._passes = progress.Task(label, running._wanted), 0
+            self.task, self._passes = progress.Task(label, running.is_wanted), 0
 
     def on_start(self, _: Any) -> None:
         self._passes += 1
@@ -39,7 +39,7 @@ class _Compiled:
         self._first_call, self._is_ready = threading.Lock(), False
         self._dispatcher, self._label = numba.njit(source, nogil=True, **OPTIONS), _UNCACHED_NOTICE
         if cache := cache_for(source):
-            self._dispatcher._cache, self._label = cache, _NOTICE
+            self._dispatcher._cache, self._label = cache, _NOTICE  # noqa: SLF001
 
     def _compile(self, types: tuple[Any, ...]) -> None:
         notice = _Notice(self._label)
