@@ -67,7 +67,7 @@ def test_code_that_was_replaced_while_it_ran_is_not_stored(cache, monkeypatch):
 
 def test_a_change_to_a_callee_alone_is_noticed(cache):
     package = cache / "site" / "betahat"
-    shutil.copytree(Path(jit.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(Path(jit.__file__).parents[2], package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "callee.py").write_text(
         "from betahat.support.jit import helper\n"
         "from betahat.constant import N\n@helper\ndef inner(): return N"

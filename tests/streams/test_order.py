@@ -72,7 +72,7 @@ def test_no_held_out_row_is_trained_on(shuffled):
         return model.over(lambda part: part.frame.response.tolist(), list.__add__)
 
     training, test = map(
-        responses, held_out(bh.lm("y ~ x + g", shuffled)._model, 0.3, np.random.default_rng(1))
+        responses, held_out(bh.lm("y ~ x + g", shuffled).model, 0.3, np.random.default_rng(1))
     )
     assert sorted(training + test) == sorted(ROWS["y"])
     assert 0.27 < len(test) / len(ROWS) < 0.33
@@ -103,5 +103,5 @@ def test_what_goes_by_position_is_refused(shuffled):
 
 def test_a_plots_sample_has_whole_rows(shuffled, monkeypatch):
     monkeypatch.setattr("betahat.plot.sampling.SAMPLE_ROWS", 500)
-    table = in_sample(bh.lm("y ~ x", shuffled))._frame.table
+    table = in_sample(bh.lm("y ~ x", shuffled)).rows.frame.table
     assert_close(table.column("y"), ROWS["y"][table.column("id")])

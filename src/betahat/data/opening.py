@@ -78,15 +78,15 @@ def new_records(data: Any, needed: Collection[str]) -> Any:
 
 def open_data(data: Any) -> Table | Source:
     """A table in memory, or a source that is read a part at a time."""
+    library = library_of(data)
+    if library == "pandas" and data.ndim == 2:
+        return PandasTable(data)
     if isinstance(data, Table | Source):
         return data
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if _is_records(data):
         return _from_records(data)
-    library = library_of(data)
-    if library == "pandas" and data.ndim == 2:
-        return PandasTable(data)
     if library == "polars":
         require_polars()
     if library == "polars" and hasattr(data, "collect"):
