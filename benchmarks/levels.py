@@ -26,6 +26,8 @@ import betahat as bh
 LEVEL = 0.05
 # The chance that a whole run fails although every level is exact.
 FALSE_ALARM = 0.01
+# A figure whose name ends in this has no stated level, so it is printed but not judged.
+SHOWN_ONLY = " (pointwise)"
 Random = np.random.Generator
 Data = dict[str, Any]
 Errors = dict[str, Any]
@@ -122,17 +124,27 @@ CURVES = {
 }
 
 
+def true_curve(x: Any) -> Any:
+    return 5 * special.expit(4 * x - 1)
+
+
 def curve(rng: Random, model: str, rows: int = 300) -> Errors:
     at = np.array([0.01, 0.3, 0.99])
     x = np.append(rng.random(rows), at)
     w = rng.uniform(0.2, 3, len(x)) if "weighted" in model else np.ones(len(x))
-    mean = 5 * special.expit(4 * x - 1)
+    mean = true_curve(x)
     data = {"x": x, "w": w, "y": rng.normal(mean, 0.3 / np.sqrt(w))}
     old, new = ({name: values[part] for name, values in data.items()} for part in np.s_[:rows, rows:])
     fit = CURVES[model](old)
     found = dict(
         zip(("left end", "inside", "right end"), misses(fit.interval(new), mean[rows:]), strict=True)
     )
+    if model == "penalized":
+        # A Bayesian band holds its level on average across the curve, not at each point (Nychka, 1988;
+        # Marra and Wood, 2012). Whether it misses at one random x has that average as its chance.
+        found = {f"{place}{SHOWN_ONLY}": missed for place, missed in found.items()}
+        anywhere = rng.random(1)
+        found["across the curve"] = misses(fit.interval({"x": anywhere}), true_curve(anywhere))[0]
     found["prediction"] = misses(fit.interval(new, "prediction", weights="w"), new["y"])[1]
     found["empirical"] = misses(fit.interval(new, "empirical"), new["y"])[1]
     if model == "nls":
@@ -262,7 +274,7 @@ def main() -> int:
         errors = {check: np.sum([trial[check] for trial in trials]) for check in trials[0]}
         rates = ", ".join(f"{check} {count / len(trials):.1%}" for check, count in errors.items())
         print(f"{name} ({len(trials):,} trials): {rates}", flush=True)
-        errors.pop("power", None)
+        errors = {check: n for check, n in errors.items() if not check.endswith(("power", SHOWN_ONLY))}
         side = "greater" if scenario.is_bound else "two-sided"
         for check, count in errors.items():
             chance = 0.0 if np.isnan(count) else stats.binomtest(int(count), len(trials), LEVEL, side).pvalue

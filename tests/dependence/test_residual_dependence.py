@@ -46,14 +46,14 @@ def test_every_figure_follows_from_two_refits():
     used = data.dropna()
     means = bh.glm("count ~ g + z + offset(log(w))", used, family="poisson").fitted
     x, y = used.x.to_numpy(), used["count"].to_numpy()
-    own, residual = x - bh.lm("x ~ g + z", used).fitted, y - means
-    expected = np.column_stack([x, residual, residual / np.sqrt(means), own])
+    x_left, residual = x - bh.lm("x ~ g + z", used).fitted, y - means
+    expected = np.column_stack([x, residual, residual / np.sqrt(means), x_left])
     assert_close(bh.partial_residuals(fit, "x").to_numpy(), expected, 1e-7)
 
-    row, products = bh.dependence(fit, "x").iloc[0], own * residual
+    row, products = bh.dependence(fit, "x").iloc[0], x_left * residual
     assert_close(row.cov_naive, np.mean(x * residual), 1e-7)
     assert_close(row["cov"], products.mean(), 1e-7)
-    assert_close(row.slope, products.mean() / np.mean(own**2), 1e-7)
+    assert_close(row.slope, products.mean() / np.mean(x_left**2), 1e-7)
     assert_close(row.statistic, row["cov"] / row.std_error)
 
 

@@ -39,9 +39,9 @@ def members(term):
 
 def neighbours(fit, upper=(), drops=True):
     """The fit after each move that respects marginality."""
-    own = set(map(members, fit.terms))
-    new = set(map(members, upper)) - own
-    signs = {term: "-" for term in own if drops and not any(term < other for other in own)}
+    present = set(map(members, fit.terms))
+    new = set(map(members, upper)) - present
+    signs = {term: "-" for term in present if drops and not any(term < other for other in present)}
     signs |= {term: "+" for term in new if not any(other < term for other in new)}
     return {term: fit.update(f". ~ . {sign} {':'.join(sorted(term))}") for term, sign in signs.items()}
 

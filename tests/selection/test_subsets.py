@@ -10,7 +10,7 @@ from r_answers import DATA
 from support import assert_close, assert_table
 
 import betahat as bh
-from betahat.solvers.subsets import branch
+from betahat.solvers.subsets import branch_and_bound
 from betahat.support import parallel
 from betahat.support.jit import Kernel
 
@@ -74,8 +74,8 @@ def tier(request, monkeypatch):
     monkeypatch.setattr(Kernel, "seconds_uncompiled", -np.inf if request.param == "uncompiled" else np.inf)
     if "threads" in request.param:
         monkeypatch.setattr(parallel, "thread_count", lambda: 5)
-        monkeypatch.setattr(branch, "_FIRST_TURN", 2)
-        monkeypatch.setattr(branch, "_LONGEST_TURN", 2)
+        monkeypatch.setattr(branch_and_bound, "_FIRST_TURN", 2)
+        monkeypatch.setattr(branch_and_bound, "_LONGEST_TURN", 2)
 
 
 @ignoring_aliases
@@ -103,9 +103,9 @@ def test_forced_columns_and_a_largest_size(kind, forced, most):
 def test_small_subsets_of_many_columns(rows):
     rng = np.random.default_rng(rows)
     x, y = rng.normal(size=(rows, 45)), rng.normal(size=rows)
-    subsets = (own for size in (1, 2) for own in combinations(range(45), size))
+    subsets = (some for size in (1, 2) for some in combinations(range(45), size))
     known = {
-        tuple(f"x{j + 1}" for j in own): least_squares([np.ones(rows), x[:, own]], y)[0] for own in subsets
+        tuple(f"x{j + 1}" for j in some): least_squares([np.ones(rows), x[:, some]], y)[0] for some in subsets
     }
     assert_best(bh.regsubsets(x, y, max_size=2, nbest=4), known, 4)
 

@@ -26,9 +26,9 @@ from betahat.formula.syntax import Name, deparse
 from betahat.linalg.projection import Groups
 from betahat.linalg.triangle import Triangle
 from betahat.selection.subsets_result import Subset, Subsets, Unit
-from betahat.solvers.subsets import projecting
-from betahat.solvers.subsets.board import Board, record
-from betahat.solvers.subsets.branch import branch_and_bound
+from betahat.solvers.subsets import by_projection
+from betahat.solvers.subsets.best import BestSubsets, record
+from betahat.solvers.subsets.branch_and_bound import branch_and_bound
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats, Mask
 from betahat.support.calls import public
@@ -43,7 +43,7 @@ _MOST_ALIASED = 6
 _ENUMERATE_FROM_UNITS = 40
 _ENUMERATE_WITHIN_SECONDS = 20.0
 
-Search = Callable[[Groups, Board, Callable[[int], None]], None]
+Search = Callable[[Groups, BestSubsets, Callable[[int], None]], None]
 
 
 @public
@@ -61,21 +61,34 @@ def regsubsets(
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Subsets:
-    """The `nbest` subsets of each size with the least residual sum of squares.
+    """For each size, find the subsets of predictors with the least residual sum of squares.
 
-    Sizes count columns or, with `unit="term"`, whole terms, including those in `force_in`.
-    `method` is "exhaustive", which is exact, or "forward" or "backward", which are not.
-    `(X, y)` may stand for the formula and the data; unless X has a constant column, an intercept is added.
+    Args:
+        formula: The largest model. Or a matrix X, which gets an intercept unless it has a constant column.
+        data: A table or a file's workspace; with a matrix, the response.
+        max_size: The largest size, counting those in `force_in`. The default is all.
+        nbest: How many subsets to keep of each size.
+        force_in: The names of terms or columns that every subset must have.
+        method: "exhaustive", which is exact, or "forward" or "backward", which may miss the best.
+        unit: What enters or leaves at once, and what a size counts: a "column" or a whole "term".
+        weights: A column, an expression or an array of weights.
+        contrasts: The coding of each factor, by name.
+        env: Values and functions for names in the formula that are not columns.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The subsets, with `tidy()` for their figures, and `best()` and `fit(size)` for their linear models.
+
+    >>> found = bh.regsubsets("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))
+    >>> found.tidy()["terms"].to_list()
+    ['Murder', 'Murder + Frost', 'Murder + Frost + Area']
     """
     choose("method", method, ("exhaustive", "forward", "backward"))
     choose("unit", unit, ("column", "term"))
     if (nbest := whole_number("nbest", nbest)) > MAX_NBEST:
         raise BetahatError(f"nbest may be {MAX_NBEST:,} at most.")
-    names = (
-        [force_in]
-        if isinstance(force_in, str) or not isinstance(force_in, Iterable | None)
-        else list(() if force_in is None else force_in)
-    )
+    force_in = () if force_in is None else force_in
+    names = [force_in] if isinstance(force_in, str) or not isinstance(force_in, Iterable) else list(force_in)
     if not all(isinstance(name, str) for name in names):
         raise BetahatError(f"force_in must be the names of terms or columns; got {force_in!r}.")
     with progress_bar.task("regsubsets", progress) as task:
@@ -120,9 +133,7 @@ def _split(model: Model, unit: str, force_in: list[str]) -> tuple[list[Unit], li
             raise BetahatError(f"force_in names {name!r}, which is not in the model.{hint}")
         chosen[named[label]] = True
     is_forced = [bool(force_in) and bool(chosen[one.columns].any()) for one in units]
-    return [*compress(units, is_forced)], [
-        one for one, held in zip(units, is_forced, strict=True) if not held
-    ]
+    return [*compress(units, is_forced)], [*compress(units, np.logical_not(is_forced))]
 
 
 def _search(
@@ -137,6 +148,7 @@ def _search(
 ) -> Subsets:
     rows, constant = len(model.data), model.constant_columns
     null = whole.select(constant).rss
+    # The search sees only what the intercept and the forced units leave unexplained.
     given = whole.groups([np.concatenate([constant, *(one.columns for one in forced)])])
     held = given.directions(0)
     units = whole.groups([one.columns for one in free]).after(held)
@@ -155,8 +167,8 @@ def _search(
     # Each subset keeps a degree of freedom for error.
     most = max(min(most, len(free), rank - len(held), rows - 1 - len(held)), 0)
     by_columns = method == "exhaustive" and not units.are_single
-    board = Board.empty(len(free), most, nbest, len(units.vectors) if by_columns else None)
-    record(board, float(units.target @ units.target), np.zeros(len(free), dtype=bool), 0, 0)
+    best = BestSubsets.empty(len(free), most, nbest, len(units.vectors) if by_columns else None)
+    record(best, float(units.target @ units.target), np.zeros(len(free), dtype=bool), 0, 0)
     visited = 0
 
     def report(more: int) -> None:
@@ -165,35 +177,26 @@ def _search(
         task.show(visited, None)
 
     if most:
-        greedy: dict[str, Search] = {"forward": projecting.forward, "backward": projecting.backward}
+        greedy: dict[str, Search] = {"forward": by_projection.forward, "backward": by_projection.backward}
         aliased_count = len(units.vectors) - (rank - len(held))
-        (greedy.get(method) or _exact_search(units, most, is_wide or aliased_count > _MOST_ALIASED))(
-            units, board, report
-        )
+        search = greedy.get(method) or _exact_search(units, most, is_wide or aliased_count > _MOST_ALIASED)
+        search(units, best, report)
 
     def subsets(part: slice) -> tuple[Subset, ...]:
-        found = (
-            (rss, [*forced, *compress(free, members)], len(held) + columns)
-            for rss, members, columns in board.entries(part)
-        )
         return tuple(
-            Subset(tuple(sorted(own) if forced else own), rss, count) for rss, own, count in found if own
+            Subset(tuple(sorted(chosen) if forced else chosen), rss, len(held) + columns)
+            for rss, members, columns in best.entries(part)
+            if (chosen := [*forced, *compress(free, members)])
         )
 
+    by_size, by_width = subsets(slice(most + 1)), subsets(slice(most + 1, None))
     variance = np.nan if is_wide else max(whole.rss, whole.rounding) / (rows - rank)
-    return Subsets(
-        model,
-        method,
-        subsets(slice(most + 1)),
-        subsets(slice(most + 1, None)),
-        null,
-        variance,
-        whole.rounding,
-    )
+    return Subsets(model, method, by_size, by_width, null, variance, whole.rounding)
 
 
 def _exact_search(units: Groups, most: int, lacks_bounds: bool) -> Search:
-    is_quick = projecting.enumeration_seconds(units, most) < _ENUMERATE_WITHIN_SECONDS
+    """Branch and bound, or trying every subset where that is quick or aliasing leaves no useful bounds."""
+    is_quick = by_projection.enumeration_seconds(units, most) < _ENUMERATE_WITHIN_SECONDS
     is_small_share = len(units) >= _ENUMERATE_FROM_UNITS and is_quick
     if not (lacks_bounds or is_small_share or len(units) > MAX_BRANCHED):
         return branch_and_bound
@@ -205,7 +208,7 @@ def _exact_search(units: Groups, most: int, lacks_bounds: bool) -> Search:
             f"Set {spelled('max_size')} so that at most {reach} are chosen, "
             f"or use {setting('method', worded('forward', 'lasso'))}."
         )
-    return projecting.every_subset
+    return by_projection.every_subset
 
 
 def _without_repeats(

@@ -95,7 +95,15 @@ class Printable(ABC):
     def _report(self) -> Report: ...
 
     def summary(self) -> Report:
-        """A report to print."""
+        """An account of the result, as `print` shows it.
+
+        Returns:
+            A report that prints in a terminal and in a notebook.
+
+        >>> fit = bh.lm("Life.Exp ~ Murder + Area", bh.datasets.load("states"))
+        >>> "Chosen: Life.Exp ~ Murder" in bh.step(fit).summary()
+        True
+        """
         return self._report()
 
     def __repr__(self) -> str:

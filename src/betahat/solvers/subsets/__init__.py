@@ -1,1 +1,1 @@
-"""Searches for the best subsets of groups of columns, called units."""
+"""Searches for the best subsets of *units*: single columns, or groups that enter and leave together."""

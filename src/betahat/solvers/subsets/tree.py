@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.solvers.subsets.board import Board, limit, record
+from betahat.solvers.subsets.best import BestSubsets, limit, record
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.jit import Kernel, each_row, helper
 
@@ -24,29 +24,29 @@ FREE, FIXED, DROPPED = 0, 1, 2
 _ROUNDING = 1e-8
 
 
-class Steps(NamedTuple):
-    """A partial Cholesky factorisation of `matrix`, with a row of each of the others for every step."""
+class Cholesky(NamedTuple):
+    """A Cholesky factorisation of `matrix` in progress. The other arrays have a row for each step."""
 
     matrix: Floats
-    cholesky: Floats
+    factor: Floats
     diagonal: Floats
     right_side: Floats
 
     @staticmethod
-    def start(vectors: Floats, target: Floats) -> "Steps":
-        steps = Steps(vectors @ vectors.T, *np.empty((3, len(vectors) + 1, len(vectors))))
+    def start(vectors: Floats, target: Floats) -> "Cholesky":
+        steps = Cholesky(vectors @ vectors.T, *np.empty((3, len(vectors) + 1, len(vectors))))
         steps.diagonal[0], steps.right_side[0] = steps.matrix.diagonal(), vectors @ target
         return steps
 
-    def copy(self) -> "Steps":
-        return Steps(self.matrix, self.cholesky.copy(), self.diagonal.copy(), self.right_side.copy())
+    def copy(self) -> "Cholesky":
+        return Cholesky(self.matrix, self.factor.copy(), self.diagonal.copy(), self.right_side.copy())
 
 
 class Root(NamedTuple):
     """The top of a tree. `bounds` divides the free units' columns, which are all that the steps cover."""
 
     bounds: Ints
-    # Each free unit's place on the board, and all the units of the subset there.
+    # Each free unit's position among all the units, and a mask of the units in the root's subset.
     places: Ints
     members: Array
     units: int
@@ -55,48 +55,49 @@ class Root(NamedTuple):
     rss_without_free: float
 
 
-class Path(NamedTuple):
-    """Room for the way from the root to a node."""
+class Workspace(NamedTuple):
+    """The arrays of the depth-first search, made once. Most have an entry for each level of the tree."""
 
     members: Array
     is_dropped: Array
-    # For each level: the free units in order and their costs, and how far it has got.
+    # The node's free units, by falling cost of dropping them; those costs; and how many there are.
     order: Ints
     cost: Floats
     free: Ints
+    # The place in `order` of the child being visited.
     cursor: Ints
+    # The first column that is still free, and the numbers of columns dropped and fixed.
     firsts: Ints
     dropped: Ints
     fixed: Ints
+    # How many units of `order` the fixing factorisation has already taken in.
     ready: Ints
     rss: Floats
+    # The largest `limit` among the larger sizes that the children seen so far can reach.
     loosest: Floats
     # For each number of fixed columns: the sum of squares with those alone, less a margin for rounding.
     alone: Floats
 
     @staticmethod
-    def below(root: Root) -> "Path":
+    def below(root: Root) -> "Workspace":
         size = len(root.places)
         marks = np.empty(len(root.members), np.bool_), np.empty(size, np.bool_)
         tables = np.empty((size + 1, size), np.intp), np.empty((size + 1, size))
         levels = *np.empty((6, size + 1), np.intp), *np.empty((2, size + 1))
-        return Path._make([*marks, *tables, *levels, np.empty(root.bounds[size] + 1)])
+        return Workspace._make([*marks, *tables, *levels, np.empty(root.bounds[size] + 1)])
 
 
 @helper
-def _step(steps: Steps, depth: int, column: int, first: int) -> float:
+def _step(steps: Cholesky, depth: int, column: int, first: int) -> float:
     """Take the step from `depth`, for the columns from `first` on. Returns the sum of squares it moves."""
-    earlier = steps.cholesky
+    earlier = steps.factor
     new, source = earlier[depth, first:], steps.matrix[column, first:]
     for i in each_row(len(new)):
         new[i] = source[i]
+    # Four earlier steps at a time, so that `new` is read and written less often.
     for t in range(0, depth - 3, 4):
-        a, b, c, d = (
-            earlier[t, first:],
-            earlier[t + 1, first:],
-            earlier[t + 2, first:],
-            earlier[t + 3, first:],
-        )
+        a, b = earlier[t, first:], earlier[t + 1, first:]
+        c, d = earlier[t + 2, first:], earlier[t + 3, first:]
         wa, wb, wc, wd = a[column - first], b[column - first], c[column - first], d[column - first]
         for i in each_row(len(new)):
             new[i] -= (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
@@ -116,7 +117,8 @@ def _step(steps: Steps, depth: int, column: int, first: int) -> float:
 
 
 @helper
-def _take(steps: Steps, depth: int, start: int, stop: int, first: int) -> float:
+def _take(steps: Cholesky, depth: int, start: int, stop: int, first: int) -> float:
+    """Take a step for each column of a unit."""
     moved = 0.0
     for column in range(start, stop):
         moved += _step(steps, depth + column - start, column, first)
@@ -124,7 +126,8 @@ def _take(steps: Steps, depth: int, start: int, stop: int, first: int) -> float:
 
 
 @helper
-def _would_move(steps: Steps, depth: int, start: int, stop: int) -> float:
+def _would_move(steps: Cholesky, depth: int, start: int, stop: int) -> float:
+    """The sum of squares that a unit's steps would move. A single column needs no step for that."""
     if stop > start + 1:
         return _take(steps, depth, start, stop, start)
     side = steps.right_side[depth, start]
@@ -134,10 +137,10 @@ def _would_move(steps: Steps, depth: int, start: int, stop: int) -> float:
 @Kernel
 def search(
     root: Root,
-    dropping: Steps,
-    fixing: Steps,
-    path: Path,
-    board: Board,
+    dropping: Cholesky,
+    fixing: Cholesky,
+    arrays: Workspace,
+    best: BestSubsets,
     tasks: Array,
     count: int,
     budget: int,
@@ -148,7 +151,9 @@ def search(
     Returns how many there are then, and how many nodes were visited.
     """
     size, bounds = len(root.places), root.bounds
-    members, is_dropped, order, cost, free, cursor, firsts, dropped, fixed, ready, rss, loosest, alone = path
+    members, is_dropped, order, cost, free, cursor, firsts, dropped, fixed, ready, rss, loosest, alone = (
+        arrays
+    )
     alone[0] = root.rss_without_free * (1 - _ROUNDING)
     columns_outside, visited = root.columns - bounds[size], 0
 
@@ -174,21 +179,19 @@ def search(
             units, depth = top_units - level, dropped[level]
             if is_new:
                 is_new, visited = False, visited + 1
-                if rss[level] <= limit(board, units, root.columns - depth):
+                if rss[level] <= limit(best, units, root.columns - depth):
                     for place in range(len(members)):
                         members[place] = root.members[place]
                     for unit in range(size):
                         members[root.places[unit]] = not is_dropped[unit]
-                    record(board, rss[level], members, units, root.columns - depth)
+                    record(best, rss[level], members, units, root.columns - depth)
                 # The parent's order is nearly right, which suits an insertion sort.
                 for place in range(free[level]):
                     unit = order[level, place]
                     unit_cost = _would_move(dropping, depth, bounds[unit], bounds[unit + 1])
                     while place > 0 and cost[level, place - 1] < unit_cost:
-                        cost[level, place], order[level, place] = (
-                            cost[level, place - 1],
-                            order[level, place - 1],
-                        )
+                        cost[level, place] = cost[level, place - 1]
+                        order[level, place] = order[level, place - 1]
                         place -= 1
                     cost[level, place], order[level, place] = unit_cost, unit
                 cursor[level], ready[level], loosest[level] = free[level], 0, -np.inf
@@ -205,9 +208,9 @@ def search(
                 least, columns, later = units - free[level] + j, columns_outside + held, free[level] - j - 1
                 child = rss[level] + cost[level, j]
                 if later >= 2:
-                    beyond = max(beyond, limit(board, least + 2, columns + 2))
-                smallest = limit(board, least, columns)
-                next_up = limit(board, least + 1, columns + 1) if later else -np.inf
+                    beyond = max(beyond, limit(best, least + 2, columns + 2))
+                smallest = limit(best, least, columns)
+                next_up = limit(best, least + 1, columns + 1) if later else -np.inf
                 is_worthy = child <= beyond
                 if is_worthy or child <= max(smallest, next_up):
                     at = fixed[level]

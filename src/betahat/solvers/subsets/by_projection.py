@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
-from betahat.solvers.subsets.board import TIE, Board, limit, record
+from betahat.solvers.subsets.best import TIE, BestSubsets, limit, record
 from betahat.support.arrays import Floats, Ints, Mask
 
 # A difference of sums of squares below this share of them is computed again from residuals.
@@ -33,15 +33,15 @@ def _additions(units: Groups) -> tuple[Ints, Floats]:
 
 
 def _offer(
-    board: Board, members: Mask, places: Ints, rss: Floats, columns: Ints, present: bool = True
+    best: BestSubsets, members: Mask, places: Ints, rss: Floats, columns: Ints, present: bool = True
 ) -> None:
     """Record the good ones among the subsets that differ from `members` in one of `places`."""
     size = int(members.sum()) + (1 if present else -1)
     fewest = int(columns.min())
     for k in np.argsort(rss, kind="stable").tolist():
-        if rss[k] == np.inf or rss[k] > limit(board, size, fewest):
+        if rss[k] == np.inf or rss[k] > limit(best, size, fewest):
             break
-        record(board, float(rss[k]), _with(members, places[k], present), size, int(columns[k]))
+        record(best, float(rss[k]), _with(members, places[k], present), size, int(columns[k]))
 
 
 def enumeration_seconds(units: Groups, most: int) -> float:
@@ -51,25 +51,25 @@ def enumeration_seconds(units: Groups, most: int) -> float:
     return min(visits, 10**30) * 1e-4 + min(comb(count, most), 10**30) * 1e-8
 
 
-def every_subset(units: Groups, board: Board, report: Callable[[int], None]) -> None:
-    """Try each subset up to the board's size. It needs no bound, so there may be more columns than rows."""
+def every_subset(units: Groups, best: BestSubsets, report: Callable[[int], None]) -> None:
+    """Try each subset up to the largest size. It needs no bound, so there may be more columns than rows."""
 
     def extend(members: Mask, size: int, columns: int, later: Groups, places: Ints) -> None:
         ranks, rss = _additions(later)
-        _offer(board, members, places, rss, columns + ranks)
+        _offer(best, members, places, rss, columns + ranks)
         report(len(places))
-        if size + 1 >= board.most_units:
+        if size + 1 >= best.most_units:
             return
         useful = np.flatnonzero(rss[:-1] < np.inf)
         firsts: Iterable[int] = useful.tolist()
-        if size + 2 == board.most_units and later.are_single:
+        if size + 2 == best.most_units and later.are_single:
             report(comb(len(places), 2))
-            firsts = _promising_firsts(later, useful, rss, lambda: limit(board, size + 2, columns + 2))
+            firsts = _promising_firsts(later, useful, rss, lambda: limit(best, size + 2, columns + 2))
         for unit in firsts:
             rest = later.only(np.arange(unit + 1, len(later))).after(later.directions(unit))
             extend(_with(members, places[unit]), size + 1, columns + ranks[unit], rest, places[unit + 1 :])
 
-    if len(units) and board.most_units:
+    if len(units) and best.most_units:
         extend(np.zeros(len(units), dtype=bool), 0, 0, units, np.arange(len(units)))
 
 
@@ -93,40 +93,37 @@ def _promising_firsts(units: Groups, firsts: Ints, rss: Floats, bound: Callable[
             yield int(some[k])
 
 
-def forward(units: Groups, board: Board, report: Callable[[int], None]) -> None:
+def forward(units: Groups, best: BestSubsets, report: Callable[[int], None]) -> None:
     """Add the unit that helps most, again and again."""
     members, places, columns = np.zeros(len(units), dtype=bool), np.arange(len(units)), 0
-    for _ in range(board.most_units):
+    for _ in range(best.most_units):
         ranks, rss = _additions(units)
-        _offer(board, members, places, rss, columns + ranks)
+        _offer(best, members, places, rss, columns + ranks)
         report(len(places))
-        best = int(np.argmax(rss <= rss.min() * (1 + TIE)))
-        if rss[best] == np.inf:
+        chosen = int(np.argmax(rss <= rss.min() * (1 + TIE)))
+        if rss[chosen] == np.inf:
             return
-        members, columns = _with(members, places[best]), columns + ranks[best]
-        others = np.delete(np.arange(len(places)), best)
-        units, places = units.only(others).after(units.directions(best)), places[others]
+        members, columns = _with(members, places[chosen]), columns + ranks[chosen]
+        others = np.delete(np.arange(len(places)), chosen)
+        units, places = units.only(others).after(units.directions(chosen)), places[others]
 
 
-def backward(units: Groups, board: Board, report: Callable[[int], None]) -> None:
+def backward(units: Groups, best: BestSubsets, report: Callable[[int], None]) -> None:
     """Drop the unit that helps least, again and again. Aliased columns are left out from the start."""
-    whole = Triangle(np.vstack([units.vectors, units.target]).T, units.tolerance).select(
-        np.arange(len(units.vectors))
-    )
+    triangle = Triangle(np.vstack([units.vectors, units.target]).T, units.tolerance)
+    whole = triangle.select(np.arange(len(units.vectors)))
     widths = np.add.reduceat(whole.kept.astype(np.intp), units.bounds[:-1])
     members, places = widths > 0, np.flatnonzero(widths)
+    # What these groups explain is what dropping each unit would cost.
     dual = Groups(whole.inverse[whole.kept], whole.effects, bounds_of(widths[places]), np.zeros(whole.rank))
     rss, columns = whole.rss, whole.rank
-    record(board, rss, members, len(places), columns)
+    record(best, rss, members, len(places), columns)
     while len(places):
         ranks, costs = dual.explained()
-        _offer(board, members, places, rss + costs, columns - ranks, present=False)
+        _offer(best, members, places, rss + costs, columns - ranks, present=False)
         report(len(places))
         worst = int(costs.argmin())
-        members, rss, columns = (
-            _with(members, places[worst], False),
-            rss + costs[worst],
-            columns - ranks[worst],
-        )
+        members[places[worst]] = False
+        rss, columns = rss + costs[worst], columns - ranks[worst]
         others = np.delete(np.arange(len(places)), worst)
         dual, places = dual.only(others).after(dual.directions(worst)), places[others]

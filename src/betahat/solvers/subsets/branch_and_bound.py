@@ -1,26 +1,27 @@
-"""Exact best subsets by branch and bound: safe roots for the inner loop, and its work on threads."""
+"""Exact best subsets by branch and bound: the outer loop, which deals with collinearity and threads."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
-from betahat.solvers.subsets.board import Board, limit, record
-from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Path, Root, Steps, search
+from betahat.solvers.subsets.best import BestSubsets, limit, record
+from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Cholesky, Root, Workspace, search
 from betahat.support import parallel
-from betahat.support.arrays import Array, Ints
+from betahat.support.arrays import Array
 from betahat.support.jit import Kernel
 
-# The inner loop works with an inverse Gram matrix, in which this much can cancel.
+# The inner loop works with an inverse Gram matrix, so it is accurate only up to this variance inflation.
 _MOST_INFLATION = 1e5
 # Nodes in a thread's first and longest turn. Between turns the threads share what they found.
 _FIRST_TURN, _LONGEST_TURN = 1_000, 20_000
 _UNCOMPILED_TURN = 100
 
 
-def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None]) -> None:
-    """Fill the board. `report` is told of progress, in subsets visited.
+def branch_and_bound(units: Groups, best: BestSubsets, report: Callable[[int], None]) -> None:
+    """Fill `best`. `report` is told of progress, in subsets visited.
 
     Units that are aliased, or nearly so, are branched on here, where each node gets a QR
     factorisation of its own. Once none of them is free, the inner loop takes over.
@@ -39,13 +40,12 @@ def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None])
             continue  # Each subset below has a column that adds nothing.
         fewest = int(kept[:start].sum())
         if triangle.rss > max(
-            limit(board, size, fewest) for size in range(len(fixed), len(fixed) + len(free) + 1)
+            limit(best, size, fewest) for size in range(len(fixed), len(fixed) + len(free) + 1)
         ):
             continue
         inverse, corner = triangle.inverse[start:], triangle.factor[start:-1, start:-1]
-        inflation = np.where(
-            kept[start:], np.vecdot(inverse, inverse) * np.vecdot(corner.T, corner.T), np.inf
-        )
+        inflation = np.vecdot(inverse, inverse) * np.vecdot(corner.T, corner.T)
+        inflation[~kept[start:]] = np.inf
         if inflation.max(initial=0.0) > _MOST_INFLATION:
             worst = np.repeat(free, widths[free])[inflation.argmax()]
             for choice in (FIXED, DROPPED):
@@ -65,51 +65,48 @@ def branch_and_bound(units: Groups, board: Board, report: Callable[[int], None])
             triangle.rss,
             triangle.rss + float(effects @ effects),
         )
-        steps = Steps.start(inverse[rows], triangle.effects), Steps.start(corner.T[rows], effects)
-        _share_out(root, steps, board, report)
+        steps = Cholesky.start(inverse[rows], triangle.effects), Cholesky.start(corner.T[rows], effects)
+        _share_out(root, steps, best, report)
 
 
-def _share_out(root: Root, steps: tuple[Steps, Steps], board: Board, report: Callable[[int], None]) -> None:
+def _share_out(
+    root: Root, steps: tuple[Cholesky, Cholesky], best: BestSubsets, report: Callable[[int], None]
+) -> None:
+    """Search the tree below `root` in turns, dealing its open subtrees (tasks) out to the threads."""
     size = len(root.places)
     tasks = np.full((1, size), FREE, dtype=np.int8)
     turn = _FIRST_TURN
 
-    def work(job: tuple[Board, Array]) -> tuple[Array, int]:
-        thread_board, given = job
+    def work(job: tuple[BestSubsets, Array]) -> tuple[Array, int]:
+        found, given = job
         # A stop leaves at most one task for each free unit at each level.
         stack = np.empty((len(given) + size * (size + 1) // 2 + 1, size), dtype=np.int8)
         stack[: len(given)] = given
         count, visited = search(
-            root, steps[0].copy(), steps[1].copy(), Path.below(root), thread_board, stack, len(given), budget
+            root, steps[0].copy(), steps[1].copy(), Workspace.below(root), found, stack, len(given), budget
         )
         return stack[:count], visited
 
     while len(tasks):
         threads = min(parallel.thread_count(), len(tasks)) if Kernel.is_compiling() else 1
         budget = turn if Kernel.is_compiling() else _UNCOMPILED_TURN
-        boards = [board, *(board.copy() for _ in range(threads - 1))]
-        results = parallel.each(
-            work, [(thread_board, tasks[k::threads]) for k, thread_board in enumerate(boards)]
-        )
-        for other in boards[1:]:
-            merge(board, other)
-        tasks = _in_order(np.concatenate([left for left, _ in results]))
+        copies = [best, *(deepcopy(best) for _ in range(threads - 1))]
+        results = parallel.each(work, [(copies[k], tasks[k::threads]) for k in range(threads)])
+        for other in copies[1:]:
+            merge(best, other)
+        tasks = np.concatenate([left for left, _ in results])
+        # Small subtrees go last, to be taken first: that keeps the list short, and tightens the bounds early.
+        tasks = tasks[np.argsort(-np.count_nonzero(tasks == FREE, axis=1), kind="stable")]
         report(sum(visited for _, visited in results))
         turn = min(2 * turn, _LONGEST_TURN)
 
 
-def _in_order(tasks: Array) -> Array:
-    """Small subtrees last, to be taken first: that keeps the list short, and tightens the bounds early."""
-    free: Ints = np.count_nonzero(tasks == FREE, axis=1)
-    return tasks[np.argsort(-free, kind="stable")]
-
-
 @Kernel
-def merge(board: Board, other: Board) -> None:
+def merge(best: BestSubsets, other: BestSubsets) -> None:
     for row in range(len(other.rss)):
         for place in range(other.rss.shape[1]):
             if other.rss[row, place] < np.inf:
                 members, units = other.members[row, place], 0
                 for unit in range(len(members)):
                     units += members[unit]
-                record(board, other.rss[row, place], members, units, other.columns[row, place])
+                record(best, other.rss[row, place], members, units, other.columns[row, place])
