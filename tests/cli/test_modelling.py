@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.cli.model_flags import values_by_name
 from betahat.models.registry import FITS
 
 STATES, TITANIC = bh.datasets.load("states"), bh.datasets.load("titanic")
@@ -83,6 +84,11 @@ def test_a_new_kind_needs_only_its_entry_in_the_registry(run, monkeypatch):
     run("fit", "--tau", "0.9", "states.csv", "Frost ~ 1", "--model=novel", "--no-reml", "--method", "1")
     assert seen == {"tau": 0.9, "reml": False, "method": "1"}
     assert "[novel] The quantile. Default: 0.5." in " ".join(run("fit", "--help").out.split())
+
+
+def test_a_name_may_hold_commas_and_equals_signs():
+    typed = ["ns(x, df=3)=1,b=2", "age, in years=sum"]
+    assert values_by_name("penalty", typed) == {"ns(x, df=3)": 1, "b": 2, "age, in years": "sum"}
 
 
 def test_factor_and_contrasts(run):

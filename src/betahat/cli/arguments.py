@@ -36,13 +36,6 @@ class _Once(Action):
         setattr(given, self.dest, value)
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    name, _, value = text.rpartition("=")
-    if not (name.strip() and value.strip()):
-        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name.strip(), value.strip()
-
-
 def _number_or_word(text: str) -> float | str:
     try:
         return float(text)
@@ -110,7 +103,6 @@ def _add_model(parser: ArgumentParser) -> Any:
     add("--weights", metavar="W", help="a column, or an expression such as 1/x")
     add(
         "--contrasts",
-        type=_assignment,
         action="append",
         metavar="COL=CODING",
         help="code a factor by treatment, sum, helmert or poly",

@@ -26,9 +26,9 @@ def parameters(kind: str) -> dict[str, inspect.Parameter]:
 
 
 def _descriptions(kind: str) -> dict[str, str]:
-    """Each argument's entry in the docstring, unless that only refers to another function's."""
+    """Each argument's entry in the docstring."""
     entries = re.findall(r"^    (\w+): (.*(?:\n {5,}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)
-    return {name: re.sub(r"^As in `\w+`\.\s*", "", words) for name, words in entries}
+    return dict(entries)
 
 
 def add_flags(parser: ArgumentParser, kinds: Iterable[str]) -> None:
@@ -75,10 +75,11 @@ def _range_or_scalar(text: str) -> Any:
     return tuple(map(_scalar, text.split(":"))) if ":" in text else _scalar(text)
 
 
-def _by_name(name: str, texts: list[str]) -> dict[str, Any]:
+def values_by_name(name: str, texts: list[str]) -> dict[str, Any]:
+    """The NAME=VALUE pairs that were typed after each use of a flag."""
     values: dict[str, Any] = {}
-    # A comma in brackets belongs to a term's label, such as ns(x, 3).
-    for pair in re.split(r",(?![^(]*\))", ",".join(texts)):
+    # A comma parts pairs only after a value. Any other belongs to a name, such as ns(x, 3).
+    for pair in (pair for text in texts for pair in re.findall(r"(.+?=[^=,()]*|.+)(?:,|$)", text) or [""]):
         key, _, text = map(str.strip, pair.rpartition("="))
         if not (key and text):
             raise UsageError(f"{spelled(name)}: {pair!r} is not of the form NAME=VALUE")
@@ -93,7 +94,7 @@ def _value(parameter: inspect.Parameter, texts: list[str]) -> Any:
     types = get_args(annotation) or (annotation,)
     is_text = name in _TEXT or annotation in (str, str | None)
     if not is_text and ("Mapping" in str(annotation) or "=" in text):
-        return _by_name(name, texts)
+        return values_by_name(name, texts)
     if len(set(texts)) > 1:
         raise UsageError(f"{spelled(name)} takes one value, and has been given two")
     if is_text:

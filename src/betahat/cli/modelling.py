@@ -7,7 +7,7 @@ from typing import Any
 
 import betahat as bh
 from betahat.cli.invocation import Invocation
-from betahat.cli.model_flags import SEED, SHARED, parameters, read_flags
+from betahat.cli.model_flags import SEED, SHARED, parameters, read_flags, values_by_name
 from betahat.cli.printing import as_json, coefficients_and_figures, lasso_choices, tests_table
 from betahat.data.paths import files_named
 from betahat.errors import UsageError
@@ -25,11 +25,8 @@ def _shared_options(invocation: Invocation) -> dict[str, Any]:
     options, kind = invocation.given(*SHARED), invocation.given("model").get("model")
     if options.get("family") == "gaussian" and not (kind and "family" in parameters(kind)):
         del options["family"]
-    if pairs := options.get("contrasts"):
-        options["contrasts"] = dict(pairs)
-        for name, coding in pairs:
-            if coding != options["contrasts"][name]:
-                raise UsageError(f"--contrasts gives {name} more than one value")
+    if "contrasts" in options:
+        options["contrasts"] = values_by_name("contrasts", options["contrasts"])
     return options
 
 

@@ -131,16 +131,16 @@ def tests(fit: LinearPredictorFit) -> list[Block]:
     found = np.array(reading.numbers(table, "df", "deviance" if is_glm else "sumsq", "statistic", "p_value"))
     rows = numbers.first_rows(found[3, : len(fit.terms)])
     df, fall, statistic, p = found[:, rows]
+    is_f = fit.family_instance.estimates_dispersion
     columns = [
         Column("Term", [fit.terms[row] for row in rows]),
         column("Degrees of freedom", df, amount),
         column("Deviance" if is_glm else "Sum of squares", fall),
-        *([column("F", statistic)] if fit.family_instance.estimates_dispersion else []),
+        # The statistic of a likelihood-ratio test is the deviance itself.
+        *([column("F" if is_f else "Chi-square", statistic)] if is_f or fit.estimates.is_robust else []),
         column("p-value", p, p_value),
     ]
-    kind = (
-        "F tests" if fit.family_instance.estimates_dispersion else "chi-square tests of the likelihood ratio"
-    )
+    kind = "F tests" if is_f else "chi-square tests of the likelihood ratio"
     if fit.estimates.is_robust:
         kind = "Wald tests, with the fit's robust covariance"
     words = (
