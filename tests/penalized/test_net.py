@@ -12,7 +12,7 @@ from scipy import sparse
 from support import assert_close
 
 import betahat as bh
-from betahat.solvers.net import follow, window
+from betahat.solvers.net import follow, lambda_batch
 from betahat.support.jit import Kernel
 
 CANONICAL = MODELS[:3]
@@ -133,8 +133,8 @@ def test_formulas(family, link, formula):
 @pytest.mark.parametrize("alpha", [0.0, 0.1])
 @pytest.mark.parametrize(("family", "link"), CANONICAL)
 def test_coordinate_descent(family, link, alpha, monkeypatch):
-    calls, descend = [], window.follow
-    monkeypatch.setattr(window, "follow", lambda *given: calls.append(1) or descend(*given))
+    calls, descend = [], lambda_batch.follow
+    monkeypatch.setattr(lambda_batch, "follow", lambda *given: calls.append(1) or descend(*given))
     x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.

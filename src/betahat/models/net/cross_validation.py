@@ -1,23 +1,26 @@
 """Choosing the elastic net's lambda by cross-validation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from betahat.data.results import DataFrame, make_table
 from betahat.design.folds import Folds, read_folds
 from betahat.design.model import Model
 from betahat.errors import choose
 from betahat.estimation.estimates import Coefficients
+from betahat.families.family import read_family
 from betahat.models.net.job import Job, Options, read_job, require_variation
 from betahat.models.net.path import BY_LAMBDA, Path, trace
 from betahat.models.net.problem import Net, from_moments
 from betahat.saving.codec import Codec, record
 from betahat.support import parallel, progress as progress_bar, text
 from betahat.support.arrays import Floats, Ints, read_only
-from betahat.support.calls import forwarding, public
+from betahat.support.calls import public
 
 # As in R: with fewer rows in a fold, the standard error comes from the rows and not from the folds.
 _FEWEST_GROUPED = 3
@@ -26,7 +29,7 @@ _LEAST_PROBABILITY = 1e-5
 _MOST_FOLD_SUMS = 50_000_000
 
 
-@forwarding(read_job)
+@public
 def cv_glmnet(
     formula: Any,
     data: Any,
@@ -34,15 +37,57 @@ def cv_glmnet(
     *,
     folds: Any = 10,
     seed: int | np.random.Generator | None = None,
+    link: str | None = None,
+    alpha: float = 1.0,
+    lambdas: ArrayLike | None = None,
+    nlambda: int = 100,
+    lambda_min_ratio: float | None = None,
+    penalty_factor: ArrayLike | Mapping[str, float] | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    rescale: bool = True,
+    contrasts: Mapping[str, str] | None = None,
+    env: Mapping[str, Any] | None = None,
     progress: bool = True,
-    **options: Unpack[Options],
 ) -> "CrossValidation":
-    """A `glmnet` path, with the mean held-out deviance at each lambda.
+    """Fit a `glmnet` path, and cross-validate the deviance at each lambda, as R's `cv.glmnet` does.
 
-    `folds` is a count, a column's name, or a label for each row.
+    Args:
+        formula: R's formula, such as "y ~ x + g"; or a matrix X, dense or from `scipy.sparse`.
+        data: A pandas, polars or pyarrow table, a dict of arrays or a file's path; with a matrix, y.
+        family: Any of `glm`'s, such as "gaussian", "binomial" or "poisson".
+        folds: A count, a column's name, or a label for each row.
+        seed: Fixes the random folds that a count gives.
+        link: The link function, if not the family's usual one.
+        alpha: 1 for the lasso, 0 for ridge regression, or a mixture between.
+        lambdas: The lambdas to solve at, in place of the default path.
+        nlambda: The most lambdas in the default path, which ends early once the deviance levels off.
+        lambda_min_ratio: Its last lambda over its first: 1e-4, or 0.01 with more columns than rows.
+        penalty_factor: A factor for each column, or {"term": factor}. 0 is no penalty, and inf keeps it out.
+        standardize: Whether the penalty applies to the coefficients of columns with unit variance.
+        intercept: Whether to fit an intercept, which is never penalised.
+        weights: A column, an expression or an array of the rows' weights.
+        offset: With a matrix, an array that is added to the linear predictor. A formula has offset().
+        rescale: Whether to scale the penalty factors and the ridge term as R does.
+        contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
+        env: Values and functions that the formula names, besides the data's columns.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The path on all the rows, with each lambda's held-out error, `lam_min` and `lam_1se`.
+
+    >>> cv = bh.cv_glmnet("Life.Exp ~ .", bh.datasets.load("states"), folds=5, seed=1)
+    >>> round(cv.lam_min, 3), round(cv.lam_1se, 3)
+    (0.025, 0.122)
     """
+    options = Options(
+        alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
+    )
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, family, **options).complete()
+        job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job = job.complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():
@@ -66,11 +111,11 @@ def _from_sums(job: Job, folds: Folds) -> tuple[Path, Floats, Floats]:
     whole = sums.sum(axis=0)
     path = trace(job, from_moments(job.settings, whole, shift, whole))
 
-    def error(own: Floats) -> Floats:
-        coefs = _coefficients(from_moments(job.settings, whole - own, shift, whole), path.lambdas)
+    def error(held_out: Floats) -> Floats:
+        coefs = _coefficients(from_moments(job.settings, whole - held_out, shift, whole), path.lambdas)
         residual = np.column_stack([-coefs, np.ones(len(coefs))])
         residual[:, 0] += residual @ shift
-        return np.asarray(np.maximum(np.vecdot(residual @ own, residual), 0.0) / own[0, 0])
+        return np.asarray(np.maximum(np.vecdot(residual @ held_out, residual), 0.0) / held_out[0, 0])
 
     return path, np.array(parallel.each(error, list(sums), threaded=len(whole) > 30)), sums[:, 0, 0]
 
@@ -110,10 +155,12 @@ class CrossValidation(text.Printable):
 
     @property
     def min_index(self) -> int:
+        """The place of `lam_min` in the path."""
         return int(self.estimate.argmin())
 
     @property
     def one_se_index(self) -> int:
+        """The place of `lam_1se` in the path."""
         return int(np.argmax(self.estimate <= self.estimate[self.min_index] + self.std_error[self.min_index]))
 
     @property
@@ -132,7 +179,16 @@ class CrossValidation(text.Printable):
         return self.lam_1se if lam is None else lam
 
     def glance(self) -> DataFrame:
-        """One row: the two chosen lambdas, and the number of rows."""
+        """The chosen lambdas as a table.
+
+        Returns:
+            One row, with `lam_min`, `lam_1se` and `nobs`.
+
+        >>> states = bh.datasets.load("states")
+        >>> cv = bh.cv_glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1], seed=1)
+        >>> cv.glance()["lam_min"].to_list()
+        [0.1]
+        """
         figures = {"lam_min": self.lam_min, "lam_1se": self.lam_1se, "nobs": self.path.nobs}
         return make_table(
             self.path.model.library, {name: np.array([value]) for name, value in figures.items()}
@@ -140,18 +196,57 @@ class CrossValidation(text.Printable):
 
     @public
     def coef(self, lam: float | str | None = None) -> Coefficients:
-        """The coefficients at `lam`: a number, "lam_min" or, by default, "lam_1se"."""
+        """The coefficients on all the rows, at one lambda.
+
+        Args:
+            lam: A number, "lam_min" or, by default, "lam_1se".
+
+        Returns:
+            The coefficients by name, in the columns' units.
+
+        >>> states = bh.datasets.load("states")
+        >>> cv = bh.cv_glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1], seed=1)
+        >>> cv.coef("lam_min")
+        (Intercept)      73.0223
+        Murder         -0.268435
+        Frost        -0.00156184
+        """
         return self.path.coef(self._lam(lam))
 
     @public
     def predict(
         self, newdata: Any, lam: float | str | None = None, *, scale: str = "response", offset: Any = None
     ) -> Floats:
-        """Predictions at `lam`, by default `lam_1se`."""
+        """Predict new rows at one lambda.
+
+        Args:
+            newdata: A table with the formula's columns, or a matrix if the path was fitted to one.
+            lam: A number, "lam_min" or, by default, "lam_1se".
+            scale: "response" for means, or "link" for linear predictors.
+            offset: The new rows' offset, if the path was fitted to a matrix with one.
+
+        Returns:
+            One number for each row.
+
+        >>> states = bh.datasets.load("states")
+        >>> cv = bh.cv_glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1], seed=1)
+        >>> cv.predict({"Murder": [5], "Frost": [100]}).round(2)
+        array([71.52])
+        """
         return self.path.predict(newdata, self._lam(lam), scale=scale, offset=offset)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the result as JSON, for `load`."""
+        """Write the result as JSON, for `load`.
+
+        Args:
+            path: The file to write.
+
+        >>> states = bh.datasets.load("states")
+        >>> cv = bh.cv_glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1], seed=1)
+        >>> cv.save("cv.json")
+        >>> bh.load("cv.json").lam_min
+        0.1
+        """
         self.path._write(path, "cv_glmnet", self)
 
     @classmethod
@@ -159,6 +254,16 @@ class CrossValidation(text.Printable):
         return record(cls, path=Path._saved_form(model), estimate=BY_LAMBDA, std_error=BY_LAMBDA)
 
     def tidy(self) -> DataFrame:
+        """The held-out errors as a table.
+
+        Returns:
+            For each `lam`, the mean held-out deviance as `estimate`, and its `std_error`.
+
+        >>> states = bh.datasets.load("states")
+        >>> cv = bh.cv_glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1], seed=1)
+        >>> np.round(cv.tidy()["estimate"].to_numpy(), 2)
+        array([1.01, 0.75])
+        """
         columns = {"lam": self.path.lambdas, "estimate": self.estimate, "std_error": self.std_error}
         return make_table(self.path.model.library, {name: values.copy() for name, values in columns.items()})
 

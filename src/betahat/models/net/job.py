@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from betahat.data.table import read_vector
 from betahat.design.penalties import column_weights
 from betahat.errors import BetahatError, DataError, listing, probability, whole_number
 from betahat.estimation.response import Response, read_response
-from betahat.families.family import Family, read_family
+from betahat.families.family import Family
 from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
 from betahat.solvers.net.follow import FEW_ACTIVE, MOST_GRAM_COLUMNS
@@ -22,31 +22,23 @@ from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 
 MAX_LAMBDAS = 10_000
+# A pass over sparse columns costs about this many of a dense factorisation's operations for each row.
 _ROW_COST = 10_000
 # With fewer numbers than this, BLAS keeps to one thread by itself.
 _FEWEST_THREADED = 5_000
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `glmnet` and `cv_glmnet`. `read_job` has their defaults."""
+class Options(NamedTuple):
+    """The arguments of `glmnet` that set the penalty, as they were given."""
 
-    link: str | None
-    # 1 is the lasso, and 0 ridge regression.
     alpha: float
     lambdas: ArrayLike | None
     nlambda: int
     lambda_min_ratio: float | None
-    # One for each column, or by term. 0 leaves a column unpenalised, and infinity keeps it out.
     penalty_factor: ArrayLike | Mapping[str, float] | None
     standardize: bool
     intercept: bool
-    weights: Any
-    # For a matrix; a formula holds its own.
-    offset: Any
-    # Whether to rescale the factors and the ridge term as R does.
     rescale: bool
-    contrasts: Mapping[str, str] | None
-    env: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +87,10 @@ class Job:
         return self.settings.family.is_linear and width <= min(rows, MOST_GRAM_COLUMNS) and not is_wasteful
 
     def solving(self) -> AbstractContextManager[None]:
-        """BLAS's threads cost more than they gain on the solver's many short products, unless it is large."""
+        """BLAS's threads cost more than they gain on the solver's products, unless X is dense and large."""
         rows, width = len(self.response.model.data), self.predictors.width
-        is_middling = rows * width > _FEWEST_THREADED and min(rows, width) <= MOST_GRAM_COLUMNS
-        return parallel.serial_blas if is_middling else nullcontext()
+        is_large = min(rows, width) > MOST_GRAM_COLUMNS and not self.predictors.is_sparse
+        return nullcontext() if is_large or rows * width <= _FEWEST_THREADED else parallel.serial_blas
 
     @cached_property
     def matrix(self) -> Any:
@@ -114,10 +106,10 @@ class Job:
         if rows is None and self.uses_gram:
             sums, shift = self.predictors.moments(None)
             return from_moments(self.settings, sums[0], shift, sums[0])
-        own = slice(None) if rows is None else rows
+        used = slice(None) if rows is None else rows
         matrix = self.matrix if rows is None else self.matrix[:, rows]
         return from_rows(
-            self.settings, matrix, self.response.y[own], self.response.full_weights[own], self.offset[own]
+            self.settings, matrix, self.response.y[used], self.response.full_weights[used], self.offset[used]
         )
 
 
@@ -138,32 +130,23 @@ def _with_response(predictors: Predictors, family: Family) -> tuple[Predictors, 
 def read_job(
     formula: Any,
     data: Any,
-    family: str = "gaussian",
-    *,
-    link: str | None = None,
-    alpha: float = 1.0,
-    lambdas: ArrayLike | None = None,
-    nlambda: int = 100,
-    lambda_min_ratio: float | None = None,
-    penalty_factor: ArrayLike | Mapping[str, float] | None = None,
-    standardize: bool = True,
-    intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    rescale: bool = True,
-    contrasts: Mapping[str, str] | None = None,
-    env: Mapping[str, Any] | None = None,
+    weights: Any,
+    offset: Any,
+    contrasts: Any,
+    env: Any,
+    family: Family,
+    options: Options,
 ) -> Job:
-    chosen = read_family(family, link)
+    alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale = options
     if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
         raise BetahatError(f"alpha must lie between 0 (ridge) and 1 (lasso); got {alpha!r}.")
     given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
     predictors, allows_intercept = read_predictors(
-        formula, data, weights, offset, contrasts, env, chosen.is_linear
+        formula, data, weights, offset, contrasts, env, family.is_linear
     )
-    predictors, response = _with_response(predictors if chosen.is_linear else predictors.complete(), chosen)
+    predictors, response = _with_response(predictors if family.is_linear else predictors.complete(), family)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")
     sizes = np.append(predictors.sizes(), max(-response.totals.low, response.totals.high))
@@ -175,7 +158,7 @@ def read_job(
     if rescale:  # As in R, where a column that is kept out counts as 1.
         factors = factors * (len(factors) / (np.where(np.isinf(factors), 1.0, factors).sum() or len(factors)))
     settings = Settings(
-        chosen, float(alpha), factors, bool(standardize), bool(intercept and allows_intercept), bool(rescale)
+        family, float(alpha), factors, bool(standardize), bool(intercept and allows_intercept), bool(rescale)
     )
     ratio = None if lambda_min_ratio is None else probability("lambda_min_ratio", lambda_min_ratio)
     return Job(predictors, response, settings, given, int(nlambda), ratio)

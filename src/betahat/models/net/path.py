@@ -1,8 +1,9 @@
 """The elastic net along a path of lambdas."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,36 +17,78 @@ from betahat.design.new_data import columns_needed
 from betahat.design.variations import with_constant, without_constant
 from betahat.errors import BetahatError, DataError, choose, worded
 from betahat.estimation.estimates import Coefficients
-from betahat.families.family import Family
+from betahat.families.family import Family, read_family
 from betahat.models.net.job import Job, Options, read_job, read_lambdas
-from betahat.models.net.predictors import (
-    FormulaPredictors,
-    MatrixPredictors,
-    Predictors,
-    WithOffset,
-)
+from betahat.models.net.predictors import FormulaPredictors, MatrixPredictors, Predictors, WithOffset
 from betahat.models.net.problem import Net, Settings
 from betahat.models.saved import FAMILY
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted, record, require
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, Ints, read_only
-from betahat.support.calls import forwarding, public
+from betahat.support.calls import public
 from betahat.support.lazy import cached_property
 
 BY_LAMBDA = converted(array("lambdas"), lambda values: values, read_only)
 
 
-@forwarding(read_job)
+@public
 def glmnet(
-    formula: Any, data: Any, family: str = "gaussian", *, progress: bool = True, **options: Unpack[Options]
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    alpha: float = 1.0,
+    lambdas: ArrayLike | None = None,
+    nlambda: int = 100,
+    lambda_min_ratio: float | None = None,
+    penalty_factor: ArrayLike | Mapping[str, float] | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    rescale: bool = True,
+    contrasts: Mapping[str, str] | None = None,
+    env: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> "Path":
-    """The elastic net at each of many lambdas, from a formula or from `(X, y)`, with X dense or sparse.
+    """Fit the lasso, ridge regression or the elastic net along a path of lambdas, as R's `glmnet` does.
 
     It minimises the mean deviance over two, plus lambda * sum(factor * (alpha |b| + (1 - alpha) b² / 2)).
-    `Options` describes the other arguments.
+
+    Args:
+        formula: R's formula, such as "y ~ x + g"; or a matrix X, dense or from `scipy.sparse`.
+        data: A pandas, polars or pyarrow table, a dict of arrays or a file's path; with a matrix, y.
+        family: Any of `glm`'s, such as "gaussian", "binomial" or "poisson".
+        link: The link function, if not the family's usual one.
+        alpha: 1 for the lasso, 0 for ridge regression, or a mixture between.
+        lambdas: The lambdas to solve at, in place of the default path.
+        nlambda: The most lambdas in the default path, which ends early once the deviance levels off.
+        lambda_min_ratio: Its last lambda over its first: 1e-4, or 0.01 with more columns than rows.
+        penalty_factor: A factor for each column, or {"term": factor}. 0 is no penalty, and inf keeps it out.
+        standardize: Whether the penalty applies to the coefficients of columns with unit variance.
+        intercept: Whether to fit an intercept, which is never penalised.
+        weights: A column, an expression or an array of the rows' weights.
+        offset: With a matrix, an array that is added to the linear predictor. A formula has offset().
+        rescale: Whether to scale the penalty factors and the ridge term as R does.
+        contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
+        env: Values and functions that the formula names, besides the data's columns.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The path, which can also be solved at any other lambda.
+
+    >>> bh.glmnet("Life.Exp ~ Murder + Income", bh.datasets.load("states")).coef(0.3)
+    (Intercept)    72.3679
+    Murder       -0.201855
+    Income               0
     """
+    options = Options(
+        alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
+    )
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job, net = read_job(formula, data, family, **options).posed()
+        job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job, net = job.posed()
         with job.solving():
             return trace(job, net)
 
@@ -62,6 +105,7 @@ def _has_levelled_off(ratios: list[float], family: Family) -> bool:
 
 
 def trace(job: Job, net: Net) -> "Path":
+    """Solve at the lambdas given, or else down the default path."""
     lambdas = job.lambdas
     if lambdas is None:
         if not net.largest_lambda > 0:
@@ -79,15 +123,10 @@ def trace(job: Job, net: Net) -> "Path":
             if job.lambdas is None and _has_levelled_off(ratios, job.settings.family):
                 break
     count = len(ratios)
-    coefs = read_only(net.to_user(coefs[:count]))
-    return Path(
-        read_only(lambdas[:count]),
-        coefs,
-        read_only(np.array(ratios)),
-        job.predictors.detached(),
-        net.settings,
-        net,
+    lambdas, coefs, dev_ratio = map(
+        read_only, (lambdas[:count], net.to_user(coefs[:count]), np.array(ratios))
     )
+    return Path(lambdas, coefs, dev_ratio, job.predictors.detached(), net.settings, net)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,10 +143,12 @@ class Path(text.Printable):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The names of the columns of `coefs`."""
         return (INTERCEPT, *self._columns.names)
 
     @property
     def nobs(self) -> int:
+        """The number of rows used."""
         return len(self.model.data)
 
     @property
@@ -127,6 +168,7 @@ class Path(text.Printable):
 
     @property
     def is_of_matrix(self) -> bool:
+        """Whether the path was fitted to a matrix, and so has no formula."""
         return not isinstance(self._columns, FormulaPredictors)
 
     def _solved_at(self, lam: float) -> Floats:
@@ -146,14 +188,43 @@ class Path(text.Printable):
 
     @public
     def coef(self, lam: float) -> Coefficients:
-        """The coefficients at any lambda: solved there, not interpolated."""
+        """The coefficients at any lambda: solved there, not interpolated.
+
+        Args:
+            lam: A number that is not negative. A loaded path has only its `lambdas`.
+
+        Returns:
+            The coefficients by name, in the columns' units.
+
+        >>> states = bh.datasets.load("states")
+        >>> path = bh.glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1])
+        >>> path.coef(0.2)
+        (Intercept)    72.5698
+        Murder       -0.229219
+        Frost                0
+        """
         return Coefficients(self.names, self._solved_at(lam))
 
     @public
     def predict(
         self, newdata: Any, lam: float, *, scale: str = "response", offset: ArrayLike | None = None
     ) -> Floats:
-        """One mean for each row of `newdata` or, with `scale="link"`, one linear predictor."""
+        """Predict new rows at any lambda.
+
+        Args:
+            newdata: A table with the formula's columns, or a matrix if the path was fitted to one.
+            lam: A number that is not negative.
+            scale: "response" for means, or "link" for linear predictors.
+            offset: The new rows' offset, if the path was fitted to a matrix with one.
+
+        Returns:
+            One number for each row.
+
+        >>> states = bh.datasets.load("states")
+        >>> path = bh.glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1])
+        >>> path.predict({"Murder": [5], "Frost": [100]}, 0.1).round(2)
+        array([71.52])
+        """
         choose("scale", scale, ("response", "link"))
         if offset is not None:
             if not (self.is_of_matrix and self.model.design.terms.offsets):
@@ -166,11 +237,21 @@ class Path(text.Printable):
         return found
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the path as JSON, for `load`. It then predicts at its own lambdas."""
+        """Write the path as JSON. `load` gives it back, to predict at its `lambdas`.
+
+        Args:
+            path: The file to write.
+
+        >>> states = bh.datasets.load("states")
+        >>> path = bh.glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1])
+        >>> path.save("path.json")
+        >>> bh.load("path.json").lambdas
+        array([0.5, 0.1])
+        """
         self._write(path, "glmnet", self)
 
     def _write(self, path: str | PathLike[str], kind: str, result: Any) -> None:
-        """The file has the model as its formula gives it. The path's own always starts with a constant."""
+        """Save `result`, with the model as its formula gives it: without the constant that a path adds."""
         from betahat.saving.file import write
 
         model = self.model
@@ -207,15 +288,26 @@ class Path(text.Printable):
 
     @property
     def df(self) -> Ints:
+        """At each lambda, how many coefficients besides the intercept are not zero."""
         return np.asarray(np.count_nonzero(self.coefs[:, 1:], axis=1), dtype=np.int64)
 
     def tidy(self) -> DataFrame:
-        """For each lambda, how many coefficients are not zero, and the share of the deviance explained."""
+        """The path as a table.
+
+        Returns:
+            For each `lam`: `df`, the number of non-zero slopes, and `dev_ratio`, the share of deviance explained.
+
+        >>> states = bh.datasets.load("states")
+        >>> path = bh.glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1])
+        >>> path.tidy()["df"].to_list()
+        [1, 2]
+        """
         columns = {"lam": self.lambdas.copy(), "df": self.df, "dev_ratio": self.dev_ratio.copy()}
         return make_table(self.model.library, columns)
 
     @property
     def title(self) -> str:
+        """The kind of penalty, the family and the number of columns, in one line."""
         settings = self.settings
         kind = {1.0: "Lasso", 0.0: "Ridge"}.get(settings.alpha, f"Elastic net (alpha = {settings.alpha:g})")
         return f"{kind} path, {settings.family.name}: {text.count(self._columns.width, 'column')}"

@@ -42,7 +42,7 @@ class Moments(NamedTuple):
 
 
 class Predictors(ABC):
-    """`model` has the rows, the response, the weights and any offset."""
+    """The columns of X. `model` has the rows, the response, the weights and any offset."""
 
     model: Model
     width: int
@@ -61,7 +61,7 @@ class Predictors(ABC):
 
     @abstractmethod
     def matrix(self) -> Any:
-        """Columns × rows: an array or a CSR array, which may be the caller's own memory."""
+        """Columns × rows: an array or a CSR array, which may be the caller's table memory."""
 
     @abstractmethod
     def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
@@ -115,7 +115,7 @@ class FormulaPredictors(Predictors):
 
     def groups(self) -> Mapping[str, Sequence[int]]:
         return {
-            label: [j - 1 for j in own] for label, own in self.model.design.term_columns.items() if own[0]
+            label: [j - 1 for j in span] for label, span in self.model.design.term_columns.items() if span[0]
         }
 
     def moments(self, folds: Folds | None) -> Moments:
@@ -163,7 +163,7 @@ class FormulaPredictors(Predictors):
         return predictions(
             data,
             columns_needed(self.model),
-            lambda table: (own := on_table(self.model, table)).frame.scatter(of(own)),
+            lambda table: (new := on_table(self.model, table)).frame.scatter(of(new)),
         )
 
 
@@ -224,38 +224,30 @@ class MatrixPredictors(Predictors):
             shift = sample.mean(axis=0) * (np.abs(sample.mean(axis=0)) > 3 * sample.std(axis=0)).any()
         else:
             centred, shift = full_columns_centred(self.matrix())
-            values = centred.T
+            values = centred.T.tocsr() if folds else centred.T
         y_shift, count = float(np.average(y, weights=weights)), folds.size if folds else 1
 
         def work(run: slice) -> Floats:
-            x, sides, root = (
-                values[run] if is_dense else values,
-                np.array([np.ones(len(y[run])), y[run] - y_shift]),
-                part(weights, run),
-            )
+            x, shares = values[run] if is_dense else values, part(weights, run)
+            sides = np.array([np.ones(len(y[run])), y[run] - y_shift])
             if is_dense and shift.any():
                 x = x - shift
-            if root is not None:
-                x, sides = x * np.sqrt(root)[:, None], sides * np.sqrt(root)
+            if shares is not None:
+                x, sides = x * np.sqrt(shares)[:, None], sides * np.sqrt(shares)
             bounds = [0, sides.shape[1]]
             if fold is not None:
                 order = np.argsort(fold[run], kind="stable")
-                x = (
-                    x.T.take(order, axis=1).T
-                    if is_dense and not x.flags.c_contiguous
-                    else (x if is_dense else x.tocsr())[order]
-                )
-                sides, bounds = (
-                    sides[:, order],
-                    np.searchsorted(fold[run][order], np.arange(count + 1)).tolist(),
-                )
+                is_by_columns = is_dense and not x.flags.c_contiguous
+                x = x.T.take(order, axis=1).T if is_by_columns else x[order]
+                sides = sides[:, order]
+                bounds = np.searchsorted(fold[run][order], np.arange(count + 1)).tolist()
             sums = np.empty((count, self.width + 2, self.width + 2))
             ends = [0, -1]
-            for own, (start, stop) in zip(sums, pairwise(bounds), strict=True):
+            for table, (start, stop) in zip(sums, pairwise(bounds), strict=True):
                 rows, edge = (x if count == 1 else x[start:stop]), sides[:, start:stop]
-                own[1:-1, 1:-1] = gram_of(rows.T) if is_dense else (rows.T @ rows).toarray()
-                own[ends, 1:-1] = edge @ rows
-                own[1:-1, ends], own[np.ix_(ends, ends)] = own[ends, 1:-1].T, edge @ edge.T
+                table[1:-1, 1:-1] = gram_of(rows.T) if is_dense else (rows.T @ rows).toarray()
+                table[ends, 1:-1] = edge @ rows
+                table[1:-1, ends], table[np.ix_(ends, ends)] = table[ends, 1:-1].T, edge @ edge.T
             return sums
 
         size = max(_NUMBERS_AT_ONCE // self.width, 4 * count * self.width) if is_dense else len(y)
@@ -306,17 +298,14 @@ def _faulty_rows(values: Any) -> tuple[Mask, Mask]:
     flat: Array = values.reshape(-1, order="A") if is_dense else values.data
     none = np.zeros(values.shape[0], dtype=bool)
     with np.errstate(all="ignore"):
-        if (
-            sum(parallel.each(lambda run: flat[run] @ flat[run], parallel.runs(len(flat), 4_000_000)))
-            < np.inf
-        ):
-            return none, none
+        squares = parallel.each(lambda run: float(flat[run] @ flat[run]), parallel.runs(len(flat), 4_000_000))
+    if sum(squares) < np.inf:  # One quick pass clears most matrices.
+        return none, none
     if is_dense:
         return np.isnan(values).any(axis=1), np.isinf(values).any(axis=1)
-    rows = np.repeat(np.arange(len(none)), np.diff(values.indptr))
-    return np.isin(np.arange(len(none)), rows[np.isnan(flat)]), np.isin(
-        np.arange(len(none)), rows[np.isinf(flat)]
-    )
+    numbers = np.arange(len(none))
+    rows = np.repeat(numbers, np.diff(values.indptr))
+    return np.isin(numbers, rows[np.isnan(flat)]), np.isin(numbers, rows[np.isinf(flat)])
 
 
 def read_predictors(

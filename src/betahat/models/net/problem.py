@@ -11,11 +11,11 @@ from betahat.errors import ConvergenceError, DataError
 from betahat.estimation.maximum import maximise
 from betahat.estimation.response import Response
 from betahat.families.family import Family
+from betahat.solvers.net.active_set import BARRED, Penalty
 from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow
 from betahat.solvers.net.loss import Loss, Solved, Squares
-from betahat.solvers.net.quadratic import BARRED, Penalty
-from betahat.solvers.net.scaling import Scaling, in_reading_order, standardised
-from betahat.support.arrays import Floats, Ints, Mask
+from betahat.solvers.net.scaling import Scaling, standardised
+from betahat.support.arrays import Floats, Mask
 from betahat.support.lazy import cached_property
 
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
@@ -24,6 +24,8 @@ _MOST_CHECKED = 2_000
 
 
 class Settings(NamedTuple):
+    """What defines the objective, apart from lambda and the data."""
+
     family: Family
     alpha: float
     # Infinite for a column that is kept out.
@@ -35,10 +37,12 @@ class Settings(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Net:
+    """A standardised problem with its penalty, which can be solved at any lambda."""
+
     settings: Settings
     problem: Problem
     scaling: Scaling
-    # What the solver's response lacks of the user's.
+    # What was subtracted from the user's response.
     y_centre: float = 0.0
 
     @cached_property
@@ -61,9 +65,8 @@ class Net:
         l1 = settings.alpha * self._factors * self._weights
         l2 = (1 - settings.alpha) * self._factors * self._weights**2
         if settings.rescale and settings.family.is_linear:
-            l2 /= (
-                np.sqrt(2 * self.null.loss) or 1.0
-            )  # R scales the response, and so in effect the ridge term.
+            # R scales the response, and so in effect the ridge term.
+            l2 /= np.sqrt(2 * self.null.loss) or 1.0
         return Penalty(l1, l2)
 
     def _follow(self, penalty: Penalty, barred: Mask, lams: Floats, start: Floats) -> Iterator[Solved]:
@@ -103,10 +106,8 @@ class Net:
         elif (loss := problem.loss).family.distribution.is_discrete:
             x = problem.columns.take(used).matrix
             x = x.toarray() if problem.columns.is_sparse else x
-            if (
-                np.abs(loss.y - loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)).min()
-                < 1e-5
-            ):
+            means = loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)
+            if np.abs(loss.y - means).min() < 1e-5:
                 model = prepare(x.T, loss.y, weights=None, contrasts=None, env=None)
                 if maximise(Response(model, loss.family)).separation:
                     raise ConvergenceError(
@@ -130,7 +131,7 @@ class Net:
             empty = int(np.count_nonzero(lams >= self.largest_lambda * (1 - 1e-12)))
             yield from [self.unpenalised] * empty
             lams = lams[empty:]
-        # The solvers count on a near start, so a long way down is taken in steps.
+        # The solvers count on a warm start, so a long way down is taken in steps.
         steps: list[tuple[float, bool]] = []
         for lam in lams.tolist():
             while isinstance(self.problem, RowsProblem) and above / 2 > max(lam, 1e-6 * self.largest_lambda):
@@ -175,11 +176,8 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:
-    order: Ints = np.arange(len(y))
-    if not isinstance(matrix, np.ndarray):
-        matrix, order = in_reading_order(matrix)
     # Copies in any case, since kernels are compiled for contiguous, writable arrays.
-    y, weights, offset = y[order], weights[order] / weights.sum(), offset[order]
+    y, weights, offset = y.copy(), weights / weights.sum(), offset.copy()
     columns, scaling = standardised(matrix, weights, settings.intercept)
     _require_finite(scaling.spread)
     loss, centre = Loss(settings.family, y, weights, offset), 0.0

@@ -8,25 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.linalg.gram import weighted_gram
-from betahat.solvers.net.thin import FEWEST_COMPILED, thin_product
 from betahat.support import parallel
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.jit import Kernel
 from betahat.support.lazy import cached_property
 
 NUMBERS_AT_ONCE = 250_000
+# With fewer non-zeros, the work on sparse columns does not repay loading Numba.
+_FEWEST_COMPILED = 5_000
 # So many rows, for each of several lambdas, stay in the cache.
 _MOST_ROWS = 4_000
 # Up to this many rows, single precision screens columns well enough, in half the memory traffic.
 _SINGLE_PRECISION_ROWS = 5_000
 
 
-def length(scores: Floats, weights: Floats) -> Floats:
-    """For each row of `scores`, the most that its product with a standardised column can be."""
-    return np.asarray(np.sqrt(np.vecdot(scores, scores / weights))[:, None])
+def product(rows: Floats, matrix: Any) -> Floats:
+    """rows @ matrix, laid out by rows, which SciPy's product with a sparse matrix is not."""
+    return np.ascontiguousarray(rows @ matrix)
 
 
 class Chunk(NamedTuple):
+    """Every column's values in a run of the data's rows."""
+
     rows: slice
     # Dense, or a CSC array.
     matrix: Any
@@ -62,7 +65,7 @@ class Columns:
     @property
     def is_compiled(self) -> bool:
         """Whether they are sparse, and many enough to be worth compiled loops."""
-        return self.is_sparse and self.matrix.nnz >= FEWEST_COMPILED
+        return self.is_sparse and self.matrix.nnz >= _FEWEST_COMPILED
 
     @cached_property
     def by_rows(self) -> Any:
@@ -105,9 +108,10 @@ class Columns:
     def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each column's product with each row of `scores`, and a bound on its rounding error."""
         if self._single is None:
-            return thin_product(scores, self.matrix.T), np.zeros((len(scores), 1))
-        size = length(scores, weights) + 1e-300
-        products = thin_product((scores / size).astype(np.float32), self._single.T)
+            return product(scores, self.matrix.T), np.zeros((len(scores), 1))
+        # By Cauchy-Schwarz, no product with a standardised column is larger.
+        size = np.sqrt(np.vecdot(scores, scores / weights))[:, None] + 1e-300
+        products = (scores / size).astype(np.float32) @ self._single.T
         return products * size, (len(weights) + 2) * 2.0**-24 * size
 
     def __getstate__(self) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from contextlib import suppress
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.solvers.net.cholesky import Cholesky
-from betahat.solvers.net.quadratic import Penalty, Quadratic
-from betahat.solvers.net.thin import thin_product
+from betahat.solvers.net.active_set import ActiveSet, Penalty
 from betahat.solvers.net.working_set import RowsSet, WorkingSet
+from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask
 
 # Up to this many columns, the factor is made again at each lambda if a ridge term changes it.
@@ -23,34 +22,53 @@ _LEAST_CORE, _LEAST_PIVOT = 100, 1e-8
 _SAFE_SHARE = 0.3
 
 
+def _cholesky(matrix: Floats, least_pivot: float) -> Floats:
+    """The lower factor. It raises `LinAlgError` if a pivot is below that share of its diagonal entry."""
+    lower = np.linalg.cholesky(matrix)
+    if not (lower.diagonal() ** 2 > least_pivot * matrix.diagonal()).all():
+        raise np.linalg.LinAlgError
+    return lower
+
+
+def _solve(lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
+    """Solve the triangular system for each of `rows`."""
+    if not rows.size:  # A small problem has no core, and is spared the import.
+        return rows
+    from scipy.linalg import solve_triangular
+
+    with parallel.serial_blas:  # SciPy's BLAS may be a second one, whose threads would compete with NumPy's.
+        return np.asarray(solve_triangular(lower, rows.T, int(transposed), lower=True, check_finite=False).T)
+
+
 class _ByColumns:
-    """Eliminates the core by factoring its block of the Hessian."""
+    """Eliminates the core by factoring its block of the Hessian as LL'."""
 
     def __init__(self, working: WorkingSet, core: Ints, ridge: Floats) -> None:
         self._working, self._core = working, core
         block = self._block(core, core)
         block.reshape(-1)[:: len(core) + 1] += ridge
-        self._factor = Cholesky(block, _LEAST_PIVOT)
+        self._factor = _cholesky(block, _LEAST_PIVOT)
 
     def _block(self, rows: Ints, columns: Ints) -> Floats:
         return self._working.hessian[rows].take(columns, axis=1)
 
     def links(self, new: Ints) -> Floats:
-        return self._factor.forward(self._block(new, self._core))
+        """L⁻¹ times the Hessian between the core and each new column of the fringe."""
+        return _solve(self._factor, self._block(new, self._core))
 
     def complement(self, fringe: Ints, links: Floats, first: int) -> Floats:
-        """The rows of the fringe's Hessian from `first` on, once the core follows its every move."""
+        """The Schur complement of the core in the Hessian, from the fringe's row `first` on."""
         rows = self._block(fringe[first:], fringe)
         if len(self._core):  # The subtraction must not leave a dependent column below zero.
             rows.reshape(-1)[first :: len(fringe) + 1] *= 1 + 1e-13
             rows -= links[first:] @ links.T
         return rows
 
-    def reduce(self, pull: Floats) -> Floats:
-        return self._factor.forward(pull.copy())
+    def reduce(self, score: Floats) -> Floats:
+        return _solve(self._factor, score)
 
-    def step(self, pull: Floats, reduced: Floats, linked: Floats) -> Floats:
-        return self._factor.backward(reduced - linked)
+    def step(self, score: Floats, reduced: Floats, linked: Floats) -> Floats:
+        return _solve(self._factor, reduced - linked, transposed=True)
 
 
 class _ByRows:
@@ -65,24 +83,22 @@ class _ByRows:
         lam = max(lam, 1e-13 * float(matrix.diagonal() @ self._root))
         matrix *= self._root[:, None] / lam
         matrix.reshape(-1)[:: len(matrix) + 1] += 1
-        self._factor, self._ridge = Cholesky(matrix, 0.0), lam * l2
+        self._factor, self._ridge = _cholesky(matrix, 0.0), lam * l2
 
     def links(self, new: Ints) -> Floats:
-        return self._factor.forward(self._working.columns.matrix[new] * self._root)
+        return _solve(self._factor, self._working.columns.matrix[new] * self._root)
 
     def complement(self, fringe: Ints, links: Floats, first: int) -> Floats:
         return links[first:] @ links.T
 
-    def reduce(self, pull: Floats) -> Floats:
-        step = np.zeros((len(pull), len(self._working.members)))
-        step[:, self._core] = pull / self._ridge
-        return self._factor.forward(thin_product(step, self._working.columns.matrix) * self._root)
+    def reduce(self, score: Floats) -> Floats:
+        step = np.zeros((len(score), len(self._working.members)))
+        step[:, self._core] = score / self._ridge
+        return _solve(self._factor, step @ self._working.columns.matrix * self._root)
 
-    def step(self, pull: Floats, reduced: Floats, linked: Floats) -> Floats:
-        rows = self._factor.backward(reduced + linked) * self._root
-        return np.asarray(
-            (pull - thin_product(rows, self._working.columns.matrix.T)[:, self._core]) / self._ridge
-        )
+    def step(self, score: Floats, reduced: Floats, linked: Floats) -> Floats:
+        rows = _solve(self._factor, reduced + linked, transposed=True) * self._root
+        return np.asarray((score - (rows @ self._working.columns.matrix.T)[:, self._core]) / self._ridge)
 
 
 def keeps_sign(b: Floats, expected: Floats, penalty: Penalty) -> Mask:
@@ -91,7 +107,7 @@ def keeps_sign(b: Floats, expected: Floats, penalty: Penalty) -> Mask:
     return np.asarray(np.where(penalty.l1 > 0, is_safe, (b != 0) | (penalty.l2 > 0)))
 
 
-class Stepper:
+class NewtonStep:
     """Minimises the loss's quadratic model plus the penalty, near `start` and `lam`.
 
     Unless there are few columns, the ridge term's curvature is taken at `lam` and only its slope is
@@ -117,7 +133,7 @@ class Stepper:
         except np.linalg.LinAlgError:
             self._core = self._core[:0]
             self._solver = _ByColumns(working, self._core, l2[:0])
-        self._fringe, self._quadratic = self._core[:0], Quadratic()
+        self._fringe, self._active_set = self._core[:0], ActiveSet()
         is_fringe = np.ones(len(l2), bool)
         is_fringe[self._core] = False
         self._extend(np.flatnonzero(is_fringe))
@@ -127,12 +143,12 @@ class Stepper:
         self._fringe = np.append(self._fringe, new)
         self._links: Floats = np.concatenate([self._links, links]) if first else links
         self.penalty = self._whole.of(self._working.members)
-        self._own = self.penalty.of(self._fringe)
+        self._fringe_penalty = self.penalty.of(self._fringe)
         rows = self._solver.complement(self._fringe, self._links, first)
         if self._lags:
-            rows.reshape(-1)[first :: len(self._fringe) + 1] += self._lam * self._own.l2[first:]
-            self._own = Penalty(self._own.l1, np.zeros(len(self._fringe)))
-        self._quadratic.extend(rows, self._start[new])
+            rows.reshape(-1)[first :: len(self._fringe) + 1] += self._lam * self._fringe_penalty.l2[first:]
+            self._fringe_penalty = Penalty(self._fringe_penalty.l1, np.zeros(len(self._fringe)))
+        self._active_set.extend(rows, self._start[new])
 
     def admit(self, new: Ints) -> None:
         old = len(self._start)
@@ -147,24 +163,20 @@ class Stepper:
 
     def step(self, lams: Floats, b: Floats, score: Floats) -> Floats:
         """Where each row of `b` goes, given the loss's `score` there."""
-        column, quadratic = lams[:, None], self._quadratic
-        pull = score - column * self.penalty.l2 * b if self._lags else score
+        column, active_set = lams[:, None], self._active_set
+        smooth = score - column * self.penalty.l2 * b if self._lags else score
         core, fringe = self._core, self._fringe
         if not len(core):
-            return quadratic.minimise(thin_product(b, quadratic.hessian) + pull, self._own, lams)
+            return active_set.minimise(b @ active_set.hessian + smooth, self._fringe_penalty, lams)
         signs = np.sign(self._start[core]) * (self.penalty.l1[core] > 0)
-        core_pull = pull[:, core] - column * (self.penalty.l1[core] * signs)
-        reduced, moved, on_fringe = self._solver.reduce(core_pull), np.empty(b.shape), b[:, fringe]
+        core_score = smooth[:, core] - column * (self.penalty.l1[core] * signs)
+        reduced, moved, on_fringe = self._solver.reduce(core_score), np.empty(b.shape), b[:, fringe]
         is_core = np.zeros(b.shape[1], bool)
         with suppress(ConvergenceError):
-            targets = (
-                thin_product(on_fringe, quadratic.hessian)
-                + pull[:, fringe]
-                - thin_product(reduced, self._links.T)
-            )
-            moved[:, fringe] = found = quadratic.minimise(targets, self._own, lams)
-            linked = thin_product(found - on_fringe, self._links)
-            moved[:, core] = found = b[:, core] + self._solver.step(core_pull, reduced, linked)
+            targets = on_fringe @ active_set.hessian + smooth[:, fringe] - reduced @ self._links.T
+            moved[:, fringe] = found = active_set.minimise(targets, self._fringe_penalty, lams)
+            linked = (found - on_fringe) @ self._links
+            moved[:, core] = found = b[:, core] + self._solver.step(core_score, reduced, linked)
             if not (found * signs < 0).any():
                 return moved
             is_core[core] = keeps_sign(self._start, moved, self.penalty)[core]

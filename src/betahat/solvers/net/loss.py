@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.families.family import Family
-from betahat.solvers.net.columns import Chunk, Columns
-from betahat.solvers.net.thin import thin_product
+from betahat.solvers.net.columns import Chunk, Columns, product
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
@@ -29,12 +28,14 @@ class Squares(NamedTuple):
 
     def at(self, b: Floats) -> tuple[Floats, Floats]:
         """The loss and the columns' scores, for one or several rows of coefficients."""
-        score = self.target - thin_product(b, self.gram)
+        score = self.target - product(b, self.gram)
         return np.maximum(self.square - np.vecdot(b, self.target + score), 0.0) / 2, score
 
 
 @dataclass(frozen=True, eq=False)
 class Loss:
+    """Any family's loss, computed from the rows."""
+
     family: Family
     y: Floats
     # They sum to one.
@@ -66,15 +67,17 @@ class Loss:
         family, y, weights = self.family, self.y[rows], self.weights[rows]
         eta = linear + self.offset[rows] if self._has_offset else linear
         mean = family.link.mean(eta)
+        score, information = family.derivatives(y, None, eta, mean)
         if len(curvatures):
-            curvatures[rows, : len(linear)] = (family.curvature(y, eta, mean) * weights).T
+            curvature = information if family.is_canonical else family.curvature(y, eta, mean)
+            curvatures[rows, : len(linear)] = (curvature * weights).T
         value = family.half_deviances(y, eta, mean) @ weights
         if family.is_constrained:
             pairs = zip(np.atleast_2d(eta), np.atleast_2d(mean.value), strict=True)
             value = np.where(
                 np.reshape([family.accepts(*pair) for pair in pairs], np.shape(value)), value, np.inf
             )
-        return np.where(value < np.inf, value, np.inf), family.derivatives(y, None, eta, mean).score * weights
+        return np.where(value < np.inf, value, np.inf), score * weights
 
     def curvature(self, linear: Floats) -> Floats:
         eta = linear + self.offset
@@ -85,12 +88,12 @@ class Loss:
     ) -> tuple[Floats, Floats]:
         """The loss and the score of each row of `coefficients`, all from one pass over the columns.
 
-        The table `curvatures` is filled with each data row's, in a lane for each row of `coefficients`.
+        `curvatures`, if given, is filled with the IRLS weights: data rows × rows of `coefficients`.
         """
 
         def work(chunk: Chunk) -> Floats:
-            value, score = self.at(thin_product(coefficients, chunk.matrix), chunk.rows, curvatures)
-            return np.concatenate([value[:, None], thin_product(score, chunk.transposed)], axis=1)
+            value, score = self.at(product(coefficients, chunk.matrix), chunk.rows, curvatures)
+            return np.concatenate([value[:, None], product(score, chunk.transposed)], axis=1)
 
         total = columns.total(work)
         return total[:, 0], total[:, 1:]

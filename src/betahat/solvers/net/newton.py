@@ -1,18 +1,23 @@
-"""Newton's method on a working set: boldly for several lambdas at once, or safely for one."""
+"""Newton's method on a working set of columns.
+
+`chord_steps` is the fast form, for a batch of lambdas. `proximal_newton` is the safe one, for a lambda at
+which that fails.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.solvers.net.elimination import Stepper, keeps_sign
-from betahat.solvers.net.quadratic import Penalty
+from betahat.solvers.net.active_set import Penalty
+from betahat.solvers.net.elimination import NewtonStep, keeps_sign
 from betahat.solvers.net.working_set import WorkingSet
 from betahat.support.arrays import Floats
 
 _MOST_STEPS = 200
 # One Hessian serves as long as the steps with it shrink the error by this much on average.
 _CONTRACTION = 0.55
+# An error within the tolerance may be this many times what that rate asks.
 _GRACE = 100
 
 NOT_CONVERGED = (
@@ -22,42 +27,41 @@ NOT_CONVERGED = (
 
 
 class Found(NamedTuple):
-    """A row for each lambda."""
+    """The coefficients, the loss and the scores, with a row for each lambda."""
 
     b: Floats
     values: Floats
     scores: Floats
 
 
-class _Trail(NamedTuple):
+class _Momentum(NamedTuple):
     """Where the last step went from, and the direction before it. Each is coefficients and scores."""
 
     point: Floats
     way: Floats
 
-    def improve(self, here: Floats, pull: Floats, ridge: Floats) -> "_Trail":
+    def improve(self, here: Floats, residual: Floats, ridge: Floats) -> "_Momentum":
         """Go to the minimum in the plane of the last two moves, which makes the steps conjugate gradients."""
         move, image = here - self.point, ridge * self.way[0] - self.way[1]
         move -= (np.vecdot(move[0], image) / (np.vecdot(self.way[0], image) + 1e-300))[:, None] * self.way
-        length = np.vecdot(pull, move[0]) / (np.vecdot(move[0], ridge * move[0] - move[1]) + 1e-300)
-        return _Trail(here + length.clip(-1, 1)[:, None] * move, move)
+        length = np.vecdot(residual, move[0]) / (np.vecdot(move[0], ridge * move[0] - move[1]) + 1e-300)
+        return _Momentum(here + length.clip(-1, 1)[:, None] * move, move)
 
 
-def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, roughness: float) -> Found:
-    """Step from each row of `b` with one Hessian, so that a pass over the rows is a matrix product.
+def chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Floats) -> Found:
+    """Step from each row of `b` with one fixed Hessian, so that a pass over the rows is a matrix product.
 
-    An error of `roughness` times lambda will do. Returns the first few lambdas that got there. Nothing
-    here guards against a step going uphill.
+    There is no line search. It returns the first few lambdas, those that converged.
     """
-    penalty, count = stepper.penalty, len(lams)
+    penalty, count = newton.penalty, len(lams)
     found, unsolved = Found(np.empty(b.shape), np.empty(count), np.empty(b.shape)), np.arange(count)
     # The most that the next error may be.
-    limit, trail = np.full(count, np.inf), None
+    limit, momentum = np.full(count, np.inf), None
     while True:
         values, scores = working.at(b)
         found.b[unsolved], found.values[unsolved], found.scores[unsolved] = b, values, scores
-        pull, tolerance = penalty.pull(b, scores, lams[:, None]), working.tolerance(b) + roughness * lams
-        error = np.abs(pull).max(axis=1)
+        residual, tolerance = penalty.kkt_residual(b, scores, lams[:, None]), working.tolerance(b)
+        error = np.abs(residual).max(axis=1)
         # Within the tolerance the error may stall for a few more steps, while they get short enough.
         is_hopeful = error < np.maximum(limit, np.minimum(tolerance, _GRACE * limit))
         is_left = np.logical_and.accumulate((values < np.inf) & is_hopeful)
@@ -65,24 +69,25 @@ def together(working: WorkingSet, stepper: Stepper, lams: Floats, b: Floats, rou
         if not is_left[0] or (working.is_linear and (error <= tolerance).all()):
             break
         here = np.array([b, scores])
-        trail = trail.improve(here, pull, lams[:, None] * penalty.l2) if trail else _Trail(here, 0 * here)
+        momentum = (
+            momentum.improve(here, residual, lams[:, None] * penalty.l2)
+            if momentum
+            else _Momentum(here, 0 * here)
+        )
         moved = b.copy()
-        moved[is_left] = stepper.step(lams[is_left], *trail.point[:, is_left])
-        step = moved - b
-        if roughness:  # Nothing rests on a rough solution, so the last step is taken on trust.
-            found.b[unsolved] = moved
-        is_small = np.abs(step).max(axis=1) <= (np.inf if roughness else working.longest_last_step)
+        moved[is_left] = newton.step(lams[is_left], *momentum.point[:, is_left])
+        is_small = np.abs(moved - b).max(axis=1) <= working.longest_last_step
         is_left &= ~((error <= tolerance) & is_small)
         b, limit = moved, np.minimum(_CONTRACTION * limit, 2 * error)
         if not is_left.any():
             break
         if not is_left.all():
             unsolved, lams, b, limit = unsolved[is_left], lams[is_left], b[is_left], limit[is_left]
-            trail = _Trail(*(part[:, is_left] for part in trail))
+            momentum = _Momentum(*(part[:, is_left] for part in momentum))
     return Found(*(part[:count] for part in found))
 
 
-def alone(working: WorkingSet, whole: Penalty, lams: Floats, b: Floats) -> Found:
+def proximal_newton(working: WorkingSet, whole: Penalty, lams: Floats, b: Floats) -> Found:
     """Proximal Newton steps with a line search, for one lambda (Lee, Sun and Saunders, 2014)."""
     penalty, lam = whole.of(working.members), float(lams[0])
     values, scores = working.at(b)
@@ -91,11 +96,11 @@ def alone(working: WorkingSet, whole: Penalty, lams: Floats, b: Floats) -> Found
         core = keeps_sign(b[0], b, penalty)
         # If rounding holds least squares up, the active-set method takes all of it.
         core &= steps < 3 or not working.is_linear or working.is_wider_than_tall(int(core.sum()))
-        stepper = Stepper(working, whole, lam, b[0], core)
-        moved = stepper.step(lams, b, scores)
+        newton = NewtonStep(working, whole, lam, b[0], core)
+        moved = newton.step(lams, b, scores)
         step, objective = moved - b, values[0] + penalty.value(b[0], lam)
-        is_near = np.abs(penalty.pull(b, scores, lam)).max() <= working.tolerance(b[0])
-        if stepper.is_exact(lams) or (is_near and np.abs(step).max() <= working.longest_last_step):
+        is_near = np.abs(penalty.kkt_residual(b, scores, lam)).max() <= working.tolerance(b[0])
+        if newton.is_exact(lams) or (is_near and np.abs(step).max() <= working.longest_last_step):
             return Found(moved, *working.at(moved))
         for length in 0.5 ** np.arange(40):
             trial = b + length * step

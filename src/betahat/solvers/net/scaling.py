@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.solvers.net.columns import NUMBERS_AT_ONCE, Columns
 from betahat.support import parallel
-from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.arrays import Floats, Mask
 
 
 class Scaling(NamedTuple):
@@ -44,30 +44,17 @@ def full_columns_centred(matrix: Any) -> tuple[Any, Floats]:
     return matrix, shift
 
 
-def in_reading_order(matrix: Any) -> tuple[Any, Ints]:
-    """Sparse columns × rows with like rows together, and the rows' order.
-
-    A pass then finds a level's sums in the cache, and the processor foresees where each row ends.
-    """
-    by_rows = matrix.tocsc()
-    last = np.append(by_rows.indices, 0)[by_rows.indptr[1:] - 1]
-    lengths = np.minimum(np.diff(by_rows.indptr), 255).astype(np.int64)
-    # The row's own number breaks ties, which is quicker than a stable sort.
-    order = np.sort((lengths * matrix.shape[0] + last) * len(last) + np.arange(len(last))) % len(last)
-    return by_rows[:, order].tocsr(), order
-
-
 def _standardised_sparse(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns, Scaling]:
     from scipy import sparse
 
     shifted, shift = full_columns_centred(matrix)
     rest, square = shifted @ weights, shifted.power(2) @ weights
     scaling = Scaling.of(shift + rest, square - rest * rest, 1e-13 * square, intercept, centre=shift)
-    own, ones = shifted if intercept else matrix, len(weights) * intercept
-    index = np.int32 if own.nnz + ones < 2**31 else np.int64
-    values = np.append(np.ones(ones), own.data * np.repeat(1 / scaling.scale, np.diff(own.indptr)))
-    rows = np.concatenate([np.arange(ones), own.indices], dtype=index)
-    starts = np.append(0, own.indptr.astype(np.int64) + ones).astype(index)
+    kept, ones = shifted if intercept else matrix, len(weights) * intercept
+    index = np.int32 if kept.nnz + ones < 2**31 else np.int64
+    values = np.append(np.ones(ones), kept.data * np.repeat(1 / scaling.scale, np.diff(kept.indptr)))
+    rows = np.concatenate([np.arange(ones), kept.indices], dtype=index)
+    starts = np.append(0, kept.indptr.astype(np.int64) + ones).astype(index)
     whole = sparse.csr_array((values, rows, starts), (len(starts) - 1, len(weights)))
     whole.sum_duplicates()
     whole.eliminate_zeros()
@@ -82,16 +69,16 @@ def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns
     out[0] = intercept
 
     def work(columns: slice) -> Scaling:
-        own = out[1:][columns]
-        own[:] = matrix[columns]
-        first = own[:, 0].copy()
-        own -= first[:, None]  # A constant is then exactly zero.
-        rest = own @ weights
-        own -= rest[:, None]
-        scaling = Scaling.of(first + rest, (own * own) @ weights, 0.0, intercept)
+        part = out[1:][columns]
+        part[:] = matrix[columns]
+        first = part[:, 0].copy()
+        part -= first[:, None]  # A constant is then exactly zero.
+        rest = part @ weights
+        part -= rest[:, None]
+        scaling = Scaling.of(first + rest, (part * part) @ weights, 0.0, intercept)
         if not intercept:
-            own[:] = matrix[columns]
-        own *= 1 / scaling.scale[:, None]
+            part[:] = matrix[columns]
+        part *= 1 / scaling.scale[:, None]
         return scaling
 
     runs = parallel.runs(len(matrix), max(NUMBERS_AT_ONCE // 4 // len(weights), 4))

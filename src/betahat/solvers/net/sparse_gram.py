@@ -1,19 +1,32 @@
 """Gram matrices that are mostly zeros, as a large factor's is. Importing this module loads Numba."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from betahat.solvers.net.columns import Columns
-from betahat.solvers.net.sparse_products import Lines
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.jit import Kernel
 from betahat.support.jit.lanes import load, store, table
 
 # With more products than this for each value, summing them costs more than sweeping the rows.
 _MOST_PRODUCTS = 12
+
+
+class Lines(NamedTuple):
+    """The rows of a CSR array or the columns of a CSC one, as plain arrays for a kernel."""
+
+    starts: Ints
+    places: Ints
+    values: Array
+
+    @staticmethod
+    def of(matrix: Any) -> "Lines":
+        # Unsigned indices spare the compiled loops their test for negative ones.
+        places = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        return Lines(matrix.indptr.astype(np.uint64), places, matrix.data)
 
 
 @Kernel
@@ -67,19 +80,12 @@ class SparseGram:
     @staticmethod
     def of(columns: Columns, most_pairs: int) -> "SparseGram | None":
         """None if more pairs of columns share a row, or if a row holds too many."""
-        width, size, lengths = (
-            len(columns),
-            columns.matrix.nnz,
-            np.diff(columns.by_rows.indptr).astype(np.int64),
-        )
+        width, lengths = len(columns), np.diff(columns.by_rows.indptr).astype(np.int64)
         ends = np.cumsum(products := lengths * (lengths + 1) // 2)
-        if ends[-1] > _MOST_PRODUCTS * size:
+        if ends[-1] > _MOST_PRODUCTS * columns.matrix.nnz:
             return None
-        rows, slots, pairs = (
-            Lines.of(columns.by_rows),
-            np.empty(ends[-1], np.uint32),
-            np.empty((most_pairs, 2), np.int32),
-        )
+        rows, slots = Lines.of(columns.by_rows), np.empty(ends[-1], np.uint32)
+        pairs = np.empty((most_pairs, 2), np.int32)
         count = _find_pairs.compiled(
             Lines.of(columns.matrix), rows, ends - products, slots, np.full(width, -1), pairs
         )

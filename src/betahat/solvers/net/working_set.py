@@ -1,24 +1,20 @@
-"""The loss as a function of the columns that may be non-zero, with their Hessian."""
+"""The working set: the columns that may be non-zero, with the loss and its Hessian as functions of them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
-from betahat.solvers.net.columns import Columns, length
+from betahat.solvers.net.columns import Columns, product
 from betahat.solvers.net.loss import Loss, Squares
-from betahat.solvers.net.thin import thin_product
 from betahat.support.arrays import Floats, Ints, Mask
 
-# Newton's method meets the optimality conditions to this share of the residuals' size.
+# Newton's method meets the KKT conditions to this share of the residuals' size.
 _TOLERANCE = 3e-8
 # For least squares, to this share of the largest score at zero.
 LINEAR_TOLERANCE = 1e-11
 _LAST_STEP = 1e-5
 # The Hessian is made again once the rows' weights have moved by this share.
 _DRIFT = 0.02
-# Picking out more of the columns than this costs as much as screening them all.
-_MOST_DOUBTFUL = 0.15
 
 
 class WorkingSet(ABC):
@@ -44,12 +40,8 @@ class WorkingSet(ABC):
         return whole
 
     @abstractmethod
-    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
-        """Every column's score, and a bound on its error.
-
-        `limits` says that `b` is near to the last screened. A score that is sure to be within its
-        limit may then be the one found there.
-        """
+    def screen(self, b: Floats) -> tuple[Floats, Floats | float]:
+        """Every column's score, and a bound on its rounding error."""
 
     @abstractmethod
     def _products(self, first: int) -> Floats:
@@ -93,24 +85,22 @@ class WorkingSet(ABC):
 
 
 class GramSet(WorkingSet):
+    """For least squares whose whole Gram matrix is known."""
+
     def __init__(self, squares: Squares) -> None:
         super().__init__(squares.square / 2, squares.target)
         self._squares = squares
 
-    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, float]:
+    def screen(self, b: Floats) -> tuple[Floats, float]:
         return self._squares.at(self.widened(b))[1], 0.0
 
     def _products(self, first: int) -> Floats:
         return np.asarray(self._squares.gram[self.members[first:]].take(self.members, axis=1))
 
 
-class _Screened(NamedTuple):
-    rows_scores: Floats
-    scores: Floats
-    rounding: Floats
-
-
 class RowsSet(WorkingSet):
+    """For any family, with the Hessian summed from the rows as columns are admitted."""
+
     def __init__(self, columns: Columns, loss: Loss, value: float, score: Floats, size: float) -> None:
         super().__init__(value, score)
         self._all, self._loss, self._size = columns, loss, size
@@ -121,29 +111,15 @@ class RowsSet(WorkingSet):
         # Each column's weight in the sum of outer products that is kept.
         self._shares = np.zeros(len(columns))
         self._outer: Floats | float = 0.0
-        self._screened: _Screened | None = None
 
     def at(self, b: Floats) -> tuple[Floats, Floats]:
         if self.is_linear and len(self.members) <= len(self.curvature):
             return super().at(b)
         return self._loss.with_gradient(self.columns, b)
 
-    def screen(self, b: Floats, limits: Floats | None) -> tuple[Floats, Floats | float]:
-        if self._all.is_compiled:
-            return self._loss.with_gradient(self._all, self.widened(b))[1], 0.0
-        rows, weights = self._loss.at(thin_product(b, self.columns.matrix))[1], self._loss.weights
-        if limits is not None and self._screened is not None:
-            before, scores, rounding = (part[: len(b)] for part in self._screened)
-            # The columns have unit length, so no score has moved further than the rows' scores have.
-            most = np.abs(scores) + (rounding + length(rows - before, weights))
-            is_doubtful = np.asarray((most > limits).any(axis=0))
-            is_doubtful[self.members] = False
-            if len(doubtful := np.flatnonzero(is_doubtful)) < _MOST_DOUBTFUL * len(is_doubtful):
-                scores = scores.copy()
-                scores[:, doubtful] = thin_product(rows, self._all.matrix[doubtful].T)
-                return scores, 0.0
-        self._screened = _Screened(rows, *self._all.screen(rows, weights))
-        return self._screened.scores, self._screened.rounding
+    def screen(self, b: Floats) -> tuple[Floats, Floats | float]:
+        row_scores = self._loss.at(product(b, self.columns.matrix))[1]
+        return self._all.screen(row_scores, self._loss.weights)
 
     def _products(self, first: int) -> Floats:
         return self.columns.gram(self.curvature, first)

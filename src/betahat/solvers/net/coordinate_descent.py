@@ -1,8 +1,8 @@
 """Coordinate descent on sparse columns, for many lambdas at once, with momentum between sweeps.
 
-Each lambda has a lane of a vector, so one walk through the columns serves them all. It reads either
-their rows or their Gram matrix. The unknown is the step from a known point, for which single precision
-is enough.
+Each lambda has a lane of a SIMD vector, so one walk through the columns serves them all. A *table* is an
+array with a column for each lane. The sweeps read either the data's rows or the Gram matrix. The unknown
+is the step from a known point, for which single precision is enough.
 
 Momentum cuts the sweeps from about the condition number to its square root, and is dropped whenever
 it points uphill (O'Donoghue and Candès, 2015). Unlike conjugate gradients, it loses nothing when a
@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.solvers.net.quadratic import Penalty
-from betahat.solvers.net.sparse_gram import SparseGram
-from betahat.solvers.net.sparse_products import Lines
+from betahat.solvers.net.active_set import Penalty
+from betahat.solvers.net.sparse_gram import Lines, SparseGram
 from betahat.support.arrays import Array, Floats
 from betahat.support.jit import Kernel
 from betahat.support.jit.lanes import LANES, as_table, greater, lesser, load, store, table
@@ -31,7 +30,7 @@ _NO_ROWS = np.empty(0, np.float32)
 
 
 class Hessian(NamedTuple):
-    """Tables, or vectors where the lambdas do not differ, in units that single precision can hold."""
+    """The loss's Hessian at each lambda, divided by `unit` so that single precision can hold it."""
 
     # The columns with the rows' weights, or else minus the Gram matrix with no weights.
     lines: Lines
@@ -72,11 +71,12 @@ def _in_single(values: Floats, unit: Floats) -> Array:
     return np.asarray(np.multiply(values, 1 / unit, out=out, casting="same_kind"))
 
 
-class _Model(NamedTuple):
-    """Tables, or vectors where the lambdas do not differ. All but the first have a row for each column."""
+class _Quadratic(NamedTuple):
+    """The quadratic to minimise: tables, or vectors where the lambdas do not differ."""
 
+    # One for each data row. The others have one for each column.
     curvature: Array
-    # The pull at the known point on a coefficient that is to be positive, or negative.
+    # The KKT residual at the known point on a coefficient that is to be positive, or negative.
     if_positive: Array
     if_negative: Array
     to_zero: Array
@@ -85,7 +85,7 @@ class _Model(NamedTuple):
 
 
 @Kernel
-def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array, largest: Array) -> None:
+def _sweep(starts: Array, rows: Array, values: Array, model: _Quadratic, now: Array, largest: Array) -> None:
     """Minimise along each column in turn. `now` has the change in each row's score, and then the steps."""
     width, height = len(starts) - 1, len(model.curvature)
     curvature, if_positive, if_negative, to_zero, diagonal, with_ridge = model
@@ -94,14 +94,14 @@ def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array,
     for turn in range(2 * width - 1):
         j = min(turn, 2 * width - 2 - turn)
         old, bend = load(now, height + j), load(with_ridge, j)
-        pull, scale = load(diagonal, j) * old, 1 / bend
+        score, scale = load(diagonal, j) * old, 1 / bend
         part = old * 0
         for k in range(starts[j], starts[j + 1]):
             part = part + load(values, k) * load(now, rows[k])
             if k % _TERMS == 0:  # In one long sum, the rounding would keep the sweeps from settling.
-                pull, part = pull + part, old * 0
-        pull = pull + part
-        low, high = (load(if_positive, j) + pull) * scale, (load(if_negative, j) + pull) * scale
+                score, part = score + part, old * 0
+        score = score + part
+        low, high = (load(if_positive, j) + score) * scale, (load(if_negative, j) + score) * scale
         new = greater(low, lesser(load(to_zero, j), high))
         store(now, height + j, new)
         change = new - old
@@ -112,7 +112,7 @@ def _sweep(starts: Array, rows: Array, values: Array, model: _Model, now: Array,
 
 
 @Kernel
-def _carry_on(now: Array, before: Array, ahead: Array, runs: Array, share: Array) -> None:
+def _add_momentum(now: Array, before: Array, ahead: Array, runs: Array, share: Array) -> None:
     """Add momentum to `now`, which the last sweep reached from `ahead`. It becomes `before`."""
     height, uphill = len(now) - len(ahead), load(share, 0) * 0
     for j in range(len(ahead)):
@@ -147,14 +147,13 @@ def descend(
 ) -> tuple[Floats, int]:
     """Minimise the quadratics that have the columns' `score` at `b`. Returns how many sweeps it took, too.
 
-    The arrays have a row for each lambda. The `errors` in the optimality conditions are to fall to the
-    `tolerance`.
+    The arrays have a row for each lambda. `errors`, the largest KKT residuals, are to fall to `tolerance`.
     """
     weights, diagonal, weight = hessian.weights, hessian.diagonal, np.reshape(hessian.unit, (-1, 1))[: len(b)]
     unit = tolerance[:, None] / weight
     smooth, bound = (score - penalty.l2 * b) / tolerance[:, None], penalty.l1 / tolerance[:, None]
     to_zero, width, height = as_table(b / -unit), len(diagonal), len(weights)
-    model = _Model(
+    model = _Quadratic(
         weights,
         as_table(smooth - bound),
         as_table(smooth + bound),
@@ -168,7 +167,7 @@ def descend(
     for sweeps in range(most_sweeps):
         _sweep.compiled(*hessian.lines, model, now, largest)
         met = largest[0, : len(b)]
-        if not sweeps:  # Among correlated columns, a sweep meets less than the pull that it starts with.
+        if not sweeps:  # Among correlated columns, a sweep understates the KKT residual.
             scale = np.maximum(errors / tolerance / (met + 1e-20), 1.0) * (met > 0)
             first = (met * scale).max()
         error = (met * scale)[: len(b) if sweeps < _PATIENCE else leading(len(b))].max()
@@ -176,7 +175,7 @@ def descend(
         # Near the goal and far from the start, it may be rounding that stops the progress.
         if not error > 1 or (least < first / 30 and idle > 5 * least + sweeps / 4):
             break
-        _carry_on.compiled(now, before, ahead, runs, share)
+        _add_momentum.compiled(now, before, ahead, runs, share)
         if height and sweeps % _REFRESH == _REFRESH - 1:
             for state in (now, before):
                 state[:height] = -(hessian.rows @ state[height:]) * weights.reshape(height, -1)

@@ -1,6 +1,7 @@
-"""Going down the path a run of lambdas at a time, on the columns that are likely to be non-zero.
+"""The path by the active-set method, a batch of lambdas at a time, on columns chosen by a strong rule.
 
-The other columns are checked afterwards (Tibshirani and others, 2012).
+The rule extrapolates each column's score along the path, and leaves out those that stay below their
+penalty. The KKT conditions of those are checked afterwards (Tibshirani and others, 2012).
 """
 
 from collections.abc import Iterator
@@ -9,28 +10,26 @@ from contextlib import suppress
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.solvers.net.elimination import Stepper, keeps_sign
+from betahat.solvers.net.active_set import BARRED, Penalty
+from betahat.solvers.net.elimination import NewtonStep, keeps_sign
 from betahat.solvers.net.loss import Solved
-from betahat.solvers.net.newton import Found, alone, together
-from betahat.solvers.net.quadratic import BARRED, Penalty
+from betahat.solvers.net.newton import Found, chord_steps, proximal_newton
 from betahat.solvers.net.working_set import WorkingSet
 from betahat.support.arrays import Floats, Ints
 
 # Up to this many columns, screening saves less than it costs.
 UNSCREENED = 250
-_FIRST_RUN, _LONGEST_RUN = 8, 16
+_FIRST_BATCH, _LONGEST_BATCH = 8, 16
 # A column is admitted if its score is expected to come this near its penalty.
 _NEARLY = 0.96
 # So many columns may be admitted at once, and an eighth as many as are non-zero.
 _ROOM = 160
-# An error of this share of the penalty still shows which columns are missing.
-_ROUGH = 0.02
-# A coefficient must be expected to keep its sign for this many times the run's length, to be in the core.
+# A coefficient must be expected to keep its sign for this many times the batch's length, to be in the core.
 _AHEAD = 1.5
 
 
-class Runs:
-    """It stops early if over `most` columns are non-zero or about to enter."""
+class StrongRulePath:
+    """Follows the path from the warm start `b`, until over `most` columns are non-zero or about to enter."""
 
     def __init__(
         self, working: WorkingSet, penalty: Penalty, b: Floats, score: Floats, most: float = np.inf
@@ -38,8 +37,7 @@ class Runs:
         self._working, self._penalty, self._most = working, penalty, most
         # The last solution with every column's score, and their slopes along the path.
         self._lam, self._last, self._slopes = np.inf, np.array([b, score]), np.zeros((2, len(b)))
-        self._reach = 1 / np.maximum(penalty.l1, 1e-100)
-        self._roughness = _ROUGH * float(np.min(penalty.l1, where=penalty.l1 > 0, initial=1.0))
+        self._inverse_l1 = 1 / np.maximum(penalty.l1, 1e-100)
         self._is_allowed = penalty.l1 < BARRED
         working.admit(
             np.flatnonzero((b != 0) | (np.arange(len(b)) == 0)) if self._is_screened else np.arange(len(b))
@@ -56,31 +54,33 @@ class Runs:
         return bool(self._is_allowed[self._working.members].sum() == self._is_allowed.sum())
 
     def follow(self, lams: Floats) -> Iterator[Solved]:
-        length = _FIRST_RUN
+        length = _FIRST_BATCH
         while len(lams):
-            run = self._prepare(lams[:length])
-            if not len(run):
+            batch = self._prepare(lams[:length])
+            if not len(batch):
                 return
-            b, values, scores = self._solve(run)
+            b, values, scores = self._solve(batch)
             count = len(b)
             whole = self._working.widened(b)
             yield from map(Solved, whole, np.maximum(values, 0.0).tolist())
             last = np.array([whole[-1], scores[-1]])
-            lam, before = (run[count - 2], [whole[-2], scores[-2]]) if count > 1 else (self._lam, self._last)
-            self._lam, self._last = run[count - 1], last
+            lam, before = (
+                (batch[count - 2], [whole[-2], scores[-2]]) if count > 1 else (self._lam, self._last)
+            )
+            self._lam, self._last = batch[count - 1], last
             self._slopes = (last - before) / (self._lam - lam or np.inf)
-            lams, length = lams[count:], min(2 * count, _LONGEST_RUN) if count == len(run) else count
+            lams, length = lams[count:], min(2 * count, _LONGEST_BATCH) if count == len(batch) else count
 
     def _expected(self, lam: float) -> Floats:
         return self._last + self._slopes * (lam - self._lam) if self._lam < np.inf else self._last
 
-    def _strongest(self, pressure: Floats, least: float) -> Ints:
+    def _strongest(self, strength: Floats) -> Ints:
         """The columns to admit, given each one's score as a share of its penalty."""
-        pressure[self._working.members] = 0.0
-        new = np.flatnonzero(pressure > least)
-        # Among correlated columns most candidates lose their pull once the strongest are in.
+        strength[self._working.members] = 0.0
+        new = np.flatnonzero(strength > _NEARLY)
+        # Among correlated columns most candidates lose their score once the strongest are in.
         if len(new) > (room := self._room + np.count_nonzero(self._penalty.l1[new] == 0)):
-            new = np.sort(new[np.argpartition(-pressure[new], room)[:room]])
+            new = np.sort(new[np.argpartition(-strength[new], room)[:room]])
         return new
 
     @property
@@ -96,8 +96,8 @@ class Runs:
             return lams
         is_smooth = self._penalty.l1 == 0
         while True:
-            pressure = np.abs(self._expected(lams[-1])[1]) * self._reach / lams[-1]
-            is_wanted = is_in | is_smooth | (pressure > _NEARLY)
+            strength = np.abs(self._expected(lams[-1])[1]) * self._inverse_l1 / lams[-1]
+            is_wanted = is_in | is_smooth | (strength > _NEARLY)
             if len(lams) == 1 or np.count_nonzero(is_wanted & ~(is_in | is_smooth)) <= 2 * self._room:
                 break
             lams = lams[: 3 * len(lams) // 4]
@@ -106,38 +106,36 @@ class Runs:
         is_wanted[0] = True
         if np.count_nonzero(~is_wanted[working.members]) > self._room // 2:
             working.keep(is_wanted[working.members])
-        working.admit(self._strongest(np.where(is_smooth, np.inf, pressure), _NEARLY))
+        working.admit(self._strongest(np.where(is_smooth, np.inf, strength)))
         return lams
 
     def _solve(self, lams: Floats) -> Found:
         """The solutions for the first one or more of `lams`, with every column's score."""
         with suppress(ConvergenceError):
-            if len((found := self._boldly(lams)).b):
+            if len((found := self._solve_batch(lams)).b):
                 return found
         working, lams = self._working, lams[:1]
         b = self._last[:1, working.members]
         while True:
-            found, new = self._screened(alone(working, self._penalty, lams, b), lams, 1.0)
+            found, new = self._check_kkt(proximal_newton(working, self._penalty, lams, b), lams)
             if not len(new):
                 return found
             working.admit(new)
             b = np.column_stack([found.b, np.zeros((1, len(new)))])
 
-    def _screened(
-        self, found: Found, lams: Floats, least: float, is_again: bool = False
-    ) -> tuple[Found, Ints]:
+    def _check_kkt(self, found: Found, lams: Floats) -> tuple[Found, Ints]:
+        """`found` with every column's score, and the columns to admit if any violates the KKT conditions."""
         members = self._working.members
         if self._has_all or not len(found.b):
             return found._replace(scores=self._working.widened(found.scores)), members[:0]
-        scores, rounding = self._working.screen(
-            found.b, np.outer(lams, self._penalty.l1) if is_again else None
-        )
-        pressure = np.abs(scores)
-        pressure += rounding
-        pressure /= lams[:, None]
-        return found._replace(scores=scores), self._strongest(pressure.max(axis=0) * self._reach, least)
+        scores, rounding = self._working.screen(found.b)
+        strength = ((np.abs(scores) + rounding) / lams[:, None]).max(axis=0) * self._inverse_l1
+        strength[members] = 0.0
+        new = self._strongest(strength) if (strength > 1).any() else members[:0]
+        return found._replace(scores=scores), new
 
-    def _boldly(self, lams: Floats) -> Found:
+    def _solve_batch(self, lams: Floats) -> Found:
+        """As many of `lams` as converge with one Hessian, taken in the middle of the batch."""
         working, members = self._working, self._working.members
         start, middle = self._last[0, members], float(np.sqrt(lams[0]) * np.sqrt(lams[-1]))
         halfway = self._expected(middle)[0, members]
@@ -145,16 +143,14 @@ class Runs:
             working.reweigh(start)
         end = start + _AHEAD * (self._expected(lams[-1])[:1, members] - start)
         core = keeps_sign(start, end, self._penalty.of(members))
-        stepper = Stepper(working, self._penalty, middle, start, core)
+        newton = NewtonStep(working, self._penalty, middle, start, core)
         b = np.tile(start, (len(lams), 1))
-        b = stepper.step(lams, b, working.at(start[None])[1].repeat(len(lams), axis=0))
-        is_rough = not self._has_all
+        b = newton.step(lams, b, working.at(start[None])[1].repeat(len(lams), axis=0))
         while True:
-            found = together(working, stepper, lams, b, is_rough * self._roughness)
+            found = chord_steps(working, newton, lams, b)
             lams = lams[: len(found.b)]
-            found, new = self._screened(found, lams, _NEARLY if is_rough else 1.0, not is_rough)
-            if not (len(lams) and (len(new) or is_rough)):
+            found, new = self._check_kkt(found, lams)
+            if not len(new):
                 return found
-            if len(new):
-                stepper.admit(new)
-            b, is_rough = np.column_stack([found.b, np.zeros((len(lams), len(new)))]), False
+            newton.admit(new)
+            b = np.column_stack([found.b, np.zeros((len(lams), len(new)))])

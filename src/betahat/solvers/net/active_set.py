@@ -36,8 +36,8 @@ class Penalty(NamedTuple):
     def value(self, b: Floats, lam: float | Floats) -> Floats:
         return np.asarray(lam * (np.abs(b) @ self.l1 + (b * b) @ self.l2 / 2))
 
-    def pull(self, b: Floats, score: Floats, lam: float | Floats) -> Floats:
-        """The steepest way down, from the loss's own. It is zero at the minimum, and nowhere else."""
+    def kkt_residual(self, b: Floats, score: Floats, lam: float | Floats) -> Floats:
+        """By how much each coefficient fails the KKT (optimality) conditions, signed as its way downhill."""
         bound = lam * self.l1
         smooth = score - lam * self.l2 * b
         return np.asarray(smooth - np.where(b == 0, smooth.clip(-bound, bound), np.sign(b) * bound))
@@ -94,11 +94,11 @@ def _remove(state: _State, place: int, count: int) -> None:
 
 
 @helper
-def _descend(state: _State, l1: Floats, pull: Floats, step: Floats, count: int) -> int:
+def _descend(state: _State, l1: Floats, residual: Floats, step: Floats, count: int) -> int:
     """Move to the minimum over the active columns, dropping those that would change sign."""
     while True:
         for k in each_row(count):
-            step[k] = pull[k]
+            step[k] = residual[k]
         _solve_lower(state.upper, step, count)
         for k in range(count - 1, -1, -1):
             step[k] = (step[k] - dot(state.upper[k, k + 1 : count], step[k + 1 : count])) / state.upper[k, k]
@@ -115,7 +115,7 @@ def _descend(state: _State, l1: Floats, pull: Floats, step: Floats, count: int) 
         _remove(state, blocking, count)
         count -= 1
         for k in range(count):
-            pull[k] = (1 - length) * pull[k + (k >= blocking)]
+            residual[k] = (1 - length) * residual[k + (k >= blocking)]
 
 
 @Kernel
@@ -129,10 +129,10 @@ def _minimise(
     has_ridge: bool,
     spare: Floats,
 ) -> int:
-    """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if going round."""
+    """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if it cycles."""
     width = targets.shape[1]
     b, active, upper = state.b, state.active, state.upper
-    product, excess, pull, work = spare[0], spare[1], spare[2], spare[3]
+    product, excess, residual, work = spare[0], spare[1], spare[2], spare[3]
     is_current = False
     for t in range(len(lams)):
         lam, target, size = lams[t], targets[t], 0.0
@@ -158,10 +158,10 @@ def _minimise(
                 excess[i] = np.abs(target[i] - product[i]) - lam * penalty.l1[i]
             for k in range(count):
                 j = active[k]
-                pull[k] = (
+                residual[k] = (
                     target[j] - product[j] - lam * (penalty.l2[j] * b[j] + penalty.l1[j] * state.signs[k])
                 )
-                worst, excess[j] = max(worst, abs(pull[k])), 0.0
+                worst, excess[j] = max(worst, abs(residual[k])), 0.0
 
             if worst <= tolerance:
                 before, least = count, tolerance
@@ -179,18 +179,18 @@ def _minimise(
                     # A column that repeats one just admitted may well not be needed.
                     if count == before or share > 1e-10:
                         state.signs[count] = np.sign(target[j] - product[j])
-                        pull[count] = state.signs[count] * amount
+                        residual[count] = state.signs[count] * amount
                         count += 1
                 if count == before:
                     break
-            count, is_current = _descend(state, penalty.l1, pull, work, count), False
+            count, is_current = _descend(state, penalty.l1, residual, work, count), False
         for i in each_row(width):
             target[i] = b[i]
     return count
 
 
-class Quadratic:
-    """Keeps its solution and its factor from one call to the next. Columns can be added between calls."""
+class ActiveSet:
+    """The solver. Its last solution and factor warm-start the next call, and columns can be added between."""
 
     def __init__(self) -> None:
         self.width, self._count, self._lam = 0, 0, np.inf
