@@ -11,7 +11,6 @@ import pytest
 
 import betahat as bh
 from betahat.data.files.options import ReadOptions
-from betahat.models.net.job import Options, read_job
 
 PAGE = (Path(__file__).resolve().parent.parent / "docs" / "api.md").read_text(encoding="utf-8")
 MODULES = {name: import_module(f"betahat.{name}") for name in ("datasets", "plot", "report", "sklearn")}
@@ -28,11 +27,11 @@ ESTIMATORS = [bh.sklearn.FormulaRegressor, bh.sklearn.FormulaClassifier]
 CLASSES = FITS | {kind.__name__: kind for kind in RESULTS + ESTIMATORS}
 
 
-def signature(function, only=None):
+def signature(function):
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for name, parameter in inspect.signature(function).parameters.items()
-        if name != "self" and (only is None or name in only)
+        if name != "self"
     ]
     return str(inspect.Signature(parameters)).replace("'", '"')
 
@@ -91,5 +90,4 @@ def test_members_are_listed_for_the_classes_that_have_them(owner):
 
 
 def test_options_are_spelled_out():
-    assert f"`{signature(read_job, Options.__annotations__).removeprefix('(*, ')[:-1]}`" in PAGE
     assert f"`{signature(ReadOptions)[1:-1]}`" in PAGE

@@ -295,7 +295,7 @@ class Path(text.Printable):
         """The path as a table.
 
         Returns:
-            For each `lam`: `df`, the number of non-zero slopes, and `dev_ratio`, the share of deviance explained.
+            For each `lam`: `df`, the non-zero slopes, and `dev_ratio`, the share of deviance explained.
 
         >>> states = bh.datasets.load("states")
         >>> path = bh.glmnet("Life.Exp ~ Murder + Frost", states, lambdas=[0.5, 0.1])

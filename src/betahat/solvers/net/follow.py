@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Least squares is solved to `LINEAR_TOLERANCE` up to this width, however its columns are stored.
 MOST_GRAM_COLUMNS = 2_000
-# For sparse columns, the active-set method is the quicker up to so many non-zeros, and affordable up to so many.
+# For sparse columns, the non-zeros up to which the active-set method is quickest, and is affordable.
 FEW_ACTIVE, _MOST_EXACT = 600, 3_000
 # Coordinate descent meets the KKT conditions to this share of the residuals' size. With few non-zeros it can
 # afford the second, which makes up for the active-set method's test of its last step.
