@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from io import BytesIO
 from math import ceil, sqrt
-from typing import Any, cast
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.artist import Artist
@@ -104,7 +104,7 @@ def stacked(width: float, heights: Sequence[float]) -> list[Axes]:
 
 def figure_of(ax: Axes) -> Figure:
     """The whole figure, even if the axes are in a subfigure."""
-    return cast(Figure, ax.figure.figure)
+    return ax.figure.figure
 
 
 def colours(count: int) -> list[str]:
