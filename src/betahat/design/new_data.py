@@ -14,7 +14,7 @@ from betahat.data.table import Table
 from betahat.design.evaluation import evaluate_weights, names_read, new_frame, per_row, with_responses
 from betahat.design.expressions.plan import Plan, columns_known, columns_read, require_columns
 from betahat.design.model import Model
-from betahat.errors import DataError
+from betahat.errors import DataError, worded
 from betahat.support.arrays import Floats
 
 Work = Callable[[Table], dict[str, Floats]]
@@ -69,7 +69,7 @@ def weights_as_fitted(model: Model, data: Table | Source) -> str | None:
     raise DataError(
         "The fit is weighted, so a prediction band depends on the new rows' weights. "
         + (f"Give them the columns of {given!r}, or pass" if isinstance(given, str) else "Pass")
-        + " weights=, a number or one for each row."
+        + worded(" weights=, a number or one for each row.", " --weights, a column or an expression.")
     )
 
 
