@@ -10,13 +10,8 @@ from betahat.data.factor import Factor
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Apply, Learned, Read, columns_read, steps
 from betahat.errors import BetahatError, already_warned, did_you_mean, listing
-from betahat.models.fit import Fit, require_fit
+from betahat.models.fit import Fit
 from betahat.support.arrays import Floats
-
-
-def predictor_names(fit: Fit) -> list[str]:
-    """The data columns that the fit's right side reads."""
-    return list(require_fit(fit, "This").predictors)
 
 
 def factor_columns(fit: Fit) -> set[str]:

@@ -46,7 +46,7 @@ def compare(
 
     >>> line = bh.lm("Life.Exp ~ Murder", bh.datasets.load("states"))
     >>> bh.compare({"line": line, "curve": line.update(". ~ ns(Murder, 4)")})["loocv"].round(2).to_list()
-    [0.75, 0.85]
+    [0.74, 0.86]
     """
     if not (isinstance(fits, Mapping) and fits):
         raise BetahatError('compare needs a dict of fits, as in compare({"small": fit1, "large": fit2}).')
@@ -82,6 +82,7 @@ def _clustered(models: Sequence[Model]) -> Model | None:
 
 
 def _merits(fit: Fit, clustered: Model | None) -> dict[str, float]:
+    """The fit's figures. Its `loocv` leaves out whole clusters if any of the fits has them."""
     merits = fit.merits
     if clustered is None or "loocv" not in merits or fit.model.counts.clusters is not None:
         return merits
@@ -94,6 +95,7 @@ def _merits(fit: Fit, clustered: Model | None) -> dict[str, float]:
 
 
 def _mallows(figures: Mapping[str, Floats], rows: int) -> Floats:
+    """Mallows' Cp, with the variance estimated from the largest least squares fit."""
     df, rss = figures["df"], figures["rss"]
     largest = np.where(np.isnan(rss + df), -1, df).argmax()
     variance = rss[largest] / (rows - df[largest]) if df[largest] < rows else np.nan

@@ -36,6 +36,7 @@ class Selection(text.Printable):
 
     @property
     def history(self) -> DataFrame:
+        """A table with a row for each step."""
         is_text = ("action", "term")
         return make_table(
             self.fit.model.library,
@@ -68,15 +69,13 @@ def _penalty(criterion: str | float, rows: int) -> float:
 
 def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tuple[set[frozenset[str]], Scope]:
     """The terms that must stay, and the upper scope."""
-    is_two = isinstance(scope, tuple | list) and len(scope) == 2
-    if not (
-        is_two and (isinstance(scope, tuple) or any(not isinstance(s, str) or "~" in s for s in scope or ()))
-    ):
+    # A list of two plain labels is one scope of two terms, and not a pair of scopes.
+    is_labels = isinstance(scope, list) and all(isinstance(s, str) and "~" not in s for s in scope)
+    if is_labels or not isinstance(scope, tuple | list) or len(scope) != 2:
         return set(), scope  # type: ignore[return-value]
-    assert scope is not None
     lower = () if scope[0] is None else read_scope(fit, scope[0]).terms
-    own = set(map(frozenset, fit.model.design.terms.terms))
-    if absent := [label(term) for term in lower if frozenset(term) not in own]:
+    present = set(map(frozenset, fit.model.design.terms.terms))
+    if absent := [label(term) for term in lower if frozenset(term) not in present]:
         raise FormulaError(
             f"The lower scope has {listing(absent)}, which the fit lacks. Start from a fit that has it."
         )
@@ -122,12 +121,11 @@ def step(
     with progress_bar.task("step", progress) as task, np.errstate(divide="ignore", invalid="ignore"):
         model = fit.model
         if upper is not None:
-            own, wider = model.design.terms, read_scope(fit, upper)
-            present = set(map(frozenset, own.terms))
-            if direction != "backward" and (
-                new := [term for term in wider.terms if frozenset(term) not in present]
-            ):
-                model = widened(fit, merge_terms(own, wider, new))
+            terms, wider = model.design.terms, read_scope(fit, upper)
+            present = set(map(frozenset, terms.terms))
+            new = [term for term in wider.terms if frozenset(term) not in present]
+            if new and direction != "backward":
+                model = widened(fit, merge_terms(terms, wider, new))
         walk, penalty = Walk(fit, model), _penalty(criterion, len(model.data))
 
         def score(rank: Floats, deviance: Floats) -> Floats:
@@ -149,22 +147,12 @@ def step(
             if not (move := walk.best_move(drops, adds, score, value - 1e-12 * abs(value))):
                 break
             value = value if np.isnan(move.score) else move.score
-            rows.append(
-                (
-                    "drop" if move.term in drops else "add",
-                    label(move.term),
-                    abs(move.rank - walk.rank),
-                    move.deviance,
-                    value,
-                )
-            )
+            action = "drop" if move.term in drops else "add"
+            rows.append((action, label(move.term), abs(move.rank - walk.rank), move.deviance, value))
             walk.take(move)
         name = criterion.upper() if isinstance(criterion, str) else f"a penalty of {penalty:g}"
-        return Selection(
-            walk.fit(),
-            f"Stepwise search ({direction}) by {name}",
-            _columns("action term df deviance criterion", rows),
-        )
+        steps = _columns("action term df deviance criterion", rows)
+        return Selection(walk.fit(), f"Stepwise search ({direction}) by {name}", steps)
 
 
 def _weakest_by_wald(walk: Walk, alpha: float) -> tuple[Move | None, tuple[Any, ...]]:

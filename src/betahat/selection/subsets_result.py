@@ -52,14 +52,15 @@ class Subsets(text.Printable):
         rows, constants = len(self._model.data), len(self._model.constant_columns)
         rss, rank = np.array([subset[1:] for subset in subsets]).reshape(-1, 2).T
         with np.errstate(divide="ignore", invalid="ignore"):
+            # Among perfect fits, rounding must not decide which is best.
             judged = np.maximum(rss, self._rounding)
             unexplained = judged / self._null_rss
             misfit = np.where(rank < rows, rows * np.log(unexplained), np.nan)
+            df_residual = np.where(rank < rows, rows - rank, np.nan)
             return {
                 "rss": rss,
                 "r_squared": 1 - unexplained,
-                "adj_r_squared": 1
-                - unexplained * (rows - constants) / np.where(rank < rows, rows - rank, np.nan),
+                "adj_r_squared": 1 - unexplained * (rows - constants) / df_residual,
                 "cp": judged / self._variance - rows + 2 * rank,
                 "aic": misfit + 2 * rank,
                 "bic": misfit + np.log(rows) * rank,
@@ -74,7 +75,15 @@ class Subsets(text.Printable):
         return found, self._figures(found)
 
     def tidy(self) -> DataFrame:
-        """A row for each subset, by size and then by fit."""
+        """The subsets with their figures, ordered by size and then by residual sum of squares.
+
+        Returns:
+            A table with the columns `size terms rss r_squared adj_r_squared cp aic bic`.
+
+        >>> found = bh.regsubsets("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))
+        >>> found.tidy()["r_squared"].round(2).to_list()
+        [0.61, 0.65, 0.66]
+        """
         subsets = self._by_size
         sizes = np.array([len(subset.units) for subset in subsets], dtype=np.int64)
         columns = {"size": sizes, "terms": [subset.label for subset in subsets], **self._figures(subsets)}
@@ -85,7 +94,19 @@ class Subsets(text.Printable):
         return LinearSettings().fit(self._model.with_columns(columns))
 
     def fit(self, size: int, place: int = 1) -> LinearFit:
-        """The linear model of the best subset of this size or, with `nbest`, of another `place`."""
+        """Fit the linear model of one subset.
+
+        Args:
+            size: The number of columns or terms in the subset.
+            place: 1 for the best subset of that size, 2 for the next, and so on up to `nbest`.
+
+        Returns:
+            A fit, as from `lm`.
+
+        >>> found = bh.regsubsets("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))
+        >>> found.fit(1).formula
+        'Life.Exp ~ Murder'
+        """
         found = [subset for subset in self._by_size if len(subset.units) == whole_number("size", size)]
         if not found:
             sizes = listing(dict.fromkeys(len(subset.units) for subset in self._by_size), 30)
@@ -93,7 +114,18 @@ class Subsets(text.Printable):
         return self._as_fit(found[choose("place", place, range(1, len(found) + 1)) - 1])
 
     def best(self, criterion: str = "bic") -> LinearFit:
-        """The linear model with the least "bic", "aic" or "cp", or the greatest "adj_r_squared"."""
+        """Fit the linear model of the subset that a criterion prefers.
+
+        Args:
+            criterion: "bic", "aic" or "cp", whose least value wins, or "adj_r_squared", whose greatest does.
+
+        Returns:
+            A fit, as from `lm`.
+
+        >>> found = bh.regsubsets("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))
+        >>> found.best("aic").formula
+        'Life.Exp ~ Murder + Frost'
+        """
         choose("criterion", criterion, ("bic", "aic", "cp", "adj_r_squared"))
         subsets = self._by_size + self._by_columns
         values = self._figures(subsets)[criterion] * (-1 if criterion == "adj_r_squared" else 1)

@@ -213,7 +213,7 @@ def _limits(
     """The band, symmetric on the link scale, so that with one predictor it is that of `interval`."""
     family, link = fit.family_instance, fit.family_instance.link
     eta = link.eta(estimate)
-    limits = family.limits_of_mean(eta, eta + np.outer([-1, 1], margin / link.mean(eta).slope))
+    limits: Floats = family.limits_of_mean(eta, eta + np.outer([-1, 1], margin / link.mean(eta).slope))
 
     def summed_limits(part: Model, k: int) -> Floats:
         setting = {name: column[k : k + 1] for name, column in settings.items()}
