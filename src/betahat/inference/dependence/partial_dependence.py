@@ -22,6 +22,7 @@ from betahat.inference.dependence.averaging import Averager
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.predictors import check_predictors, factor_columns, in_rows
+from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
@@ -182,10 +183,14 @@ def _at_each(settings: Mapping[str, Column], work: Callable[[Mapping[str, Column
 
 
 def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
-    predictor, family = fit.predictor, fit.family_instance
+    # Work on a part of the rows may run in another process, so it uses these and not the fit.
+    predictor, family, names = fit.predictor, fit.family_instance, fit.predictors
+
+    def with_setting(part: Model, setting: Mapping[str, Column]) -> Model:
+        return predictor.on(part, part.frame.table.edited(names, part.frame.rows, setting))
 
     def at_setting(part: Model, setting: Mapping[str, Column]) -> Floats:
-        model = predictor.on(part, part.frame.table.edited(fit.predictors, part.frame.rows, setting))
+        model = with_setting(part, setting)
         total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1)
         sums = np.append(total.item(), [] if gradient is None else gradient)
         return sums if len(model.frame) == len(part.frame) else sums * np.nan
@@ -200,28 +205,24 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
 
     averages = fit.model.over(sums, operator.add) / fit.nobs
     estimate = averages[:, 0]
-    if (estimates := fit.estimates) is None:
+    if not has_coefficients(fit):
         return {"estimate": estimate}
-    std_error = np.where(np.isfinite(estimate), estimates.delta(averages[:, 1:]), np.nan)
-    low, high = _limits(fit, settings, estimate, critical_value(level, estimates.df) * std_error, level)
-    return {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
+    std_error = np.where(np.isfinite(estimate), fit.estimates.delta(averages[:, 1:]), np.nan)
 
+    # The band is symmetric on the link scale, so that with one predictor it is that of `interval`.
+    sides = critical_value(level, fit.estimates.df) * np.array([[-1], [1]])
+    eta = family.link.eta(estimate)
+    limits = family.limits_of_mean(eta, eta + sides * std_error / family.link.mean(eta).slope)
+    link_variance = partial(fit.predictor.variance, covariance=fit.estimates.covariance)
 
-def _limits(
-    fit: Fit, settings: Mapping[str, Column], estimate: Floats, margin: Floats, level: float
-) -> Floats:
-    """The band, symmetric on the link scale, so that with one predictor it is that of `interval`."""
-    family, link = fit.family_instance, fit.family_instance.link
-    eta = link.eta(estimate)
-    limits: Floats = family.limits_of_mean(eta, eta + np.outer([-1, 1], margin / link.mean(eta).slope))
-
-    def summed_limits(part: Model, k: int) -> Floats:
-        setting = {name: column[k : k + 1] for name, column in settings.items()}
-        band = fit.interval(part.frame.table.edited(fit.predictors, part.frame.rows, setting), level=level)
-        return np.sum([band["lower"], band["upper"]], axis=1)
+    def summed_limits(setting: Mapping[str, Column], part: Model) -> Floats:
+        link = predictor.link(model := with_setting(part, setting))
+        ends = link + sides * np.sqrt(np.maximum(link_variance(model), 0.0))
+        return np.asarray(family.limits_of_mean(link, ends).sum(axis=1))
 
     # A probability that rounds to 1 has no finite link, so the limits of its rows are averaged instead.
-    is_rounded = np.isinf(eta) | ((link.limits[1] == 1) & (estimate > 1 - 1e-10))
-    for k in np.flatnonzero(is_rounded & np.isfinite(margin)).tolist():
-        limits[:, k] = fit.model.over(partial(summed_limits, k=k), operator.add) / fit.nobs
-    return limits
+    is_rounded = np.isinf(eta) | ((family.link.limits[1] == 1) & (estimate > 1 - 1e-10))
+    for k in np.flatnonzero(is_rounded & np.isfinite(std_error)).tolist():
+        setting = {name: column[k : k + 1] for name, column in settings.items()}
+        limits[:, k] = fit.model.over(partial(summed_limits, setting), operator.add) / fit.nobs
+    return {"estimate": estimate, "std_error": std_error, "conf_low": limits[0], "conf_high": limits[1]}
