@@ -106,7 +106,6 @@ class RowsSet(WorkingSet):
         self._all, self._loss, self._size = columns, loss, size
         self.is_linear = loss.family.is_linear
         self.columns = columns.take(self.members)
-        self._store = self.columns.matrix
         self.curvature = loss.weights
         # Each column's weight in the sum of outer products that is kept.
         self._shares = np.zeros(len(columns))
@@ -143,23 +142,13 @@ class RowsSet(WorkingSet):
         return np.inf if self.is_linear else _LAST_STEP * self._size / self.curvature.sum()
 
     def admit(self, new: Ints) -> None:
-        old = len(self.members)
         super().admit(new)
-        if not old and np.array_equal(new, np.arange(len(self._all))):
-            self.columns = self._all
-        elif self._all.is_sparse:
-            self.columns = self._all.take(self.members)
-        else:
-            if len(self.members) > len(self._store):
-                self._store = np.empty((min(2 * len(self.members), len(self._all)), len(self.curvature)))
-                self._store[:old] = self.columns.matrix
-            self.columns = Columns(self._store[: len(self.members)])
-            self._all.matrix.take(new, axis=0, out=self.columns.matrix[old:], mode="clip")
+        is_all = np.array_equal(self.members, np.arange(len(self._all)))
+        self.columns = self._all if is_all else self._all.take(self.members)
 
     def keep(self, is_kept: Mask) -> None:
         super().keep(is_kept)
-        members, self.members, self.columns = self.members, self.members[:0], Columns(self._store[:0])
-        self.admit(members)
+        self.columns = self._all.take(self.members)
 
     def is_wider_than_tall(self, count: int) -> bool:
         return count > len(self.curvature) and not self._all.is_sparse
