@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench levels
+.PHONY: demo test lint bench levels api
 
 demo: .venv/installed
 	$(BIN)/betahat fit src/betahat/datasets/titanic.csv "survived ~ sex * passengerClass + ns(age, 3)" \
@@ -9,7 +9,7 @@ demo: .venv/installed
 	@echo "The report is in titanic.html."
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,6 +22,9 @@ bench: .venv/installed
 
 levels: .venv/installed
 	$(BIN)/python benchmarks/levels.py
+
+api: .venv/installed
+	$(BIN)/python docs/make_api.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

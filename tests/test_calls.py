@@ -12,7 +12,7 @@ FUNCTIONS = {
     f"{module.__name__}.{name}": value
     for module in (bh, bh.plot, bh.report)
     for name in module.__all__
-    if inspect.isfunction(value := getattr(module, name))
+    if inspect.isfunction(value := getattr(module, name)) and name != "threads"  # It takes one number.
 }
 FIT = bh.lm("y ~ x + g", DATA)
 

@@ -22,7 +22,9 @@ _MODULES = {
     "inference.vif": "vif",
     "inference.wald": "wald",
     "models.fit": "Fit",
+    "models.linear": "LinearPredictorFit",
     "models.loading": "load",
+    "models.parametric": "ParametricFit",
     "selection.compare": "compare",
     "selection.stepwise": "Selection eliminate step",
     "selection.subsets": "regsubsets",
@@ -57,12 +59,14 @@ if TYPE_CHECKING:
     from betahat.models.fit import Fit as Fit
     from betahat.models.glm import GeneralizedLinearFit as GeneralizedLinearFit, glm as glm
     from betahat.models.ksmooth import SmoothFit as SmoothFit, ksmooth as ksmooth
+    from betahat.models.linear import LinearPredictorFit as LinearPredictorFit
     from betahat.models.lm import LinearFit as LinearFit, lm as lm
     from betahat.models.loading import load as load
     from betahat.models.net.cross_validation import CrossValidation as CrossValidation, cv_glmnet as cv_glmnet
     from betahat.models.net.path import Path as Path, glmnet as glmnet
     from betahat.models.nls.fit import NonlinearFit as NonlinearFit, nls as nls
     from betahat.models.nnet import NetworkFit as NetworkFit, nnet as nnet
+    from betahat.models.parametric import ParametricFit as ParametricFit
     from betahat.models.penalized import PenalizedFit as PenalizedFit, penalized as penalized
     from betahat.selection.compare import compare as compare
     from betahat.selection.stepwise import (

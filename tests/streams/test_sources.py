@@ -160,7 +160,12 @@ def test_a_fit_outlives_a_change_of_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 50,
+    }
     with LocalCluster(n_workers=2, processes=True, **options) as workers, Client(workers) as client:
         yield client
 

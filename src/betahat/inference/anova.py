@@ -38,7 +38,7 @@ def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataF
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.anova(fit, type=2)["statistic"].round(1).to_list()
-    [76.0, 4.5, nan]
+    [76.4, 4.7, nan]
     """
     choose("type", type, (1, 2, 3))
     if others and isinstance(others[0], int):

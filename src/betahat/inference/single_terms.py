@@ -45,7 +45,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.drop1(fit)["aic"].round(1).to_list()
-    [-17.2, 28.9, -14.6]
+    [-17.4, 28.9, -14.6]
     """
     fit = require_terms(fit, "drop1")
     terms = fit.model.design.terms

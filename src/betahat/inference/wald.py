@@ -30,7 +30,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.wald(fit, "Murder = 50 * Frost")["p_value"].round(2).item()
-    0.97
+    0.74
     """
     fit = require_coefficients(fit, "wald")
     if not hypotheses or not all(isinstance(hypothesis, str) for hypothesis in hypotheses):

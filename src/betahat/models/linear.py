@@ -20,6 +20,8 @@ from betahat.support.lazy import figure
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPredictorFit(ParametricFit):
+    """A fit whose mean depends on the data through X b."""
+
     @property
     def predictor(self) -> LinearPredictor:
         raise NotImplementedError
