@@ -11,9 +11,9 @@ from betahat.data.files.options import ReadOptions
 PATH = Path(__file__).with_name("api.md")
 HEAD = """# API reference
 
-Every public name, after `import betahat as bh`. `help()` gives each one's parameters and an example, and `make api`
-writes this page. [Data](linear-models.md#data) says what `data` and `newdata` may be. Given R's or scikit-learn's name
-for an argument, a function says which of its own to use.
+Every public name, after `import betahat as bh`. `help()` gives each one's parameters and an example, and
+`make api` writes this page. [Data](linear-models.md#data) says what `data` and `newdata` may be. Given R's or
+scikit-learn's name for an argument, a function says which of its own to use.
 """
 SECTIONS = {
     "models": "Models",
@@ -73,7 +73,7 @@ def members(kind, listed):
             is_described = name not in fields and not isinstance(member, bool | str)
             yield (
                 name + (signature(member) if inspect.isfunction(member) else ""),
-                gist(member) * is_described,
+                gist(member) if is_described else "An attribute",
             )
 
 

@@ -68,7 +68,10 @@ class Search(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted model. It never changes; `refit` and `update` return new ones."""
+    """A fitted model. It never changes; `refit` and `update` return new ones.
+
+    `has_bands` says whether `interval` works.
+    """
 
     title: ClassVar[str]
     has_bands: ClassVar[bool] = False
