@@ -87,6 +87,7 @@ def cv_glmnet(
     )
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
         job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job = job.complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():

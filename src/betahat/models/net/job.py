@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -52,6 +52,28 @@ class Job:
     nlambda: int
     lambda_min_ratio: float | None
 
+    def complete(self) -> "Job":
+        """Without the rows that have missing values. `read_job` leaves that undone for least squares."""
+        if not self.settings.family.is_linear:
+            return self
+        predictors = self.predictors.complete()
+        if len(predictors.model.data) == len(self.response.model.data):
+            return self
+        predictors, response = _with_response(predictors, self.settings.family)
+        return replace(self, predictors=predictors, response=response)
+
+    def posed(self) -> tuple["Job", Net]:
+        """The complete job, and its problem."""
+        # A Gram matrix shows any value that is not finite, which spares a pass to look for one.
+        with self.solving():
+            job = self if self.uses_gram else self.complete()
+            try:
+                return job, job.net()
+            except DataError:
+                if (rest := job.complete()) is job:
+                    raise
+            return rest, rest.net()
+
     def default_lambdas(self, largest: float) -> Floats:
         is_tall = len(self.response.model.data) >= self.predictors.width
         ratio = self.lambda_min_ratio or (1e-4 if is_tall else 1e-2)
@@ -99,6 +121,12 @@ def require_variation(response: Response, where: str) -> None:
         raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
 
 
+def _with_response(predictors: Predictors, family: Family) -> tuple[Predictors, Response]:
+    response = read_response(predictors.model, family)
+    require_variation(response, "")
+    return predictors.on(response.model), response
+
+
 def read_job(
     formula: Any,
     data: Any,
@@ -118,10 +146,7 @@ def read_job(
     predictors, allows_intercept = read_predictors(
         formula, data, weights, offset, contrasts, env, family.is_linear
     )
-    predictors = predictors.complete()
-    response = read_response(predictors.model, family)
-    require_variation(response, "")
-    predictors = predictors.on(response.model)
+    predictors, response = _with_response(predictors if family.is_linear else predictors.complete(), family)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")
     sizes = np.append(predictors.sizes(), max(-response.totals.low, response.totals.high))

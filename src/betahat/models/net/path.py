@@ -88,8 +88,9 @@ def glmnet(
     )
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
         job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job, net = job.posed()
         with job.solving():
-            return trace(job, job.net())
+            return trace(job, net)
 
 
 def _has_levelled_off(ratios: list[float], family: Family) -> bool:
