@@ -136,6 +136,7 @@ def test_default_grids_hold_only_values_that_the_formula_can_use(terms):
         table = bh.partial_dependence(fit, x)
         assert np.isin(table["day"], day).all()
         assert np.isfinite(np.asarray(table["estimate"])).all()
+    assert list(bh.partial_dependence(fit, "day")["day"]) == list(day)
     for figure in (bh.plot.effect(fit, "day"), bh.plot.effects(fit), bh.plot.partial_dependence(fit, "day")):
         x, y = max((line.get_xydata() for line in figure.axes[0].lines if line.get_ls() == "-"), key=len).T
         assert np.isin(x, day).all()

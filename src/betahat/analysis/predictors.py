@@ -49,7 +49,7 @@ def nearest_values(grid: Floats, values: Floats) -> Floats:
 
 
 def plausible_grid(fit: ModelFit, name: str, grid: Floats, values: Floats) -> Floats:
-    """The grid or, if the formula has no meaning between a predictor's values, the nearest of those."""
+    """The grid or, if the formula has no meaning between a predictor's values, all or some of those."""
     reading = (step for plan in fit._plans for step in steps(plan) if name in columns_read(step))
     # A test of equality accepts any value, but an even grid would never meet it.
     if not any(isinstance(step, Apply) and step.function in ("==", "!=", "%in%") for step in reading):
@@ -57,4 +57,6 @@ def plausible_grid(fit: ModelFit, name: str, grid: Floats, values: Floats) -> Fl
         with suppress(BetahatError), already_warned():
             if not np.isnan(fit.predict(fit._frame.table.edited(fit._predictors, rows, {name: grid}))).any():
                 return grid
-    return nearest_values(grid, values)
+    # A sample of the values could step over part of a cycle, such as the weekends.
+    distinct = np.unique(values[np.isfinite(values)])
+    return distinct if len(distinct) <= 10 * len(grid) else nearest_values(grid, distinct)
