@@ -51,7 +51,7 @@ def nearest_values(grid: Floats, values: Floats) -> Floats:
 
 
 def plausible_grid(fit: Fit, name: str, grid: Floats, values: Floats) -> Floats:
-    """The grid or, if the formula has no meaning between a predictor's values, the nearest of those."""
+    """The grid or, if the formula has no meaning between a predictor's values, all or some of those."""
     frame, plans = fit.rows.frame, fit.predictor.plans(fit.model)
     reading = (step for plan in plans for step in steps(plan) if name in columns_read(step))
     # A term such as I(x == 3) can be computed anywhere, but an even grid would miss the 3.
@@ -60,4 +60,6 @@ def plausible_grid(fit: Fit, name: str, grid: Floats, values: Floats) -> Floats:
         with suppress(BetahatError), already_warned():
             if not np.isnan(fit.predict(frame.table.edited(fit.predictors, rows, {name: grid}))).any():
                 return grid
-    return nearest_values(grid, values)
+    # A sample of the values could step over part of a cycle, such as the weekends.
+    distinct = np.unique(values[np.isfinite(values)])
+    return distinct if len(distinct) <= 10 * len(grid) else nearest_values(grid, distinct)
