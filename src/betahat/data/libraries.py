@@ -85,7 +85,7 @@ class PandasTable(_FrameTable):
         self._guarded = guarded_by_pandas(frame) if is_checked else set()
         super().__init__(frame if is_unshared else frame.copy(deep=self._is_private), self._labels, height)
         self.index = self._native.index
-        self._dtypes = frame.dtypes.to_numpy().tolist()
+        self._dtypes = frame.dtypes.values.tolist()
         kinds = [dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes]
         if not self._is_private:
             if any(

@@ -1,6 +1,7 @@
 """Result tables, in the caller's data-frame library."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, TypeAlias
 
 from betahat.support.arrays import Array
@@ -15,9 +16,14 @@ def make_table(library: str, columns: Columns) -> DataFrame:
     if library == "pandas":
         import pandas as pd
 
-        # pandas would take an empty list for numbers.
-        empty = [name for name, values in columns.items() if isinstance(values, list) and not values]
-        return pd.DataFrame({**columns, **{name: pd.Series(dtype=str) for name in empty}})
+        if not (height := len(next(iter(columns.values()), ()))):
+            # pandas would take an empty list for numbers.
+            return pd.DataFrame(
+                {k: pd.Series(v, dtype=str if isinstance(v, list) else None) for k, v in columns.items()}
+            )
+        # Given its index and copies of the columns, pandas has less to infer and to rearrange.
+        copies = {name: copy(values) for name, values in columns.items()}
+        return pd.DataFrame(copies, index=pd.RangeIndex(height), copy=False)
     if library == "pyarrow":
         import pyarrow as pa
 

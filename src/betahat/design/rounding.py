@@ -47,7 +47,8 @@ def without_rounding(data: Frame | Stream) -> Frame | Stream:
         (label, column)
         for label, x in _numbers(some).items()
         for column in range(1 if x.ndim == 1 else len(x))
-        if len(some) == 1 or may_be_rounding(_column(some, (label, column), ends))
+        if len(some) == 1
+        or may_be_rounding(x if x.ndim == 1 and some.rows is None else _column(some, (label, column), ends))
     ]
     if isinstance(data, Stream):  # A pass is dear, so the few rows at hand must give grounds for one.
         suspects = [place for place in suspects if not is_recorded(_column(some, place))]

@@ -53,12 +53,15 @@ class Coefficients(Mapping[str, float]):
 # use, because that takes longer than a small fit.
 
 
+def _is_infinite(df: Floats | float) -> bool:
+    return not isinstance(df, np.ndarray) and df == np.inf
+
+
 def two_sided_p(statistic: Floats, df: Floats | float) -> Floats:
     from scipy import special
 
     below = -np.abs(statistic)
-    is_normal = np.ndim(df) == 0 and df == np.inf
-    return np.asarray(2 * (special.ndtr(below) if is_normal else special.stdtr(df, below)))
+    return np.asarray(2 * (special.ndtr(below) if _is_infinite(df) else special.stdtr(df, below)))
 
 
 def critical_value(level: float, df: Floats | float) -> Any:
@@ -66,7 +69,7 @@ def critical_value(level: float, df: Floats | float) -> Any:
     from scipy import special
 
     tail = (1 - probability("level", level)) / 2
-    return -(special.ndtri(tail) if np.ndim(df) == 0 and df == np.inf else special.stdtrit(df, tail))
+    return -(special.ndtri(tail) if _is_infinite(df) else special.stdtrit(df, tail))
 
 
 def joint_test(chi_square: ArrayLike, df: ArrayLike, df_residual: ArrayLike) -> tuple[Floats, Floats]:
@@ -145,7 +148,7 @@ class Estimates:
             statistic = self.settled(self.values / self.std_errors)
         return {
             "estimate": self.values.copy(),
-            "std_error": self.std_errors.copy(),
+            "std_error": self.std_errors,
             "statistic": statistic,
             "p_value": two_sided_p(statistic, self.df),
         }

@@ -19,7 +19,7 @@ MOST_ROUNDED_VALUES = 64
 
 def may_be_rounding(x: Floats) -> bool:
     """False if the first and last values already show that a column varies, which is the usual case."""
-    return len(x) > 1 and not abs(x[0] - x[-1]) >= VARIES * abs(x[0])
+    return len(x) > 1 and not abs((first := x.item(0)) - x.item(-1)) >= VARIES * abs(first)
 
 
 def is_recorded(values: Floats) -> bool:

@@ -6,6 +6,7 @@ truth values are factors, because they need a mark for "missing".
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -124,9 +125,10 @@ def unusable_rows(value: Value) -> Mask | None:
     numbers = _stored_array(value)
     flat = numbers.reshape(-1)
     # On a long column, einsum adds twice as fast as sum.
-    if numbers.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat) if len(flat) > 5_000 else flat.sum()):
+    if numbers.dtype.kind != "f" or isfinite(np.einsum("i->", flat) if len(flat) > 5_000 else flat.sum()):
         return None
-    return np.asarray(~np.isfinite(np.atleast_2d(numbers)).all(axis=0))
+    unusable = np.asarray(~np.isfinite(np.atleast_2d(numbers)).all(axis=0))
+    return unusable if unusable.any() else None  # The sum may only have overflowed.
 
 
 def call_with(function: Callable[..., Any], arguments: Iterable[tuple[str, Any]]) -> Any:
