@@ -30,7 +30,6 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: bh.glmnet("y ~ x", DATA, lam=1), "'lambdas'"),
         (lambda: bh.cv_glmnet("y ~ x", DATA, nfolds=5), "'folds'"),
         (lambda: bh.lm("y ~ x", DATA, weight="z"), "'weights'"),
-        (lambda: bh.lm("y ~ x", DATA, subset=[1]), "Filter the rows"),
         (lambda: bh.glm("k ~ x", DATA, offset="z"), "in the formula"),
         (lambda: FIT.predict(type="response"), "'scale'"),
         (lambda: FIT.predict(interval="prediction"), r"fit\.interval"),

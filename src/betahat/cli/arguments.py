@@ -101,6 +101,7 @@ def _add_model(parser: ArgumentParser) -> Any:
     add("--family", type=_family, metavar="F", help=", ".join(FAMILIES))
     add("--link", help="the family's link, such as log or probit")
     add("--weights", metavar="W", help="a column, or an expression such as 1/x")
+    add("--subset", metavar="S", help="a condition on the rows to use, such as 'year > 2000'")
     add(
         "--contrasts",
         action="append",
@@ -179,6 +180,7 @@ def _predict(parser: ArgumentParser) -> None:
     )
     add("--level", type=_share, help="the interval's coverage (default: 0.95)")
     add("--weights", metavar="W", help="the new rows' weights, for a prediction interval")
+    add("--unseen", choices=["error", "missing"], help="what a level that the model never saw gives")
     add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
     add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")
     add("-o", "--output", metavar="FILE", help="a .csv, .tsv, .xlsx or .parquet file (default: print CSV)")

@@ -11,10 +11,10 @@ from betahat.errors import UsageError, as_flags, spelled
 from betahat.models.registry import FITS
 
 # The flags that every command which fits a model has, whatever its kind.
-SHARED = ("family", "link", "weights", "contrasts")
+SHARED = ("family", "link", "weights", "subset", "contrasts")
 _NOT_FLAGS = ("formula", "data", "env", "progress", *SHARED)
 # These name a column, which may well be called 2020 or none.
-_TEXT = ("weights", "cluster")
+_TEXT = ("weights", "subset", "cluster")
 # It keeps a model's arguments apart from the command's, which may have the same names.
 _PREFIX = "model argument "
 # The same command gives the same answer.

@@ -39,6 +39,7 @@ def predict(invocation: Invocation) -> str:
         plans, means = None, partial(saved.predict, lam=_lambda(saved, arguments.lam))
     if arguments.interval and not has_bands:
         raise BetahatError("This kind of model has no intervals. Leave out --interval.")
+    means = partial(means, **invocation.given("unseen"))
     work = _band(invocation, saved) if arguments.interval else _means(means, model, arguments.back_transform)
     data = open_new(model, invocation.open_data(), plans)
     require_columns(names, data)
@@ -58,7 +59,7 @@ def _predicted(data: Any, names: list[str], work: Work) -> Iterator[tuple[Any, d
 
 
 def _band(invocation: Invocation, saved: Any) -> Work:
-    options = invocation.given("level", "weights", "back_transform")
+    options = invocation.given("level", "weights", "back_transform", "unseen")
 
     def work(table: Table) -> dict[str, Floats]:
         band = saved.interval(table, invocation.arguments.interval, **options)

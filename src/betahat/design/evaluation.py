@@ -17,7 +17,7 @@ from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_column, column, is_na, length, take, unusable_rows
-from betahat.design.frame import Frame, leave_out, require_some_rows
+from betahat.design.frame import Frame, ResponsePlan, leave_out, require_some_rows
 from betahat.design.variables import Encodable, Variable, Variables, describe, undefined_rows
 from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
 from betahat.formula.parser import parse_expression
@@ -29,7 +29,7 @@ from betahat.support.text import count, r_number
 
 _THREADS_FROM_ROWS = 100_000
 # The keys of what is evaluated besides the variables. No label starts with a space.
-RESPONSE, WEIGHTS, CLUSTER = " response", " weights", " cluster"
+RESPONSE, WEIGHTS, CLUSTER, SUBSET = " response", " weights", " cluster", " subset"
 _ARITHMETIC = ("*", "/", "^", "%%", "%/%", ":")
 
 
@@ -42,6 +42,7 @@ class Inputs:
     # Each is an expression, or a value for every row of the table.
     weights: str | Column | None = None
     cluster: str | Column | None = None
+    subset: str | Column | None = None
     # Stands in for the formula's response, after `refit`.
     response: Value | None = None
 
@@ -56,13 +57,19 @@ class Inputs:
 
 
 def per_row(given: Any, name: str) -> str | Column | None:
-    """Snapshot an argument such as `weights`, which is an expression or an array."""
-    return given if given is None or isinstance(given, str) else read_column(given, name)
+    """Snapshot an argument such as `weights`: an array, or an expression, which may start with R's ~."""
+    if isinstance(given, str):
+        return given.lstrip().removeprefix("~").lstrip() if given.lstrip().startswith("~") else given
+    return None if given is None else read_column(given, name)
 
 
-def read_inputs(table: Table | Source, env: Mapping[str, Any] | None, weights: Any, cluster: Any) -> Inputs:
-    require_same_order({"weights": weights, "cluster": cluster}, table.index)
-    return Inputs(table, Environment(env), per_row(weights, "weights"), per_row(cluster, "cluster"))
+def read_inputs(
+    table: Table | Source, env: Mapping[str, Any] | None, weights: Any, cluster: Any, subset: Any = None
+) -> Inputs:
+    given = {"weights": weights, "cluster": cluster, "subset": subset}
+    require_same_order(given, table.index)
+    weights, cluster, subset = map(per_row, given.values(), given)
+    return Inputs(table, Environment(env), weights, cluster, subset)
 
 
 class Evaluated(NamedTuple):
@@ -137,7 +144,7 @@ def wanted(terms: Terms, inputs: Inputs) -> dict[str, tuple[str, Expression | Va
         given = terms.response if inputs.response is None else inputs.response
         found[RESPONSE] = deparse(terms.response), given
     found |= {label: (label, terms.expressions[label]) for label in (*terms.variables, *terms.offsets)}
-    for role, argument in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster)):
+    for role, argument in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster), (SUBSET, inputs.subset)):
         if argument is not None:
             label = f"{role[1:]} ({argument})" if isinstance(argument, str) else role[1:]
             found[role] = label, _expression(argument, inputs.table)
@@ -187,8 +194,32 @@ def _learn_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, Eval
     return dict(zip(pairs, items, strict=True))
 
 
-def complete_rows(learner: Evaluator, items: Iterable[Evaluated], allowed: Mask | None) -> Mask | None:
-    """The rows that lack nothing, or None for all. An undefined value in one of them is an error."""
+def _in_subset(item: Evaluated) -> Mask:
+    """As in R, a row whose condition is missing is left out."""
+    if not (isinstance(item.value, Factor) and item.value.kind == "logical"):
+        raise DataError(
+            f"The {item.label} must be true or false for each row. Positions could count from 0 or from 1, "
+            "so make a mask of them, as in np.isin(np.arange(len(data)), positions)."
+        )
+    return np.asarray(item.value.codes == item.value.levels.index("TRUE"))
+
+
+def in_subset(inputs: Inputs) -> Mask:
+    assert isinstance(inputs.table, Table)
+    assert inputs.subset is not None
+    with np.errstate(all="ignore"):
+        return _in_subset(
+            learned(Learner(inputs.table, inputs.env), "subset", _expression(inputs.subset, inputs.table))
+        )
+
+
+def complete_rows(
+    learner: Evaluator, evaluated: Mapping[str, Evaluated], allowed: Mask | None
+) -> Mask | None:
+    """The rows of any subset that lack nothing, or None for all. An undefined value in one is an error."""
+    if SUBSET in evaluated:
+        allowed = _in_subset(evaluated[SUBSET]) & (True if allowed is None else allowed)
+    items = evaluated.values()
     faulty = [(item, item.unusable, _undefined(learner, item)) for item in items if item.unusable is not None]
     if not faulty:
         return allowed
@@ -229,7 +260,9 @@ def learn_frame(terms: Terms, inputs: Inputs, allowed: Mask | None = None) -> tu
     learner = Learner(table, inputs.env)
     with np.errstate(all="ignore"):
         items = _learn_all(terms, inputs, learner)
-        used = complete_rows(learner, items.values(), allowed)
+        used = complete_rows(learner, items, allowed)
+    if SUBSET in items and not _in_subset(items[SUBSET]).any():
+        raise DataError(f"No rows are left: the {items[SUBSET].label} holds for none.")
     if used is not None and not used.any():
         raise _nothing_left(items.values(), table.height)
     variables, sources = describe_all(terms, items, used)
@@ -266,7 +299,9 @@ def assemble(
                 roles[role[1:]] = convert(item.value)
     frame = Frame(table, sources, None, _offset([sources[label] for label in offsets]), **roles)
     if used is not None:
-        frame = leave_out(frame, ~used, "missing values")
+        if SUBSET in items:
+            frame = leave_out(frame, ~_in_subset(items[SUBSET]), "the subset")
+        frame = leave_out(frame, ~used[frame.in_table(slice(None))], "missing values")
     if frame.cluster is not None:
         with blaming(items[CLUSTER].label):
             _ = frame.clusters
@@ -291,6 +326,8 @@ def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: E
             value = variable.evaluate(evaluator)
             with blaming(label):
                 sources[label] = variable.source(evaluator.check_length(value))
+            if variable.levels is not None:
+                unusable |= sources[label] < 0
             item = Evaluated(label, variable.plan, value, unusable_rows(value))
             if item.unusable is not None:
                 unusable |= item.unusable
@@ -300,9 +337,8 @@ def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: E
     return frame.subset(np.flatnonzero(~unusable)) if unusable.any() else frame
 
 
-def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) -> Frame:
+def with_responses(frame: Frame, learned: ResponsePlan, label: str, inputs: Inputs) -> Frame:
     """A frame of new data with its response and weights, without the rows that lack them."""
-    assert training.response_plan is not None
     if not isinstance(inputs.weights, str | None):
         raise DataError("To score new rows, the weights must be a column or an expression, not an array.")
     evaluator, rows = (
@@ -310,13 +346,12 @@ def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) ->
         np.arange(frame.table.height)[frame.in_table(slice(None))],
     )
     with np.errstate(all="ignore"), blaming(label):
-        value = Variable(label, training.response_plan).evaluate(evaluator)
-        if isinstance(response := training.response, Factor):
-            levels = response.levels if len(response.levels) == 2 else response.occurring()
+        value = Variable(label, learned.plan).evaluate(evaluator)
+        if learned.levels is not None:
             value = replace(
-                known_levels(value, levels), kind="logical" if response.kind == "logical" else "factor"
+                known_levels(value, learned.levels), kind="logical" if learned.is_logical else "factor"
             )
-        item = Evaluated(label, training.response_plan, value, unusable_rows(value))
+        item = Evaluated(label, learned.plan, value, unusable_rows(value))
         if item.unusable is not None and (undefined := _undefined(evaluator, item)).any():
             raise DataError(f"{_describe_undefined(evaluator, item, undefined)} of the new data.")
     frame = replace(frame, response=take(value, rows))
@@ -328,6 +363,4 @@ def with_responses(frame: Frame, training: Frame, label: str, inputs: Inputs) ->
         if (weights < 0).any():
             raise DataError("The weights of the new rows may not be negative.")
         lacking |= ~(weights > 0)
-    if lacking.all():
-        raise DataError("The new data has no row with all that the model uses.")
     return leave_out(frame, lacking, "missing values")

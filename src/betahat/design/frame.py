@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from betahat.support.lazy import cached_property
 from betahat.support.text import count
 
 
+class ResponsePlan(NamedTuple):
+    """How to compute the response of new rows."""
+
+    plan: Plan
+    # For a factor, those of the rows used.
+    levels: tuple[str, ...] | None
+    is_logical: bool
+
+
 @dataclass(frozen=True)
 class RowCounts:
     """What is known of a model's rows without them."""
@@ -30,6 +39,8 @@ class RowCounts:
     clusters: int | None
     # The variables of a matrix that have one value throughout.
     constants: tuple[str, ...] = ()
+    # Only in a loaded model.
+    response: ResponsePlan | None = None
 
     def __len__(self) -> int:
         return self.rows

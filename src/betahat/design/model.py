@@ -13,9 +13,9 @@ from betahat.data.table import Table
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
-from betahat.design.expressions.plan import Plan
+from betahat.design.expressions.plan import Constant, Plan
 from betahat.design.expressions.values import column
-from betahat.design.frame import Frame, RowCounts
+from betahat.design.frame import Frame, ResponsePlan, RowCounts
 from betahat.design.streams.stream import Stream
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, blaming, listing
@@ -80,6 +80,19 @@ class Model:
     def response_label(self) -> str:
         assert self.design.terms.response is not None
         return deparse(self.design.terms.response)
+
+    @property
+    def response_plan(self) -> ResponsePlan | None:
+        """None if the response came as values, or the model from a file in format 1."""
+        if not self.has_rows:
+            return self.counts.response
+        frame = self.some_rows.frame
+        if frame.response_plan is None or isinstance(frame.response_plan, Constant):
+            return None
+        if not isinstance(value := frame.response, Factor):
+            return ResponsePlan(frame.response_plan, None, False)
+        levels = value.levels if len(value.levels) == 2 or self.is_streamed else value.occurring()
+        return ResponsePlan(frame.response_plan, levels, value.kind == "logical")
 
     def numeric_response(self) -> Floats:
         assert self.frame.response is not None

@@ -1,6 +1,7 @@
 """A model on rows other than its own: opening them, and giving a result for each, at once or lazily."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -12,10 +13,14 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.evaluation import evaluate_weights, names_read, new_frame, per_row, with_responses
+from betahat.design.expressions.learners import treating_unseen, unseen_levels
 from betahat.design.expressions.plan import Plan, columns_known, columns_read, require_columns
+from betahat.design.frame import ResponsePlan
 from betahat.design.model import Model
 from betahat.errors import DataError, worded
 from betahat.support.arrays import Floats
+
+UNSEEN = ("error", "missing")
 
 Work = Callable[[Table], dict[str, Floats]]
 
@@ -47,16 +52,32 @@ def new_table(model: Model, newdata: Any) -> Table:
     return as_table(open_new(model, newdata))
 
 
-def on_table(model: Model, table: Table) -> Model:
+def on_table(model: Model, table: Table, unseen: str | None = None) -> Model:
     """The same design on the rows of a table that it can be computed for."""
     design = model.design
-    return model.with_frame(new_frame(design.variables, design.terms.offsets, table, model.inputs.env))
+    with treating_unseen(unseen or unseen_levels.get()):
+        return model.with_frame(new_frame(design.variables, design.terms.offsets, table, model.inputs.env))
 
 
 def scored_on(model: Model, table: Table) -> Model:
     """The same design on the rows of a table that also have a response."""
-    frame, training = on_table(model, table).frame, model.some_rows.frame
-    return model.with_frame(with_responses(frame, training, model.response_label, model.inputs))
+    if (plan := model.response_plan) is None:
+        raise DataError(f"The model cannot compute its response, {model.response_label}, for new rows.")
+    frame = with_responses(on_table(model, table).frame, plan, model.response_label, model.inputs)
+    if not len(frame):
+        raise DataError("The new data has no row with all that the model uses.")
+    return model.with_frame(frame)
+
+
+def with_any_responses(new: Model, plan: ResponsePlan | None) -> Model | None:
+    """Those of some new rows that have a response, if their table has its columns, with any weights there."""
+    table, inputs = new.frame.table, new.inputs
+    if plan is None or not all(name in table or name in inputs.env for name in columns_read(plan.plan)):
+        return None
+    names = [name for name in names_read(inputs.weights) if name in inputs.table]
+    is_weighted = bool(names) and all(name in table for name in names)
+    inputs = replace(inputs, weights=inputs.weights if is_weighted else None)
+    return new.with_frame(with_responses(new.frame, plan, new.response_label, inputs))
 
 
 def weights_as_fitted(model: Model, data: Table | Source) -> str | None:

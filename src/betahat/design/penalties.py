@@ -1,30 +1,16 @@
 """Penalties as a caller may give them: a matrix, or a weight for each column or for some terms."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.data.table import read_matrix, read_vector
 from betahat.design.design import Design
+from betahat.design.labels import matching
 from betahat.errors import BetahatError, did_you_mean, listing
-from betahat.formula.parser import parse_expression
-from betahat.formula.syntax import Name, deparse
 from betahat.linalg.spectrum import Split
 from betahat.support.arrays import Floats
-
-
-def _as_labelled(name: str, known: Mapping[str, object]) -> str:
-    """The label of the term that `name` means, whatever its spacing, order or backticks."""
-    if name in known or (name := name.strip()) in known:
-        return name
-    if (quoted := deparse(Name(name))) in known:
-        return quoted
-    with suppress(BetahatError):
-        parts = sorted(deparse(parse_expression(name)).split(":"))
-        return next((label for label in known if sorted(label.split(":")) == parts), name)
-    return name
 
 
 def column_weights(
@@ -35,7 +21,7 @@ def column_weights(
     if isinstance(given, Mapping):
         known = groups()
         for name, weight in zip(map(str, given), read_vector(list(given.values()), argument), strict=True):
-            if (label := _as_labelled(name, known)) not in known:
+            if (label := matching(name, known)) not in known:
                 hint = did_you_mean(name, known) or f" Its terms are: {listing(known)}."
                 raise BetahatError(f"{argument} names {name!r}, which is not a term of the model.{hint}")
             weights[list(known[label])] = weight

@@ -44,6 +44,7 @@ def prepare(
     formula: Any,
     data: Any,
     weights: Any = None,
+    subset: Any = None,
     *,
     cluster: Any = None,
     contrasts: Mapping[str, Any] | None = None,
@@ -67,7 +68,7 @@ def prepare(
         given = Updated(additive_terms(response, names, intercept=False), None, {}, tuple(names))
     if given.terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
-    inputs = read_inputs(table, env, weights, cluster)
+    inputs = read_inputs(table, env, weights, cluster, subset)
     if given.response is not None:
         inputs = replace(inputs, response=given.response)
     return build(given, inputs, contrasts, most_columns)
@@ -130,7 +131,7 @@ def inherited(
         raise BetahatError(
             "This fit's response came from refit(), so a formula cannot change it. Refit instead."
         )
-    per_row = {"weights": inputs.weights, "cluster": inputs.cluster}
+    per_row = {"weights": inputs.weights, "cluster": inputs.cluster, "subset": inputs.subset}
     for name, given in per_row.items():
         if data is not None and name not in changes and not isinstance(given, str | None):
             raise BetahatError(

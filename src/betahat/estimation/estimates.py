@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from betahat.design.labels import matching
 from betahat.errors import did_you_mean, probability, warn
 from betahat.support import text
 from betahat.support.arrays import Array, Floats, read_only
@@ -29,7 +30,7 @@ class Coefficients(Mapping[str, float]):
         return dict(zip(self._names, self._values.tolist(), strict=True))
 
     def __getitem__(self, name: str) -> float:
-        if name not in self._by_name:
+        if name not in self._by_name and (name := matching(str(name), self._by_name)) not in self._by_name:
             raise KeyError(f"There is no coefficient named {name!r}.{did_you_mean(str(name), self._names)}")
         return self._by_name[name]
 

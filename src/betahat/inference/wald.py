@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
+from betahat.design.labels import matching, spacing_pattern
 from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.estimation.estimates import wald_distance
 from betahat.formula.parser import parse_expression
@@ -71,21 +72,23 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     """Rows of weights, each followed by a constant, whose sums are zero under the hypothesis."""
     names = tuple(fit.coef)
     whole = re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
-    if has_linear_predictor(fit) and whole not in names and whole in fit.model.design.term_columns:
-        columns = np.array(fit.model.design.term_columns[whole])
+    terms = fit.model.design.term_columns
+    if has_linear_predictor(fit) and whole not in names and (label := matching(whole, terms)) in terms:
+        columns = np.array(terms[label])
         kept = columns[fit.predictor.kept[columns]]
         return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
 
     # Names can hold any character, so each is swapped for its number before the parser sees it.
-    place = {
-        spelling: column
-        for column, name in enumerate(names)
-        for spelling in (f"`{name}`", name)
-        if spelling in hypothesis
-    }
-    longest_first = "|".join(map(re.escape, sorted(place, key=len, reverse=True))) or "(?!)"
+    squeezed = "".join(hypothesis.split())
+    found = sorted((name for name in names if "".join(name.split()) in squeezed), key=len, reverse=True)
+    # An exact spelling goes first, since two levels may differ only in their spaces.
+    patterns = [(name, spell(name)) for spell in (re.escape, spacing_pattern) for name in found]
+    patterns.sort(key=lambda pair: -len("".join(pair[0].split())))
+    either = "|".join(f"(`{pattern}`|{pattern})" for _, pattern in patterns) or "(?!)"
     numbered = re.sub(
-        rf"(?<![\w.])(?:{longest_first})(?![\w.])", lambda match: f"`#{place[match[0]]}`", hypothesis
+        rf"(?<![\w.])(?:{either})(?![\w.])",
+        lambda match: f"`#{names.index(patterns[(match.lastindex or 1) - 1][0])}`",
+        hypothesis,
     )
     try:
         sides = [parse_expression(side) for side in re.split("==?", numbered)]

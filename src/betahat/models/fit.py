@@ -20,6 +20,9 @@ from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design import new_data, preparing
 from betahat.design.bases.numbers import quantiles
+from betahat.design.bases.splines import Spline
+from betahat.design.expressions.learners import treating_unseen
+from betahat.design.expressions.plan import steps
 from betahat.design.model import Model
 from betahat.design.response_scales import undo
 from betahat.design.streams.numbers import ScatteredNumbers
@@ -56,6 +59,11 @@ class Settings(Protocol):
         """The arguments by name."""
 
 
+class Knots(NamedTuple):
+    interior: tuple[float, ...]
+    boundary: tuple[float, float]
+
+
 class Search(NamedTuple):
     """How a tuning parameter was chosen."""
 
@@ -80,6 +88,7 @@ class Fit:
     # Whether tables of tests speak of sums of squares, and not of deviances.
     is_least_squares: ClassVar[bool] = True
     _default_residuals: ClassVar[str] = "response"
+    _unseen_choices: ClassVar[tuple[str, ...]] = new_data.UNSEEN
 
     model: Model
     settings: Settings
@@ -203,6 +212,17 @@ class Fit:
             [*names, *stream.names], lambda table: work(self._rows_in(self.model.in_part(table)))
         )
 
+    def _on(self, unseen: str) -> Callable[[Table], Model]:
+        """Gives the model in the rows of new data."""
+        choose("unseen", unseen, self._unseen_choices)
+        predictor, model = self.predictor, self.model
+
+        def on(table: Table) -> Model:
+            with treating_unseen(unseen):
+                return predictor.on(model, table)
+
+        return on
+
     def _quantiles_of_residuals(self, kind: str, probabilities: Floats) -> Floats:
         model, residuals = self.model, self._for_parts(lambda rows: rows.residuals(kind))
         if not model.is_streamed:
@@ -252,6 +272,25 @@ class Fit:
         """The misfit. For a Gaussian fit, it is the weighted residual sum of squares."""
         return float(self._total(lambda rows: np.sum(rows.residuals("deviance") ** 2)))
 
+    @property
+    def r_squared(self) -> float:
+        """The share of the response's variation that the fit explains; for a GLM, of the null deviance."""
+        return self._explained_share
+
+    @property
+    def knots(self) -> dict[str, Knots]:
+        """The `interior` and `boundary` knots of each spline, by its label."""
+        found = {}
+        for label, variable in self.model.design.variables.items():
+            # A user's function holds the bases that it called.
+            curves = [
+                variable.curve,
+                *(c for step in steps(variable.plan) for c in getattr(step, "curves", ())),
+            ]
+            for place, spline in enumerate(curve for curve in curves if isinstance(curve, Spline)):
+                found[label + f" [{place + 1}]" * bool(place)] = Knots(spline.knots, spline.boundary)
+        return found
+
     @cached_property
     def fitted(self) -> Floats:
         """The fitted values of the rows used, on the response scale."""
@@ -275,12 +314,15 @@ class Fit:
         return self._by_row(lambda rows: rows.residuals(chosen))
 
     @public
-    def predict(self, newdata: Any = None, *, scale: str = "response", progress: bool = True) -> Floats:
+    def predict(
+        self, newdata: Any = None, *, scale: str = "response", unseen: str = "error", progress: bool = True
+    ) -> Floats:
         """The mean of the response in each row.
 
         Args:
             newdata: A table, a file's path, a record or a list of records. The default is the rows used.
             scale: "response", or "link" for the linear predictor.
+            unseen: For a level that the fit has never seen, "error", or "missing" to give its rows NaN.
             progress: Whether a long call shows a bar.
 
         Returns:
@@ -293,10 +335,10 @@ class Fit:
         is_link = choose("scale", scale, ("response", "link")) == "link"
         if newdata is None:
             return self._by_row(lambda rows: rows.link if is_link else rows.means).copy()
-        predictor, family = self.predictor, self.family_instance
+        predictor, family, on = self.predictor, self.family_instance, self._on(unseen)
 
         def work(table: Table) -> Floats:
-            model = predictor.on(self.model, table)
+            model = on(table)
             link = model.frame.scatter(predictor.link(model))
             return link if is_link else family.checked_means(link)
 
@@ -314,6 +356,7 @@ class Fit:
         *,
         back_transform: bool = False,
         weights: Any = None,
+        unseen: str = "error",
         progress: bool = True,
     ) -> DataFrame:
         """A prediction with a band around it, for each row.
@@ -326,6 +369,7 @@ class Fit:
             back_transform: Whether to undo a log or sqrt that is written around the response.
             weights: The new rows' weights, for a prediction band: a number, a column, an expression or an
                 array. By default they are computed as the fit's were.
+            unseen: As in `predict`.
             progress: Whether a long call shows a bar.
 
         Returns:
@@ -360,10 +404,10 @@ class Fit:
             return found if inverse is None else inverse.of_band(found)
 
         def on_new(table: Table) -> dict[str, Floats]:
-            model = self.predictor.on(whole, table)
+            model = on(table)
             return {name: model.frame.scatter(values) for name, values in band(model).items()}
 
-        more = new_data.weight_columns(weights, data)
+        more, on = new_data.weight_columns(weights, data), self._on(unseen)
         with progress_bar.task("interval", progress):
             if newdata is None and isinstance(data, Source) and data.is_lazy:
                 return self._table_by_row(
@@ -382,12 +426,18 @@ class Fit:
             return self._quantiles_of_residuals("response", tails)
         return np.asarray(np.interp(tails, np.linspace(0, 1, STORED_QUANTILES), self._residual_quantiles))
 
-    def augment(self) -> DataFrame:
-        """The rows used, with what the fit makes of each.
+    @public
+    def augment(self, newdata: Any = None, *, unseen: str = "error") -> DataFrame:
+        """The rows used, or new ones, with what the fit makes of each.
+
+        Args:
+            newdata: As in `predict`.
+            unseen: As in `predict`.
 
         Returns:
             The data's table with `fitted`, `resid` and, where they exist, `hat`, `sigma`, `cooksd` and
-            `std_resid`. A column of the data that has such a name is never overwritten.
+            `std_resid`. New rows get `fitted`, and `resid` if they have the response. A column of the data
+            that has such a name is never overwritten.
 
         >>> bh.lm("y ~ x", {"x": [1, 2, 3, 5], "y": [2, 4, 7, 9]}).augment().columns
         ['x', 'y', 'fitted', 'resid', 'hat', 'sigma', 'cooksd', 'std_resid']
@@ -397,7 +447,23 @@ class Fit:
             columns = {"fitted": rows.means.copy(), "resid": rows.residuals(self._default_residuals)}
             return rows.frame.table.beside(rows.frame.rows, columns | self._influence(rows))
 
-        return self._table_by_row(work, self.model.inputs.table.names)
+        if newdata is None:
+            return self._table_by_row(work, self.model.inputs.table.names)
+        plan, predictor, on = self.model.response_plan, self.predictor, self._on(unseen)
+
+        def on_new(table: Table) -> DataFrame:
+            model = on(table)
+            columns = {
+                "fitted": self.family_instance.checked_means(model.frame.scatter(predictor.link(model)))
+            }
+            if scored := new_data.with_any_responses(model, plan):
+                with already_warned():
+                    residuals = scored.frame.scatter(self._rows_in(scored).residuals(self._default_residuals))
+                columns["resid"] = np.where(np.isnan(columns["fitted"]), np.nan, residuals)
+            return table.beside(None, columns)
+
+        data = new_data.open_new(self.model, newdata, predictor.plans(self.model))
+        return data.mapped(data.names, on_new) if isinstance(data, Source) else on_new(data)
 
     def glance(self) -> DataFrame:
         """Figures about the whole fit, such as its deviance and AIC.

@@ -40,6 +40,7 @@ def glm(
     *,
     link: str | None = None,
     weights: Any = None,
+    subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
     contrasts: Mapping[str, Any] | None = None,
@@ -58,6 +59,7 @@ def glm(
         link: "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared" or
             "sqrt". The default is the family's usual one.
         weights: Prior weights: a column, an expression or an array.
+        subset: As in `lm`.
         vcov: "classical", or a sandwich covariance from "HC0" to "HC3".
         cluster: A column or an array of groups, within which responses may be correlated.
         contrasts: As in `lm`.
@@ -74,7 +76,9 @@ def glm(
     """
     settings = GeneralizedSettings(read_family(family, link), vcov)
     with progress_bar.task("glm", progress):
-        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        model = prepare(
+            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         if start is None:
             return settings.fit(model)
         first = read_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")

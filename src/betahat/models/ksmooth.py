@@ -72,6 +72,7 @@ def ksmooth(
     degree: int = 0,
     scale: str = "quartile",
     weights: Any = None,
+    subset: Any = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> "SmoothFit":
@@ -86,6 +87,7 @@ def ksmooth(
         scale: With "quartile", as in R, the kernel's quartiles lie at ±bandwidth / 4. With "unit", the
             bandwidth is the normal kernel's standard deviation, and any other's half-width.
         weights: As in `lm`.
+        subset: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
 
@@ -103,7 +105,7 @@ def ksmooth(
     )
     # BLAS threads that woke to check the columns would spin on the cores that the sweep needs.
     with progress_bar.task("ksmooth", progress), parallel.serial_blas:
-        model = prepare(formula, data, weights=weights, contrasts=None, env=env)
+        model = prepare(formula, data, weights, subset, contrasts=None, env=env)
         return settings.fit(model)
 
 

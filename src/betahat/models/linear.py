@@ -46,6 +46,10 @@ class LinearPredictorFit(ParametricFit):
         return self.family_instance.link.name
 
     @property
+    def r_squared(self) -> float:
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    @property
     def df_null(self) -> int:
         """The degrees of freedom of `null_deviance`."""
         return self.nobs - len(self.model.constant_columns)

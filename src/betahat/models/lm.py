@@ -29,6 +29,7 @@ def lm(
     data: Any,
     *,
     weights: Any = None,
+    subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
     contrasts: Mapping[str, Any] | None = None,
@@ -41,6 +42,8 @@ def lm(
         formula: R's formula, such as "y ~ x + g"; or a matrix, whose columns are taken as they are.
         data: A pandas, polars or pyarrow table, a dict of arrays or a file's path; with a matrix, y.
         weights: A column, an expression such as "1/x", or an array. A row's variance is σ² over its weight.
+        subset: The rows to use: a condition such as "year > 2000", or a mask. As in R, knots and centres are
+            learned from all the rows, and levels from these.
         vcov: "classical", or a heteroscedasticity-consistent covariance from "HC0" to "HC3".
         cluster: A column or an array of groups, within which errors may be correlated.
         contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
@@ -56,7 +59,9 @@ def lm(
     HS.Grad      0.0438873
     """
     with progress_bar.task("lm", progress):
-        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        model = prepare(
+            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         return LinearSettings(vcov).fit(model)
 
 
@@ -131,6 +136,15 @@ class LinearFit(LinearPredictorFit):
                 "p_value": float(p_value),
                 "df": df,
             }
+
+    @property
+    def r_squared(self) -> float:
+        return self._overall["r_squared"]
+
+    @property
+    def adj_r_squared(self) -> float:
+        """R², allowing for the number of coefficients."""
+        return self._overall["adj_r_squared"]
 
     @property
     def merits(self) -> dict[str, float]:

@@ -91,6 +91,7 @@ def nnet(
     seed: int | np.random.Generator | None = None,
     max_steps: int = 20_000,
     weights: Any = None,
+    subset: Any = None,
     contrasts: Mapping[str, str] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -109,6 +110,7 @@ def nnet(
         seed: A whole number or a NumPy generator, for the first weights and the rows that are held out.
         max_steps: The most steps of training, after which it is an error not to have stopped.
         weights: As in `lm`.
+        subset: As in `lm`.
         contrasts: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
@@ -126,7 +128,7 @@ def nnet(
         raise BetahatError(f"decay must be a finite number that is not negative; got {decay!r}.")
     max_steps = whole_number("max_steps", max_steps)
     with progress_bar.task("nnet", progress):
-        model = prepare(formula, data, weights=weights, contrasts=contrasts, env=env)
+        model = prepare(formula, data, weights, subset, contrasts=contrasts, env=env)
         validation = read_validation(validation, model, "validation, unless None or a table,")
         return NetworkSettings(sizes, activations, float(decay), validation, fixed_seed(seed), max_steps).fit(
             model
@@ -263,6 +265,33 @@ class NetworkFit(Fit):
     def history(self) -> DataFrame:
         """Each step's objective and its mean squared error in validation, both on standardised data."""
         return make_table(self.model.library, self.search.table)
+
+    @property
+    def weights(self) -> DataFrame:
+        """The weights in the data's units, as `layer source target weight`. A bias has no source."""
+        architecture, parameters, (centres, spreads), (origin, unit) = self._network
+        first, *_ = matrices = architecture.matrices(parameters.copy())
+        first[:, :-1] /= spreads
+        first[:, -1] -= first[:, :-1] @ centres
+        # Another output activation stands between the last layer and the response's scale.
+        if architecture.activations[-1] == "identity":
+            matrices[-1] *= unit
+            matrices[-1][:, -1] += origin
+        design, last = self.model.design, len(matrices)
+        nodes = [list(design.names[design.terms.intercept :])]
+        nodes += [
+            [f"h{layer}.{node + 1}" for node in range(len(matrices[layer - 1]))] for layer in range(1, last)
+        ]
+        links = [
+            (layer, source, target)
+            for layer, targets in enumerate([*nodes[1:], ["output"]], 1)
+            for target in targets
+            for source in [*nodes[layer - 1], None]
+        ]
+        layers, sources, targets = map(list, zip(*links, strict=True))
+        values = np.concatenate([matrix.ravel() for matrix in matrices])
+        columns: Any = {"layer": np.array(layers), "source": sources, "target": targets, "weight": values}
+        return make_table(self.model.library, columns)
 
     def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
         *hidden, output = self.settings.activations

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
+from betahat.data.table import free_name
 from betahat.design.model import Model
 from betahat.errors import BetahatError, choose, generator, listing, whole_number, worded
 from betahat.estimation import sandwich
@@ -166,11 +167,13 @@ class ParametricFit(Fit):
         return {"term": list(self._names)}
 
     @public
-    def tidy(self, level: float = 0.95) -> DataFrame:
+    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> DataFrame:
         """The coefficients, each with its Wald test and interval.
 
         Args:
             level: The confidence level of the intervals.
+            exponentiate: Whether to give the estimates and limits as ratios, of odds or of rates. As in
+                broom, the standard errors and tests stay as they are.
 
         Returns:
             A table with the columns `term estimate std_error statistic p_value conf_low conf_high`.
@@ -179,7 +182,22 @@ class ParametricFit(Fit):
         [0.27, 0.033]
         """
         columns = self.estimates.tests() | self.estimates.limits(level)
+        if exponentiate:
+            with np.errstate(over="ignore"):
+                columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
         return make_table(self.model.library, {**self._labels(), **columns})
+
+    def vcov_table(self) -> DataFrame:
+        """The covariance matrix of `coef`, with names.
+
+        Returns:
+            A table with the column `term`, and then a column for each coefficient.
+
+        >>> bh.lm("Life.Exp ~ Murder", bh.datasets.load("states")).vcov_table().columns
+        ['term', '(Intercept)', 'Murder']
+        """
+        columns = dict(zip(self._names, self.vcov.copy(), strict=True))
+        return make_table(self.model.library, {free_name("term", self._names): list(self._names), **columns})
 
     @public
     def confint(self, level: float = 0.95, method: str = "wald", *, progress: bool = True) -> DataFrame:

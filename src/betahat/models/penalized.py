@@ -56,6 +56,7 @@ def penalized(
     validation: Any = None,
     seed: int | np.random.Generator | None = None,
     weights: Any = None,
+    subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
     contrasts: Mapping[str, Any] | None = None,
@@ -74,6 +75,7 @@ def penalized(
         validation: For lam="validation", a table to score or a share of the rows to hold out.
         seed: A whole number or a NumPy generator, for the rows that are held out.
         weights: As in `glm`.
+        subset: As in `lm`.
         vcov: As in `glm`.
         cluster: As in `glm`. Whole clusters are then left out to choose `lam`.
         contrasts: As in `lm`.
@@ -97,7 +99,9 @@ def penalized(
     if (lam == "validation") != (validation is not None):
         raise BetahatError('lam="validation" and validation=, a table or a share of the rows, go together.')
     with progress_bar.task("penalized", progress):
-        model = prepare(formula, data, weights, cluster=cluster, contrasts=contrasts, env=env, streams=True)
+        model = prepare(
+            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+        )
         settings = PenalizedSettings(
             chosen,
             read_penalty(penalty, model.design),

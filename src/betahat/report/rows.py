@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.data.files.table import FileTable
 from betahat.data.table import Table
-from betahat.design.evaluation import wanted
+from betahat.design.evaluation import in_subset, wanted
 from betahat.design.expressions.values import is_na
 from betahat.design.frame import Frame
 from betahat.design.model import Model
@@ -67,6 +67,7 @@ def _gaps(model: Model, frame: Frame, positions: Ints) -> dict[str, Mask]:
 def _reasons(frame: Frame, gaps: dict[str, Mask], rows: Iterable[int]) -> list[str]:
     explained = int(np.logical_or.reduce(list(gaps.values())).sum()) if gaps else 0
     others = [reason for reason, total in frame.left_out.items() if reason != _MISSING or total > explained]
+    others = [reason for reason in others if reason != "the subset"]
     lacking = ([name for name, is_lacking in gaps.items() if is_lacking[row]] for row in rows)
     return [
         f"No value for {listing(names, 5)}" if names else " or ".join(others).capitalize()
@@ -108,4 +109,6 @@ def left_out(model: Model) -> list[Block]:
     if not isinstance(frame := model.data, Frame) or (used := frame.mask) is None:
         why = "The data was read a part at a time" if model.is_streamed else "A saved model keeps no data"
         return [opening, absent(f"{why}, so the rows were counted but cannot be listed.")]
-    return [opening, *_which(model, frame, np.flatnonzero(~used))]
+    if model.inputs.subset is not None:  # Nobody needs a list of the rows that they chose to leave out.
+        used = used | ~in_subset(model.inputs)
+    return [opening, *(_which(model, frame, np.flatnonzero(~used)) if not used.all() else [])]

@@ -13,7 +13,7 @@ from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
 from betahat.design.expressions.user import Environment
-from betahat.design.frame import RowCounts
+from betahat.design.frame import ResponsePlan, RowCounts
 from betahat.design.model import Model
 from betahat.errors import DataError, already_warned
 from betahat.formula.parser import parse_expression
@@ -32,7 +32,7 @@ from betahat.saving.codec import (
     require,
     sequence,
 )
-from betahat.saving.plans import TEXTS, VARIABLE
+from betahat.saving.plans import PLAN, TEXTS, VARIABLE
 
 EXPRESSION = converted(TEXT, deparse, parse_expression)
 
@@ -62,6 +62,7 @@ _DESIGN = record(
     matrix_columns=optional(TEXTS),
     weights=_PER_ROW,
     cluster=_PER_ROW,
+    subset=_PER_ROW,
 )
 _ROW_COUNTS = record(
     RowCounts,
@@ -70,6 +71,7 @@ _ROW_COUNTS = record(
     weighted=("is_weighted", FLAG),
     clusters=optional(COUNT),
     constants=TEXTS,
+    response=optional(record(ResponsePlan, plan=PLAN, levels=optional(TEXTS), logical=("is_logical", FLAG))),
 )
 
 
@@ -88,13 +90,14 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         matrix_columns=model.matrix_names,
         weights=model.inputs.weights,
         cluster=model.inputs.cluster,
+        subset=model.inputs.subset,
     )
     constants = [
         term[0]
         for term in terms.terms
         if model.matrix_names and len(term) == 1 and model.data.is_constant(term[0])
     ]
-    counts = replace(model.counts, constants=tuple(constants))
+    counts = replace(model.counts, constants=tuple(constants), response=model.response_plan)
     return {"design": _DESIGN.write(stored), "rows": _ROW_COUNTS.write(counts)}
 
 
@@ -129,6 +132,6 @@ def read_model(file: dict[str, Any], env: Environment) -> Model:
         design,
         Encoder(design),
         counts,
-        Inputs(table, env, stored.weights, stored.cluster),
+        Inputs(table, env, stored.weights, stored.cluster, stored.subset),
         stored.matrix_columns,
     )

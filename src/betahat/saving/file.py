@@ -44,7 +44,7 @@ def _checksum(content: Any) -> str:
 def _users_functions(formula: str, model: Model) -> list[str]:
     parsed, inputs = parse_formula(formula), model.inputs
     parts: list[Expression | None] = [parsed.response, parsed.predictors]
-    for given in (inputs.weights, inputs.cluster):
+    for given in (inputs.weights, inputs.cluster, inputs.subset):
         if isinstance(given, str):
             with suppress(FormulaError):  # It is a column's name.
                 parts.append(parse_expression(given))
@@ -147,6 +147,10 @@ def _from_version_1(stored: Any) -> Any:
         fields["function"] = "as.Date.1"
     if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
         fields["noise"] = None
+    if "matrix_columns" in fields:
+        fields["subset"] = None
+    if "left_out" in fields:
+        fields["response"] = None
     if "looks_across_rows" in fields:  # A nonlinear fit, which had no robust covariance.
         fields |= {"perfect": False, "vcov": "classical", "robust_covariance": None}
     return fields

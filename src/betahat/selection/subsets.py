@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.design.labels import matching
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import (
@@ -22,7 +23,6 @@ from betahat.errors import (
     worded,
 )
 from betahat.estimation.least_squares import compressed
-from betahat.formula.syntax import Name, deparse
 from betahat.linalg.projection import Groups
 from betahat.linalg.triangle import Triangle
 from betahat.selection.subsets_result import Subset, Subsets, Unit
@@ -57,6 +57,7 @@ def regsubsets(
     method: str = "exhaustive",
     unit: str = "column",
     weights: Any = None,
+    subset: Any = None,
     contrasts: Mapping[str, str] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -65,13 +66,14 @@ def regsubsets(
 
     Args:
         formula: The largest model. Or a matrix X, which gets an intercept unless it has a constant column.
-        data: A table or a file's workspace; with a matrix, the response.
+        data: A table or a file's path; with a matrix, the response.
         max_size: The largest size, counting those in `force_in`. The default is all.
         nbest: How many subsets to keep of each size.
         force_in: The names of terms or columns that every subset must have.
         method: "exhaustive", which is exact, or "forward" or "backward", which may miss the best.
         unit: What enters or leaves at once, and what a size counts: a "column" or a whole "term".
         weights: A column, an expression or an array of weights.
+        subset: As in `lm`.
         contrasts: The coding of each factor, by name.
         env: Values and functions for names in the formula that are not columns.
         progress: Whether a long call shows a bar.
@@ -95,7 +97,8 @@ def regsubsets(
         model = prepare(
             formula,
             data,
-            weights=weights,
+            weights,
+            subset,
             contrasts=contrasts,
             env=env,
             most_columns=MAX_PREDICTORS,
@@ -127,7 +130,7 @@ def _split(model: Model, unit: str, force_in: list[str]) -> tuple[list[Unit], li
     named = {one.label: one.columns for one in (*columns, *terms)} if force_in else {}
     chosen = np.zeros(design.width, dtype=bool)
     for name in force_in:
-        label = name if name in named else deparse(Name(str(name)))
+        label = matching(name, named)
         if label not in named:
             hint = did_you_mean(str(name), named) or f" Its terms are: {listing(design.terms.labels)}."
             raise BetahatError(f"force_in names {name!r}, which is not in the model.{hint}")

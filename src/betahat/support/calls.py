@@ -32,7 +32,6 @@ _ELSEWHERE = {
     "conf_level": "level",
 }
 _REMEDIES = {
-    "subset": "Filter the rows of the data first.",
     "na_action missing": "Rows that lack a value are always left out.",
     "offset exposure": "Write it in the formula, as in y ~ x + offset(log(t)).",
     "se_fit interval": "fit.interval() gives standard errors and bands.",

@@ -5,7 +5,9 @@ record of what it learned, which from then on acts on each row alone.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
@@ -30,20 +32,37 @@ from betahat.design.expressions.values import (
     numeric,
     scalar,
 )
-from betahat.errors import DataError, listing, whole_number
+from betahat.errors import DataError, listing, row_name, setting, whole_number
 from betahat.linalg.constant import VARIES, is_constant
 from betahat.support.arrays import Floats
 
 MAX_INTERVALS = 10_000
 
 
+# What becomes of a level that a model has never seen: "error" or "missing".
+unseen_levels = ContextVar("unseen_levels", default="error")
+
+
+@contextmanager
+def treating_unseen(treatment: str) -> Iterator[None]:
+    token = unseen_levels.set(treatment)
+    try:
+        yield
+    finally:
+        unseen_levels.reset(token)
+
+
 def known_levels(value: Value, levels: tuple[str, ...]) -> Factor:
-    """`value` coded by `levels`, which must include all of its own."""
+    """`value` coded by `levels`. Any other level is an error, unless it is to count as missing."""
     factor = as_factor(value)
-    if factor.levels != levels and (unseen := sorted(set(factor.occurring()) - set(levels))):
+    is_error = factor.levels != levels and unseen_levels.get() == "error"
+    if is_error and (unseen := sorted(set(factor.occurring()) - set(levels))):
+        rows = np.flatnonzero(factor.with_levels(levels).missing & ~factor.missing)
         raise DataError(
-            f"the model has never seen the level{'s' * (len(unseen) > 1)} {listing(map(repr, unseen))}. "
-            f"It knows {listing(map(repr, levels))}. Drop those rows, or fit again with them"
+            f"the model has never seen the level{'s' * (len(unseen) > 1)} {listing(map(repr, unseen))}, in "
+            f"{listing(map(row_name, rows[:3].tolist()))}{f' and {len(rows) - 3:,} more' * (len(rows) > 3)}. "
+            f"It knows {listing(map(repr, levels))}. Drop those rows, fit again with them, or predict with "
+            + setting("unseen", "missing")
         )
     return factor.with_levels(levels)
 

@@ -16,7 +16,7 @@ from betahat.data.streams.order import former_places, row_keys, uniform_by_value
 from betahat.data.streams.sample import SampleTable
 from betahat.data.streams.source import Source, changed
 from betahat.data.table import Table
-from betahat.design.evaluation import CLUSTER, RESPONSE, WEIGHTS, Evaluated, assemble, complete_rows
+from betahat.design.evaluation import CLUSTER, RESPONSE, SUBSET, WEIGHTS, Evaluated, assemble, complete_rows
 from betahat.design.expressions.plan import Evaluator, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, unusable_rows
@@ -29,7 +29,7 @@ from betahat.support.arrays import Array, Floats, Mask
 Result = TypeVar("Result")
 
 MAX_CLUSTERS = 5_000_000
-_ROLES = (RESPONSE, WEIGHTS, CLUSTER)
+_ROLES = (RESPONSE, WEIGHTS, CLUSTER, SUBSET)
 # Rows drawn by a hash of their values are drawn with their duplicates, harmless up to this share.
 _FEW_REPEATS = 0.01
 # The keys of a query's rows, in the order of the first array that was made of them.
@@ -83,7 +83,7 @@ class Stream:
                 value = variable.evaluate(evaluator)
                 items[key] = Evaluated(variable.label, variable.plan, value, unusable_rows(value))
             allowed = None if self.within is None else self.within.frame(table).mask
-            return items, complete_rows(evaluator, items.values(), allowed)
+            return items, complete_rows(evaluator, items, allowed)
 
     def frame(self, table: Table) -> Frame:
         with already_warned():  # `counted` has given these warnings.
@@ -157,7 +157,7 @@ class Stream:
             factors = {
                 key: item.value
                 for key, item in items.items()
-                if isinstance(item.value, Factor) and key != CLUSTER
+                if isinstance(item.value, Factor) and key not in (CLUSTER, SUBSET)
             }
             frame = assemble(table, items, {}, (), used)
             clusters = None if frame.cluster is None else frame.clusters[0]

@@ -46,6 +46,7 @@ def cv_glmnet(
     standardize: bool = True,
     intercept: bool = True,
     weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     rescale: bool = True,
     contrasts: Mapping[str, str] | None = None,
@@ -69,6 +70,7 @@ def cv_glmnet(
         standardize: Whether the penalty applies to the coefficients of columns with unit variance.
         intercept: Whether to fit an intercept, which is never penalised.
         weights: A column, an expression or an array of the rows' weights.
+        subset: As in `lm`.
         offset: With a matrix, an array that is added to the linear predictor. A formula has offset().
         rescale: Whether to scale the penalty factors and the ridge term as R does.
         contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
@@ -86,7 +88,9 @@ def cv_glmnet(
         alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
     )
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job = read_job(
+            formula, data, weights, subset, offset, contrasts, env, read_family(family, link), options
+        )
         job = job.complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
@@ -215,7 +219,13 @@ class CrossValidation(text.Printable):
 
     @public
     def predict(
-        self, newdata: Any, lam: float | str | None = None, *, scale: str = "response", offset: Any = None
+        self,
+        newdata: Any,
+        lam: float | str | None = None,
+        *,
+        scale: str = "response",
+        offset: Any = None,
+        unseen: str = "error",
     ) -> Floats:
         """Predict new rows at one lambda.
 
@@ -224,6 +234,7 @@ class CrossValidation(text.Printable):
             lam: A number, "lam_min" or, by default, "lam_1se".
             scale: "response" for means, or "link" for linear predictors.
             offset: The new rows' offset, if the path was fitted to a matrix with one.
+            unseen: For a level that the path has never seen, "error", or "missing" to give its rows NaN.
 
         Returns:
             One number for each row.
@@ -233,7 +244,7 @@ class CrossValidation(text.Printable):
         >>> cv.predict({"Murder": [5], "Frost": [100]}).round(2)
         array([71.52])
         """
-        return self.path.predict(newdata, self._lam(lam), scale=scale, offset=offset)
+        return self.path.predict(newdata, self._lam(lam), scale=scale, offset=offset, unseen=unseen)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for `load`.

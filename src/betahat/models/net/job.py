@@ -131,6 +131,7 @@ def read_job(
     formula: Any,
     data: Any,
     weights: Any,
+    subset: Any,
     offset: Any,
     contrasts: Any,
     env: Any,
@@ -144,7 +145,7 @@ def read_job(
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
     predictors, allows_intercept = read_predictors(
-        formula, data, weights, offset, contrasts, env, family.is_linear
+        formula, data, weights, subset, offset, contrasts, env, family.is_linear
     )
     predictors, response = _with_response(predictors if family.is_linear else predictors.complete(), family)
     if not predictors.width:

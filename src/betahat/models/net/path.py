@@ -13,7 +13,7 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector
 from betahat.design.design import INTERCEPT
 from betahat.design.model import Model
-from betahat.design.new_data import columns_needed
+from betahat.design.new_data import UNSEEN, columns_needed
 from betahat.design.variations import with_constant, without_constant
 from betahat.errors import BetahatError, DataError, choose, worded
 from betahat.estimation.estimates import Coefficients
@@ -46,6 +46,7 @@ def glmnet(
     standardize: bool = True,
     intercept: bool = True,
     weights: Any = None,
+    subset: Any = None,
     offset: Any = None,
     rescale: bool = True,
     contrasts: Mapping[str, str] | None = None,
@@ -69,6 +70,7 @@ def glmnet(
         standardize: Whether the penalty applies to the coefficients of columns with unit variance.
         intercept: Whether to fit an intercept, which is never penalised.
         weights: A column, an expression or an array of the rows' weights.
+        subset: As in `lm`.
         offset: With a matrix, an array that is added to the linear predictor. A formula has offset().
         rescale: Whether to scale the penalty factors and the ridge term as R does.
         contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
@@ -87,7 +89,9 @@ def glmnet(
         alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
     )
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(formula, data, weights, offset, contrasts, env, read_family(family, link), options)
+        job = read_job(
+            formula, data, weights, subset, offset, contrasts, env, read_family(family, link), options
+        )
         job, net = job.posed()
         with job.solving():
             return trace(job, net)
@@ -207,7 +211,13 @@ class Path(text.Printable):
 
     @public
     def predict(
-        self, newdata: Any, lam: float, *, scale: str = "response", offset: ArrayLike | None = None
+        self,
+        newdata: Any,
+        lam: float,
+        *,
+        scale: str = "response",
+        offset: ArrayLike | None = None,
+        unseen: str = "error",
     ) -> Floats:
         """Predict new rows at any lambda.
 
@@ -216,6 +226,7 @@ class Path(text.Printable):
             lam: A number that is not negative.
             scale: "response" for means, or "link" for linear predictors.
             offset: The new rows' offset, if the path was fitted to a matrix with one.
+            unseen: For a level that the path has never seen, "error", or "missing" to give its rows NaN.
 
         Returns:
             One number for each row.
@@ -233,7 +244,9 @@ class Path(text.Printable):
             newdata = WithOffset(newdata, read_vector(offset, "offset"))
         mean = np.asarray if scale == "link" else self.settings.family.checked_means
         with np.errstate(all="ignore"):
-            found: Floats = self._columns.predict(newdata, self._solved_at(lam), mean)
+            found: Floats = self._columns.predict(
+                newdata, self._solved_at(lam), mean, choose("unseen", unseen, UNSEEN)
+            )
         return found
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -64,7 +64,9 @@ class Predictors(ABC):
         """Columns × rows: an array or a CSR array, which may be the caller's table memory."""
 
     @abstractmethod
-    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
+    def predict(
+        self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats], unseen: str
+    ) -> Any:
         """`mean` of the linear predictor in new rows, from coefficients that start with the intercept."""
 
     @abstractmethod
@@ -152,7 +154,9 @@ class FormulaPredictors(Predictors):
             )
         return model.by_row(lambda run: model.block(run).toarray()[1:-1], (layout.width - 2,))
 
-    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
+    def predict(
+        self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats], unseen: str
+    ) -> Any:
         def of(model: Model) -> Floats:
             link = model.by_row(lambda run: model.block(run).dot(np.append(coefficients, 0.0)))
             return mean(link if model.frame.offset is None else link + model.frame.offset)
@@ -163,7 +167,7 @@ class FormulaPredictors(Predictors):
         return predictions(
             data,
             columns_needed(self.model),
-            lambda table: (new := on_table(self.model, table)).frame.scatter(of(new)),
+            lambda table: (new := on_table(self.model, table, unseen)).frame.scatter(of(new)),
         )
 
 
@@ -256,7 +260,9 @@ class MatrixPredictors(Predictors):
         )
         return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
 
-    def predict(self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats]) -> Any:
+    def predict(
+        self, newdata: Any, coefficients: Floats, mean: Callable[[Floats], Floats], unseen: str
+    ) -> Any:
         if newdata is None:
             raise DataError("A path fitted to a matrix does not keep it. Pass the matrix to predict.")
         if self.model.design.terms.offsets and not isinstance(newdata, WithOffset):
@@ -312,6 +318,7 @@ def read_predictors(
     formula: Any,
     data: Any,
     weights: Any,
+    subset: Any,
     offset: Any,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
@@ -326,7 +333,8 @@ def read_predictors(
         model = prepare(
             formula,
             data,
-            weights=weights,
+            weights,
+            subset,
             contrasts=contrasts,
             env=env,
             most_columns=MAX_COLUMNS,
@@ -337,7 +345,7 @@ def read_predictors(
         return FormulaPredictors(
             model.with_design(design), design.width - 1, model.design.terms.intercept
         ), allowed
-    require_same_order({"X": formula, "y": data, "weights": weights, "offset": offset})
+    require_same_order({"X": formula, "y": data, "weights": weights, "subset": subset, "offset": offset})
     values = _as_matrix(formula)
     y = read_matrix(data, "y") if len(getattr(data, "shape", ())) == 2 else [data]
     table = {"y": y[0]} if len(y) == 1 else {f"y{k}": column for k, column in enumerate(y)}
@@ -346,9 +354,8 @@ def read_predictors(
     model = prepare(
         f"{response} ~ {'1' if offset is None else 'offset(offset)'}",
         table,
-        weights=weights,
-        contrasts=None,
-        env=None,
+        weights,
+        subset,
     )
     if values.shape[0] != model.frame.table.height:
         raise DataError(f"X has {values.shape[0]:,} rows, but y has {model.frame.table.height:,} values.")
