@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from betahat.errors import FormulaError
 from betahat.formula.syntax import (
+    EMPTY,
     IDENTIFIER,
     KEYWORDS,
     MAX_DEPTH,
@@ -151,6 +152,8 @@ class _Parser:
         start = self._next
         self._limit_depth(self._nesting, start)
         node = self._shallow(self._operand(), start)
+        while self._accept("["):
+            node = self._shallow(self._indexed(node), start)
         while (binding := _INFIX.get(self._next.kind, 0)) > precedence:
             if binding == _SUM:
                 node = self._shallow(self._sum(node), start)
@@ -189,6 +192,13 @@ class _Parser:
             self._expect(")", "a closing )")
             return call("(", inner)
         return call(kind, self._above(_PREFIX[kind]))
+
+    def _indexed(self, node: Expression) -> Call:
+        places: list[Expression] = []
+        while not places or self._accept(","):
+            places.append(EMPTY if self._next.kind in (",", "]") else self._above(0))
+        self._expect("]", "a comma or a closing ]")
+        return call("[", node, *places)
 
     def _call(self, function: str, closer: str) -> Call:
         arguments, names = [], []

@@ -83,6 +83,8 @@ class Sum(_Branch):
 Expression: TypeAlias = Name | Number | Text | Keyword | Call | Sum
 
 DOT = Name(".")
+# An index that is left out, as the first is in x[, 1].
+EMPTY = Keyword("")
 KEYWORDS: dict[str, Expression] = {
     "TRUE": Keyword("TRUE"),
     "True": Keyword("TRUE"),
@@ -162,6 +164,8 @@ def deparse(node: Expression) -> str:
             return deparse(parts[0]) + "".join(rest)
         case Call("(", (inner,)):
             return f"({deparse(inner)})"
+        case Call("[", (indexed, *places)):
+            return f"{deparse(indexed)}[{', '.join(map(deparse, places))}]"
         case Call("+" | "-" | "!" as operator, (operand,)):
             return operator + deparse(operand)
         case Call(operator, (left, right)) if operator in _TIGHT_OPERATORS:
