@@ -57,8 +57,7 @@ def sample(kind, n=150):
 
 @pytest.fixture(params=["direct", "swept"])
 def tier(request, monkeypatch):
-    monkeypatch.setattr(Kernel, "seconds_uncompiled", -np.inf if request.param == "direct" else np.inf)
-    monkeypatch.setattr(neighbours, "FEW_PAIRS", 1000)
+    monkeypatch.setattr(neighbours, "FEW_PAIRS", np.inf if request.param == "direct" else 1000)
     monkeypatch.setattr(neighbours, "_PAIRS_AT_ONCE", 5000)
 
 
@@ -115,7 +114,6 @@ def test_large_samples_need_few_direct_sums(kernel, kind, h, monkeypatch):
         return of_pairs(points, *rest)
 
     monkeypatch.setattr(neighbours, "_of_pairs", counted)
-    monkeypatch.setattr(Kernel, "seconds_uncompiled", np.inf)
     x, y, w = sample(kind, 20_000)
     fit = bh.ksmooth("y ~ x", {"x": x, "y": y}, kernel=kernel, bandwidth=h, degree=1, scale="unit", weights=w)
     assert_each_close(fit.fitted[:30], smoother_matrix(x, w, x[:30], kernel, h, 1) @ y)
@@ -148,3 +146,12 @@ def test_a_tuned_bandwidth_minimises_the_criterion(name, kernel, degree, kind):
     assert_close(fit.tuning["criterion"].min(), criterion(fit.bandwidth))
     rivals = [*np.geomspace(0.1, 20, 100), 0.999 * fit.bandwidth, 1.001 * fit.bandwidth]
     assert criterion(fit.bandwidth) <= min(map(criterion, rivals))
+
+
+def test_the_digits_do_not_depend_on_what_ran_before(monkeypatch):
+    x, y, _ = sample("plain", 600)
+    fitted = []
+    for seconds in (-np.inf, np.inf):
+        monkeypatch.setattr(Kernel, "seconds_uncompiled", seconds)
+        fitted.append(bh.ksmooth("y ~ x", {"x": x, "y": y}, bandwidth=float(np.ptp(x))).fitted)
+    np.testing.assert_array_equal(*fitted)

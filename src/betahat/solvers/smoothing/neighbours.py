@@ -5,7 +5,6 @@ a local line also the mean of u, and the centred sums of u² and uy, where u is 
 zero where the window is empty. Being centred, they merge without the cancellation of raw sums.
 """
 
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,9 @@ from betahat.solvers.smoothing.shapes import Shape
 from betahat.solvers.smoothing.sweep import add_sums_below, workspace
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask, Rows
-from betahat.support.jit import Kernel
 
-# Counts of pairs of a target and a point: too few to be worth a sweep, and too few to load Numba for.
+# So few pairs of a target and a point are not worth a sweep, nor loading Numba for one.
 FEW_PAIRS = 50_000
-PAIRS_WORTH_COMPILING = 4_000_000
 _PAIRS_AT_ONCE = 32_768
 _TARGETS_WORTH_THREADS = 10_000
 # The sweep's result stands where cancellation magnifies its rounding by less than this.
@@ -98,15 +95,8 @@ def local_moments(points: Points, targets: Floats, window: Window) -> Floats:
         len(points.x) - above.starts[::-1],
     )
     counts = (bounds[1] - bounds[0]) + (bounds[3] - bounds[2])
-    pairs = counts.sum()
-    if pairs <= FEW_PAIRS:
+    if counts.sum() <= FEW_PAIRS:
         return _by_direct_sums(points, targets, np.array(bounds), window)
-    if pairs <= PAIRS_WORTH_COMPILING and not Kernel.is_compiling():
-        # The sweep has no whole-array form, so direct sums stand in for its uncompiled tier.
-        start = perf_counter()
-        out = _by_direct_sums(points, targets, np.array(bounds), window)
-        Kernel.seconds_uncompiled += perf_counter() - start
-        return out
     out, is_accurate = _by_sweep(below, above, window)
     if len(inaccurate := np.flatnonzero(~is_accurate & (counts > 0))):
         lightest, heaviest = points.weights.min(), points.weights.max()
