@@ -37,7 +37,8 @@ def is_rounding(distinct: Floats, rows: int) -> bool:
         return False
     if share <= _LAST_PLACES:
         return True
-    if is_recorded(distinct):
+    # A clock's readings can be whole steps from a start that fills all its digits.
+    if is_recorded(distinct) or not (np.diff(distinct) % 1).any():
         return False
     return bool(share <= _CANCELLED or len(distinct) < min(rows, MOST_ROUNDED_VALUES))
 
