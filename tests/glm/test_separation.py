@@ -158,3 +158,10 @@ def test_profile_limits_are_where_the_deviance_has_risen_enough(family, data):
             held = fit.update(f". ~ . - {term} + offset({np.clip(limit, -20, 20)} * {term})")
             rise = held.deviance - fit.deviance
             assert rise == pytest.approx(critical, abs=1e-5) if np.isfinite(limit) else rise < critical
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC0"])
+def test_profiles_are_advised_only_where_they_apply(vcov):
+    with pytest.warns(bh.SeparationWarning) as caught:
+        bh.glm("y ~ x + g", CELL, "binomial", vcov=vcov)
+    assert ("still apply" in str(caught[0].message)) == (vcov == "classical")

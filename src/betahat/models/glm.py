@@ -197,12 +197,13 @@ class GeneralizedLinearFit(LinearPredictorFit):
         if self.known["_separation"] is None:
             return []
         rest, infinite = self.known["_overlapping_rows"], self.model.design.named(np.isinf(self.coef))
+        tests = worded('drop1() and confint(method="profile")', "The tests of betahat anova")
+        # A robust fit has only Wald tests, which an infinite coefficient defeats.
+        advice = f"{tests} still apply. " if self._vcov_kind == "classical" else ""
         return [
             f"{'Quasi-complete' if rest else 'Complete'} separation: {self.nobs - rest:,} of the "
             f"{self.nobs:,} rows are fitted exactly, so these coefficients are infinite: "
-            f"{listing(infinite, 20)}. "
-            + worded('drop1() and confint(method="profile")', "The tests of betahat anova")
-            + " still apply. "
+            f"{listing(infinite, 20)}. {advice}"
             "To get finite ones, merge levels or drop terms."
         ]
 
