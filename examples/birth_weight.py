@@ -35,9 +35,11 @@ if len(sys.argv) > 2:
         "births-diagnostics": bh.plot.diagnostics(curved),
         "births-residuals": bh.plot.residuals(straight, "gestationalAge"),
         "births-habits": bh.plot.effect(
-            curved, "gestationalAge", by="coffee", facet="smoking", at=habits, data=None
+            curved, "gestationalAge", by="coffee", facet="smoking", at=habits, data=None, xlim=(25, 47)
         ),
-        "births-predictions": bh.plot.effect(curved, "gestationalAge", facet=groups, interval="prediction"),
+        "births-predictions": bh.plot.effect(
+            curved, "gestationalAge", facet="coffee ~ children + smoking", interval="prediction"
+        ),
         "births-dependence": bh.plot.partial_dependence(curved, ["gestationalAge", "age"]),
     }
     for name, figure in figures.items():

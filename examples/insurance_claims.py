@@ -25,7 +25,7 @@ print("A line, one curve, and a curve for each group", bh.anova(straight, additi
 # Penalising only the interaction pulls each group's curve toward the common one.
 penalty = {crossed.terms[-1]: 1}
 shrunk = {
-    f"λ = {lam}": bh.penalized(crossed.formula, claims, penalty=penalty, lam=lam) for lam in (0, 0.1, 10)
+    f"λ = {lam}": bh.penalized(crossed.formula, claims, penalty=penalty, lam=lam) for lam in (0, 0.1, 1, 10)
 }
 tuned = bh.penalized(crossed.formula, claims, penalty=penalty, lam="gcv")
 print(bh.compare({"additive": additive, "crossed": crossed, "penalised": tuned}))
@@ -33,6 +33,7 @@ print(bh.compare({"additive": additive, "crossed": crossed, "penalised": tuned})
 if len(sys.argv) > 2:
     folder = Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
+    by_group = {"facet": ". ~ grp", "ylim": (100, 1e6)}
     figures = {
         "claims-polynomials": bh.plot.basis("poly(log(sum), 5)", claims),
         "claims-b-splines": bh.plot.basis("bs(log(sum), knots = c(14, 18))", claims),
@@ -40,8 +41,8 @@ if len(sys.argv) > 2:
         "claims-residuals": bh.plot.residuals(additive, "sum"),
         "claims-histogram": bh.plot.histogram(additive),
         "claims-qq": bh.plot.qq(additive),
-        "claims-fits": bh.plot.effect({"additive": additive, "crossed": crossed}, "sum", facet="grp"),
-        "claims-penalties": bh.plot.effect(shrunk, "sum", facet="grp", interval=None),
+        "claims-fits": bh.plot.effect({"additive": additive, "crossed": crossed}, "sum", **by_group),
+        "claims-penalties": bh.plot.effect(shrunk | {"additive": additive}, "sum", interval=None, **by_group),
         "claims-tuning": bh.plot.tuning(tuned),
     }
     for name, figure in figures.items():

@@ -65,7 +65,7 @@ if len(sys.argv) > 1:
         "states-diagnostics": bh.plot.diagnostics(fit),
         "states-effects": bh.plot.effects(fit),
         "states-subsets": bh.plot.subsets(subsets),
-        "states-path": bh.plot.path(lasso.path),
+        "states-path": bh.plot.path(lasso.path, standardize=True),
         "states-cross-validation": bh.plot.path(lasso),
         "states-added-variable": bh.plot.added_variable(fit, "Murder"),
         "states-partial-residuals": bh.plot.partial_residuals(fit, "Frost"),

@@ -85,7 +85,7 @@ def panels(
     """The axes of a new figure, row by row."""
     columns = columns or (count if count <= 3 else ceil(sqrt(count)))
     rows = ceil(count / columns)
-    width, height = (3.4, 2.7) if columns <= 2 else (2.5, 2.1)
+    width, height = (3.4, 2.7) if columns <= 2 else (2.5, 2.1) if columns <= 4 else (1.8, 2.0)
     size = (max(columns * width + 0.5, WIDTH), max(rows * height + 0.6, 3.3))
     figure = Sheet(size, layout="constrained")
     grid = list(figure.subplots(rows, columns, sharex=share_x, sharey=share_y, squeeze=False).flat)

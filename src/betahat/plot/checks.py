@@ -8,14 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.data.clock import Clock
-from betahat.data.factor import Factor, level_name
+from betahat.data.factor import Factor
 from betahat.errors import BetahatError, DataError, already_warned, generator, whole_number
 from betahat.formula.syntax import Name, walk
 from betahat.inference.requirements import has_coefficients
-from betahat.models.fit import Fit, require_fit
+from betahat.models.fit import Fit
 from betahat.plot import canvas, marks, reading, summaries
+from betahat.plot.arguments import require_fit
 from betahat.plot.canvas import BLUE, GREY, RED
-from betahat.plot.sampling import is_sample, sampling
+from betahat.plot.sampling import has_sampled_rows, sampling
 from betahat.plot.summaries import Band
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats, Ints
@@ -229,16 +230,12 @@ class Diagnosis:
         marks.name_points(ax, hat[rows], residual[rows], self._names(rows))
 
 
-def _row_names(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
-    """The rows' entries in the column `labels` or else, as in R, their numbers in the data from 1."""
-    if labels is None and is_sample(fit):
+def names_of_rows(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
+    """What to call some of the rows used."""
+    if labels is None and has_sampled_rows(fit):
         return [""] * len(rows)
-    if labels is None:
-        return [str(fit.rows.frame.position(row) + 1) for row in rows.tolist()]
-    values = reading.values_of(fit, labels)[rows]
-    if (clock := reading.clock_of(fit, labels)) and not isinstance(values, Factor):
-        return ["NA" if np.isnan(value) else clock.text(value) for value in values.tolist()]
-    return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
+    frame = fit.rows.frame
+    return reading.row_names(frame.table, rows if frame.rows is None else frame.rows[rows], labels)
 
 
 @public
@@ -248,7 +245,8 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
 
     Args:
         fit: A fitted model.
-        labels: A column that names the most extreme rows. By default they are numbered from 1.
+        labels: A column that names the most extreme rows. The default is a pandas table's index, and
+            otherwise the rows' numbers from 1.
 
     Returns:
         The figure.
@@ -258,7 +256,7 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     'Scale and location'
     """
     fit = require_fit(fit, "plot.diagnostics")
-    diagnosis = Diagnosis(fit, lambda rows: _row_names(fit, rows, labels))
+    diagnosis = Diagnosis(fit, lambda rows: names_of_rows(fit, rows, labels))
     first, second, third, fourth = canvas.panels(4)
     diagnosis.against_fitted(first)
     diagnosis.quantiles(second)

@@ -1,6 +1,7 @@
 """Figures of what a fit estimates: its curves over the data, and its coefficients."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
@@ -12,8 +13,9 @@ from matplotlib.lines import Line2D
 from betahat.design.design import INTERCEPT
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
 from betahat.inference.requirements import require_coefficients
-from betahat.models.fit import Fit, require_fit
-from betahat.plot import canvas, facets, marks, reading, slices, summaries
+from betahat.models.fit import Fit
+from betahat.plot import arguments, canvas, facets, marks, rates, reading, slices, summaries
+from betahat.plot.arguments import require_fit
 from betahat.plot.facets import Cell
 from betahat.plot.sampling import sampling
 from betahat.plot.scene import Scene, read_scene
@@ -75,8 +77,8 @@ def _draw_data(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell], kind: 
             marks.points(axes[cell.panel], _positions(scene, cell), y[cell.rows], total, colour)
 
 
-def _draw_fits(ax: Axes, scene: Scene, cell: Cell, interval: str | None, level: float) -> None:
-    count = len(scene.fits)
+def _draw_fits(ax: Axes, scene: Scene, cell: Cell, bands: Mapping[str, str | None], level: float) -> None:
+    count, is_rate = len(scene.fits), scene.response.is_rate
     for k, (key, fit) in enumerate(scene.fits.items()):
         if scene.lacks_level(key, cell):
             continue
@@ -88,17 +90,31 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, interval: str | None, level: 
             seen = scene.x[cell.rows[rows[cell.rows]]]
             seen = seen[np.isfinite(seen)]
             seen = seen if len(seen) and np.ptp(seen) else scene.x[rows]
-            settings[scene.name] = x = slices.grid_over(fit, scene.name, seen, scene.is_log)
-            marks.curve(ax, slices.predicted(fit, settings, x, interval, level), colour, _DASHES[style])
+            settings[scene.name] = x = slices.grid_over(fit, scene.name, seen, scene.is_log, ends=scene.span)
+            marks.curve(
+                ax, slices.predicted(fit, settings, x, bands.get(key), level, is_rate), colour, _DASHES[style]
+            )
         else:
             places = np.arange(len(scene.levels.labels))
             places = places[np.isin(places, scene.x[rows])] if key in scene.rows else places
             x = places + marks.dodge(cell.colour * count + k, scene.facets.colour_count * count)
             settings[scene.name] = [scene.levels.settings[j] for j in places.tolist()]
-            marks.bars(ax, slices.predicted(fit, settings, x, interval, level), colour, _MARKERS[style])
+            marks.bars(
+                ax,
+                slices.predicted(fit, settings, x, bands.get(key), level, is_rate),
+                colour,
+                _MARKERS[style],
+            )
 
 
-def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | None, level: float) -> None:
+def _draw(
+    axes: Sequence[Axes],
+    scene: Scene,
+    data: str | None,
+    bands: Mapping[str, str | None],
+    level: float,
+    ylim: arguments.Limits | None = None,
+) -> None:
     cells = scene.facets.cells(len(scene.x))
     for ax in axes:
         ax.set_xscale("log" if scene.is_log else "linear")
@@ -106,8 +122,12 @@ def _draw(axes: Sequence[Axes], scene: Scene, data: str | None, interval: str | 
     if data is not None:
         _draw_data(axes, scene, cells, data)
     for cell in cells:
-        _draw_fits(axes[cell.panel], scene, cell, interval, level)
+        _draw_fits(axes[cell.panel], scene, cell, bands, level)
     for ax in axes:
+        if scene.span:
+            ax.set_xlim(scene.span)
+        if ylim:
+            ax.set_ylim(ylim)
         if scene.levels is None:
             canvas.ticks(ax.xaxis, scene.clock)
         else:
@@ -128,11 +148,46 @@ def _legend_entries(scene: Scene) -> list[tuple[Artist, str]]:
     return key + [(handle("black", k), name) for k, name in enumerate(several if by else [])]
 
 
-def _caption(scene: Scene) -> str:
+def _bands(fits: Mapping[str, Fit], interval: Any) -> dict[str, str | None]:
+    """The kind of band for each fit that is to have one."""
+    given = interval if isinstance(interval, Mapping) else dict.fromkeys(fits, interval)
+    bands: dict[str, str | None] = {}
+    for key, kind in ((str(key), kind) for key, kind in given.items() if kind is not None):
+        if key not in fits:
+            raise BetahatError(f"interval names {key!r}, but the fits are: {listing(map(repr, fits))}.")
+        bands[key] = choose("interval", kind, ("confidence", "prediction", "empirical"))
+        if kind == "prediction" and (family := fits[key].family_instance.name) != "gaussian":
+            raise BetahatError(
+                f"A prediction band needs normal errors, which a {family} model has not. "
+                'Use interval="confidence" for the mean.'
+            )
+    return bands
+
+
+def _with_axes(scene: Scene, log: str | None, xlim: Any, has_data: bool) -> Scene:
+    """The scene on the scales and over the range that the user chose."""
+    if log is not None:
+        choose("log", log, ("", "x", "y", "xy"))
+        scene = replace(scene, is_log="x" in log, response=scene.response._replace(is_log="y" in log))
+        if "y" in log and has_data:
+            arguments.require_positive(scene.response.name, scene.response.values[scene.shown])
+    if scene.levels is not None and (scene.is_log or xlim is not None):
+        raise BetahatError(f"{scene.name} is drawn as levels, so it has no log or xlim. Pick levels with at.")
+    if scene.is_log:
+        arguments.require_positive(scene.name, scene.x)
+    return replace(scene, span=arguments.limits("xlim", xlim, scene.is_log, scene.clock))
+
+
+def _caption(scene: Scene, bands: Mapping[str, str | None]) -> str:
+    # A rate does not depend on the exposure, though the band for a new response does.
+    is_idle = scene.response.is_rate and set(bands.values()) <= {"confidence"}
+    idle = set.intersection(*(set(rates.exposures(fit)) for fit in scene.fits.values())) if is_idle else ()
+    if not (held := {name: value for name, value in scene.held.items() if name not in idle}):
+        return ""
     tables = [fit.rows.frame.table for fit in scene.fits.values()]
     parts = (
         slices.setting_text(name, value, next(filter(None, (table.clock(name) for table in tables)), None))
-        for name, value in scene.held.items()
+        for name, value in held.items()
     )
     # Spaces that do not break keep each name on the same line as its value.
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
@@ -148,22 +203,32 @@ def effect(
     facet: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     data: str | None = "points",
-    interval: str | None = "confidence",
+    interval: str | Mapping[Any, str | None] | None = "confidence",
     level: float = 0.95,
+    log: str | None = None,
+    xlim: Sequence[Any] | None = None,
+    ylim: Sequence[float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Plot the prediction along one predictor, with the others at their median or commonest level.
+
+    A model with an offset is drawn as a rate, such as claims / holders.
 
     Args:
         fit: A fitted model, or a dict of fits with the same response.
         x: The predictor.
         by: A column whose values get a colour each.
-        facet: Up to three columns whose values get a panel each.
+        facet: Up to three columns whose values get a panel each. "a ~ b + c" makes a grid, with a row
+            for each value of a.
         at: Values at which to hold other predictors, and lists of values for `by`, `facet` and the
             levels of `x`.
         data: How the rows are drawn: "points", "boxes" or None.
-        interval: The band: "confidence", "prediction", "empirical" or None.
+        interval: The band: "confidence", "prediction", "empirical" or None. A dict gives one to each fit
+            that it names.
         level: The share of cases that the band is to cover.
+        log: Which axes are logarithmic: "x", "y", "xy" or "". The default follows the formula and link.
+        xlim: The two ends of the x axis. Every curve spans them, even beyond the data.
+        ylim: The two ends of the y axis.
         ax: The axes to draw in. The default is a new figure.
 
     Returns:
@@ -177,32 +242,26 @@ def effect(
     if not (data is None or (isinstance(data, str) and data in ("points", "boxes"))):
         given = repr(data) if isinstance(data, str | bool) else f"a {type(data).__name__}"
         raise BetahatError(
-            f'data says how the fit\'s group rows are drawn: "points", "boxes" or None; got {given}. '
+            f'data says how the fit\'s rows are drawn: "points", "boxes" or None; got {given}. '
             "The plot needs no table. To fit other rows first, use fit.update(data=...)."
         )
-    if interval is not None:
-        choose("interval", interval, ("confidence", "prediction", "empirical"))
     if not isinstance(at, Mapping | None):
         raise BetahatError(f'at must be a dict such as {{"age": 30}}; got {at!r}.')
     named = fit if isinstance(fit, Mapping) else {"": fit}
     if not (fits := {str(name): require_fit(given, "plot.effect") for name, given in named.items()}):
         raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
-    for family in (given.family_instance.name for given in fits.values()):
-        if interval == "prediction" and family != "gaussian":
-            raise BetahatError(
-                f"A prediction band needs normal errors, which a {family} model has not. "
-                'Use interval="confidence" for the mean.'
-            )
+    bands = _bands(fits, interval)
     if by is not None and len(fits) > len(_DASHES):
         raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
-    scene = read_scene(fits, x, by, facets.facet_names(facet), at or {})
+    scene = _with_axes(read_scene(fits, x, by, facet, at or {}), log, xlim, data is not None)
+    heights = arguments.limits("ylim", ylim, scene.response.is_log)
     axes = scene.facets.panels(ax)
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
-    _draw(axes, scene, data, interval, probability("level", level))
+    _draw(axes, scene, data, bands, probability("level", level), heights)
     facets.label_outer(axes, x, scene.response.name)
-    if scene.held:
+    if caption := _caption(scene, bands):
         inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
-        caption = canvas.plain(_caption(scene), int(14 * inches))
+        caption = canvas.plain(caption, int(14 * inches))
         (axes[0].set_title if is_single else figure.suptitle)(
             caption, fontsize=canvas.SMALL, color=canvas.GREY
         )
@@ -216,6 +275,8 @@ def effect(
 def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     """Plot the `effect` of each of the first twelve predictors, on a common scale.
 
+    A panel's title names any predictors that interact with its own, since it shows just one value of each.
+
     Args:
         fit: A fitted model.
         level: The confidence level of the bands.
@@ -228,22 +289,28 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     ['Murder', 'Frost']
     """
     fit = require_fit(fit, "plot.effects")
-    if not (names := list(fit.predictors)):
+    if not (names := slices.effective_predictors(fit)):
         raise BetahatError("The model has no predictor, so there is no effect to draw. Add one.")
     if len(names) == 1:
         return effect(fit, names[0], level=level)
     shown = names[:_MOST_EFFECTS]
     axes = canvas.panels(len(shown), share_y=True)
-    facets.label_outer(axes, "", slices.response_of(fit).name)
+    facets.label_outer(axes, "", slices.response_of(fit, as_rate=names[0] not in rates.exposures(fit)).name)
+    partners = reading.partners(fit)
     for ax, name in zip(axes, shown, strict=True):
         scene = read_scene({"": fit}, name, None, [], {})
-        _draw([ax], scene, None, "confidence", probability("level", level))
+        _draw([ax], scene, None, {"": "confidence"}, probability("level", level))
         if scene.levels is None:
             marks.rug(ax, scene.x)
         ax.set_xlabel(canvas.plain(name, 30))
+        if others := partners[name]:
+            held = (slices.setting_text(key, scene.held[key], reading.clock_of(fit, key)) for key in others)
+            ax.set_title(canvas.plain(f"Only at {listing(held, 3)}", 32), fontsize=canvas.SMALL)
     figure = canvas.figure_of(axes[0])
     part = f" (the first {len(shown)} of {len(names):,} are shown)" * (len(shown) < len(names))
     caption = f"Other predictors at their median or commonest level{part}"
+    if any(partners[name] for name in shown):
+        caption += "\nA titled panel hides an interaction. To see it, use effect with by or facet"
     figure.suptitle(caption, fontsize=canvas.SMALL, color=canvas.GREY)
     return figure
 
@@ -267,6 +334,7 @@ def coefficients(
     >>> bh.plot.coefficients(fit, level=0.9).axes[0].get_xlabel()
     'Estimate and 90% interval'
     """
+    arguments.refuse_other_results(fit, "plot.coefficients")
     fit = require_coefficients(fit, "plot.coefficients")
     names = list(fit.coef)
     table = np.array(reading.numbers(fit.tidy(level), "estimate", "conf_low", "conf_high", "statistic"))

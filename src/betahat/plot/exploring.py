@@ -14,18 +14,20 @@ from scipy.special import ndtri, stdtrit
 
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
+from betahat.data.table import Table
 from betahat.design.bases.splines import Spline
 from betahat.design.design import make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, learn_frame
-from betahat.design.expressions.plan import Learned, Read
+from betahat.design.expressions.plan import Evaluator, Learned, Read, UserCall, columns_read
 from betahat.design.expressions.user import Environment
-from betahat.design.expressions.values import column
+from betahat.design.expressions.values import column, numeric
 from betahat.design.frame import Frame
 from betahat.design.variables import Variable
-from betahat.errors import BetahatError, FormulaError, blaming
+from betahat.errors import BetahatError, FormulaError, blaming, choose
 from betahat.formula.terms import read_terms
 from betahat.plot import canvas, facets, marks, reading
+from betahat.plot.arguments import require_positive
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -151,13 +153,34 @@ def binned(
     return figure
 
 
+def _grid(name: str, seen: Floats, is_log: bool) -> Floats:
+    if is_log:
+        require_positive(name, seen)
+    return (np.geomspace if is_log else np.linspace)(np.nanmin(seen), np.nanmax(seen), 300)
+
+
+def _user_basis(
+    variable: Variable, table: Table, env: Environment, is_log: bool
+) -> tuple[str, Floats, Floats]:
+    """The column that a user's function reads, a grid over it, and the function's columns there."""
+    names = columns_read(variable.plan)
+    if len(names) != 1 or variable.levels or isinstance(seen := table.column(names[0]), Factor):
+        raise FormulaError(f"To be drawn, {variable.label} must read one numeric column and give numbers.")
+    x = _grid(names[0], seen, is_log)
+    grid = table.edited(names, np.zeros(len(x), np.intp), {names[0]: x})
+    return names[0], x, np.atleast_2d(numeric(variable.evaluate(Evaluator(grid, env))))
+
+
 @public
-def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axes | None = None) -> Figure:
+def basis(
+    term: str, data: Any, *, log: str = "", env: Mapping[str, Any] | None = None, ax: Axes | None = None
+) -> Figure:
     """Plot the basis functions of a spline or polynomial over the range of its argument, with any knots.
 
     Args:
-        term: One call of `ns`, `bs` or `poly`, such as "ns(x, df = 5)".
+        term: One call of `ns`, `bs` or `poly`, such as "ns(x, df = 5)", or of a function from `env`.
         data: A table, a dict of arrays or a file's path.
+        log: "x" for a logarithmic axis.
         env: Values and functions that the term names, besides the data's columns.
         ax: The axes to draw in. The default is a new figure.
 
@@ -170,21 +193,30 @@ def basis(term: str, data: Any, *, env: Mapping[str, Any] | None = None, ax: Axe
     table = as_table(data)
     terms = read_terms(f"~ 0 + {str(term).strip().removeprefix('~')}", table.names)
     variables, frame = learn_frame(terms, Inputs(table, Environment(env)))
-    if len(variables) != 1 or (variable := next(iter(variables.values()))).curve is None:
-        raise FormulaError(f'basis takes one call of ns, bs or poly, such as "ns(x, df = 5)"; got {term!r}.')
-    seen = frame.sources[variable.label]
-    x = np.linspace(np.nanmin(seen), np.nanmax(seen), 300)
-    grid = Frame(as_table({"x": x}), {variable.label: x}, None)
-    functions = Encoder(make_design(terms, variables, {})).encode(grid, slice(0, len(x))).toarray()[:-1]
+    variable, is_log = next(iter(variables.values()), None), choose("log", log, ("", "x")) == "x"
+    if variable is None or len(variables) > 1 or not (variable.curve or isinstance(variable.plan, UserCall)):
+        raise FormulaError(
+            'basis takes one call of ns, bs or poly, such as "ns(x, df = 5)", or of a function from env; '
+            f"got {term!r}."
+        )
+    if isinstance(variable.plan, UserCall):
+        name, x, functions = _user_basis(variable, frame.table, Environment(env), is_log)
+        clock = frame.table.clock(name)
+        knots: Floats = np.empty(0)
+    else:
+        name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
+        x = _grid(name, frame.sources[variable.label], is_log)
+        grid = Frame(as_table({"x": x}), {variable.label: x}, None)
+        functions = Encoder(make_design(terms, variables, {})).encode(grid, slice(0, len(x))).toarray()[:-1]
+        read, curve = getattr(variable.plan, "argument", None), variable.curve
+        knots = np.array((*curve.boundary, *curve.knots) if isinstance(curve, Spline) else ())
+        if clock := read.clock if isinstance(read, Read) else None:
+            x, knots = clock.days(x), clock.days(knots)
     ax, colours = canvas.panel(ax), canvas.colours(len(functions))
-    read, curve = getattr(variable.plan, "argument", None), variable.curve
-    knots = np.array((*curve.boundary, *curve.knots) if isinstance(curve, Spline) else ())
-    if clock := read.clock if isinstance(read, Read) else None:
-        x, knots = clock.days(x), clock.days(knots)
+    ax.set_xscale("log" if is_log else "linear")
     lines = [marks.curve(ax, Band(x, y), colours[k]) for k, y in enumerate(functions)]
     if len(knots):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
-    name = variable.plan.argument_text if isinstance(variable.plan, Learned) else "Argument"
     canvas.ticks(ax.xaxis, clock)
     canvas.label(ax, name, "Basis function", variable.label)
     if len(lines) <= 16:

@@ -79,11 +79,37 @@ def split(
     return Split(name, points.tolist(), [label(x) for x in points.tolist()], np.where(belongs, codes, -1))
 
 
-def facet_names(facet: str | Sequence[str] | None) -> list[str]:
-    names = [] if facet is None else list(facet) if isinstance(facet, list | tuple) else [facet]
+def read_facet(facet: Any, columns: Sequence[str]) -> tuple[list[str], int | None]:
+    """The variables and, if they are written as "rows ~ columns", how many of them run down."""
+    names, down = [] if facet is None else list(facet) if isinstance(facet, list | tuple) else [facet], None
+    if isinstance(facet, str) and facet.count("~") == 1 and facet not in columns:
+        left, right = (
+            [name for part in side.split("+") if (name := part.strip().strip("`")) not in ("", ".")]
+            for side in facet.split("~")
+        )
+        names, down = left + right, len(left)
     if len(names) > 3:
         raise BetahatError(f"facet takes up to three variables; got {len(names)}.")
-    return names  # type: ignore[return-value]
+    return names, down
+
+
+def _settings(splits: Sequence[Split]) -> list[tuple[str, ...]]:
+    return list(product(*([f"{by.name} = {name}" for name in by.labels] for by in splits)))
+
+
+def _grid(down: Sequence[Split], across: Sequence[Split]) -> list[Axes]:
+    """Panels whose columns are named along the top, and whose rows at the right."""
+    rows, columns = (
+        ["\n".join(canvas.shortened(part, 24) for part in parts) for parts in _settings(splits)]
+        for splits in (down, across)
+    )
+    axes = canvas.panels(len(rows) * len(columns), len(columns), share_x=True, share_y=True)
+    for ax, title in zip(axes, columns, strict=False):
+        ax.set_title(title, fontsize=canvas.SMALL)
+    for ax, title in zip(axes[len(columns) - 1 :: len(columns)], rows if down else (), strict=False):
+        style: dict[str, Any] = {"rotation": -90, "va": "center", "fontsize": canvas.SMALL}
+        ax.annotate(title, (1, 0.5), (8, 0), "axes fraction", "offset points", **style)
+    return axes
 
 
 class Cell(NamedTuple):
@@ -100,6 +126,8 @@ class Facets(NamedTuple):
 
     by: Split | None
     splits: Sequence[Split]
+    # In a grid, how many of the splits make its rows.
+    down: int | None = None
 
     @property
     def colour_count(self) -> int:
@@ -111,8 +139,6 @@ class Facets(NamedTuple):
 
     def cells(self, rows: int) -> list[Cell]:
         splits = self.every
-        if (count := prod(len(part.labels) for part in self.splits)) > _MOST_PANELS:
-            raise BetahatError(f"facet makes {count:,} panels; the most is {_MOST_PANELS}. Use fewer levels.")
         if self.by and self.colour_count > _MOST_COLOURS:
             raise BetahatError(
                 f"{self.by.name} has {self.colour_count:,} levels, too many to tell apart by colour. "
@@ -134,7 +160,11 @@ class Facets(NamedTuple):
             return [canvas.panel(ax)]
         if ax is not None:
             raise BetahatError("facet makes several panels, so it cannot draw in one ax. Leave out either.")
-        titles = list(product(*([f"{by.name} = {name}" for name in by.labels] for by in self.splits)))
+        if (count := prod(len(part.labels) for part in self.splits)) > _MOST_PANELS:
+            raise BetahatError(f"facet makes {count:,} panels; the most is {_MOST_PANELS}. Use fewer levels.")
+        if self.down is not None:
+            return _grid(self.splits[: self.down], self.splits[self.down :])
+        titles = _settings(self.splits)
         columns = len(self.splits[-1].labels) if len(self.splits) > 1 else None
         axes = canvas.panels(len(titles), columns, share_x=True, share_y=True)
         for titled, parts in zip(axes, titles, strict=True):

@@ -18,9 +18,11 @@ from betahat.inference.dependence.partial_dependence import partial_dependence a
 from betahat.inference.dependence.residual_dependence import partial_residuals as residual_table
 from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
+from betahat.plot.arguments import refuse_other_results
+from betahat.plot.checks import largest, names_of_rows
 from betahat.plot.sampling import as_fit, is_sample, sampling
 from betahat.plot.summaries import Band
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Ints
 from betahat.support.calls import forwarding
 
 _MOST_CURVES = 7
@@ -90,6 +92,7 @@ def partial_dependence(
     >>> bh.plot.partial_dependence(fit, "Murder").axes[0].get_ylabel()
     'Mean predicted Life.Exp'
     """
+    refuse_other_results(fit, "plot.partial_dependence")
     model = as_fit(fit)
     if grid is None and model and isinstance(x, str) and x in model.predictors:
         values = reading.values_of(model, x)
@@ -176,6 +179,7 @@ def partial_residuals(fit: Any, x: str, *, ax: Axes | None = None, **options: An
     >>> bh.plot.partial_residuals(fit, "Frost").axes[0].get_ylabel()
     'Residual without Frost'
     """
+    refuse_other_results(fit, "plot.partial_residuals")
     read, ax = _read_residuals(fit, x, options), canvas.panel(ax)
     if reading.on_log_axis(as_fit(fit), x, read.x):
         ax.set_xscale("log")
@@ -185,14 +189,26 @@ def partial_residuals(fit: Any, x: str, *, ax: Axes | None = None, **options: An
     return canvas.figure_of(ax)
 
 
+def _names(fit: Fit | None, rows: Ints, total: int, labels: str | None, options: dict[str, Any]) -> list[str]:
+    if fit:
+        return names_of_rows(fit, rows, labels)
+    # If an estimator's data lost rows, the places of the others are not known here.
+    data = _data_of(None, options)
+    return reading.row_names(data, rows, labels) if data.height == total else [""] * len(rows)
+
+
 @forwarding(residual_table)
 @sampling(refit=True)
-def added_variable(fit: Any, x: str, *, ax: Axes | None = None, **options: Any) -> Figure:
+def added_variable(
+    fit: Any, x: str, *, labels: str | None = None, ax: Axes | None = None, **options: Any
+) -> Figure:
     """Plot the residuals of the model without a predictor against that predictor's residuals on the rest.
 
     Args:
         fit: A fitted model, or a scikit-learn estimator.
         x: The predictor, which must make one column.
+        labels: A column that names the two rows farthest from the line and the two farthest along it.
+            The default is as in `diagnostics`.
         ax: The axes to draw in. The default is a new figure.
         **options: Those of `bh.partial_residuals`, such as `folds` and `seed`.
 
@@ -203,6 +219,7 @@ def added_variable(fit: Any, x: str, *, ax: Axes | None = None, **options: Any) 
     >>> bh.plot.added_variable(fit, "Frost").axes[0].get_xlabel()
     'Residual of Frost on the rest'
     """
+    refuse_other_results(fit, "plot.added_variable")
     values, across, residual, name, weights = _read_residuals(fit, x, options)
     if np.isnan(across).all():
         raise BetahatError(f"{x} has several columns, and so no one residual. Use plot.partial_residuals.")
@@ -223,6 +240,10 @@ def added_variable(fit: Any, x: str, *, ax: Axes | None = None, **options: Any) 
         )
         line = marks.curve(ax, Band(ends, slope * ends), style="--")
         key.append((line, f"Slope {slope:.3g}".replace("-", "−")))
+        root = 1.0 if weights is None else np.sqrt(weights)
+        rows = np.union1d(largest(root * (residual - slope * across), 2), largest(root * across, 2))
+        names = _names(as_fit(fit), rows, len(across), labels, options)
+        marks.name_points(ax, across[rows], residual[rows], names)
     marks.zero_line(ax)
     canvas.legend(ax, key)
     canvas.label(ax, f"{x_name} of {x} on the rest", name)

@@ -1,17 +1,21 @@
 """What the figures read from a fit, whatever its kind."""
 
+import numpy as np
+
 from betahat.data.clock import Clock
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.results import DataFrame
-from betahat.design.expressions.plan import unknown_column
+from betahat.data.table import Table
+from betahat.design.expressions.plan import columns_read, unknown_column
 from betahat.design.expressions.values import as_factor, column, is_na
 from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
 from betahat.inference.predictors import factor_columns
+from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Ints
 
 
 def numbers(table: DataFrame, *names: str) -> list[Floats]:
@@ -24,15 +28,57 @@ def column_names(table: DataFrame) -> tuple[str, ...]:
     return as_table(table).names
 
 
+def _named_column(table: Table, name: str) -> Floats | Factor:
+    if not isinstance(name, str):
+        raise BetahatError(f"A variable is given by its column's name; got {name!r}.")
+    if name not in table:
+        raise unknown_column(name, table)
+    return table.column(name)
+
+
 def values_of(fit: Fit, name: str) -> Floats | Factor:
     """Any column of the fit's data, in the rows used."""
     frame = fit.rows.frame
-    if not isinstance(name, str):
-        raise BetahatError(f"A variable is given by its column's name; got {name!r}.")
-    if name not in frame.table:
-        raise unknown_column(name, frame.table)
-    values = frame.table.column(name)
+    values = _named_column(frame.table, name)
     return values if frame.rows is None else values[frame.rows]
+
+
+def row_names(table: Table, positions: Ints, labels: str | None = None) -> list[str]:
+    """The rows' entries in the column `labels`, or in a pandas index, or else their numbers from 1."""
+    if labels is not None:
+        values = _named_column(table, labels)[positions]
+        if (clock := table.clock(labels)) and not isinstance(values, Factor):
+            return ["NA" if np.isnan(value) else clock.text(value) for value in values.tolist()]
+        return [level_name(value) for value in (values.labels() if isinstance(values, Factor) else values)]
+    if table.index is None:
+        return [str(position + 1) for position in positions.tolist()]
+    index = table.index[positions]
+    levels = (index.get_level_values(k).astype(str) for k in range(index.nlevels))
+    return [", ".join(map(str, parts)) for parts in zip(*levels, strict=True)]
+
+
+def term_columns(fit: Fit) -> list[tuple[list[str], Ints]]:
+    """For each term, the predictors that it reads and its columns."""
+    if not has_linear_predictor(fit):
+        return []
+    design, known = fit.model.design, set(fit.predictors)
+    reads = {
+        label: [name for name in columns_read(variable.plan) if name in known]
+        for label, variable in design.variables.items()
+    }
+    return [
+        ([name for label in term for name in reads[label]], design.columns([term]))
+        for term in design.terms.terms
+    ]
+
+
+def partners(fit: Fit) -> dict[str, list[str]]:
+    """For each predictor, the others that share a term with it, and so change its effect."""
+    found: dict[str, dict[str, None]] = {name: {} for name in fit.predictors}
+    for read, _ in term_columns(fit):
+        for name in read:
+            found[name] |= dict.fromkeys(other for other in read if other != name)
+    return {name: list(others) for name, others in found.items()}
 
 
 def clock_of(fit: Fit, name: str) -> Clock | None:

@@ -40,6 +40,11 @@ def is_sample(fit: Fit) -> bool:
     return fit.sample is not None
 
 
+def has_sampled_rows(fit: Fit) -> bool:
+    """Whether its rows are a sample, or it was fitted again to one. Their places are then unknown."""
+    return is_sample(fit) or any(fit.rows.frame.table is sample.table for sample in _samples.values())
+
+
 def described(view: Fit) -> str:
     if len(view.rows.frame) == view.nobs:
         return f"all {view.nobs:,} rows"

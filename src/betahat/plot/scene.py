@@ -12,7 +12,7 @@ from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
 from betahat.inference.predictors import factor_columns
 from betahat.models.fit import Fit
-from betahat.plot import canvas, facets, reading, slices
+from betahat.plot import canvas, facets, rates, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
 from betahat.support.arrays import Floats, Mask
 
@@ -36,6 +36,8 @@ class Scene:
     rows: Mapping[str, Mask]
     # Which rows are drawn as data.
     shown: Mask
+    # The range of every curve, if it is not that of the curve's rows.
+    span: tuple[float, float] | None = None
 
     @property
     def colours(self) -> list[str]:
@@ -90,12 +92,31 @@ def _without_repeats(x: Floats, y: Floats, rows: Sequence[Mask]) -> Mask:
     return shown
 
 
+def _responses(fits: Sequence[Fit], varied: Sequence[str], held: Mapping[str, Any]) -> list[slices.Response]:
+    """Rates, unless an exposure varies or the fits' offsets differ. `held` is what the user holds."""
+    responses = [slices.response_of(fit) for fit in fits]
+    if len(names := dict.fromkeys(response.name for response in responses)) > 1:
+        raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
+    exposures = rates.exposures(fits[0])
+    offsets = {fit.model.design.terms.offsets if rates.has_rate(fit) else () for fit in fits}
+    if len(offsets) > 1 or offsets == {()} or any(name in varied for name in exposures):
+        return responses
+    exposure = {name: held[name] for name in exposures if name in held}
+    found = [slices.response_of(fit, as_rate=True, exposure=exposure) for fit in fits]
+    return found if len({response.name for response in found}) == 1 else responses
+
+
 def read_scene(
-    fits: Mapping[str, Fit], name: str, by: str | None, facet: Sequence[str], at: Mapping[str, Any]
+    fits: Mapping[str, Fit],
+    name: str,
+    by: str | None,
+    facet: str | Sequence[str] | None,
+    at: Mapping[str, Any],
 ) -> Scene:
     first = next(iter(fits.values()))
     # Reversed, so that a predictor's values come from the first fit that has it.
     owners = {column: fit for fit in reversed([*fits.values()]) for column in fit.predictors}
+    facet, down = facets.read_facet(facet, first.rows.frame.table.names)
     varied = [name, *facet, *([] if by is None else [by])]
     for column in (name, *(column for column in at if column not in varied)):
         if not isinstance(column, str) or column not in owners:
@@ -103,9 +124,6 @@ def read_scene(
             raise BetahatError(f"The model has no predictor {column!r}.{hint}")
     if len(set(map(str, varied))) < len(varied):
         raise BetahatError(f"The predictor, by and facet must all differ; got {listing(varied)}.")
-    responses = [slices.response_of(fit) for fit in fits.values()]
-    if len(names := dict.fromkeys(response.name for response in responses)) > 1:
-        raise BetahatError(f"The fits have different responses, {listing(names)}. Draw each by itself.")
 
     def split(column: str, values: Floats | Factor) -> Split:
         is_level = any(column in factor_columns(fit) for fit in fits.values())
@@ -122,13 +140,14 @@ def read_scene(
             raise BetahatError(f"at gives {column} several values. Name it in by or facet, or give one.")
         held[column] = settings[0]
 
+    responses = _responses([*fits.values()], varied, {key: held[key] for key in at if key in held})
     columns, rows = _pooled(fits, varied)
     values = columns[name]
     owner = next((fit for fit in fits.values() if name in factor_columns(fit)), owners[name])
     levels = slices.as_drawn(owner, name, values)
     if name in at:
         if levels is None or np.ndim(at[name]) == 0:
-            raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. Set the axis's limits.")
+            raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. For a range, use xlim.")
         levels = facets.split(name, values, at[name], is_level=True, clock=reading.clock_of(owner, name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
     y = np.concatenate(
@@ -136,7 +155,7 @@ def read_scene(
     )
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
     layout = Facets(
-        None if by is None else split(by, columns[by]), [split(key, columns[key]) for key in facet]
+        None if by is None else split(by, columns[by]), [split(key, columns[key]) for key in facet], down
     )
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
     if name in at:

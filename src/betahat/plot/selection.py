@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import BetahatError, choose
-from betahat.models.fit import Fit, Search, require_fit
+from betahat.models.fit import Fit, Search
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.plot import canvas, marks, reading
+from betahat.plot.arguments import refuse_other_results, require_fit
 from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
 from betahat.plot.summaries import Band
 from betahat.selection.stepwise import Selection
@@ -56,11 +57,13 @@ def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[st
 
 
 @public
-def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
+def path(result: Path | CrossValidation, *, standardize: bool = False, ax: Axes | None = None) -> Figure:
     """Plot an elastic net's coefficients, or its cross-validated error, against λ.
 
     Args:
         result: From `glmnet` or `cv_glmnet`.
+        standardize: Whether each coefficient is multiplied by its column's standard deviation, so that
+            columns in different units can be compared.
         ax: The axes to draw in. The default is a new figure.
 
     Returns:
@@ -70,16 +73,20 @@ def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
     >>> bh.plot.path(net).axes[0].get_ylabel()
     'Coefficient'
     """
+    refuse_other_results(result, "plot.path")
     if not isinstance(result, Path | CrossValidation):
         raise BetahatError(f"path takes the result of glmnet or cv_glmnet; got {type(result).__name__}.")
     net = result.path
+    if standardize and result is not net:
+        raise BetahatError("This plot shows errors. For coefficients, give it the result's .path.")
     shown = (net.lambdas > 0) & np.isfinite(net.lambdas)
     if len(lambdas := net.lambdas[shown]) < 2:
         raise BetahatError("A path needs two lambdas above zero to be drawn. Fit it with more.")
     ax = canvas.panel(ax)
     ax.set_xscale("log")
     if result is net:
-        _draw_coefficients(ax, lambdas, net.coefs[shown, 1:], net.names[1:])
+        coefs = net.coefs[shown, 1:] * (net.spreads if standardize else 1.0)
+        _draw_coefficients(ax, lambdas, coefs, net.names[1:])
     else:
         result = cast(CrossValidation, result)
         error, margin = result.estimate[shown], result.std_error[shown]
@@ -89,7 +96,8 @@ def path(result: Path | CrossValidation, *, ax: Axes | None = None) -> Figure:
         canvas.legend(ax, key)
     canvas.ticks(ax.xaxis)
     _top_axis(ax, lambdas, net.df[shown].astype(np.float64), "Non-zero coefficients")
-    canvas.label(ax, "λ", "Coefficient" if result is net else "Cross-validated deviance")
+    name = "Standardised coefficient" if standardize else "Coefficient"
+    canvas.label(ax, "λ", name if result is net else "Cross-validated deviance")
     return canvas.figure_of(ax)
 
 
@@ -138,6 +146,7 @@ def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     >>> bh.plot.subsets(found, "aic").axes[0].get_ylabel()
     'AIC'
     """
+    refuse_other_results(result, "plot.subsets")
     if not isinstance(result, Subsets):
         raise BetahatError(f"subsets takes the result of regsubsets; got {type(result).__name__}.")
     found, sizes, _, leaders, best, _ = ranking = Ranking.of(result, criterion)
@@ -172,6 +181,7 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     >>> [name.get_text() for name in bh.plot.steps(search).axes[0].get_yticklabels()]
     ['Start', '− Area']
     """
+    refuse_other_results(result, "plot.steps")
     if not isinstance(result, Selection):
         raise BetahatError(f"steps takes the result of step or eliminate; got {type(result).__name__}.")
     history, is_step = result.steps, "criterion" in result.steps

@@ -16,7 +16,7 @@ from betahat.design.response_scales import undo
 from betahat.formula.syntax import Name
 from betahat.inference.predictors import factor_columns, plausible_grid
 from betahat.models.fit import Fit
-from betahat.plot import facets, reading, summaries
+from betahat.plot import facets, rates, reading, summaries
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
 
@@ -31,6 +31,8 @@ class Response(NamedTuple):
     name: str
     values: Floats
     is_log: bool
+    # Whether the offset is taken out, of the predictions too.
+    is_rate: bool = False
 
 
 def _unlogged(fit: Fit, values: Floats) -> Floats:
@@ -51,12 +53,26 @@ def response_name(fit: Fit) -> str:
     return "Share of successes" if name.startswith("cbind(") else f"P({name})"
 
 
-def response_of(fit: Fit) -> Response:
-    values = _unlogged(fit, fit.rows.y)
-    if inner := reading.logged(fit.model.design.terms.response or Name("y")):
-        return Response(reading.display_name(inner), values, True)
-    is_log = fit.family_instance.link.name == "log" and bool(values.min() > 0)
-    return Response(response_name(fit), values, is_log)
+def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:
+    """With `as_rate`, any offset is taken out or, given an `exposure`, made that of the exposure."""
+    inner, y = reading.logged(fit.model.design.terms.response or Name("y")), fit.rows.y
+    name = reading.display_name(inner) if inner else response_name(fit)
+    is_log = bool(inner) or (fit.family_instance.link.name == "log" and bool(y.min() > 0))
+    if not (as_rate and rates.has_rate(fit)):
+        return Response(name, _unlogged(fit, y), is_log)
+    offset = fit.rows.frame.full_offset
+    if exposure:
+        offset = offset - rates.offset_held(fit, exposure)
+        name += f", adjusted to the {' and '.join(exposure)} held"
+    else:
+        name = rates.rate_name(fit, name)
+    return Response(name, _unlogged(fit, rates.without(fit, y, offset)), is_log, not exposure)
+
+
+def effective_predictors(fit: Fit) -> list[str]:
+    """The predictors other than exposures, unless it has no others."""
+    exposures = rates.exposures(fit)
+    return [name for name in fit.predictors if name not in exposures] or list(fit.predictors)
 
 
 def typical(fit: Fit, name: str) -> Any:
@@ -96,17 +112,31 @@ def as_drawn(fit: Fit, name: str, values: Floats | Factor) -> facets.Split | Non
     return facets.split(name, values, is_level=most > 2, clock=reading.clock_of(fit, name))
 
 
-def grid_over(fit: Fit, name: str, values: Floats, is_log: bool, points: int = _GRID) -> Floats:
-    grid = (np.geomspace if is_log else np.linspace)(np.nanmin(values), np.nanmax(values), points)
+def grid_over(
+    fit: Fit,
+    name: str,
+    values: Floats,
+    is_log: bool,
+    points: int = _GRID,
+    ends: tuple[float, float] | None = None,
+) -> Floats:
+    low, high = ends or (float(np.nanmin(values)), float(np.nanmax(values)))
+    grid = (np.geomspace if is_log else np.linspace)(low, high, points)
     return plausible_grid(fit, name, grid, values)
 
 
-def predicted(fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float) -> Band:
+def predicted(
+    fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float, is_rate: bool
+) -> Band:
     """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
     given = as_table(newdata)
     clocks = {name: reading.clock_of(fit, name) for name in given.names}
     table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
     if interval is None or not fit.has_bands:
-        return Band(x, _unlogged(fit, fit.predict(table)))
-    columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
+        columns = [fit.predict(table)]
+    else:
+        columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
+    if is_rate:
+        offset = rates.offset_in(fit, table)
+        columns = [rates.without(fit, values, offset) for values in columns]
     return Band(x, *(_unlogged(fit, values) for values in columns))

@@ -7,45 +7,28 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.design.expressions.plan import columns_read
 from betahat.errors import BetahatError, already_warned, listing, warn
 from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.plot import canvas, marks, reading, sampling, slices
+from betahat.plot import canvas, marks, rates, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
 from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
 from betahat.report.diagnostics import how_shown
 from betahat.report.pictures import picture
-from betahat.support.arrays import Ints
 
 _MOST_PLOTS = 12
 _MOST_HELD = 30
 _MOST_COLOURED = 500
 
 
-def _terms(fit: Fit) -> list[tuple[list[str], Ints]]:
-    """For each term, the predictors that it reads and its columns."""
-    if not has_linear_predictor(fit):
-        return []
-    design, known = fit.model.design, set(fit.predictors)
-    reads = {
-        label: [name for name in columns_read(variable.plan) if name in known]
-        for label, variable in design.variables.items()
-    }
-    return [
-        ([name for label in term for name in reads[label]], design.columns([term]))
-        for term in design.terms.terms
-    ]
-
-
 def _chosen(fit: Fit) -> tuple[list[str], str]:
     """The predictors that there is room for, and how they were picked."""
-    names = list(fit.predictors)
+    names = slices.effective_predictors(fit)
     if len(names) <= _MOST_PLOTS or not has_linear_predictor(fit):
         return names[:_MOST_PLOTS], "the first"
     strength, statistic = dict.fromkeys(names, 0.0), np.nan_to_num(np.abs(fit.estimates.tests()["statistic"]))
-    for read, columns in _terms(fit):
+    for read, columns in reading.term_columns(fit):
         for name in read:
             strength[name] = max(strength[name], statistic[columns].max(initial=0.0))
     rows = numbers.first_rows(-np.array(list(strength.values())), _MOST_PLOTS)
@@ -80,20 +63,20 @@ def _commonest(view: Fit, name: str) -> tuple[dict[str, list[Any]], str]:
     return {name: [levels.settings[k] for k in kept]}, words
 
 
-def _has_offset(fit: Fit) -> bool:
-    return bool(fit.model.design.terms.offsets)
+def _hides_rows(fit: Fit) -> bool:
+    """Rows with different offsets can be compared only as rates."""
+    return bool(fit.model.design.terms.offsets) and not rates.has_rate(fit)
 
 
-def _picture(fit: Fit, view: Fit, name: str, terms: list[list[str]]) -> Picture | Text:
-    partners = [*dict.fromkeys(other for read in terms if name in read for other in read if other != name)]
+def _picture(fit: Fit, view: Fit, name: str, partners: list[str]) -> Picture | Text:
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
     by = next((other for other in partners if _level_count(view, other) <= len(canvas.PALETTE)), None)
     at, cut = _commonest(view, name)
-    # Rows with different offsets cannot be compared, and a crowd of coloured points hides intervals.
+    # A crowd of coloured points hides intervals.
     is_crowded = (
         by and _level_count(view, name) and _MOST_COLOURED < len(view.rows.frame) <= marks.MOST_POINTS
     )
-    data = None if _has_offset(fit) or is_crowded else "points"
+    data = None if _hides_rows(fit) or is_crowded else "points"
 
     def draw(ax: Axes) -> None:
         plot = partial(effect, fit, name, by=by, at=at, data=data, ax=ax)
@@ -103,7 +86,8 @@ def _picture(fit: Fit, view: Fit, name: str, terms: list[list[str]]) -> Picture 
             plot()
         ax.set_title("")  # The values held are listed once, above the plots.
 
-    title = f"{slices.response_of(view).name} by {name}" + (f" and {by}" if by else "")
+    response = slices.response_of(view, as_rate=name not in rates.exposures(fit))
+    title = f"{response.name} by {name}" + (f" and {by}" if by else "")
     caption = f"Predicted {title}.{cut}"
     if others := [other for other in partners if other != by]:
         caption += f" The effect also depends on {listing(others, 4)}."
@@ -111,7 +95,7 @@ def _picture(fit: Fit, view: Fit, name: str, terms: list[list[str]]) -> Picture 
 
 
 def effects(fit: Fit) -> list[Block]:
-    if not (names := fit.predictors):
+    if not (names := slices.effective_predictors(fit)):
         return [absent("The model has no predictor, so there is no effect to draw.")]
     fit.model.require_rows()
     view, (shown, which) = sampling.in_sample(fit), _chosen(fit)
@@ -121,18 +105,20 @@ def effects(fit: Fit) -> list[Block]:
     words += ", with a 95% confidence interval for the mean." if fit.has_bands else "."
     if (response := fit.model.design.terms.response) and reading.logged(response):
         words += " The response is shown in its own units, in which that is a geometric mean."
+    if rates.has_rate(fit) and names[0] not in rates.exposures(fit):
+        words += " The offset is taken out of both the data and the prediction."
     if len(names) > 1:
         held = (
             slices.setting_text(other, slices.typical(view, other), view.rows.frame.table.clock(other))
             for other in names
         )
         words += f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
-        if not _has_offset(fit):
+        if not _hides_rows(fit):
             words += " The data shown is not adjusted for them, so it need not centre on the prediction."
-    draw = partial(_picture, fit, view, terms=[read for read, _ in _terms(fit)])
+    partners = reading.partners(fit)
     return [
         hint(words),
         *numbers.cut(len(shown), len(names), "predictors", which),
-        *how_shown(view, has_rows=not _has_offset(fit)),
-        Gallery([draw(name) for name in shown]),
+        *how_shown(view, has_rows=not _hides_rows(fit)),
+        Gallery([_picture(fit, view, name, partners[name]) for name in shown]),
     ]

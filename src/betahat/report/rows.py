@@ -13,6 +13,7 @@ from betahat.design.model import Model
 from betahat.errors import listing
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Expression, names_in
+from betahat.plot.reading import row_names
 from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Grid, Text, absent, hint
 from betahat.support.arrays import Ints, Mask
@@ -25,6 +26,8 @@ _MISSING = "missing values"
 
 def place_name(table: Table) -> tuple[str, str]:
     """What the number of a row is called, and a sentence on how it is counted."""
+    if table.index is not None:
+        return "Index", "Rows are named by the table's index."
     if not isinstance(table, FileTable) or table.has_types:
         return "Row", "Rows are numbered from 1, in the order of the data."
     if table.format == "text":
@@ -44,7 +47,7 @@ def _lines(table: FileTable, positions: Sequence[int]) -> list[int]:
 def places(table: Table, positions: Ints) -> list[str]:
     """The numbers by which the user finds these rows of the table."""
     if not (isinstance(table, FileTable) and len(positions)):
-        return [str(position + 1) for position in positions.tolist()]
+        return row_names(table, positions)
     ordered, back = np.unique(positions, return_inverse=True)
     return [str(line) for line in np.array(_lines(table, ordered.tolist()))[back]]
 

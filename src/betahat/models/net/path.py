@@ -171,6 +171,13 @@ class Path(text.Printable):
         return self
 
     @property
+    def spreads(self) -> Floats:
+        """Each column's standard deviation, by which `standardize` divides it. The divisor is n."""
+        if self._net is None:
+            raise BetahatError("A saved path does not keep its columns' standard deviations. Fit it again.")
+        return self._net.scaling.spread.copy()
+
+    @property
     def is_of_matrix(self) -> bool:
         """Whether the path was fitted to a matrix, and so has no formula."""
         return not isinstance(self._columns, FormulaPredictors)
