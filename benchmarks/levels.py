@@ -156,6 +156,24 @@ def curve(rng: Random, model: str, rows: int = 300) -> Errors:
     return found
 
 
+def nonlinear(rng: Random, errors: str) -> Errors:
+    """A saturating curve: on few rows for the profile, and on many for a sandwich."""
+    rows = 12 if errors == "classical" else 500
+    unit = np.arange(rows) // 5
+    x, noise = np.geomspace(0.05, 2, rows), rng.normal(size=rows)
+    if errors == "clustered":
+        noise = (noise + rng.normal(size=rows)[unit]) / np.sqrt(2)
+    mean = 2 * x / (0.3 + x)
+    data = {"x": x, "unit": unit, "y": mean + 0.15 * noise * (mean if errors == "robust" else 1.0)}
+    fit = bh.nls("y ~ SSmicmen(x, top, half)", data, **COVARIANCES[errors])
+    limits = fit.confint(method="profile" if errors == "classical" else "wald")
+    found = dict(zip(("top", "half"), misses(limits, np.array([2, 0.3])), strict=True))
+    if errors != "classical":
+        found["wald"] = rejects(bh.wald(fit, "top = 2", "half = 0.3"))
+        found["band"] = misses(fit.interval({"x": [0.3]}), 1.0)[0]
+    return found
+
+
 # The test of dependence. A design gives data in which x has this effect: none, or one that shows power.
 
 
@@ -243,6 +261,11 @@ SCENARIOS = {
         for errors in COVARIANCES
     },
     **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
+    "nls profile": Scenario(partial(nonlinear, errors="classical"), 500),
+    **{
+        f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)
+        for errors in ("robust", "clustered")
+    },
     **{f"curve {model}": Scenario(partial(curve, model=model), 500) for model in CURVES},
     **{
         f"dependence {name}": Scenario(partial(dependence, design=design, test=test), trials, is_bound=True)

@@ -9,6 +9,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 from support import assert_close
 
 import betahat as bh
@@ -26,6 +27,22 @@ LABELS = np.where(Y > 0, "up", "down")
 def test_cross_validation_scores_are_linear_regressions(formula, features):
     scores = cross_val_score(FormulaRegressor(formula), features, Y, error_score="raise")
     assert_close(scores, cross_val_score(LinearRegression(), X, Y))
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("kind", [FormulaRegressor, FormulaClassifier])
+def test_just_the_declared_checks_of_scikit_learn_fail(kind):
+    results = check_estimator(kind("~ ."), expected_failed_checks=kind.expected_failed_checks, on_skip=None)
+    assert {one["check_name"] for one in results if one["status"] == "xfail"} == set(
+        kind.expected_failed_checks
+    )
+
+
+def test_the_classifier_pickles_and_its_weights_repeat_rows():
+    counts = np.arange(120) % 3
+    model = pickle.loads(pickle.dumps(FormulaClassifier("~ .").fit(X, LABELS, sample_weight=counts)))
+    rows = np.repeat(np.arange(120), counts)
+    assert_close(model.predict_proba(X), clone(model).fit(X.iloc[rows], LABELS[rows]).predict_proba(X), 1e-7)
 
 
 def test_sample_weights_are_prior_weights():
@@ -87,7 +104,7 @@ def test_three_classes_are_refused():
 
 
 def test_a_matrix_of_another_width_is_refused():
-    with pytest.raises(bh.DataError, match="3 columns"):
+    with pytest.raises(bh.DataError, match="3 features"):
         FormulaRegressor("~ x1 + x2").fit(X.to_numpy(), Y).predict(np.ones((2, 3)))
 
 

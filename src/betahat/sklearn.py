@@ -1,9 +1,11 @@
 """Formula models as scikit-learn estimators, for pipelines, cross-validation and grid searches."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from betahat.data.alignment import require_same_order
 from betahat.data.columns import Column, read_column
@@ -20,7 +22,9 @@ from betahat.support.arrays import Array, Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils.validation import check_is_fitted
+    from sklearn.utils import Tags
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 except ImportError as error:
     raise ImportError(
         'betahat.sklearn needs scikit-learn: install betahat with the extra "[sklearn]".'
@@ -35,8 +39,33 @@ def _is_same(first: Column, second: Column) -> bool:
     return np.array_equal(first, second, equal_nan=True)
 
 
+def _is_table(features: Any) -> bool:
+    return is_table(features) and not issparse(features)  # One sparse format is a dict.
+
+
+def _table(features: Any) -> Table:
+    if _is_table(features):
+        return as_table(features)
+    # scikit-learn refuses a matrix in its own words. Its copy is not used, since that would lose a mask.
+    check_array(features, dtype=None, ensure_all_finite=False, input_name="X")
+    try:
+        return table_of_matrix(features)
+    except DataError:
+        with suppress(ValueError):  # Its callers expect a TypeError for what is neither a number nor text.
+            check_array(features, ensure_all_finite=False)
+        raise
+
+
+def _target(y: Any) -> Column:
+    if len(getattr(y, "shape", ())) == 2:
+        column_or_1d(y, warn=True)
+    return read_column(y, "y")
+
+
 class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
     """The model's own options are parameters too, so a grid search can vary `lam` or `hidden`."""
+
+    expected_failed_checks: ClassVar[dict[str, str]] = {}
 
     def __init__(self, formula: str, model: str, options: dict[str, Any]) -> None:
         self.formula, self.model, self.options = formula, model, options
@@ -75,22 +104,32 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         parameters = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
         return f"{type(self).__name__}({parameters})"
 
-    def _table(self, features: Any) -> Table:
-        return as_table(features) if is_table(features) else table_of_matrix(features)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _lacks_y(self) -> DataError:
+        return DataError(f"{self!r} requires y to be passed, but the target y is None.")
 
     def _fit(
         self,
         features: Any,
+        table: Table,
         y: Column | None,
         sample_weight: Any,
         defaults: Mapping[str, Any],
         labels: Column | None = None,
     ) -> Self:
         """A classifier's y is 0 or 1, and stands for its `labels`."""
-        table, formula = self._table(features), parse_formula(self.formula)
+        formula = parse_formula(self.formula)
+        if y is None and formula.response is None:
+            raise self._lacks_y()
         self.n_features_in_ = len(table.names)
-        if is_table(features):
+        if _is_table(features):
             self.feature_names_in_ = np.array(table.names, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
         if y is not None:
             # scikit-learn scores predictions against y itself, so the formula may not transform it.
             if not isinstance(formula.response, Name | None):
@@ -116,7 +155,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         try:
             self.fit_: Fit = FITS[choose("model", self.model, FITS)].function(str(formula), table, **options)
         except BetahatError as error:
-            if not is_table(features):
+            if not _is_table(features):
                 error.add_note(
                     "X is a matrix, so its columns are x1, x2 and so on. "
                     'A pipeline keeps their names after set_output(transform="pandas").'
@@ -126,11 +165,14 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _mean(self, features: Any) -> Floats:
         check_is_fitted(self, "fit_")
-        if isinstance(features, Mapping):  # It may be one record.
+        if isinstance(features, Mapping) and _is_table(features):  # It may be one record.
             return self.fit_.predict(features)
-        table = self._table(features)
-        if not is_table(features) and len(table.names) != self.n_features_in_:
-            raise DataError(f"X has {len(table.names)} columns, but was fitted with {self.n_features_in_}.")
+        table = _table(features)
+        if not _is_table(features) and len(table.names) != self.n_features_in_:
+            raise DataError(
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
         return self.fit_.predict(table)
 
 
@@ -159,7 +201,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         2.5
         """
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
-        return self._fit(X, None if y is None else read_column(y, "y"), sample_weight, {})
+        return self._fit(X, _table(X), None if y is None else _target(y), sample_weight, {})
 
     def predict(self, X: Any) -> Floats:
         """The mean of the response in each row.
@@ -178,10 +220,27 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
 
 
 class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
-    """As `FormulaRegressor`, for two classes, of which the second in sorted order is the success."""
+    """As `FormulaRegressor`, for two classes, of which the second in sorted order is the success.
+
+    `expected_failed_checks` gives the checks of `check_estimator` that cannot apply, with the reasons.
+    """
+
+    expected_failed_checks: ClassVar[dict[str, str]] = {
+        "check_estimators_pickle": (
+            "It asks for the class of rows with missing values, which a formula does not impute."
+        ),
+        "check_sample_weight_equivalence_on_dense_data": (
+            "It fits 30 columns to 15 rows, so the classes are separated and new rows have no class."
+        ),
+    }
 
     def __init__(self, formula: str, model: str = "glm", **options: Any) -> None:
         super().__init__(formula, model, options)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -201,14 +260,20 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
         classifiers = {name: kind.as_classifier for name, kind in FITS.items() if kind.as_classifier}
         defaults = classifiers[choose("A classifier's model", self.model, classifiers)]
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
-        if is_na(labels := read_column(y, "y")).any():
+        table = _table(X)
+        if y is None:
+            raise self._lacks_y()
+        if is_na(labels := _target(y)).any():
             raise DataError("y has missing values. Leave those rows out.")
         self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
         if len(self.classes_) != 2:
+            check_classification_targets(np.asarray(y).reshape(-1))
+            found = "one class" if len(self.classes_) == 1 else len(self.classes_)
             raise DataError(
-                f"y must have two classes, but has {len(self.classes_)}: {listing(self.classes_)}."
+                "Only binary classification is supported. "
+                f"y must have two classes, but has {found}: {listing(self.classes_)}."
             )
-        return self._fit(X, codes.astype(np.float64), sample_weight, defaults, labels)
+        return self._fit(X, table, codes.astype(np.float64), sample_weight, defaults, labels)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class in each row.

@@ -22,6 +22,8 @@ CURVES = {
     "SSfpl": (lambda x, a, b, m, s: a + (b - a) * special.expit((x - m) / s), [3, 1, 0.4, 0.1]),
     "SSlogis": (lambda x, a, m, s: a * special.expit((x - m) / s), [2, 0.6, -0.1]),
     "SSasymp": (lambda x, a, r, c: a + (r - a) * np.exp(-np.exp(c) * x), [1, 4, 1.5]),
+    "SSasympOff": (lambda x, a, c, z: a * (1 - np.exp(-np.exp(c) * (x - z))), [2, 1.5, 0.1]),
+    "SSasympOrig": (lambda x, a, c: a * (1 - np.exp(-np.exp(c) * x)), [-3, 1.2]),
     "SSmicmen": (lambda x, v, k: v * x / (k + x), [5, 0.2]),
     "SSgompertz": (lambda x, a, b, c: a * np.exp(-b * c**x), [2, 4, 0.01]),
     "SSweibull": (lambda x, a, d, c, p: a - d * np.exp(-np.exp(c) * x**p), [3, -2, 2, 2.5]),
@@ -88,7 +90,7 @@ def least_rss(curve, x, y, start):
     )
 
 
-@pytest.mark.parametrize("name", ["SSfpl", "SSlogis", "SSasymp", "SSgompertz", "SSbiexp"])
+@pytest.mark.parametrize("name", ["SSfpl", "SSlogis", "SSasymp", "SSasympOff", "SSgompertz", "SSbiexp"])
 @pytest.mark.parametrize(("origin", "unit"), [(2000, 70), (1.7e9, 6e7)])
 @pytest.mark.parametrize("rows", [25, 3000])
 def test_self_starters_reach_the_minimum_far_from_zero(name, origin, unit, rows):

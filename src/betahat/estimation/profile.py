@@ -16,6 +16,15 @@ _MOST_DOUBLINGS = 12
 _MOST_HALVINGS = 12
 
 
+def root_excess(rise: float, dispersion: float, critical: float) -> float:
+    """How far the statistic for a rise in deviance passes its critical value. Its root is nearly linear."""
+    return min(float(np.sqrt(max(rise, 0.0) / dispersion)), 1e3) - critical
+
+
+def warn_of_failed_profile(name: str) -> None:
+    warn(f"Some fits with {name} held did not converge, so its profile interval is NaN.")
+
+
 def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, dispersion: float) -> Floats:
     """The lower and the upper limit of each coefficient."""
     whole = Restrictions.of(maximum)
@@ -30,19 +39,14 @@ def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, disper
 
             @cache
             def excess(held: float, profile: _Profile = profile, value: float = value) -> float:
-                rise = (
-                    0.0
-                    if held == value
-                    else max(profile.deviance(held) - maximum.finite.optimum.deviance, 0.0)
-                )
-                return min(float(np.sqrt(rise / dispersion)), 1e3) - critical
+                rise = 0.0 if held == value else profile.deviance(held) - maximum.finite.optimum.deviance
+                return root_excess(rise, dispersion, critical)
 
             scale = std_errors[column] if maximum.finite.is_plain else profile.unit
             try:
                 limits[:, column] = _limits(excess, value, critical * scale, profile)
             except ConvergenceError:
-                name = maximum.likelihood.model.design.names[column]
-                warn(f"Some fits with {name} held did not converge, so its profile interval is NaN.")
+                warn_of_failed_profile(maximum.likelihood.model.design.names[column])
     return limits
 
 
@@ -50,11 +54,11 @@ def _limits(
     excess: Callable[[float], float], value: float, stride: float, profile: "_Profile"
 ) -> list[float]:
     if np.isfinite(value):
-        return [_crossing(excess, value, side * stride) for side in (-1, 1)]
+        return [crossing(excess, value, side * stride) for side in (-1, 1)]
     stride, inside = float(np.copysign(profile.unit, value)), profile.origin
     for _ in range(_MOST_DOUBLINGS):
         if excess(inside) < 0:
-            return sorted([_crossing(excess, inside, -stride), value])
+            return sorted([crossing(excess, inside, -stride), value])
         inside, stride = inside + stride, 2 * stride
     raise ConvergenceError
 
@@ -101,7 +105,7 @@ class _Profile:
         return np.inf
 
 
-def _crossing(excess: Callable[[float], float], inside: float, stride: float) -> float:
+def crossing(excess: Callable[[float], float], inside: float, stride: float) -> float:
     """Where `excess` turns positive, going from `inside` in the direction of `stride`."""
     from scipy.optimize import brentq
 

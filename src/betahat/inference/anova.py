@@ -131,6 +131,11 @@ def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
     df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))
     tests: Sequence[Floats] | Floats
     if any(fit.estimates.is_robust for fit in fits):
+        if not all(fit.has_submodels for fit in fits):
+            raise BetahatError(
+                "With a robust or cluster covariance, anova needs fits from lm or glm. State the smaller "
+                'model as a hypothesis on the larger one, as in wald(larger, "c = 0").'
+            )
         found = (robust.between(*(require_terms(fit, "A Wald test") for fit in pair)) for pair in pairs)
         tests = np.transpose([(np.nan, np.nan), *found])
     else:

@@ -1,26 +1,28 @@
 """A nonlinear formula bound to data: its parameters, and the values of its parts that hold none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from betahat.data.factor import Factor
 from betahat.data.opening import as_table
-from betahat.data.table import Table, read_vector
+from betahat.data.table import Table
 from betahat.design.evaluation import Inputs
+from betahat.design.expressions.learners import LevelNumbers
 from betahat.design.expressions.learning import CONSTANTS, Learner
-from betahat.design.expressions.plan import Constant, Evaluator, Plan
-from betahat.design.expressions.values import column, is_na, length, unusable_rows
+from betahat.design.expressions.plan import Constant, Evaluator, Learned, Plan
+from betahat.design.expressions.values import as_factor, column, is_na, length, unusable_rows
 from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.design.preparing import Updated, build
 from betahat.design.rounding import without_rounding
-from betahat.errors import BetahatError, FormulaError, blaming, did_you_mean, listing, spelled, worded
-from betahat.formula.syntax import Call, Formula, Name, deparse, names_in
+from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, spelled, worded
+from betahat.formula.syntax import Call, Expression, Formula, Name, children, deparse, names_in, walk
 from betahat.formula.terms import Terms
 from betahat.models.nls.curve import Curve, compile_curve
 from betahat.models.nls.estimate import Rows
+from betahat.models.nls.parameters import indexed_name, vectors_in
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
 from betahat.support.arrays import Floats, Mask
 
@@ -33,6 +35,17 @@ class Binding:
     curve: Curve
     # One for each of the curve's leaves.
     plans: tuple[Plan, ...]
+
+    @property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """For each index such as Vm[g], the levels in the order of the vector's members."""
+        return {
+            deparse(leaf): plan.transform.levels or ()
+            for leaf, plan in zip(self.curve.leaves, self.plans, strict=True)
+            if indexed_name(leaf) in self.curve.vectors
+            and isinstance(plan, Learned)
+            and isinstance(plan.transform, LevelNumbers)
+        }
 
     def rows(self, model: Model) -> Rows:
         frame = model.frame
@@ -77,32 +90,34 @@ def self_starting(formula: Formula) -> tuple[str, list[str]] | None:
     return (node.function, names) if len(set(names)) == len(node.arguments) - 1 else None
 
 
-def read_start(start: Any) -> dict[str, float]:
-    if not isinstance(start, Mapping | None):
-        raise BetahatError(f'start must be a dict such as {{"a": 1, "b": 0.5}}; got {start!r}.')
-    values = read_vector(list((start or {}).values()), "start")
-    if not np.isfinite(values).all():
-        raise BetahatError("Every value in start must be a finite number.")
-    return dict(zip(map(str, start or {}), values.tolist(), strict=True))
+def _learn(learner: Learner, curve: Curve, leaf: Expression) -> Plan:
+    if indexed_name(leaf) not in curve.vectors:
+        return learner.learn(leaf).plan
+    plan, value, _ = learner.learn(index := children(leaf)[1])
+    with blaming(deparse(leaf)):
+        return Learned(LevelNumbers(as_factor(value).levels), plan, deparse(index))
 
 
-def read_bounds(bounds: Any, parameters: Sequence[str]) -> Floats:
-    """A row of lower bounds and a row of upper ones."""
-    if not isinstance(bounds, Mapping | None):
-        raise BetahatError(f'bounds must be a dict such as {{"a": (0, None)}}; got {bounds!r}.')
-    limits = np.tile([[-np.inf], [np.inf]], len(parameters))
-    for name, pair in (bounds or {}).items():
-        if name not in parameters:
-            raise BetahatError(
-                f"bounds names {name!r}, which is not among the parameters: {listing(parameters)}."
-            )
-        given = read_vector(pair, f"The bounds of {name}")
-        if len(given) != 2 or given[0] >= given[1]:
-            raise BetahatError(
-                f"The bounds of {name} must be a lower one and a greater upper one; got {pair!r}."
-            )
-        limits[:, parameters.index(name)] = np.where(np.isnan(given), [-np.inf, np.inf], given)
-    return limits
+def _by_levels_used(
+    learner: Learner, leaf: Expression, plan: Plan, members: int, frame: Frame
+) -> tuple[Plan, Floats]:
+    """An index's plan and values, counting only the levels that the rows in use have."""
+    assert isinstance(plan, Learned)
+    name, index = map(deparse, children(leaf))
+    factor = as_factor(value := learner.value(plan.argument))
+    levels = (factor if len(factor) == 1 else factor[frame.in_table(slice(None))]).occurring()
+    if not isinstance(value, Factor) and levels != tuple(map(str, range(1, len(levels) + 1))):
+        raise DataError(
+            f"Numbers in {deparse(leaf)} are places, and must run 1, 2 and so on, but they are "
+            f"{listing(levels)}. For a parameter at each of them, write {name}[factor({index})]."
+        )
+    if len(levels) != members:
+        raise DataError(
+            f"{deparse(leaf)} needs a start for each level in the rows used, {listing(levels)}. "
+            f"That is {len(levels)}, but {spelled('start')} has {members} for {name}."
+        )
+    numbers = LevelNumbers(levels)
+    return replace(plan, transform=numbers), column(numbers(factor.with_levels(levels)))
 
 
 def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Binding, Model]:
@@ -111,8 +126,9 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     expression, self_start = spelled_out(formula.predictors), self_starting(formula)
     used, table = names_in(expression), as_table(inputs.table)
     parameters = self_start[1] if self_start and set(start) <= set(self_start[1]) else list(start)
+    vectors = vectors_in(expression, parameters)
     for name in start:
-        if name not in used:
+        if name not in used and not any(name in members for members in vectors.values()):
             raise FormulaError(
                 f"{spelled('start')} names {name!r}, which the formula's right side lacks."
                 f"{did_you_mean(name, used)}"
@@ -120,13 +136,17 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     if unknown := [
         name
         for name in used
-        if not (name in parameters or name in table or name in inputs.env or name in CONSTANTS)
+        if not (
+            name in parameters or name in vectors or name in table or name in inputs.env or name in CONSTANTS
+        )
     ]:
+        is_indexed = unknown[0] in map(indexed_name, walk(expression))
+        guess, flag = ("[1, 1]", f"{unknown[0]}1=1,{unknown[0]}2=1") if is_indexed else (1, f"{unknown[0]}=1")
         raise FormulaError(
             f"There is no start for {listing(unknown)}, and no such column."
             f"{did_you_mean(unknown[0], table.names)} "
             "Give each parameter a first guess, as in "
-            + worded(f"start={{{unknown[0]!r}: 1}}.", f"--start {unknown[0]}=1.")
+            + worded(f"start={{{unknown[0]!r}: {guess}}}.", f"--start {flag}.")
         )
     if not 0 < len(parameters) <= MAX_PARAMETERS:
         raise FormulaError(
@@ -135,12 +155,20 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
     inputs.require_same_order([formula.response, expression])
     curve, learner = compile_curve(expression, parameters, inputs.env), Learner(table, inputs.env)
     with np.errstate(all="ignore"):
-        binding = Binding(formula, curve, tuple(learner.learn(leaf).plan for leaf in curve.leaves))
+        binding = Binding(formula, curve, tuple(_learn(learner, curve, leaf) for leaf in curve.leaves))
     sources, missing = _evaluate(binding, learner)
     allowed = ~missing if missing.any() else None
     model = build(
         Updated(Terms(formula.response, (), False, (), {}), None, {}, None), inputs, None, within=allowed
     )
+    plans = list(binding.plans)
+    for place, leaf in enumerate(curve.leaves):
+        if (vector := indexed_name(leaf)) in vectors:
+            with np.errstate(all="ignore"):
+                plans[place], sources[deparse(leaf)] = _by_levels_used(
+                    learner, leaf, plans[place], len(vectors[vector]), model.frame
+                )
+    binding = replace(binding, plans=tuple(plans))
     columns = {label: x for label, x in sources.items() if len(x) == table.height}
     with np.errstate(all="ignore"):
         frame = without_rounding(replace(model.frame, sources=columns))

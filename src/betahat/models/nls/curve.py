@@ -13,8 +13,9 @@ from betahat.design.expressions.rowwise import ROWWISE
 from betahat.design.expressions.user import UserFunction
 from betahat.design.expressions.values import column, length, numeric
 from betahat.errors import DataError, FormulaError, blaming, did_you_mean, worded
-from betahat.formula.syntax import Call, Expression, Name, Sum, deparse, names_in
+from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse, names_in
 from betahat.models.nls.derivatives import partials
+from betahat.models.nls.parameters import Vectors, indexed_name, vectors_in
 from betahat.support.arrays import Floats
 
 # The cube root of the rounding unit balances a central difference's two errors.
@@ -37,6 +38,8 @@ class Curve:
     leaves: tuple[Expression, ...]
     steps: tuple[Step, ...]
     result: int
+    # A leaf such as Vm[g] stands for each row's place in the vector, from 1, and a step "[" picks by it.
+    vectors: Vectors
 
     @property
     def is_builtin(self) -> bool:
@@ -49,6 +52,8 @@ class Curve:
         return UserFunction(env[step.function], step.names, arguments, [len(x) == 1 for x in arguments])
 
     def _run(self, step: Step, arguments: Sequence[Floats], env: Mapping[str, Any]) -> Floats:
+        if step.function == "[":
+            return np.concatenate([[np.nan], *arguments[1:]])[np.nan_to_num(arguments[0]).astype(np.intp)]
         if not step.is_from_env:
             value = apply(step.function, arguments, step.names)
             return value if isinstance(value, np.ndarray) else numeric(value)
@@ -82,12 +87,12 @@ class Curve:
             exact = None if step.is_from_env else partials(step.function, len(arguments))
             for k, argument in enumerate(step.arguments):
                 if not count <= argument < first:
-                    run = partial(self._run, step, env=env)
-                    inner = (
-                        exact[k](values[place], *arguments)
-                        if exact
-                        else _central_difference(run, arguments, k)
-                    )
+                    if exact:
+                        inner = exact[k](values[place], *arguments)
+                    elif step.function == "[":
+                        inner = 1.0 * (arguments[0] == k)
+                    else:
+                        inner = _central_difference(partial(self._run, step, env=env), arguments, k)
                     chained = _chain(outer, inner, guarded)
                     adjoints[argument] = adjoints[argument] + chained if argument in adjoints else chained
         return [adjoints.get(place, 0.0) for place in range(count)]
@@ -124,6 +129,8 @@ def _central_difference(
 def compile_curve(expression: Expression, parameters: Sequence[str], env: Mapping[str, Any]) -> Curve:
     leaves: dict[Expression, int] = {}
     steps: dict[Step, int] = {}
+    vectors = vectors_in(expression, parameters)
+    unknowns = {*parameters, *vectors}
 
     # A place is a kind (0 for a parameter, 1 for a leaf, 2 for a step) and a number within that kind.
     def add(function: str, arguments: Sequence[int], names: Sequence[str], is_from_env: bool = False) -> int:
@@ -131,10 +138,25 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
             3 * steps.setdefault(Step(function, tuple(arguments), tuple(names), is_from_env), len(steps)) + 2
         )
 
+    def leaf(node: Expression) -> int:
+        return 3 * leaves.setdefault(node, len(leaves)) + 1
+
+    def pick(node: Call, members: Sequence[str]) -> int:
+        places, index = [place(Name(member)) for member in members], node.arguments[1]
+        if unknowns.intersection(names_in(index)):
+            raise FormulaError(f"An index cannot hold a parameter, as it does in {deparse(node)}.")
+        if not isinstance(index, Number):
+            return add("[", [leaf(node), *places], [""] * (len(places) + 1))
+        if index.value not in range(1, len(places) + 1):
+            raise FormulaError(f"The index in {deparse(node)} must be from 1 to {len(places)}, as in start.")
+        return places[int(index.value) - 1]
+
     def place(node: Expression) -> int:
-        if not set(names_in(node)) & set(parameters):
-            return 3 * leaves.setdefault(node, len(leaves)) + 1
+        if unknowns.isdisjoint(names_in(node)):
+            return leaf(node)
         if isinstance(node, Name):
+            if node.name in vectors:
+                raise FormulaError(f"{node.name} is a vector of parameters, so it needs an index everywhere.")
             return 3 * parameters.index(node.name)
         if isinstance(node, Sum):
             total = place(node.parts[0])
@@ -142,6 +164,8 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
                 total = add(sign, (total, place(part)), ("", ""))
             return total
         assert isinstance(node, Call)
+        if (name := indexed_name(node)) in vectors:
+            return pick(node, vectors[name])
         if callable(env.get(node.function)):
             return add(
                 node.function, [place(argument) for argument in node.arguments], node.names, is_from_env=True
@@ -164,4 +188,4 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
         return starts[coded % 3] + coded // 3
 
     program = tuple(step._replace(arguments=tuple(map(flat, step.arguments))) for step in steps)
-    return Curve(tuple(parameters), tuple(leaves), program, flat(result))
+    return Curve(tuple(parameters), tuple(leaves), program, flat(result), vectors)

@@ -1,6 +1,6 @@
 """Nonlinear least squares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -14,11 +14,12 @@ from betahat.design.expressions.values import Value
 from betahat.design.model import Model
 from betahat.design.preparing import inherited
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
-from betahat.estimation.estimates import Coefficients
+from betahat.estimation import sandwich
+from betahat.estimation.estimates import Coefficients, critical_value
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Formula, call, deparse, names_in, substitute
 from betahat.models import saved, summary
-from betahat.models.nls.binding import Binding, bind, read_bounds, read_start, self_starting
+from betahat.models.nls.binding import Binding, bind, self_starting
 from betahat.models.nls.curve import compile_curve
 from betahat.models.nls.estimate import (
     THOROUGH_BELOW,
@@ -28,10 +29,12 @@ from betahat.models.nls.estimate import (
     search,
     self_starts,
 )
+from betahat.models.nls.parameters import bounds_by_name, read_bounds, read_start, vectors_in
 from betahat.models.nls.predictor import CurvePredictor
+from betahat.models.nls.profile import profile_limits
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
 from betahat.models.parametric import ParametricFit
-from betahat.saving.codec import COUNT, FLAG, NUMBER, TEXT, Codec, array, converted, mapping, record
+from betahat.saving.codec import COUNT, FLAG, NUMBER, TEXT, Codec, array, converted, mapping, optional, record
 from betahat.saving.plans import PLAN, TEXTS
 from betahat.solvers.trust_region import Outcome
 from betahat.support import parallel, progress as progress_bar, text
@@ -52,9 +55,12 @@ def nls(
     formula: Any,
     data: Any,
     *,
-    start: Mapping[str, float] | None = None,
+    start: Mapping[str, float | Sequence[float]] | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     weights: Any = None,
+    subset: Any = None,
+    vcov: str = "classical",
+    cluster: Any = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> "NonlinearFit":
@@ -63,9 +69,13 @@ def nls(
     Args:
         formula: Such as "y ~ a * exp(-b * x)", or a self-starting model such as "y ~ SSlogis(x, A, m, s)".
         data: As in `lm`. The rows must fit in memory.
-        start: A first guess for each parameter, by name. A self-starting model needs none.
+        start: A first guess for each parameter, by name. A self-starting model needs none. A parameter
+            for each level, as in Vm[g], takes a list, and its members are Vm1, Vm2 and so on.
         bounds: For some parameters, a lower and an upper bound, either of which may be None.
         weights: As in `lm`.
+        subset: As in `lm`.
+        vcov: As in `lm`.
+        cluster: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
 
@@ -78,14 +88,14 @@ def nls(
     """
     with progress_bar.task("nls", progress):
         given = formula if isinstance(formula, _Updated) else _Updated(parse_formula(formula), None)
-        inputs = replace(read_inputs(as_table(data), env, weights, None), response=given.response)
-        first = read_start(start)
+        inputs = replace(read_inputs(as_table(data), env, weights, cluster, subset), response=given.response)
+        first = read_start(start, given.formula.predictors)
         binding, model = bind(given.formula, inputs, list(first))
-        limits = read_bounds(bounds, binding.curve.parameters)
+        limits = read_bounds(bounds, binding.curve.parameters, binding.curve.vectors)
         for name, (low, high) in zip(binding.curve.parameters, limits.T, strict=True):
             if not low <= first.get(name, low) <= high:
                 raise BetahatError(f"The start of {name}, {first[name]:g}, lies outside its bounds.")
-        return CurveSettings(binding, limits, first).fit(model)
+        return CurveSettings(binding, limits, first, vcov).fit(model)
 
 
 class CurveSettings(NamedTuple):
@@ -93,8 +103,10 @@ class CurveSettings(NamedTuple):
     bounds: Floats
     # In a fit, the estimates, from which later fits start.
     start: Mapping[str, float]
+    vcov: str
 
     def fit(self, model: Model) -> "NonlinearFit":
+        sandwich.check_kind(self.vcov, model)
         outcome = _least_squares(model, self.binding, self.start, self.bounds)
         fit = NonlinearFit(model, self._replace(start=_by_name(self.binding, outcome)), outcome)
         for note in fit._bound_notes:
@@ -209,6 +221,25 @@ class NonlinearFit(ParametricFit):
     def df_model(self) -> int:
         return len(self._names)
 
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        estimates, model = self.estimates, self.model
+        if estimates.is_robust:
+            raise BetahatError('A profile interval cannot use a robust covariance. Use method="wald".')
+        rows, critical = self.settings.binding.rows(model), critical_value(level, estimates.df)
+        if self._is_perfect or not self.dispersion > 0:
+            return estimates.limits(level)
+        with np.errstate(all="ignore"), parallel.blas_for(rows.count, self.df_model + 1):
+            problem = make_problem(rows, model.numeric_response(), model.frame.weights, self.settings.bounds)
+            low, high = profile_limits(
+                problem,
+                self._outcome,
+                self._names,
+                critical * estimates.std_errors,
+                self.dispersion,
+                critical,
+            )
+        return {"conf_low": low, "conf_high": high}
+
     def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
         """The search starts from the present estimates, so `start` need name only new parameters."""
         old, new = self.settings.binding.formula, parse_formula(". ~ ." if formula is None else formula)
@@ -219,12 +250,16 @@ class NonlinearFit(ParametricFit):
             if new.predictors == DOT
             else substitute(new.predictors, DOT, call("(", old.predictors))
         )
-        used, given = names_in(right), read_start(changes.pop("start", None))
-        start = {name: value for name, value in self.coef.items() if name in used} | given
+        curve, typed = self.settings.binding.curve, changes.pop("start", None)
+        given, kept = read_start(typed, right), set(names_in(right)) - set(typed or ())
+        # A vector that is given anew may have another length, so none of its old members is kept.
+        kept.update(*(members for name, members in vectors_in(right, self.coef).items() if name in kept))
+        # What is given keeps its old place in the table.
+        start = {name: value for name, value in self.coef.items() if name in kept or name in given} | given
         if (self_start := self_starting(Formula(response, right))) and right != old.predictors:
             start = {name: value for name, value in given.items() if name in self_start[1]}
-        held = zip(self.coef, self.settings.bounds.T, strict=True)
-        bounds = {name: pair for name, pair in held if name in used and np.isfinite(pair).any()}
+        held = bounds_by_name(self.settings.bounds, curve.parameters, curve.vectors)
+        bounds = {name: pair for name, pair in held.items() if name in start or name in names_in(right)}
         start |= {
             name: float(np.clip(start[name], *bounds[name]))
             for name in bounds.keys() & start.keys() - given.keys()
@@ -234,6 +269,7 @@ class NonlinearFit(ParametricFit):
             "formula": _Updated(Formula(response, right), refitted),
             "start": start,
             "bounds": bounds,
+            "vcov": self.settings.vcov,
         }
 
     @property
@@ -259,7 +295,9 @@ class NonlinearFit(ParametricFit):
 
     @property
     def details(self) -> list[str]:
-        return [*super().details, f"Converged in {text.count(self.iterations, 'step')}"]
+        indexed = self.settings.binding.levels.items()
+        keys = (f"The members of {label} are for {listing(levels, 12)}" for label, levels in indexed)
+        return [*keys, *super().details, f"Converged in {text.count(self.iterations, 'step')}"]
 
     def _summary(self) -> list[str]:
         return [
@@ -285,8 +323,9 @@ class NonlinearFit(ParametricFit):
             sizes["parameters"] = len(values)
             return TEXTS.read(values, sizes)
 
-        def opened(curve: Binding, result: Outcome, bounds: Floats, known: Any) -> NonlinearFit:
-            return cls(model, CurveSettings(curve, bounds, _by_name(curve, result)), result, known=known)
+        def opened(curve: Binding, result: Outcome, bounds: Floats, vcov: str, known: Any) -> NonlinearFit:
+            settings = CurveSettings(curve, bounds, _by_name(curve, result), vcov)
+            return cls(model, settings, result, known=known)
 
         curve = saved.by_key(formula=TEXT, parameters=Codec(TEXTS.write, names), parts=mapping(PLAN))
         outcome = record(
@@ -300,9 +339,11 @@ class NonlinearFit(ParametricFit):
             "curve": ("settings.binding", converted(curve, stored, bound)),
             "result": ("_outcome", outcome),
             "bounds": ("settings.bounds", array(2, "parameters")),
+            **saved.VCOV,
         }
         figures: saved.Fields = {
             "looks_across_rows": ("_looks_across_rows", TEXT),
             "perfect": ("_is_perfect", FLAG),
+            "robust_covariance": ("_robust_covariance", optional(array("parameters", "parameters"))),
         }
         return saved.form(opened, parts, figures | {"loglik": NUMBER} | saved.QUANTILES)

@@ -79,5 +79,10 @@ class CurvePredictor(ParametricPredictor):
         with np.errstate(all="ignore"):
             return np.asarray(np.einsum("ji,ji->i", covariance @ derivatives, derivatives))
 
+    def outer_products(self, model: Model, amounts: Floats) -> Floats:
+        # A user's function may need all the rows at once.
+        each = self._derivatives(model) * amounts
+        return each @ each.T
+
     def gradient(self, model: Model, amounts: Floats, groups: Ints, count: int) -> Floats:
         return np.transpose([np.bincount(groups, amounts * row, count) for row in self._derivatives(model)])

@@ -52,6 +52,12 @@ def _michaelis_grid(x: Floats) -> tuple[Floats]:
     return (np.append(np.geomspace(sizes.min() / 30, 30 * sizes.max(), 40), -poles),)
 
 
+def _offset_grid(x: Floats) -> tuple[Floats, Floats]:
+    # The curve crosses zero this many of its own scales before the first x.
+    scales, lags = _pairs(_scales(x, 24), np.append(0.0, _both_signs(np.geomspace(0.02, 5, 9))))
+    return -np.log(scales), x[0] - lags * scales
+
+
 def _gompertz_grid(x: Floats) -> tuple[Floats, Floats]:
     midpoints, widths = _pairs(_midpoints(x), _both_signs(_widths(x)))
     return _both_signs(np.exp(midpoints / widths)), np.tile(np.exp(-1 / widths), 2)
@@ -104,6 +110,7 @@ def _biexponential_from_standard(p: Floats, origin: float, unit: float) -> Float
 
 class SelfStart(NamedTuple):
     parameters: str
+    # It holds no number, so that x is its only leaf.
     formula: str
     # The places of the nonlinear parameters, and values to try for them, given sorted x.
     nonlinear: tuple[int, ...]
@@ -136,6 +143,13 @@ MODELS = {
         (2,),
         lambda x: (-np.log(_scales(x, 40)),),
         from_standard=_asymptote_from_standard,
+    ),
+    "SSasympOff": SelfStart("Asym lrc c0", "-Asym * expm1(-exp(lrc) * (x - c0))", (1, 2), _offset_grid),
+    "SSasympOrig": SelfStart(
+        "Asym lrc",
+        "-Asym * expm1(-exp(lrc) * x)",
+        (1,),
+        lambda x: (-np.log(_scales(np.append(0.0, np.sort(np.abs(x))), 40)),),
     ),
     "SSmicmen": SelfStart("Vm K", "Vm * x / (K + x)", (1,), _michaelis_grid),
     "SSgompertz": SelfStart(
