@@ -128,8 +128,8 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = len(table.names)
         if _is_table(features):
             self.feature_names_in_ = np.array(table.names, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         if y is not None:
             # scikit-learn scores predictions against y itself, so the formula may not transform it.
             if not isinstance(formula.response, Name | None):
@@ -267,7 +267,8 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
             raise DataError("y has missing values. Leave those rows out.")
         self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
         if len(self.classes_) != 2:
-            check_classification_targets(np.asarray(y).reshape(-1))
+            with np.errstate(invalid="ignore"):
+                check_classification_targets(np.asarray(y).reshape(-1))
             found = "one class" if len(self.classes_) == 1 else len(self.classes_)
             raise DataError(
                 "Only binary classification is supported. "

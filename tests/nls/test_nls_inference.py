@@ -28,7 +28,7 @@ def test_a_parameter_for_each_level():
     assert_table(fit.tidy(), {"term": ["Vm1", "Vm2", "K"], "estimate": ESTIMATES, "std_error": errors}, 1e-6)
     assert "Vm[state] are for treated, untreated" in fit.summary()
     np.testing.assert_allclose(fit.predict(NEW), [ESTIMATES[1] * 0.5 / (ESTIMATES[2] + 0.5), np.nan], 1e-6)
-    assert np.ptp(bh.partial_dependence(fit, "state")["fit"].to_numpy()) > 20
+    assert np.ptp(bh.partial_dependence(fit, "state")["estimate"].to_numpy()) > 20
     with pytest.raises(bh.DataError, match="never seen"):
         fit.predict({"conc": [1], "state": ["other"]})
 
@@ -88,10 +88,18 @@ def test_vectors_update_and_keep_their_bounds():
     assert alone.coef["Vm1"] == pytest.approx(212.68374)
 
 
-def test_a_subset_is_taken_after_learning():
+def test_as_in_r_the_rows_are_picked_before_anything_is_learned():
     start = {"a": 200, "b": -20, "r": 6}
     fit = by_state("rate ~ a + b * exp(-(conc - mean(conc)) * r)", start=start, subset="state == 'treated'")
     assert_table(fit.update().tidy(), {"estimate": [200.942825, -16.88547045, 6.3832466]}, 1e-5)
+    formula = "rate/max(rate) ~ a + b * exp(-scale(conc) * r)"
+    holed = PUROMYCIN | {"rate": np.append(np.nan, PUROMYCIN["rate"][1:])}
+    picked = {name: values[1:9] for name, values in PUROMYCIN.items()}
+    weights, start = np.arange(23.0) % 5, {"a": 1, "b": -0.2, "r": 1}
+    fit = by_state(formula, holed, start, subset=np.arange(23) < 9, weights=weights)
+    assert dict(fit.coef) == pytest.approx(dict(by_state(formula, picked, start, weights=weights[1:9]).coef))
+    with pytest.raises(bh.FormulaError, match="Filter the data"):
+        by_state("rate ~ a * conc/mid(conc)", start={"a": 1}, subset="conc > 0.1", env={"mid": np.median})
 
 
 @pytest.mark.parametrize(

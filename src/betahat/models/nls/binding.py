@@ -8,11 +8,11 @@ import numpy as np
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
-from betahat.design.evaluation import Inputs
+from betahat.design.evaluation import Inputs, evaluate_weights
 from betahat.design.expressions.learners import LevelNumbers
-from betahat.design.expressions.learning import CONSTANTS, Learner
+from betahat.design.expressions.learning import CONSTANTS, Learner, Result
 from betahat.design.expressions.plan import Constant, Evaluator, Learned, Plan
-from betahat.design.expressions.values import as_factor, column, is_na, length, unusable_rows
+from betahat.design.expressions.values import as_factor, column, is_na, length, take, unusable_rows
 from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.design.preparing import Updated, build
@@ -22,9 +22,10 @@ from betahat.formula.syntax import Call, Expression, Formula, Name, children, de
 from betahat.formula.terms import Terms
 from betahat.models.nls.curve import Curve, compile_curve
 from betahat.models.nls.estimate import Rows
+from betahat.models.nls.learning import LearnerOfRows, learns_from_rows, refuse_users_summaries
 from betahat.models.nls.parameters import indexed_name, vectors_in
 from betahat.models.nls.self_start import MODELS, arguments_of, spelled_out
-from betahat.support.arrays import Floats, Mask
+from betahat.support.arrays import Floats, Ints, Mask
 
 MAX_PARAMETERS = 500
 
@@ -120,6 +121,28 @@ def _by_levels_used(
     return replace(plan, transform=numbers), column(numbers(factor.with_levels(levels)))
 
 
+def _response_model(formula: Formula, inputs: Inputs, missing: Mask) -> Model:
+    given = Updated(Terms(formula.response, (), False, (), {}), None, {}, None)
+    return build(given, inputs, None, within=~missing if missing.any() else None)
+
+
+def _rows_at_any_weight(formula: Formula, model: Model, missing: Mask) -> Ints:
+    """The rows in use and, as in R, those of zero weight."""
+    inputs, table = model.inputs, model.frame.table
+    if inputs.weights is not None:
+        weights = evaluate_weights(inputs.weights, table, inputs.env)
+        model = _response_model(formula, replace(inputs, weights=weights + 1), missing)
+    return np.arange(table.height)[model.frame.in_table(slice(None))]
+
+
+def _with_learned_response(model: Model, learned: Result) -> Model:
+    frame = model.frame
+    assert frame.rows is not None
+    if unusable_rows(response := take(learned.value, frame.rows)) is not None:
+        raise DataError(f"{model.response_label} is infinite or undefined in some of the rows used.")
+    return model.with_frame(replace(frame, response=response, response_plan=learned.plan))
+
+
 def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Binding, Model]:
     if formula.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula}.")
@@ -154,13 +177,20 @@ def bind(formula: Formula, inputs: Inputs, start: Sequence[str]) -> tuple[Bindin
         )
     inputs.require_same_order([formula.response, expression])
     curve, learner = compile_curve(expression, parameters, inputs.env), Learner(table, inputs.env)
+    parts = [formula.response, *curve.leaves]
     with np.errstate(all="ignore"):
         binding = Binding(formula, curve, tuple(_learn(learner, curve, leaf) for leaf in curve.leaves))
+        if inputs.subset is not None:
+            refuse_users_summaries(parts, learner)
     sources, missing = _evaluate(binding, learner)
-    allowed = ~missing if missing.any() else None
-    model = build(
-        Updated(Terms(formula.response, (), False, (), {}), None, {}, None), inputs, None, within=allowed
-    )
+    model = _response_model(formula, inputs, missing)
+    if model.frame.rows is not None and learns_from_rows(parts):
+        learner = LearnerOfRows(learner, _rows_at_any_weight(formula, model, missing))
+        with np.errstate(all="ignore"):
+            binding = Binding(formula, curve, tuple(_learn(learner, curve, leaf) for leaf in curve.leaves))
+            if inputs.response is None:
+                model = _with_learned_response(model, learner.learn(formula.response))
+        sources = _evaluate(binding, learner)[0]
     plans = list(binding.plans)
     for place, leaf in enumerate(curve.leaves):
         if (vector := indexed_name(leaf)) in vectors:

@@ -14,12 +14,12 @@ from betahat.support.arrays import Floats
 Vectors = Mapping[str, Sequence[str]]
 
 
-def indexed_name(node: Expression) -> str | None:
-    """Vm, for Vm[g]."""
+def indexed_name(node: Expression) -> str:
+    """Vm for Vm[g], and "" for anything else."""
     match node:
         case Call("[", (Name(name), _)):
             return name
-    return None
+    return ""
 
 
 def _indexed_names(expression: Expression) -> set[str]:
@@ -86,5 +86,6 @@ def bounds_by_name(limits: Floats, parameters: Sequence[str], vectors: Vectors) 
     named = dict(zip(parameters, limits.T, strict=True))
     for name, members in vectors.items():
         if all(np.array_equal(named[member], named[members[0]]) for member in members):
-            named[name] = [named.pop(member) for member in members][0]
+            for member in members:
+                named[name] = named.pop(member)
     return {name: pair for name, pair in named.items() if np.isfinite(pair).any()}
