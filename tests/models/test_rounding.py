@@ -36,7 +36,14 @@ def test_noise_cannot_be_scaled_or_explained():
     with pytest.raises(bh.DataError, match="constant"):
         bh.lm("y ~ scale(b - a)", noisy(1e3))
     with pytest.warns(bh.BetahatWarning, match="perfect"):
-        bh.lm("d ~ a", noisy(1e3)).tidy()
+        bh.lm("d ~ a", noisy(100)).tidy()
+
+
+def test_a_response_of_repeated_julian_days_is_kept():
+    minutes = np.arange(12).repeat(5)
+    assert_close(
+        bh.lm("day ~ x", {"x": minutes, "day": 2460000.5 + minutes / 1440}).coef["x"], 1 / 1440, 1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,9 @@ def without_rounding(data: Frame | Stream) -> Frame | Stream:
     constants = {
         place: float(np.median(values))
         for place, values in zip(suspects, found, strict=False)
-        if is_rounding(values, len(data))
+        # An aliased predictor shows in the summary, but a levelled response would not. So ties are no
+        # evidence against a response, as if it had a single row.
+        if is_rounding(values, 1 if place[0] == RESPONSE else len(data))
     }
     if not constants:
         return data
