@@ -84,7 +84,11 @@ else:
         if name in _PACKAGES:
             return import_module(f"betahat.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+            from betahat.support.spellings import function_hint
+
+            message, hint = f"module 'betahat' has no attribute {name!r}", function_hint(name)
+            # Without a name, Python adds no guess of its own.
+            raise AttributeError(message + hint, name=None) if hint else AttributeError(message)
         globals()[name] = found = getattr(import_module(f"betahat.{_HOMES[name]}"), name)
         return found
 

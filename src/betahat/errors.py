@@ -131,12 +131,12 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     from difflib import get_close_matches
 
     folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = get_close_matches(name.casefold(), folded, n=1)
+    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=likeness)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 

@@ -43,6 +43,12 @@ def test_a_saved_model_answers_as_the_fit_did(name, tmp_path):
     assert (tmp_path / "model.json").read_bytes() == first
 
 
+def words_and_figures(text):
+    """In their order, whatever the layout. A figure is compared by its value."""
+    found = re.findall(r"(-?\d[\d,]*\.?\d*(?:e[-+]\d+)?)|(\w+|\*+)", text)
+    return [word or float(figure.replace(",", "")) for figure, word in found]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_version_1_files_open_whole(name):
     text, numbers = json.loads((KEPT / "answers.json").read_text())[name]
@@ -50,7 +56,11 @@ def test_version_1_files_open_whole(name):
         new_text, new_numbers = answers(fitted(name))
         text = re.sub("F statistic.*", re.search("F statistic.*", new_text)[0], text)
         numbers["glance"][0][3:5] = new_numbers["glance"][0, 3:5]
-    assert_same(answers(bh.load(KEPT / f"{name}.json", ENV)), (text, numbers), 1e-9)
+    shown, found = answers(bh.load(KEPT / f"{name}.json", ENV))
+    remaining = iter(words_and_figures(shown))
+    for stored in words_and_figures(text):
+        assert stored in remaining, f"{stored} is no longer in its place in:\n{shown}"
+    assert_same((None, found), (None, numbers), 1e-9)
 
 
 @pytest.mark.parametrize("name", times.MODELS)

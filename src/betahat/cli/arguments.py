@@ -10,6 +10,7 @@ from betahat.cli.model_flags import add_flags
 from betahat.errors import BetahatError
 from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
+from betahat.support.spellings import ANOVA_TYPES
 
 _OPERANDS = {"anova": "DATA FORMULA [FORMULA ...]", "predict": "MODEL.json DATA"}
 _EXAMPLES = {
@@ -60,9 +61,10 @@ def _share(text: str) -> float:
 
 def _family(text: str) -> str:
     try:
-        return read_family(text, None).name
+        name = read_family(text, None).name
     except BetahatError as error:
         raise ArgumentTypeError(str(error)) from None
+    return text if "(" in text else name  # R's call may hold a link.
 
 
 def _add_data(parser: ArgumentParser) -> None:
@@ -136,7 +138,7 @@ def _anova(parser: ArgumentParser) -> None:
     parser.add_argument("formulas", metavar="FORMULA", nargs="+", help="one formula, or several nested ones")
     _add_model(parser)(
         "--type",
-        type=int,
+        type=lambda text: ANOVA_TYPES.get(text.upper(), text),
         choices=[1, 2, 3],
         help="test a term after earlier terms (1, the default), those that do not contain it (2) or all (3)",
     )

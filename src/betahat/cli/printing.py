@@ -50,8 +50,10 @@ def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: i
         title = [f"Analysis of {measure}: {statistic} tests of each model against the one before it", ""]
         title += [f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1)]
         tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
-    rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"]).ljust(3)] for row in tests)
-    return repr(text.Report((*title, "", *text.table([*tests[0], ""], rows), "", str(fits[0].model.counts))))
+    rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"])] for row in tests)
+    first_is_text = isinstance(next(iter(tests[0].values())), str)
+    table = text.Table([*tests[0], ""], rows, words=[0] * first_is_text + [len(tests[0])])
+    return repr(text.Report((*title, "", table, "", str(fits[0].model.counts))))
 
 
 def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
@@ -63,7 +65,7 @@ def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:
         return as_json({"path": search.tidy().to_dicts(), "coefficients": coefficients, "fit": figures})
     kept = [name for name in best if best[name] or simplest[name]]
     rows = ([name, text.number(simplest[name], 5), text.number(best[name], 5)] for name in kept)
-    lines = ["Coefficients:", *text.table(["", "lam_1se", "lam_min"], rows)]
+    lines: list[text.Part] = ["Coefficients:", text.Table(["", "lam_1se", "lam_min"], rows)]
     if dropped := len(best) - len(kept):
         lines.append(f"Zero at both: {text.count(dropped, 'other column')}")
     return f"{search!r}\n\n{text.Report((*lines, '', str(search.path.model.counts)))!r}"

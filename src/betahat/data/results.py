@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
-from betahat.support.arrays import Array
+import numpy as np
+
+from betahat.support.arrays import Array, Floats
 
 # A pandas, polars or pyarrow table, whichever the caller used.
 DataFrame: TypeAlias = Any
 # Arrays of numbers, and lists of text.
 Columns: TypeAlias = Mapping[str, Array | Sequence[str | None]]
+
+
+def degrees_column(df: Floats) -> Array:
+    """Degrees of freedom as integers, unless some are effective ones, or NaN, which no integer can be."""
+    return df.astype(np.int64) if np.isfinite(df).all() and (df == np.rint(df)).all() else df
 
 
 def make_table(library: str, columns: Columns) -> DataFrame:

@@ -53,6 +53,8 @@ def prepare(
     streams: bool = False,
 ) -> Model:
     """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
+    if isinstance(cluster, str) and cluster.startswith("~"):  # As R's sandwich writes it.
+        cluster = cluster[1:].strip()
     table: Table | Source
     if isinstance(formula, str | Updated):
         table = open_data(data) if streams else as_table(data)

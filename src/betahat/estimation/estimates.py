@@ -46,8 +46,16 @@ class Coefficients(Mapping[str, float]):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._values, dtype=dtype)
 
+    @property
+    def table(self) -> text.Table:
+        """The names and the values, for a report."""
+        return text.Table(["", ""], ([name, text.number(b, 6)] for name, b in self.items()))
+
     def __repr__(self) -> str:
-        return "\n".join(text.table(["", ""], ([name, text.number(b, 6)] for name, b in self.items()))[1:])
+        return repr(text.Report((self.table,)))
+
+    def _repr_html_(self) -> str:
+        return text.Report((self.table,))._repr_html_()
 
 
 # In what follows, infinite degrees of freedom stand for a known dispersion. SciPy is imported on first

@@ -1,11 +1,12 @@
 """A family is a distribution and a link. It gives each row's share of the deviance and its derivatives."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.errors import BetahatError, choose, listing, row_name, warn
+from betahat.errors import BetahatError, choose, listing, row_name, setting, warn
 from betahat.families.distributions import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
 from betahat.families.links import LINKS, Link, Mean
 from betahat.support.arrays import Floats
@@ -17,7 +18,9 @@ DISTRIBUTIONS: dict[str, Distribution] = {
     for distribution in (Gaussian(), Binomial(), Poisson(), Gamma(), InverseGaussian())
 }
 FAMILIES = (*DISTRIBUTIONS, "quasibinomial", "quasipoisson")
-_R_SPELLINGS = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian", "1/mu^2": "inverse_squared"}
+_R_SPELLINGS = {"inverse.gaussian": "inverse_gaussian", "1/mu^2": "inverse_squared"}
+# A family as R writes it: poisson, poisson(), Gamma(log) or binomial(link = "probit").
+_R_CALL = r"""\s*([\w.]+)\s*(?:\(\s*(?:(?:link\s*=\s*)?(["']?)([\w/^]+)\2\s*)?\)\s*)?"""
 
 
 class Derivatives(NamedTuple):
@@ -192,11 +195,27 @@ class Family:
 GAUSSIAN = Family(Gaussian(), LINKS["identity"])
 
 
+def _name_and_link(family: object, link: str | None) -> tuple[str, str | None]:
+    if not isinstance(family, str):
+        raise BetahatError(
+            f'family must be text, such as "poisson" or "binomial(probit)"; got a {type(family).__name__}. '
+            "It comes after the data, as in glm(formula, data, family)."
+        )
+    call = re.fullmatch(_R_CALL, family)
+    name, inner = (call[1].lower(), call[3]) if call else (family, None)
+    if name in ("logit", "logistic", "probit"):
+        binomial = f"binomial({name.replace('logistic', 'logit')})"
+        raise BetahatError(f"{family!r} is not a family. Write {setting('family', binomial)}.")
+    if inner and link and _R_SPELLINGS.get(inner, inner) != _R_SPELLINGS.get(str(link), link):
+        raise BetahatError(f"The link is given twice, as {inner} and as {link}. Give one.")
+    return choose("family", _R_SPELLINGS.get(name, name), FAMILIES), inner or link
+
+
 def read_family(family: str | Family, link: str | None) -> Family:
-    """From a name. `update` passes a fit's own family, whose link then stays unless another is given."""
+    """From a name or R's call. `update` passes a fit's family, whose link stays unless another is given."""
     if isinstance(family, Family):
         return family if link is None else read_family(family.name, link)
-    name = choose("family", _R_SPELLINGS.get(str(family), family), FAMILIES)
+    name, link = _name_and_link(family, link)
     distribution = DISTRIBUTIONS[name.removeprefix("quasi")]
     allowed = distribution.links
     link = allowed[0] if link is None else choose("link", _R_SPELLINGS.get(str(link), link), LINKS)

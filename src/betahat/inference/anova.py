@@ -5,23 +5,26 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat.data.results import DataFrame, make_table
+from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.errors import BetahatError, already_warned, choose, listing, setting
 from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
 from betahat.inference import robust
 from betahat.inference.nesting import require_nested, require_same_family, require_same_rows
-from betahat.inference.requirements import require_coefficients, require_terms
+from betahat.inference.requirements import require_coefficients, require_terms, require_test
 from betahat.models.fit import Fit
 from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Array, Floats
 from betahat.support.calls import public
+from betahat.support.spellings import ANOVA_TYPES
 
 
 @public
-def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataFrame:
+def anova(
+    fit: Fit, *others: Fit, type: int | str = 1, test: str | None = None, progress: bool = True
+) -> DataFrame:
     """Test each term of one fit, or each of several nested fits against the one before it.
 
     A fit with a robust or cluster covariance gets Wald tests.
@@ -30,7 +33,8 @@ def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataF
         fit: A fit with terms, or the first of the fits to compare.
         *others: More fits to the same rows, each nested in its neighbour or containing it.
         type: 1 tests a term after those before it, 2 after all that do not contain it, and 3 after all the
-            others, with factors coded to sum to zero.
+            others, with factors coded to sum to zero. "I", "II" and "III" are the same.
+        test: R's name for the test, "F" or "Chisq". The family settles it, so the other is an error.
         progress: Whether a long call shows a bar.
 
     Returns:
@@ -40,15 +44,22 @@ def anova(fit: Fit, *others: Fit, type: int = 1, progress: bool = True) -> DataF
     >>> bh.anova(fit, type=2)["statistic"].round(1).to_list()
     [76.4, 4.7, nan]
     """
-    choose("type", type, (1, 2, 3))
-    if others and isinstance(others[0], int):
-        raise BetahatError(f"Give the type by name, as in anova(fit, type={others[0]}).")
-    if others and type != 1:
-        raise BetahatError("type applies to the terms of one model, not to a comparison of several.")
+    kind = choose("type", ANOVA_TYPES.get(str(type).upper(), type), (1, 2, 3))
+    if others and isinstance(others[-1], int | str):
+        name = "type" if str(others[-1]) in ANOVA_TYPES else "test"
+        raise BetahatError(f"Give the {name} by name, as in anova(fit, {name}={others[-1]!r}).")
+    if others and kind != 1:
+        raise BetahatError(
+            "type applies to the terms of one model, not to a comparison of several. Leave it out."
+        )
     with progress_bar.task("anova", progress), np.errstate(divide="ignore", invalid="ignore"):
         if others:
-            return _compare([_comparable(one) for one in (fit, *others)])
-        return _terms_table(require_terms(fit, "anova"), type)
+            fits = [_comparable(one) for one in (fit, *others)]
+            require_test(min(fits, key=lambda one: one.df_residual), test)
+            return _compare(fits)
+        fit = require_terms(fit, "anova")
+        require_test(fit, test)
+        return _terms_table(fit, int(kind))
 
 
 def _comparable(given: Fit) -> ParametricFit:
@@ -114,7 +125,7 @@ def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
             null = [np.nan, np.nan, *models.deviance(design.columns([], intercept=True))]
             df, fall, ranks, remaining = np.column_stack([null, [df, fall, ranks, remaining]])
             tests = np.column_stack([[np.nan] * 2, tests])
-        columns = {"term": ["NULL"] * (kind == 1) + fit.terms, "df": df, "deviance": fall}
+        columns = {"term": ["NULL"] * (kind == 1) + fit.terms, "df": degrees_column(df), "deviance": fall}
         columns |= {"df_residual": fit.nobs - ranks.astype(np.int64), "residual_deviance": remaining}
     return make_table(fit.model.library, columns | {"statistic": tests[0], "p_value": tests[1]})
 

@@ -26,3 +26,20 @@ def require_terms(fit: object, caller: str) -> LinearPredictorFit:
     if not (isinstance(fit, LinearPredictorFit) and fit.has_submodels):
         raise BetahatError(f"{caller} needs a fit from lm or glm; got {type(fit).__name__}.")
     return fit
+
+
+def require_test(fit: ParametricFit, test: str | None) -> None:
+    """Accept R's `test=` if it names the test that the fit gets."""
+    if test is None:
+        return
+    family, is_robust = fit.family_instance, fit.estimates.is_robust
+    names = ["f"] if family.estimates_dispersion else ["chisq", "chi"] + ["lrt", "lr"] * (not is_robust)
+    if str(test).lower() in names + ["wald"] * is_robust:
+        return
+    kind = "Wald " * is_robust + ("F" if family.estimates_dispersion else "chi-square")
+    reason = "estimated" if family.estimates_dispersion else "fixed"
+    message = f"test={test!r} does not apply: this fit gets {kind} tests, as its dispersion is {reason}."
+    if test == "F":
+        quasi = f'family="quasi{family.name}({family.link.name})"'
+        raise BetahatError(f"{message} Leave test out, or for F tests use fit.update({quasi}).")
+    raise BetahatError(f"{message} Leave test out.")

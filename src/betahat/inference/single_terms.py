@@ -11,7 +11,7 @@ from betahat.errors import BetahatError, FormulaError, already_warned, listing, 
 from betahat.estimation.estimates import joint_test
 from betahat.formula.terms import Term, Terms, label, merge_terms, update_terms
 from betahat.inference import robust
-from betahat.inference.requirements import require_terms
+from betahat.inference.requirements import require_terms, require_test
 from betahat.inference.term_moves import Walk
 from betahat.models.fit import Fit
 from betahat.models.linear import LinearPredictorFit
@@ -32,12 +32,15 @@ def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
 
 
 @public
-def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool = True) -> DataFrame:
+def drop1(
+    fit: Fit, scope: str | Sequence[str] | None = None, *, test: str | None = None, progress: bool = True
+) -> DataFrame:
     """Test terms by dropping each in turn.
 
     Args:
         fit: A fit with terms.
         scope: The terms to drop, as a formula or a list. The default is all that no other term contains.
+        test: As in `anova`.
         progress: Whether a long call shows a bar.
 
     Returns:
@@ -48,6 +51,7 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
     [-17.4, 28.9, -14.6]
     """
     fit = require_terms(fit, "drop1")
+    require_test(fit, test)
     terms = fit.model.design.terms
     dropped = terms.droppable()
     if scope is not None:
@@ -70,19 +74,22 @@ def drop1(fit: Fit, scope: str | Sequence[str] | None = None, *, progress: bool 
         ]
     df, change = np.array(drops).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
-        test = fit.estimates.joint_test(change / fit.dispersion, np.maximum(df, 0))
+        tests = fit.estimates.joint_test(change / fit.dispersion, np.maximum(df, 0))
         if fit.estimates.is_robust:
-            test = robust.dropping(fit, dropped, recoded)
-    return _table(fit, dropped, -df, change, test)
+            tests = robust.dropping(fit, dropped, recoded)
+    return _table(fit, dropped, -df, change, tests)
 
 
 @public
-def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> DataFrame:
+def add1(
+    fit: Fit, scope: str | Sequence[str], *, test: str | None = None, progress: bool = True
+) -> DataFrame:
     """Test terms by adding each in turn.
 
     Args:
         fit: A fit with terms.
         scope: A formula such as "~ . + x", or a list of terms. Those whose margins are missing are skipped.
+        test: As in `anova`.
         progress: Whether a long call shows a bar.
 
     Returns:
@@ -93,6 +100,7 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
     ['<none>', 'Frost', 'Area']
     """
     fit = require_terms(fit, "add1")
+    require_test(fit, test)
     terms, upper = fit.model.design.terms, read_scope(fit, scope)
     added = terms.addable(upper.terms)
     if not added:
@@ -112,7 +120,7 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
     df, change = ranks - fit.rank, fit.deviance - deviances
     change[np.abs(change) <= 1e-12 * fit.deviance] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
-        test = joint_test(
+        tests = joint_test(
             fit.estimates.settled(change / dispersion, 2),
             np.maximum(df, 0),
             fit.nobs - ranks if fit.family_instance.estimates_dispersion else np.inf,
@@ -123,8 +131,8 @@ def add1(fit: Fit, scope: str | Sequence[str], *, progress: bool = True) -> Data
                     fit.settings.fit(model.recoded(model.design.terms.with_terms([*terms.terms, term])))
                     for term in added
                 )
-                test = tuple(np.transpose([robust.between(fit, larger) for larger in fits]))
-    return _table(fit, added, df, -change, test)
+                tests = tuple(np.transpose([robust.between(fit, larger) for larger in fits]))
+    return _table(fit, added, df, -change, tests)
 
 
 def widened(fit: LinearPredictorFit, terms: Terms) -> Model:

@@ -39,6 +39,7 @@ from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, read_only
 from betahat.support.calls import check_keywords, defaults_of, public
 from betahat.support.lazy import cached_property, figure
+from betahat.support.spellings import Hinting
 
 if TYPE_CHECKING:
     from betahat.estimation.submodels import Submodels
@@ -75,7 +76,7 @@ class Search(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Hinting):
     """A fitted model. It never changes; `refit` and `update` return new ones.
 
     `has_bands` says whether `interval` works.
@@ -116,8 +117,8 @@ class Fit:
     def _glance(self) -> dict[str, float]:
         raise NotImplementedError
 
-    def _summary(self) -> list[str]:
-        """The summary's lines between its heading and the count of rows."""
+    def _summary(self) -> list[text.Part]:
+        """The summary's lines and tables, between its heading and the count of rows."""
         raise NotImplementedError
 
     @property
@@ -491,14 +492,17 @@ class Fit:
         ending = (str(self.model.counts), *self.model.design.notes)
         return text.Report((f"{self.title}: {self.formula}", *self._summary(), *ending))
 
-    def _brief(self) -> list[str]:
-        return self.details
+    def _brief(self) -> list[text.Part]:
+        return [*self.details]
+
+    def _report(self) -> text.Report:
+        return text.Report((f"{self.title}: {self.formula}", "", *self._brief()))
 
     def __repr__(self) -> str:
-        return repr(text.Report((f"{self.title}: {self.formula}", "", *self._brief())))
+        return repr(self._report())
 
     def _repr_html_(self) -> str:
-        return text.preformatted(repr(self))
+        return self._report()._repr_html_()
 
     def refit(self, y: ArrayLike) -> Self:
         """Fit the same model to a new response.

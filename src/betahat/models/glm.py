@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from betahat.data.table import read_vector
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
-from betahat.errors import BetahatError, SeparationWarning, listing, warn, worded
+from betahat.errors import BetahatError, SeparationWarning, listing, setting, warn, worded
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import Coefficients, critical_value
 from betahat.estimation.irls import EDGE_NOTE
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor, reported
 from betahat.estimation.maximum import Maximum, maximise, maximise_again
+from betahat.estimation.overdispersion import overdispersion
 from betahat.estimation.profile import profile_limits
 from betahat.estimation.response import Response, read_response
 from betahat.estimation.restricted import GeneralizedSubmodels
@@ -26,7 +27,7 @@ from betahat.families.family import Family, read_family
 from betahat.models import saved
 from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, optional, record
-from betahat.support import progress as progress_bar
+from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
@@ -207,9 +208,29 @@ class GeneralizedLinearFit(LinearPredictorFit):
             "To get finite ones, merge levels or drop terms."
         ]
 
+    @figure
+    def _overdispersion(self) -> float | None:
+        """A robust covariance does not rest on the family's variance, so it is not tested."""
+        if self.family_instance.estimates_dispersion or self._vcov_kind != "classical":
+            return None
+        return overdispersion(self._total, self.df_residual)
+
+    @property
+    def _overdispersion_notes(self) -> list[str]:
+        if (ratio := self._overdispersion) is None:
+            return []
+        is_usual = self.link == self.family_instance.distribution.links[0]
+        quasi = f"quasi{self.family}" + ("" if is_usual else f"({self.link})")
+        return [
+            f"The counts are overdispersed: Pearson's statistic is {text.number(ratio, 3)} times its degrees "
+            "of freedom, so the standard errors and p-values are too small. "
+            f"Look for a missing term, or use {setting('family', quasi)}."
+        ]
+
     @property
     def notes(self) -> list[str]:
-        return self._separation_notes + [EDGE_NOTE] * self._on_edge + self._width_notes + super().notes
+        of_maximum = self._separation_notes + [EDGE_NOTE] * self._on_edge
+        return of_maximum + self._overdispersion_notes + self._width_notes + super().notes
 
     @classmethod
     def _saved_form(cls, model: Model) -> Codec:
@@ -221,6 +242,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
                 **saved.OF_FAMILY,
                 "deviance": NUMBER,
                 "iterations": COUNT,
+                "overdispersion": ("_overdispersion", optional(NUMBER)),
                 "on_edge": ("_on_edge", FLAG),
                 "separation": ("_separation", separation),
                 "rows_not_separated": ("_overlapping_rows", COUNT),

@@ -292,15 +292,15 @@ class SmoothFit(Fit):
             f"Bandwidth: {text.number(self.bandwidth)} ({scale} scale){chosen}",
         ]
 
-    def _summary(self) -> list[str]:
-        number = text.number
-        lines = [
+    def _summary(self) -> list[text.Part]:
+        number, df = text.number, text.degrees(self.df_residual)
+        lines: list[text.Part] = [
             "",
             *self.details,
             "",
-            *summary.residual_lines(self._residual_quartiles, self.model.counts.is_weighted),
-            f"Effective degrees of freedom: {number(self.edf)}",
-            f"Residual standard error: {number(self.sigma)} on {number(self.df_residual)} degrees of freedom",
+            *summary.residuals(self._residual_quartiles, self.model.counts.is_weighted),
+            f"Effective degrees of freedom: {text.degrees(self.edf)}",
+            f"Residual standard error: {number(self.sigma)} on {df} degrees of freedom",
             f"R-squared: {number(self._explained_share)}, GCV: {number(self._criteria['gcv'])}",
         ]
         if np.isnan(loocv := self._criteria["loocv"]):

@@ -122,17 +122,17 @@ class LinearPredictorFit(ParametricFit):
     def _glance(self) -> dict[str, float]:
         return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
 
-    def _summary(self) -> list[str]:
-        family, success, left = self.family_instance, self.success, self.df_residual
+    def _summary(self) -> list[text.Part]:
+        family, success, df = self.family_instance, self.success, text.degrees(self.df_residual)
         dispersion = (
             f"{text.number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
         )
-        df = f"{left:,}" if isinstance(left, int) else f"{left:,.2f}"
         return [
             f"Family: {self.family}, link: {self.link}" + (f"; the success is {success}" if success else ""),
             "",
-            *summary.coefficient_lines(self.estimates),
-            *summary.note_lines(self.notes),
+            *summary.coefficients(self.estimates),
+            *summary.polynomial_coding(self.model.design),
+            *summary.notes(self.notes),
             *self.details,
             f"Dispersion: {dispersion}",
             f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",

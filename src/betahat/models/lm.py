@@ -163,14 +163,15 @@ class LinearFit(LinearPredictorFit):
         }
         return first | overall | self._named("loglik aic bic deviance df_residual nobs")
 
-    def _summary(self) -> list[str]:
+    def _summary(self) -> list[text.Part]:
         overall, number = self._overall, text.number
         r_squared, adjusted = number(overall["r_squared"]), number(overall["adj_r_squared"])
-        lines = [
+        lines: list[text.Part] = [
             "",
-            *summary.residual_lines(self._residual_quartiles, self.model.counts.is_weighted),
-            *summary.coefficient_lines(self.estimates),
-            *summary.note_lines(self.notes),
+            *summary.residuals(self._residual_quartiles, self.model.counts.is_weighted),
+            *summary.coefficients(self.estimates),
+            *summary.polynomial_coding(self.model.design),
+            *summary.notes(self.notes),
             *self.details,
             f"Residual standard error: {number(self.sigma)} on {self.df_residual:,} degrees of freedom",
         ]

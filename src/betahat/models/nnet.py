@@ -337,10 +337,10 @@ class NetworkFit(Fit):
     def details(self) -> list[str]:
         return self._layer_lines() + self._ending_lines()
 
-    def _summary(self) -> list[str]:
+    def _summary(self) -> list[text.Part]:
         return [
             "",
-            *summary.residual_lines(self._residual_quartiles, self.model.counts.is_weighted),
+            *summary.residuals(self._residual_quartiles, self.model.counts.is_weighted),
             *self._layer_lines(),
             f"Parameters: {self.df_model:,}; decay: {self.settings.decay:g}",
             *self._ending_lines(),

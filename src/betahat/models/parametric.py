@@ -15,7 +15,7 @@ from betahat.estimation.estimates import Coefficients, Estimates, critical_value
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.models.fit import Fit
-from betahat.support import progress as progress_bar
+from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, read_only
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
@@ -148,7 +148,8 @@ class ParametricFit(Fit):
     @property
     def details(self) -> list[str]:
         clusters, kind = self.model.counts.clusters, self._vcov_kind
-        over = "" if clusters is None else f", over {clusters:,} clusters"
+        column = f" of {name}" if isinstance(name := self.model.inputs.cluster, str) else ""
+        over = "" if clusters is None else f", over {clusters:,} clusters{column}"
         return [] if kind == "classical" else [f"Standard errors: {kind}{over}"]
 
     @property
@@ -287,5 +288,5 @@ class ParametricFit(Fit):
         precision = response.full_weights / self.dispersion if response.trials is None else response.trials
         return family.distribution.draw(generator(seed), rows.means, precision, shape)
 
-    def _brief(self) -> list[str]:
-        return repr(self.coef).splitlines()
+    def _brief(self) -> list[text.Part]:
+        return [self.coef.table]

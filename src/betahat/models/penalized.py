@@ -234,7 +234,7 @@ class PenalizedFit(LinearPredictorFit):
     def notes(self) -> list[str]:
         how = f", chosen by {self.settings.lam}" if self._tried else ""
         note = (
-            f"lam: {text.number(self.lam)}{how}; effective degrees of freedom: {text.number(self.edf)}. "
+            f"lam: {text.number(self.lam)}{how}; effective degrees of freedom: {text.degrees(self.edf)}. "
             "The standard errors treat the penalty as a prior and lam as known, so the tests are approximate."
         )
         return [note] + [EDGE_NOTE] * self._outcome.on_edge + super().notes

@@ -1,39 +1,59 @@
-"""The pieces of a printed summary."""
+"""The pieces of a printed summary. Each ends with an empty line, unless it has nothing to say."""
 
-import textwrap
+import json
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.errors import listing
+from betahat.design.design import Design
+from betahat.errors import listing, worded
 from betahat.estimation.estimates import Estimates
 from betahat.support import text
 from betahat.support.arrays import Floats
 
 
-def residual_lines(quartiles: Floats, is_weighted: bool) -> list[str]:
-    table = text.table(["Min", "1Q", "Median", "3Q", "Max"], [list(map(text.number, quartiles))], 0)
-    return ["Weighted residuals:" if is_weighted else "Residuals:", *table, ""]
+def residuals(quartiles: Floats, is_weighted: bool) -> list[text.Part]:
+    table = text.Table(["Min", "1Q", "Median", "3Q", "Max"], [list(map(text.number, quartiles))], words=())
+    return ["Weighted residuals:" if is_weighted else "Residuals:", table, ""]
 
 
-def coefficient_lines(estimates: Estimates) -> list[str]:
+def coefficients(estimates: Estimates) -> list[text.Part]:
     if not (names := estimates.names):
         return ["No coefficients.", ""]
     tests, letter = estimates.tests(), "z" if estimates.df == np.inf else "t"
-    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "   "]
+    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
     rows = (
-        [name, text.number(b, 5), text.number(se, 5), text.number(t), text.p_value(p), text.stars(p).ljust(3)]
+        [name, text.number(b, 5), text.number(se, 5), text.number(t), text.p_value(p), text.stars(p)]
         for name, b, se, t, p in zip(names, *tests.values(), strict=True)
     )
-    lines = ["Coefficients:", *text.table(header, rows)]
+    parts: list[text.Part] = ["Coefficients:", text.Table(header, rows, words=(0, 5))]
     if (tests["p_value"] < 0.1).any():
-        lines.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
+        parts.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
     if aliased := [name for name, b in zip(names, estimates.values, strict=True) if np.isnan(b)]:
-        lines.append(
+        parts.append(
             f"Not estimable, being aliased with earlier columns ({len(aliased):,}): {listing(aliased)}"
         )
-    return [*lines, ""]
+    return [*parts, ""]
 
 
-def note_lines(notes: Sequence[str]) -> list[str]:
-    return [line for note in notes for line in (*textwrap.wrap(note, 100), "")]
+def notes(sentences: Sequence[str]) -> list[text.Part]:
+    return [part for note in sentences for part in (text.Paragraph(note), "")]
+
+
+def polynomial_coding(design: Design) -> list[text.Part]:
+    """Explains the columns of ordered factors, which are easily taken for those of levels."""
+    members = (member for term in design.coded for member in term if member.variable.ordered)
+    labels = dict.fromkeys((one.variable.label for one in members if one.contrast == "poly"), "treatment")
+    if not labels:
+        return []
+    remedy = worded(
+        f"contrasts={json.dumps(labels, ensure_ascii=False)}",
+        " ".join(f"--contrasts {shlex.quote(f'{label}=treatment')}" for label in labels),
+    )
+    subject = "is an ordered factor" if len(labels) == 1 else "are ordered factors"
+    note = (
+        f"{listing(labels)} {subject}, with polynomial coding: .L is the linear trend over the levels, "
+        f".Q the quadratic, and so on. To compare each level with the first, use {remedy}."
+    )
+    return notes([note])

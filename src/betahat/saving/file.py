@@ -151,6 +151,8 @@ def _from_version_1(stored: Any) -> Any:
         fields["subset"] = None
     if "left_out" in fields:
         fields["response"] = None
+    if "rows_not_separated" in fields:  # A GLM, which was not tested for overdispersion.
+        fields["overdispersion"] = None
     if "looks_across_rows" in fields:  # A nonlinear fit, which had no robust covariance.
         fields |= {"perfect": False, "vcov": "classical", "robust_covariance": None}
     return fields

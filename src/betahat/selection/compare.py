@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.results import DataFrame, make_table
+from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.design.folds import assign_folds
 from betahat.design.model import Model
 from betahat.errors import BetahatError, warn
@@ -63,7 +63,7 @@ def compare(
         fold = None if folds is None else assign_folds(folds, (clustered or first.model).frame, seed)
         rows = [_merits(fit, clustered) for fit in every]
         figures = {name: np.array([row.get(name, np.nan) for row in rows], dtype=float) for name in _FIGURES}
-        columns = {name: figures[name] for name in _FIGURES[:5]}
+        columns = {name: figures[name] for name in _FIGURES[:5]} | {"df": degrees_column(figures["df"])}
         columns |= {"cp": _mallows(figures, first.nobs), "loocv": figures["loocv"]}
         if fold is not None:
             columns["cv_error"] = np.array([_cross_validated(name, fit, fold) for name, fit in fits.items()])

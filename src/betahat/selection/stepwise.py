@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.results import DataFrame, make_table
+from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.errors import BetahatError, FormulaError, already_warned, choose, listing, probability, worded
 from betahat.estimation.estimates import joint_test
 from betahat.formula.terms import Term, label, merge_terms
@@ -23,6 +23,7 @@ from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
 Scope = str | Sequence[str] | None
+Scopes = Scope | tuple[Scope, Scope] | dict[str, Scope]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,21 +38,18 @@ class Selection(text.Printable):
     @property
     def history(self) -> DataFrame:
         """A table with a row for each step."""
-        is_text = ("action", "term")
-        return make_table(
-            self.fit.model.library,
-            {name: list(v) if name in is_text else np.array(v, float) for name, v in self.steps.items()},
-        )
+        columns: dict[str, Any] = {
+            name: list(values) if name in ("action", "term") else np.array(values, float)
+            for name, values in self.steps.items()
+        }
+        return make_table(self.fit.model.library, columns | {"df": degrees_column(columns["df"])})
 
     def _report(self) -> text.Report:
         rows = [list(map(text.cell, self.steps, row)) for row in zip(*self.steps.values(), strict=True)]
-        table = (
-            text.table(list(self.steps), rows, labels=1 + ("action" in self.steps))
-            if rows
-            else ["No term was dropped."]
-        )
+        words = range(1 + ("action" in self.steps))
+        table = text.Table(list(self.steps), rows, words) if rows else "No term was dropped."
         return text.Report(
-            (f"{self.title}, on {self.fit.nobs:,} rows", "", *table, "", f"Chosen: {self.fit.formula}")
+            (f"{self.title}, on {self.fit.nobs:,} rows", "", table, "", f"Chosen: {self.fit.formula}")
         )
 
 
@@ -67,8 +65,10 @@ def _penalty(criterion: str | float, rows: int) -> float:
     return 2.0 if criterion.lower() == "aic" else log(rows)
 
 
-def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tuple[set[frozenset[str]], Scope]:
+def _limits(fit: LinearPredictorFit, scope: Scopes) -> tuple[set[frozenset[str]], Scope]:
     """The terms that must stay, and the upper scope."""
+    if isinstance(scope, dict) and set(scope) <= {"lower", "upper"}:  # R's list(lower = , upper = ).
+        scope = scope.get("lower"), scope.get("upper")
     # A list of two plain labels is one scope of two terms, and not a pair of scopes.
     is_labels = isinstance(scope, list) and all(isinstance(s, str) and "~" not in s for s in scope)
     if is_labels or not isinstance(scope, tuple | list) or len(scope) != 2:
@@ -85,7 +85,7 @@ def _limits(fit: LinearPredictorFit, scope: Scope | tuple[Scope, Scope]) -> tupl
 @public
 def step(
     fit: Fit,
-    scope: Scope | tuple[Scope, Scope] = None,
+    scope: Scopes = None,
     *,
     direction: str | None = None,
     criterion: str | float = "aic",
@@ -95,7 +95,7 @@ def step(
 
     Args:
         fit: The fit to start from.
-        scope: The largest formula, or a pair of the smallest and the largest.
+        scope: The largest formula, or the smallest and the largest, as a pair or as "lower" and "upper".
         direction: "backward" (the default without a scope), "forward", or "both" (the default with one).
         criterion: "aic", "bic", or a penalty for each parameter.
         progress: Whether a long call shows a bar.

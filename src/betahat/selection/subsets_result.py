@@ -139,11 +139,14 @@ class Subsets(text.Printable):
     def _report(self) -> text.Report:
         figures = self._figures(self._by_size)
         rows = (
-            [str(len(subset.units)), *(text.number(values[k], 5) for values in figures.values())]
+            [
+                str(len(subset.units)),
+                *(text.number(values[k], 5) for values in figures.values()),
+                subset.label,
+            ]
             for k, subset in enumerate(self._by_size)
         )
-        lines = text.table(["size", *figures], rows, labels=0)
-        labels = ["terms", *(subset.label for subset in self._by_size)]
+        table = text.Table(["size", *figures, "terms"], rows, words=[len(figures) + 1])
         title = (
             "exact" if self.method == "exhaustive" else f"by {self.method} search, which may miss the best"
         )
@@ -151,6 +154,6 @@ class Subsets(text.Printable):
             (
                 f"Subsets for {self._model.response_label} on {len(self._model.data):,} rows, {title}",
                 "",
-                *(f"{line}  {label}" for line, label in zip(lines, labels, strict=True)),
+                table,
             )
         )

@@ -1,58 +1,33 @@
 """What every public function shares: the check of its keywords, and the cap on BLAS's threads."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from betahat.errors import BetahatError, did_you_mean, listing
+from betahat.errors import BetahatError
 from betahat.support import blas, cores
+from betahat.support.spellings import keyword_hint
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-# What R, statsmodels and scikit-learn call our arguments. The first that a function has is offered.
-_ELSEWHERE = {
-    "lam lambda_ s": "lam lambdas",
-    "nfolds foldid cv": "folds",
-    "random_state": "seed",
-    "sample_weight": "weights",
-    "cov_type": "vcov",
-    "l1_ratio": "alpha",
-    "nvmax": "max_size",
-    "size hidden_layer_sizes": "hidden",
-    "maxit max_iter": "max_steps",
-    "k": "criterion",
-    "type": "kind scale",
-    "interval": "kind",
-    "typ": "type",
-    "newx exog data": "newdata",
-    "conf_level": "level",
-}
-_REMEDIES = {
-    "na_action missing": "Rows that lack a value are always left out.",
-    "offset exposure": "Write it in the formula, as in y ~ x + offset(log(t)).",
-    "se_fit interval": "fit.interval() gives standard errors and bands.",
-}
 
 
 class UnknownArgument(BetahatError, TypeError):
     """Python's own error for this is a TypeError."""
 
 
-def _hint(name: str, known: Collection[str]) -> str:
-    renamed = " ".join(ours for theirs, ours in _ELSEWHERE.items() if name in theirs.split())
-    hints = [f" Did you mean {word!r}?" for word in renamed.split() if word in known]
-    hints += [f" {remedy}" for theirs, remedy in _REMEDIES.items() if name in theirs.split()]
-    return hints[0] if hints else did_you_mean(name, known) or f" It takes: {listing(known, 20)}."
-
-
 def check_keywords(label: str, given: Mapping[str, object], defaults: Mapping[str, object]) -> None:
+    if unknown := [name for name in given if name not in defaults]:
+        raise UnknownArgument(
+            "\n".join(
+                f"{label} has no argument named {name!r}. {keyword_hint(label, name, given[name], defaults)}"
+                for name in unknown
+            )
+        )
     for name, value in given.items():
-        if name not in defaults:
-            raise UnknownArgument(f"{label} has no argument named {name!r}.{_hint(name, defaults)}")
         # Text such as "FALSE" would count as true.
         if isinstance(defaults[name], bool) and not (isinstance(value, int | np.bool_) and value in (0, 1)):
             raise BetahatError(f"{name} must be True or False; got {value!r}.")

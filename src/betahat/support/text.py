@@ -1,10 +1,16 @@
-"""Numbers and tables as text."""
+"""Numbers, tables and reports, as text for a terminal and as HTML for a notebook."""
 
 import html
 import math
+import re
+import textwrap
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
+
+from betahat.support.spellings import Hinting
 
 
 def r_number(value: float) -> str:
@@ -23,7 +29,14 @@ def number(value: float, digits: int = 4) -> str:
         return r_number(value)
     if 10 ** (digits - 1) <= abs(value) < 1e10:
         return f"{value:.0f}"
-    return f"{value:#.{digits}g}" if value else "0"
+    return f"{value:#.{digits}g}".removesuffix(".") if value else "0"
+
+
+def degrees(value: float) -> str:
+    """Degrees of freedom, which have decimals only if they are effective ones."""
+    if math.isfinite(value) and abs(value - round(value)) < 1e-9:
+        return f"{round(value):,}"
+    return f"{value:,.2f}" if 100 <= value < math.inf else number(value)
 
 
 def p_value(value: float) -> str:
@@ -36,8 +49,8 @@ def cell(column: str, value: str | float | None) -> str:
         return value
     if value is None or math.isnan(value):
         return ""
-    if column.startswith("df") and float(value).is_integer():
-        return f"{value:.0f}"
+    if column.startswith("df"):
+        return degrees(value)
     return p_value(value) if column == "p_value" else number(value, 6)
 
 
@@ -55,40 +68,100 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> list[str]:
-    """Lines of a table whose first `labels` columns are flush left and the others flush right."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if place < labels else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
+def _width(text: str) -> int:
+    """The places that text takes in a terminal: two for a Chinese character, and none for an accent."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
 
 
-def preformatted(text: str) -> str:
-    return f"<pre>{html.escape(text)}</pre>"
+def _on_the_point(numbers: Sequence[str]) -> list[str]:
+    """Pad numbers on the right, so that their decimal points line up when they are flush right."""
+    tails = [len(re.sub(r"^[^.e]*", "", number)) for number in numbers]
+    longest = max(tails, default=0)
+    return [number + " " * (longest - tail) for number, tail in zip(numbers, tails, strict=True)]
+
+
+def _element(tag: str, text: str, style: str) -> str:
+    return f'<{tag} style="{style}">{html.escape(printable(text))}</{tag}>'
+
+
+class Table:
+    """Cells of text. The columns at the places `words` are flush left, and the rest hold numbers."""
+
+    def __init__(
+        self, header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[int] = (0,)
+    ) -> None:
+        self._has_header, self._words = any(header), words
+        columns = zip(*([printable(cell) for cell in row] for row in (header, *rows)), strict=True)
+        self._columns = [
+            [heading] * self._has_header + (cells if place in words else _on_the_point(cells))
+            for place, (heading, *cells) in enumerate(columns)
+        ]
+
+    def lines(self) -> list[str]:
+        padded = []
+        for place, column in enumerate(self._columns):
+            width = max(map(_width, column), default=0)
+            pad = str.ljust if place in self._words else str.rjust
+            padded.append([pad(cell, width + len(cell) - _width(cell)) for cell in column])
+        return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+    def html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            # In a fixed-width font, the padding lines up the points as it does in a terminal.
+            right = "text-align:right" + ";font-family:monospace;white-space:pre" * (tag == "td")
+            styles = ("text-align:left" if place in self._words else right for place in range(len(cells)))
+            elements = (_element(tag, *pair) for pair in zip(cells, styles, strict=True))
+            return f"<tr>{''.join(elements)}</tr>"
+
+        rows = list(zip(*self._columns, strict=True))
+        head = f"<thead>{row('th', rows.pop(0))}</thead>" if self._has_header else ""
+        body = "\n".join(row("td", cells) for cells in rows)
+        return f'<table style="margin:0.3em 0">{head}<tbody>{body}</tbody></table>'
+
+
+class Paragraph(str):
+    """Sentences that a terminal shows wrapped. A plain string in a report stays on one line."""
+
+
+Part: TypeAlias = str | Table
+
+
+def _lines(part: Part) -> list[str]:
+    if isinstance(part, Table):
+        return part.lines()
+    if isinstance(part, Paragraph):
+        return textwrap.wrap(printable(part), 100, break_long_words=False, break_on_hyphens=False)
+    return [printable(part)]
+
+
+def _html(part: Part, *, is_title: bool) -> str:
+    if isinstance(part, Table):
+        return part.html()
+    style = "font-weight:bold" if is_title else "max-width:60em" if part else "height:0.7em"
+    return _element("div", part, style)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Lines of text that show as they are in a terminal and in a notebook."""
+    """Lines and tables, which show as text in a terminal and as HTML in a notebook. A title comes first."""
 
-    lines: tuple[str, ...]
+    parts: tuple[Part, ...]
 
     def __repr__(self) -> str:
-        return "\n".join(map(printable, self.lines))
+        return "\n".join(line for part in self.parts for line in _lines(part))
 
     def __contains__(self, text: str) -> bool:
         return text in repr(self)
 
     def _repr_html_(self) -> str:
-        return preformatted(repr(self))
+        body = "\n".join(_html(part, is_title=not place) for place, part in enumerate(self.parts))
+        # The classes keep a notebook from reading dollar signs in names as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-class Printable(ABC):
+class Printable(Hinting, ABC):
     """A result that shows itself as a report."""
 
     @abstractmethod

@@ -67,7 +67,7 @@ class Described(text.Printable):
             return text.Report((str(error),))
         entries = {name: self._entry(table, name) for name in self.names[:_MOST_COLUMNS]}
         rows = ([name, entry.type, entry.values] for name, entry in entries.items())
-        lines = [title, "", *text.table(["Column", "Type", "First values"], rows, 3)]
+        lines: list[text.Part] = [title, "", text.Table(["Column", "Type", "First values"], rows, range(3))]
         if rest := len(self.names) - len(entries):
             lines.append(f"and {text.count(rest, 'more column')}, which .names and .types list")
         faults = (line for entry in entries.values() if entry.fault for line in ("", entry.fault))

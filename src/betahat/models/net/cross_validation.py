@@ -287,5 +287,5 @@ class CrossValidation(text.Printable):
             ]
             for name, k in (("lam_min", self.min_index), ("lam_1se", self.one_se_index))
         )
-        table = text.table(["", "lam", "mean deviance", "std_error", "df"], rows)
-        return text.Report((f"{self.path.title}, cross-validated on {self.path.nobs:,} rows", "", *table))
+        table = text.Table(["", "lam", "mean deviance", "std_error", "df"], rows)
+        return text.Report((f"{self.path.title}, cross-validated on {self.path.nobs:,} rows", "", table))

@@ -340,5 +340,5 @@ class Path(text.Printable):
         more = [f"{len(shown)} of {len(self.lambdas)} lambdas shown; tidy() has all."] * (
             len(shown) < len(self.lambdas)
         )
-        table = text.table(["lam", "df", "dev_ratio"], rows, labels=0)
-        return text.Report((self.title, str(self.model.counts), "", *table, *more))
+        table = text.Table(["lam", "df", "dev_ratio"], rows, words=())
+        return text.Report((self.title, str(self.model.counts), "", table, *more))

@@ -299,11 +299,11 @@ class NonlinearFit(ParametricFit):
         keys = (f"The members of {label} are for {listing(levels, 12)}" for label, levels in indexed)
         return [*keys, *super().details, f"Converged in {text.count(self.iterations, 'step')}"]
 
-    def _summary(self) -> list[str]:
+    def _summary(self) -> list[text.Part]:
         return [
             "",
-            *summary.coefficient_lines(self.estimates),
-            *summary.note_lines(self.notes),
+            *summary.coefficients(self.estimates),
+            *summary.notes(self.notes),
             f"Residual standard error: {text.number(self.sigma)} on {self.df_residual:,} degrees of freedom",
             *self.details,
         ]

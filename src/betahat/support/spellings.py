@@ -1,0 +1,259 @@
+"""What to write in place of the names that R, statsmodels and scikit-learn use."""
+
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING
+
+from betahat.errors import did_you_mean, listing
+
+ANOVA_TYPES = {"I": 1, "II": 2, "III": 3, "1": 1, "2": 2, "3": 3}
+
+# Each key lists their names. These arguments take the same value under ours: the first that a function has.
+_RENAMED = {
+    "lam lambda lambda_ s": "lam lambdas",
+    "nfolds foldid cv K": "folds",
+    "random_state": "seed",
+    "sample_weight var_weights": "weights",
+    "groups": "cluster",
+    "nvmax": "max_size",
+    "size hidden_layer_sizes": "hidden",
+    "maxit maxiter max_iter": "max_steps",
+    "typ": "type",
+    "test_statistic": "test",
+    "newx exog data new_data": "newdata",
+    "conf_level": "level",
+    "fit_intercept": "intercept",
+    "sep delimiter": "separator",
+    "dec": "decimal",
+}
+# Advice on other arguments, for any function that has the argument that heads the group.
+_ADVICE = {
+    "formula": {
+        "na_action na_rm missing": "Leave it out: rows that lack a value are always dropped, as by na.omit.",
+        "offset": "Write it in the formula, as in y ~ x + offset(z).",
+        "exposure": "Write it in the formula, as in y ~ x + offset(log(t)).",
+        "freq_weights": "Repeat the rows, since weights= adds no degrees of freedom.",
+        "trace verbose disp": "Leave it out: no steps are printed.",
+    },
+    "cluster": {
+        "cov_kwds": 'For clusters, write cluster="g", with the name of their column.',
+        "control maxit maxiter epsilon": "Leave it out: a fit goes on to convergence, or raises an error.",
+        "singular_ok": "Leave it out: an aliased column always gets the coefficient NaN.",
+    },
+    "bounds": {
+        "lower upper algorithm": 'Give limits as bounds={"b": (0, None)}, which needs no other algorithm.'
+    },
+    "hidden": {"linout": 'The output is linear by default. For linout = FALSE, write output="logistic".'},
+    "direction": {"trace": "Leave it out: nothing is printed, and the result's .history has the steps."},
+    "max_size": {
+        "really_big": "Leave it out.",
+        "force_out": "Take those terms out of the formula, as in y ~ . - x.",
+    },
+    "test": {"white_adjust robust vcov vcov_": 'Test a robust fit, such as fit.update(vcov="HC3").'},
+    "newdata": {"na_action": "Leave it out: a row that lacks a value gets NaN."},
+    "level": {
+        "conf_int": "Leave it out: the limits are always given.",
+        "parm": "Leave it out, and pick rows from the table.",
+    },
+}
+# For a result that has the member that heads the group.
+_MEMBERS = {
+    "fitted": {
+        "fitted_values fittedvalues": "fit.fitted",
+        "linear_predictors": 'fit.predict(scale="link")',
+        "resid": "fit.residuals()",
+        "resid_response": 'fit.residuals("response")',
+        "resid_deviance": 'fit.residuals("deviance")',
+        "resid_working": 'fit.residuals("working")',
+        "call": "fit.formula",
+        "plot": "bh.plot.diagnostics(fit)",
+        "fit": "fit, with no .fit() after it, since it is fitted already",
+    },
+    "vcov": {
+        "coefficients params": "fit.coef",
+        "bse": 'fit.tidy()["std_error"]',
+        "tvalues": 'fit.tidy()["statistic"]',
+        "pvalues": 'fit.tidy()["p_value"]',
+        "coeftest": "fit.tidy()",
+        "conf_int": "fit.confint(level=0.95)",
+        "cov_params": "fit.vcov",
+        "llf logLik": "fit.loglik",
+        "AIC": "fit.aic",
+        "BIC": "fit.bic",
+        "df_resid": "fit.df_residual",
+        "scale": "fit.dispersion",
+        "get_prediction": "fit.interval(newdata)",
+        "get_influence": "fit.augment()",
+        "hatvalues": 'fit.augment()["hat"]',
+        "cooks_distance": 'fit.augment()["cooksd"]',
+        "rstandard": 'fit.augment()["std_resid"]',
+        "f_test wald_test linearHypothesis": 'bh.wald(fit, "x = 0")',
+    },
+    "iterations": {"iter": "fit.iterations"},
+    "adj_r_squared": {
+        "rsquared": "fit.r_squared",
+        "rsquared_adj": "fit.adj_r_squared",
+        "fvalue fstatistic": 'fit.glance()["statistic"]',
+        "f_pvalue": 'fit.glance()["p_value"]',
+        "ssr rss": "fit.deviance",
+        "anova": "bh.anova(fit)",
+    },
+    "_maximum": {"anova": "bh.anova(fit)"},
+    "coefs": {
+        "coefficients": "path.coefs",
+        "beta": "path.coefs[:, 1:]",
+        "a0": "path.coefs[:, 0]",
+        "lambda_": "path.lambdas",
+    },
+    "lam_min": {
+        "lambda_min": "cv.lam_min",
+        "lambda_1se": "cv.lam_1se",
+        "lambda_ lambdas": "cv.path.lambdas",
+        "glmnet_fit": "cv.path",
+        "cvm": "cv.estimate",
+        "cvsd": "cv.std_error",
+    },
+    "steps": {
+        "anova": "selection.history",
+        "coef coefficients params": "selection.fit.coef",
+        "formula call": "selection.fit.formula",
+        "predict": "selection.fit.predict(newdata)",
+    },
+    "best": {
+        "adjr2": 'subsets.tidy()["adj_r_squared"]',
+        "rsq": 'subsets.tidy()["r_squared"]',
+        "rss": 'subsets.tidy()["rss"]',
+        "cp": 'subsets.tidy()["cp"]',
+        "bic": 'subsets.tidy()["bic"]',
+        "which outmat": 'subsets.tidy()["terms"]',
+        "coef": "subsets.fit(size).coef",
+    },
+}
+_FUNCTIONS = {
+    "ols OLS": "bh.lm(formula, data)",
+    "logit": 'bh.glm(formula, data, "binomial")',
+    "binomial": 'family="binomial"',
+    "poisson": 'family="poisson"',
+    "Anova": "bh.anova(fit, type=2)",
+    "anova_lm": "bh.anova(fit)",
+    "stepAIC": "bh.step(fit).fit",
+    "summary": "fit.summary()",
+    "predict": "fit.predict(newdata)",
+    "update": "fit.update(formula)",
+    "coef": "fit.coef",
+    "fitted": "fit.fitted",
+    "residuals": "fit.residuals()",
+    "confint": "fit.confint()",
+    "vcov": "fit.vcov",
+    "vcovHC": 'fit.update(vcov="HC3").vcov',
+    "tidy": "fit.tidy()",
+    "glance": "fit.glance()",
+    "augment": "fit.augment()",
+}
+
+
+def _found(name: str, table: Mapping[str, str]) -> str:
+    return next((ours for theirs, ours in table.items() if name in theirs.split()), "")
+
+
+def _first(name: str, groups: Mapping[str, Mapping[str, str]], known: Collection[str]) -> str:
+    return next(filter(None, (_found(name, table) for head, table in groups.items() if head in known)), "")
+
+
+def _write(name: str, value: object) -> str:
+    shown = f'"{value}"' if isinstance(value, str) else str(value) if isinstance(value, Real) else "..."
+    return f"Write {name}={shown}."
+
+
+def _for_predict(name: str, value: object, *, is_path: bool) -> str:
+    word = value if isinstance(value, str) else ""
+    match name, word:
+        case ("type" | "which", "response" | "mean") | ("interval", "none"):
+            return "Leave it out: that is what predict gives by default."
+        case "type" | "which", "link" | "linear":
+            return 'Write scale="link".'
+        case "type", "class":
+            return "predict gives probabilities. Compare them with a threshold, as in predict(...) > 0.5."
+        case "type", "coefficients" | "coef" | "nonzero" if is_path:
+            return "Write .coef(lam) in place of .predict()."
+        case "interval" | "se_fit" | "se" | "level", _ if is_path:
+            return "An elastic net has no standard errors or bands."
+        case "interval", _:
+            kind = "prediction" if word.startswith("p") else "confidence"
+            return f'Write fit.interval(newdata, kind="{kind}").'
+        case "se_fit" | "se", _:
+            return "Write fit.interval(newdata), whose std_error is that of the fit on the response scale."
+        case "level", _:
+            return f"Write fit.interval(newdata, level={value})."
+        case "offset" | "exposure", _:
+            return "Leave it out: the formula's offset is computed from newdata."
+    return ""
+
+
+def _by_value(function: str, name: str, value: object, known: Collection[str]) -> str:
+    """For arguments whose translation depends on their value, or on the function."""
+    word = value if isinstance(value, str) else ""
+    match function, name:
+        case "predict", _:
+            return _for_predict(name, value, is_path="lam" in known)
+        case "residuals", "type" if word in ("response", "pearson", "deviance", "working"):
+            return _write("kind", word)
+        case "interval", "interval":
+            return _write("kind", "prediction" if word.startswith("p") else "confidence")
+        case "interval", "type" if word == "response":
+            return "Leave it out: bands are always on the response scale."
+        case "interval", "se_fit" | "se":
+            return "Leave it out: the table always has std_error."
+        case "step", "k":
+            return _write("criterion", value) + ' For k = log(n), write criterion="bic".'
+        case "update", "newdata":
+            return _write("data", value)
+        case "lm", "family":
+            return "Write bh.glm(formula, data, family)."
+        case "cv_glmnet", "type_measure":
+            return "The error is always the mean deviance, which for a Gaussian model is the squared error."
+        case "read", "na_strings" | "na_values":
+            return 'Write missing=["-99"], with a list of the cells that stand for no value.'
+        case _, "l1_ratio" if "lambdas" in known:
+            return _write("alpha", value) + " The strength of the penalty is lambda."
+        case _, "alpha" if "level" in known and isinstance(value, float):
+            return f"Write level={1 - value:g}."
+        case _, "cov_type" if "cluster" in known and word == "cluster":
+            return _ADVICE["cluster"]["cov_kwds"]
+        case _, "cov_type" if "vcov" in known and word.upper() in ("HC0", "HC1", "HC2", "HC3", "NONROBUST"):
+            return _write("vcov", word.upper().replace("NONROBUST", "classical"))
+    return ""
+
+
+def keyword_hint(function: str, name: str, value: object, known: Collection[str]) -> str:
+    """A sentence on what to write for an argument that `function` lacks."""
+    name = name.replace(".", "_")
+    renamed = (_write(ours, value) for ours in (name, *_found(name, _RENAMED).split()) if ours in known)
+    return (
+        _by_value(function, name, value, known)
+        or next(renamed, "")
+        or _first(name, _ADVICE, known)
+        # Only a slip of the pen: step's scale is not its scope.
+        or did_you_mean(name, known, likeness=0.8).lstrip()
+        or f"It takes: {listing(known, 20)}."
+    )
+
+
+def function_hint(name: str) -> str:
+    """What follows the error for a name that the package lacks."""
+    ours = _found(name, _FUNCTIONS) or _found(name, _MEMBERS["vcov"])
+    return f". Write {ours}." if ours else ""
+
+
+class Hinting:
+    """A result that says what to write for a member that it has under another name."""
+
+    if not TYPE_CHECKING:  # A type checker would take any name for a member.
+
+        def __getattr__(self, name: str) -> object:
+            if not name.startswith("_") and not hasattr(type(self), name):
+                heads = [head for head in _MEMBERS if hasattr(type(self), head) or head in vars(self)]
+                if ours := _first(name.replace(".", "_"), _MEMBERS, heads):
+                    # Without a name, Python adds no guess of its own.
+                    raise AttributeError(f"{type(self).__name__} has no {name!r}. Write {ours}.", name=None)
+            return object.__getattribute__(self, name)
