@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.design.contrasts import suffixes
+from betahat.design.contrasts import Contrast, suffixes
+from betahat.design.expressions.learners import Contrasted
+from betahat.design.expressions.plan import Learned
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, listing, warn
 from betahat.formula.terms import Term, Terms, label
@@ -25,7 +27,7 @@ class Coded(NamedTuple):
     """A variable as one term uses it. `contrast` is "" unless it is a factor."""
 
     variable: Variable
-    contrast: str
+    contrast: Contrast
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -39,7 +41,7 @@ class Design:
 
     terms: Terms
     variables: Variables
-    contrasts: Mapping[str, str]
+    contrasts: Mapping[str, Contrast]
     coded: tuple[tuple[Coded, ...], ...]
     names: tuple[str, ...]
     # Term k has the columns from bounds[k] up to bounds[k + 1].
@@ -77,11 +79,16 @@ class Design:
         return np.array([0] * (intercept and self.terms.intercept) + chosen, dtype=np.intp)
 
 
-def contrast_of(factor: Variable, contrasts: Mapping[str, str]) -> str:
-    return contrasts.get(factor.label, "poly" if factor.ordered else "treatment")
+def contrast_of(factor: Variable, contrasts: Mapping[str, Contrast]) -> Contrast:
+    default: Contrast = "poly" if factor.ordered else "treatment"
+    if isinstance(factor.plan, Learned) and isinstance(factor.plan.transform, Contrasted):
+        default = factor.plan.transform.contrast
+    return contrasts.get(factor.label, default)
 
 
-def code_terms(terms: Terms, variables: Variables, contrasts: Mapping[str, str]) -> list[tuple[Coded, ...]]:
+def code_terms(
+    terms: Terms, variables: Variables, contrasts: Mapping[str, Contrast]
+) -> list[tuple[Coded, ...]]:
     """A factor takes contrasts where an earlier term holds the rest of its term, else all its levels.
 
     That is Chambers and Hastie's (1992) rule. Without an intercept, the first factor that would take
@@ -93,7 +100,7 @@ def code_terms(terms: Terms, variables: Variables, contrasts: Mapping[str, str])
     for term in terms.terms:
         members, row = frozenset(term), []
         for variable in (variables[name] for name in term):
-            kind = ""
+            kind: Contrast = ""
             if variable.levels is not None:
                 rest = members - {variable.label}
                 kind = "dummy"
@@ -127,7 +134,7 @@ def _unique(names: list[str]) -> list[str]:
 def assemble(
     terms: Terms,
     variables: Variables,
-    contrasts: Mapping[str, str],
+    contrasts: Mapping[str, Contrast],
     coded: Sequence[tuple[Coded, ...]],
     most_columns: int,
 ) -> Design:
@@ -167,6 +174,6 @@ def name_parts(term: Sequence[Coded]) -> list[tuple[tuple[str, str], ...]]:
 
 
 def make_design(
-    terms: Terms, variables: Variables, contrasts: Mapping[str, str], most_columns: int = MAX_COLUMNS
+    terms: Terms, variables: Variables, contrasts: Mapping[str, Contrast], most_columns: int = MAX_COLUMNS
 ) -> Design:
     return assemble(terms, variables, contrasts, code_terms(terms, variables, contrasts), most_columns)

@@ -21,7 +21,7 @@ from betahat.design.frame import Frame, ResponsePlan, leave_out, require_some_ro
 from betahat.design.variables import Encodable, Variable, Variables, describe, undefined_rows
 from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
 from betahat.formula.parser import parse_expression
-from betahat.formula.syntax import Call, Expression, Name, Sum, children, deparse, names_in, walk
+from betahat.formula.syntax import Call, Expression, Name, Sum, call, children, deparse, names_in, walk
 from betahat.formula.terms import Terms
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Mask
@@ -166,8 +166,9 @@ def _refuse_combined_ids(cluster: Expression, inputs: Inputs) -> None:
         if is_combined and len(names := list(filter(is_column, names_in(node)))) > 1:
             raise FormulaError(
                 f"cluster takes one column, but {deparse(node)} computes with {listing(names)}, which can "
-                "give different groups one value. For a cluster for each combination, add a column that "
-                'joins them as text, such as "12/2020". Clustering in two ways at once is not supported.'
+                "give different groups one value. For a cluster for each combination, write "
+                f"{deparse(call('interaction', *map(Name, names)))}. "
+                "Clustering in two ways at once is not supported."
             )
 
 

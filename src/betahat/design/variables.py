@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
-from betahat.design.contrasts import Entries, contrast
+from betahat.design.contrasts import Contrast, Entries, contrast
 from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.plan import Apply, Constant, Evaluator, Plan, steps
 from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
@@ -18,6 +18,8 @@ from betahat.support.arrays import Array, Floats, Ints, Mask
 
 # Plain text with more distinct values than this is checked for being numbers in disguise.
 _FEW_LEVELS = 20
+# What these give is meant as text, even if it spells numbers.
+_WRITE_TEXT = ("format", "paste", "paste0", "substr")
 
 # What the encoder reads: level codes, the x of a basis, or one or more columns of numbers.
 Encodable: TypeAlias = Array
@@ -49,7 +51,7 @@ class Variable:
         """Whether each row's raw values sum to one, as a factor's indicators and a spline's do."""
         return self.levels is not None or (self.curve is not None and self.curve.mixing is not None)
 
-    def mixing(self, coding: str) -> Entries:
+    def mixing(self, coding: Contrast) -> Entries:
         """The matrix from its raw values to its columns. `coding` is a factor's contrast."""
         if self.curve is not None and self.curve.mixing is not None:
             return Entries.of(self.curve.mixing)
@@ -109,7 +111,7 @@ def _levels(label: str, plan: Plan, factor: Factor) -> tuple[str, ...]:
             f"{label} has only one level, {levels[0]!r}, in the rows used, so it has no effect to estimate. "
             "Drop it from the formula."
         )
-    is_formatted = any(isinstance(step, Apply) and step.function == "format" for step in steps(plan))
+    is_formatted = any(isinstance(step, Apply) and step.function in _WRITE_TEXT for step in steps(plan))
     if factor.kind == "text" and len(levels) > _FEW_LEVELS and not is_formatted:
         words = [level for level in levels if not is_number(level)]
         if 10 * len(words) <= len(levels):

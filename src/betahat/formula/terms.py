@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from operator import or_
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from betahat.errors import FormulaError, warn
 from betahat.formula.parser import parse_formula, require_text
@@ -53,7 +53,7 @@ def contains(larger: Term, smaller: Term) -> bool:
 class Pin(NamedTuple):
     """A term that a subset search chose from a larger model: its coding there, and the columns chosen."""
 
-    codings: Mapping[str, str]
+    codings: Mapping[str, Any]
     # Each column, as the pairs of variable and suffix in its name.
     columns: frozenset[frozenset[tuple[str, str]]]
 

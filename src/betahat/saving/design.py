@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from betahat.data.table import ColumnsTable
-from betahat.design.contrasts import CONTRASTS
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
@@ -26,20 +25,17 @@ from betahat.saving.codec import (
     Codec,
     converted,
     mapping,
-    one_of,
     optional,
     record,
     require,
     sequence,
 )
-from betahat.saving.plans import PLAN, TEXTS, VARIABLE
+from betahat.saving.plans import PLAN, TEXTS, VARIABLE, contrast_codec
 
 EXPRESSION = converted(TEXT, deparse, parse_expression)
 
 _PIN = converted(
-    record(
-        SimpleNamespace, codings=mapping(one_of(("", "dummy", *CONTRASTS))), columns=sequence(sequence(TEXTS))
-    ),
+    record(SimpleNamespace, codings=mapping(contrast_codec("", "dummy")), columns=sequence(sequence(TEXTS))),
     lambda pin: SimpleNamespace(codings=pin.codings, columns=sorted(map(sorted, pin.columns))),
     lambda stored: Pin(stored.codings, frozenset(map(frozenset, stored.columns))),
 )
@@ -55,7 +51,7 @@ _DESIGN = record(
     terms=sequence(TEXTS),
     offsets=TEXTS,
     variables=sequence(VARIABLE),
-    contrasts=mapping(one_of(CONTRASTS)),
+    contrasts=mapping(contrast_codec()),
     parts_of_terms=sequence(_PIN),
     columns=TEXTS,
     predictors=TEXTS,

@@ -14,7 +14,15 @@ from betahat.design.bases import polynomials, splines
 from betahat.design.bases.polynomials import Polynomial
 from betahat.design.bases.public import Curve
 from betahat.design.bases.splines import Spline
-from betahat.design.expressions.learners import Categorize, Cut, LevelNumbers, Standardize
+from betahat.design.contrasts import CONTRASTS, ContrastMatrix, from_columns
+from betahat.design.expressions.learners import (
+    Arranged,
+    Categorize,
+    Contrasted,
+    Cut,
+    LevelNumbers,
+    Standardize,
+)
 from betahat.design.expressions.learning import MAX_CONSTANT_VALUES
 from betahat.design.expressions.plan import Apply, Constant, Learned, Plan, Read, UserCall
 from betahat.design.expressions.rowwise import ROWWISE
@@ -101,7 +109,27 @@ _CURVES = {
 }
 _CURVE = tagged(lambda: _CURVES)
 _LEVELS = optional(TEXTS)
+
+
+def _contrast_matrix(levels: tuple[str, ...], columns: Any, names: tuple[str, ...]) -> ContrastMatrix:
+    require(len(columns) == len(names), "contrasts and their names differ in number")
+    return from_columns(levels, columns, names)
+
+
+def contrast_codec(*other_kinds: str) -> Codec:
+    """A contrast's name, or its matrix."""
+    name = one_of((*CONTRASTS, *other_kinds))
+    matrix = record(_contrast_matrix, levels=TEXTS, columns=array("", ""), names=TEXTS)
+    return Codec(
+        lambda kind: (name if isinstance(kind, str) else matrix).write(kind),
+        lambda kind, sizes: (name if isinstance(kind, str) else matrix).read(kind, sizes),
+    )
+
+
 _TRANSFORMS = {
+    # These two are kinds of "factor", so they come before it.
+    "contrast": _kind(Contrasted, ordered=FLAG, contrast=contrast_codec()),
+    "level order": _kind(Arranged, ordered=FLAG, order=TEXTS),
     **_CURVES,
     "scale": _kind(Standardize, centre=NUMBER, scale=NUMBER),
     "factor": _kind(

@@ -21,6 +21,9 @@ class Numbers(ABC):
     def extent(self) -> tuple[float, float]: ...
 
     @abstractmethod
+    def total(self) -> float: ...
+
+    @abstractmethod
     def mean(self) -> float: ...
 
     @abstractmethod
@@ -46,6 +49,9 @@ class HeldNumbers(Numbers):
 
     def extent(self) -> tuple[float, float]:
         return float(self._values.min()), float(self._values.max())
+
+    def total(self) -> float:
+        return float(self._values.sum())
 
     def mean(self) -> float:
         return float(self._values.mean())

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from betahat.data.factor import MISSING, Factor, merged
 from betahat.design.bases.numbers import Numbers, finite, some
 from betahat.design.bases.polynomials import Polynomial, learn_polynomial
 from betahat.design.bases.splines import Spline, learn_spline
+from betahat.design.contrasts import Contrast
 from betahat.design.expressions.times import Recount
 from betahat.design.expressions.values import (
     Expansion,
@@ -95,6 +96,24 @@ class Categorize:
 
 
 @dataclass(frozen=True)
+class Contrasted(Categorize):
+    """A factor that carries its contrast, as `C` makes it."""
+
+    contrast: Contrast = "treatment"
+
+
+@dataclass(frozen=True)
+class Arranged(Categorize):
+    """A factor whose levels are `order`. New ones follow, to be refused as any unseen level is."""
+
+    order: tuple[str, ...] = ()
+
+    def __call__(self, x: Value) -> Value:
+        factor = as_factor(super().__call__(x))
+        return factor.with_levels(tuple(dict.fromkeys([*self.order, *factor.occurring()])))
+
+
+@dataclass(frozen=True)
 class LevelNumbers:
     """The place of each level, counted from one; without `levels`, the number that text spells."""
 
@@ -151,6 +170,10 @@ class Training(ABC):
         """All but the missing values. An undefined one is an error."""
 
     @abstractmethod
+    def folded(self, work: Callable[[Value], Any], merge: Callable[[Any, Any], Any] | None) -> Any:
+        """`work` on all its rows, or on parts whose results `merge` combines."""
+
+    @abstractmethod
     def with_every_level(self) -> Value:
         """Its value in some rows among which each level occurs."""
 
@@ -183,6 +206,19 @@ def _sd(x: Training, na_rm: Value | None = None) -> Value:
     return np.array([_spread(values, values.mean())])
 
 
+def _var(x: Training, *, na_rm: Value | None = None) -> Value:
+    values = _present(x, 2)
+    return np.array([values.squares_about(values.mean()) / (len(values) - 1)])
+
+
+def _sum(x: Training, *others: Training, na_rm: Value | None = None) -> Value:
+    return np.array([sum(part.present().total() for part in (x, *others))])
+
+
+def _iqr(x: Training, na_rm: Value | None = None) -> Value:
+    return np.diff(_present(x).quantiles(np.array([0.25, 0.75])))
+
+
 def _median(x: Training, na_rm: Value | None = None) -> Value:
     return _quantile(x, np.array([0.5]))
 
@@ -197,7 +233,10 @@ def _overall(function: Callable[..., float]) -> Callable[..., Value]:
 # A summary always skips missing values, so na.rm is accepted and changes nothing.
 SUMMARIES: dict[str, Callable[..., Value]] = {
     "mean": _mean,
+    "sum": _sum,
     "sd": _sd,
+    "var": _var,
+    "IQR": _iqr,
     "median": _median,
     "min": _overall(np.min),
     "max": _overall(np.max),
@@ -221,7 +260,7 @@ def _scale(x: Training, center: Value | None = None, scale: Value | None = None)
     return Standardize(centre, spread)
 
 
-def _is_ordered(x: Value) -> bool:
+def is_ordered(x: Value) -> bool:
     return isinstance(x, Factor) and x.kind == "ordered"
 
 
@@ -231,9 +270,9 @@ def _factor(
     labels_: Value | None = None,
     ordered: Value | None = None,
 ) -> Categorize:
-    is_ordered = flag(ordered, "ordered", _is_ordered(x.value))
+    has_order = flag(ordered, "ordered", is_ordered(x.value))
     if levels is None and labels_ is None:
-        return Categorize(is_ordered)
+        return Categorize(has_order)
     chosen = as_factor(x.with_every_level()).occurring() if levels is None else labels(levels)
     if len(set(chosen)) < len(chosen):
         raise DataError("a level is given twice")
@@ -242,7 +281,7 @@ def _factor(
         names = tuple(f"{names[0]}{place}" for place in range(1, len(chosen) + 1))
     if len(names) != len(chosen):
         raise DataError(f"there are {len(chosen)} levels but {len(names)} labels")
-    return Categorize(is_ordered, chosen, names)
+    return Categorize(has_order, chosen, names)
 
 
 def _ordered(x: Training, levels: Value | None = None, labels_: Value | None = None) -> Transform:
@@ -260,6 +299,10 @@ def _relevel(x: Training, ref: Value) -> Transform:
     if length(ref) != 1 or first not in levels:
         raise DataError(f"ref must be one of the levels of {x.name}, in quotes: {listing(map(repr, levels))}")
     return Categorize(ordered=False, first=first)
+
+
+def _droplevels(x: Training) -> Transform:
+    return Arranged(is_ordered(x.value), order=as_factor(x.with_every_level()).occurring())
 
 
 def _as_numeric(x: Training) -> Transform:
@@ -301,8 +344,9 @@ def _cut(
 
 
 def _interval_names(edges: Floats, digits: int, right: bool, include_lowest: bool) -> tuple[str, ...]:
-    # R pads a positive infinity with a space.
-    texts = [{np.inf: " Inf", -np.inf: "-Inf"}.get(edge) or f"{edge + 0.0:.{digits}g}" for edge in edges]
+    # R pads the two infinities to one width.
+    infinities = {np.inf: " Inf" if edges[0] == -np.inf else "Inf", -np.inf: "-Inf"}
+    texts = [infinities.get(edge) or f"{edge + 0.0:.{digits}g}" for edge in edges]
     if len(set(texts)) < len(texts):
         return _interval_names(edges, digits + 1, right, include_lowest)
     names = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(texts)]
@@ -356,7 +400,9 @@ LEARNERS: dict[str, Callable[..., Transform]] = {
     "as.factor": lambda x: _factor(x),
     "ordered": _ordered,
     "relevel": _relevel,
+    "droplevels": _droplevels,
     "as.numeric": _as_numeric,
+    "as.integer": _as_numeric,
     "cut": _cut,
     "poly": _poly,
     "bs": _bs,

@@ -1,7 +1,7 @@
 """Evaluate an expression on the training data, and keep what it learns there as a plan."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +12,21 @@ from betahat.data.clock import Clock
 from betahat.data.columns import clock_of
 from betahat.data.factor import Factor, logical
 from betahat.design.bases.numbers import HeldNumbers, Numbers, finite
-from betahat.design.expressions.learners import LEARNERS, SUMMARIES, Cut, LevelNumbers, Training, transform
+from betahat.design.contrasts import Contrast, ContrastMatrix, from_columns, in_full, named_contrast
+from betahat.design.expressions.advice import instead_of
+from betahat.design.expressions.learners import (
+    LEARNERS,
+    SUMMARIES,
+    Arranged,
+    Categorize,
+    Contrasted,
+    Cut,
+    LevelNumbers,
+    Training,
+    is_ordered,
+    transform,
+)
+from betahat.design.expressions.ordering import SCORES, level_scores
 from betahat.design.expressions.plan import (
     Apply,
     Constant,
@@ -25,7 +39,8 @@ from betahat.design.expressions.plan import (
     kind_of,
     unknown_column,
 )
-from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE
+from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE, column_names
+from betahat.design.expressions.text import OF_LABELS
 from betahat.design.expressions.times import CHOOSING, Recount, common_clocks, resulting_clock
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import (
@@ -33,28 +48,42 @@ from betahat.design.expressions.values import (
     as_factor,
     call_with,
     column,
+    flag,
     is_na,
     is_number,
     is_text,
     labels,
     length,
+    numeric,
+    scalar,
     size,
+    take,
     width,
 )
-from betahat.errors import DataError, FormulaError, blaming, did_you_mean, listing, row_name, worded
-from betahat.formula.syntax import Call, Expression, Keyword, Name, Number, Sum, Text, deparse
+from betahat.errors import DataError, FormulaError, blaming, listing, row_name, whole_number, worded
+from betahat.formula.syntax import (
+    EMPTY,
+    Call,
+    Expression,
+    Keyword,
+    Name,
+    Number,
+    Sum,
+    Text,
+    deparse,
+    names_in,
+)
 from betahat.support.arrays import Floats
 
 # The limit on the values in all of a formula's constants, such as seq(1, 1e6).
 MAX_CONSTANT_VALUES = 10_000_000
 
-_LABELLING = ("factor", "as.factor", "ordered", "as.character")
+_LABELLING = ("factor", "as.factor", "ordered", "as.character", "droplevels", *OF_LABELS)
 _CALENDAR = ("as.Date", "format", "weekdays", "months")
 # Arguments on the scale of the function's first argument, so dates if that holds dates.
 _ON_SCALE_OF_X = ("table", "knots", "boundary_knots", "breaks", "center")
 _PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
 _SPELLINGS = {
-    "C": "factor",
     "format.Date": "format",
     "as.ordered": "ordered",
     "as.double": "as.numeric",
@@ -69,7 +98,13 @@ _SPELLINGS = {
     "power": "^",
     "isnan": "is.na",
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {**ROWWISE, **OF_CONSTANTS, **SUMMARIES, **LEARNERS}
+# The arguments of the functions that `Learner` works out itself, as some of them are words and not values.
+_FORMS: dict[str, Callable[..., None]] = {
+    "C": lambda object, contr=None, how_many=None, *, base=None, levels=None: None,
+    "reorder": lambda x, by, fun=None, *, na_rm=None, order=None, decreasing=None: None,
+    "polym": lambda x, *others, degree=None, raw=None: None,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {**ROWWISE, **OF_CONSTANTS, **SUMMARIES, **LEARNERS, **_FORMS}
 _KEYWORDS: dict[str, Value] = {
     "TRUE": logical(np.array([True])),
     "FALSE": logical(np.array([False])),
@@ -94,6 +129,16 @@ class Result(NamedTuple):
 
 def _constant(value: Value, clock: Clock | None = None) -> Result:
     return Result(Constant(value), value, clock)
+
+
+def _categorized(x: Result, learned: Categorize | LevelNumbers) -> Result:
+    value = learned(x.value)
+    return _constant(value) if isinstance(x.plan, Constant) else Result(Learned(learned, x.plan, ""), value)
+
+
+def _word(node: Expression) -> str:
+    """An argument that names a function, with or without quotes."""
+    return node.value if isinstance(node, Text) else deparse(node)
 
 
 def _recounted(result: Result, clock: Clock) -> Result:
@@ -175,7 +220,7 @@ def match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
     named: dict[str, Expression] = {}
     for given, argument in zip(node.names, node.arguments, strict=True):
         if given:
-            key = given.lower().replace(".", "_")
+            key = "by" if (function, given) == ("reorder", "X") else given.lower().replace(".", "_")
             fits = [key] if key in spelt else [name for name in spelt if name.startswith(key)]
             if len(fits) != 1 or spelt[fits[0]] in named:
                 raise FormulaError(
@@ -216,6 +261,9 @@ class _Held(Training):
 
     def present(self) -> Numbers:
         return HeldNumbers(present_values(self._evaluator, self._plan, self.value))
+
+    def folded(self, work: Callable[[Value], Any], merge: Callable[[Any, Any], Any] | None) -> Any:
+        return work(self.value)
 
     def with_every_level(self) -> Value:
         return self.value
@@ -308,13 +356,19 @@ class Learner(Evaluator):
         if function not in _FUNCTIONS:
             raise FormulaError(
                 f"There is no function named {node.function!r}."
-                f"{_instead_of(function) or did_you_mean(function, [*_FUNCTIONS, *self.env])} "
+                f"{instead_of(function, [*_FUNCTIONS, *self.env])} "
                 + worded(
                     f"Supply your own with env={{{node.function!r}: function}}.",
                     "Your own functions need Python.",
                 )
             )
+        if function == "[":
+            return self._indexed(node.arguments, setting)
+        if function == "polym" or (function == "poly" and self._has_several_variables(node)):
+            return self._polym(match_arguments("polym", node))
         matched = match_arguments(function, node)
+        if function in _FORMS:
+            return (self._contrasted if function == "C" else self._reordered)(dict(matched))
         names = [name for name, _ in matched]
         has_settings = function in LEARNERS or function in ("%in%", "quantile", *_CALENDAR)
         results = [
@@ -334,6 +388,13 @@ class Learner(Evaluator):
                 results = [self._labelled(result) for result in results]
         elif function in (*COMPARISONS, "%in%"):
             _refuse_words_beside_numbers(results)
+        if function in OF_LABELS:
+            results = [
+                _categorized(result, Categorize(ordered=False))
+                if name in ("", "x") and not isinstance(result.value, Factor)
+                else result
+                for name, result in zip(names, results, strict=True)
+            ]
         if function in ROWWISE:
             return self._rowwise(function, results, names)
         given = [
@@ -354,11 +415,115 @@ class Learner(Evaluator):
             (plan, x, _), text = results[0], deparse(matched[0][1])
             value = transform(found, x, text)
             if not isinstance(plan, Constant):
-                return Result(Learned(found, plan, text), value)
-            found = value
+                result = Result(Learned(found, plan, text), value)
+                return self._rowwise("trunc", [result], ["x"]) if function == "as.integer" else result
+            found = np.trunc(numeric(value)) if function == "as.integer" else value
         if function != "c":
             self._make_room(size(found))
         return _constant(found, resulting_clock(function, [result.clock for result in results]))
+
+    def _setting(self, node: Expression) -> Value:
+        result = self.learn(node, setting=True)
+        if not isinstance(result.plan, Constant):
+            raise FormulaError(f"{deparse(node)} must be a constant, not a column")
+        return result.value
+
+    def _whole(self, given: Mapping[str, Expression], name: str) -> int | None:
+        return whole_number(name, scalar(self._setting(given[name]), name)) if name in given else None
+
+    def _indexed(self, arguments: Sequence[Expression], setting: bool) -> Result:
+        """x[, j] for columns of a matrix, and k[j] for entries of a constant."""
+        x, index = self.learn(arguments[0], setting=setting), arguments[1:]
+        is_entry = len(index) == 1 and isinstance(x.plan, Constant) and width(x.value) == 1
+        if not (is_entry or index[:-1] == (EMPTY,)) or index[-1] == EMPTY:
+            raise FormulaError("brackets take columns, as in scale(x)[, 1]. Rows are chosen by subset")
+        places, count = self._setting(index[-1]), length(x.value) if is_entry else width(x.value)
+        every = np.arange(1.0, count + 1)
+        if isinstance(places, Factor) or not np.isin(np.abs(chosen := column(places)), every).all():
+            raise DataError(f"the places are numbered from 1 to {count}")
+        chosen = np.setdiff1d(every, -chosen) if (chosen < 0).all() else chosen
+        if not len(chosen) or (chosen < 0).any():
+            raise DataError("the places must be all positive or all negative, and leave something")
+        if is_entry:
+            return _constant(take(x.value, chosen.astype(np.intp) - 1), x.clock)
+        return self._rowwise("[", [x, *map(_constant, chosen[:, None])], [""] * (len(chosen) + 1))
+
+    def _has_several_variables(self, node: Call) -> bool:
+        """In poly(x, 2), the second argument is the degree."""
+        unnamed = [argument for name, argument in zip(node.names, node.arguments, strict=True) if not name]
+        has_degree = any(name and "degree".startswith(name) for name in node.names)
+        reads_column = any(name in self.table for other in unnamed[1:] for name in names_in(other))
+        return len(unnamed) > 1 and (has_degree or reads_column)
+
+    def _polym(self, matched: Sequence[tuple[str, Expression]]) -> Result:
+        settings, bases = {name: argument for name, argument in matched if name}, []
+        for name, argument in matched:
+            if not name and isinstance(argument, Number):
+                raise FormulaError(f"with several variables, write degree = {deparse(argument)}")
+            if not name:
+                bases.append(
+                    self._call(Call("stats::poly", (argument, *settings.values()), ("x", *settings)), False)
+                )
+        return self._rowwise("poly products", bases, [""] * len(bases))
+
+    def _factor(self, x: Expression, levels: Expression | None = None) -> tuple[Result, tuple[str, ...]]:
+        """A factor, and those of its levels that occur."""
+        result = self._call(Call("base::factor", (x, levels or Keyword("NULL")), ("x", "levels")), False)
+        return result, as_factor(self.training(result, deparse(x)).with_every_level()).occurring()
+
+    def _contrasted(self, given: Mapping[str, Expression]) -> Result:
+        x, levels = self._factor(given["object"], given.get("levels"))
+        node, base, kept = given.get("contr"), self._whole(given, "base"), self._whole(given, "how_many")
+        contrast: Contrast
+        if node is None:
+            is_plain = base is not None or kept is None or not is_ordered(x.value)
+            contrast = named_contrast("treatment" if is_plain else "poly", levels, base)
+        elif isinstance(node, Text) or (isinstance(node, Name) and node.name not in self.env):
+            contrast = named_contrast(_word(node), levels, base)
+        elif base is not None:
+            raise FormulaError("base is for treatment contrasts, as in C(g, base = 2)")
+        elif isinstance(node, Call) and builtin_name(node.function).startswith("contr."):
+            contrast = self._numbered_contrast(node, levels)
+        else:
+            matrix = self._setting(node)
+            contrast = from_columns(levels, np.atleast_2d(numeric(matrix)), column_names(matrix))
+        if kept is not None or isinstance(contrast, ContrastMatrix):
+            contrast = in_full(contrast, levels).resized(kept or len(levels) - 1)
+        return _categorized(x, Contrasted(is_ordered(x.value), contrast=contrast))
+
+    def _numbered_contrast(self, node: Call, levels: tuple[str, ...]) -> Contrast:
+        """A call such as contr.treatment(3, base = 2), which names its columns by number."""
+        given = {
+            name or place: value
+            for name, place, value in zip(node.names, ("n", "base"), node.arguments, strict=False)
+        }
+        if (
+            len(given) < len(node.arguments)
+            or not set(given) <= {"n", "base"}
+            or self._whole(given, "n") != len(levels)
+        ):
+            raise FormulaError(f"write {node.function}({len(levels)}), with the number of levels")
+        numbers = tuple(map(str, range(1, len(levels) + 1)))
+        contrast = named_contrast(builtin_name(node.function), numbers, self._whole(given, "base"))
+        return replace(in_full(contrast, numbers), levels=levels)
+
+    def _reordered(self, given: Mapping[str, Expression]) -> Result:
+        if (summary := _word(given.get("fun", Name("mean")))) not in SCORES:
+            raise FormulaError(f"FUN must be one of {listing(SCORES)}")
+        x, levels = self._factor(given["x"])
+        flags = {
+            name: flag(self._setting(given[name]), name)
+            for name in ("na_rm", "order", "decreasing")
+            if name in given
+        }
+        places = _categorized(x, LevelNumbers(levels))
+        by = places if summary == "length" else self.learn(given["by"])
+        column(by.value)  # A matrix is refused.
+        pairs = self.training(self._rowwise("cbind", [places, by], ["", ""]), "")
+        scores = level_scores(pairs, len(levels), summary, skip_missing=flags.get("na_rm", False))
+        ranks = np.argsort(-scores if flags.get("decreasing") else scores, kind="stable")
+        order = tuple(levels[rank] for rank in ranks)
+        return _categorized(x, Arranged(flags.get("order", is_ordered(x.value)), order=order))
 
     def _labelled(self, result: Result) -> Result:
         """Dates and times of day as the text that names their levels."""
@@ -422,17 +587,3 @@ def _refuse_words_beside_numbers(results: Sequence[Result]) -> None:
         and (words := [w for w in texts[0].levels if not is_number(w)])
     ):
         raise DataError(f"{words[0]!r} is not a number, and what it is compared with is no date or time")
-
-
-def _instead_of(function: str) -> str:
-    """Advice on what to write in place of a function of mgcv, rms or patsy."""
-    match function:
-        case "s" | "te" | "lo" | "cr" | "rcs":
-            return " For a smooth term, use a natural spline, as in ns(x, df = 4)."
-        case "Treatment":
-            return ' To choose the reference level, write relevel(factor(g), ref = "b").'
-        case "Q":
-            return " Put an awkward name in backticks."
-        case "center" | "standardize":
-            return " Use scale(x), or scale(x, scale = FALSE) only to centre."
-    return ""

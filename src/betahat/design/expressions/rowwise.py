@@ -6,6 +6,7 @@ A function's Python parameters are R's arguments, in lower case with underscores
 import operator
 from collections.abc import Callable
 from functools import reduce
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from betahat.data.clock import DAY, Clock
 from betahat.data.factor import MISSING, Factor, logical, merged
 from betahat.design.expressions import times
+from betahat.design.expressions.distributions import DISTRIBUTIONS
+from betahat.design.expressions.text import OF_LABELS
 from betahat.design.expressions.values import (
     NamedColumns,
     Value,
@@ -88,13 +91,6 @@ def _round(x: Value, digits: Value | None = None) -> Value:
         below, above = values - down, up - values
         rounded = np.where(below < above, down, np.where(above < below, up, rounded))
     return rounded
-
-
-def _plogis(q: Value, location: Value | None = None, scale: Value | None = None) -> Value:
-    z = -numeric(q) if location is None else numeric(location) - numeric(q)
-    odds: Floats = np.exp(z if scale is None else z / numeric(scale))
-    odds += 1
-    return np.reciprocal(odds, out=odds)
 
 
 def _extreme(keeping_na: np.ufunc, skipping_na: np.ufunc) -> Callable[..., Value]:
@@ -225,6 +221,37 @@ def bind_columns(parts: list[Value], names: list[str]) -> Value:
     )
 
 
+def column_names(x: Value) -> tuple[str, ...]:
+    return x.names if isinstance(x, NamedColumns) else tuple(map(str, range(1, width(x) + 1)))
+
+
+def _chosen_columns(x: Value, *places: Value) -> Value:
+    chosen, names = [scalar(place, "a column") for place in places], column_names(x)
+    if not chosen or not set(chosen) <= set(range(1, len(names) + 1)):
+        raise DataError(f"the columns are numbered from 1 to {len(names)}")
+    rows = [int(place) - 1 for place in chosen]
+    columns = np.atleast_2d(numeric(x))[rows]
+    return columns[0] if len(rows) == 1 else NamedColumns(columns, tuple(names[row] for row in rows))
+
+
+def _poly_products(*bases: Value) -> Value:
+    """The products of polynomials whose degrees add up to no more than that of each basis."""
+    degree = width(bases[0])
+    if comb(degree + len(bases), degree) - 1 > MAX_BOUND_COLUMNS:
+        raise DataError(f"poly may make {MAX_BOUND_COLUMNS:,} columns at most")
+    products: dict[tuple[int, ...], Floats] = {(): np.ones(length(bases[0]))}
+    for basis in bases:
+        columns = np.atleast_2d(numeric(basis))
+        products = {
+            (*powers, power): values * columns[power - 1] if power else values
+            for power in range(degree + 1)
+            for powers, values in products.items()
+            if sum(powers) + power <= degree
+        }
+    names = tuple(".".join(map(str, powers)) for powers in products)
+    return NamedColumns(np.array(list(products.values())[1:]), names[1:])
+
+
 _ELEMENTARY: dict[str, Callable[[Floats], Floats]] = {
     **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "trunc")},
@@ -233,7 +260,6 @@ _ELEMENTARY: dict[str, Callable[[Floats], Floats]] = {
     "atan": np.arctan,
     "asinh": np.arcsinh,
     "ceiling": np.ceil,
-    "qlogis": lambda p: np.log(p / (1 - p)),
 }
 
 # These take whole constants, never columns.
@@ -265,10 +291,14 @@ ROWWISE: dict[str, Callable[..., Value]] = {
     "format.Date": lambda x: Clock("date").labels(column(x)),
     "format.hms": lambda x: Clock("time").labels(column(x) / DAY),
     "as.Date.1": _any_days,
+    # These are the last steps of x[, j] and of poly of several variables.
+    "[": _chosen_columns,
+    "poly products": _poly_products,
     "ifelse": _ifelse,
     "log": _log,
     "round": _round,
-    "plogis": _plogis,
+    **DISTRIBUTIONS,
+    **OF_LABELS,
     "pmin": _extreme(np.minimum, np.fmin),
     "pmax": _extreme(np.maximum, np.fmax),
 }

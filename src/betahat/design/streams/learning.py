@@ -108,6 +108,11 @@ class _Streamed(Training):
         plan = self._plan
         return self._numbers(lambda evaluator, value: present_values(evaluator, plan, value))
 
+    def folded(self, work: Callable[[Value], Any], merge: Callable[[Any, Any], Any] | None) -> Any:
+        if merge is None:
+            raise BetahatError("this needs all the rows in memory. On streamed data, order by the mean")
+        return self._asker.ask(_Question(self._plan, lambda _, value: work(value), merge))
+
     def with_every_level(self) -> Value:
         plan, name = self._plan, self.name
 

@@ -82,6 +82,9 @@ class ScatteredNumbers(Numbers):
     def extent(self) -> tuple[float, float]:
         return self._summary.low, self._summary.high
 
+    def total(self) -> float:
+        return float(self._pass(np.sum, np.add) or 0.0)
+
     def mean(self) -> float:
         summary = self._summary
         return summary.mean if np.isfinite(summary.high - summary.low) else summary.low + summary.high

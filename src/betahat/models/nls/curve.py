@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.design.expressions.learning import builtin_name, match_arguments
+from betahat.design.expressions.advice import instead_of
+from betahat.design.expressions.learning import builtin_name, is_builtin, match_arguments
 from betahat.design.expressions.plan import apply
 from betahat.design.expressions.rowwise import ROWWISE
 from betahat.design.expressions.user import UserFunction
 from betahat.design.expressions.values import column, length, numeric
-from betahat.errors import DataError, FormulaError, blaming, did_you_mean, worded
+from betahat.errors import DataError, FormulaError, blaming, worded
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse, names_in
 from betahat.models.nls.derivatives import partials
 from betahat.models.nls.parameters import Vectors, indexed_name, vectors_in
@@ -84,7 +85,7 @@ class Curve:
                 continue
             step = self.steps[place - first]
             arguments = [values[argument] for argument in step.arguments]
-            exact = None if step.is_from_env else partials(step.function, len(arguments))
+            exact = None if step.is_from_env else partials(step.function, step.names)
             for k, argument in enumerate(step.arguments):
                 if not count <= argument < first:
                     if exact:
@@ -170,10 +171,10 @@ def compile_curve(expression: Expression, parameters: Sequence[str], env: Mappin
             return add(
                 node.function, [place(argument) for argument in node.arguments], node.names, is_from_env=True
             )
-        if (function := builtin_name(node.function)) not in ROWWISE:
+        if (function := builtin_name(node.function)) not in ROWWISE or function == "[":
             raise FormulaError(
                 f"{node.function} cannot take a parameter, as it does in {deparse(node)}."
-                f"{did_you_mean(function, [*ROWWISE, *env])} "
+                f"{'' if is_builtin(function) else instead_of(function, [*ROWWISE, *env])} "
                 + worded("Supply a function of your own with env=.", "Your own functions need Python.")
             )
         with blaming(deparse(node)):

@@ -1,10 +1,12 @@
 """The derivatives of the formula's functions, by each of their arguments."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from betahat.design.expressions.distributions import DISTRIBUTIONS
 from betahat.support.arrays import Floats
 
 # Given the function's value and then its arguments, the derivative by one of them.
@@ -80,8 +82,33 @@ _IFELSE = (
 )
 
 
-def partials(function: str, count: int) -> Sequence[Partial] | None:
-    """One for each of `count` arguments, or None where they must be found by differences."""
-    if count == 1:
-        return (_OF_ONE[function],) if function in _OF_ONE else None
-    return _IFELSE if function == "ifelse" else _OF_TWO.get(function) if count == 2 else None
+def _of_distribution(function: str, names: Sequence[str]) -> Sequence[Partial]:
+    """For pnorm, qnorm, plogis and qlogis, whose arguments have these `names`."""
+    roles = [{"q": "x", "p": "x", "mean": "location", "sd": "scale"}.get(name, name) for name in names]
+
+    def slope(role: str, value: Floats, *arguments: Floats) -> Floats | float:
+        given = dict(zip(roles, arguments, strict=True))
+        is_quantile, scale = function[0] == "q", given.get("scale", 1.0)
+        z = ((value if is_quantile else given["x"]) - given.get("location", 0.0)) / scale
+        if is_quantile and role != "x":
+            return 1.0 if role == "location" else z
+        if function.endswith("norm"):
+            log_density = -(z * z + np.log(2 * np.pi)) / 2
+        else:
+            log_density = -np.logaddexp(0, z) - np.logaddexp(0, -z)
+        log_p = np.where(given.get("log_p", 0), given["x"] if is_quantile else value, 0.0)
+        rate: Floats = np.where(given.get("lower_tail", 1), 1, -1) * np.exp(log_density - log_p) / scale
+        return (
+            1 / rate if is_quantile else rate if role == "x" else -rate if role == "location" else -z * rate
+        )
+
+    return [partial(slope, role) if role in ("x", "location", "scale") else _flat for role in roles]
+
+
+def partials(function: str, names: Sequence[str]) -> Sequence[Partial] | None:
+    """One for each argument in `names`, or None where they must be found by differences."""
+    if len(names) == 1 and function in _OF_ONE:
+        return (_OF_ONE[function],)
+    if function in DISTRIBUTIONS:
+        return _of_distribution(function, names)
+    return _IFELSE if function == "ifelse" else _OF_TWO.get(function) if len(names) == 2 else None
