@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat.data.factor import Factor
 from betahat.data.table import Table
+from betahat.design.contrasts import Contrast
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs
@@ -224,7 +225,7 @@ class Model:
     def with_design(self, design: Design) -> "Model":
         return replace(self, design=design, encoder=Encoder(design))
 
-    def recoded(self, terms: Terms, contrasts: Mapping[str, str] | None = None) -> "Model":
+    def recoded(self, terms: Terms, contrasts: Mapping[str, Contrast] | None = None) -> "Model":
         """Other terms in the same variables, on the same rows."""
         contrasts = self.design.contrasts if contrasts is None else contrasts
         return self.with_design(make_design(terms, self.design.variables, contrasts))
