@@ -40,7 +40,7 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: FIT.interval(interval="prediction"), 'kind="prediction"'),
         (lambda: FIT.residuals(type="pearson"), 'kind="pearson"'),
         (lambda: FIT.confint(alpha=0.1), r"level=0\.9\."),
-        (lambda: FIT.update(newdata=DATA), r"Write data=\.\.\."),
+        (lambda: FIT.update(newdata=DATA), "Write data= in its place"),
         (lambda: bh.step(FIT, trace=0), r"\.history"),
         (lambda: bh.step(FIT, k=4.5), r'criterion=4\.5\. .*criterion="bic"'),
         (lambda: bh.step(FIT, scale=0), "It takes"),

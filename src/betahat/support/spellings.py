@@ -131,7 +131,6 @@ _MEMBERS = {
 }
 _FUNCTIONS = {
     "ols OLS": "bh.lm(formula, data)",
-    "logit": 'bh.glm(formula, data, "binomial")',
     "binomial": 'family="binomial"',
     "poisson": 'family="poisson"',
     "Anova": "bh.anova(fit, type=2)",
@@ -161,8 +160,9 @@ def _first(name: str, groups: Mapping[str, Mapping[str, str]], known: Collection
 
 
 def _write(name: str, value: object) -> str:
-    shown = f'"{value}"' if isinstance(value, str) else str(value) if isinstance(value, Real) else "..."
-    return f"Write {name}={shown}."
+    if isinstance(value, str):
+        return f'Write {name}="{value}".'
+    return f"Write {name}={value}." if isinstance(value, Real) else f"Write {name}= in its place."
 
 
 def _for_predict(name: str, value: object, *, is_path: bool) -> str:
@@ -208,6 +208,8 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return _write("criterion", value) + ' For k = log(n), write criterion="bic".'
         case "update", "newdata":
             return _write("data", value)
+        case "nnet" | "ksmooth", "offset" | "exposure":
+            return "This model takes no offset."
         case "lm", "family":
             return "Write bh.glm(formula, data, family)."
         case "cv_glmnet", "type_measure":
