@@ -35,6 +35,8 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: bh.glm("k ~ x", DATA, offset="z"), "in the formula"),
         (lambda: FIT.predict(type="response"), "Leave it out"),
         (lambda: FIT.predict(type="link", **{"se.fit": True}), r'scale="link"\.\n.*fit\.interval\(newdata\)'),
+        (lambda: bh.lm("y ~ x", DATA, subset=[1, 1, 5]), r"np\.isin.*to repeat rows"),
+        (lambda: COUNTS.interval(scale="link"), "built on the link scale"),
         (lambda: FIT.predict(type="terms"), "It takes"),
         (lambda: FIT.predict(interval="pred"), r'fit\.interval\(newdata, kind="prediction"\)'),
         (lambda: FIT.interval(interval="prediction"), 'kind="prediction"'),

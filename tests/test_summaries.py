@@ -125,3 +125,35 @@ def test_the_command_line_takes_rs_spellings(tmp_path, capsys):
     assert "--family 'quasipoisson(sqrt)'" in " ".join(printed.split())
     main(["anova", str(path), "Frost ~ Murder + Area", "--type", "II"])
     assert re.search(r"Type 2.*\nMurder +1 ", capsys.readouterr().out, re.S)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize(
+    ("terms", "lone"),
+    [
+        ("x + factor(g)", "(Intercept), factor(g)1, factor(g)2, factor(g)3"),
+        ("x + I(g == 2) + I(2 * x)", "I(g == 2)TRUE"),
+        ("x + I(g != 2)", "(Intercept), I(g != 2)TRUE"),
+        ("x + I(g < 2)", None),
+        ("poly(x, 5) + poly(g, 2)", None),
+    ],
+)
+def test_coefficients_that_rest_on_one_cluster_are_named(family, terms, lone):
+    random = np.random.default_rng(1)
+    data = {"g": np.arange(80) % 4, "x": random.normal(1e3, size=80), "y": random.poisson(5, 80)}
+    fit = bh.glm(f"y ~ {terms}", data, family, weights=random.integers(1, 4, 80), cluster="g")
+    named = [note.partition("unreliable: ")[2] for note in fit.notes if "single cluster" in note]
+    assert named == ([f"{lone}."] if lone else [])
+
+
+def test_the_probability_of_a_condition_is_named_plainly():
+    fit = bh.glm("I(Frost > 100) ~ Murder", STATES, "binomial")
+    assert bh.plot.effect(fit, "Murder").axes[0].get_ylabel() == "P(Frost > 100)"
+
+
+def test_the_hint_for_studentised_residuals_gives_them():
+    with pytest.raises(AttributeError) as caught:
+        _ = FIT.rstudent
+    studentised = eval(str(caught.value).partition(" Write ")[2][:-1], {"fit": FIT})
+    shifted = FIT.update(". ~ . + first", STATES.with_columns(first=np.arange(50) == 0))
+    assert studentised[0] == pytest.approx(shifted.tidy()["statistic"][-1])

@@ -53,7 +53,8 @@ def test_a_subset_may_avoid_undefined_values_but_must_be_a_condition():
     for subset, message in [
         ("x", "true or false"),
         (np.arange(60), "mask"),
-        ([1, 2], "60"),
+        ([1, 2], "mask"),
+        ([True, False], "60"),
         ("x > 99", "for none"),
     ]:
         with pytest.raises(bh.BetahatError, match=message):

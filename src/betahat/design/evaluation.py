@@ -63,12 +63,22 @@ def per_row(given: Any, name: str) -> str | Column | None:
     return None if given is None else read_column(given, name)
 
 
+def _not_a_mask(label: str) -> DataError:
+    return DataError(
+        f"The {label} must be true or false for each row. Positions could count from 0 or from 1, so make a "
+        "mask of them: np.isin(np.arange(len(data)), positions) counts from 0. A mask uses each row once; to "
+        "repeat rows, as a bootstrap does, pass those rows as the data."
+    )
+
+
 def read_inputs(
     table: Table | Source, env: Mapping[str, Any] | None, weights: Any, cluster: Any, subset: Any = None
 ) -> Inputs:
     given = {"weights": weights, "cluster": cluster, "subset": subset}
     require_same_order(given, table.index)
     weights, cluster, subset = map(per_row, given.values(), given)
+    if isinstance(subset, np.ndarray):  # A mask has become a factor.
+        raise _not_a_mask("subset")
     return Inputs(table, Environment(env), weights, cluster, subset)
 
 
@@ -198,10 +208,7 @@ def _learn_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, Eval
 def _in_subset(item: Evaluated) -> Mask:
     """As in R, a row whose condition is missing is left out."""
     if not (isinstance(item.value, Factor) and item.value.kind == "logical"):
-        raise DataError(
-            f"The {item.label} must be true or false for each row. Positions could count from 0 or from 1, "
-            "so make a mask of them, as in np.isin(np.arange(len(data)), positions)."
-        )
+        raise _not_a_mask(item.label)
     return np.asarray(item.value.codes == item.value.levels.index("TRUE"))
 
 

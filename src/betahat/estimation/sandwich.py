@@ -9,12 +9,14 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import BetahatError, DataError, choose, row_name, setting, spelled, warn, worded
 from betahat.estimation.predictor import ParametricPredictor
-from betahat.support.arrays import Array, Floats
+from betahat.support.arrays import Array, Floats, Mask
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
 # How many sums of scores are held at once.
 _CLUSTER_SUMS = 1_000_000
 MAX_STREAMED_SUMS = 50_000_000
+# Finding the coefficients that rest on one cluster takes the cube of the columns.
+_MAX_SEARCHED_COLUMNS = 2_000
 
 ByRow: TypeAlias = Callable[[Model], Floats]
 
@@ -74,6 +76,34 @@ def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats
     with np.errstate(all="ignore"):
         ratios = robust.diagonal() / np.where(unscaled.diagonal(), unscaled.diagonal(), np.nan)
     return np.asarray(robust - 1e-12 * np.fmax.reduce(ratios, initial=dispersion) * unscaled)
+
+
+def rests_on_one_cluster(model: Model, predictor: ParametricPredictor, weights: Floats | None) -> Mask:
+    """The coefficients that could not be estimated without some one cluster, whose own noise is then missed.
+
+    Give each cluster a different number. A direction that moves only one cluster's rows is an eigenvector
+    of the information weighted by those numbers, and over its rows they have no variance.
+    """
+    nothing = np.zeros(len(predictor.coefficients), dtype=bool)
+    if len(nothing) > _MAX_SEARCHED_COLUMNS:
+        return nothing
+    keys, codes = model.frame.clusters
+    numbers = np.random.default_rng(0).permutation(len(keys))[codes] / len(keys)
+    information, first, second = (
+        predictor.outer_products(model, np.sqrt(numbers**power * (1.0 if weights is None else weights)))
+        for power in range(3)
+    )
+    if not np.isfinite(information).all():
+        return nothing
+    is_used = (predictor.unscaled_covariance.diagonal() > 0) & (information.diagonal() > 0)
+    scale = is_used / np.sqrt(np.where(is_used, information.diagonal(), 1.0))
+    sizes, axes = np.linalg.eigh(scale[:, None] * information * scale)
+    root = scale[:, None] * axes[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12])
+    means, turns = np.linalg.eigh(root.T @ first @ root)
+    directions = root @ turns
+    is_lone = np.abs(np.vecdot(directions.T @ second, directions.T) - means**2) < 1e-10
+    shares = predictor.to_model(directions) ** 2
+    return np.asarray(shares[:, is_lone].sum(axis=1) > 1e-8 * shares.sum(axis=1))
 
 
 def cluster_sums(model: Model, predictor: ParametricPredictor, scores: Floats) -> Iterator[Floats]:

@@ -152,8 +152,25 @@ class ParametricFit(Fit):
         over = "" if clusters is None else f", over {clusters:,} clusters{column}"
         return [] if kind == "classical" else [f"Standard errors: {kind}{over}"]
 
+    @figure
+    def _lone_cluster_notes(self) -> list[str]:
+        model = self.model
+        if not (model.counts.clusters and model.has_rows) or model.is_streamed:
+            return []
+        lone = sandwich.rests_on_one_cluster(model, self.predictor, self.rows.working_weights)
+        if not (lone := lone & np.isfinite(self.estimates.std_errors)).any():
+            return []
+        return [
+            "These coefficients each rest on a single cluster, so their standard errors can be far too small "
+            f"and their tests are unreliable: {listing(np.array(self._names)[lone])}."
+        ]
+
     @property
     def notes(self) -> list[str]:
+        return self._zero_variance_notes + self._lone_cluster_notes
+
+    @property
+    def _zero_variance_notes(self) -> list[str]:
         estimates = self.estimates
         lacking = self.predictor.has_variance & np.isnan(estimates.std_errors)
         if not (estimates.is_robust and lacking.any()) or np.isnan(estimates.covariance).any():

@@ -13,7 +13,7 @@ from betahat.data.table import ColumnsTable
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
-from betahat.formula.syntax import Name
+from betahat.formula.syntax import Call, Name
 from betahat.inference.predictors import factor_columns, plausible_grid
 from betahat.models.fit import Fit
 from betahat.plot import facets, rates, reading, summaries
@@ -50,7 +50,10 @@ def response_name(fit: Fit) -> str:
         return name
     if isinstance(response := fit.rows.frame.response, Factor) and response.kind != "logical":
         return f"P({name} = {response.outcomes()[1]})"
-    return "Share of successes" if name.startswith("cbind(") else f"P({name})"
+    if name.startswith("cbind("):
+        return "Share of successes"
+    is_wrapped = isinstance(given := fit.model.design.terms.response, Call) and given.function == "I"
+    return f"P{name[1:]}" if is_wrapped else f"P({name})"
 
 
 def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:

@@ -95,6 +95,7 @@ _MEMBERS = {
         "rsquared_adj": "fit.adj_r_squared",
         "fvalue fstatistic": 'fit.glance()["statistic"]',
         "f_pvalue": 'fit.glance()["p_value"]',
+        "rstudent": 'fit.augment()["std_resid"] * fit.sigma / fit.augment()["sigma"]',
         "ssr rss": "fit.deviance",
         "anova": "bh.anova(fit)",
     },
@@ -135,6 +136,9 @@ _FUNCTIONS = {
     "poisson": 'family="poisson"',
     "Anova": "bh.anova(fit, type=2)",
     "anova_lm": "bh.anova(fit)",
+    "cv_glm": 'bh.compare({"name": fit}, folds=10)',
+    "contrasts": 'bh.model_matrix("~ g", data) to see a coding, or contrasts={"g": "sum"} to set one',
+    "termplot": "bh.plot.effects(fit)",
     "stepAIC": "bh.step(fit).fit",
     "summary": "fit.summary()",
     "predict": "fit.predict(newdata)",
@@ -202,6 +206,8 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return _write("kind", "prediction" if word.startswith("p") else "confidence")
         case "interval", "type" if word == "response":
             return "Leave it out: bands are always on the response scale."
+        case "interval", "type" | "scale" if word == "link":
+            return "Leave it out: a band is built on the link scale, and then taken to that of the response."
         case "interval", "se_fit" | "se":
             return "Leave it out: the table always has std_error."
         case "step", "k":
