@@ -37,7 +37,18 @@ CONTRACT = {
         "rows",
     ),
     *("submodels", "details", "notes", "merits", "search", "influence", "title", "has_submodels", "effects"),
-    *("is_least_squares", "is_of_matrix", "min_index", "one_se_index", "steps", "candidates"),
+    *(
+        "is_least_squares",
+        "has_wald_tests",
+        "structure",
+        "owners",
+        "test_deviance",
+        "is_of_matrix",
+        "min_index",
+        "one_se_index",
+        "steps",
+        "candidates",
+    ),
 }
 
 

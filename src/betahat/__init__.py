@@ -30,8 +30,9 @@ _MODULES = {
     "selection.subsets": "regsubsets",
     "selection.subsets_result": "Subsets",
     "support.cores": "threads",
-} | {f"models.{kind.module}": f"{kind.name} {kind.class_name}" for kind in _KINDS.values()}
+}
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_HOMES |= {name: f"models.{kind.module}" for kind in _KINDS.values() for name in (kind.name, kind.class_name)}
 _PACKAGES = ("datasets", "plot", "report", "sklearn")
 
 if TYPE_CHECKING:
@@ -56,6 +57,12 @@ if TYPE_CHECKING:
     from betahat.inference.single_terms import add1 as add1, drop1 as drop1
     from betahat.inference.vif import vif as vif
     from betahat.inference.wald import wald as wald
+    from betahat.models.categorical.fit import (
+        MultinomialFit as MultinomialFit,
+        OrdinalFit as OrdinalFit,
+        multinom as multinom,
+        polr as polr,
+    )
     from betahat.models.fit import Fit as Fit
     from betahat.models.glm import GeneralizedLinearFit as GeneralizedLinearFit, glm as glm
     from betahat.models.ksmooth import SmoothFit as SmoothFit, ksmooth as ksmooth

@@ -17,7 +17,11 @@ def refitted_error(fit, folds, weights):
     for fold in set(folds):
         out = folds == fold
         predicted[out] = fit.update(data=DATA.filter(~out)).predict(DATA.filter(out))
-    return np.mean((DATA["y"].to_numpy() - predicted) ** 2 * (DATA[weights].to_numpy() if weights else 1))
+    y = DATA["y"].to_numpy()
+    losses = (
+        2 * (y / predicted - 1 - np.log(y / predicted)) if fit.family == "gamma" else (y - predicted) ** 2
+    )
+    return np.mean(losses * (DATA[weights].to_numpy() if weights else 1))
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

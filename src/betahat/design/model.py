@@ -13,9 +13,9 @@ from betahat.data.table import Table
 from betahat.design.contrasts import Contrast
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs
+from betahat.design.evaluation import RESPONSE, Inputs
 from betahat.design.expressions.plan import Constant, Plan
-from betahat.design.expressions.values import column
+from betahat.design.expressions.values import Value, column
 from betahat.design.frame import Frame, ResponsePlan, RowCounts
 from betahat.design.streams.stream import Stream
 from betahat.design.variations import pinned_terms
@@ -81,6 +81,13 @@ class Model:
     def response_label(self) -> str:
         assert self.design.terms.response is not None
         return deparse(self.design.terms.response)
+
+    @property
+    def response_as_given(self) -> Value | None:
+        """In some rows. A stream's frames hold text as a factor, which this does not."""
+        if isinstance(self.data, Stream):
+            return self.data.evaluate(self.data.level_sample)[0][RESPONSE].value
+        return self.frame.response
 
     @property
     def response_plan(self) -> ResponsePlan | None:

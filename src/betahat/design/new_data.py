@@ -22,7 +22,7 @@ from betahat.support.arrays import Floats
 
 UNSEEN = ("error", "missing")
 
-Work = Callable[[Table], dict[str, Floats]]
+Work = Callable[[Table], dict[str, Any]]
 
 
 def columns_needed(model: Model, plans: Iterable[Plan] | None = None) -> list[str]:
@@ -129,13 +129,25 @@ def _lazily(data: Table | Source, names: Sequence[str], work: Work) -> DataFrame
     if isinstance(data, Table):
         return None
     require_columns(names, data)
-    return data.mapped(data.names, lambda table: table.beside(None, work(table))) if data.is_lazy else None
+
+    def with_results(table: Table) -> DataFrame:
+        # Tables take text as lists.
+        return table.beside(
+            None, {name: x.tolist() if x.dtype == object else x for name, x in work(table).items()}
+        )
+
+    return data.mapped(data.names, with_results) if data.is_lazy else None
 
 
-def predictions(data: Table | Source, names: Sequence[str], work: Callable[[Table], Floats]) -> Any:
-    """An array or, for a lazy table, that table with the column `fit`. `names` are the columns needed."""
-    lazy = _lazily(data, names, named := lambda table: {"fit": work(table)})
-    return _at_once(data, names, named)["fit"] if lazy is None else lazy
+def predictions(data: Table | Source, names: Sequence[str], work: Work) -> Any:
+    """An array of the columns that `work` gives or, for a lazy table, that table with them.
+
+    `names` are the columns needed.
+    """
+    if (lazy := _lazily(data, names, work)) is not None:
+        return lazy
+    columns = _at_once(data, names, work)
+    return columns["fit"] if "fit" in columns else np.column_stack(list(columns.values()))
 
 
 def table_by_rows(data: Table | Source, names: Sequence[str], work: Work, library: str) -> DataFrame:

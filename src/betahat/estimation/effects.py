@@ -6,6 +6,8 @@ import numpy as np
 
 from betahat.estimation.estimates import Estimates, wald_distance
 from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.factorize import invert_upper
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats, Ints
 
@@ -25,6 +27,33 @@ class Effects(NamedTuple):
     covariance: Floats
     # The columns whose coefficients are infinite, about which Wald's test can say nothing.
     infinite: Ints
+    # The model's column for each of the triangle's, where those differ.
+    owners: Ints | None = None
+
+    @staticmethod
+    def in_general(predictor: ParametricPredictor, estimates: Estimates, owners: Ints) -> "Effects":
+        """For any coefficients, each of which belongs to one of the model's columns."""
+        order = np.argsort(owners, kind="stable")
+        order = order[~np.isnan(estimates.values[order])]
+        unscaled = predictor.unscaled_covariance
+        spread = np.sqrt(np.where(unscaled.diagonal() > 0, unscaled.diagonal(), 1.0))
+        variances, axes = np.linalg.eigh(unscaled / np.outer(spread, spread))
+        sizes, axes = np.sqrt(np.abs(variances[len(axes) - len(order) :])), axes[:, len(axes) - len(order) :]
+        root = spread[:, None] * axes * sizes
+        # An RQ factorisation makes the inverse of the triangle out of any root of the covariance.
+        turn, flipped = np.linalg.qr(predictor.to_model(root)[order][::-1].T)
+        factor = invert_upper(flipped.T[::-1, ::-1])
+        whitening = (axes / sizes / spread[:, None] @ turn[:, ::-1]).T
+        is_finite = np.isfinite(estimates.values[order])
+        values = factor @ np.where(is_finite, estimates.values[order], 0.0)
+        triangle = Triangle(np.pad(factor, (0, 1)), np.zeros(len(order)))
+        covariance = np.pad(whitening @ estimates.covariance @ whitening.T, (0, 1))
+        return Effects(
+            triangle, np.append(values, 0.0), covariance, np.flatnonzero(~is_finite), owners[order]
+        )
+
+    def _places(self, columns: Ints) -> Ints:
+        return columns if self.owners is None else np.flatnonzero(np.isin(self.owners, columns))
 
     @staticmethod
     def of(predictor: LinearPredictor, estimates: Estimates) -> "Effects":
@@ -39,7 +68,7 @@ class Effects(NamedTuple):
 
     def beyond(self, columns: Ints) -> tuple[int, float]:
         """The degrees of freedom and chi-square for the hypothesis that these columns suffice."""
-        triangle = self.triangle
+        triangle, columns = self.triangle, self._places(columns)
         if not len(others := np.setdiff1d(np.arange(len(triangle.kept)), columns)):
             return 0, 0.0
         if triangle.kept.all():
@@ -50,6 +79,7 @@ class Effects(NamedTuple):
 
     def in_turn(self, columns: Ints) -> tuple[int, float]:
         """The same for what some adjacent columns add to those before them."""
+        columns = self._places(columns)
         kept = columns[self.triangle.kept[columns]]
         distance = wald_distance(self.values[kept], self.covariance[np.ix_(kept, kept)])
         return len(kept), np.nan if np.isin(self.infinite, columns).any() else distance

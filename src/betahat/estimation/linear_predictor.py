@@ -68,14 +68,7 @@ class LinearPredictor(ParametricPredictor):
 
     def link(self, model: Model) -> Floats:
         link = self.fitted_link(model)
-        rows, columns = broken_relations(self.structure, model)
-        if rows.any():
-            warn(
-                f"The data cannot tell the effect of {listing(model.design.named(columns))} from the other "
-                f"columns', and {count(int(rows.sum()), 'new row')} would need it, first "
-                f"{row_name(model.frame.position(int(rows.argmax())))}. The result there is NaN."
-            )
-            link[rows] = np.nan
+        link[inestimable_rows(self.structure, model)] = np.nan
         return link
 
     def variance(self, model: Model, covariance: Floats) -> Floats:
@@ -105,6 +98,18 @@ def reported(coefficients: Floats, structure: Solution, separation: Separation |
         way = separation.direction
         coefficients = np.where(way == 0, coefficients, np.copysign(np.inf, way))
     return np.where(structure.decomposition.kept, coefficients, np.nan)[:-1]
+
+
+def inestimable_rows(structure: Solution, model: Model) -> Mask:
+    """The new rows that aliasing leaves without a prediction, with a warning if there are any."""
+    rows, columns = broken_relations(structure, model)
+    if rows.any():
+        warn(
+            f"The data cannot tell the effect of {listing(model.design.named(columns))} from the other "
+            f"columns', and {count(int(rows.sum()), 'new row')} would need it, first "
+            f"{row_name(model.frame.position(int(rows.argmax())))}. The result there is NaN."
+        )
+    return rows
 
 
 def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:

@@ -1,13 +1,15 @@
 """The deviance of a model with fewer columns, which is all that likelihood-ratio tests and searches need."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.design.model import Model
+from betahat.design.variations import only_columns
+from betahat.errors import already_warned
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats, Ints
@@ -75,6 +77,32 @@ class Submodels(ABC):
         """What each term adds to those before it."""
         bounds = self.design.bounds
         return [self.gain(np.arange(start, stop), np.arange(start)) for start, stop in pairwise(bounds)]
+
+
+class RefittedSubmodels(Submodels):
+    """Each answer is a fit of its own. `fit` gives a model's number of parameters, and -2 log-likelihood.
+
+    `whole` is that for the model with every column, if it is known.
+    """
+
+    def __init__(
+        self, model: Model, fit: Callable[[Model], tuple[int, float]], whole: tuple[int, float] | None = None
+    ) -> None:
+        super().__init__(model)
+        self._model, self._fit = model, fit
+        self._known = {} if whole is None else {np.arange(self.design.width).tobytes(): whole}
+
+    def within(self, model: Model) -> Submodels:
+        return RefittedSubmodels(model, self._fit)
+
+    def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
+        if (key := (columns := np.sort(columns)).tobytes()) not in self._known:
+            with already_warned():
+                self._known[key] = self._fit(self._model.with_design(only_columns(self.design, columns)))
+        return self._known[key]
+
+    def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
+        return deviance + penalty * rank
 
 
 def changes(

@@ -41,10 +41,24 @@ class Family:
     link: Link
     # Whether only the distribution's mean and variance are taken, times a dispersion.
     is_quasi: bool = False
+    # Those of a response of categories, each of which has a mean of its own.
+    levels: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return "quasi" * self.is_quasi + self.distribution.name
+
+    @property
+    def link_names(self) -> tuple[str, ...]:
+        """Those of its linear predictors, if it has several."""
+        return ()
+
+    def columns(self, name: str, values: Floats) -> dict[str, Floats]:
+        """Values by row as columns of a table: one, or one for each level or linear predictor."""
+        if values.ndim == 1:
+            return {name: values}
+        parts = self.levels if len(values) == len(self.levels) else self.link_names
+        return {f"{name}_{part}": row for part, row in zip(parts, values, strict=True)}
 
     @cached_property
     def is_linear(self) -> bool:
@@ -113,6 +127,18 @@ class Family:
             y, None, eta - mean.excess, mean._replace(excess=None), observed=True
         )
         return halves + mean.excess * (np.maximum(information, 0.0) * mean.excess / 2 - score)
+
+    @property
+    def loss_name(self) -> str:
+        """What `losses` gives. Those of two families can be compared only if this is the same."""
+        return "squared error" if self.name == "gaussian" else f"{self.distribution.name} deviance"
+
+    def losses(self, y: Floats, eta: Floats) -> Floats:
+        """How badly each row is predicted, before its weight."""
+        with np.errstate(all="ignore"):
+            losses = 2 * self.half_deviances(y, eta, self.link.mean(eta))
+        # Under separation a prediction is certain, and so is either exact or infinitely wrong.
+        return np.where(np.isinf(eta), np.where(y == self.inverse_link(eta), 0.0, np.inf), losses)
 
     def deviance(self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean) -> float:
         halves = self.half_deviances(y, eta, mean)

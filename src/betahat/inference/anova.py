@@ -11,9 +11,8 @@ from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
 from betahat.inference import robust
 from betahat.inference.nesting import require_nested, require_same_family, require_same_rows
-from betahat.inference.requirements import require_coefficients, require_terms, require_test
+from betahat.inference.requirements import require_coefficients, require_terms, require_test, structure_of
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Array, Floats
@@ -81,9 +80,9 @@ def _after_non_relatives(models: Submodels) -> list[Gain]:
     return gains
 
 
-def _sum_coded(fit: LinearPredictorFit) -> LinearPredictorFit:
+def _sum_coded(fit: ParametricFit) -> ParametricFit:
     design = fit.model.design
-    if aliased := design.named(~fit.predictor.kept):
+    if aliased := design.named(~structure_of(fit).decomposition.kept[:-1]):
         raise BetahatError(
             f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). "
             f"Use {setting('type', 2)}."
@@ -97,8 +96,10 @@ def _sum_coded(fit: LinearPredictorFit) -> LinearPredictorFit:
         )
 
 
-def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
+def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
     tested = _sum_coded(fit) if kind == 3 else fit
+    if not fit.has_submodels:
+        return robust.table(fit, fit.terms, *robust.of_terms(tested, kind))
     models, design = tested.submodels, fit.model.design
     if kind == 3:
         gains = [models.last(design.columns([term])) for term in design.terms.terms]
@@ -106,7 +107,7 @@ def _terms_table(fit: LinearPredictorFit, kind: int) -> DataFrame:
         gains = models.in_order() if kind == 1 else _after_non_relatives(models)
     df, fall, ranks, remaining = np.reshape(gains, (-1, 4)).T
     if fit.estimates.is_robust:
-        tests = np.array(robust.of_terms(tested, kind))
+        tests = np.array(robust.of_terms(tested, kind)[1:])
     else:
         tests = np.array(fit.estimates.joint_test(fall / fit.dispersion, df))
     columns: dict[str, Array | list[str]]
@@ -138,11 +139,11 @@ def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
         require_nested(small, large)
     largest = min(fits, key=lambda fit: fit.df_residual)
     df_residual = np.array([fit.df_residual for fit in fits])
-    deviance = np.array([fit.deviance for fit in fits])
+    deviance = np.array([fit.test_deviance for fit in fits])
     df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))
     tests: Sequence[Floats] | Floats
-    if any(fit.estimates.is_robust for fit in fits):
-        if not all(fit.has_submodels for fit in fits):
+    if any(fit.estimates.is_robust or fit.has_wald_tests for fit in fits):
+        if any(fit.structure is None for fit in fits):
             raise BetahatError(
                 "With a robust or cluster covariance, anova needs fits from lm or glm. State the smaller "
                 'model as a hypothesis on the larger one, as in wald(larger, "c = 0").'

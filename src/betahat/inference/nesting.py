@@ -10,10 +10,8 @@ from betahat.design.model import Model
 from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError
-from betahat.estimation.least_squares import least_squares
-from betahat.inference.requirements import has_linear_predictor
+from betahat.estimation.least_squares import Solution, least_squares
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
 
@@ -76,8 +74,8 @@ def require_same_rows(one: Fit, other: Fit) -> None:
 
 
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
-    if has_linear_predictor(small) and has_linear_predictor(large):
-        is_nested = _repeats(large.model, small.model) or _spans(large, small)
+    if small.structure is not None and large.structure is not None:
+        is_nested = repeats(large.model, small.model) or _spans(large.model, small.model, small.structure)
     else:  # Between nonlinear models, only what nesting implies can be checked.
         gain = small.deviance - large.deviance
         is_nested = abs(gain) <= 1e-8 * small.deviance or (gain > 0 and small.df_residual > large.df_residual)
@@ -88,7 +86,7 @@ def require_nested(small: ParametricFit, large: ParametricFit) -> None:
         )
 
 
-def _repeats(large: Model, small: Model) -> bool:
+def repeats(large: Model, small: Model) -> bool:
     """Whether the large model has each of the small one's columns, or a curve in it. That spares a pass."""
 
     def columns(term: Sequence[Coded]) -> frozenset[object]:
@@ -116,8 +114,10 @@ def _repeats(large: Model, small: Model) -> bool:
         return any(other.curve and has_same_values(variable, other.label) for other in alone)
 
     one, other = large.design, small.design
-    if large.is_streamed or one.picks or one.terms.offsets != other.terms.offsets:
+    if one.picks or one.terms.offsets != other.terms.offsets:
         return False
+    if large.is_streamed or small.is_streamed:  # The same formula in the same source has the same values.
+        return not large.inputs.env and set(other.names) <= set(one.names)
     present = set(map(columns, one.coded))
     rest = [term for term in other.coded if columns(term) in present or not is_line_of_curve(term)]
     labels = {*other.terms.offsets, *(member.variable.label for term in rest for member in term)}
@@ -128,9 +128,9 @@ def _repeats(large: Model, small: Model) -> bool:
     )
 
 
-def _spans(large: LinearPredictorFit, small: LinearPredictorFit) -> bool:
+def _spans(large: Model, smaller: Model, solution: Solution) -> bool:
     """Regress a random vector of the small model's column space on the large model's columns."""
-    model, smaller, solution = reading_both(large.model, small.model), small.model, small.predictor.structure
+    model = reading_both(large, smaller)
     # Random coefficients of orthonormal columns give every direction the same chance to show.
     random = np.random.default_rng(0).normal(size=smaller.design.width)
     direction = solution.decomposition.inverse[:, :-1] @ random

@@ -3,12 +3,13 @@
 from typing import TypeGuard
 
 from betahat.errors import BetahatError
+from betahat.estimation.least_squares import Solution
 from betahat.models.fit import Fit, require_fit
 from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 
 
-def has_coefficients(fit: Fit) -> TypeGuard[ParametricFit]:
+def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
     return isinstance(fit, ParametricFit)
 
 
@@ -22,10 +23,27 @@ def require_coefficients(given: object, caller: str) -> ParametricFit:
     return fit
 
 
-def require_terms(fit: object, caller: str) -> LinearPredictorFit:
-    if not (isinstance(fit, LinearPredictorFit) and fit.has_submodels):
-        raise BetahatError(f"{caller} needs a fit from lm or glm; got {type(fit).__name__}.")
+def require_terms(fit: object, caller: str) -> ParametricFit:
+    """One whose terms can be tested."""
+    if not (has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests)):
+        raise BetahatError(
+            f"{caller} needs a fit whose terms can be tested, as from lm or glm; got {type(fit).__name__}."
+        )
     return fit
+
+
+def require_submodels(given: object, caller: str) -> ParametricFit:
+    if not (fit := require_terms(given, caller)).has_submodels:
+        raise BetahatError(
+            f"{caller} compares likelihoods, which for a {fit.title.lower()} give no test. "
+            "anova and drop1 give Wald tests of its terms."
+        )
+    return fit
+
+
+def structure_of(fit: ParametricFit) -> Solution:
+    assert fit.structure is not None
+    return fit.structure
 
 
 def require_test(fit: ParametricFit, test: str | None) -> None:

@@ -1,29 +1,32 @@
-"""Wald tests of terms and of nested models, which take the place of the others for a robust covariance."""
+"""Wald tests of terms and of nested models: for a robust covariance, or a fit that has no other test."""
 
 import operator
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned
 from betahat.estimation.effects import Effects, complement
 from betahat.estimation.fitted_rows import FittedRows
-from betahat.formula.terms import Term, contains
-from betahat.inference.nesting import reading_both
+from betahat.formula.terms import Term, contains, label
+from betahat.inference.nesting import reading_both, repeats
+from betahat.inference.requirements import has_linear_predictor
 from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
 
 
-def _without(fit: LinearPredictorFit, effects: Effects, terms: Collection[Term]) -> tuple[int, float]:
+def _without(fit: ParametricFit, effects: Effects, terms: Collection[Term]) -> tuple[int, float]:
     design = fit.model.design
     rest = (term for term in design.terms.terms if term not in terms)
     return effects.beyond(design.columns(rest, intercept=True))
 
 
-def of_terms(fit: LinearPredictorFit, kind: int) -> tuple[Floats, Floats]:
-    """Each term's statistic and p-value, for tests of type 1, 2 or 3."""
-    effects, design = Effects.of(fit.predictor, fit.estimates), fit.model.design
+def of_terms(fit: ParametricFit, kind: int) -> tuple[Floats, Floats, Floats]:
+    """Each term's degrees of freedom, statistic and p-value, for tests of type 1, 2 or 3."""
+    effects, design = fit.effects, fit.model.design
 
     def test(term: Term) -> Sequence[float]:
         if kind == 1:
@@ -35,14 +38,23 @@ def of_terms(fit: LinearPredictorFit, kind: int) -> tuple[Floats, Floats]:
         )
 
     df, chi_square = np.reshape([test(term) for term in design.terms.terms], (-1, 2)).T
-    return fit.estimates.joint_test(chi_square, df)
+    return df, *fit.estimates.joint_test(chi_square, df)
 
 
-def dropping(
-    fit: LinearPredictorFit, terms: Sequence[Term], recoded: Collection[Term]
-) -> tuple[Floats, Floats]:
+def table(fit: ParametricFit, labels: list[str], df: Floats, statistic: Floats, p_value: Floats) -> DataFrame:
+    columns = {"df": degrees_column(df), "statistic": statistic, "p_value": p_value}
+    return make_table(fit.model.library, {"term": labels, **columns})
+
+
+def dropping_table(fit: ParametricFit, terms: Sequence[Term]) -> DataFrame:
+    effects = fit.effects
+    df, chi_square = np.transpose([(np.nan, np.nan), *(_without(fit, effects, [term]) for term in terms)])
+    return table(fit, ["<none>", *map(label, terms)], df, *fit.estimates.joint_test(chi_square, df))
+
+
+def dropping(fit: ParametricFit, terms: Sequence[Term], recoded: Collection[Term]) -> tuple[Floats, Floats]:
     """The statistic and p-value for dropping each term. Without a `recoded` one the others are coded anew."""
-    effects, every = Effects.of(fit.predictor, fit.estimates), fit.model.design.terms
+    effects, every = fit.effects, fit.model.design.terms
 
     def test(term: Term) -> Sequence[object]:
         if term not in recoded:
@@ -56,16 +68,29 @@ def dropping(
     return statistic, p_value
 
 
-def between(small: LinearPredictorFit, large: LinearPredictorFit) -> tuple[float, float]:
+def between(small: ParametricFit, large: ParametricFit) -> tuple[float, float]:
     """The statistic and p-value for the hypothesis that the large fit lies within the small model."""
-    if not large.estimates.is_robust:
+    if not (large.estimates.is_robust or large.has_wald_tests):
         raise BetahatError(
             "A smaller model has a robust covariance, but the test uses the larger one's. "
             "Fit that with the same vcov= and cluster=."
         )
-    effects, solution = Effects.of(large.predictor, large.estimates), large.predictor.solution
-    if (df := large.rank - small.rank) <= 0 or len(effects.infinite):
+    effects, (inner, outer) = large.effects, (fit.model.design for fit in (small, large))
+    if (df := large.df_model - small.df_model) <= 0:
         return np.nan, np.nan
+    if repeats(large.model, small.model) and set(inner.names) <= set(outer.names):
+        chi_square = effects.beyond(np.flatnonzero(np.isin(outer.names, inner.names)))[1]
+    elif has_linear_predictor(small) and has_linear_predictor(large):
+        chi_square = np.nan if len(effects.infinite) else _outside(small, large, effects)
+    else:
+        raise BetahatError("For a Wald test, the smaller model's terms must be among the larger one's.")
+    statistic, p_value = large.estimates.joint_test(chi_square, df)
+    return float(statistic), float(p_value)
+
+
+def _outside(small: LinearPredictorFit, large: LinearPredictorFit, effects: Effects) -> float:
+    """The chi-square for what the large fit has outside the small model's column space."""
+    solution = large.predictor.solution
     structure, response, predictor, smaller = (
         small.predictor.structure,
         large.response,
@@ -94,6 +119,4 @@ def between(small: LinearPredictorFit, large: LinearPredictorFit) -> tuple[float
         found.inverse * found.kept
     )
     directions = complement(np.linalg.qr(coordinates[:-1].T)[0].T, np.flatnonzero(found.kept))
-    chi_square = effects._replace(values=effects.values + coordinates[-1]).along(directions)
-    statistic, p_value = large.estimates.joint_test(chi_square, df)
-    return float(statistic), float(p_value)
+    return effects._replace(values=effects.values + coordinates[-1]).along(directions)

@@ -11,16 +11,16 @@ from betahat.errors import BetahatError, FormulaError, already_warned, listing, 
 from betahat.estimation.estimates import joint_test
 from betahat.formula.terms import Term, Terms, label, merge_terms, update_terms
 from betahat.inference import robust
-from betahat.inference.requirements import require_terms, require_test
+from betahat.inference.requirements import require_submodels, require_terms, require_test
 from betahat.inference.term_moves import Walk
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
 
-def read_scope(fit: LinearPredictorFit, scope: str | Sequence[str]) -> Terms:
+def read_scope(fit: ParametricFit, scope: str | Sequence[str]) -> Terms:
     """A scope is a formula or a list of terms. A dot is the fit's terms or, if it has none, every column."""
     if not isinstance(scope, str | list | tuple) or not all(isinstance(part, str) for part in scope):
         raise FormulaError(f'A scope must be a formula such as "~ . + x", or a list of terms; got {scope!r}.')
@@ -62,12 +62,15 @@ def drop1(
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
             )
         dropped = [present[frozenset(term)] for term in wanted]
+    if not fit.has_submodels:
+        return robust.dropping_table(fit, dropped)
     with progress_bar.task("drop1", progress):
         models, walk = fit.submodels, Walk(fit, fit.model)
         # Without a term the others may be coded anew. A term within another only gives up its columns.
         recoded = set(terms.droppable()) if walk.is_recoded else set()
         drops = [
-            np.subtract(walk.models.deviance(walk.columns_after(term)), (fit.rank, fit.deviance)) * (-1, 1)
+            np.subtract(walk.models.deviance(walk.columns_after(term)), (fit.df_model, fit.test_deviance))
+            * (-1, 1)
             if term in recoded
             else models.last(models.design.columns([term]))[:2]
             for term in dropped
@@ -99,7 +102,7 @@ def add1(
     >>> bh.add1(fit, "Frost + Area")["term"].to_list()
     ['<none>', 'Frost', 'Area']
     """
-    fit = require_terms(fit, "add1")
+    fit = require_submodels(fit, "add1")
     require_test(fit, test)
     terms, upper = fit.model.design.terms, read_scope(fit, scope)
     added = terms.addable(upper.terms)
@@ -117,8 +120,8 @@ def add1(
             for columns in larger
         ]
     ranks, deviances, dispersion = np.array(outcomes).T
-    df, change = ranks - fit.rank, fit.deviance - deviances
-    change[np.abs(change) <= 1e-12 * fit.deviance] = 0.0
+    df, change = ranks - fit.df_model, fit.test_deviance - deviances
+    change[np.abs(change) <= 1e-12 * fit.test_deviance] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
         tests = joint_test(
             fit.estimates.settled(change / dispersion, 2),
@@ -135,7 +138,7 @@ def add1(
     return _table(fit, added, df, -change, tests)
 
 
-def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
+def widened(fit: ParametricFit, terms: Terms) -> Model:
     """The fit's model with more terms, on the same rows as far as the new terms allow."""
     model = preparing.widened(fit.model, terms)
     if len(model.data) < fit.nobs:
@@ -147,19 +150,19 @@ def widened(fit: LinearPredictorFit, terms: Terms) -> Model:
 
 
 def _table(
-    fit: LinearPredictorFit, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
+    fit: ParametricFit, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
 ) -> DataFrame:
     """`df` and `change` are what each term's model adds to the fit's rank and deviance."""
-    deviances = np.maximum(fit.deviance + np.append(0.0, change), 0.0)
-    ranks = fit.rank + np.append(0.0, df)
+    deviances = np.maximum(fit.test_deviance + np.append(0.0, change), 0.0)
+    ranks = fit.df_model + np.append(0.0, df)
     with np.errstate(divide="ignore", invalid="ignore"):
         aic = fit.submodels.criterion(deviances, ranks)
         if not fit.is_least_squares:
             sizes = {"deviance": deviances}
             if (
-                fit.family_instance.estimates_dispersion and fit.family != "gaussian"
+                fit.family_instance.estimates_dispersion and fit.family_instance.name != "gaussian"
             ):  # R holds the dispersion here.
-                aic = fit.aic + (deviances - fit.deviance) / fit.dispersion + 2 * (ranks - fit.rank)
+                aic = fit.aic + (deviances - fit.test_deviance) / fit.dispersion + 2 * (ranks - fit.df_model)
         else:
             sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
     return make_table(

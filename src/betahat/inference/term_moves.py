@@ -10,7 +10,7 @@ from betahat.design.model import Model
 from betahat.design.variations import every_coding
 from betahat.errors import already_warned
 from betahat.formula.terms import Term, Terms
-from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats, Ints
 
 # Lower is better. It is given ranks and deviances, and must rise with the deviance.
@@ -27,7 +27,7 @@ class Move(NamedTuple):
 class Walk:
     """`model` holds every term that may enter. One fit of it answers for all the smaller models."""
 
-    def __init__(self, fit: LinearPredictorFit, model: Model) -> None:
+    def __init__(self, fit: ParametricFit, model: Model) -> None:
         self._start, self.model = fit, model
         self.terms: Terms = model.design.terms.with_terms(fit.model.design.terms.terms)
         # Dropping a term can change how another is coded, so each coding that may come up gets columns.
@@ -110,10 +110,10 @@ class Walk:
         self.terms = self._toggled(move.term)
         self.columns, self.rank, self.deviance = self._columns(self.terms), move.rank, move.deviance
 
-    def fit(self) -> LinearPredictorFit:
+    def fit(self) -> ParametricFit:
         """An ordinary fit of the current terms."""
         start = self._start.model
         if self.terms.terms == start.design.terms.terms and len(start.data) == len(self.model.data):
             return self._start
-        fit: LinearPredictorFit = self._start.settings.fit(self.model.recoded(self.terms.relabelled()))
+        fit: ParametricFit = self._start.settings.fit(self.model.recoded(self.terms.relabelled()))
         return fit

@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing, warn
-from betahat.inference.requirements import require_terms
+from betahat.inference.requirements import has_linear_predictor, require_submodels
 from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats
@@ -24,7 +24,8 @@ def vif(fit: Fit) -> DataFrame:
     >>> bh.vif(bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states")))["gvif"].round(2).to_list()
     [1.41, 1.41]
     """
-    fit = require_terms(fit, "vif")
+    if not has_linear_predictor(fit := require_submodels(fit, "vif")):
+        raise BetahatError("vif needs one linear predictor. The vif of an lm with the same terms is close.")
     design = fit.model.design
     if len(design.terms.terms) < 2:
         raise BetahatError("vif needs a model with at least two terms.")

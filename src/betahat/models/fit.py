@@ -6,7 +6,7 @@ read its properties, and never ask for its class.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
@@ -86,8 +86,11 @@ class Fit(Hinting):
     has_bands: ClassVar[bool] = False
     # Whether terms can be tested and selected by the deviance.
     has_submodels: ClassVar[bool] = False
+    # Whether they have Wald tests all the same.
+    has_wald_tests: ClassVar[bool] = False
     # Whether tables of tests speak of sums of squares, and not of deviances.
     is_least_squares: ClassVar[bool] = True
+    _rows_class: ClassVar[type[FittedRows]] = FittedRows
     _default_residuals: ClassVar[str] = "response"
     _unseen_choices: ClassVar[tuple[str, ...]] = new_data.UNSEEN
 
@@ -180,7 +183,7 @@ class Fit(Hinting):
     @cached_property
     def rows(self) -> FittedRows:
         """The rows used, which must be in memory."""
-        return FittedRows(self.response.on(self.sample or self.model), self.predictor)
+        return self._rows_class(self.response.on(self.sample or self.model), self.predictor)
 
     @property
     def influence(self) -> dict[str, Floats]:
@@ -188,7 +191,9 @@ class Fit(Hinting):
         return self._influence(self.rows)
 
     def _rows_in(self, part: Model) -> FittedRows:
-        return self.rows if part is self.rows.model else FittedRows(self.response.on(part), self.predictor)
+        return (
+            self.rows if part is self.rows.model else self._rows_class(self.response.on(part), self.predictor)
+        )
 
     def _for_parts(self, work: Callable[[FittedRows], Result]) -> Callable[[Model], Result]:
         if self.model.is_streamed:
@@ -202,7 +207,8 @@ class Fit(Hinting):
         return self.model.over(self._for_parts(work), operator.add)
 
     def _by_row(self, work: Callable[[FittedRows], Floats]) -> Floats:
-        return self.rows.model.joined(self._for_parts(work))
+        """With the rows on the first axis, as users have them."""
+        return self.rows.model.joined(self._for_parts(work)).T
 
     def _table_by_row(self, work: Callable[[FittedRows], DataFrame], names: Sequence[str]) -> DataFrame:
         """If the rows are streamed, the table is lazy and may read the columns `names`."""
@@ -264,6 +270,11 @@ class Fit(Hinting):
         return tuple(new_data.columns_needed(self.model, self.predictor.plans(self.model)))
 
     @property
+    def levels(self) -> tuple[str, ...]:
+        """For a response of categories, its levels, each of which has a column in the predictions."""
+        return self.family_instance.levels
+
+    @property
     def nobs(self) -> int:
         """The number of rows used: those with no missing value and a weight above zero."""
         return self.model.counts.rows
@@ -322,26 +333,28 @@ class Fit(Hinting):
 
         Args:
             newdata: A table, a file's path, a record or a list of records. The default is the rows used.
-            scale: "response", or "link" for the linear predictor.
+            scale: "response", "link" for the linear predictor, or "class" for the likeliest of the `levels`.
             unseen: For a level that the fit has never seen, "error", or "missing" to give its rows NaN.
             progress: Whether a long call shows a bar.
 
         Returns:
-            An array with a value for each row, NaN where none can be computed. A polars LazyFrame or a
-            Dask DataFrame comes back lazy, with the column `fit` added.
+            An array with a value for each row, NaN where none can be computed; with `levels`, a column for
+            each. A polars LazyFrame or a Dask DataFrame comes back lazy, with the column `fit` added.
 
         >>> bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]}).predict({"x": [0, 4]}).round(2)
         array([-0.67,  9.33])
         """
-        is_link = choose("scale", scale, ("response", "link")) == "link"
-        if newdata is None:
-            return self._by_row(lambda rows: rows.link if is_link else rows.means).copy()
+        choose("scale", scale, ("response", "link", *["class"] * bool(self.levels)))
         predictor, family, on = self.predictor, self.family_instance, self._on(unseen)
+        if newdata is None:
+            values = self._by_row(lambda rows: rows.link if scale == "link" else rows.means)
+            return _likeliest(values.T, self.levels) if scale == "class" else values.copy()
 
-        def work(table: Table) -> Floats:
+        def work(table: Table) -> dict[str, Floats]:
             model = on(table)
             link = model.frame.scatter(predictor.link(model))
-            return link if is_link else family.checked_means(link)
+            values = link if scale == "link" else family.checked_means(link)
+            return family.columns("fit", _likeliest(values, family.levels) if scale == "class" else values)
 
         with progress_bar.task("predict", progress):
             data = new_data.open_new(self.model, newdata, predictor.plans(self.model))
@@ -374,7 +387,8 @@ class Fit(Hinting):
             progress: Whether a long call shows a bar.
 
         Returns:
-            A table with the columns `fit`, `std_error` (of `fit`), `lower` and `upper`.
+            A table with the columns `fit`, `std_error` (of `fit`), `lower` and `upper`. With `levels`, each
+            name comes once for each of them, as in `lower_High`.
 
         >>> fit = bh.lm("Life.Exp ~ Murder", bh.datasets.load("states"))
         >>> fit.interval({"Murder": 5}, "prediction").to_numpy().round(2)
@@ -402,7 +416,7 @@ class Fit(Hinting):
             if margins is not None:
                 lower, upper = (found["fit"] + margins[:, None]).clip(distribution.low, distribution.high)
                 found |= {"lower": lower, "upper": upper}
-            return found if inverse is None else inverse.of_band(found)
+            return _as_columns(self.family_instance, found if inverse is None else inverse.of_band(found))
 
         def on_new(table: Table) -> dict[str, Floats]:
             model = on(table)
@@ -446,7 +460,9 @@ class Fit(Hinting):
 
         def work(rows: FittedRows) -> DataFrame:
             columns = {"fitted": rows.means.copy(), "resid": rows.residuals(self._default_residuals)}
-            return rows.frame.table.beside(rows.frame.rows, columns | self._influence(rows))
+            return rows.frame.table.beside(
+                rows.frame.rows, _as_columns(self.family_instance, columns) | self._influence(rows)
+            )
 
         if newdata is None:
             return self._table_by_row(work, self.model.inputs.table.names)
@@ -461,7 +477,7 @@ class Fit(Hinting):
                 with already_warned():
                     residuals = scored.frame.scatter(self._rows_in(scored).residuals(self._default_residuals))
                 columns["resid"] = np.where(np.isnan(columns["fitted"]), np.nan, residuals)
-            return table.beside(None, columns)
+            return table.beside(None, _as_columns(self.family_instance, columns))
 
         data = new_data.open_new(self.model, newdata, predictor.plans(self.model))
         return data.mapped(data.names, on_new) if isinstance(data, Source) else on_new(data)
@@ -555,6 +571,15 @@ class Fit(Hinting):
 
         form = self._saved_form(self.model)
         write(path, kind_of(self).name, self.model, self.formula, self.predictors, lambda: form.write(self))
+
+
+def _likeliest(chances: Floats, levels: tuple[str, ...]) -> Any:
+    """Each row's level, or None where it has no prediction."""
+    return np.array([*levels, None], dtype=object)[np.where(np.isnan(chances[0]), -1, chances.argmax(axis=0))]
+
+
+def _as_columns(family: Family, values: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: column for key, one in values.items() for name, column in family.columns(key, one).items()}
 
 
 def require_fit(fit: object, caller: str) -> Fit:

@@ -9,7 +9,9 @@ from betahat.data.results import DataFrame
 from betahat.design.folds import left_out_shifts
 from betahat.design.matrix import matrix_table
 from betahat.design.variations import only_columns
+from betahat.estimation.effects import Effects
 from betahat.estimation.fitted_rows import FittedRows
+from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.response import Response
 from betahat.models import summary
@@ -25,6 +27,14 @@ class LinearPredictorFit(ParametricFit):
     @property
     def predictor(self) -> LinearPredictor:
         raise NotImplementedError
+
+    @property
+    def structure(self) -> Solution:
+        return self.predictor.structure
+
+    @property
+    def effects(self) -> Effects:
+        return Effects.of(self.predictor, self.estimates)
 
     @property
     def rank(self) -> int:

@@ -11,12 +11,14 @@ from betahat.data.table import free_name
 from betahat.design.model import Model
 from betahat.errors import BetahatError, choose, generator, listing, whole_number, worded
 from betahat.estimation import sandwich
+from betahat.estimation.effects import Effects
 from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
 from betahat.estimation.fitted_rows import FittedRows
+from betahat.estimation.least_squares import Solution
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar, text
-from betahat.support.arrays import Floats, read_only
+from betahat.support.arrays import Floats, Ints, read_only
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
@@ -36,6 +38,26 @@ class ParametricFit(Fit):
     @property
     def _names(self) -> tuple[str, ...]:
         return self.model.design.names
+
+    @property
+    def structure(self) -> Solution | None:
+        """Least squares on the model's columns, which shows the aliased ones; None if it has no terms."""
+        return None
+
+    @property
+    def owners(self) -> Ints:
+        """For each coefficient, the model's column that it belongs to."""
+        return np.arange(len(self._names))
+
+    @property
+    def effects(self) -> Effects:
+        """What Wald tests of terms need."""
+        return Effects.in_general(self.predictor, self.estimates, self.owners)
+
+    @property
+    def test_deviance(self) -> float:
+        """That whose differences test nested fits. `submodels` gives the same."""
+        return self.deviance
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         raise BetahatError(f'A {self.title.lower()} has no profile intervals. Use method="wald".')
@@ -288,11 +310,15 @@ class ParametricFit(Fit):
             seed: A whole number or a NumPy generator, for draws that can be repeated.
 
         Returns:
-            An array of shape (nsim, nobs), on the scale of `fitted`. Binomial responses are shares.
+            An array of shape (nsim, nobs), on the scale of `fitted`. Binomial responses are shares, and
+            categories are labels.
 
         >>> bh.glm("y ~ 1", {"y": [1, 2, 6]}, "poisson").simulate(5, seed=1).shape
         (5, 3)
         """
+        return self._draw(generator(seed), whole_number("nsim", nsim))
+
+    def _draw(self, random: np.random.Generator, nsim: int) -> Floats:
         family, rows = self.family_instance, self.rows
         if family.is_quasi:
             raise BetahatError(
@@ -301,9 +327,9 @@ class ParametricFit(Fit):
             )
         if not self.dispersion > 0:
             raise BetahatError("The fit leaves no estimate of the dispersion, so it cannot be simulated.")
-        response, shape = rows.response, (whole_number("nsim", nsim), len(rows.frame))
+        response, shape = rows.response, (nsim, len(rows.frame))
         precision = response.full_weights / self.dispersion if response.trials is None else response.trials
-        return family.distribution.draw(generator(seed), rows.means, precision, shape)
+        return family.distribution.draw(random, rows.means, precision, shape)
 
     def _brief(self) -> list[text.Part]:
         return [self.coef.table]

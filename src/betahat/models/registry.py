@@ -33,6 +33,8 @@ KINDS = {
         Kind("lm", "lm", "LinearFit"),
         Kind("glm", "glm", "GeneralizedLinearFit", _BINOMIAL),
         Kind("penalized", "penalized", "PenalizedFit", _BINOMIAL),
+        Kind("multinom", "categorical.fit", "MultinomialFit", {}),
+        Kind("polr", "categorical.fit", "OrdinalFit", {}),
         Kind("nls", "nls.fit", "NonlinearFit"),
         Kind("nnet", "nnet", "NetworkFit", {"output": "logistic"}),
         Kind("ksmooth", "ksmooth", "SmoothFit"),

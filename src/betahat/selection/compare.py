@@ -10,7 +10,7 @@ from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.design.folds import assign_folds
 from betahat.design.model import Model
 from betahat.errors import BetahatError, warn
-from betahat.inference.held_out import cross_validated_link
+from betahat.inference.held_out import cross_validated_losses
 from betahat.inference.nesting import require_same_rows
 from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit, require_fit
@@ -31,8 +31,8 @@ def compare(
 ) -> DataFrame:
     """Set fits of any kinds side by side, with their criteria and held-out errors.
 
-    Both errors are mean weighted squared errors on the response scale. If a fit has clusters, whole
-    clusters are left out.
+    The errors are weighted means of the family's own loss: squared error, deviance or the check loss.
+    If a fit has clusters, whole clusters are left out.
 
     Args:
         fits: Fits to the same rows, by name.
@@ -66,6 +66,8 @@ def compare(
         columns = {name: figures[name] for name in _FIGURES[:5]} | {"df": degrees_column(figures["df"])}
         columns |= {"cp": _mallows(figures, first.nobs), "loocv": figures["loocv"]}
         if fold is not None:
+            if len(losses := dict.fromkeys(fit.family_instance.loss_name for fit in every)) > 1:
+                warn(f"The fits are scored by {' and '.join(losses)}, so their cv_error cannot be compared.")
             columns["cv_error"] = np.array([_cross_validated(name, fit, fold) for name, fit in fits.items()])
     return make_table(first.model.library, {"model": [str(name) for name in fits], **columns})
 
@@ -103,10 +105,10 @@ def _mallows(figures: Mapping[str, Floats], rows: int) -> Floats:
 
 
 def _cross_validated(name: str, fit: Fit, fold: Ints) -> float:
-    predicted = fit.family_instance.inverse_link(cross_validated_link(fit, fold))
-    if np.isnan(predicted).any():
+    losses = cross_validated_losses(fit, fold)
+    if np.isnan(losses).any():
         warn(
             f"{name} cannot predict some rows from the other folds, which lack their level, "
             "so its cv_error is NaN."
         )
-    return float(np.mean((fit.rows.y - predicted) ** 2 * fit.rows.response.full_weights))
+    return float(np.mean(losses * fit.rows.response.full_weights))

@@ -13,11 +13,11 @@ from betahat.errors import BetahatError, FormulaError, already_warned, choose, l
 from betahat.estimation.estimates import joint_test
 from betahat.formula.terms import Term, label, merge_terms
 from betahat.inference import robust
-from betahat.inference.requirements import require_terms
+from betahat.inference.requirements import require_submodels
 from betahat.inference.single_terms import read_scope, widened
 from betahat.inference.term_moves import Move, Walk
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -30,7 +30,7 @@ Scopes = Scope | tuple[Scope, Scope] | dict[str, Scope]
 class Selection(text.Printable):
     """The chosen `fit`, and the `history` of the steps that led to it."""
 
-    fit: LinearPredictorFit
+    fit: ParametricFit
     title: str
     # The columns of `history`.
     steps: Mapping[str, Sequence[Any]]
@@ -65,7 +65,7 @@ def _penalty(criterion: str | float, rows: int) -> float:
     return 2.0 if criterion.lower() == "aic" else log(rows)
 
 
-def _limits(fit: LinearPredictorFit, scope: Scopes) -> tuple[set[frozenset[str]], Scope]:
+def _limits(fit: ParametricFit, scope: Scopes) -> tuple[set[frozenset[str]], Scope]:
     """The terms that must stay, and the upper scope."""
     if isinstance(scope, dict) and set(scope) <= {"lower", "upper"}:  # R's list(lower = , upper = ).
         scope = scope.get("lower"), scope.get("upper")
@@ -106,7 +106,7 @@ def step(
     >>> bh.step(bh.lm("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states"))).fit.formula
     'Life.Exp ~ Murder + Frost'
     """
-    fit = require_terms(fit, "step")
+    fit = require_submodels(fit, "step")
     direction = direction or ("backward" if scope is None else "both")
     choose("direction", direction, ("backward", "forward", "both"))
     _penalty(criterion, fit.nobs)
@@ -185,7 +185,7 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
     >>> bh.eliminate(bh.lm("Life.Exp ~ Murder + Frost + Area", bh.datasets.load("states")), 0.01).fit.formula
     'Life.Exp ~ Murder'
     """
-    fit = require_terms(fit, "eliminate")
+    fit = require_submodels(fit, "eliminate")
     probability("alpha", alpha)
     if fit.family_instance.estimates_dispersion and not (
         fit.df_residual and fit.deviance > fit.submodels.rounding

@@ -123,7 +123,7 @@ class Stream:
 
         values, keys = zip(*self.fold(work, list.__iadd__) or (), strict=True)
         if names is None:
-            return np.concatenate(values)
+            return np.concatenate(values, axis=-1)
         found = np.concatenate(keys)
         if (places := former_places(found, _first_keys.setdefault(self, found))) is None:
             raise changed("The query's result")
@@ -133,7 +133,7 @@ class Stream:
                 "each other, but not another fit's, nor any table of the query's. "
                 "augment() gives the values beside their rows."
             )
-        return np.asarray(np.concatenate(values)[places])
+        return np.asarray(np.concatenate(values, axis=-1)[..., places])
 
     def uniform(self, seed: int, *, in_one_pass: bool = False) -> Callable[[Table], Floats]:
         """A random number for each row of a part, which stays with that row in every pass."""

@@ -167,7 +167,7 @@ class FormulaPredictors(Predictors):
         return predictions(
             data,
             columns_needed(self.model),
-            lambda table: (new := on_table(self.model, table, unseen)).frame.scatter(of(new)),
+            lambda table: {"fit": (new := on_table(self.model, table, unseen)).frame.scatter(of(new))},
         )
 
 

@@ -1,0 +1,1 @@
+"""Models of a response that is a category: `multinom` and `polr`."""
