@@ -111,6 +111,29 @@ def profile(rng: Random, family: str) -> Errors:
     return {"profile interval": misses(fit.confint(method="profile"), 0.0, 1)}
 
 
+def categories(rng: Random, model: str, rows: int = 500) -> Errors:
+    """Three levels, whose probabilities depend on z alone."""
+
+    def chances(z: Any) -> Any:
+        if model == "multinom":
+            return special.softmax(np.outer([0, 0.5, -0.5], z), axis=0)
+        return np.diff(special.expit(np.array([[-np.inf], [-0.7], [0.7], [np.inf]]) - 0.5 * z), axis=0)
+
+    data = sample(rng, "gaussian", "classical", rows)
+    truth = chances(data["z"])
+    data["y"] = (rng.random(rows) > truth.cumsum(axis=0)[:-1]).sum(axis=0)
+    fit, prefix = getattr(bh, model)("y ~ z + g + x", data), "1:" * (model == "multinom")
+    band = fit.interval({"x": [1.0], "z": [1.0], "g": ["a"]})
+    low, high = (np.asarray(band[f"{end}_2"])[0] for end in ("lower", "upper"))
+    return {
+        "tidy": rejects(fit.tidy(), "x"),
+        "Wald interval": misses(fit.confint(), 0.5, list(fit.coef).index(f"{prefix}z")),
+        "drop1": rejects(bh.drop1(fit), "g"),
+        "band": not low <= chances(np.ones(1))[2, 0] <= high,
+        "partial dependence": misses(bh.partial_dependence(fit, "x", [1.0]), truth[2].mean(), 2),
+    }
+
+
 # Bands around a curve.
 
 CURVES = {
@@ -261,6 +284,7 @@ SCENARIOS = {
         for errors in COVARIANCES
     },
     **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
+    **{model: Scenario(partial(categories, model=model), 500) for model in ("multinom", "polr")},
     "nls profile": Scenario(partial(nonlinear, errors="classical"), 500),
     **{
         f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)

@@ -107,10 +107,12 @@ def figure_of(ax: Axes) -> Figure:
     return ax.figure.figure
 
 
-def colours(count: int) -> list[str]:
-    if count <= len(PALETTE):
+def colours(count: int, *, is_ordered: bool = False) -> list[str]:
+    if count <= (1 if is_ordered else len(PALETTE)):
         return list(PALETTE[:count])
-    return [to_hex(colormaps["viridis"](0.9 * k / (count - 1))) for k in range(count)]
+    # The yellow end is too faint for a level that may be the one of most interest.
+    end = 0.8 if is_ordered else 0.9
+    return [to_hex(colormaps["viridis"](end * k / (count - 1))) for k in range(count)]
 
 
 def legible(words: str) -> str:
@@ -229,8 +231,15 @@ def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
     if is_crowded and all(len(word) <= room for level in levels for word in legible(level).split()):
         names, is_crowded = [plain(level, max(room, 2)) for level in levels], False
     step = ceil(len(names) / (CARD_LEVELS if isinstance(ax.figure, Card) else 6 * inches))
-    ax.set_xticks(range(0, len(names), step), names[::step], rotation=90 * is_crowded)
+    # Slanted names take less height than upright ones, but need more room between them.
+    is_slanted = is_crowded and len(names) <= 3.5 * inches
+    turn: dict[str, Any] = {"rotation": 90 * is_crowded}
+    if is_slanted:
+        turn = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(0, len(names), step), names[::step], **turn)
     if is_crowded and isinstance(sheet := ax.figure, Card):
-        sheet.set_figheight(sheet.get_figheight() + 0.06 * max(map(len, names[::step])))
+        sheet.set_figheight(
+            sheet.get_figheight() + (0.03 if is_slanted else 0.06) * max(map(len, names[::step]))
+        )
     ax.set_xlim(-0.6, len(names) - 0.4)
     ax.grid(False, axis="x")

@@ -13,7 +13,7 @@ from betahat.errors import BetahatError, DataError, already_warned, generator, w
 from betahat.formula.syntax import Name, walk
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
-from betahat.plot import canvas, marks, reading, summaries
+from betahat.plot import canvas, categories, marks, reading, summaries
 from betahat.plot.arguments import require_fit
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.sampling import has_sampled_rows, sampling
@@ -78,6 +78,7 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     'Area'
     """
     fit, ax = require_fit(fit, "plot.residuals"), canvas.panel(ax)
+    categories.refuse(fit, "plot.residuals")
     (x, name, clock), residual = _horizontal(ax, fit, against), _pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values, clock=clock)
@@ -87,11 +88,7 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
 
 
 def _draw_qq(ax: Axes, residual: Series) -> Floats:
-    ordered = np.sort(residual.values[np.isfinite(residual.values)])
-    ranks = summaries.ranks_to_draw(len(ordered))
-    scores = summaries.normal_scores(ranks, len(ordered))
-    marks.points(ax, scores, ordered[ranks], min(len(ranks), 300))
-    ax.plot(scores[[0, -1]], scores[[0, -1]], color=RED, linewidth=1.2)
+    ordered = marks.normal_quantiles(ax, residual.values)
     canvas.label(ax, "Normal quantile", residual.name)
     return ordered
 
@@ -113,6 +110,7 @@ def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     'Standardised residual'
     """
     fit, ax = require_fit(fit, "plot.qq"), canvas.panel(ax, 4.4)
+    categories.refuse(fit, "plot.qq")
     _draw_qq(ax, _standardized(fit, fit.influence))
     return canvas.figure_of(ax)
 
@@ -135,6 +133,7 @@ def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> F
     8
     """
     fit, ax = require_fit(fit, "plot.histogram"), canvas.panel(ax)
+    categories.refuse(fit, "plot.histogram")
     values = fit.residuals("deviance")
     count = int(np.clip(2.5 * len(values) ** (1 / 3), 5, 80)) if bins is None else whole_number("bins", bins)
     heights, edges = np.histogram(values, summaries.bin_edges(values, count), density=True)
@@ -238,10 +237,25 @@ def names_of_rows(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
     return reading.row_names(frame.table, rows if frame.rows is None else frame.rows[rows], labels)
 
 
+def _category_diagnostics(fit: Fit) -> Figure:
+    panels = categories.panels(fit)
+    axes = canvas.panels(len(panels))
+    for panel, ax in zip(panels, axes, strict=True):
+        panel.draw(ax)
+    figure = canvas.figure_of(axes[0])
+    if len(fit.levels) > categories.MOST_CHECKED:
+        note = f"The {categories.MOST_CHECKED} commonest of the {len(fit.levels)} levels"
+        figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
+    return figure
+
+
 @public
 @sampling()
 def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     """Plot R's four panels for checking a model.
+
+    A response of categories gets each level's observed against its predicted shares and, if the levels
+    are ordered, randomised quantile residuals.
 
     Args:
         fit: A fitted model.
@@ -256,6 +270,10 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     'Scale and location'
     """
     fit = require_fit(fit, "plot.diagnostics")
+    if fit.levels:
+        if labels is not None:
+            raise BetahatError("The panels for a response of categories name no rows. Leave out labels.")
+        return _category_diagnostics(fit)
     diagnosis = Diagnosis(fit, lambda rows: names_of_rows(fit, rows, labels))
     first, second, third, fourth = canvas.panels(4)
     diagnosis.against_fitted(first)
@@ -314,6 +332,7 @@ def simulated_residuals(
         whole_number("nsim", nsim),
         generator(seed),
     )
+    categories.refuse(fit, "plot.simulated_residuals")
     if not has_coefficients(fit):
         raise BetahatError("This fit has no distribution to simulate from. Use plot.residuals.")
     ax = canvas.panel(ax)

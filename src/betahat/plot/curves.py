@@ -10,11 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from betahat.data.opening import as_table
 from betahat.design.design import INTERCEPT
+from betahat.design.expressions.values import as_factor
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
 from betahat.inference.requirements import require_coefficients
 from betahat.models.fit import Fit
-from betahat.plot import arguments, canvas, facets, marks, rates, reading, slices, summaries
+from betahat.plot import arguments, canvas, categories, facets, marks, rates, reading, slices, summaries
 from betahat.plot.arguments import require_fit
 from betahat.plot.facets import Cell
 from betahat.plot.sampling import sampling
@@ -59,9 +61,35 @@ def _positions(scene: Scene, cell: Cell) -> Floats:
     return x + marks.dodge(cell.colour, count) + 0.5 * jitter / count
 
 
+def _draw_shares(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell]) -> None:
+    weights, count = scene.weights, scene.facets.colour_count
+    for cell in cells:
+        hits = 1.0 * (scene.response.values[cell.rows] == scene.outcome(cell))
+        band = categories.shares(scene.x[cell.rows], hits, weights[cell.rows], is_level=bool(scene.levels))
+        # At a level, the share stands just beside its estimates.
+        shift = marks.dodge(cell.colour, count) + 0.33 / count if scene.levels else 0.0
+        marks.rings(axes[cell.panel], band.x + shift, band.y, scene.colours[cell.colour])
+
+
+def _within(scene: Scene, ylim: arguments.Limits | None) -> tuple[Scene, str]:
+    """The scene with any yes-or-no rows that lie beyond the y axis moved to its edges, and a note of that."""
+    y = scene.response.values
+    if ylim is None or scene.outcomes or scene.response.is_log or not np.isin(y, (0, 1)).all():
+        return scene, ""
+    (low, high), inset = ylim, 0.02 * (ylim[1] - ylim[0])
+    if not (beyond := [str(value) for value in (0, 1) if not low <= value <= high]):
+        return scene, ""
+    moved = np.where(y > high, high - inset, np.where(y < low, low + inset, y))
+    note = f"Rows that are {' or '.join(beyond)} are drawn at the edge"
+    return replace(scene, response=scene.response._replace(values=moved)), note
+
+
 def _draw_data(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell], kind: str) -> None:
     y, total = scene.response.values, int(scene.shown.sum())
     cells = [cell._replace(rows=cell.rows[scene.shown[cell.rows]]) for cell in cells]
+    if scene.outcomes:
+        _draw_shares(axes, scene, cells)
+        return
     if kind == "points" and total > marks.MOST_POINTS:
         panels = [[cell for cell in cells if cell.panel == place] for place in range(len(axes))]
         across = [np.hstack([_positions(scene, cell) for cell in panel]) for panel in panels]
@@ -84,7 +112,7 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, bands: Mapping[str, str | Non
             continue
         colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
         rows = scene.rows[key] if key in scene.rows else np.ones(len(scene.x), dtype=bool)
-        settings = {**scene.held, **cell.settings}
+        settings, outcome = scene.settings(cell), scene.outcome(cell)
         if scene.levels is None:
             # A curve spans the rows of its cell, unless they have fewer than two values.
             seen = scene.x[cell.rows[rows[cell.rows]]]
@@ -92,7 +120,10 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, bands: Mapping[str, str | Non
             seen = seen if len(seen) and np.ptp(seen) else scene.x[rows]
             settings[scene.name] = x = slices.grid_over(fit, scene.name, seen, scene.is_log, ends=scene.span)
             marks.curve(
-                ax, slices.predicted(fit, settings, x, bands.get(key), level, is_rate), colour, _DASHES[style]
+                ax,
+                slices.predicted(fit, settings, x, bands.get(key), level, is_rate, outcome),
+                colour,
+                _DASHES[style],
             )
         else:
             places = np.arange(len(scene.levels.labels))
@@ -101,7 +132,7 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, bands: Mapping[str, str | Non
             settings[scene.name] = [scene.levels.settings[j] for j in places.tolist()]
             marks.bars(
                 ax,
-                slices.predicted(fit, settings, x, bands.get(key), level, is_rate),
+                slices.predicted(fit, settings, x, bands.get(key), level, is_rate, outcome),
                 colour,
                 _MARKERS[style],
             )
@@ -115,7 +146,7 @@ def _draw(
     level: float,
     ylim: arguments.Limits | None = None,
 ) -> None:
-    cells = scene.facets.cells(len(scene.x))
+    cells = scene.cells()
     for ax in axes:
         ax.set_xscale("log" if scene.is_log else "linear")
         ax.set_yscale("log" if scene.response.is_log else "linear")
@@ -135,7 +166,7 @@ def _draw(
         canvas.ticks(ax.yaxis)
 
 
-def _legend_entries(scene: Scene) -> list[tuple[Artist, str]]:
+def _legend_entries(scene: Scene, has_data: bool) -> list[tuple[Artist, str]]:
     def handle(colour: str, style: int = 0) -> Line2D:
         if scene.levels is None:
             return Line2D([], [], color=colour, linestyle=_DASHES[style])
@@ -145,7 +176,11 @@ def _legend_entries(scene: Scene) -> list[tuple[Artist, str]]:
     key: list[tuple[Artist, str]] = [
         (handle(scene.colours[k]), name) for k, name in enumerate(by.labels if by else several)
     ]
-    return key + [(handle("black", k), name) for k, name in enumerate(several if by else [])]
+    key += [(handle("black", k), name) for k, name in enumerate(several if by else [])]
+    if scene.outcomes and has_data:
+        ring = Line2D([], [], color=canvas.GREY, linestyle="none", marker="o", markersize=4.5, mfc="none")
+        key.append((ring, "Observed share"))
+    return key
 
 
 def _bands(fits: Mapping[str, Fit], interval: Any) -> dict[str, str | None]:
@@ -169,7 +204,7 @@ def _with_axes(scene: Scene, log: str | None, xlim: Any, has_data: bool) -> Scen
     if log is not None:
         choose("log", log, ("", "x", "y", "xy"))
         scene = replace(scene, is_log="x" in log, response=scene.response._replace(is_log="y" in log))
-        if "y" in log and has_data:
+        if "y" in log and has_data and not scene.outcomes:
             arguments.require_positive(scene.response.name, scene.response.values[scene.shown])
     if scene.levels is not None and (scene.is_log or xlim is not None):
         raise BetahatError(f"{scene.name} is drawn as levels, so it has no log or xlim. Pick levels with at.")
@@ -212,7 +247,8 @@ def effect(
 ) -> Figure:
     """Plot the prediction along one predictor, with the others at their median or commonest level.
 
-    A model with an offset is drawn as a rate, such as claims / holders.
+    A model with an offset is drawn as a rate, such as claims / holders. A response of categories gets
+    a colour for each level's probability or, with `by`, a panel, and its data is the observed shares.
 
     Args:
         fit: A fitted model, or a dict of fits with the same response.
@@ -221,7 +257,7 @@ def effect(
         facet: Up to three columns whose values get a panel each. "a ~ b + c" makes a grid, with a row
             for each value of a.
         at: Values at which to hold other predictors, and lists of values for `by`, `facet` and the
-            levels of `x`.
+            levels of `x` or of a response of categories.
         data: How the rows are drawn: "points", "boxes" or None.
         interval: The band: "confidence", "prediction", "empirical" or None. A dict gives one to each fit
             that it names.
@@ -251,22 +287,30 @@ def effect(
     if not (fits := {str(name): require_fit(given, "plot.effect") for name, given in named.items()}):
         raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
     bands = _bands(fits, interval)
+    if any(one.levels for one in fits.values()):
+        if data == "boxes":
+            raise BetahatError('Categories have no quartiles to draw as boxes. Use data="points" for shares.')
+        if by is not None and ax is not None:
+            raise BetahatError("With by, each level of the response gets a panel. Leave out by or ax.")
+        if len(fits) > len(_DASHES):
+            raise BetahatError(f"At most {len(_DASHES)} fits of categories can be told apart. Draw fewer.")
     if by is not None and len(fits) > len(_DASHES):
         raise BetahatError(f"With by, at most {len(_DASHES)} fits can be told apart. Use facet={by!r}.")
     scene = _with_axes(read_scene(fits, x, by, facet, at or {}), log, xlim, data is not None)
     heights = arguments.limits("ylim", ylim, scene.response.is_log)
+    scene, note = _within(scene, heights if data == "points" else None)
     axes = scene.facets.panels(ax)
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
     _draw(axes, scene, data, bands, probability("level", level), heights)
     facets.label_outer(axes, x, scene.response.name)
-    if caption := _caption(scene, bands):
+    if caption := ". ".join(filter(None, [_caption(scene, bands), note])):
         inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
         caption = canvas.plain(caption, int(14 * inches))
         (axes[0].set_title if is_single else figure.suptitle)(
             caption, fontsize=canvas.SMALL, color=canvas.GREY
         )
-    if key := _legend_entries(scene):
-        canvas.legend(axes[0] if is_single else figure, key, by or "")
+    if key := _legend_entries(scene, data is not None):
+        canvas.legend(axes[0] if is_single else figure, key, scene.facets.by.name if scene.facets.by else "")
     return figure
 
 
@@ -307,6 +351,9 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
             held = (slices.setting_text(key, scene.held[key], reading.clock_of(fit, key)) for key in others)
             ax.set_title(canvas.plain(f"Only at {listing(held, 3)}", 32), fontsize=canvas.SMALL)
     figure = canvas.figure_of(axes[0])
+    if scene.outcomes:
+        entries = _legend_entries(replace(scene, levels=None), has_data=False)
+        canvas.legend(figure, entries, scene.outcomes.name)
     part = f" (the first {len(shown)} of {len(names):,} are shown)" * (len(shown) < len(names))
     caption = f"Other predictors at their median or commonest level{part}"
     if any(partners[name] for name in shown):
@@ -323,7 +370,7 @@ def coefficients(
 
     Args:
         fit: A fit that has `coef`.
-        terms: The names of the coefficients. The default is all but the intercept.
+        terms: The names of the coefficients. The default is all but intercepts and thresholds.
         level: The confidence level of the intervals.
         ax: The axes to draw in. The default is a new figure.
 
@@ -337,9 +384,11 @@ def coefficients(
     arguments.refuse_other_results(fit, "plot.coefficients")
     fit = require_coefficients(fit, "plot.coefficients")
     names = list(fit.coef)
-    table = np.array(reading.numbers(fit.tidy(level), "estimate", "conf_low", "conf_high", "statistic"))
+    tidy = fit.tidy(level)
+    table = np.array(reading.numbers(tidy, "estimate", "conf_low", "conf_high", "statistic"))
     if terms is None:
-        terms = [name for name in names if name != INTERCEPT] or names
+        columns = [fit.model.design.names[k] for k in fit.owners] if fit.levels else names
+        terms = [name for name, column in zip(names, columns, strict=True) if column != INTERCEPT] or names
     terms = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [str(terms)]
     places = {name: place for place, name in enumerate(names)}
     for name in terms:
@@ -355,8 +404,15 @@ def coefficients(
     labels = [canvas.shortened(names[row]) for row in rows]
     ax = canvas.panel(ax, 4.4 + 0.06 * max(map(len, labels)), 1.2 + 0.22 * len(rows))
     ax.axvline(0, color="black", linewidth=0.7, linestyle=":")
-    ax.hlines(heights, low, high, color=canvas.BLUE, linewidth=1.4)
-    ax.plot(np.where(np.isinf(estimate), np.nan, estimate), heights, "o", color=canvas.BLUE, markersize=4.5)
+    groups = [(heights, canvas.BLUE)]
+    if "outcome" in reading.column_names(tidy):
+        outcomes = as_factor(as_table(tidy).column("outcome")).with_levels(fit.levels).codes[rows]
+        groups = [(heights[outcomes == k], categories.colours(fit)[k]) for k in np.unique(outcomes).tolist()]
+        title = title or f"Log odds against {fit.levels[0]}"
+    for group, colour in groups:
+        ax.hlines(group, low[group], high[group], color=colour, linewidth=1.4)
+        finite = np.where(np.isinf(estimate), np.nan, estimate)[group]
+        ax.plot(finite, group, "o", color=colour, markersize=4.5)
     for k in np.flatnonzero(~np.isfinite(estimate)).tolist():
         labels[k] += " (aliased)" if np.isnan(estimate[k]) else " (+∞)" if estimate[k] > 0 else " (−∞)"
     ax.set_yticks(heights, labels)

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
@@ -26,7 +26,7 @@ from betahat.design.frame import Frame
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, FormulaError, blaming, choose
 from betahat.formula.terms import read_terms
-from betahat.plot import canvas, facets, marks, reading
+from betahat.plot import canvas, facets, marks, reading, summaries
 from betahat.plot.arguments import require_positive
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
@@ -64,9 +64,7 @@ def _bin_means(x: Floats, y: Floats, width: float, is_share: bool) -> Band:
     n, mean = counts[filled], means[filled]
     centres = np.bincount(bins, x)[filled] / n
     if is_share:
-        pull = ndtri(0.975) ** 2 / n
-        middle = (mean + pull / 2) / (1 + pull)
-        margin = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+        middle, margin = summaries.wilson(mean, n)
     else:
         # With fewer than three rows the interval is so wide that it would flatten the rest.
         df = np.where(n > 2, n - 1, np.nan)

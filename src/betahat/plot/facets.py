@@ -16,7 +16,7 @@ from betahat.plot import canvas, summaries
 from betahat.support.arrays import Floats, Ints
 
 _MOST_PANELS = 48
-_MOST_COLOURS = 16
+MOST_COLOURS = 16
 _FEW_NUMBERS = 6
 
 
@@ -139,10 +139,10 @@ class Facets(NamedTuple):
 
     def cells(self, rows: int) -> list[Cell]:
         splits = self.every
-        if self.by and self.colour_count > _MOST_COLOURS:
+        if self.by and self.colour_count > MOST_COLOURS:
             raise BetahatError(
                 f"{self.by.name} has {self.colour_count:,} levels, too many to tell apart by colour. "
-                f"Use at most {_MOST_COLOURS}."
+                f"Use at most {MOST_COLOURS}."
             )
         codes = np.zeros(rows, dtype=np.intp)
         for part in splits:

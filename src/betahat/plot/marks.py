@@ -92,6 +92,21 @@ def bars(ax: Axes, band: Band, colour: str = BLUE, marker: str = "o") -> Line2D:
     return ax.plot(band.x, band.y, marker, color=colour, markersize=5.5, mec="white", mew=0.5, zorder=3)[0]
 
 
+def rings(ax: Axes, x: Floats, y: Floats, colour: str) -> Line2D:
+    """Observed shares, which are hollow so as not to pass for estimates."""
+    return ax.plot(x, y, "o", color=colour, markersize=4.5, mfc="none", mew=0.9, alpha=0.8, zorder=2.5)[0]
+
+
+def normal_quantiles(ax: Axes, values: Floats) -> Floats:
+    """Draw the values against normal quantiles, with the line y = x, and return them in order."""
+    ordered = np.sort(values[np.isfinite(values)])
+    ranks = summaries.ranks_to_draw(len(ordered))
+    scores = summaries.normal_scores(ranks, len(ordered))
+    points(ax, scores, ordered[ranks], min(len(ranks), 300))
+    ax.plot(scores[[0, -1]], scores[[0, -1]], color=RED, linewidth=1.2)
+    return ordered
+
+
 def dodge(place: int, count: int, width: float = 0.7) -> float:
     """The shift of one of `count` marks that share a position, so that they stand side by side."""
     return width * ((place + 0.5) / count - 0.5)

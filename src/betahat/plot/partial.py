@@ -5,19 +5,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
-from betahat.data.table import Table
-from betahat.design.expressions.values import column
+from betahat.data.table import ColumnsTable, Table
+from betahat.design.expressions.values import as_factor, column
 from betahat.errors import BetahatError, DataError
 from betahat.inference.dependence.partial_dependence import partial_dependence as dependence_table
 from betahat.inference.dependence.residual_dependence import partial_residuals as residual_table
 from betahat.models.fit import Fit
-from betahat.plot import canvas, facets, marks, reading, slices, summaries
+from betahat.plot import canvas, categories, facets, marks, reading, slices, summaries
 from betahat.plot.arguments import refuse_other_results
 from betahat.plot.checks import largest, names_of_rows
 from betahat.plot.sampling import as_fit, is_sample, sampling
@@ -43,11 +44,14 @@ def _draw_surface(ax: Axes, x: Floats, y: Floats, estimate: Floats, name: str) -
     scale.ax.tick_params(labelsize=canvas.SMALL)
 
 
-def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | None) -> None:
+def _draw_curves(
+    ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | None, colours: Sequence[str] = ()
+) -> list[tuple[Artist, str]]:
+    """Draw them, and return the entries of their legend."""
     figures = [column(table.column(name)) for name in ("estimate", "conf_low", "conf_high") if name in table]
     groups = summaries.groups(by.codes, len(by.labels)) if by else [np.arange(table.height)]
     lines = []
-    for k, (rows, colour) in enumerate(zip(groups, canvas.colours(len(groups)), strict=True)):
+    for k, (rows, colour) in enumerate(zip(groups, colours or canvas.colours(len(groups)), strict=True)):
         if isinstance(x, Factor):
             places = x.codes[rows] + marks.dodge(k, len(groups), 0.6)
             lines.append(marks.bars(ax, Band(places, *(values[rows] for values in figures)), colour))
@@ -55,8 +59,7 @@ def _draw_curves(ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | 
             rows = rows[x[rows].argsort()]
             draw = marks.curve if np.ptp(x[rows]) else marks.bars
             lines.append(draw(ax, Band(x[rows], *(values[rows] for values in figures)), colour))
-    if by:
-        canvas.legend(ax, list(zip(lines, by.labels, strict=True)), by.name)
+    return list(zip(lines, by.labels, strict=True)) if by else []
 
 
 def _data_of(fit: Fit | None, options: dict[str, Any]) -> Table:
@@ -77,6 +80,8 @@ def partial_dependence(
     fit: Any, x: str | Sequence[str], grid: Any = None, *, ax: Axes | None = None, **options: Any
 ) -> Figure:
     """Plot the mean prediction as one predictor varies or, for two, several curves or a contour map.
+
+    Each level of a response of categories gets a curve or, for two predictors, a panel.
 
     Args:
         fit: A fitted model, or a scikit-learn estimator.
@@ -101,24 +106,66 @@ def partial_dependence(
             grid = slices.grid_over(model, x, np.asarray(values), is_log=True, points=50)
     # The mean is over all the rows, not over a sample.
     whole = replace(model, sample=None) if model and is_sample(model) else fit
-    table, data = as_table(dependence_table(whole, x, grid=grid, **options)), _data_of(model, options)
-    axes = {}
-    for name in table.names[: 1 if isinstance(x, str) else len(x)]:
+    table, count = (
+        as_table(dependence_table(whole, x, grid=grid, **options)),
+        1 if isinstance(x, str) else len(x),
+    )
+    if model and len(model.levels) > facets.MOST_COLOURS:
+        raise BetahatError(
+            f"The response has {len(model.levels)} levels, too many to tell apart. "
+            "bh.partial_dependence gives the table."
+        )
+    if not (model and model.levels and count == 2):
+        ax = canvas.panel(ax)
+        if key := _draw_dependence(ax, model, table, count, options):
+            canvas.legend(ax, *key)
+        return canvas.figure_of(ax)
+    if ax is not None:
+        raise BetahatError("With two predictors, each level of the response gets a panel. Leave out ax.")
+    panels, outcomes = canvas.panels(len(model.levels), share_y=True), _outcomes(model, table)
+    for k, panel in enumerate(panels):
+        rows = np.flatnonzero(outcomes.codes == k)
+        columns = {name: table.column(name)[rows] for name in table.names}
+        key = _draw_dependence(
+            panel, model, ColumnsTable(columns, len(rows), clocks=table.clocks(table.names)), count, options
+        )
+        panel.set_title(
+            canvas.shortened(f"{outcomes.name} = {outcomes.labels[k]}", 32), fontsize=canvas.SMALL
+        )
+    if key:
+        canvas.legend(canvas.figure_of(panels[0]), *key)
+    return canvas.figure_of(panels[0])
+
+
+def _outcomes(fit: Fit, table: Table) -> facets.Split:
+    codes = as_factor(table.column("outcome")).with_levels(fit.levels).codes.astype(np.intp)
+    return facets.Split(reading.outcome_name(fit), fit.levels, fit.levels, codes)
+
+
+def _draw_dependence(
+    ax: Axes, model: Fit | None, table: Table, count: int, options: dict[str, Any]
+) -> tuple[list[tuple[Artist, str]], str] | None:
+    """Draw a table whose first `count` columns are predictors. Return any legend's entries and title."""
+    axes, data, key = {}, _data_of(model, options), None
+    for name in table.names[:count]:
         if isinstance(values := _drawn(table, name, data.clock(name)), Factor):
             # The table lists levels in the model's order, which reading them as text has lost.
             values = values.with_levels(tuple(dict.fromkeys(values.labels())))
         axes[name] = reading.as_modelled(model, name, values)
     name, *others = sorted(axes, key=lambda name: _suits_legend(axes[name]))
-    ax, first = canvas.panel(ax), axes[name]
+    first = axes[name]
     title = f"Mean predicted {slices.response_name(model)}" if model else "Mean prediction"
     if reading.on_log_axis(model, name, first):
         ax.set_xscale("log")
-    if not others:
+    if model and model.levels and not others:
+        by = _outcomes(model, table)
+        key = _draw_curves(ax, table, first, by, categories.colours(model)), by.name
+    elif not others:
         _draw_curves(ax, table, first, None)
     elif _suits_legend(second := axes[others[0]]):
         clock, chosen = data.clock(others[0]), None if isinstance(second, Factor) else np.unique(second)
         chosen = clock.as_result(chosen) if clock and chosen is not None else chosen
-        _draw_curves(ax, table, first, facets.split(others[0], second, chosen, clock=clock))
+        key = _draw_curves(ax, table, first, facets.split(others[0], second, chosen, clock=clock)), others[0]
     else:
         _draw_surface(ax, np.asarray(first), np.asarray(second), column(table.column("estimate")), title)
         canvas.ticks(ax.yaxis, data.clock(title := others[0]))
@@ -130,7 +177,7 @@ def partial_dependence(
             marks.rug(ax, seen[(first.min() <= seen) & (seen <= first.max())])
         canvas.ticks(ax.xaxis, data.clock(name))
     canvas.label(ax, name, title)
-    return canvas.figure_of(ax)
+    return key
 
 
 class _Residuals(NamedTuple):

@@ -102,6 +102,13 @@ def display_name(node: Expression) -> str:
     return node.name if isinstance(node, Name) else deparse(node)
 
 
+def outcome_name(fit: Fit) -> str:
+    """What a response of categories is called: its column, also in a call such as `ordered(y)`."""
+    node = fit.model.design.terms.response or Name("y")
+    names = {part.name for part in walk(node) if isinstance(part, Name)} & set(fit.rows.frame.table.names)
+    return names.pop() if len(names) == 1 and names.isdisjoint(fit.predictors) else display_name(node)
+
+
 def logged(node: Expression) -> Expression | None:
     """What this is the logarithm of, if it is one."""
     match node:

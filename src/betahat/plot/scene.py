@@ -12,7 +12,7 @@ from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
 from betahat.inference.predictors import factor_columns
 from betahat.models.fit import Fit
-from betahat.plot import canvas, facets, rates, reading, slices
+from betahat.plot import canvas, categories, facets, rates, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
 from betahat.support.arrays import Floats, Mask
 
@@ -38,9 +38,39 @@ class Scene:
     shown: Mask
     # The range of every curve, if it is not that of the curve's rows.
     span: tuple[float, float] | None = None
+    # For a response of categories, the levels drawn. It is one of the facets, and its settings are places.
+    outcomes: Split | None = None
+
+    @property
+    def weights(self) -> Floats:
+        return np.concatenate([self.fits[key].rows.response.full_weights for key in self.rows])
+
+    def outcome(self, cell: Cell) -> int | None:
+        return cell.settings[self.outcomes.name] if self.outcomes else None
+
+    def settings(self, cell: Cell) -> dict[str, Any]:
+        """The values of the predictors in a cell."""
+        outcome = self.outcomes.name if self.outcomes else None
+        return {name: value for name, value in {**self.held, **cell.settings}.items() if name != outcome}
+
+    def cells(self) -> list[Cell]:
+        cells = self.facets.cells(len(self.x))
+        if not self.outcomes:
+            return cells
+        # Every row counts toward each outcome's share, and the first outcome's cell holds them all.
+        first: dict[tuple[Any, ...], Cell] = {}
+        return [
+            cell._replace(rows=first.setdefault(tuple(self.settings(cell).values()), cell).rows)
+            for cell in cells
+        ]
 
     @property
     def colours(self) -> list[str]:
+        if self.outcomes and self.facets.by is self.outcomes:
+            fit = next(iter(self.fits.values()))
+            if len(self.outcomes.labels) == len(fit.levels):
+                return [categories.colours(fit)[place] for place in self.outcomes.settings]
+            return canvas.colours(len(self.outcomes.labels), is_ordered=categories.is_ordered(fit))
         return canvas.colours(self.facets.colour_count if self.facets.by else len(self.fits))
 
     def lacks_level(self, key: str, cell: Cell) -> bool:
@@ -106,6 +136,16 @@ def _responses(fits: Sequence[Fit], varied: Sequence[str], held: Mapping[str, An
     return found if len({response.name for response in found}) == 1 else responses
 
 
+def _outcomes(fit: Fit, name: str, chosen: Any, rows: int) -> Split:
+    levels = facets.split(name, Factor(np.arange(len(fit.levels)), fit.levels, "factor"), chosen).labels
+    if len(levels) > facets.MOST_COLOURS:
+        raise BetahatError(
+            f"{name} has {len(levels)} levels, too many to tell apart. Choose up to {facets.MOST_COLOURS}, "
+            f'as in plot.effect(..., at={{"{name}": {list(levels[:2])}}}).'
+        )
+    return Split(name, [fit.levels.index(level) for level in levels], levels, np.zeros(rows, np.intp))
+
+
 def read_scene(
     fits: Mapping[str, Fit],
     name: str,
@@ -118,6 +158,14 @@ def read_scene(
     owners = {column: fit for fit in reversed([*fits.values()]) for column in fit.predictors}
     facet, down = facets.read_facet(facet, first.rows.frame.table.names)
     varied = [name, *facet, *([] if by is None else [by])]
+    if len({fit.levels for fit in fits.values()}) > 1:
+        raise BetahatError("The fits' responses differ in their levels or order. Draw each by itself.")
+    outcome, chosen = reading.outcome_name(first), None
+    if first.levels:
+        if outcome in varied:
+            raise BetahatError(f"{outcome} is the response, whose levels are drawn apart already.")
+        at = dict(at)
+        chosen = at.pop(outcome, None)
     for column in (name, *(column for column in at if column not in varied)):
         if not isinstance(column, str) or column not in owners:
             hint = did_you_mean(str(column), owners) or f" The predictors are: {listing(owners)}."
@@ -157,8 +205,12 @@ def read_scene(
     layout = Facets(
         None if by is None else split(by, columns[by]), [split(key, columns[key]) for key in facet], down
     )
+    outcomes = _outcomes(first, outcome, chosen, len(x)) if first.levels else None
+    if outcomes:
+        # The outcomes take the colours or, if `by` has those, the panels.
+        layout = layout._replace(splits=[*layout.splits, outcomes]) if by else layout._replace(by=outcomes)
     response, shown = responses[0]._replace(values=y), _without_repeats(x, y, [*rows.values()])
     if name in at:
         shown = shown & np.isfinite(x)
     clock = reading.clock_of(first, name)
-    return Scene(fits, name, x, levels, is_log, response, held, layout, clock, rows, shown)
+    return Scene(fits, name, x, levels, is_log, response, held, layout, clock, rows, shown, outcomes=outcomes)

@@ -46,6 +46,8 @@ def _unlogged(fit: Fit, values: Floats) -> Floats:
 def response_name(fit: Fit) -> str:
     """The name of what `predict` gives."""
     name = reading.display_name(fit.model.design.terms.response or Name("y"))
+    if fit.levels:
+        return f"P({reading.outcome_name(fit)})"
     if not fit.family_instance.name.endswith("binomial"):
         return name
     if isinstance(response := fit.rows.frame.response, Factor) and response.kind != "logical":
@@ -59,6 +61,8 @@ def response_name(fit: Fit) -> str:
 def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:
     """With `as_rate`, any offset is taken out or, given an `exposure`, made that of the exposure."""
     inner, y = reading.logged(fit.model.design.terms.response or Name("y")), fit.rows.y
+    if fit.levels:
+        return Response(response_name(fit), y, False)
     name = reading.display_name(inner) if inner else response_name(fit)
     is_log = bool(inner) or (fit.family_instance.link.name == "log" and bool(y.min() > 0))
     if not (as_rate and rates.has_rate(fit)):
@@ -129,12 +133,26 @@ def grid_over(
 
 
 def predicted(
-    fit: Fit, newdata: Mapping[str, Any], x: Floats, interval: str | None, level: float, is_rate: bool
+    fit: Fit,
+    newdata: Mapping[str, Any],
+    x: Floats,
+    interval: str | None,
+    level: float,
+    is_rate: bool,
+    outcome: int | None = None,
 ) -> Band:
-    """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one."""
+    """The fit at the rows of `newdata`, to be drawn at `x`, with a band if it has one.
+
+    For a response of categories, `outcome` is the place of the level whose probability is wanted.
+    """
     given = as_table(newdata)
     clocks = {name: reading.clock_of(fit, name) for name in given.names}
     table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
+    if outcome is not None:
+        if interval is None:
+            return Band(x, fit.predict(table)[:, outcome])
+        names = (f"{part}_{fit.levels[outcome]}" for part in ("fit", "lower", "upper"))
+        return Band(x, *reading.numbers(fit.interval(table, interval, level), *names))
     if interval is None or not fit.has_bands:
         columns = [fit.predict(table)]
     else:

@@ -100,6 +100,12 @@ def _local_linear(centres: Floats, counts: Floats, span: float) -> Floats:
     return np.asarray(weights * (1 - middle * (gaps - middle) / np.maximum(spread, 1e-12)))
 
 
+def wilson(share: Floats, cases: Floats | Ints) -> tuple[Floats, Floats]:
+    """The middle and the margin of Wilson's 95% interval."""
+    pull = ndtri(0.975) ** 2 / cases
+    return (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+
+
 def normal_scores(ranks: Ints, count: int) -> Floats:
     """R's `qnorm(ppoints(count))` at these ranks."""
     shift = 3 / 8 if count <= 10 else 1 / 2

@@ -1,13 +1,13 @@
 """The plots of residuals, and the rows that stand out in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.models.fit import Fit
-from betahat.plot import canvas, marks, reading, sampling
+from betahat.plot import canvas, categories, marks, reading, sampling
 from betahat.plot.checks import Diagnosis, largest
 from betahat.report import rows
 from betahat.report.blocks import Block, Column, Gallery, Grid, Text, absent, hint
@@ -82,21 +82,31 @@ def diagnostics(fit: Fit) -> list[Block]:
     if fit.estimates and fit.estimates.is_perfect:
         return [absent("The fit passes through every row, so its residuals are only rounding.")]
     view = sampling.in_sample(fit)
-    diagnosis, is_sample = Diagnosis(view, partial(_places, view)), sampling.is_sample(view)
+    is_sample = sampling.is_sample(view)
 
     def draw(panel: Callable[[Axes], None], ax: Axes) -> None:
         panel(ax)
         if is_sample:
             canvas.footnote(ax, f"The data shown is {sampling.described(view)}")
 
+    def gallery(panels: Sequence[tuple[str, Callable[[Axes], None], str]]) -> Gallery:
+        return Gallery(
+            [
+                picture(name, partial(draw, panel), f"Plot of {name}.", caption)
+                for name, panel, caption in panels
+            ]
+        )
+
+    if fit.levels:
+        words = "Each level should occur about as often as the model predicts."
+        if len(fit.levels) > categories.MOST_CHECKED:
+            words += f" The {categories.MOST_CHECKED} commonest of the {len(fit.levels)} levels are shown."
+        return [hint(words), *how_shown(view, has_rows=False), gallery(categories.panels(view))]
+    diagnosis = Diagnosis(view, partial(_places, view))
     words = "A residual is what the model misses in a row."
     if not is_sample:
         words += f" The most extreme are marked. {rows.place_name(view.rows.frame.table)[1]}"
     if diagnosis.separated:
         words += f" The {diagnosis.separated:,} separated rows have no place on an axis of fitted values."
-    pictures = [
-        picture(name, partial(draw, panel), f"Plot of {name}.", caption)
-        for name, panel, caption in _panels(view, diagnosis)
-    ]
     table = [] if is_sample else [_outstanding(view, diagnosis)]
-    return [hint(words), *how_shown(view), Gallery(pictures), *table]
+    return [hint(words), *how_shown(view), gallery(_panels(view, diagnosis)), *table]

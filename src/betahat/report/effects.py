@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from betahat.errors import BetahatError, already_warned, listing, warn
 from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.plot import canvas, marks, rates, reading, sampling, slices
+from betahat.plot import canvas, categories, marks, rates, reading, sampling, slices
 from betahat.plot.curves import effect
 from betahat.report import numbers
 from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
@@ -72,6 +72,11 @@ def _picture(fit: Fit, view: Fit, name: str, partners: list[str]) -> Picture | T
     # One curve would hide an interaction, so a partner with few enough levels gives the colours.
     by = next((other for other in partners if _level_count(view, other) <= len(canvas.PALETTE)), None)
     at, cut = _commonest(view, name)
+    if fit.levels:
+        by, kept = None, categories.commonest(view, len(canvas.PALETTE)).tolist()
+        at[reading.outcome_name(view)] = [fit.levels[place] for place in kept]
+        if len(kept) < len(fit.levels):
+            cut += f" Only the {len(kept)} commonest of the {len(fit.levels)} outcomes are shown."
     # A crowd of coloured points hides intervals.
     is_crowded = (
         by and _level_count(view, name) and _MOST_COLOURED < len(view.rows.frame) <= marks.MOST_POINTS
@@ -102,8 +107,9 @@ def effects(fit: Fit) -> list[Block]:
     if np.isinf(view.rows.link).all() and not fit.deviance:
         return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
     words = "Each plot shows the prediction as one predictor changes"
-    words += ", with a 95% confidence interval for the mean." if fit.has_bands else "."
-    if (response := fit.model.design.terms.response) and reading.logged(response):
+    target = "each probability" if fit.levels else "the mean"
+    words += f", with a 95% confidence interval for {target}." if fit.has_bands else "."
+    if (response := fit.model.design.terms.response) and reading.logged(response) and not fit.levels:
         words += " The response is shown in its own units, in which that is a geometric mean."
     if rates.has_rate(fit) and names[0] not in rates.exposures(fit):
         words += " The offset is taken out of both the data and the prediction."
@@ -119,6 +125,6 @@ def effects(fit: Fit) -> list[Block]:
     return [
         hint(words),
         *numbers.cut(len(shown), len(names), "predictors", which),
-        *how_shown(view, has_rows=not _hides_rows(fit)),
+        *how_shown(view, has_rows=not (_hides_rows(fit) or fit.levels)),
         Gallery([_picture(fit, view, name, partners[name]) for name in shown]),
     ]

@@ -142,7 +142,8 @@ def partial_dependence(
 
     Returns:
         A table with the predictors and `estimate`, on the response scale. A fit with a covariance adds
-        `std_error conf_low conf_high`, by the delta method.
+        `std_error conf_low conf_high`, by the delta method. A response of categories has a row for
+        each value and level, which the column `outcome` names.
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.partial_dependence(fit, "Murder", [2, 12])["estimate"].round(1).to_list()
@@ -168,8 +169,13 @@ def partial_dependence(
     if np.isnan(results["estimate"]).any():
         warn("At some values of the grid the model cannot predict every row, so the estimate there is NaN.")
     clocks = subject.frame.table.clocks(names)
-    axes = {free_name(name, results): as_result(settings[name], clocks[name]) for name in names}
-    return make_table(fit.model.library if fit else subject.frame.table.library, {**axes, **results})
+    columns: dict[str, Any] = results
+    if fit and fit.levels:
+        points, places = np.divmod(np.arange(len(results["estimate"])), len(fit.levels))
+        settings = {name: column[points] for name, column in settings.items()}
+        columns = {"outcome": [fit.levels[place] for place in places.tolist()], **results}
+    axes = {free_name(name, columns): as_result(settings[name], clocks[name]) for name in names}
+    return make_table(fit.model.library if fit else subject.frame.table.library, {**axes, **columns})
 
 
 def _at_each(settings: Mapping[str, Column], work: Callable[[Mapping[str, Column]], Any]) -> Floats:
@@ -182,6 +188,18 @@ def _at_each(settings: Mapping[str, Column], work: Callable[[Mapping[str, Column
     return np.array(found)
 
 
+def _level_averages(fit: Fit, averages: Floats, level: float) -> dict[str, Floats]:
+    """From settings by levels by the mean and its gradient. A band is symmetric on the logit scale."""
+    assert has_coefficients(fit)
+    chances = averages[..., 0]
+    # Summing the other levels keeps the digits that 1 - p would lose.
+    estimate, rest = chances.ravel(), (chances @ (1 - np.eye(len(fit.levels)))).ravel()
+    std_error = fit.estimates.delta(averages[..., 1:].reshape(len(estimate), -1))
+    stretch = np.exp(critical_value(level, fit.estimates.df) * std_error / (estimate * rest))
+    low, high = estimate / (estimate + rest * stretch), estimate / (estimate + rest / stretch)
+    return {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
+
+
 def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
     # Work on a part of the rows may run in another process, so it uses these and not the fit.
     predictor, family, names = fit.predictor, fit.family_instance, fit.predictors
@@ -192,7 +210,8 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
     def at_setting(part: Model, setting: Mapping[str, Column]) -> Floats:
         model = with_setting(part, setting)
         total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1)
-        sums = np.append(total.item(), [] if gradient is None else gradient)
+        # A response of categories has a first axis for its levels.
+        sums = total if gradient is None else np.concatenate([total, gradient[..., 0, :]], axis=-1)
         return sums if len(model.frame) == len(part.frame) else sums * np.nan
 
     def sums(part: Model) -> Floats:
@@ -204,6 +223,8 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
         return _at_each(settings, partial(at_setting, part))
 
     averages = fit.model.over(sums, operator.add) / fit.nobs
+    if fit.levels:
+        return _level_averages(fit, averages, level)
     estimate = averages[:, 0]
     if not has_coefficients(fit):
         return {"estimate": estimate}

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result
 from betahat.design.folds import assign_folds
-from betahat.errors import DataError, listing
+from betahat.errors import BetahatError, DataError, listing
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.predictor_residuals import regressed
 from betahat.inference.dependence.std_error import covariance_test
@@ -21,6 +21,11 @@ from betahat.support.calls import public
 
 def _subject(given: Any, data: Any, response: str | None) -> Subject:
     fit = as_fit(given, data, response)
+    if fit and fit.levels:
+        raise BetahatError(
+            "This needs one residual for each row, and a response of categories has one for each level. "
+            "Use drop1 to test a predictor, and partial_dependence to see its effect."
+        )
     return FitSubject.of(fit) if fit else estimator_subject(given, data, response, is_refitted=True)
 
 
