@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from betahat.models.nnet import NetworkFit as NetworkFit, nnet as nnet
     from betahat.models.parametric import ParametricFit as ParametricFit
     from betahat.models.penalized import PenalizedFit as PenalizedFit, penalized as penalized
+    from betahat.models.rq import QuantileFit as QuantileFit, rq as rq
     from betahat.selection.compare import compare as compare
     from betahat.selection.stepwise import (
         Selection as Selection,

@@ -35,6 +35,7 @@ KINDS = {
         Kind("penalized", "penalized", "PenalizedFit", _BINOMIAL),
         Kind("multinom", "categorical.fit", "MultinomialFit", {}),
         Kind("polr", "categorical.fit", "OrdinalFit", {}),
+        Kind("rq", "rq", "QuantileFit"),
         Kind("nls", "nls.fit", "NonlinearFit"),
         Kind("nnet", "nnet", "NetworkFit", {"output": "logistic"}),
         Kind("ksmooth", "ksmooth", "SmoothFit"),
