@@ -136,6 +136,7 @@ class QuantileFit(LinearPredictorFit):
     """The result of `rq`. Its `r_squared` is Koenker and Machado's (1999) R¹, which compares check losses."""
 
     title = "Quantile regression"
+    has_wald_tests = True
     is_least_squares = False
 
     settings: QuantileSettings
