@@ -134,6 +134,20 @@ def categories(rng: Random, model: str, rows: int = 500) -> Errors:
     }
 
 
+def quantile(rng: Random, tau: float, rows: int = 2_000) -> Errors:
+    """Skewed errors whose spread grows with z, so that each quantile has its own slope."""
+    z, x = rng.random((2, rows))
+    data = {"x": x + z, "z": z, "g": rng.choice(list("abc"), rows), "y": (1 + z) * rng.gamma(4, size=rows)}
+    fit, slope = bh.rq("y ~ z + g + x", data, tau=tau), special.gammaincinv(4, tau)
+    return {
+        "tidy": rejects(fit.tidy(), "x"),
+        "Wald interval": misses(fit.confint(), slope, 1),
+        "drop1": rejects(bh.drop1(fit), "g"),
+        "anova of two": rejects(bh.anova(fit.update(". ~ z"), fit), 1),
+        "band": misses(fit.interval({"x": [1.0], "z": [0.7], "g": ["a"]}), 1.7 * slope),
+    }
+
+
 # Bands around a curve.
 
 CURVES = {
@@ -285,6 +299,7 @@ SCENARIOS = {
     },
     **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
     **{model: Scenario(partial(categories, model=model), 500) for model in ("multinom", "polr")},
+    **{f"rq {tau}": Scenario(partial(quantile, tau=tau), 500) for tau in (0.5, 0.9)},
     "nls profile": Scenario(partial(nonlinear, errors="classical"), 500),
     **{
         f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)

@@ -62,7 +62,9 @@ def test_the_minimum_is_unique_if_the_optimal_set_has_no_width(seed):
     fit = bh.rq(formula, data, tau=tau, weights="w")
     cost, constraints = program(fit, data["w"])
     direction = np.pad(np.random.default_rng(seed).normal(size=fit.rank), (0, 2 * fit.nobs))
-    ends = [linprog(way, [cost], [fit.deviance + 1e-11], **constraints).fun for way in (direction, -direction)]
+    ends = [
+        linprog(way, [cost], [fit.deviance + 1e-11], **constraints).fun for way in (direction, -direction)
+    ]
     assert fit.is_unique == (-sum(ends) < 1e-5)
 
 
@@ -103,7 +105,12 @@ def test_weighted_errors_are_quantregs(fit):
 
 
 def test_wald_tests_are_those_of_anova_rq(fit):
-    tables = bh.anova(fit.update(". ~ Murder"), fit), bh.anova(fit), bh.drop1(fit), bh.wald(fit, "HS.Grad = 0")
+    tables = (
+        bh.anova(fit.update(". ~ Murder"), fit),
+        bh.anova(fit),
+        bh.drop1(fit),
+        bh.wald(fit, "HS.Grad = 0"),
+    )
     for table in tables:
         assert_allclose([table["statistic"][-1], table["p_value"][-1]], [8.150078999, 0.006388437216], 1e-5)
 
@@ -145,8 +152,16 @@ def test_scikit_learn_and_the_report_take_it(fit, tmp_path):
     assert_allclose(estimator.predict(STATES), fit.fitted)
     bh.report.write(fit, tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
-    assert "Check loss" in page
-    assert "Wald tests" in page
+    assert "confidence interval for the 0.7 quantile" in page
+
+
+def test_the_trend_of_the_residuals_follows_their_quantile_and_not_their_mean():
+    rng = np.random.default_rng(0)
+    x = rng.random(20_000)
+    fit = bh.rq("y ~ x", {"x": x, "y": x + rng.exponential(size=len(x))}, tau=0.9)
+    trend = max(bh.plot.residuals(fit).axes[0].lines, key=lambda line: len(line.get_ydata())).get_ydata()
+    assert fit.residuals().mean() < -1
+    assert np.abs(trend).max() < 0.4
 
 
 @pytest.mark.parametrize(
@@ -159,6 +174,7 @@ def test_scikit_learn_and_the_report_take_it(fit, tmp_path):
         (lambda fit: fit.interval(kind="prediction"), "tau=0.025 and tau=0.975"),
         (lambda fit: fit.simulate(), "cannot be simulated"),
         (lambda fit: bh.anova(fit.update(". ~ Murder", tau=0.5), fit), "not nested"),
+        (lambda fit: bh.dependence(fit, "Murder"), "is of the 0.7 quantile"),
         (bh.step, "Wald tests"),
     ],
 )

@@ -67,6 +67,11 @@ class FittedRows:
         """The derivative of each row's log-likelihood by its link, at dispersion one."""
         return self.residuals("working") * (1.0 if self.working_weights is None else self.working_weights)
 
+    @property
+    def misses(self) -> Floats:
+        """Values on the scale of the Pearson residuals whose mean is zero wherever the model is right."""
+        return self.residuals("pearson")
+
     def residuals(self, kind: str) -> Floats:
         response, family = self.response, self.response.family
         residuals = response.y - self.means

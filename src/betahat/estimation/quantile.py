@@ -33,7 +33,9 @@ def hall_sheather(tau: float, rows: int) -> float:
     """Hall and Sheather's (1988) bandwidth for 95% intervals, halved until tau ± it is a probability."""
     normal = NormalDist()
     z = normal.inv_cdf(tau)
-    bandwidth: float = (normal.inv_cdf(0.975) ** 2 * 1.5 * normal.pdf(z) ** 2 / (2 * z * z + 1) / rows) ** (1 / 3)
+    bandwidth: float = (normal.inv_cdf(0.975) ** 2 * 1.5 * normal.pdf(z) ** 2 / (2 * z * z + 1) / rows) ** (
+        1 / 3
+    )
     while bandwidth >= min(tau, 1 - tau):
         bandwidth /= 2
     return bandwidth
@@ -53,7 +55,7 @@ class OrthonormalRows:
 
     @property
     def width(self) -> int:
-        return self.root.shape[1]
+        return len(self.root.T)
 
     def _block(self, model: Model, run: slice) -> Block:
         return self.structure.basis.convert(model.block(run))
@@ -71,7 +73,9 @@ class OrthonormalRows:
         return model.total(lambda run: self._block(model, run).weighted_sums(amounts[:, run])) @ self.root
 
     def lengths(self) -> Floats:
-        squares = LinearPredictor(self.structure, self.structure).variance(self.model, self.root @ self.root.T)
+        squares = LinearPredictor(self.structure, self.structure).variance(
+            self.model, self.root @ self.root.T
+        )
         return np.sqrt(np.maximum(squares, 0.0))
 
     def gram(self, amounts: Floats) -> Floats:

@@ -49,6 +49,11 @@ class Family:
         return "quasi" * self.is_quasi + self.distribution.name
 
     @property
+    def target(self) -> str:
+        """What of the response is predicted."""
+        return "mean"
+
+    @property
     def link_names(self) -> tuple[str, ...]:
         """Those of its linear predictors, if it has several."""
         return ()

@@ -11,9 +11,10 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, probability, setting, warn
 from betahat.estimation.estimates import Estimates
+from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.quantile import MAX_COLUMNS, QuantileRegression, require_size
+from betahat.estimation.quantile import MAX_COLUMNS, QuantileRegression, hall_sheather, require_size
 from betahat.families.family import GAUSSIAN, Family
 from betahat.models import saved, summary
 from betahat.models.linear import LinearPredictorFit
@@ -60,7 +61,7 @@ def rq(
 
     >>> fit = bh.rq("Life.Exp ~ Murder", bh.datasets.load("states"), tau=0.75)
     >>> round(fit.coef["Murder"], 3)
-    -0.3
+    -0.26
     """
     if np.ndim(tau):
         raise BetahatError(f"tau must be one number; got {tau!r}. Make a fit for each quantile.")
@@ -82,6 +83,10 @@ class CheckLoss(Family):
         return f"quantile {self.tau}"
 
     @property
+    def target(self) -> str:
+        return f"{self.tau} quantile"
+
+    @property
     def is_linear(self) -> bool:
         return True
 
@@ -97,6 +102,22 @@ class CheckLoss(Family):
 class QuantilePredictor(LinearPredictor):
     def leverage(self, model: Model, weights: Floats | None) -> None:
         """The fit is not linear in the response, so it has no hat matrix."""
+
+
+class QuantileRows(FittedRows):
+    @property
+    def misses(self) -> Floats:
+        """The quantile's influence function, whose local mean is about the residuals' local quantile."""
+        family = self.response.family
+        assert isinstance(family, CheckLoss)
+        residuals, tau = self.residuals("pearson"), family.tau
+        bandwidth = hall_sheather(tau, len(residuals))
+        low, high = np.quantile(residuals, [tau - bandwidth, tau + bandwidth])
+        # The rows on the fit share what balances the others, whichever side rounding has put them on.
+        is_exact = np.abs(residuals) <= 1e-9 * (high - low)
+        signs = np.where(is_exact, 0.0, tau - (residuals < 0))
+        signs[is_exact] = np.clip(-signs.sum() / max(is_exact.sum(), 1), tau - 1, tau)
+        return np.asarray(signs * (high - low) / (2 * bandwidth))
 
 
 class _Outcome(NamedTuple):
@@ -138,6 +159,7 @@ class QuantileFit(LinearPredictorFit):
     title = "Quantile regression"
     has_wald_tests = True
     is_least_squares = False
+    _rows_class = QuantileRows
 
     settings: QuantileSettings
     _solution: Solution
@@ -266,7 +288,7 @@ class QuantileFit(LinearPredictorFit):
         return notes
 
     def _glance(self) -> dict[str, float]:
-        return self._named("tau r_squared null_deviance df_null loglik aic bic deviance df_residual nobs")
+        return self._named("tau null_deviance df_null loglik aic bic deviance df_residual nobs")
 
     def _brief(self) -> list[text.Part]:
         return [self.details[0], "", self.coef.table]

@@ -42,7 +42,8 @@ def _standardized(fit: Fit, influence: dict[str, Floats]) -> Series:
     if "std_resid" in influence:
         values = influence["std_resid"]
     else:
-        values = fit.residuals("deviance") / (np.sqrt(fit.deviance / fit.nobs) or np.nan)
+        values = fit.residuals("deviance")
+        values = values / (np.sqrt(np.mean(values**2)) or np.nan)
     if not np.isfinite(values).any():
         raise BetahatError(
             "The fit passes through every row, so its residuals cannot be standardised. Fit a smaller model."
@@ -81,7 +82,7 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     categories.refuse(fit, "plot.residuals")
     (x, name, clock), residual = _horizontal(ax, fit, against), _pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
-    marks.scatter_with_trend(ax, x, residual.values, clock=clock)
+    marks.scatter_with_trend(ax, x, residual.values, clock=clock, averaged=fit.rows.misses)
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
@@ -198,7 +199,7 @@ class Diagnosis:
 
     def against_fitted(self, ax: Axes) -> None:
         x, residual, rows = self._x, self._residual, largest(self._residual.values)
-        marks.scatter_with_trend(ax, x.values, residual.values)
+        marks.scatter_with_trend(ax, x.values, residual.values, averaged=self._fit.rows.misses)
         marks.zero_line(ax)
         marks.name_points(ax, x.values[rows], residual.values[rows], self._names(rows))
         canvas.label(ax, x.name, residual.name, "Residuals against fitted")

@@ -191,10 +191,10 @@ def _bands(fits: Mapping[str, Fit], interval: Any) -> dict[str, str | None]:
         if key not in fits:
             raise BetahatError(f"interval names {key!r}, but the fits are: {listing(map(repr, fits))}.")
         bands[key] = choose("interval", kind, ("confidence", "prediction", "empirical"))
-        if kind == "prediction" and (family := fits[key].family_instance.name) != "gaussian":
+        if kind == "prediction" and (family := fits[key].family_instance).name != "gaussian":
             raise BetahatError(
-                f"A prediction band needs normal errors, which a {family} model has not. "
-                'Use interval="confidence" for the mean.'
+                f"A prediction band needs normal errors, which a {family.name} model has not. "
+                f'Use interval="confidence" for the {family.target}.'
             )
     return bands
 

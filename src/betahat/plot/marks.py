@@ -131,21 +131,32 @@ def trend_on(ax: Axes, x: Floats, y: Floats, weights: Floats | None = None) -> B
 
 
 def scatter_with_trend(
-    ax: Axes, x: Floats | Factor, y: Floats, weights: Floats | None = None, clock: Clock | None = None
+    ax: Axes,
+    x: Floats | Factor,
+    y: Floats,
+    weights: Floats | None = None,
+    clock: Clock | None = None,
+    averaged: Floats | None = None,
 ) -> None:
-    """The rows and their smooth or, for a factor, a box and a mean for each level."""
+    """The rows and their smooth or, for a factor, a box and a mean for each level.
+
+    The smooth and the means are those of `averaged`, if it is given.
+    """
+    averaged = y if averaged is None else averaged
     if isinstance(x, Factor):
         x = x.with_levels(x.occurring())
         rows = summaries.groups(x.codes, len(x.levels))
         places, values = np.arange(len(rows), dtype=float), [y[group] for group in rows]
         boxes(ax, places, values, 0.6)
         # A binary response's boxes look alike even where their means differ.
-        means = [np.average(y[group], weights=None if weights is None else weights[group]) for group in rows]
+        means = [
+            np.average(averaged[group], weights=None if weights is None else weights[group]) for group in rows
+        ]
         bars(ax, Band(places, np.array(means)), RED, "D")
         canvas.level_ticks(ax, x.levels)
     else:
         cloud(ax, x, y)
-        curve(ax, trend_on(ax, x, y, weights), RED)
+        curve(ax, trend_on(ax, x, averaged, weights), RED)
         canvas.ticks(ax.xaxis, clock)
     canvas.ticks(ax.yaxis)
 

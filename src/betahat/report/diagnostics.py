@@ -60,6 +60,10 @@ def _panels(view: Fit, diagnosis: Diagnosis) -> list[tuple[str, Callable[[Axes],
     if reading.has_other_errors(view):
         normal = "Look for stray points. Small counts and yes-or-no outcomes need not follow the line."
     last = ("the distribution of the residuals", "The bars should roughly follow the normal curve.")
+    if (target := view.family_instance.target) != "mean":
+        normal = f"A model of the {target} needs no normal errors. This shows their skew and tails."
+        level = "A slope means that the scatter changes, so that other quantiles have other coefficients."
+        last = (last[0], f"Their {target} is zero. They need not follow the normal curve.")
     if diagnosis.leverage is not None:
         last = (
             "residuals against leverage",

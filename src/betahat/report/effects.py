@@ -107,10 +107,11 @@ def effects(fit: Fit) -> list[Block]:
     if np.isinf(view.rows.link).all() and not fit.deviance:
         return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
     words = "Each plot shows the prediction as one predictor changes"
-    target = "each probability" if fit.levels else "the mean"
+    target = "each probability" if fit.levels else f"the {fit.family_instance.target}"
     words += f", with a 95% confidence interval for {target}." if fit.has_bands else "."
     if (response := fit.model.design.terms.response) and reading.logged(response) and not fit.levels:
-        words += " The response is shown in its own units, in which that is a geometric mean."
+        words += " The response is shown in its own units"
+        words += ", in which that is a geometric mean." if target == "the mean" else "."
     if rates.has_rate(fit) and names[0] not in rates.exposures(fit):
         words += " The offset is taken out of both the data and the prediction."
     if len(names) > 1:

@@ -26,6 +26,11 @@ def _subject(given: Any, data: Any, response: str | None) -> Subject:
             "This needs one residual for each row, and a response of categories has one for each level. "
             "Use drop1 to test a predictor, and partial_dependence to see its effect."
         )
+    if fit and (target := fit.family_instance.target) != "mean":
+        raise BetahatError(
+            f"This looks at the mean of the residuals, but the fit is of the {target}. Use drop1 to test a "
+            "term, partial_dependence for its effect, or plot.residuals for what the fit misses."
+        )
     return FitSubject.of(fit) if fit else estimator_subject(given, data, response, is_refitted=True)
 
 

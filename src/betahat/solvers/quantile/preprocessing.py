@@ -49,7 +49,7 @@ class Optimum(NamedTuple):
 def rows_held(rows: int, width: int) -> int:
     """About how many rows one linear program has."""
     sampled = int(max(width**0.5 * rows ** (2 / 3), 60 * width))
-    return rows if rows < max(4 * sampled, 5_000) else sampled
+    return rows if rows < max(2 * sampled, 5_000) else sampled
 
 
 def _usual_size(residuals: Floats) -> float:

@@ -71,9 +71,7 @@ def _weighted_select(steps: Floats, rises: Floats, needed: float) -> int:
         count *= 8
 
 
-def _entering(
-    residuals: Floats, is_tied: Mask, moves: Floats, weights: Floats, descent: float
-) -> int:
+def _entering(residuals: Floats, is_tied: Mask, moves: Floats, weights: Floats, descent: float) -> int:
     """The row at which the loss stops falling along an edge. A tied row's residual is its jitter's."""
     crossing = np.flatnonzero(np.sign(residuals) * moves > 0)
     rises, first = weights[crossing] * np.abs(moves[crossing]), is_tied[crossing]
