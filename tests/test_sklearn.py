@@ -98,9 +98,37 @@ def test_a_transformed_response_is_refused_because_scores_would_mix_scales():
         FormulaRegressor("log(y) ~ a").fit(X, np.exp(Y))
 
 
-def test_three_classes_are_refused():
+GRADES = pd.cut(Y, [-np.inf, -0.5, 0.5, np.inf], labels=["low", "mid", "high"])
+
+
+def test_a_model_of_two_classes_refuses_three():
     with pytest.raises(bh.DataError, match="two classes"):
-        FormulaClassifier("~ a").fit(X, np.arange(120) % 3)
+        FormulaClassifier("~ a", "glm").fit(X, GRADES)
+
+
+@pytest.mark.parametrize(("model", "function"), [(None, bh.multinom), ("polr", bh.polr)])
+def test_several_classes_are_sorted_while_the_fit_keeps_their_order(model, function):
+    classifier, fit = (
+        FormulaClassifier("~ a + b", model).fit(X, GRADES),
+        function("y ~ .", X.assign(y=GRADES)),
+    )
+    assert classifier.classes_.tolist() == ["high", "low", "mid"]
+    assert classifier.fit_.levels == ("low", "mid", "high")
+    assert_close(classifier.predict_proba(X), fit.predict(X)[:, [2, 0, 1]])
+    assert classifier.predict(X).tolist() == fit.predict(X, scale="class").tolist()
+
+
+def test_a_class_without_weight_has_probability_zero():
+    y = np.arange(120) % 3 * 5
+    chances = FormulaClassifier("~ a").fit(X, y, sample_weight=1.0 * (y != 5)).predict_proba(X)
+    assert not chances[:, 1].any()
+    assert_close(chances[:, ::2], FormulaClassifier("~ a").fit(X[y != 5], y[y != 5]).predict_proba(X), 1e-6)
+
+
+@pytest.mark.parametrize("model", ["multinom", "polr"])
+def test_the_regressor_refuses_models_of_categories(model):
+    with pytest.raises(bh.BetahatError, match="FormulaClassifier"):
+        FormulaRegressor("~ a", model).fit(X, np.arange(120) % 3)
 
 
 def test_a_matrix_of_another_width_is_refused():

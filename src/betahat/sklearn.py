@@ -17,7 +17,7 @@ from betahat.errors import BetahatError, DataError, choose, listing
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Formula, Name, deparse
 from betahat.models.fit import Fit
-from betahat.models.registry import FITS
+from betahat.models.registry import FITS, Kind
 from betahat.support.arrays import Array, Floats
 
 try:
@@ -31,6 +31,11 @@ except ImportError as error:
     ) from error
 
 __all__ = ["FormulaClassifier", "FormulaRegressor"]
+
+
+def _is_of_categories(kind: Kind) -> bool:
+    """Whether it is a classifier as it stands, and so takes any number of classes."""
+    return kind.as_classifier == {}
 
 
 def _is_same(first: Column, second: Column) -> bool:
@@ -67,7 +72,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     expected_failed_checks: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, formula: str, model: str, options: dict[str, Any]) -> None:
+    def __init__(self, formula: str, model: str | None, options: dict[str, Any]) -> None:
         self.formula, self.model, self.options = formula, model, options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -114,6 +119,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(
         self,
+        kind: Kind,
         features: Any,
         table: Table,
         y: Column | None,
@@ -121,7 +127,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
         defaults: Mapping[str, Any],
         labels: Column | None = None,
     ) -> Self:
-        """A classifier's y is 0 or 1, and stands for its `labels`."""
+        """A classifier's y stands for its `labels`."""
         formula = parse_formula(self.formula)
         if y is None and formula.response is None:
             raise self._lacks_y()
@@ -153,7 +159,7 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
             dict(defaults) | self.options | ({} if sample_weight is None else {"weights": sample_weight})
         )
         try:
-            self.fit_: Fit = FITS[choose("model", self.model, FITS)].function(str(formula), table, **options)
+            self.fit_: Fit = kind.function(str(formula), table, **options)
         except BetahatError as error:
             if not _is_table(features):
                 error.add_note(
@@ -200,8 +206,10 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         >>> round(line.fit_.coef["x"], 2)
         2.5
         """
+        if _is_of_categories(kind := FITS[choose("model", self.model, FITS)]):
+            raise BetahatError(f"{kind.name} predicts classes, not numbers. Use FormulaClassifier.")
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
-        return self._fit(X, _table(X), None if y is None else _target(y), sample_weight, {})
+        return self._fit(kind, X, _table(X), None if y is None else _target(y), sample_weight, {})
 
     def predict(self, X: Any) -> Floats:
         """The mean of the response in each row.
@@ -220,7 +228,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
 
 
 class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[misc]
-    """As `FormulaRegressor`, for two classes, of which the second in sorted order is the success.
+    """As `FormulaRegressor`, for classes. The default `model` is "glm" for two, and "multinom" for more.
 
     `expected_failed_checks` gives the checks of `check_estimator` that cannot apply, with the reasons.
     """
@@ -234,12 +242,14 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
         ),
     }
 
-    def __init__(self, formula: str, model: str = "glm", **options: Any) -> None:
+    def __init__(self, formula: str, model: str | None = None, **options: Any) -> None:
         super().__init__(formula, model, options)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self.model is None or any(
+            kind.name == self.model and _is_of_categories(kind) for kind in FITS.values()
+        )
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -247,7 +257,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
 
         Args:
             X: A table, or a matrix whose columns are x1, x2 and so on.
-            y: Each row's class, of two.
+            y: Each row's class. For "polr", numbers or a categorical whose levels are in order.
             sample_weight: The model's `weights`.
 
         Returns:
@@ -257,24 +267,38 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
         >>> model.classes_.tolist()
         ['a', 'b']
         """
-        classifiers = {name: kind.as_classifier for name, kind in FITS.items() if kind.as_classifier}
-        defaults = classifiers[choose("A classifier's model", self.model, classifiers)]
+        classifiers = [name for name, kind in FITS.items() if kind.as_classifier is not None]
+        if self.model is not None:
+            choose("A classifier's model", self.model, classifiers)
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         table = _table(X)
         if y is None:
             raise self._lacks_y()
         if is_na(labels := _target(y)).any():
             raise DataError("y has missing values. Leave those rows out.")
-        self.classes_, codes = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
-        if len(self.classes_) != 2:
+        values = np.asarray(y).reshape(-1)
+        self.classes_, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
+        if (count := len(self.classes_)) != 2:
             with np.errstate(invalid="ignore"):
-                check_classification_targets(np.asarray(y).reshape(-1))
-            found = "one class" if len(self.classes_) == 1 else len(self.classes_)
+                check_classification_targets(values)
+        if count == 1:
+            raise DataError(f"y has only one class, {listing(self.classes_)}, so there is nothing to model.")
+        kind = FITS[self.model or ("glm" if count == 2 else "multinom")]
+        if _is_of_categories(kind):
+            self._fit(kind, X, table, labels, sample_weight, {})
+            # scikit-learn's scores need the classes sorted. The fit has its own order, and lacks any
+            # class whose rows have no weight.
+            names = as_factor(labels[firsts]).labels()
+            self._class_of_level = np.array([names == level for level in self.fit_.levels], dtype=np.float64)
+            return self
+        if count > 2:
             raise DataError(
-                "Only binary classification is supported. "
-                f"y must have two classes, but has {found}: {listing(self.classes_)}."
+                f"Only binary classification is supported by {kind.name}, which needs two classes. "
+                f'y has {count}: {listing(self.classes_)}. Use model="multinom".'
             )
-        return self._fit(X, table, codes.astype(np.float64), sample_weight, defaults, labels)
+        return self._fit(
+            kind, X, table, codes.astype(np.float64), sample_weight, kind.as_classifier or {}, labels
+        )
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class in each row.
@@ -289,11 +313,11 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
         >>> model.predict_proba({"x": [2.5]}).round(2)
         array([[0.5, 0.5]])
         """
-        success = self._mean(X)
-        return np.column_stack([1 - success, success])
+        mean = self._mean(X)
+        return mean @ self._class_of_level if self.fit_.levels else np.column_stack([1 - mean, mean])
 
     def predict(self, X: Any) -> Array:
-        """The likelier class in each row.
+        """The likeliest class in each row.
 
         Args:
             X: As in `fit`. No row may lack a predictor.
@@ -305,8 +329,8 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):  # type: ignore[mis
         >>> model.predict({"x": [0, 5]}).tolist()
         ['a', 'b']
         """
-        if np.isnan(success := self._mean(X)).any():
+        if np.isnan(chances := self.predict_proba(X)).any():
             raise DataError(
                 "Some rows have no prediction, and so no class. Impute their values, or use predict_proba."
             )
-        return np.asarray(self.classes_[(success > 0.5).astype(np.intp)])
+        return np.asarray(self.classes_[chances.argmax(axis=1)])

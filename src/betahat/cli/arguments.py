@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import betahat
-from betahat.cli.model_flags import add_flags
+from betahat.cli.model_flags import add_flags, has_tests
 from betahat.errors import BetahatError
 from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
@@ -100,6 +100,11 @@ def _add_reading(parser: ArgumentParser) -> None:
 
 def _add_model(parser: ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
+    add(
+        "--model",
+        choices=list(FITS),
+        help="the kind of model (default: glm with --family or --link, otherwise lm)",
+    )
     add("--family", type=_family, metavar="F", help=", ".join(FAMILIES))
     add("--link", help="the family's link, such as log or probit")
     add("--weights", metavar="W", help="a column, or an expression such as 1/x")
@@ -124,16 +129,12 @@ def _add_output(parser: ArgumentParser, *, files: bool) -> None:
 def _fit(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     _add_data(parser)
     parser.add_argument("formula", metavar="FORMULA", help='R\'s formula, in quotes: "y ~ x + group"')
-    _add_model(parser)(
-        "--model",
-        choices=list(FITS),
-        help="the kind of model (default: glm with --family or --link, otherwise lm)",
-    )
+    _add_model(parser)
     add_flags(parser, kinds)
     _add_output(parser, files=True)
 
 
-def _anova(parser: ArgumentParser) -> None:
+def _anova(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     _add_data(parser)
     parser.add_argument("formulas", metavar="FORMULA", nargs="+", help="one formula, or several nested ones")
     _add_model(parser)(
@@ -142,10 +143,11 @@ def _anova(parser: ArgumentParser) -> None:
         choices=[1, 2, 3],
         help="test a term after earlier terms (1, the default), those that do not contain it (2) or all (3)",
     )
+    add_flags(parser, filter(has_tests, kinds))
     _add_output(parser, files=False)
 
 
-def _select(parser: ArgumentParser) -> None:
+def _select(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     _add_data(parser)
     parser.add_argument("formula", metavar="FORMULA", help='the largest model; "y ~ ." takes every column')
     add = parser.add_argument_group("the search").add_argument
@@ -168,6 +170,7 @@ def _select(parser: ArgumentParser) -> None:
     add("--folds", type=_whole_from(2), metavar="N", help="lasso: the number of folds (default: 10)")
     add("--seed", type=_whole_from(0), help="lasso: the random seed of the folds (default: 0)")
     _add_model(parser)
+    add_flags(parser, filter(has_tests, kinds), taken=("method", "folds", "seed"))
     _add_output(parser, files=True)
 
 
@@ -189,7 +192,7 @@ def _predict(parser: ArgumentParser) -> None:
 
 
 def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    """The program's parser, and each command's. That of `fit` has the flags of these kinds of model."""
+    """The program's parser, and each command's. Those that fit have the flags of these kinds of model."""
     program = ArgumentParser(
         "betahat",
         description="Regression with R's formulas and R's numbers.",
@@ -200,8 +203,8 @@ def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, Argu
     commands = program.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, purpose, describe in (
         ("fit", "fit a model and print its summary", partial(_fit, kinds=kinds)),
-        ("anova", "test a model's terms, or compare nested models", _anova),
-        ("select", "choose among a formula's terms", _select),
+        ("anova", "test a model's terms, or compare nested models", partial(_anova, kinds=kinds)),
+        ("select", "choose among a formula's terms", partial(_select, kinds=kinds)),
         ("predict", "add a saved model's predictions to a table", _predict),
     ):
         parser = commands.add_parser(

@@ -35,6 +35,12 @@ def writer(path: str | None) -> Callable[[Parts], None]:
     return partial(_write_parquet if ending == ".parquet" else _write_workbook, str(path))
 
 
+def _series(name: str, values: Floats) -> pl.Series:
+    if values.dtype == object:  # Labels, which are text even in a part where all are missing.
+        return pl.Series(name, values.tolist(), pl.String)
+    return pl.Series(name, values, nan_to_null=True)
+
+
 def _frames(
     parts: Parts, cells: Callable[[FileTable], pl.DataFrame]
 ) -> Iterator[tuple[FileTable, pl.DataFrame]]:
@@ -46,7 +52,7 @@ def _frames(
                 f"{table.path} has other columns than the files before it, so they cannot make one table. "
                 "Predict for it separately."
             )
-        added = [pl.Series(free_name(name, names), values, nan_to_null=True) for name, values in new.items()]
+        added = [_series(free_name(name, names), values) for name, values in new.items()]
         yield table, frame[names].hstack(added)
 
 

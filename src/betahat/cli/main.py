@@ -28,8 +28,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def _kinds_in_use(argv: Sequence[str]) -> list[str]:
-    """The kind of model that `fit` is asked for, or all of them for its general help."""
-    parser = ArgumentParser("betahat fit", add_help=False, allow_abbrev=False)
+    """The kind of model that a command is asked for, or all of them for its general help."""
+    parser = ArgumentParser(f"betahat {argv[0]}", add_help=False, allow_abbrev=False)
     for flag in ("--model", "--family", "--link"):
         parser.add_argument(flag, nargs="?")
     given = parser.parse_known_args(argv)[0]
@@ -44,10 +44,11 @@ def main(argv: Sequence[str]) -> int:
         program.parse_args(argv)
         program.print_help(sys.stderr)
         return 2
-    parser = parsers(_kinds_in_use(argv))[1]["fit"] if argv[0] == "fit" else commands[argv[0]]
+    is_fitting = argv[0] != "predict"
+    parser = (parsers(_kinds_in_use(argv))[1] if is_fitting else commands)[argv[0]]
     arguments, surplus = parser.parse_known_intermixed_args(argv[1:])
-    if surplus and argv[0] == "fit":  # It may be a flag of another kind, which gets a better message.
-        arguments, surplus = parsers()[1]["fit"].parse_known_intermixed_args(argv[1:])
+    if surplus and is_fitting:  # It may be a flag of another kind, which gets a better message.
+        arguments, surplus = parsers()[1][argv[0]].parse_known_intermixed_args(argv[1:])
     if surplus:
         hint = "" if surplus[0].startswith("-") else ". Put a formula, or a pattern of files, in quotes"
         parser.error(printable(f"unrecognized arguments: {' '.join(surplus[:5])}{hint}"))

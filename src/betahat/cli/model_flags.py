@@ -25,20 +25,28 @@ def parameters(kind: str) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(FITS[kind].function).parameters)
 
 
+def has_tests(kind: str) -> bool:
+    result = FITS[kind].member(FITS[kind].class_name)
+    return bool(result.has_submodels or result.has_wald_tests)
+
+
 def _descriptions(kind: str) -> dict[str, str]:
     """Each argument's entry in the docstring."""
     entries = re.findall(r"^    (\w+): (.*(?:\n {5,}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)
     return dict(entries)
 
 
-def add_flags(parser: ArgumentParser, kinds: Iterable[str]) -> None:
-    """A flag for each argument of these kinds. Only their modules are imported."""
+def add_flags(parser: ArgumentParser, kinds: Iterable[str], taken: Iterable[str] = ()) -> None:
+    """A flag for each argument of these kinds, but for those `taken` by the command.
+
+    Only their modules are imported.
+    """
     helps: dict[str, list[str]] = {}
     switches = set()
     for kind in kinds:
         described = _descriptions(kind)
         for name, parameter in parameters(kind).items():
-            if name in _NOT_FLAGS or parameter.kind is parameter.VAR_KEYWORD:
+            if name in (*_NOT_FLAGS, *taken) or parameter.kind is parameter.VAR_KEYWORD:
                 continue
             default = SEED if name == "seed" else parameter.default
             words = described.get(name, "")
@@ -110,14 +118,19 @@ def _value(parameter: inspect.Parameter, texts: list[str]) -> Any:
     return values if len(values) > 1 else values[0]
 
 
-def read_flags(kind: str, parsed: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    """The keyword arguments of a kind's function, from argparse's results and the `SHARED` options."""
-    accepted = parameters(kind)
-    typed = {
+def typed_flags(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Those of argparse's results that are arguments of a model."""
+    return {
         dest.removeprefix(_PREFIX): texts
         for dest, texts in parsed.items()
         if dest.startswith(_PREFIX) and texts is not None
     }
+
+
+def read_flags(kind: str, parsed: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a kind's function, from argparse's results and the `SHARED` options."""
+    accepted = parameters(kind)
+    typed = typed_flags(parsed)
     for name in sorted((typed | shared).keys() - accepted):
         raise UsageError(f"{spelled(name)} does not apply to the model {kind}")
     for name, parameter in accepted.items():

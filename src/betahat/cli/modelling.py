@@ -7,15 +7,23 @@ from typing import Any
 
 import betahat as bh
 from betahat.cli.invocation import Invocation
-from betahat.cli.model_flags import SEED, SHARED, parameters, read_flags, values_by_name
+from betahat.cli.model_flags import (
+    SEED,
+    SHARED,
+    has_tests,
+    parameters,
+    read_flags,
+    typed_flags,
+    values_by_name,
+)
 from betahat.cli.printing import as_json, coefficients_and_figures, lasso_choices, tests_table
 from betahat.data.paths import files_named
-from betahat.errors import UsageError
+from betahat.errors import UsageError, spelled
 from betahat.models.registry import FITS
 
 _SEARCH_OPTIONS = {
-    "step": {"criterion", "direction", "link"},
-    "eliminate": {"criterion", "link"},
+    "step": {"criterion", "direction", "link", "model"},
+    "eliminate": {"criterion", "link", "model"},
     "subsets": {"criterion", "max_size", "unit"},
     "lasso": {"folds", "seed"},
 }
@@ -30,10 +38,13 @@ def _shared_options(invocation: Invocation) -> dict[str, Any]:
     return options
 
 
-def _fitter(invocation: Invocation) -> "partial[Any]":
+def _fitter(invocation: Invocation, *, for_tests: bool = False) -> "partial[Any]":
     """The fitting function with its options, which then takes a formula and data."""
     shared = _shared_options(invocation)
     kind = invocation.given("model").get("model") or ("glm" if shared.keys() & {"family", "link"} else "lm")
+    if for_tests and not has_tests(kind):
+        tested = ", ".join(filter(has_tests, FITS))
+        raise UsageError(f"the terms of {kind} cannot be tested; here, --model is one of {tested}")
     return partial(FITS[kind].function, **read_flags(kind, vars(invocation.arguments), shared))
 
 
@@ -68,7 +79,7 @@ def fit(invocation: Invocation) -> str:
 
 
 def anova(invocation: Invocation) -> str:
-    arguments, fitter = invocation.arguments, _fitter(invocation)
+    arguments, fitter = invocation.arguments, _fitter(invocation, for_tests=True)
     if len(arguments.formulas) > 1:
         invocation.refuse(["type"], "to a comparison of several formulas")
     data = _data_for(invocation, *arguments.formulas)
@@ -85,6 +96,8 @@ def select(invocation: Invocation) -> str:
     arguments, method = invocation.arguments, invocation.arguments.method
     unwanted = set().union(*_SEARCH_OPTIONS.values()) - _SEARCH_OPTIONS[method]
     invocation.refuse(sorted(unwanted), f"to the method {method}")
+    if "model" in unwanted and (typed := typed_flags(vars(arguments))):
+        raise UsageError(f"{spelled(min(typed))} does not apply to the method {method}")
     if method == "lasso":
         return _lasso(invocation)
     details = invocation.given("criterion") if method == "subsets" else {}
@@ -105,7 +118,7 @@ def select(invocation: Invocation) -> str:
 
 
 def _stepwise(invocation: Invocation) -> Any:
-    arguments, fitter = invocation.arguments, _fitter(invocation)
+    arguments, fitter = invocation.arguments, _fitter(invocation, for_tests=True)
     if arguments.method == "eliminate":
         level = 0.05 if arguments.criterion is None else arguments.criterion
         if not (isinstance(level, float) and 0 < level < 1):

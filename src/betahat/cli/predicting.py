@@ -37,10 +37,14 @@ def predict(invocation: Invocation) -> str:
     else:
         model, names, has_bands = saved.path.model, saved.path.predictors, False
         plans, means = None, partial(saved.predict, lam=_lambda(saved, arguments.lam))
+    if arguments.back_transform and isinstance(saved, Fit) and saved.levels:
+        raise UsageError("--back-transform does not apply to a model of categories")
     if arguments.interval and not has_bands:
         raise BetahatError("This kind of model has no intervals. Leave out --interval.")
     means = partial(means, **invocation.given("unseen"))
     work = _band(invocation, saved) if arguments.interval else _means(means, model, arguments.back_transform)
+    if isinstance(saved, Fit) and saved.levels:
+        work = _with_class(work if arguments.interval else _chances(means, saved), means)
     data = open_new(model, invocation.open_data(), plans)
     require_columns(names, data)
     write(_predicted(data, [*names, *weight_columns(arguments.weights, data)], work))
@@ -63,7 +67,7 @@ def _band(invocation: Invocation, saved: Any) -> Work:
 
     def work(table: Table) -> dict[str, Floats]:
         band = saved.interval(table, invocation.arguments.interval, **options)
-        return {name: band[name].to_numpy() for name in ("fit", "lower", "upper")}
+        return {name: band[name].to_numpy() for name in band.columns if not name.startswith("std_error")}
 
     return work
 
@@ -74,6 +78,14 @@ def _means(predict: Callable[[Table], Floats], model: Model, back_transform: boo
     assert model.design.terms.response is not None
     inverse = undo(model.design.terms.response, ())
     return lambda table: {"fit": inverse.value(predict(table))}
+
+
+def _chances(predict: Callable[[Table], Floats], saved: Fit) -> Work:
+    return lambda table: saved.family_instance.columns("fit", predict(table).T)
+
+
+def _with_class(work: Work, predict: Callable[..., Floats]) -> Work:
+    return lambda table: work(table) | {"class": predict(table, scale="class")}
 
 
 def _lambda(saved: Any, wanted: float | str | None) -> float:

@@ -41,13 +41,14 @@ def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
 def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
     measure = "deviance" if "deviance" in tests[0] else "variance"
     statistic = "F" if fits[-1].family_instance.estimates_dispersion else "chi-square"
+    heading = f"Analysis of {measure}" if fits[-1].has_submodels else "Wald tests"
     if len(fits) == 1:
         title = [
-            f"Analysis of {measure}: {fits[0].formula}",
+            f"{heading}: {fits[0].formula}",
             f"Type {kind} {statistic} tests: {_TYPES[kind]}",
         ]
     else:
-        title = [f"Analysis of {measure}: {statistic} tests of each model against the one before it", ""]
+        title = [f"{heading}: {statistic} tests of each model against the one before it", ""]
         title += [f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1)]
         tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
     rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"])] for row in tests)

@@ -7,7 +7,6 @@ from betahat.errors import listing
 from betahat.inference.anova import anova
 from betahat.inference.requirements import has_coefficients, has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.plot import reading
 from betahat.report import numbers
@@ -22,27 +21,51 @@ _MOST_OF_A_TERM = 60
 _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
 
 
+def _is_linear(fit: Fit) -> bool:
+    """Whether its coefficients multiply the model's columns, in one linear predictor or several."""
+    return has_linear_predictor(fit) or bool(fit.levels)
+
+
+def _labels(fit: ParametricFit) -> dict[str, list[str]]:
+    """The columns that name the coefficients."""
+    if fit.levels and "outcome" in reading.column_names(table := fit.tidy()):
+        return {"Outcome": list(table["outcome"]), "Coefficient": list(table["term"])}
+    return {"Coefficient": list(fit.coef)}
+
+
+def _label_columns(labels: dict[str, list[str]], rows: Ints) -> list[Column]:
+    return [Column(heading, [names[row] for row in rows], is_text=True) for heading, names in labels.items()]
+
+
 def _shown(fit: ParametricFit, statistic: Floats) -> Ints:
     """The coefficients that the table has room for. Terms take turns, so a large factor hides no other."""
     if len(statistic) <= numbers.MOST_ROWS:
         return np.arange(len(statistic))
     weakness, turns = -np.nan_to_num(np.abs(statistic)), np.zeros(len(statistic))
     weakness[np.isinf(fit.coef)] = -np.inf
-    if has_linear_predictor(fit):
+    if _is_linear(fit):
         for columns in map(list, fit.model.design.term_columns.values()):
-            turns[columns] = weakness[columns].argsort().argsort()
+            of_term = np.isin(fit.owners, columns)
+            turns[of_term] = weakness[of_term].argsort().argsort()
     rows = numbers.first_rows(np.lexsort((weakness, turns)).argsort())
     return rows[turns[rows] < _MOST_OF_A_TERM]
 
 
-def _reading_hints(fit: LinearPredictorFit) -> list[str]:
-    design = fit.model.design
+def _reading_hints(fit: ParametricFit, has_outcomes: bool) -> list[str]:
+    design, link = fit.model.design, fit.family_instance.link.name
     variables = [design.variables[label] for label in design.terms.variables]
-    scale = fit.model.response_label if fit.link == "identity" else f"the response on the {fit.link} scale"
+    scale = fit.model.response_label if link == "identity" else f"the response on the {link} scale"
+    if has_outcomes:
+        scale = f"the log odds of its outcome against {fit.levels[0]}"
     hints = [
         f"An estimate is the change in {scale} for one more unit of its column, "
         "with the other columns unchanged."
     ]
+    if fit.levels and not has_outcomes:
+        hints.append(
+            "A positive one favours higher levels. "
+            f"Thresholds, such as {fit.family_instance.link_names[0]}, part the levels on that scale."
+        )
     references = [
         f"{variable.label} = {variable.levels[0]}"
         for variable in variables
@@ -59,15 +82,20 @@ def _reading_hints(fit: LinearPredictorFit) -> list[str]:
     return hints
 
 
-def _ratios(fit: Fit, names: list[str], limits: Floats) -> list[Block]:
-    rows = [k for k, name in enumerate(names) if name != INTERCEPT and not np.isnan(limits[0, k])]
-    if not (has_linear_predictor(fit) and fit.link in _RATIOS and rows):
+def _ratios(fit: ParametricFit, labels: dict[str, list[str]], rows: Ints, limits: Floats) -> list[Block]:
+    if not (_is_linear(fit) and (link := fit.family_instance.link.name) in _RATIOS):
         return []
-    (heading, what), ratios = _RATIOS[fit.link], np.exp(limits[:, rows])
+    # Thresholds belong to the intercept's column.
+    is_slope = (np.array(fit.model.design.names)[fit.owners[rows]] != INTERCEPT) & ~np.isnan(limits[0])
+    if not is_slope.any():
+        return []
+    (heading, what), ratios = _RATIOS[link], np.exp(limits[:, is_slope])
+    if fit.levels:
+        what += f" of the outcome against {fit.levels[0]}" if "Outcome" in labels else " of a higher level"
     columns = map(column, (heading, "95% from", "95% to"), ratios)
     return [
         hint(f"The same estimates as factors that multiply the {what}. A ratio of 1 means no change."),
-        Grid([Column("Coefficient", [names[k] for k in rows]), *columns]),
+        Grid([*_label_columns(labels, rows[is_slope]), *columns]),
     ]
 
 
@@ -79,11 +107,11 @@ def coefficients(fit: Fit) -> list[Block]:
     table = fit.estimates.tests() | fit.estimates.limits(0.95)
     rows = _shown(fit, table["statistic"])
     estimate, error, statistic, p, low, high = (values[rows] for values in table.values())
+    labels = _labels(fit)
+    for row in np.flatnonzero(np.isnan(table["estimate"])):
+        labels["Coefficient"][row] += " (aliased)"
     columns = [
-        Column(
-            "Coefficient",
-            [names[row] + " (aliased)" * bool(np.isnan(table["estimate"][row])) for row in rows],
-        ),
+        *_label_columns(labels, rows),
         column("Estimate", estimate),
         column("Standard error", error, is_minor=True),
         column("95% from", low),
@@ -91,34 +119,37 @@ def coefficients(fit: Fit) -> list[Block]:
         column("t" if np.isfinite(fit.estimates.df) else "z", statistic, is_minor=True),
         column("p-value", p, p_value),
     ]
-    hints: list[str] = _reading_hints(fit) if has_linear_predictor(fit) and fit.terms else []
+    hints: list[str] = _reading_hints(fit, "Outcome" in labels) if _is_linear(fit) and fit.terms else []
     which = "the most significant of each term. tidy() gives them all"
     return [
         *([hint(" ".join(hints))] if hints else []),
         *numbers.cut(len(rows), len(names), "coefficients", which),
         Grid(columns),
-        *_ratios(fit, [names[row] for row in rows], np.array([estimate, low, high])),
+        *_ratios(fit, labels, rows, np.array([estimate, low, high])),
     ]
 
 
-def _work(fit: LinearPredictorFit) -> float:
+def _work(fit: ParametricFit) -> float:
     """A rough cost of the tests. A GLM is fitted again for each term, and a linear model only factored."""
     design, terms = fit.model.design, len(fit.terms)
-    factoring = design.width**3 / 50
-    if fit.is_least_squares:
+    factoring = len(fit.coef) ** 3 / 50
+    if fit.is_least_squares or not fit.has_submodels:
         return factoring * (1 + terms - len(design.terms.droppable()))
     # Factors and splines are sparse, and streamed rows are read again at each step.
     dense = min(design.width, 4 * terms)
     each_row = (10 + dense + dense**2 / 100) * (10 if fit.model.is_streamed else 1)
+    # Each pair of outcomes has its own cross-products.
+    outcomes = len(fit.coef) // design.width
+    each_row *= max(outcomes * (outcomes + 1) // 2, 1)
     return terms * (fit.nobs * each_row + factoring / 2)
 
 
-def tests(fit: LinearPredictorFit) -> list[Block]:
+def tests(fit: ParametricFit) -> list[Block]:
     if not fit.terms:
         return [absent("The model has no predictor, so there is no term to test.")]
     if fit.estimates.is_perfect or (fit.family_instance.estimates_dispersion and not fit.df_residual):
         return [absent("The fit passes through every row, which leaves no error to test the terms against.")]
-    if is_glm := not fit.is_least_squares:
+    if (is_glm := not fit.is_least_squares) and fit.has_submodels:
         fit.model.require_rows()
     if _work(fit) > _MOST_WORK:
         return [
@@ -128,21 +159,22 @@ def tests(fit: LinearPredictorFit) -> list[Block]:
         ]
     with serial_blas:  # On busy cores, a wide QR on BLAS's threads can take many times as long.
         table = anova(fit, type=2)
-    found = np.array(reading.numbers(table, "df", "deviance" if is_glm else "sumsq", "statistic", "p_value"))
-    rows = numbers.first_rows(found[3, : len(fit.terms)])
-    df, fall, statistic, p = found[:, rows]
-    is_f = fit.family_instance.estimates_dispersion
+    falls = ["deviance" if is_glm else "sumsq"] * fit.has_submodels
+    found = np.array(reading.numbers(table, "df", *falls, "statistic", "p_value"))
+    rows = numbers.first_rows(found[-1, : len(fit.terms)])
+    df, *fall, statistic, p = found[:, rows]
+    is_f, is_wald = fit.family_instance.estimates_dispersion, fit.estimates.is_robust or not fit.has_submodels
     columns = [
         Column("Term", [fit.terms[row] for row in rows]),
         column("Degrees of freedom", df, amount),
-        column("Deviance" if is_glm else "Sum of squares", fall),
+        *(column("Deviance" if is_glm else "Sum of squares", values) for values in fall),
         # The statistic of a likelihood-ratio test is the deviance itself.
-        *([column("F" if is_f else "Chi-square", statistic)] if is_f or fit.estimates.is_robust else []),
+        *([column("F" if is_f else "Chi-square", statistic)] if is_f or is_wald else []),
         column("p-value", p, p_value),
     ]
     kind = "F tests" if is_f else "chi-square tests of the likelihood ratio"
-    if fit.estimates.is_robust:
-        kind = "Wald tests, with the fit's robust covariance"
+    if is_wald:
+        kind = "Wald tests" + ", with the fit's robust covariance" * fit.estimates.is_robust
     words = (
         f"Does each term add to the others, apart from those that contain it? These are type 2 {kind}. "
         "A small p-value says that chance alone would seldom add so much, not that the effect is large."

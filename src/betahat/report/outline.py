@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from betahat.errors import BetahatError
-from betahat.inference.requirements import has_linear_predictor
+from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
@@ -32,7 +32,7 @@ def _of_fit(fit: Fit, search: Section | None = None) -> Outline:
         *([section("Tuning", lambda: searches.tuning(fit, tuned))] if (tuned := fit.search) else []),
         section("Coefficients", lambda: estimates.coefficients(fit)),
     ]
-    if has_linear_predictor(fit) and fit.has_submodels:
+    if has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests):
         sections.append(section("Tests of terms", lambda: estimates.tests(fit)))
     sections += [
         section("Effects", lambda: effects(fit)),

@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import listing
-from betahat.inference.requirements import has_linear_predictor
+from betahat.inference.requirements import has_coefficients, has_linear_predictor
 from betahat.models.fit import Fit
 from betahat.plot import reading
 from betahat.report.blocks import Block, Fact, Facts, Text, absent
@@ -53,6 +53,8 @@ def model(fit: Fit) -> list[Block]:
     if has_linear_predictor(fit) and not fit.is_least_squares:
         facts += [Fact("Family", fit.family), Fact("Link", fit.link)]
         facts += [Fact("A success is", fit.success)] if fit.success else []
+    if fit.levels:
+        facts += [Fact("Levels", listing(fit.levels, 12)), Fact("Link", fit.family_instance.link.name)]
     lines = [line.replace("->", "→").removesuffix(".") + "." for line in fit.details + fit.model.design.notes]
     return [Facts(facts), *([Text(" ".join(lines))] if lines else [])]
 
@@ -82,7 +84,9 @@ def figures(fit: Fit) -> list[Block]:
 
 def notes(fit: Fit) -> list[str]:
     """The fit's notes, and one on any aliased columns."""
-    if not (has_linear_predictor(fit) and (aliased := fit.model.design.named(np.isnan(fit.coef)))):
+    if not (has_coefficients(fit) and fit.structure is not None):
+        return fit.notes
+    if not (aliased := [name for name, value in fit.coef.items() if np.isnan(value)]):
         return fit.notes
     return [
         *fit.notes,

@@ -12,12 +12,15 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import (
     BetahatError,
+    ConvergenceError,
     DataError,
     FormulaError,
     SeparationWarning,
     choose,
     listing,
+    setting,
     warn,
+    worded,
 )
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import critical_value, std_errors_from
@@ -132,10 +135,11 @@ def polr(
             formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
         )
         if isinstance(value := model.response_as_given, Factor) and value.kind == "text":
+            label, levels = model.response_label, listing(map(repr, value.occurring()))
             raise DataError(
-                f"The response {model.response_label} is plain text, which has no order. Make it a "
-                f"categorical, or write ordered({model.response_label}, levels = c(...)) from low to high. "
-                f"Its levels are {listing(map(repr, value.occurring()))}."
+                f"The response {label} is plain text, which has no order. "
+                f"{worded('Make it a categorical, or', 'In the formula,')} write "
+                f"ordered({label}, levels = c(...)) with its levels from low to high. They are {levels}."
             )
         if not (model.design.terms.intercept or model.matrix_names):
             raise FormulaError("The thresholds stand for the intercept. Take the 0 or -1 out of the formula.")
@@ -155,6 +159,15 @@ class CategoricalSettings(NamedTuple):
     def family(self, levels: tuple[str, ...]) -> CategoricalFamily:
         return self.result._family_class(Multinomial(), LINKS[self.link], levels=levels)
 
+    def _refuse_separation(self, model: Model, levels: tuple[str, ...]) -> None:
+        """Cauchy tails near their limits too slowly to prove separation, but it is the same for every link."""
+        found = maximise(self.result._layout_class, self._replace(link="logit").family(levels), model)
+        if len(infinite := np.array(found.layout.labels(model.design)["term"])[found.infinite != 0]):
+            raise ConvergenceError(
+                f"Separation: these coefficients are infinite: {listing(infinite, 20)}. The cauchit link "
+                f"cannot reach that limit. Use {setting('link', 'logit')}, merge levels or drop terms."
+            ) from None
+
     def fit(self, model: Model) -> Any:
         sandwich.check_kind(choose("vcov", self.vcov, ("classical", "HC0", "HC1")), model)
         weights = level_weights(model, self.levels)
@@ -164,7 +177,12 @@ class CategoricalSettings(NamedTuple):
                 f"The model has {count:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}. "
                 "Drop terms, or merge levels."
             )
-        maximum = maximise(self.result._layout_class, family, model)
+        try:
+            maximum = maximise(self.result._layout_class, family, model)
+        except ConvergenceError:
+            if self.link == "cauchit":
+                self._refuse_separation(model, family.levels)
+            raise
         fit = self.result(
             model, self._replace(levels=family.levels), maximum, np.array(list(weights.values()))
         )
@@ -235,7 +253,7 @@ class CategoricalFit(ParametricFit):
     @property
     def deviance(self) -> float:
         """Minus twice the log-likelihood."""
-        return self._maximum.deviance
+        return float(self._maximum.deviance)
 
     @property
     def loglik(self) -> float:

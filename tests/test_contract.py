@@ -1,0 +1,111 @@
+"""What every kind of fit can do. A new kind joins by a line in `CASES`."""
+
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat.cli.main import main
+from betahat.models.registry import FITS
+
+# By kind, with any variant after a space: the formula, and the options.
+CASES = {
+    "lm": ("y ~ x + z", {}),
+    "glm": ("count ~ x + z", {"family": "poisson"}),
+    "penalized": ("y ~ x + z", {"penalty": {"z": 1}, "lam": 0.5}),
+    "multinom": ("label ~ x + z", {}),
+    "polr": ("grade ~ x + z", {"link": "probit"}),
+    "nls": ("y ~ a + b * x + c * z", {"start": {"a": 1, "b": 1, "c": 1}}),
+    "nnet": ("y ~ x + z", {"hidden": 2, "seed": 0, "decay": 0.1, "validation": None}),
+    "ksmooth": ("y ~ x", {"bandwidth": 1}),
+}
+
+rng = np.random.default_rng(0)
+x, z, noise = rng.normal(size=(3, 150))
+grade = np.digitize(x + noise, [-0.6, 0.6])
+DATA = pl.DataFrame(
+    {"x": x, "z": z, "y": 5 + x + noise, "count": rng.poisson(np.exp(x / 2) * rng.gamma(2, size=150))}
+    | {"grade": grade, "label": np.array(["a", "b", "c"])[grade]}
+)
+
+
+def flags(case):
+    yield f"--model={case.split()[0]}"
+    for name, value in CASES[case][1].items():
+        text = ",".join(f"{key}={one}" for key, one in value.items()) if isinstance(value, dict) else value
+        yield "--" + name.replace("_", "-") + ("" if value is True else f"={text}")
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def fit(case):
+    formula, options = CASES[case]
+    return getattr(bh, case.split()[0])(formula, DATA, **options)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    DATA.write_csv("data.csv")
+
+    def run(*arguments):
+        assert main(arguments) == 0, capfd.readouterr().err
+        return capfd.readouterr().out
+
+    return run
+
+
+def test_every_kind_has_a_case():
+    assert {case.split()[0] for case in CASES} == set(FITS)
+
+
+def test_predictions_for_its_own_rows_are_the_fitted_values(fit):
+    assert fit.predict(DATA).shape == ((150, len(fit.levels)) if fit.levels else (150,))
+    np.testing.assert_allclose(fit.predict(DATA), fit.predict(), rtol=1e-9)
+    assert np.isnan(fit.predict({"x": [np.nan, 0], "z": [0, 0]})[0]).all()
+
+
+def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):
+    fit.save(tmp_path / "model.json")
+    np.testing.assert_allclose(fit.update(data=DATA).predict(DATA), fit.predict(DATA), rtol=1e-7)
+    for copy in (bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(copy.predict(DATA), fit.predict(DATA), rtol=1e-9)
+        assert repr(copy.summary()) == repr(fit.summary())
+
+
+def test_the_report_has_its_sections(fit, tmp_path):
+    bh.report.write(fit, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert fit.title in page
+    assert ("These are type 2" in page) == (fit.has_submodels or fit.has_wald_tests)
+
+
+def test_the_command_line_fits_saves_and_predicts(case, fit, run):
+    printed = run("fit", "data.csv", CASES[case][0], *flags(case), "--json", "--save", "model.json")
+    assert json.loads(printed)["fit"]["nobs"] == 150
+    for more in [[], *[["--interval", "confidence"]] * fit.has_bands]:
+        table = pl.read_csv(run("predict", "model.json", "data.csv", *more).encode())
+        for name, values in fit.family_instance.columns("fit", fit.predict(DATA).T).items():
+            np.testing.assert_allclose(table[name], values, rtol=1e-6)
+            assert not more or (table[name.replace("fit", "lower")] < table[name]).all()
+        if fit.levels:
+            assert table["class"].cast(pl.String).to_list() == list(fit.predict(DATA, scale="class"))
+
+
+def test_the_command_line_tests_and_selects_terms(case, fit, run):
+    arguments = ("data.csv", CASES[case][0], *flags(case), "--json")
+    if not (fit.has_submodels or fit.has_wald_tests):
+        with pytest.raises(SystemExit, match="2"):
+            run("anova", *arguments)
+        return
+    first = json.loads(run("anova", *arguments, "--type", "2"))["tests"][0]
+    assert first["statistic"] == pytest.approx(bh.anova(fit, type=2)["statistic"][0])
+    if fit.has_submodels:
+        assert json.loads(run("select", *arguments))["formula"] == bh.step(fit).fit.formula
