@@ -206,7 +206,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]
         >>> round(line.fit_.coef["x"], 2)
         2.5
         """
-        if _is_of_categories(kind := FITS[choose("model", self.model, FITS)]):
+        if _is_of_categories(kind := FITS[choose("model", str(self.model), FITS)]):
             raise BetahatError(f"{kind.name} predicts classes, not numbers. Use FormulaClassifier.")
         require_same_order({"X": X, "y": y, "sample_weight": sample_weight})
         return self._fit(kind, X, _table(X), None if y is None else _target(y), sample_weight, {})

@@ -2,7 +2,6 @@
 
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import betahat
@@ -174,7 +173,7 @@ def _select(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     _add_output(parser, files=True)
 
 
-def _predict(parser: ArgumentParser) -> None:
+def _predict(parser: ArgumentParser, _: Iterable[str]) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.json", help="a model written by --save")
     _add_data(parser)
@@ -191,8 +190,10 @@ def _predict(parser: ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", help="a .csv, .tsv, .xlsx or .parquet file (default: print CSV)")
 
 
-def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    """The program's parser, and each command's. Those that fit have the flags of these kinds of model."""
+def parsers(
+    kinds: Iterable[str] = FITS, command: str = "fit"
+) -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The program's parser, and each command's. That of `command` has the flags of these kinds of model."""
     program = ArgumentParser(
         "betahat",
         description="Regression with R's formulas and R's numbers.",
@@ -202,9 +203,9 @@ def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, Argu
     program.add_argument("--version", action="version", version=f"betahat {betahat.__version__}")
     commands = program.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, purpose, describe in (
-        ("fit", "fit a model and print its summary", partial(_fit, kinds=kinds)),
-        ("anova", "test a model's terms, or compare nested models", partial(_anova, kinds=kinds)),
-        ("select", "choose among a formula's terms", partial(_select, kinds=kinds)),
+        ("fit", "fit a model and print its summary", _fit),
+        ("anova", "test a model's terms, or compare nested models", _anova),
+        ("select", "choose among a formula's terms", _select),
         ("predict", "add a saved model's predictions to a table", _predict),
     ):
         parser = commands.add_parser(
@@ -216,7 +217,7 @@ def parsers(kinds: Iterable[str] = FITS) -> tuple[ArgumentParser, dict[str, Argu
             allow_abbrev=False,
         )
         parser.register("action", None, _Once)
-        describe(parser)
+        describe(parser, kinds if name == command else ())
         _add_reading(parser)
         parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
         parser.usage = f"%(prog)s {_OPERANDS.get(name, 'DATA FORMULA')} [options]"

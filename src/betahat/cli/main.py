@@ -45,10 +45,10 @@ def main(argv: Sequence[str]) -> int:
         program.print_help(sys.stderr)
         return 2
     is_fitting = argv[0] != "predict"
-    parser = (parsers(_kinds_in_use(argv))[1] if is_fitting else commands)[argv[0]]
+    parser = (parsers(_kinds_in_use(argv), argv[0])[1] if is_fitting else commands)[argv[0]]
     arguments, surplus = parser.parse_known_intermixed_args(argv[1:])
     if surplus and is_fitting:  # It may be a flag of another kind, which gets a better message.
-        arguments, surplus = parsers()[1][argv[0]].parse_known_intermixed_args(argv[1:])
+        arguments, surplus = parsers(FITS, argv[0])[1][argv[0]].parse_known_intermixed_args(argv[1:])
     if surplus:
         hint = "" if surplus[0].startswith("-") else ". Put a formula, or a pattern of files, in quotes"
         parser.error(printable(f"unrecognized arguments: {' '.join(surplus[:5])}{hint}"))
