@@ -160,7 +160,7 @@ class CategoricalSettings(NamedTuple):
         return self.result._family_class(Multinomial(), LINKS[self.link], levels=levels)
 
     def _refuse_separation(self, model: Model, levels: tuple[str, ...]) -> None:
-        """Cauchy tails near their limits too slowly to prove separation, but it is the same for every link."""
+        """Cauchy tails near their limits too slowly to prove separation, which no link changes."""
         found = maximise(self.result._layout_class, self._replace(link="logit").family(levels), model)
         if len(infinite := np.array(found.layout.labels(model.design)["term"])[found.infinite != 0]):
             raise ConvergenceError(
