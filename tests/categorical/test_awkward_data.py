@@ -55,3 +55,13 @@ def test_the_advice_on_ordering_text_works_in_a_command(tmp_path, capfd):
     assert "In the formula, write ordered(g, levels = c(...))" in capfd.readouterr().err
     assert main(["fit", path, "ordered(g, levels = c('c', 'a', 'b')) ~ x", "--model", "polr"]) == 0
     assert "c < a < b" in capfd.readouterr().out
+
+
+def test_a_kind_with_only_wald_tests_reports_them(monkeypatch, tmp_path):
+    fit = bh.polr("y ~ x", DATA)
+    monkeypatch.setattr(type(fit), "has_submodels", False)
+    monkeypatch.setattr(type(fit), "has_wald_tests", True)
+    bh.report.write(fit, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "type 2 Wald tests." in page
+    assert f"{fit.tidy()['statistic'][0] ** 2:.4g}" in page.partition("type 2 Wald tests.")[2]
