@@ -18,6 +18,7 @@ CASES = {
     "penalized": ("y ~ x + z", {"penalty": {"z": 1}, "lam": 0.5}),
     "multinom": ("label ~ x + z", {}),
     "polr": ("grade ~ x + z", {"link": "probit"}),
+    "rq": ("y ~ x + z", {"tau": 0.3}),
     "nls": ("y ~ a + b * x + c * z", {"start": {"a": 1, "b": 1, "c": 1}}),
     "nnet": ("y ~ x + z", {"hidden": 2, "seed": 0, "decay": 0.1, "validation": None}),
     "ksmooth": ("y ~ x", {"bandwidth": 1}),
