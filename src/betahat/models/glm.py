@@ -25,6 +25,7 @@ from betahat.estimation.separation import Separation
 from betahat.estimation.submodels import Submodels
 from betahat.families.family import Family, read_family
 from betahat.models import saved
+from betahat.models.firth import FirthFit, firth_settings, takes_firth
 from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, optional, record
 from betahat.support import progress as progress_bar, text
@@ -40,6 +41,7 @@ def glm(
     family: str = "gaussian",
     *,
     link: str | None = None,
+    firth: bool = False,
     weights: Any = None,
     subset: Any = None,
     vcov: str = "classical",
@@ -48,7 +50,7 @@ def glm(
     env: Mapping[str, Any] | None = None,
     start: ArrayLike | None = None,
     progress: bool = True,
-) -> "GeneralizedLinearFit":
+) -> "GeneralizedLinearFit | FirthFit":
     """Fit a generalised linear model by maximum likelihood, as R's `glm` does.
 
     Args:
@@ -59,6 +61,8 @@ def glm(
             "quasipoisson".
         link: "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared" or
             "sqrt". The default is the family's usual one.
+        firth: Whether to use Firth's penalised likelihood, whose estimates are finite under separation
+            and less biased in small samples. It needs the binomial family with the logit link.
         weights: Prior weights: a column, an expression or an array.
         subset: As in `lm`.
         vcov: "classical", or a sandwich covariance from "HC0" to "HC3".
@@ -76,16 +80,17 @@ def glm(
     sexmale      -2.42544
     """
     settings = GeneralizedSettings(read_family(family, link), vcov)
+    fitter = firth_settings(settings.family, vcov, cluster) if firth else settings
     with progress_bar.task("glm", progress):
         model = prepare(
             formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
         )
         if start is None:
-            return settings.fit(model)
+            return fitter.fit(model)
         first = read_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")
         if len(first) != model.design.width:
             raise BetahatError(f"start needs one number for each of: {listing(model.design.names)}.")
-        return settings.fit(model, np.nan_to_num(first))
+        return fitter.fit(model, np.nan_to_num(first))
 
 
 class GeneralizedSettings(NamedTuple):
@@ -201,11 +206,13 @@ class GeneralizedLinearFit(LinearPredictorFit):
         tests = worded('drop1() and confint(method="profile")', "The tests of betahat anova")
         # A robust fit has only Wald tests, which an infinite coefficient defeats.
         advice = f"{tests} still apply. " if self._vcov_kind == "classical" else ""
+        can_penalise = takes_firth(self.family_instance) and self._vcov_kind == "classical"
+        firth = f"use {worded('firth=True', '--firth')}, or " if can_penalise else ""
         return [
             f"{'Quasi-complete' if rest else 'Complete'} separation: {self.nobs - rest:,} of the "
             f"{self.nobs:,} rows are fitted exactly, so these coefficients are infinite: "
             f"{listing(infinite, 20)}. {advice}"
-            "To get finite ones, merge levels or drop terms."
+            f"To get finite ones, {firth}merge levels or drop terms."
         ]
 
     @figure

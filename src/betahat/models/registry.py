@@ -15,13 +15,15 @@ class Kind(NamedTuple):
     as_classifier: Mapping[str, Any] | None = None
     # Whether the result is one `Fit`, as opposed to a path of them.
     is_fit: bool = True
+    # The kind whose function makes it, if it has none of its own.
+    made_by: str | None = None
 
     def member(self, name: str) -> Any:
         return getattr(import_module(f"betahat.models.{self.module}"), name)
 
     @property
     def function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = self.member(self.name)
+        function: Callable[..., Any] = KINDS[self.made_by].function if self.made_by else self.member(self.name)
         return function
 
 
@@ -32,6 +34,7 @@ KINDS = {
     for kind in (
         Kind("lm", "lm", "LinearFit"),
         Kind("glm", "glm", "GeneralizedLinearFit", _BINOMIAL),
+        Kind("firth", "firth", "FirthFit", made_by="glm"),
         Kind("penalized", "penalized", "PenalizedFit", _BINOMIAL),
         Kind("multinom", "categorical.fit", "MultinomialFit", {}),
         Kind("polr", "categorical.fit", "OrdinalFit", {}),
@@ -43,7 +46,7 @@ KINDS = {
         Kind("cv_glmnet", "net.cross_validation", "CrossValidation", is_fit=False),
     )
 }
-FITS = {name: kind for name, kind in KINDS.items() if kind.is_fit}
+FITS = {name: kind for name, kind in KINDS.items() if kind.is_fit and not kind.made_by}
 
 
 def kind_of(result: object) -> Kind:

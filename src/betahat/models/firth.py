@@ -1,0 +1,161 @@
+"""Firth's logistic regression, which `glm` fits with `firth=True`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.errors import BetahatError, setting, warn, worded
+from betahat.estimation.estimates import Estimates, critical_value
+from betahat.estimation.firth import FirthMaximum, FirthRestrictions, FirthSubmodels, maximise_penalised
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.profile import limits_within
+from betahat.estimation.response import Response, read_response
+from betahat.estimation.submodels import Submodels
+from betahat.families.family import Family, read_family
+from betahat.models import saved
+from betahat.models.linear import LinearPredictorFit
+from betahat.saving.codec import COUNT, NUMBER, Codec
+from betahat.support import text
+from betahat.support.arrays import Floats, read_only
+from betahat.support.lazy import cached_property
+
+
+def takes_firth(family: Family) -> bool:
+    return (family.name, family.link.name) == ("binomial", "logit")
+
+
+class FirthSettings(NamedTuple):
+    family: Family
+    firth: bool = True
+
+    def fit(self, model: Model, start: Floats | None = None) -> "FirthFit":
+        found = maximise_penalised(read_response(model, self.family), start)
+        known = {
+            "deviance": found.deviance,
+            "iterations": found.optimum.iterations,
+            "_log_size": found.log_size,
+            "_solution": found.solution,
+            "_covariance": found.covariance,
+        }
+        fit = FirthFit(found.likelihood.model, self, found, known=known)
+        for note in fit._width_notes:
+            warn(note)
+        return fit
+
+
+def firth_settings(family: Family, vcov: str, cluster: Any) -> FirthSettings:
+    option = worded("firth=True", "--firth")
+    if not takes_firth(family):
+        raise BetahatError(
+            f"{option} is for logistic regression, with {setting('family', 'binomial')} and the logit link; "
+            f"got the {family.name} family with the {family.link.name} link."
+        )
+    if vcov != "classical" or cluster is not None:
+        raise BetahatError(
+            f"{option} takes no robust or cluster covariance: near separation the residuals all but vanish, "
+            f"so a sandwich would be far too small. If you need one, leave out {option}."
+        )
+    return FirthSettings(family)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FirthFit(LinearPredictorFit):
+    """The result of `glm` with `firth=True`. Its `deviance`, `loglik` and `aic` leave out the penalty."""
+
+    title = "Firth's logistic regression"
+    has_submodels = True
+    is_least_squares = False
+    _default_residuals = "deviance"
+
+    settings: FirthSettings
+    # A loaded fit has none, and knows the figures that would come from it.
+    _found: FirthMaximum | None
+
+    @property
+    def _maximum(self) -> FirthMaximum:
+        self.model.require_rows()
+        assert self._found is not None
+        return self._found
+
+    @property
+    def _restrictions(self) -> FirthRestrictions:
+        found = self._maximum
+        return FirthRestrictions(found.likelihood, found.solution, found.optimum)
+
+    @property
+    def family_instance(self) -> Family:
+        return self.settings.family
+
+    @cached_property
+    def response(self) -> Response:
+        return self._found.likelihood.response.on(self.model) if self._found else super().response
+
+    @property
+    def iterations(self) -> int:
+        """The number of Newton steps in the last search on all the rows."""
+        return int(self.known["iterations"])
+
+    @property
+    def penalized_loglik(self) -> float:
+        """What the fit maximises: `loglik` plus half the log determinant of Fisher's information."""
+        return self.loglik + float(self.known["_log_size"]) / 2
+
+    @property
+    def test_deviance(self) -> float:
+        return self._maximum.optimum.deviance
+
+    def deviance_gain(self, smaller: Any, both: Model) -> float:
+        restricted = self._restrictions.of_model(smaller.model, smaller.predictor.structure, both)
+        return max(restricted - self.test_deviance, 0.0)
+
+    @cached_property
+    def predictor(self) -> LinearPredictor:
+        solution: Solution = self.known["_solution"]
+        return LinearPredictor(solution, solution)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        covariance, predictor = self.known["_covariance"], self.predictor
+        variances = predictor.to_model(predictor.to_model(covariance).T).diagonal()
+        std_errors = read_only(np.sqrt(np.where(predictor.has_variance, variances, np.nan)))
+        return replace(super().estimates, std_errors=std_errors, find_covariance=lambda: covariance)
+
+    @property
+    def submodels(self) -> Submodels:
+        return FirthSubmodels(self._restrictions)
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        fits, estimates, critical = self._restrictions, self.estimates, critical_value(level, np.inf)
+        least = self._maximum.optimum.deviance
+        low, high = limits_within(fits, fits, estimates.values, least, estimates.std_errors, critical, 1.0)
+        return {"conf_low": low, "conf_high": high}
+
+    @property
+    def details(self) -> list[str]:
+        tests = worded('drop1() and confint(method="profile") use', "betahat anova uses")
+        return [
+            f"Penalised log-likelihood: {text.number(self.penalized_loglik, 5)}",
+            f"The coefficients' tests are Wald's; {tests} the penalised likelihood.",
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._width_notes + super().notes
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        return saved.form(
+            lambda known: cls(model, FirthSettings(read_family("binomial", None)), None, known=known),
+            {},
+            {
+                **saved.OF_FAMILY,
+                "deviance": NUMBER,
+                "iterations": COUNT,
+                "log_determinant": ("_log_size", NUMBER),
+                "solution": ("_solution", saved.solution(model)),
+                "covariance": ("_covariance", saved.SQUARE),
+            },
+        )
