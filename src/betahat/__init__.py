@@ -32,7 +32,8 @@ _MODULES = {
     "support.cores": "threads",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-_HOMES |= {name: f"models.{kind.module}" for kind in _KINDS.values() for name in (kind.name, kind.class_name)}
+_HOMES |= {kind.class_name: f"models.{kind.module}" for kind in _KINDS.values()}
+_HOMES |= {kind.name: f"models.{kind.module}" for kind in _KINDS.values() if not kind.made_by}
 _PACKAGES = ("datasets", "plot", "report", "sklearn")
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
         multinom as multinom,
         polr as polr,
     )
+    from betahat.models.firth import FirthFit as FirthFit
     from betahat.models.fit import Fit as Fit
     from betahat.models.glm import GeneralizedLinearFit as GeneralizedLinearFit, glm as glm
     from betahat.models.ksmooth import SmoothFit as SmoothFit, ksmooth as ksmooth

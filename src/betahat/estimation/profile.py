@@ -29,24 +29,39 @@ def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, disper
     """The lower and the upper limit of each coefficient."""
     whole = Restrictions.of(maximum)
     finite = whole if maximum.overlap is None else Restrictions.of(maximum.overlap)
-    kept = np.flatnonzero(maximum.structure.decomposition.kept)
-    limits = np.full((2, len(std_errors)), np.nan)
-    with progress.task("profile") as task, maximum.likelihood.model.solving():
+    values = reported(maximum.coefficients, maximum.structure, maximum.separation)
+    scales = std_errors if maximum.finite.is_plain else None
+    return limits_within(whole, finite, values, maximum.finite.optimum.deviance, scales, critical, dispersion)
+
+
+def limits_within(
+    whole: Restrictions,
+    finite: Restrictions,
+    values: Floats,
+    least_deviance: float,
+    std_errors: Floats | None,
+    critical: float,
+    dispersion: float,
+) -> Floats:
+    """The same from restricted fits: those of `finite` for the finite `values`, and of `whole` for others."""
+    kept, model = np.flatnonzero(whole.structure.decomposition.kept), whole.likelihood.model
+    limits = np.full((2, len(values)), np.nan)
+    with progress.task("profile") as task, model.solving():
         for done, column in enumerate(kept if dispersion > 0 else ()):
             task.show(done, len(kept))
-            value = reported(maximum.coefficients, maximum.structure, maximum.separation)[column]
+            value = values[column]
             profile = _Profile(finite if np.isfinite(value) else whole, int(column))
 
             @cache
             def excess(held: float, profile: _Profile = profile, value: float = value) -> float:
-                rise = 0.0 if held == value else profile.deviance(held) - maximum.finite.optimum.deviance
+                rise = 0.0 if held == value else profile.deviance(held) - least_deviance
                 return root_excess(rise, dispersion, critical)
 
-            scale = std_errors[column] if maximum.finite.is_plain else profile.unit
+            scale = profile.unit if std_errors is None else std_errors[column]
             try:
                 limits[:, column] = _limits(excess, value, critical * scale, profile)
             except ConvergenceError:
-                warn_of_failed_profile(maximum.likelihood.model.design.names[column])
+                warn_of_failed_profile(model.design.names[column])
     return limits
 
 
