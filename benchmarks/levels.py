@@ -148,6 +148,19 @@ def quantile(rng: Random, tau: float, rows: int = 2_000) -> Errors:
     }
 
 
+def firth(rng: Random, rows: int, intercept: float) -> Errors:
+    """Small samples and rare events, where the plain estimate is often infinite."""
+    z, treated = rng.normal(size=rows), 1.0 * (np.arange(rows) % 4 == 0)
+    x = 0.6 * z + 0.8 * rng.normal(size=rows)
+    y = 1.0 * (rng.random(rows) < special.expit(intercept + z + treated))
+    fit = bh.glm("y ~ z + treated + x", {"y": y, "z": z, "treated": treated, "x": x}, "binomial", firth=True)
+    return {
+        "profile interval": misses(fit.confint(method="profile"), 1.0, 1),
+        "drop1": rejects(bh.drop1(fit), "x"),
+        "Wald interval": misses(fit.confint(), 1.0, 1),
+    }
+
+
 # Bands around a curve.
 
 CURVES = {
@@ -300,6 +313,8 @@ SCENARIOS = {
     **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
     **{model: Scenario(partial(categories, model=model), 500) for model in ("multinom", "polr")},
     **{f"rq {tau}": Scenario(partial(quantile, tau=tau), 500) for tau in (0.5, 0.9)},
+    "firth small": Scenario(partial(firth, rows=30, intercept=-1.0), 500, is_bound=True),
+    "firth rare events": Scenario(partial(firth, rows=400, intercept=-4.5), 500, is_bound=True),
     "nls profile": Scenario(partial(nonlinear, errors="classical"), 500),
     **{
         f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)

@@ -43,6 +43,8 @@ CONTRACT = {
         "structure",
         "owners",
         "test_deviance",
+        "nested_deviance",
+        "likelihood_name",
         "is_of_matrix",
         "min_index",
         "one_se_index",

@@ -7,6 +7,9 @@ The information of those *augmented* data is X'(W + hv)X. Minus the Hessian is t
 pairs of rows of H_ij^2 (z_i - z_j)(z_i - z_j)' / 2, where H is the hat matrix and z = (1 - 2p)x. Only the
 pairs of high leverage are summed. They are all that count in small data and under separation, where steps
 that left them out would crawl.
+
+The objective is not concave, and with few events it can have several maxima, which differ in the rows that
+carry the weight. So there a maximum is challenged by searches from nearer in and from farther out.
 """
 
 import operator
@@ -37,6 +40,9 @@ _MOST_INFLATION = 1e6
 _MOST_REBASINGS = 8
 # A start whose deviance is this far above the maximum's may be worse than a neutral one.
 _FAR = 12.0
+# With more binomial variance than this for each column, the likelihood outweighs the penalty's bends.
+_AMPLE_WEIGHT = 10.0
+_OUTWARD = 3.0
 
 
 class _Information(NamedTuple):
@@ -77,6 +83,8 @@ class FirthLikelihood(Likelihood):
     kept: Mask = field(kw_only=True)
     # Combinations of the working columns whose information is penalised, if not all the kept ones.
     span: Floats | None = field(default=None, kw_only=True)
+    # Without the pairs of rows, steps are short, and stay with the nearest maximum.
+    is_cautious: bool = field(default=False, kw_only=True)
 
     def _sized(self, matrix: Floats) -> tuple[float, Floats]:
         if (span := self.span) is None:
@@ -109,7 +117,7 @@ class FirthLikelihood(Likelihood):
         layout, link = self.rows.basis.layout, self.family.link
         form = layout.quadratic_form(root @ root.T)
         most = max(_LEAST_PAIRED_ROWS, _PAIRED_ROWS_PER_COLUMN * layout.width)
-        least_leverage = min(1e-7 * len(self.model.data), 3e-3)
+        least_leverage = np.inf if self.is_cautious else min(1e-7 * len(self.model.data), 3e-3)
 
         def heaviest(leverage: Floats) -> Ints:
             found = np.flatnonzero(leverage > least_leverage)
@@ -177,6 +185,45 @@ class _Uphill(Subspace):
         curvatures, axes = np.linalg.eigh(matrix / np.outer(scale, scale))
         axes = span / scale @ axes
         return np.asarray(axes @ (point.score @ axes / np.maximum(np.abs(curvatures), 1e-12)))
+
+
+def _challenged(
+    likelihood: FirthLikelihood,
+    best: Optimum,
+    neutral: Floats,
+    subspace: Subspace,
+    more: Sequence[Floats] = (),
+) -> Optimum:
+    """The best of a maximum and those reached from `neutral`, from well beyond it, and from `more`."""
+    information = np.asarray(best.last.point.information)
+    outward = neutral + _OUTWARD * (best.coefficients - neutral)
+    first = best.coefficients
+
+    def is_returning(iterate: Iterate) -> bool:
+        apart = iterate.point.coefficients + iterate.step - first
+        return bool(abs(apart @ information @ apart) < 0.01 and iterate.point.deviance > best.deviance)
+
+    for start in (neutral, outward, *more):
+        objective = replace(likelihood, is_cautious=True) if start is neutral else likelihood
+        if (point := objective.at(start, observed=True)).deviance == np.inf:
+            continue
+        with suppress(ConvergenceError):
+            rough = irls(objective, point, subspace, lambda step: is_returning(step) or step.gain < 1e-2)
+            if not is_returning(rough.last):
+                point = likelihood.at(rough.last.point.coefficients, observed=True)
+                rival = irls(likelihood, point, subspace, is_returning)
+                if rival.last.converged and rival.deviance < best.deviance - 1e-7:
+                    best = rival
+    return best
+
+
+def _is_sparse(likelihood: FirthLikelihood, optimum: Optimum) -> bool:
+    """Whether the data say so little that there may be another maximum."""
+
+    def weight(local: Likelihood) -> float:
+        return float(local.response.information(local.eta(optimum.coefficients)).sum())
+
+    return bool(likelihood.over(weight, operator.add) < _AMPLE_WEIGHT * likelihood.kept.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,6 +299,9 @@ def maximise_penalised(response: Response, start: Floats | None = None) -> Firth
             except Stuck as stuck:
                 reached = stuck.coefficients
             else:
+                if not is_inflated(optimum.last) and _is_sparse(likelihood, optimum):
+                    neutral = FirthRestrictions(likelihood, structure).origin
+                    optimum = _challenged(likelihood, optimum, neutral, subspace)
                 if not is_inflated(optimum.last):
                     return _finished(likelihood, structure, optimum)
                 reached = optimum.last.point.coefficients
@@ -299,10 +349,35 @@ class FirthRestrictions(Restrictions):
                 return irls(likelihood, point, self.subspace(span))
         return None
 
+    @cached_property
+    def _may_have_rivals(self) -> bool:
+        return self.whole is None or _is_sparse(self.likelihood, self.whole)
+
+    def challenged(self, optimum: Optimum, span: Floats) -> Optimum:
+        """The best that is found along `span` from a maximum."""
+        if not (span.size and self._may_have_rivals):
+            return optimum
+        neutral = self._neutral(optimum.coefficients, span)
+        # Other maxima often lie along the flattest ridge.
+        curvatures, axes = np.linalg.eigh(span.T @ np.asarray(optimum.last.point.information) @ span)
+        ridge = span @ axes[:, 0] * _OUTWARD / np.sqrt(max(curvatures[0], 1e-3))
+        along = [optimum.coefficients - ridge, optimum.coefficients + ridge]
+        return _challenged(self.likelihood, optimum, neutral, self.subspace(span), along)
+
+    @property
+    def origin(self) -> Floats:
+        """The working coefficients that best cancel any offset."""
+        kept = self.likelihood.kept
+        has_offset = self.likelihood.model.design.terms.offsets
+        zero = np.zeros(len(kept))
+        return self._neutral(zero, np.eye(len(kept))[:, kept]) if has_offset else zero
+
     def _neutral(self, start: Floats, span: Floats) -> Floats:
         """The point along `span` from `start` whose linear predictor, with the offset, is nearest to zero."""
         gram, with_offset = self._unweighted
-        return np.asarray(start - span @ np.linalg.lstsq(span.T @ gram @ span, (gram @ start + with_offset) @ span)[0])
+        return np.asarray(
+            start - span @ np.linalg.lstsq(span.T @ gram @ span, (gram @ start + with_offset) @ span)[0]
+        )
 
     @cached_property
     def _unweighted(self) -> tuple[Floats, Floats]:
@@ -320,13 +395,13 @@ class FirthRestrictions(Restrictions):
         """A fit of its own would have another penalty."""
         raise _failure()
 
-    def least_deviance(self, span: Floats, held: Floats | float = 0.0, near: Optimum | None = None) -> Optimum:
+    def least_deviance(self, span: Floats, held: Floats | float = 0.0) -> Optimum:
         """The best of the working coefficients that are `held` plus some combination of `span`."""
-        near = near or self.whole
+        near = self.whole
         target = self.structure.working if near is None else near.coefficients
         with self.likelihood.model.solving():
             if optimum := self.quickly(held + self.nearest(target - held, span, near), span):
-                return optimum
+                return self.challenged(optimum, span)
         raise _failure()
 
     def of_model(self, smaller: Model, structure: Solution, both: Model) -> float:

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from betahat.errors import ConvergenceError, warn
+from betahat.estimation.irls import Optimum
 from betahat.estimation.linear_predictor import reported
 from betahat.estimation.maximum import Maximum
 from betahat.estimation.restricted import Restrictions
@@ -14,6 +15,10 @@ from betahat.support.arrays import Floats
 
 _MOST_DOUBLINGS = 12
 _MOST_HALVINGS = 12
+_MOST_CHALLENGES = 5
+
+# From a maximum along a span, the best that other starts reach.
+Challenge = Callable[[Optimum, Floats], Optimum]
 
 
 def root_excess(rise: float, dispersion: float, critical: float) -> float:
@@ -42,8 +47,12 @@ def limits_within(
     std_errors: Floats | None,
     critical: float,
     dispersion: float,
+    challenge: Challenge | None = None,
 ) -> Floats:
-    """The same from restricted fits: those of `finite` for the finite `values`, and of `whole` for others."""
+    """The same from restricted fits: those of `finite` for the finite `values`, and of `whole` for others.
+
+    If the likelihood may have several maxima, each limit must stand up to `challenge`.
+    """
     kept, model = np.flatnonzero(whole.structure.decomposition.kept), whole.likelihood.model
     limits = np.full((2, len(values)), np.nan)
     with progress.task("profile") as task, model.solving():
@@ -60,6 +69,13 @@ def limits_within(
             scale = profile.unit if std_errors is None else std_errors[column]
             try:
                 limits[:, column] = _limits(excess, value, critical * scale, profile)
+                for side, stride in enumerate((-critical * scale, critical * scale) if challenge else ()):
+                    for _ in range(_MOST_CHALLENGES):
+                        limit, highest = limits[side, column], least_deviance + dispersion * critical**2
+                        if not (challenge and profile.finds_below(highest - 1e-5, limit, challenge)):
+                            break
+                        excess.cache_clear()
+                        limits[side, column] = crossing(excess, limit, stride / 4)
             except ConvergenceError:
                 warn_of_failed_profile(model.design.names[column])
     return limits
@@ -99,6 +115,19 @@ class _Profile:
         self.origin = float(structure.basis.to_model(start)[column])
         self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
         self._solved = {self.origin: start}
+
+    def finds_below(self, highest: float, held: float, challenge: Challenge) -> bool:
+        """Whether some fit with this value has a deviance below `highest`. Later fits then start there."""
+        if not np.isfinite(held):
+            return False
+        known = min(self._solved, key=lambda value: abs(value - held))
+        found = self._restrictions.quickly(self._solved[known] + (held - known) * self._slope, self._span)
+        if found is None or (found := challenge(found, self._span)).deviance >= highest:
+            return False
+        side = held - self.origin
+        self._solved = {value: b for value, b in self._solved.items() if (value - self.origin) * side <= 0}
+        self._solved[held] = found.coefficients
+        return True
 
     def deviance(self, held: float) -> float:
         """Infinite where there is no valid fit."""

@@ -45,6 +45,10 @@ class Submodels(ABC):
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
         """AIC on the scale that R's `step` prints."""
 
+    def under(self, columns: Ints) -> "Submodels":
+        """Those that test terms of the model with these columns. They differ if it has its own penalty."""
+        return self
+
     @property
     def rounding(self) -> float:
         """A deviance below this is rounding, in which no model is better than another."""

@@ -10,7 +10,7 @@ from betahat.errors import BetahatError, already_warned, choose, listing, settin
 from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
 from betahat.inference import robust
-from betahat.inference.nesting import require_nested, require_same_family, require_same_rows
+from betahat.inference.nesting import reading_both, require_nested, require_same_family, require_same_rows
 from betahat.inference.requirements import require_coefficients, require_terms, require_test, structure_of
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
@@ -135,12 +135,20 @@ def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
     pairs = [sorted(pair, key=lambda fit: -fit.df_residual) for pair in pairwise(fits)]
     for small, large in pairs:
         require_same_family(small, large)
+        if small.likelihood_name != large.likelihood_name:
+            raise BetahatError(
+                f"One fit maximises {small.likelihood_name} and another {large.likelihood_name}, "
+                "so no test compares them. Fit them in the same way."
+            )
         require_same_rows(small, large)
         require_nested(small, large)
     largest = min(fits, key=lambda fit: fit.df_residual)
     df_residual = np.array([fit.df_residual for fit in fits])
     deviance = np.array([fit.test_deviance for fit in fits])
-    df, fall = (-np.diff(values, prepend=np.nan) for values in (df_residual, deviance))
+    df, fall = -np.diff(df_residual, prepend=np.nan), np.full(len(fits), np.nan)
+    for row, (small, large) in enumerate(pairs, 1):
+        gain = large.nested_deviance(small, reading_both(large.model, small.model)) - large.test_deviance
+        fall[row] = gain if large is fits[row] else -gain
     tests: Sequence[Floats] | Floats
     if any(fit.estimates.is_robust or fit.has_wald_tests for fit in fits):
         if any(fit.structure is None for fit in fits):

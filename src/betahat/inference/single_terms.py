@@ -116,11 +116,11 @@ def add1(
         walk = Walk(fit, model)
         larger = [walk.columns_after(term) for term in walk.terms.addable(model.design.terms.terms)]
         outcomes = [
-            (*walk.models.deviance(columns, walk.columns), walk.models.dispersion(columns))
-            for columns in larger
+            (*models.deviance(columns, walk.columns), models.dispersion(columns), current)
+            for columns, (models, current) in zip(larger, map(walk.under, larger), strict=True)
         ]
-    ranks, deviances, dispersion = np.array(outcomes).T
-    df, change = ranks - fit.df_model, fit.test_deviance - deviances
+    ranks, deviances, dispersion, without = np.array(outcomes).T
+    df, change = ranks - fit.df_model, without - deviances
     change[np.abs(change) <= 1e-12 * fit.test_deviance] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
         tests = joint_test(

@@ -9,6 +9,7 @@ from betahat.design.design import code_terms
 from betahat.design.model import Model
 from betahat.design.variations import every_coding
 from betahat.errors import already_warned
+from betahat.estimation.submodels import Submodels
 from betahat.formula.terms import Term, Terms
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats, Ints
@@ -105,6 +106,11 @@ class Walk:
             if (value := float(score(np.array(rank), np.array(deviance)))) < to_beat + margin:
                 best, to_beat = Move(moves[k], rank, deviance, value), value
         return best
+
+    def under(self, columns: Ints) -> tuple[Submodels, float]:
+        """The models, and the current one's deviance, as tests within the model of `columns` see them."""
+        models = self.models.under(columns)
+        return models, self.deviance if models is self.models else models.deviance(self.columns)[1]
 
     def take(self, move: Move) -> None:
         self.terms = self._toggled(move.term)

@@ -1,6 +1,6 @@
 """Firth's logistic regression, which `glm` fits with `firth=True`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from betahat.estimation.submodels import Submodels
 from betahat.families.family import Family, read_family
 from betahat.models import saved
 from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.saving.codec import COUNT, NUMBER, Codec
 from betahat.support import text
 from betahat.support.arrays import Floats, read_only
@@ -66,6 +67,7 @@ class FirthFit(LinearPredictorFit):
     """The result of `glm` with `firth=True`. Its `deviance`, `loglik` and `aic` leave out the penalty."""
 
     title = "Firth's logistic regression"
+    likelihood_name = "Firth's penalised likelihood"
     has_submodels = True
     is_least_squares = False
     _default_residuals = "deviance"
@@ -107,9 +109,9 @@ class FirthFit(LinearPredictorFit):
     def test_deviance(self) -> float:
         return self._maximum.optimum.deviance
 
-    def deviance_gain(self, smaller: Any, both: Model) -> float:
-        restricted = self._restrictions.of_model(smaller.model, smaller.predictor.structure, both)
-        return max(restricted - self.test_deviance, 0.0)
+    def nested_deviance(self, smaller: ParametricFit, both: Model) -> float:
+        assert smaller.structure is not None
+        return self._restrictions.of_model(smaller.model, smaller.structure, both)
 
     @cached_property
     def predictor(self) -> LinearPredictor:
@@ -121,7 +123,8 @@ class FirthFit(LinearPredictorFit):
         covariance, predictor = self.known["_covariance"], self.predictor
         variances = predictor.to_model(predictor.to_model(covariance).T).diagonal()
         std_errors = read_only(np.sqrt(np.where(predictor.has_variance, variances, np.nan)))
-        return replace(super().estimates, std_errors=std_errors, find_covariance=lambda: covariance)
+        values = predictor.coefficients
+        return Estimates(self._names, values, std_errors, np.inf, lambda: covariance, predictor.to_model)
 
     @property
     def submodels(self) -> Submodels:
@@ -130,15 +133,17 @@ class FirthFit(LinearPredictorFit):
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         fits, estimates, critical = self._restrictions, self.estimates, critical_value(level, np.inf)
         least = self._maximum.optimum.deviance
-        low, high = limits_within(fits, fits, estimates.values, least, estimates.std_errors, critical, 1.0)
+        low, high = limits_within(
+            fits, fits, estimates.values, least, estimates.std_errors, critical, 1.0, fits.challenged
+        )
         return {"conf_low": low, "conf_high": high}
 
     @property
     def details(self) -> list[str]:
         tests = worded('drop1() and confint(method="profile") use', "betahat anova uses")
         return [
+            f"Tests of coefficients are Wald's; {tests} the penalised likelihood.",
             f"Penalised log-likelihood: {text.number(self.penalized_loglik, 5)}",
-            f"The coefficients' tests are Wald's; {tests} the penalised likelihood.",
         ]
 
     @property

@@ -28,6 +28,8 @@ class ParametricFit(Fit):
     """A fit that has coefficients, and a covariance matrix for them."""
 
     has_bands = True
+    # What it maximises. Only fits that agree in this can be tested against each other.
+    likelihood_name: ClassVar[str] = "the likelihood"
     # The correction of a cluster covariance, unless `vcov` names one.
     _cluster_correction: ClassVar[str] = "HC0"
 
@@ -58,6 +60,22 @@ class ParametricFit(Fit):
     def test_deviance(self) -> float:
         """That whose differences test nested fits. `submodels` gives the same."""
         return self.deviance
+
+    def nested_deviance(self, smaller: "ParametricFit", both: Model) -> float:
+        """A nested fit's `test_deviance` under any penalty of this one, which `anova` tests.
+
+        Args:
+            smaller: A fit to the same rows that is nested in this one.
+            both: This fit's model, reading also any streamed columns that the smaller one needs.
+
+        Returns:
+            The deviance, on the scale of this fit's `test_deviance`.
+
+        >>> fit = bh.lm("y ~ x", {"x": [1, 2, 3], "y": [1, 2, 6]})
+        >>> round(fit.nested_deviance(fit.update(". ~ 1"), fit.model))
+        14
+        """
+        return smaller.test_deviance
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         raise BetahatError(f'A {self.title.lower()} has no profile intervals. Use method="wald".')

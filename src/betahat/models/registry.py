@@ -23,7 +23,9 @@ class Kind(NamedTuple):
 
     @property
     def function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = KINDS[self.made_by].function if self.made_by else self.member(self.name)
+        function: Callable[..., Any] = (
+            KINDS[self.made_by].function if self.made_by else self.member(self.name)
+        )
         return function
 
 

@@ -206,6 +206,7 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
         while True:
             task.show(len(rows), None)
             if not fit.estimates.is_robust:
+                walk.models, walk.deviance = walk.under(walk.columns)
                 dispersion = walk.models.dispersion(walk.columns)
                 move = walk.best_move(walk.droppable(), [], lambda *model: -test(*model)[1], -alpha)
                 figures = test(move.rank, move.deviance) if move else ()
