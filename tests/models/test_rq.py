@@ -153,6 +153,7 @@ def test_scikit_learn_and_the_report_take_it(fit, tmp_path):
     bh.report.write(fit, tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
     assert "confidence interval for the 0.7 quantile" in page
+    assert "Wald tests" in page
 
 
 def test_the_trend_of_the_residuals_follows_their_quantile_and_not_their_mean():
