@@ -161,6 +161,21 @@ def firth(rng: Random, rows: int, intercept: float) -> Errors:
     }
 
 
+def estimated_parameter(rng: Random, family: str, rows: int = 500) -> Errors:
+    z = rng.normal(size=rows)
+    x, mean = 0.6 * z + 0.8 * rng.normal(size=rows), np.exp(1 + 0.5 * z)
+    if family == "tweedie":
+        y = rng.gamma(rng.poisson(np.sqrt(mean)), np.sqrt(mean))
+    else:
+        y = rng.poisson(mean * rng.gamma(2, 0.5, rows))
+    fit = bh.glm("y ~ z + x", {"x": x, "z": z, "y": y}, family)
+    return {
+        "tidy": rejects(fit.tidy(), "x"),
+        "drop1": rejects(bh.drop1(fit, "x"), "x"),
+        "band": misses(fit.interval({"x": [1.0], "z": [1.0]}), np.exp(1.5)),
+    }
+
+
 # Bands around a curve.
 
 CURVES = {
@@ -315,6 +330,10 @@ SCENARIOS = {
     **{f"rq {tau}": Scenario(partial(quantile, tau=tau), 500) for tau in (0.5, 0.9)},
     "firth small": Scenario(partial(firth, rows=30, intercept=-1.0), 500, is_bound=True),
     "firth rare events": Scenario(partial(firth, rows=400, intercept=-4.5), 500, is_bound=True),
+    **{
+        family: Scenario(partial(estimated_parameter, family=family), 500)
+        for family in ("negative_binomial", "tweedie")
+    },
     "nls profile": Scenario(partial(nonlinear, errors="classical"), 500),
     **{
         f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)

@@ -73,9 +73,27 @@ def all_columns(structure: Solution) -> Subspace:
 
 def maximise(response: Response, start: Floats | None = None) -> Maximum:
     """Fit from `start`, which is over the model's columns, or else from the data."""
+    return finished(search(response, start))
+
+
+def maximise_again(earlier: Maximum, response: Response) -> Maximum:
+    """Fit another response in the same rows, reusing their encoding and starting from the earlier fit."""
+    return finished(resume(earlier, response))
+
+
+def finished(found: Maximum) -> Maximum:
+    """Finish with the encoded rows, and let them go."""
+    if (rows := found.finite.likelihood.rows).is_large:
+        _ = found.finite.solution
+        rows.release()
+    return found
+
+
+def search(response: Response, start: Floats | None = None) -> Maximum:
+    """As `maximise`, but the rows stay encoded for the next search."""
     model, family = response.model, response.family
     with model.solving():
-        if start is None and (sampled := _from_sample(response)):
+        if start is None and (sampled := from_sample(response)):
             likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), response)
             if (point := likelihood.at(sampled.optimum.coefficients, observed=True)).deviance < np.inf:
                 return _search(likelihood, sampled.structure, point)
@@ -89,18 +107,18 @@ def maximise(response: Response, start: Floats | None = None) -> Maximum:
         return _search(likelihood, structure, point)
 
 
-def maximise_again(earlier: Maximum, response: Response) -> Maximum:
-    """Fit another response in the same rows, reusing their encoding and starting from the earlier fit."""
+def resume(earlier: Maximum, response: Response) -> Maximum:
+    """As `maximise_again`, but the rows stay encoded for the next search."""
     likelihood = Likelihood(earlier.likelihood.rows, response)
     if earlier.is_plain and likelihood.family.is_concave:
         with response.model.solving():
             point = likelihood.at(earlier.optimum.coefficients, observed=True)
             if point.deviance <= 2 * earlier.optimum.deviance:  # From far away the data are the better guide.
                 return _search(likelihood, earlier.structure, point)
-    return maximise(response)
+    return search(response)
 
 
-def _from_sample(response: Response) -> Maximum | None:
+def from_sample(response: Response) -> Maximum | None:
     """The fit to a sample of a large model's rows, if it determines every coefficient."""
     if (sample := first_sample(response.model)) is None:
         return None
@@ -151,13 +169,9 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
     if watch.found is None:
         if optimum.last.is_slow and not likelihood.family.distribution.is_discrete and not optimum.on_edge:
             _refuse_runaway(likelihood, structure, optimum)
-        found = Maximum(likelihood, structure, optimum)
-        if likelihood.rows.is_large:  # Finish with the encoded rows before they go.
-            _ = found.solution
-            likelihood.rows.release()
-        return found
+        return Maximum(likelihood, structure, optimum)
     likelihood.rows.release()
-    inner = maximise(likelihood.response.on(likelihood.model.where(watch.found.overlaps)))
+    inner = search(likelihood.response.on(likelihood.model.where(watch.found.overlaps)))
     separation = (
         watch.found if inner.separation is None else watch.found.then(inner.separation, likelihood.model)
     )

@@ -1,15 +1,18 @@
 """A penalised model's solution for any lambda."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.errors import ConvergenceError, listing
+from betahat.estimation.family_parameter import Round, estimate_parameter
 from betahat.estimation.irls import Optimum, Subspace, irls
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood, PenalisedLikelihood
 from betahat.estimation.starts import starts
+from betahat.families.distributions import Distribution
 from betahat.linalg.basis import Basis
 from betahat.linalg.factorize import invert_upper, ordered_cholesky
 from betahat.linalg.least_squares import Decomposition
@@ -26,6 +29,8 @@ class Shrunk(NamedTuple):
     deviance: float
     edf: float
     on_edge: bool = False
+    # lam × b'Ωb, where IRLS found the solution.
+    penalty: float = 0.0
 
 
 class PenalisedProblem:
@@ -48,6 +53,21 @@ class PenalisedProblem:
         root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
         working = self.span @ spectrum.solution(lam)
         return Shrunk(lam, working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
+
+    def under(self, distribution: Distribution) -> "PenalisedProblem":
+        """The same problem with another value of the family's parameter."""
+        other = copy(self)
+        other.likelihood = replace(self.likelihood, response=self.likelihood.response.under(distribution))
+        return other
+
+    def with_best_parameter(self, lam: float) -> "PenalisedProblem":
+        """The problem under the family's parameter that is most likely, given the means that it leads to."""
+
+        def refit(earlier: PenalisedProblem, distribution: Distribution) -> Round[PenalisedProblem]:
+            shrunk = (problem := earlier.under(distribution)).solve(lam)
+            return Round(problem, problem.likelihood, shrunk.working, shrunk.deviance + shrunk.penalty)
+
+        return estimate_parameter(refit(self, self.likelihood.family.distribution), refit).found
 
     def _by_irls(self, lam: float) -> Shrunk:
         spectrum, likelihood = self.spectrum, self.likelihood
@@ -77,7 +97,8 @@ class PenalisedProblem:
         data = span.T @ np.asarray(point.information) @ span
         inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
         edf = float(np.sum(inverse * (data @ inverse)))
-        return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, optimum.on_edge)
+        penalty = float(ridge @ optimum.coefficients**2)
+        return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, optimum.on_edge, penalty)
 
     def _refuse_runaway(self, optimum: Optimum, span: Floats) -> None:
         """A step that gains nothing, yet still moves some rows far, is on its way to infinity."""

@@ -1,6 +1,5 @@
 """A response as a family needs it: numbers in its range, and weights that include any trials."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -14,7 +13,7 @@ from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.model import Model
 from betahat.design.preparing import with_response
 from betahat.errors import DataError, listing, row_name, setting, warn
-from betahat.families.distributions import Binomial
+from betahat.families.distributions import Binomial, Distribution, Sums, add_sums
 from betahat.families.family import Family
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
@@ -52,6 +51,14 @@ class Response:
 
     def on(self, part: Model) -> "Response":
         return self if part is self.model else type(self)(part, self.family)
+
+    def under(self, distribution: Distribution) -> "Response":
+        """The same response with another value of the distribution's parameter."""
+        other = Response(self.model, replace(self.family, distribution=distribution))
+        # The totals of counts do not depend on it.
+        kept = ("_values", "full_weights", *["totals"] * distribution.is_discrete)
+        vars(other).update({name: value for name, value in vars(self).items() if name in kept})
+        return other
 
     def replaced(self, y: Any) -> Model:
         """The model with another response. Shares of successes keep the numbers of trials."""
@@ -121,15 +128,15 @@ class Response:
         return self.totals.weighted_sum / (self.totals.weight or 1.0)
 
     @cached_property
-    def _loglik_sums(self) -> Floats:
+    def _loglik_sums(self) -> Sums:
         if self.family.name == "gaussian" and not self.model.counts.is_weighted:
-            return np.array([0.0, len(self.model.data)])  # This spares a pass.
+            return 0.0, len(self.model.data)  # This spares a pass.
 
-        def work(part: Response) -> Floats:
+        def work(part: Response) -> Sums:
             trials = part.full_weights if part.trials is None else part.trials
-            return np.array(part.family.distribution.loglik_sums(part.y, part.full_weights, trials))
+            return part.family.distribution.loglik_sums(part.y, part.full_weights, trials)
 
-        return self.over(work, operator.add)
+        return self.over(work, add_sums)
 
     def loglik(self, deviance: Floats) -> Floats:
         """The log-likelihood of any fit with this deviance; NaN for a quasi family."""
@@ -160,7 +167,7 @@ class Response:
 
 def read_response(model: Model, family: Family) -> Response:
     """The response, checked. Its model lacks any rows that have no trials."""
-    response = Response(model, family)
+    response = Response(model, family.before_fitting)
     if isinstance(family.distribution, Binomial):
         if isinstance(value := model.some_rows.frame.response, Factor):
             return response.on(_with_two_levels(model, value))
@@ -173,10 +180,11 @@ def read_response(model: Model, family: Family) -> Response:
         )
     if has_fractions:
         is_binomial = isinstance(family.distribution, Binomial)
+        quasi = "quasibinomial" if is_binomial else "quasipoisson"
         hint = "Give the numbers of trials as weights, or use" if is_binomial else "If it is no count, use"
         warn(
             f"The response {model.response_label} does not come to whole counts, so the {family.name} "
-            f"variance may not hold. {hint} {setting('family', 'quasi' + family.name)}."
+            f"variance may not hold. {hint} {setting('family', quasi)}."
         )
     return response
 

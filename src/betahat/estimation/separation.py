@@ -68,7 +68,7 @@ class SeparationWatch:
 
     def __call__(self, iterate: Iterate) -> bool:
         family = self._likelihood.family
-        if not family.distribution.is_discrete or family.link.limits[0] is None:
+        if not family.distribution.has_mass_at_ends or family.link.limits[0] is None:
             return False
         self._slow_steps += iterate.is_slow
         # A row's information times the square of its step is at most the gain. So if the gain is below

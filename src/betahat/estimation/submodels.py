@@ -29,6 +29,9 @@ class Gain(NamedTuple):
 class Submodels(ABC):
     """Fits of one kind to some of a model's columns."""
 
+    # No deviance is below this.
+    least = 0.0
+
     def __init__(self, model: Model) -> None:
         self.design = model.design
         self.rows = len(model.data)
@@ -52,7 +55,7 @@ class Submodels(ABC):
     @property
     def rounding(self) -> float:
         """A deviance below this is rounding, in which no model is better than another."""
-        return 0.0
+        return self.least
 
     def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
         """The rank after each group of columns leaves or joins, and a deviance that it cannot get below."""
@@ -86,18 +89,25 @@ class Submodels(ABC):
 class RefittedSubmodels(Submodels):
     """Each answer is a fit of its own. `fit` gives a model's number of parameters, and -2 log-likelihood.
 
-    `whole` is that for the model with every column, if it is known.
+    `whole` is that for the model with every column, if it is known. `shared` counts the parameters that
+    every fit estimates besides, such as a family's own.
     """
 
+    least = -np.inf
+
     def __init__(
-        self, model: Model, fit: Callable[[Model], tuple[int, float]], whole: tuple[int, float] | None = None
+        self,
+        model: Model,
+        fit: Callable[[Model], tuple[int, float]],
+        whole: tuple[int, float] | None = None,
+        shared: float = 0,
     ) -> None:
         super().__init__(model)
-        self._model, self._fit = model, fit
+        self._model, self._fit, self._shared = model, fit, shared
         self._known = {} if whole is None else {np.arange(self.design.width).tobytes(): whole}
 
     def within(self, model: Model) -> Submodels:
-        return RefittedSubmodels(model, self._fit)
+        return RefittedSubmodels(model, self._fit, shared=self._shared)
 
     def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
         if (key := (columns := np.sort(columns)).tobytes()) not in self._known:
@@ -106,7 +116,7 @@ class RefittedSubmodels(Submodels):
         return self._known[key]
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
-        return deviance + penalty * rank
+        return deviance + 2 * self._shared + penalty * rank
 
 
 def changes(

@@ -2,13 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from betahat.errors import BetahatError
 from betahat.families.links import Mean
 from betahat.support.arrays import Floats, Mask
+
+# Totals over some rows, each of which can be added to its like.
+Sums: TypeAlias = tuple[Any, ...]
+
+
+def add_sums(one: Sums, other: Sums) -> Sums:
+    return tuple(total + more for total, more in zip(one, other, strict=True))
 
 
 def _log_gamma(x: Floats | float) -> Floats:
@@ -17,7 +24,7 @@ def _log_gamma(x: Floats | float) -> Floats:
     return np.asarray(gammaln(x))
 
 
-def _y_log_ratio(y: Floats, mean: Floats | float) -> Floats:
+def y_log_ratio(y: Floats, mean: Floats | float) -> Floats:
     """y log(y / mean), which is zero where y is."""
     return np.asarray(y * np.log((y + (y == 0)) / mean))
 
@@ -40,11 +47,21 @@ class Distribution(ABC):
     low: ClassVar[float] = 0.0
     high: ClassVar[float] = np.inf
     # Whether a response may lie at an end of that range.
+    has_mass_at_ends: ClassVar[bool] = False
+    # Whether it is a count, whose dispersion is one.
     is_discrete: ClassVar[bool] = False
     support: ClassVar[str] = "above zero"
 
+    @property
+    def loss_name(self) -> str:
+        return f"{self.name} deviance"
+
+    def saturated_gain(self, y: Floats) -> Floats | float:
+        """Each row's log-likelihood at a mean of y, less that from which its loss is measured."""
+        return 0.0
+
     def outside(self, y: Floats) -> Mask:
-        return (y < self.low) | (y > self.high) if self.is_discrete else y <= self.low
+        return (y < self.low) | (y > self.high) if self.has_mass_at_ends else y <= self.low
 
     def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
         """Means inside the range, close to the responses."""
@@ -70,7 +87,7 @@ class Distribution(ABC):
         """Half of each row's deviance, before its weight."""
 
     @abstractmethod
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         """The part of the log-likelihood that no fit changes, and the amount of data."""
 
     def loglik(self, deviance: Floats, constant: float, amount: float) -> Floats:
@@ -93,6 +110,10 @@ class Gaussian(Distribution):
     canonical = "identity"
     low = -np.inf
 
+    @property
+    def loss_name(self) -> str:
+        return "squared error"
+
     def signal(self, y: Floats, weights: Floats) -> float:
         return float(weights @ (y * y))
 
@@ -105,7 +126,7 @@ class Gaussian(Distribution):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return np.asarray(0.5 * np.square(y - mean.value))
 
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         return float(np.log(weights).sum()) / 2, len(y)
 
     def draw(
@@ -123,6 +144,7 @@ class Binomial(Distribution):
     canonical = "logit"
     concave_links = ("logit", "probit", "cloglog", "log", "identity")
     high = 1.0
+    has_mass_at_ends = True
     is_discrete = True
     support = "between 0 and 1"
 
@@ -137,15 +159,15 @@ class Binomial(Distribution):
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         if y @ (1 - y):
-            return _y_log_ratio(y, mean.value) + _y_log_ratio(1 - y, mean.complement)
+            return y_log_ratio(y, mean.value) + y_log_ratio(1 - y, mean.complement)
         # Each row is all successes or all failures, so one logarithm serves.
         return -np.log(y * mean.value + (1 - y) * mean.complement)
 
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         mixed = np.flatnonzero(y * (1 - y))
         y, trials = y[mixed], trials[mixed]
         ways = _log_gamma(trials + 1) - _log_gamma(trials * y + 1) - _log_gamma(trials * (1 - y) + 1)
-        saturated = ways / trials + _y_log_ratio(y, 1.0) + _y_log_ratio(1 - y, 1.0)
+        saturated = ways / trials + y_log_ratio(y, 1.0) + y_log_ratio(1 - y, 1.0)
         return float(weights[mixed] @ saturated), float(weights.sum())
 
     def draw(
@@ -163,8 +185,9 @@ class Binomial(Distribution):
 class Poisson(Distribution):
     name = "poisson"
     links = ("log", "identity", "sqrt")
-    canonical = "log"
-    concave_links = links
+    canonical: ClassVar[str | None] = "log"
+    concave_links: ClassVar[tuple[str, ...]] = links
+    has_mass_at_ends = True
     is_discrete = True
     support = "zero or more"
 
@@ -181,10 +204,10 @@ class Poisson(Distribution):
         return mean.slope / mean.value
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        return _y_log_ratio(y, mean.value) - (y - mean.value)
+        return y_log_ratio(y, mean.value) - (y - mean.value)
 
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
-        return float(weights @ (_y_log_ratio(y, 1.0) - y - _log_gamma(y + 1))), float(weights.sum())
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
+        return float(weights @ (y_log_ratio(y, 1.0) - y - _log_gamma(y + 1))), float(weights.sum())
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
@@ -214,7 +237,7 @@ class Gamma(Distribution):
         ratio = y / mean.value
         return np.asarray((ratio - 1) - np.log(ratio))
 
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         return -float(weights @ np.log(y)), float(weights.sum())
 
     def loglik(self, deviance: Floats, constant: float, amount: float) -> Floats:
@@ -253,7 +276,7 @@ class InverseGaussian(Distribution):
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
         return np.asarray(0.5 * np.square(y / mean.value - 1) / y)
 
-    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> tuple[float, float]:
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         return -1.5 * float(weights @ np.log(y)), float(weights.sum())
 
     def draw(

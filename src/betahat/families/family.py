@@ -1,26 +1,36 @@
 """A family is a distribution and a link. It gives each row's share of the deviance and its derivatives."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.errors import BetahatError, choose, listing, row_name, setting, warn
+from betahat.errors import BetahatError, choose, listing, row_name, setting, spelled, warn
+from betahat.families.calls import read_call
 from betahat.families.distributions import Binomial, Distribution, Gamma, Gaussian, InverseGaussian, Poisson
 from betahat.families.links import LINKS, Link, Mean
+from betahat.families.negative_binomial import NegativeBinomial
+from betahat.families.parameter import WithParameter
+from betahat.families.tweedie import Tweedie
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 from betahat.support.text import count
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     distribution.name: distribution
-    for distribution in (Gaussian(), Binomial(), Poisson(), Gamma(), InverseGaussian())
+    for distribution in (
+        Gaussian(),
+        Binomial(),
+        Poisson(),
+        Gamma(),
+        InverseGaussian(),
+        NegativeBinomial(),
+        Tweedie(),
+    )
 }
 FAMILIES = (*DISTRIBUTIONS, "quasibinomial", "quasipoisson")
-_R_SPELLINGS = {"inverse.gaussian": "inverse_gaussian", "1/mu^2": "inverse_squared"}
-# A family as R writes it: poisson, poisson(), Gamma(log) or binomial(link = "probit").
-_R_CALL = r"""\s*([\w.]+)\s*(?:\(\s*(?:(?:link\s*=\s*)?(["']?)([\w/^]+)\2\s*)?\)\s*)?"""
+_R_SPELLINGS = {"1/mu^2": "inverse_squared"}
 
 
 class Derivatives(NamedTuple):
@@ -43,6 +53,8 @@ class Family:
     is_quasi: bool = False
     # Those of a response of categories, each of which has a mean of its own.
     levels: tuple[str, ...] = ()
+    # Whether each fit estimates the distribution's parameter. In a fit's own family, that holds the estimate.
+    estimates_parameter: bool = False
 
     @property
     def name(self) -> str:
@@ -52,6 +64,34 @@ class Family:
     def target(self) -> str:
         """What of the response is predicted."""
         return "mean"
+
+    @property
+    def with_parameter(self) -> WithParameter | None:
+        """The distribution, if it has a parameter."""
+        return self.distribution if isinstance(self.distribution, WithParameter) else None
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The distribution's parameter by name, if it has one."""
+        return {known.parameter: known.value} if (known := self.with_parameter) else {}
+
+    @property
+    def label(self) -> str:
+        """The name, with any parameter that was given."""
+        given = {} if self.estimates_parameter else self.parameters
+        return self.name + "".join(f"({name} = {value})" for name, value in given.items())
+
+    @property
+    def before_fitting(self) -> "Family":
+        """With a parameter that is to be estimated at the value from which the search starts."""
+        if not (self.estimates_parameter and (known := self.with_parameter)):
+            return self
+        return replace(self, distribution=known.with_value(known.first_value))
+
+    @property
+    def notes(self) -> list[str]:
+        """What is amiss with an estimate of the parameter."""
+        return known.estimate_notes if self.estimates_parameter and (known := self.with_parameter) else []
 
     @property
     def link_names(self) -> tuple[str, ...]:
@@ -136,12 +176,14 @@ class Family:
     @property
     def loss_name(self) -> str:
         """What `losses` gives. Those of two families can be compared only if this is the same."""
-        return "squared error" if self.name == "gaussian" else f"{self.distribution.name} deviance"
+        return self.distribution.loss_name
 
     def losses(self, y: Floats, eta: Floats) -> Floats:
         """How badly each row is predicted, before its weight."""
         with np.errstate(all="ignore"):
-            losses = 2 * self.half_deviances(y, eta, self.link.mean(eta))
+            losses = 2 * (
+                self.half_deviances(y, eta, self.link.mean(eta)) - self.distribution.saturated_gain(y)
+            )
         # Under separation a prediction is certain, and so is either exact or infinitely wrong.
         return np.where(np.isinf(eta), np.where(y == self.inverse_link(eta), 0.0, np.inf), losses)
 
@@ -187,7 +229,7 @@ class Family:
         """For each row, -1 or 1 if its likelihood keeps rising as eta runs off that way, else 0."""
         low, high = self.link.limits
         ways = np.zeros(len(y))
-        if self.distribution.is_discrete:
+        if self.distribution.has_mass_at_ends:
             ways += 0 if high is None else y == high
             ways -= 0 if low is None else y == low
         return ways
@@ -226,30 +268,57 @@ class Family:
 GAUSSIAN = Family(Gaussian(), LINKS["identity"])
 
 
-def _name_and_link(family: object, link: str | None) -> tuple[str, str | None]:
+def _read_text(family: object, link: str | None) -> tuple[Family, str | None]:
+    """The family with any parameter that the text holds, and the name of its link if one is given."""
     if not isinstance(family, str):
         raise BetahatError(
             f'family must be text, such as "poisson" or "binomial(probit)"; got a {type(family).__name__}. '
             "It comes after the data, as in glm(formula, data, family)."
         )
-    call = re.fullmatch(_R_CALL, family)
-    name, inner = (call[1].lower(), call[3]) if call else (family, None)
+    name, inner, parameters = read_call(family, link)
     if name in ("logit", "logistic", "probit"):
         binomial = f"binomial({name.replace('logistic', 'logit')})"
         raise BetahatError(f"{family!r} is not a family. Write {setting('family', binomial)}.")
     if inner and link and _R_SPELLINGS.get(inner, inner) != _R_SPELLINGS.get(str(link), link):
         raise BetahatError(f"The link is given twice, as {inner} and as {link}. Give one.")
-    return choose("family", _R_SPELLINGS.get(name, name), FAMILIES), inner or link
+    distribution = DISTRIBUTIONS[choose("family", name, FAMILIES).removeprefix("quasi")]
+    plain = Family(
+        distribution,
+        LINKS[distribution.links[0]],
+        name.startswith("quasi"),
+        estimates_parameter=isinstance(distribution, WithParameter),
+    )
+    return _given(plain, parameters), inner or link
 
 
-def read_family(family: str | Family, link: str | None) -> Family:
-    """From a name or R's call. `update` passes a fit's family, whose link stays unless another is given."""
-    if isinstance(family, Family):
-        return family if link is None else read_family(family.name, link)
-    name, link = _name_and_link(family, link)
-    distribution = DISTRIBUTIONS[name.removeprefix("quasi")]
-    allowed = distribution.links
-    link = allowed[0] if link is None else choose("link", _R_SPELLINGS.get(str(link), link), LINKS)
-    if link not in allowed:
-        raise BetahatError(f"The {name} family cannot take the {link} link. It takes: {listing(allowed)}.")
-    return Family(distribution, LINKS[link], name.startswith("quasi"))
+def _given(family: Family, parameters: Mapping[str, object]) -> Family:
+    for name, value in parameters.items():
+        if value is None:
+            continue
+        if not (distribution := family.with_parameter) or name != distribution.parameter:
+            owner = next(key for key, known in DISTRIBUTIONS.items() if hasattr(known, name))
+            raise BetahatError(
+                f"{spelled(name)} goes with {setting('family', owner)}, not with the {family.name} family."
+            )
+        given = distribution.with_value(distribution.checked(value))
+        family = replace(family, distribution=given, estimates_parameter=False)
+    return family
+
+
+def read_family(family: str | Family, link: str | None, **parameters: object) -> Family:
+    """From a name or R's call. `update` passes a fit's family, which keeps whatever is not given anew."""
+    if not isinstance(family, Family):
+        family, link = _read_text(family, link)
+        for name, value in family.parameters.items():
+            if value is not None and parameters.get(name) not in (None, value):
+                raise BetahatError(
+                    f"{name} is given twice, as {value:g} and as {parameters[name]}. Give one."
+                )
+    if link is not None:
+        link, allowed = choose("link", _R_SPELLINGS.get(str(link), link), LINKS), family.distribution.links
+        if link not in allowed:
+            raise BetahatError(
+                f"The {family.name} family cannot take the {link} link. It takes: {listing(allowed)}."
+            )
+        family = replace(family, link=LINKS[link])
+    return _given(family, parameters)

@@ -109,7 +109,7 @@ def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
     if fit.estimates.is_robust:
         tests = np.array(robust.of_terms(tested, kind)[1:])
     else:
-        tests = np.array(fit.estimates.joint_test(fall / fit.dispersion, df))
+        tests = np.array(fit.estimates.joint_test(fall / fit.test_dispersion, df))
     columns: dict[str, Array | list[str]]
     if fit.is_least_squares:
         # As in R, a sequential table leaves out a term that is wholly aliased.
@@ -159,7 +159,7 @@ def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
         found = (robust.between(*(require_terms(fit, "A Wald test") for fit in pair)) for pair in pairs)
         tests = np.transpose([(np.nan, np.nan), *found])
     else:
-        tests = largest.estimates.joint_test(fall / largest.dispersion, df)
+        tests = largest.estimates.joint_test(fall / largest.test_dispersion, df)
     left, lost = ("rss", "sumsq") if fits[0].is_least_squares else ("residual_deviance", "deviance")
     columns = {"df_residual": df_residual, left: deviance, "df": df, lost: fall}
     return make_table(largest.model.library, columns | {"statistic": tests[0], "p_value": tests[1]})

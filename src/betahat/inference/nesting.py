@@ -20,7 +20,7 @@ _OUTSIDE = 1e-6
 
 
 def _family(fit: Fit) -> str:
-    return f"{fit.family_instance.name} with the {fit.family_instance.link.name} link"
+    return f"{fit.family_instance.label} with the {fit.family_instance.link.name} link"
 
 
 def require_same_family(one: Fit, other: Fit) -> None:

@@ -57,7 +57,7 @@ def require_test(fit: ParametricFit, test: str | None) -> None:
     kind = "Wald " * is_robust + ("F" if family.estimates_dispersion else "chi-square")
     reason = "estimated" if family.estimates_dispersion else "fixed"
     message = f"test={test!r} does not apply: this fit gets {kind} tests, as its dispersion is {reason}."
-    if test == "F":
+    if test == "F" and family.name in ("poisson", "binomial"):
         quasi = f'family="quasi{family.name}({family.link.name})"'
         raise BetahatError(f"{message} Leave test out, or for F tests use fit.update({quasi}).")
     raise BetahatError(f"{message} Leave test out.")

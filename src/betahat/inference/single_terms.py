@@ -77,7 +77,7 @@ def drop1(
         ]
     df, change = np.array(drops).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
-        tests = fit.estimates.joint_test(change / fit.dispersion, np.maximum(df, 0))
+        tests = fit.estimates.joint_test(change / fit.test_dispersion, np.maximum(df, 0))
         if fit.estimates.is_robust:
             tests = robust.dropping(fit, dropped, recoded)
     return _table(fit, dropped, -df, change, tests)
@@ -153,7 +153,7 @@ def _table(
     fit: ParametricFit, terms: list[Term], df: Floats, change: Floats, test: tuple[Floats, Floats]
 ) -> DataFrame:
     """`df` and `change` are what each term's model adds to the fit's rank and deviance."""
-    deviances = np.maximum(fit.test_deviance + np.append(0.0, change), 0.0)
+    deviances = np.maximum(fit.test_deviance + np.append(0.0, change), fit.submodels.least)
     ranks = fit.df_model + np.append(0.0, df)
     with np.errstate(divide="ignore", invalid="ignore"):
         aic = fit.submodels.criterion(deviances, ranks)
@@ -162,7 +162,11 @@ def _table(
             if (
                 fit.family_instance.estimates_dispersion and fit.family_instance.name != "gaussian"
             ):  # R holds the dispersion here.
-                aic = fit.aic + (deviances - fit.test_deviance) / fit.dispersion + 2 * (ranks - fit.df_model)
+                aic = (
+                    fit.aic
+                    + (deviances - fit.test_deviance) / fit.test_dispersion
+                    + 2 * (ranks - fit.df_model)
+                )
         else:
             sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
     return make_table(

@@ -13,6 +13,7 @@ from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, SeparationWarning, listing, setting, warn, worded
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import Coefficients, critical_value
+from betahat.estimation.family_parameter import maximise_with_parameter
 from betahat.estimation.irls import EDGE_NOTE
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor, reported
@@ -22,11 +23,12 @@ from betahat.estimation.profile import profile_limits
 from betahat.estimation.response import Response, read_response
 from betahat.estimation.restricted import GeneralizedSubmodels
 from betahat.estimation.separation import Separation
-from betahat.estimation.submodels import Submodels
+from betahat.estimation.starts import NoValidStart
+from betahat.estimation.submodels import RefittedSubmodels, Submodels
 from betahat.families.family import Family, read_family
 from betahat.models import saved
+from betahat.models.family_fit import FamilyFit
 from betahat.models.firth import FirthFit, firth_settings, takes_firth
-from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, optional, record
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
@@ -42,6 +44,8 @@ def glm(
     *,
     link: str | None = None,
     firth: bool = False,
+    theta: float | None = None,
+    power: float | None = None,
     weights: Any = None,
     subset: Any = None,
     vcov: str = "classical",
@@ -57,12 +61,14 @@ def glm(
         formula: As in `lm`. A binomial response is 0/1, a factor of two levels, a share with its trials as
             weights, or cbind(successes, failures).
         data: As in `lm`.
-        family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial" or
-            "quasipoisson".
+        family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
+            "tweedie", "quasibinomial" or "quasipoisson".
         link: "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared" or
             "sqrt". The default is the family's usual one.
         firth: Whether to use Firth's penalised likelihood, whose estimates are finite under separation
             and less biased in small samples. It needs the binomial family with the logit link.
+        theta: For the negative binomial, whose variance is μ + μ² / theta. By default it is estimated.
+        power: For Tweedie's variance φ μ^power, between 1 and 2. By default it is estimated.
         weights: Prior weights: a column, an expression or an array.
         subset: As in `lm`.
         vcov: "classical", or a sandwich covariance from "HC0" to "HC3".
@@ -79,7 +85,7 @@ def glm(
     (Intercept)  0.981813
     sexmale      -2.42544
     """
-    settings = GeneralizedSettings(read_family(family, link), vcov)
+    settings = GeneralizedSettings(read_family(family, link, theta=theta, power=power), vcov)
     fitter = firth_settings(settings.family, vcov, cluster) if firth else settings
     with progress_bar.task("glm", progress):
         model = prepare(
@@ -100,7 +106,19 @@ class GeneralizedSettings(NamedTuple):
     def fit(self, model: Model, start: Floats | None = None) -> "GeneralizedLinearFit":
         response = read_response(model, self.family)
         sandwich.check_kind(self.vcov, response.model)
-        return self.at(maximise(response, start))
+        return self.at(self._maximum(response, start))
+
+    def _maximum(self, response: Response, start: Floats | None = None) -> Maximum:
+        return (maximise_with_parameter if self.family.estimates_parameter else maximise)(response, start)
+
+    def misfit(self, model: Model) -> tuple[int, float]:
+        """The rank and -2 log-likelihood of a model's fit, which is NaN if it has no valid means."""
+        try:
+            found = self._maximum(read_response(model, self.family))
+        except NoValidStart:
+            return model.design.width, np.nan
+        loglik = found.likelihood.response.loglik(np.array(found.finite.optimum.deviance))
+        return found.structure.decomposition.rank, -2 * float(loglik)
 
     def at(self, maximum: Maximum) -> "GeneralizedLinearFit":
         finite = maximum.finite
@@ -111,8 +129,9 @@ class GeneralizedSettings(NamedTuple):
             "_separation": maximum.separation,
             "_overlapping_rows": len(finite.likelihood.model.data),
         }
-        fit = GeneralizedLinearFit(maximum.likelihood.model, self, maximum, known=known)
-        for note in fit._width_notes + [EDGE_NOTE] * fit._on_edge:
+        settings = self._replace(family=maximum.likelihood.family)
+        fit = GeneralizedLinearFit(maximum.likelihood.model, settings, maximum, known=known)
+        for note in fit._width_notes + [EDGE_NOTE] * fit._on_edge + settings.family.notes:
             warn(note)
         for note in fit._separation_notes:
             warn(note, SeparationWarning)
@@ -122,13 +141,11 @@ class GeneralizedSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedLinearFit(LinearPredictorFit):
+class GeneralizedLinearFit(FamilyFit):
     """The result of `glm`."""
 
     title = "Generalised linear model"
     has_submodels = True
-    is_least_squares = False
-    _default_residuals = "deviance"
 
     settings: GeneralizedSettings
     # A loaded fit has none, and knows the figures that would come from it.
@@ -183,10 +200,26 @@ class GeneralizedLinearFit(LinearPredictorFit):
         return Coefficients(self._names, reported(found.coefficients, found.structure, found.separation))
 
     @property
+    def test_deviance(self) -> float:
+        """Deviances under different values of the family's parameter cannot be compared."""
+        return -2 * self.loglik if self.family_instance.estimates_parameter else self.deviance
+
+    @property
+    def test_dispersion(self) -> float:
+        return 1.0 if self.family_instance.estimates_parameter else self.dispersion
+
+    @property
     def submodels(self) -> Submodels:
-        return GeneralizedSubmodels.of(self._maximum)
+        if not self.family_instance.estimates_parameter:
+            return GeneralizedSubmodels.of(self._maximum)
+        whole = self.rank, self.test_deviance
+        return RefittedSubmodels(
+            self._maximum.likelihood.model, self.settings.misfit, whole, self._parameters - self.rank
+        )
 
     def refit(self, y: ArrayLike) -> Self:
+        if self.family_instance.estimates_parameter:
+            return super().refit(y)
         response = read_response(self.response.replaced(y), self.family_instance)
         is_alike = len(response.model.frame) == self.nobs
         return self.settings.at(maximise_again(self._maximum, response) if is_alike else maximise(response))  # type: ignore[return-value]
@@ -218,7 +251,7 @@ class GeneralizedLinearFit(LinearPredictorFit):
     @figure
     def _overdispersion(self) -> float | None:
         """A robust covariance does not rest on the family's variance, so it is not tested."""
-        if self.family_instance.estimates_dispersion or self._vcov_kind != "classical":
+        if self.family not in ("poisson", "binomial") or self._vcov_kind != "classical":
             return None
         return overdispersion(self._total, self.df_residual)
 
@@ -227,11 +260,12 @@ class GeneralizedLinearFit(LinearPredictorFit):
         if (ratio := self._overdispersion) is None:
             return []
         is_usual = self.link == self.family_instance.distribution.links[0]
-        quasi = f"quasi{self.family}" + ("" if is_usual else f"({self.link})")
+        names = [f"quasi{self.family}"] + ["negative_binomial"] * (self.family == "poisson")
+        others = (setting("family", name if is_usual else f"{name}({self.link})") for name in names)
         return [
             f"The counts are overdispersed: Pearson's statistic is {text.number(ratio, 3)} times its degrees "
             "of freedom, so the standard errors and p-values are too small. "
-            f"Look for a missing term, or use {setting('family', quasi)}."
+            f"Look for a missing term, or use {' or '.join(others)}."
         ]
 
     @property

@@ -77,6 +77,11 @@ class ParametricFit(Fit):
         """
         return smaller.test_deviance
 
+    @property
+    def test_dispersion(self) -> float:
+        """What divides the differences of `test_deviance`."""
+        return self.dispersion
+
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         raise BetahatError(f'A {self.title.lower()} has no profile intervals. Use method="wald".')
 

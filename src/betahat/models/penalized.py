@@ -35,13 +35,17 @@ from betahat.estimation.starts import set_up
 from betahat.estimation.tuning import CRITERIA, tune
 from betahat.families.family import Family, read_family
 from betahat.models import saved
+from betahat.models.family_fit import FamilyFit
 from betahat.models.fit import Search
-from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, mapping, optional, record
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property
+
+# Lambda is chosen again until the family's parameter moves by less than this.
+_SETTLED = 1e-3
+_MOST_TUNINGS = 8
 
 
 @public
@@ -53,6 +57,8 @@ def penalized(
     penalty: Any,
     lam: float | str,
     link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     validation: Any = None,
     seed: int | np.random.Generator | None = None,
     weights: Any = None,
@@ -72,6 +78,8 @@ def penalized(
         penalty: The matrix Ω, its diagonal, or a dict of weights for some terms, with 0 for the others.
         lam: A number from 0 to infinity; or "gcv", "loocv" or "validation", to choose it.
         link: As in `glm`.
+        theta: As in `glm`.
+        power: As in `glm`.
         validation: For lam="validation", a table to score or a share of the rows to hold out.
         seed: A whole number or a NumPy generator, for the rows that are held out.
         weights: As in `glm`.
@@ -90,7 +98,7 @@ def penalized(
     >>> round(fit.edf, 2)
     3.5
     """
-    chosen = read_family(family, link)
+    chosen = read_family(family, link, theta=theta, power=power)
     if not ((isinstance(lam, Real) and float(lam) >= 0) or (isinstance(lam, str) and lam in CRITERIA)):
         raise BetahatError(
             f"lam must be a number that is not negative, or one of {listing(map(repr, CRITERIA))}; "
@@ -125,22 +133,38 @@ class PenalizedSettings(NamedTuple):
     def fit(self, model: Model, *, is_given: bool = False) -> "PenalizedFit":
         penalty = self.penalty.within(model.design)
         matrix, response = penalty.matrix(model.design), read_response(model, self.family)
-        lam, tried = self.lam if is_given or matrix.any() else 0.0, None
+        lam = self.lam if is_given or matrix.any() else 0.0
         settings = self._replace(penalty=penalty, lam=lam)
         sandwich.check_kind(self.vcov, response.model)
         with model.solving():
             problem = PenalisedProblem(*set_up(response), matrix * (lam != 0))
+            problem, lam, tried = settings._settled(problem, matrix)
+            shrunk = problem.solve(lam)
+        problem.likelihood.rows.release()
+        settings = settings._replace(family=problem.likelihood.family)
+        for note in [EDGE_NOTE] * shrunk.on_edge + settings.family.notes:
+            warn(note)
+        structure = None if problem.structure.decomposition.kept[:-1].all() else problem.structure
+        outcome = _Outcome(lam, shrunk.deviance, shrunk.edf, shrunk.on_edge)
+        return PenalizedFit(response.model, settings, problem.solution(shrunk), structure, outcome, tried)
+
+    def _settled(
+        self, problem: PenalisedProblem, matrix: Floats
+    ) -> tuple[PenalisedProblem, float, dict[str, Floats] | None]:
+        """The problem under any estimate of the family's parameter, its lambda, and the lambdas tried."""
+        for _ in range(_MOST_TUNINGS):
+            lam, tried = self.lam, None
             if isinstance(lam, str):
                 tried = self._tuned(problem, matrix)
                 # Of equally good values, the one that penalises most.
                 lam = float(tried["lam"][::-1][tried["criterion"][::-1].argmin()])
-            shrunk = problem.solve(lam)
-        problem.likelihood.rows.release()
-        if shrunk.on_edge:
-            warn(EDGE_NOTE)
-        structure = None if problem.structure.decomposition.kept[:-1].all() else problem.structure
-        outcome = _Outcome(lam, shrunk.deviance, shrunk.edf, shrunk.on_edge)
-        return PenalizedFit(response.model, settings, problem.solution(shrunk), structure, outcome, tried)
+            if not (self.family.estimates_parameter and (before := problem.likelihood.family.with_parameter)):
+                break
+            problem = problem.with_best_parameter(lam)
+            after = problem.likelihood.family.with_parameter
+            if tried is None or (after and abs(after.position - before.position) < _SETTLED):
+                break
+        return problem, float(lam), tried
 
     def _tuned(self, problem: PenalisedProblem, matrix: Floats) -> dict[str, Floats]:
         response = problem.likelihood.response
@@ -168,12 +192,10 @@ class _Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalizedFit(LinearPredictorFit):
+class PenalizedFit(FamilyFit):
     """The result of `penalized`. Its covariance is the Bayesian one: dispersion × (X'WX + lam Ω)⁻¹."""
 
     title = "Penalised model"
-    is_least_squares = False
-    _default_residuals = "deviance"
 
     settings: PenalizedSettings
     _solution: Solution

@@ -1,6 +1,7 @@
 """What several kinds of fit store alike in a saved file."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from betahat.design.folds import FixedSeed
 from betahat.design.model import Model
 from betahat.estimation import sandwich
 from betahat.estimation.least_squares import Solution
-from betahat.families.family import read_family
+from betahat.families.family import Family, read_family
 from betahat.linalg.basis import Basis
 from betahat.linalg.least_squares import Decomposition
 from betahat.models.fit import STORED_QUANTILES, Fit
@@ -97,13 +98,24 @@ def solution(model: Model, make: Callable[..., Solution] = Solution, **more: Any
     )
 
 
+def _write_family(family: Family) -> dict[str, Any]:
+    stored: dict[str, Any] = {"name": family.name, "link": family.link.name}
+    for name, value in family.parameters.items():
+        stored |= {name: NUMBER.write(value), "estimated": family.estimates_parameter}
+    return stored
+
+
+def _read_family(stored: Any, sizes: dict[str, int]) -> Family:
+    family = read_family(TEXT.read(stored["name"], sizes), TEXT.read(stored["link"], sizes))
+    for name in family.parameters:
+        family = read_family(family, None, **{name: NUMBER.read(stored[name], sizes)})
+        family = replace(family, estimates_parameter=FLAG.read(stored["estimated"], sizes))
+    return family
+
+
 # The model's columns and the response.
 EACH, SQUARE = array("columns"), array("columns", "columns")
-FAMILY = converted(
-    by_key(name=TEXT, link=TEXT),
-    lambda family: {"name": family.name, "link": family.link.name},
-    lambda stored: read_family(stored["name"], stored["link"]),
-)
+FAMILY = Codec(_write_family, _read_family)
 # A share of the rows. A table of rows is not saved.
 VALIDATION = converted(
     optional(NUMBER), lambda given: given if isinstance(given, float) else None, lambda x: x

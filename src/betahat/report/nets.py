@@ -20,7 +20,7 @@ _LAMBDAS_SHOWN = 15
 def model(path: Path) -> list[Block]:
     settings = path.settings
     facts = [
-        Fact("Family", settings.family.name),
+        Fact("Family", settings.family.label),
         Fact("Link", settings.family.link.name),
         Fact("Columns", amount(len(path.names) - 1)),
         Fact("Alpha (1 is the lasso, 0 ridge)", f"{settings.alpha:g}"),

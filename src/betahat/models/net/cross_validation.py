@@ -38,6 +38,8 @@ def cv_glmnet(
     folds: Any = 10,
     seed: int | np.random.Generator | None = None,
     link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     alpha: float = 1.0,
     lambdas: ArrayLike | None = None,
     nlambda: int = 100,
@@ -62,6 +64,8 @@ def cv_glmnet(
         folds: A count, a column's name, or a label for each row.
         seed: Fixes the random folds that a count gives.
         link: The link function, if not the family's usual one.
+        theta: The negative binomial's parameter, which that family needs here.
+        power: Tweedie's parameter, between 1 and 2, which that family needs here.
         alpha: 1 for the lasso, 0 for ridge regression, or a mixture between.
         lambdas: The lambdas to solve at, in place of the default path.
         nlambda: The most lambdas in the default path, which ends early once the deviance levels off.
@@ -89,7 +93,15 @@ def cv_glmnet(
     )
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
         job = read_job(
-            formula, data, weights, subset, offset, contrasts, env, read_family(family, link), options
+            formula,
+            data,
+            weights,
+            subset,
+            offset,
+            contrasts,
+            env,
+            read_family(family, link, theta=theta, power=power),
+            options,
         )
         job = job.complete()
         chosen = read_folds(folds, job.predictors.model, seed)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from betahat.data.table import read_vector
 from betahat.design.penalties import column_weights
-from betahat.errors import BetahatError, DataError, listing, probability, whole_number
+from betahat.errors import BetahatError, DataError, listing, probability, spelled, whole_number
 from betahat.estimation.response import Response, read_response
 from betahat.families.family import Family
 from betahat.models.net.predictors import Predictors, read_predictors
@@ -116,7 +116,7 @@ class Job:
 def require_variation(response: Response, where: str) -> None:
     family = response.family
     distribution, low, high = family.distribution, response.totals.low, response.totals.high
-    if distribution.is_discrete and (high == distribution.low or low == distribution.high):
+    if distribution.has_mass_at_ends and (high == distribution.low or low == distribution.high):
         what = "only one class" if distribution.high == 1 else "only zeros"
         raise DataError(f"The response has {what}{where}, so no {family.name} model can be fitted.")
 
@@ -139,6 +139,12 @@ def read_job(
     options: Options,
 ) -> Job:
     alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale = options
+    if family.estimates_parameter:
+        (name,) = family.parameters
+        raise BetahatError(
+            f"The elastic net does not estimate the {family.name} family's {name}. "
+            f"Give {spelled(name)}, such as the estimate from glm."
+        )
     if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
         raise BetahatError(f"alpha must lie between 0 (ridge) and 1 (lasso); got {alpha!r}.")
     given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()

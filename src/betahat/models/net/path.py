@@ -38,6 +38,8 @@ def glmnet(
     family: str = "gaussian",
     *,
     link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     alpha: float = 1.0,
     lambdas: ArrayLike | None = None,
     nlambda: int = 100,
@@ -62,6 +64,8 @@ def glmnet(
         data: A pandas, polars or pyarrow table, a dict of arrays or a file's path; with a matrix, y.
         family: Any of `glm`'s, such as "gaussian", "binomial" or "poisson".
         link: The link function, if not the family's usual one.
+        theta: The negative binomial's parameter, which that family needs here.
+        power: Tweedie's parameter, between 1 and 2, which that family needs here.
         alpha: 1 for the lasso, 0 for ridge regression, or a mixture between.
         lambdas: The lambdas to solve at, in place of the default path.
         nlambda: The most lambdas in the default path, which ends early once the deviance levels off.
@@ -90,7 +94,15 @@ def glmnet(
     )
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
         job = read_job(
-            formula, data, weights, subset, offset, contrasts, env, read_family(family, link), options
+            formula,
+            data,
+            weights,
+            subset,
+            offset,
+            contrasts,
+            env,
+            read_family(family, link, theta=theta, power=power),
+            options,
         )
         job, net = job.posed()
         with job.solving():
@@ -330,7 +342,7 @@ class Path(text.Printable):
         """The kind of penalty, the family and the number of columns, in one line."""
         settings = self.settings
         kind = {1.0: "Lasso", 0.0: "Ridge"}.get(settings.alpha, f"Elastic net (alpha = {settings.alpha:g})")
-        return f"{kind} path, {settings.family.name}: {text.count(self._columns.width, 'column')}"
+        return f"{kind} path, {settings.family.label}: {text.count(self._columns.width, 'column')}"
 
     def _report(self) -> text.Report:
         shown = np.unique(np.linspace(0, len(self.lambdas) - 1, 12).round().astype(int)).tolist()

@@ -103,7 +103,7 @@ class Net:
                     "Without a penalty these columns are too nearly dependent for the elastic net. "
                     "Penalise them, centre them before taking powers, or use lm."
                 )
-        elif (loss := problem.loss).family.distribution.is_discrete:
+        elif (loss := problem.loss).family.distribution.has_mass_at_ends:
             x = problem.columns.take(used).matrix
             x = x.toarray() if problem.columns.is_sparse else x
             means = loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)

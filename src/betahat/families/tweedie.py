@@ -1,0 +1,221 @@
+"""Tweedie's distribution with variance φ μ^power, for a power between 1 and 2 (Jørgensen, 1987).
+
+It is the sum of a Poisson number of gamma variables, so it is zero or else continuous. The log-likelihood is
+the saturated one less deviance / 2φ. The saturated density is a series (Dunn and Smyth, 2005), and is smooth
+in log y. So the rows' weights are moved onto a grid, and the series is summed there and not for each row.
+"""
+
+from dataclasses import dataclass
+from math import exp, log
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.errors import BetahatError, setting
+from betahat.families.distributions import Sums
+from betahat.families.links import Mean
+from betahat.families.parameter import WithParameter, stirling_error
+from betahat.support.arrays import Floats, Ints
+
+_LEAST_POWER, _MOST_POWER = 1.01, 1.99
+# A row's weight goes to these nodes around it, by Lagrange's formula. That is good to about nine places.
+_STENCIL = np.arange(-3, 5)
+_SPACING = 0.15
+# Up to this expected number of gamma variables, the series is summed from its first term.
+_FEW_EVENTS = 64.0
+# Past this, the series has reached its asymptote.
+_MOST_EVENTS = 1e12
+# The step in the position for central differences.
+_NUDGE = 1e-3
+_NEIGHBOURS = {0: "gaussian", 1: "quasipoisson", 2: "gamma", 3: "inverse_gaussian"}
+
+
+def _log_series(log_events: Floats, shape: float) -> Floats:
+    """log(y × density) at a mean of y, from the expected number of gamma variables and their shape.
+
+    It is Wright's generalised Bessel function, with each term in Stirling's form so that none overflows.
+    """
+    from scipy.special import logsumexp
+
+    def total(expected: Floats, counts: Floats) -> Floats:
+        gap = counts - expected
+        terms = (1 + shape) * (gap - counts * np.log1p(gap / expected))
+        return np.asarray(
+            logsumexp(terms - (stirling_error(counts) + stirling_error(shape * counts)), axis=1)
+        )
+
+    within = log_events.clip(-600.0, log(_MOST_EVENTS))
+    sums = (log_events - within) * np.where(log_events > 0, 0.5, 1 + shape)
+    events = np.exp(within)[:, None]
+    if (few := events[:, 0] < _FEW_EVENTS).any():
+        most = events[few].max()
+        sums[few] += total(events[few], np.arange(1.0, most + 9 * np.sqrt(most) + 12))
+    if not few.all():
+        # The terms form a bell, so two in each standard deviation give its area to full precision.
+        strides = np.maximum(np.floor(np.sqrt(events[~few] / (1 + shape)) / 2), 1.0)
+        counts = np.rint(events[~few]) + strides * np.arange(-40, 41)
+        # A count that is out of range is moved to where its term is nothing.
+        sums[~few] += total(events[~few], np.where(counts > 0, counts, 9 * events[~few]))
+        sums[~few] += np.log(strides[:, 0])
+    return np.asarray(sums + log(shape) / 2 - log(2 * np.pi))
+
+
+@dataclass(frozen=True, eq=False)
+class LogGrid:
+    """Weights on multiples of `spacing`, which sum any smooth function of log y as the positive rows do."""
+
+    spacing: float
+    nodes: Ints
+    weights: Floats
+
+    @staticmethod
+    def of(y: Floats, weights: Floats, spacing: float) -> "LogGrid":
+        places, weights = np.log(y[y > 0]) / spacing, weights[y > 0]
+        cells = np.floor(places).astype(np.intp)
+        first, fractions = cells.min(initial=0), places - cells
+        cells -= first
+        moments = []
+        for _ in _STENCIL:
+            moments.append(np.bincount(cells, weights))
+            weights = weights * fractions
+        used = np.flatnonzero(moments[0])
+        shares = np.linalg.solve(np.vander(_STENCIL, increasing=True).T, np.array(moments)[:, used])
+        return LogGrid._gathered(spacing, (_STENCIL[:, None] + used + first).ravel(), shares.ravel())
+
+    @staticmethod
+    def _gathered(spacing: float, nodes: Ints, weights: Floats) -> "LogGrid":
+        distinct, which = np.unique(nodes, return_inverse=True)
+        return LogGrid(spacing, distinct, np.asarray(np.bincount(which, weights), np.float64))
+
+    def __add__(self, other: "LogGrid") -> "LogGrid":
+        nodes, weights = np.append(self.nodes, other.nodes), np.append(self.weights, other.weights)
+        return LogGrid._gathered(self.spacing, nodes, weights)
+
+
+@dataclass(frozen=True)
+class Tweedie(WithParameter):
+    """The position of the power is the logit of power - 1."""
+
+    power: float | None = None
+
+    name = "tweedie"
+    links = ("log", "identity", "sqrt")
+    concave_links = ("log",)
+    self_concordant_links = ("log",)
+    has_mass_at_ends = True
+    support = "zero or more"
+    parameter = "power"
+    first_value = 1.5
+    bounds = (log((_LEAST_POWER - 1) / (2 - _LEAST_POWER)), log((_MOST_POWER - 1) / (2 - _MOST_POWER)))
+
+    def checked(self, value: object) -> float:
+        if isinstance(value, Real) and 1 < float(value) < 2:
+            return float(value)
+        other = next(
+            (name for power, name in _NEIGHBOURS.items() if type(value) in (int, float) and value == power),
+            "",
+        )
+        advice = f" For that variance, use {setting('family', other)}." if other else ""
+        raise BetahatError(f"power must be a number above 1 and below 2; got {value!r}.{advice}")
+
+    @property
+    def loss_name(self) -> str:
+        return f"tweedie deviance at power {self.value}"
+
+    @property
+    def _shape(self) -> float:
+        """That of each gamma variable."""
+        return (2 - self.value) / (self.value - 1)
+
+    @property
+    def position(self) -> float:
+        return -log(self._shape)
+
+    def at(self, position: float) -> Self:
+        ends = dict(zip(self.bounds, (_LEAST_POWER, _MOST_POWER), strict=True))
+        return self.with_value(ends.get(position, 1 + 1 / (1 + exp(-position))))
+
+    @property
+    def estimate_notes(self) -> list[str]:
+        if _LEAST_POWER < self.value < _MOST_POWER:
+            return []
+        nearest = "quasipoisson" if self.value < 1.5 else "gamma(log)"
+        return [
+            f"The estimate of power stopped at {self.value}, the end of its range, so the response may not "
+            f"be Tweedie's. Give the power, or try {setting('family', nearest)}"
+            + " if no response is zero" * (self.value > 1.5)
+            + "."
+        ]
+
+    def first_guess(self, y: Floats, weights: Floats, average: float) -> Floats:
+        return (y + (average or 1.0)) / 2
+
+    def signal(self, y: Floats, weights: Floats) -> float:
+        return float(weights @ y ** (2 - self.value)) or float(weights.sum())
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.value ** (self.value - 1)
+
+    def over_variance(self, values: Floats, mean: Mean) -> Floats:
+        return values / mean.value / mean.value ** (self.value - 1)
+
+    def log_variance_slope(self, mean: Mean) -> Floats:
+        return self.value * (mean.slope / mean.value)
+
+    def half_deviance(self, y: Floats, mean: Mean) -> Floats:
+        below, above, ratio = 1 - self.value, 2 - self.value, y / mean.value
+        # This form keeps its digits where y is close to the mean.
+        bend = np.expm1(below * np.log(ratio + (ratio == 0))) * (1 / below)
+        return np.asarray(mean.value**above * (1 / above) * (ratio * bend - (ratio - 1)))
+
+    def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
+        return LogGrid.of(y, weights, _SPACING / max(self._shape, 1.0)), float(weights.sum())
+
+    def loglik(self, deviance: Floats, constant: Any, amount: float) -> Floats:
+        """At the dispersion that makes it greatest."""
+        return np.reshape(
+            [self._profile(float(one), constant) for one in np.ravel(deviance)], np.shape(deviance)
+        )
+
+    def _profile(self, deviance: float, grid: LogGrid) -> float:
+        from scipy.optimize import minimize_scalar
+
+        if not len(grid.nodes):  # Zeros alone become certain as the dispersion grows.
+            return 0.0
+        if not 0 < deviance < np.inf:
+            return np.inf if deviance == 0 else -deviance
+        logs, positive = grid.nodes * grid.spacing, grid.weights.sum()
+        # The saddlepoint approximation gives a dispersion, from which the search measures its logarithm.
+        log_events = (2 - self.value) * logs - log((2 - self.value) * deviance / positive)
+
+        def misfit(shift: float) -> float:
+            saturated = grid.weights @ _log_series(log_events - shift, self._shape) / positive
+            return float(np.exp(-shift) / 2 - saturated)
+
+        least = minimize_scalar(misfit, bracket=(-0.2, 0.0)).fun
+        return float(-positive * least - grid.weights @ logs)
+
+    def _nudged(self) -> list[Self]:
+        return [self.at(self.position + step) for step in (-_NUDGE, 0.0, _NUDGE)]
+
+    def parameter_sums(self, y: Floats, means: Floats, weights: Floats) -> Sums:
+        deviances = [2 * weights @ near.half_deviance(y, Mean(means, means)) for near in self._nudged()]
+        return self.loglik_sums(y, weights, weights)[0], *deviances
+
+    def parameter_derivatives(self, sums: Sums) -> tuple[float, float]:
+        grid, *deviances = sums
+        if not len(grid.nodes):
+            return np.nan, np.nan
+        below, here, above = (
+            float(near.loglik(np.array(deviance), grid, 0.0))
+            for near, deviance in zip(self._nudged(), deviances, strict=True)
+        )
+        return (above - below) / (2 * _NUDGE), (above - 2 * here + below) / _NUDGE**2
+
+    def draw(
+        self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]
+    ) -> Floats:
+        power = self.value
+        events = random.poisson(precision * mean ** (2 - power) / (2 - power), shape)
+        return np.asarray(random.gamma(self._shape * events, (power - 1) * mean ** (power - 1) / precision))
