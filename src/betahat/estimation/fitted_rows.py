@@ -74,11 +74,14 @@ class FittedRows:
 
     def residuals(self, kind: str) -> Floats:
         response, family = self.response, self.response.family
+        if kind == "pearson" and not family.is_linear:  # It needs no pass for the means.
+            with np.errstate(all="ignore"):
+                return self._in_overlap(response.pearson(self.link))
         residuals = response.y - self.means
         if kind == "response" or (family.is_linear and (kind == "working" or self.weights is None)):
             return residuals
         with np.errstate(all="ignore"):
-            if kind == "pearson" or family.is_linear:
+            if family.is_linear:
                 return self._in_overlap(response.pearson(self.link))
             mean = family.link.mean(self.link)
             if kind == "working":

@@ -151,8 +151,13 @@ class Response:
 
     def pearson(self, eta: Floats) -> Floats:
         """Each row's residual over its standard deviation at dispersion one."""
-        mean = self.family.link.mean(eta)
-        return (self.y - mean.value) * np.sqrt(self.full_weights / self.family.distribution.variance(mean))
+        family, y, weights = self.family, self.y, self.full_weights
+
+        def work(rows: slice) -> Floats:
+            mean = family.link.mean(eta[rows])
+            return (y[rows] - mean.value) * np.sqrt(weights[rows] / family.distribution.variance(mean))
+
+        return self.model.by_row(work)
 
     @property
     def success(self) -> str:
