@@ -130,6 +130,14 @@ def test_a_start_from_a_sample_reaches_the_same_maximum():
     assert [fit.theta, *fit.coef.values()] == pytest.approx([plain.theta, *plain.coef.values()], rel=1e-6)
 
 
+def test_many_rows_equal_few_with_weights():
+    data = sample("tweedie", 1_000).with_columns(w=pl.Series(np.full(1_000, 120)))
+    few = bh.glm("y ~ x + z", data, "tweedie", power=1.5, weights="w")
+    many = few.update(data=pl.concat([data] * 120), weights=None)
+    assert [many.deviance, *many.coef.values()] == pytest.approx([few.deviance, *few.coef.values()], rel=1e-7)
+    assert many.vcov * many.df_residual == pytest.approx(few.vcov * few.df_residual, rel=1e-6)
+
+
 @each_family
 def test_a_level_of_zeros_is_separated(family):
     data = sample(family).with_columns(y=pl.col("y") * (pl.col("w") < 3))

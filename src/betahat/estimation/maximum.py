@@ -1,12 +1,13 @@
 """Maximum likelihood for a generalised linear model: where to start, and what the search found."""
 
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import ConvergenceError, listing
-from betahat.estimation.irls import Optimum, Point, Stuck, Subspace, irls
+from betahat.estimation.irls import Iterate, Optimum, Point, Stuck, Subspace, irls
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.response import Response
@@ -26,6 +27,8 @@ class Maximum:
     optimum: Optimum
     separation: Separation | None = None
     overlap: "Maximum | None" = None
+    # The point at the maximum with the expected information, if the search ended with that.
+    expected: Point | None = None
 
     @property
     def finite(self) -> "Maximum":
@@ -42,6 +45,17 @@ class Maximum:
         return self.finite.structure.basis.to_model(self.finite.optimum.coefficients)
 
     @cached_property
+    def pearson(self) -> float:
+        """Pearson's statistic."""
+        at = self.optimum.coefficients
+        with self.likelihood.model.solving():
+            return float(
+                self.likelihood.over(
+                    lambda part: np.sum(part.response.pearson(part.eta(at)) ** 2), operator.add
+                )
+            )
+
+    @cached_property
     def solution(self) -> Solution:
         """The weighted least squares problem at the maximum, with the expected information."""
         likelihood, optimum, basis = self.likelihood, self.optimum, self.structure.basis
@@ -52,7 +66,7 @@ class Maximum:
         ) or optimum.last.gain <= 1e-6 * likelihood.tolerances(optimum.deviance).enough
         with likelihood.model.solving():
             if not (likelihood.family.is_canonical and is_close):
-                point = likelihood.at(optimum.coefficients, observed=False)
+                point = self.expected or likelihood.at(optimum.coefficients, observed=False)
             model = basis.to_model(optimum.coefficients)
             if found := self.structure.decomposition.reweighted(point.information, rows):
                 solution = replace(
@@ -84,7 +98,7 @@ def maximise_again(earlier: Maximum, response: Response) -> Maximum:
 def finished(found: Maximum) -> Maximum:
     """Finish with the encoded rows, and let them go."""
     if (rows := found.finite.likelihood.rows).is_large:
-        _ = found.finite.solution
+        _ = found.finite.solution, found.likelihood.family.estimates_dispersion and found.finite.pearson
         rows.release()
     return found
 
@@ -150,10 +164,35 @@ def _best_search(likelihood: Likelihood, structure: Solution, *, rough: bool = F
     return min(found, key=lambda one: one.finite.optimum.deviance)
 
 
+def _climb(
+    likelihood: Likelihood, start: Point, subspace: Subspace, watch: SeparationWatch
+) -> tuple[Optimum, Point | None]:
+    """IRLS. On many rows, one pass both confirms the maximum and gives the expected information there."""
+    family = likelihood.family
+    can_share = len(likelihood.model.data) > 100_000 and family.is_self_concordant and not family.is_canonical
+
+    def lands(last: Iterate) -> bool:
+        enough = likelihood.tolerances(last.point.deviance).enough
+        return can_share and 0 < last.gain * last.ratio**2 <= 1e-4 * enough
+
+    optimum = irls(likelihood, start, subspace, lambda last: watch(last) or lands(last))
+    if optimum.last.converged or watch.found:
+        return optimum, None
+    point = likelihood.at(optimum.coefficients, observed=False)
+    if point.deviance < np.inf and (step := subspace.solve(point, check=False)) is not None:
+        # A gain below every row's information also rules out separation.
+        enough = min(1e-3 * likelihood.tolerances(point.deviance).enough, 0.01 * point.least_row_information)
+        if abs(point.score @ step) < enough:
+            return optimum._replace(deviance=point.deviance), point
+    onward = likelihood.at(optimum.coefficients, observed=True) if point.deviance < np.inf else start
+    rest = irls(likelihood, onward, subspace, watch)
+    return rest._replace(iterations=optimum.iterations + rest.iterations), None
+
+
 def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings: int = 3) -> Maximum:
     watch = SeparationWatch(likelihood, structure)
     try:
-        optimum = irls(likelihood, start, all_columns(structure), watch)
+        optimum, expected = _climb(likelihood, start, all_columns(structure), watch)
     except Stuck as stuck:
         # The weights may have drifted so far that the working columns no longer suit them.
         reached = stuck.coefficients
@@ -169,7 +208,7 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
     if watch.found is None:
         if optimum.last.is_slow and not likelihood.family.distribution.is_discrete and not optimum.on_edge:
             _refuse_runaway(likelihood, structure, optimum)
-        return Maximum(likelihood, structure, optimum)
+        return Maximum(likelihood, structure, optimum, expected=expected)
     likelihood.rows.release()
     inner = search(likelihood.response.on(likelihood.model.where(watch.found.overlaps)))
     separation = (

@@ -117,7 +117,8 @@ class Restrictions:
 
         The second is the largest standard error of any row's eta. None means that no bound follows.
         """
-        likelihood, point = self.likelihood, at.last.point
+        likelihood = self.likelihood
+        point = at.last.point if at.last.converged else likelihood.at(at.coefficients, observed=True)
         found = self._found.reweighted(point.information) if likelihood.family.is_self_concordant else None
         if found is None:
             return None

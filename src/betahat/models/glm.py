@@ -199,6 +199,14 @@ class GeneralizedLinearFit(FamilyFit):
             return super().coef
         return Coefficients(self._names, reported(found.coefficients, found.structure, found.separation))
 
+    @figure
+    def dispersion(self) -> float:
+        """1 where the family fixes it, as the binomial and Poisson do; otherwise Pearson's estimate."""
+        family = self.family_instance
+        if family.is_linear or not (family.estimates_dispersion and self.df_residual > 0):
+            return super().dispersion
+        return self._maximum.finite.pearson / self.df_residual
+
     @property
     def test_deviance(self) -> float:
         """Deviances under different values of the family's parameter cannot be compared."""
