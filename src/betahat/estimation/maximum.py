@@ -12,7 +12,7 @@ from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.response import Response
 from betahat.estimation.separation import Separation, SeparationWatch
-from betahat.estimation.starts import first_sample, set_up, starts, without_outliers
+from betahat.estimation.starts import first_sample, sample_share, set_up, starts, without_outliers
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
@@ -134,7 +134,7 @@ def resume(earlier: Maximum, response: Response) -> Maximum:
 
 def from_sample(response: Response) -> Maximum | None:
     """The fit to a sample of a large model's rows, if it determines every coefficient."""
-    if (sample := first_sample(response.model)) is None:
+    if (sample := first_sample(response.model, sample_share(response))) is None:
         return None
     likelihood, structure = set_up(response.on(sample))
     if structure.decomposition.rank < sample.design.width:

@@ -15,6 +15,8 @@ from betahat.support.arrays import Floats
 
 # A large model starts from its fit to a sample: this share of the rows, but enough for each column.
 _SAMPLE_SHARE = 1 / 24
+# Amounts that are often zero and else skewed say less in each row.
+_SKEWED_SHARE = 1 / 9.6
 _SAMPLE_ROWS_PER_COLUMN = 200
 _SAMPLE_FROM_ROWS = 100_000
 _MOST_SAMPLE_ROWS = 1_000_000
@@ -103,12 +105,15 @@ def without_outliers(likelihood: Likelihood, structure: Solution) -> list[Point]
     return [point] if point.deviance < np.inf else []
 
 
-def first_sample(model: Model) -> Model | None:
+def sample_share(response: Response) -> float:
+    distribution = response.family.distribution
+    return _SKEWED_SHARE if distribution.has_mass_at_ends and not distribution.is_discrete else _SAMPLE_SHARE
+
+
+def first_sample(model: Model, share: float = _SAMPLE_SHARE) -> Model | None:
     """The rows to which a large model is fitted first."""
     rows = len(model.data)
-    size = max(
-        min(int(rows * _SAMPLE_SHARE), _MOST_SAMPLE_ROWS), _SAMPLE_ROWS_PER_COLUMN * model.design.width
-    )
+    size = max(min(int(rows * share), _MOST_SAMPLE_ROWS), _SAMPLE_ROWS_PER_COLUMN * model.design.width)
     if rows < max(_SAMPLE_FROM_ROWS, 8 * size):
         return None
     if isinstance(model.data, Stream):
