@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     )
     from betahat.models.firth import FirthFit as FirthFit
     from betahat.models.fit import Fit as Fit
+    from betahat.models.gam import AdditiveFit as AdditiveFit, gam as gam
     from betahat.models.glm import GeneralizedLinearFit as GeneralizedLinearFit, glm as glm
     from betahat.models.ksmooth import SmoothFit as SmoothFit, ksmooth as ksmooth
     from betahat.models.linear import LinearPredictorFit as LinearPredictorFit

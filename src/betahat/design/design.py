@@ -150,7 +150,7 @@ def assemble(
     names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
     for place, term in enumerate(coded):
         if len(term) == 1 and not terms.pins:  # A quick way, for a factor with thousands of levels.
-            names += map(term[0].variable.label.__add__, term[0].suffixes)
+            names += map(term[0].variable.stem.__add__, term[0].suffixes)
             bounds.append(len(names))
             continue
         columns = name_parts(term)
@@ -164,6 +164,7 @@ def assemble(
         names += [":".join(map("".join, column)) for column in columns]
         bounds.append(len(names))
     used = {name: variables[name] for name in (*terms.variables, *terms.offsets)}
+    used |= {one.label: one for variable in used.values() for one in variable.inputs}
     return Design(terms, used, contrasts, tuple(coded), tuple(_unique(names)), tuple(bounds), picks)
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from betahat.design.contrasts import Entries, contrast
 from betahat.design.design import Coded, Design
 from betahat.design.frame import Frame
-from betahat.design.variables import Variable
+from betahat.design.variables import Encodable, Variable
 from betahat.errors import BetahatError
-from betahat.linalg.block import Block, Cells, Layout, Part
+from betahat.linalg.block import Block, Cells, Layout, Part, row_products
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 
@@ -33,7 +33,7 @@ _CHUNK_ROWS = (2_048, 32_768)
 
 
 def _is_narrow(term: Sequence[Coded]) -> bool:
-    has_spline = any(member.variable.curve is not None and member.variable.sums_to_one for member in term)
+    has_spline = any(member.variable.levels is None and member.variable.is_sparse for member in term)
     return not has_spline and prod(len(member.suffixes) for member in term) <= _MOST_DENSE_COLUMNS
 
 
@@ -80,14 +80,6 @@ def _make_part(
     return Part(cells, values, np.array([column for columns in guests for column in columns]), mixing)
 
 
-def _row_products(factors: Sequence[Floats]) -> Floats:
-    """Every product of one row from each matrix, the first matrix varying fastest."""
-    products = factors[0]
-    for slower in factors[1:]:
-        products = (slower[:, None] * products).reshape(len(slower) * len(products), products.shape[1])
-    return products
-
-
 class Encoder:
     def __init__(self, design: Design) -> None:
         spans = [range(*design.bounds[place : place + 2]) for place in range(len(design.coded))]
@@ -96,7 +88,7 @@ class Encoder:
         dense: dict[range, Sequence[Coded]] = {}
         for columns, term in zip(reversed(spans), reversed(design.coded), strict=True):
             variables = tuple(member.variable for member in term)
-            if not any(variable.sums_to_one for variable in variables):
+            if not any(variable.is_sparse for variable in variables):
                 dense[columns] = term
             elif host := next((host for host in hosts if self._can_host(host, variables)), None):
                 hosts[host][columns] = term
@@ -151,12 +143,13 @@ class Encoder:
         picked, count = frame.in_table(rows), rows.stop - rows.start
         located: dict[Variable, tuple[Ints | None, Floats | None]] = {}
 
+        def source_of(label: str) -> Encodable:
+            source = frame.sources[label]
+            return source[..., picked] if isinstance(picked, slice) else source.take(picked, axis=-1)
+
         def raw(variable: Variable) -> tuple[Ints | None, Floats | None]:
             if variable not in located:
-                source = frame.sources[variable.label]
-                located[variable] = variable.locate(
-                    source[..., picked] if isinstance(picked, slice) else source.take(picked, axis=-1)
-                )
+                located[variable] = variable.located(source_of)
             return located[variable]
 
         def columns(variable: Variable, coding: Floats | None) -> Floats:
@@ -164,7 +157,7 @@ class Encoder:
             return values if coding is None else coding.take(codes, axis=1)  # type: ignore[arg-type,return-value]
 
         pieces = [np.ones((1, count))] * self._intercept
-        pieces += [_row_products([columns(*member) for member in term])[pick] for term, pick in self._dense]
+        pieces += [row_products([columns(*member) for member in term])[pick] for term, pick in self._dense]
         pieces.append(np.zeros((1, count)) if response is None else response[None])
         dense = np.concatenate(pieces)
 
@@ -176,6 +169,6 @@ class Encoder:
                     starts.append(np.multiply(codes, step, dtype=np.intp))
                     step *= variable.extent[0]
             factors = [values for variable in host if (values := raw(variable)[1]) is not None]
-            values = np.ascontiguousarray(_row_products(factors)) if factors else np.ones((1, count))
+            values = np.ascontiguousarray(row_products(factors)) if factors else np.ones((1, count))
             cells.append(Cells(reduce(np.add, starts), values))
         return Block(self.layout, np.ascontiguousarray(dense), tuple(cells))

@@ -45,6 +45,8 @@ class Inputs:
     subset: str | Column | None = None
     # Stands in for the formula's response, after `refit`.
     response: Value | None = None
+    # The knots given for smooths. It is None unless the model may have smooths.
+    knots: Mapping[str, Floats] | None = None
 
     def require_same_order(self, expressions: Iterable[Expression | Value]) -> None:
         """For the entries of `env` that the expressions read."""
@@ -331,6 +333,8 @@ def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: E
     sources = {}
     with np.errstate(all="ignore"):
         for label, variable in variables.items():
+            if variable.inputs:
+                continue
             value = variable.evaluate(evaluator)
             with blaming(label):
                 sources[label] = variable.source(evaluator.check_length(value))

@@ -19,10 +19,12 @@ from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
+from betahat.design.smooths.syntax import split_smooths
 from betahat.design.streams.learning import learn_stream
 from betahat.errors import BetahatError, DataError, FormulaError, row_name
 from betahat.formula.syntax import Expression, Name, deparse
 from betahat.formula.terms import Terms, read_terms, update_terms
+from betahat.support.arrays import Floats
 
 
 class Updated(NamedTuple):
@@ -51,8 +53,12 @@ def prepare(
     env: Mapping[str, Any] | None = None,
     most_columns: int = MAX_COLUMNS,
     streams: bool = False,
+    knots: Mapping[str, Floats] | None = None,
 ) -> Model:
-    """The model of a formula and a table, or of a matrix and a response. `streams` allows a source."""
+    """The model of a formula and a table, or of a matrix and a response.
+
+    `streams` allows a source, and `knots`, even if it is empty, allows smooths.
+    """
     if isinstance(cluster, str) and cluster.startswith("~"):  # As R's sandwich writes it.
         cluster = cluster[1:].strip()
     table: Table | Source
@@ -71,8 +77,8 @@ def prepare(
     if given.terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
     inputs = read_inputs(table, env, weights, cluster, subset)
-    if given.response is not None:
-        inputs = replace(inputs, response=given.response)
+    if given.response is not None or knots is not None:
+        inputs = replace(inputs, response=given.response, knots=knots)
     return build(given, inputs, contrasts, most_columns)
 
 
@@ -85,10 +91,18 @@ def build(
 ) -> Model:
     """`within` is a mask or a stream of the only rows that may be used."""
     learn = learn_stream if isinstance(inputs.table, Source) else learn_frame
-    variables, rows = learn(given.terms, inputs, within)
+    terms, plain, smooths = (
+        (given.terms, given.terms, {}) if inputs.knots is None else split_smooths(given.terms, inputs.env)
+    )
+    variables, rows = learn(plain, inputs, within)
+    rows = without_rounding(rows)
+    if smooths:
+        from betahat.design.smooths.learning import learn_smooths
+
+        variables = {**variables, **learn_smooths(smooths, variables, rows, inputs)}
     codings = {**given.contrasts, **read_contrasts(contrasts, variables)}
-    design = make_design(given.terms, variables, codings, most_columns)
-    return Model(design, Encoder(design), without_rounding(rows), inputs, given.matrix_names)
+    design = make_design(terms, variables, codings, most_columns)
+    return Model(design, Encoder(design), rows, inputs, given.matrix_names)
 
 
 def with_response(model: Model, y: Any) -> Model:

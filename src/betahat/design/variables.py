@@ -1,6 +1,6 @@
 """A model's variables: learned from the training rows, and evaluated again on any others."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
@@ -35,6 +35,13 @@ class Variable:
     curve: Curve | None = None
     levels: tuple[str, ...] | None = None
     ordered: bool = False
+    # A smooth is made of other variables, whose values the frame holds in place of its own.
+    inputs: tuple["Variable", ...] = ()
+
+    @property
+    def stem(self) -> str:
+        """What its columns' names start with."""
+        return self.label
 
     # In a block, each row lies in one cell (a level, or an interval between knots) and has a few raw
     # values there. The model's columns are linear combinations of the raw values.
@@ -51,14 +58,20 @@ class Variable:
         """Whether each row's raw values sum to one, as a factor's indicators and a spline's do."""
         return self.levels is not None or (self.curve is not None and self.curve.mixing is not None)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it has cells."""
+        return self.sums_to_one
+
     def mixing(self, coding: Contrast) -> Entries:
         """The matrix from its raw values to its columns. `coding` is a factor's contrast."""
         if self.curve is not None and self.curve.mixing is not None:
             return Entries.of(self.curve.mixing)
         return contrast(coding or "dummy", prod(self.extent))
 
-    def locate(self, source: Encodable) -> tuple[Ints | None, Floats | None]:
+    def located(self, source_of: Callable[[str], Encodable]) -> tuple[Ints | None, Floats | None]:
         """Some rows' cells and raw values. Plain numbers have no cells, and a factor has no values."""
+        source = source_of(self.label)
         if self.levels is not None:
             return source, None
         values = source.astype(np.float64, copy=False)

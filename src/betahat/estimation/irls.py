@@ -42,6 +42,8 @@ class Point(NamedTuple):
     score: Floats
     information: Floats | Absorbed
     least_row_information: float
+    # The same without any penalty, which a huge one would swamp.
+    unpenalised: "Point | None" = None
 
 
 class Tolerances(NamedTuple):

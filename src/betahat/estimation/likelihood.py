@@ -184,13 +184,15 @@ class PenalisedLikelihood(Likelihood):
         point = super().at(self.span @ coefficients, observed=observed)
         if point.deviance == np.inf:
             return point._replace(coefficients=coefficients)
-        shrinkage = self.ridge * coefficients
+        score, information = point.score @ self.span, self.span.T @ np.asarray(point.information) @ self.span
+        shrinkage, least = self.ridge * coefficients, point.least_row_information
         return Point(
             coefficients,
             point.deviance + float(shrinkage @ coefficients),
-            point.score @ self.span - shrinkage,
-            self.span.T @ np.asarray(point.information) @ self.span + np.diag(self.ridge),
-            point.least_row_information,
+            score - shrinkage,
+            information + np.diag(self.ridge),
+            least,
+            Point(coefficients, point.deviance, score, information, least),
         )
 
 

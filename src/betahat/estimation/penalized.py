@@ -1,14 +1,15 @@
 """A penalised model's solution for any lambda."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from betahat.errors import ConvergenceError, listing
 from betahat.estimation.family_parameter import Round, estimate_parameter
-from betahat.estimation.irls import Optimum, Subspace, irls
+from betahat.estimation.irls import Iterate, Optimum, Subspace, irls
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood, PenalisedLikelihood
 from betahat.estimation.starts import starts
@@ -22,7 +23,6 @@ from betahat.support.arrays import Floats
 
 
 class Shrunk(NamedTuple):
-    lam: float
     # The working columns' coefficients, and a root of their covariance at dispersion one.
     working: Floats
     root: Floats
@@ -33,74 +33,54 @@ class Shrunk(NamedTuple):
     penalty: float = 0.0
 
 
-class PenalisedProblem:
-    """`first` is weighted least squares on the model: for a linear model, the unpenalised fit itself."""
+def ridge_root(gram: Floats, ridge: Floats) -> Floats:
+    """An upper triangle that times its own transpose is the inverse of gram + diag(ridge)."""
+    return invert_upper(ordered_cholesky(gram + np.diag(ridge), np.zeros(len(ridge))))
+
+
+class RidgeProblem:
+    """A likelihood with a penalty that is diagonal in some coordinates, which `span` maps to working ones.
+
+    `first` is weighted least squares on the model: for a linear model, the unpenalised fit itself.
+    """
+
+    separation_advice = "Penalise them too, with lam above zero, or use glm."
 
     def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
         self.likelihood, self._first = likelihood, first
         self.structure = _structure(first, penalty)
-        kept = np.flatnonzero(self.structure.decomposition.kept)
-        self.spectrum = Spectrum.of(
-            first.decomposition.triangle.factor, kept, Split.of(penalty[np.ix_(kept, kept)])
-        )
-        self.span = first.basis.to_working(self.spectrum.directions)
-        self._latest: Floats | None = None
+        self.kept = np.flatnonzero(self.structure.decomposition.kept)
 
-    def solve(self, lam: float) -> Shrunk:
-        spectrum = self.spectrum
-        if not self.likelihood.family.is_linear:
-            return self._by_irls(lam)
-        root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
-        working = self.span @ spectrum.solution(lam)
-        return Shrunk(lam, working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
-
-    def under(self, distribution: Distribution) -> "PenalisedProblem":
+    def under(self, distribution: Distribution) -> Self:
         """The same problem with another value of the family's parameter."""
         other = copy(self)
         other.likelihood = replace(self.likelihood, response=self.likelihood.response.under(distribution))
         return other
 
-    def with_best_parameter(self, lam: float) -> "PenalisedProblem":
-        """The problem under the family's parameter that is most likely, given the means that it leads to."""
-
-        def refit(earlier: PenalisedProblem, distribution: Distribution) -> Round[PenalisedProblem]:
-            shrunk = (problem := earlier.under(distribution)).solve(lam)
-            return Round(problem, problem.likelihood, shrunk.working, shrunk.deviance + shrunk.penalty)
-
-        return estimate_parameter(refit(self, self.likelihood.family.distribution), refit).found
-
-    def _by_irls(self, lam: float) -> Shrunk:
-        spectrum, likelihood = self.spectrum, self.likelihood
-        is_total = (
-            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(likelihood.model.data)
-            and spectrum.strengths[spectrum.free :].all()
-        )
-        used = slice(spectrum.free if is_total or lam == np.inf else None)
-        span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
+    def optimum(
+        self,
+        span: Floats,
+        ridge: Floats,
+        strengths: Floats,
+        start: Floats,
+        *,
+        is_warm: bool = False,
+        stop: Callable[[Iterate], bool] = lambda _: False,
+    ) -> Optimum:
+        """By IRLS. `strengths` is about each coordinate's information. A warm start needs no rival."""
+        likelihood = self.likelihood
         objective = PenalisedLikelihood(likelihood.rows, likelihood.response, span=span, ridge=ridge)
-        subspace = Subspace(
-            slice(None), np.diag(np.sqrt(np.append(spectrum.strengths[used] + ridge, 0.0)))[:, :-1]
-        )
-        # A tuning search comes down from large lambdas, and each solution starts the next.
-        start = (
-            spectrum.solution(lam)
-            if self._latest is None or not likelihood.family.is_concave
-            else self._latest
-        )
-        optimum = min(
-            (irls(objective, point, subspace) for point in starts(objective, start[used])),
-            key=lambda optimum: optimum.deviance,
-        )
-        self._refuse_runaway(optimum, span)
-        self._latest = np.append(optimum.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
-        point = likelihood.at(span @ optimum.coefficients, observed=False)
-        data = span.T @ np.asarray(point.information) @ span
-        inverse = invert_upper(ordered_cholesky(data + np.diag(ridge), np.zeros(len(ridge))))
-        edf = float(np.sum(inverse * (data @ inverse)))
-        penalty = float(ridge @ optimum.coefficients**2)
-        return Shrunk(lam, point.coefficients, span @ inverse, point.deviance, edf, optimum.on_edge, penalty)
+        subspace = Subspace(slice(None), np.diag(np.sqrt(np.append(strengths + ridge, 0.0)))[:, :-1])
+        is_enough = is_warm and (point := objective.at(start, observed=True)).deviance < np.inf
+        points = [point] if is_enough else starts(objective, start)
+        return min((irls(objective, one, subspace, stop) for one in points), key=lambda one: one.deviance)
 
-    def _refuse_runaway(self, optimum: Optimum, span: Floats) -> None:
+    def information(self, span: Floats, coordinates: Floats) -> tuple[float, Floats]:
+        """The deviance and the expected information, without the penalty."""
+        point = self.likelihood.at(span @ coordinates, observed=False)
+        return point.deviance, span.T @ np.asarray(point.information) @ span
+
+    def refuse_runaway(self, optimum: Optimum, span: Floats) -> None:
         """A step that gains nothing, yet still moves some rows far, is on its way to infinity."""
         last, likelihood = optimum.last, self.likelihood
         is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
@@ -121,7 +101,7 @@ class PenalisedProblem:
                 names = likelihood.model.design.named(sizes > 1e-3 * sizes.max())
                 raise ConvergenceError(
                     f"The penalty does not hold {listing(names)}, which would be infinite, "
-                    "as under separation. Penalise them too, with lam above zero, or use glm."
+                    f"as under separation. {self.separation_advice}"
                 )
 
     def solution(self, shrunk: Shrunk) -> "PenalisedSolution":
@@ -130,6 +110,56 @@ class PenalisedProblem:
         return PenalisedSolution(
             found, shrunk.working, basis.to_model(shrunk.working), self._first.total_weight, shrunk.root
         )
+
+
+class PenalisedProblem(RidgeProblem):
+    """One penalty, in the coordinates of its `Spectrum`."""
+
+    def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
+        super().__init__(likelihood, first, penalty)
+        split = Split.of(penalty[np.ix_(self.kept, self.kept)])
+        self.spectrum = Spectrum.of(first.decomposition.triangle.factor, self.kept, split)
+        self.span = first.basis.to_working(self.spectrum.directions)
+        self._latest: Floats | None = None
+
+    def solve(self, lam: float) -> Shrunk:
+        spectrum = self.spectrum
+        if not self.likelihood.family.is_linear:
+            return self._by_irls(lam)
+        root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
+        working = self.span @ spectrum.solution(lam)
+        return Shrunk(working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
+
+    def with_best_parameter(self, lam: float) -> "PenalisedProblem":
+        """The problem under the family's parameter that is most likely, given the means that it leads to."""
+
+        def refit(earlier: PenalisedProblem, distribution: Distribution) -> Round[PenalisedProblem]:
+            shrunk = (problem := earlier.under(distribution)).solve(lam)
+            return Round(problem, problem.likelihood, shrunk.working, shrunk.deviance + shrunk.penalty)
+
+        return estimate_parameter(refit(self, self.likelihood.family.distribution), refit).found
+
+    def _by_irls(self, lam: float) -> Shrunk:
+        spectrum, likelihood = self.spectrum, self.likelihood
+        is_total = (
+            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(likelihood.model.data)
+            and spectrum.strengths[spectrum.free :].all()
+        )
+        used = slice(spectrum.free if is_total or lam == np.inf else None)
+        span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
+        # A tuning search comes down from large lambdas, and each solution starts the next.
+        start = (
+            spectrum.solution(lam)
+            if self._latest is None or not likelihood.family.is_concave
+            else self._latest
+        )
+        optimum = self.optimum(span, ridge, spectrum.strengths[used], start[used])
+        self.refuse_runaway(optimum, span)
+        self._latest = np.append(optimum.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
+        deviance, gram = self.information(span, optimum.coefficients)
+        root = ridge_root(gram, ridge)
+        edf, penalty = float(np.sum(root * (gram @ root))), float(ridge @ optimum.coefficients**2)
+        return Shrunk(span @ optimum.coefficients, span @ root, deviance, edf, optimum.on_edge, penalty)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from betahat.design.preparing import with_response
 from betahat.errors import DataError, listing, row_name, setting, warn
 from betahat.families.distributions import Binomial, Distribution, Sums, add_sums
 from betahat.families.family import Family
+from betahat.families.series import WithSeries
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 from betahat.support.text import r_number
@@ -144,6 +145,15 @@ class Response:
             return np.full_like(deviance, np.nan)
         with np.errstate(all="ignore"):
             return np.asarray(self.family.distribution.loglik(deviance, *self._loglik_sums))
+
+    @cached_property
+    def saturated_loglik(self) -> Callable[[float], float] | None:
+        """As a function of the dispersion, or None where that is -n/2 × its logarithm plus a constant."""
+        distribution = self.family.distribution
+        if self.family.is_quasi or not isinstance(distribution, WithSeries):
+            return None
+        (grid,) = self.over(lambda part: (distribution.grid(part.y, part.full_weights),), add_sums)
+        return partial(distribution.saturated_loglik, grid)
 
     def information(self, eta: Floats) -> Floats:
         """Each row's expected information: the working weights of IRLS."""

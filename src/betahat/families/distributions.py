@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.errors import BetahatError
 from betahat.families.links import Mean
+from betahat.families.series import SPACING, LogGrid, WithSeries, stirling_error
 from betahat.support.arrays import Floats, Mask
 
 # Totals over some rows, each of which can be added to its like.
@@ -216,7 +217,7 @@ class Poisson(Distribution):
 
 
 @dataclass(frozen=True)
-class Gamma(Distribution):
+class Gamma(Distribution, WithSeries):
     name = "gamma"
     links = ("inverse", "log", "identity", "sqrt")
     canonical = "inverse"
@@ -246,6 +247,14 @@ class Gamma(Distribution):
         series = np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape)
         each = np.where(shape > 1e4, series, shape * np.log(shape) - shape - _log_gamma(shape))
         return np.asarray(constant + amount * (each - 0.5))
+
+    def grid(self, y: Floats, weights: Floats) -> LogGrid:
+        return LogGrid.of(weights, np.ones(len(y)), SPACING)
+
+    def saturated_loglik(self, grid: LogGrid, dispersion: float) -> float:
+        """Less a constant. Each row's shape is its weight over the dispersion."""
+        shapes = np.exp(grid.nodes * grid.spacing) / dispersion
+        return float(grid.weights @ (np.log(shapes) / 2 - stirling_error(shapes)))
 
     def draw(
         self, random: np.random.Generator, mean: Floats, precision: Floats, shape: tuple[int, int]

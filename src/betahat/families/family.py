@@ -217,6 +217,21 @@ class Family:
             else Derivatives(score * weights, information * weights)
         )
 
+    def information_slope(self, y: Floats, weights: Floats | None, eta: Floats) -> Floats:
+        """The derivative of each row's observed information by its eta."""
+        if self._slope_is_variance:
+            mean = self.link.mean(eta)
+            return mean.slope * self.link.bend(eta, mean.value) * (1.0 if weights is None else weights)
+        # A link with a pole or an edge at zero has no scale of its own. The differences keep 8 digits.
+        step = 1e-4 * (np.abs(eta) + 1e-100 if self.link.limits[0] is None else 1.0)
+        if self.link.name in ("identity", "log") and self.distribution.high == 1:
+            step = np.minimum(step, 1e-4 * np.abs(self.link.eta(np.ones(1)) - eta))
+        above, below = (
+            self.derivatives(y, weights, near, self.link.mean(near), observed=True).information
+            for near in (eta + step, eta - step)
+        )
+        return np.asarray((above - below) / (2 * step))
+
     def curvature(self, y: Floats, eta: Floats, mean: Mean) -> Floats:
         """Each row's observed information, kept above zero."""
         expected = self.derivatives(y, None, eta, mean).information

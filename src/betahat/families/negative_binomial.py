@@ -13,7 +13,8 @@ import numpy as np
 from betahat.errors import BetahatError
 from betahat.families.distributions import Poisson, Sums, y_log_ratio
 from betahat.families.links import Mean
-from betahat.families.parameter import WithParameter, stirling_error
+from betahat.families.parameter import WithParameter
+from betahat.families.series import stirling_error
 from betahat.support.arrays import Floats
 
 # An estimate that reaches the second is infinite.

@@ -2,36 +2,10 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from math import factorial
 from typing import Any, ClassVar, Self
-
-import numpy as np
 
 from betahat.families.distributions import Distribution, Sums
 from betahat.support.arrays import Floats
-
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
-_SERIES_FROM = 15.0
-
-
-def stirling_error(x: Floats | float, order: int = 0) -> Floats:
-    """log Γ(x) less Stirling's formula, or its first or second derivative. It cancels nothing for large x."""
-    from scipy.special import digamma, gammaln, zeta
-
-    x = np.atleast_1d(x)
-    inverse = 1 / np.maximum(x, _SERIES_FROM)
-    square, errors = inverse * inverse, np.zeros(x.shape)
-    for n, number in reversed(_BERNOULLI.items()):
-        errors = errors * square + number * factorial(n + order - 2) / factorial(n)
-    errors *= inverse * (-inverse) ** order
-    near = x[(is_near := x < _SERIES_FROM)]
-    if order == 0:
-        errors[is_near] = gammaln(near) - (near - 0.5) * np.log(near) + near - np.log(2 * np.pi) / 2
-    elif order == 1:
-        errors[is_near] = digamma(near) - np.log(near) + 0.5 / near
-    else:
-        errors[is_near] = zeta(2, near) - (1 + 0.5 / near) / near
-    return errors
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,11 @@ import numpy as np
 from betahat.errors import BetahatError, setting
 from betahat.families.distributions import Sums
 from betahat.families.links import Mean
-from betahat.families.parameter import WithParameter, stirling_error
-from betahat.support.arrays import Floats, Ints
+from betahat.families.parameter import WithParameter
+from betahat.families.series import SPACING, LogGrid, WithSeries, stirling_error
+from betahat.support.arrays import Floats
 
 _LEAST_POWER, _MOST_POWER = 1.01, 1.99
-# A row's weight goes to these nodes around it, by Lagrange's formula. That is good to about nine places.
-_STENCIL = np.arange(-3, 5)
-_SPACING = 0.15
 # Up to this expected number of gamma variables, the series is summed from its first term.
 _FEW_EVENTS = 64.0
 # Past this, the series has reached its asymptote.
@@ -61,40 +59,8 @@ def _log_series(log_events: Floats, shape: float) -> Floats:
     return np.asarray(sums + log(shape) / 2 - log(2 * np.pi))
 
 
-@dataclass(frozen=True, eq=False)
-class LogGrid:
-    """Weights on multiples of `spacing`, which sum any smooth function of log y as the positive rows do."""
-
-    spacing: float
-    nodes: Ints
-    weights: Floats
-
-    @staticmethod
-    def of(y: Floats, weights: Floats, spacing: float) -> "LogGrid":
-        places, weights = np.log(y[y > 0]) / spacing, weights[y > 0]
-        cells = np.floor(places).astype(np.intp)
-        first, fractions = cells.min(initial=0), places - cells
-        cells -= first
-        moments = []
-        for _ in _STENCIL:
-            moments.append(np.bincount(cells, weights))
-            weights = weights * fractions
-        used = np.flatnonzero(moments[0])
-        shares = np.linalg.solve(np.vander(_STENCIL, increasing=True).T, np.array(moments)[:, used])
-        return LogGrid._gathered(spacing, (_STENCIL[:, None] + used + first).ravel(), shares.ravel())
-
-    @staticmethod
-    def _gathered(spacing: float, nodes: Ints, weights: Floats) -> "LogGrid":
-        distinct, which = np.unique(nodes, return_inverse=True)
-        return LogGrid(spacing, distinct, np.asarray(np.bincount(which, weights), np.float64))
-
-    def __add__(self, other: "LogGrid") -> "LogGrid":
-        nodes, weights = np.append(self.nodes, other.nodes), np.append(self.weights, other.weights)
-        return LogGrid._gathered(self.spacing, nodes, weights)
-
-
 @dataclass(frozen=True)
-class Tweedie(WithParameter):
+class Tweedie(WithParameter, WithSeries):
     """The position of the power is the logit of power - 1."""
 
     power: float | None = None
@@ -170,7 +136,7 @@ class Tweedie(WithParameter):
         return np.asarray(mean.value**above * (1 / above) * (ratio * bend - (ratio - 1)))
 
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
-        return LogGrid.of(y, weights, _SPACING / max(self._shape, 1.0)), float(weights.sum())
+        return self.grid(y, weights), float(weights.sum())
 
     def loglik(self, deviance: Floats, constant: Any, amount: float) -> Floats:
         """At the dispersion that makes it greatest."""
@@ -185,16 +151,22 @@ class Tweedie(WithParameter):
             return 0.0
         if not 0 < deviance < np.inf:
             return np.inf if deviance == 0 else -deviance
-        logs, positive = grid.nodes * grid.spacing, grid.weights.sum()
-        # The saddlepoint approximation gives a dispersion, from which the search measures its logarithm.
-        log_events = (2 - self.value) * logs - log((2 - self.value) * deviance / positive)
+        positive = grid.weights.sum()
 
         def misfit(shift: float) -> float:
-            saturated = grid.weights @ _log_series(log_events - shift, self._shape) / positive
-            return float(np.exp(-shift) / 2 - saturated)
+            """The saddlepoint approximation gives a dispersion, whose logarithm moves by `shift`."""
+            saturated = self.saturated_loglik(grid, deviance / positive * exp(shift))
+            return float(exp(-shift) / 2 - saturated / positive)
 
-        least = minimize_scalar(misfit, bracket=(-0.2, 0.0)).fun
-        return float(-positive * least - grid.weights @ logs)
+        return float(-positive * minimize_scalar(misfit, bracket=(-0.2, 0.0)).fun)
+
+    def grid(self, y: Floats, weights: Floats) -> LogGrid:
+        return LogGrid.of(y, weights, SPACING / max(self._shape, 1.0))
+
+    def saturated_loglik(self, grid: LogGrid, dispersion: float) -> float:
+        logs = grid.nodes * grid.spacing
+        log_events = (2 - self.value) * logs - log((2 - self.value) * dispersion)
+        return float(grid.weights @ (_log_series(log_events, self._shape) - logs))
 
     def _nudged(self) -> list[Self]:
         return [self.at(self.position + step) for step in (-_NUDGE, 0.0, _NUDGE)]

@@ -312,6 +312,14 @@ def _raw_rows(part: Part, starts: Ints, values: Floats) -> Floats:
     return raw
 
 
+def row_products(factors: Sequence[Floats]) -> Floats:
+    """Every product of one row from each matrix, the first matrix varying fastest."""
+    products = factors[0]
+    for slower in factors[1:]:
+        products = (slower[:, None] * products).reshape(len(slower) * len(products), products.shape[1])
+    return products
+
+
 def add_all(total: list[Floats], more: list[Floats]) -> list[Floats]:
     for table, addition in zip(total, more, strict=True):
         table += addition

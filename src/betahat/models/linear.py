@@ -132,6 +132,9 @@ class LinearPredictorFit(ParametricFit):
     def _glance(self) -> dict[str, float]:
         return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
 
+    def _coefficient_tables(self) -> list[text.Part]:
+        return summary.coefficients(self.estimates, self._tabulated)
+
     def _summary(self) -> list[text.Part]:
         family, success, df = self.family_instance, self.success, text.degrees(self.df_residual)
         dispersion = (
@@ -140,7 +143,7 @@ class LinearPredictorFit(ParametricFit):
         return [
             f"Family: {self.family}, link: {self.link}" + (f"; the success is {success}" if success else ""),
             "",
-            *summary.coefficients(self.estimates),
+            *self._coefficient_tables(),
             *summary.polynomial_coding(self.model.design),
             *summary.notes(self.notes),
             *self.details,

@@ -1,8 +1,9 @@
 """What fits with coefficients add to the contract: a covariance, tests, bands and simulation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, log
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -103,6 +104,9 @@ class ParametricFit(Fit):
     @figure
     def dispersion(self) -> float:
         """1 where the family fixes it, as the binomial and Poisson do; otherwise Pearson's estimate."""
+        return self._pearson_dispersion()
+
+    def _pearson_dispersion(self) -> float:
         family = self.family_instance
         if not family.estimates_dispersion:
             return 1.0
@@ -225,6 +229,15 @@ class ParametricFit(Fit):
             why = "the model fits each cluster's total exactly"
         return [f"The robust variance of {listing(names)} is zero, since {why}, so there is no test."]
 
+    @property
+    def _tabulated(self) -> slice:
+        """The coefficients that mean something singly, and so appear in tables."""
+        return slice(None)
+
+    def _table(self, columns: Mapping[str, Floats]) -> DataFrame:
+        labelled: dict[str, Any] = {**self._labels(), **columns}
+        return make_table(self.model.library, {name: x[self._tabulated] for name, x in labelled.items()})
+
     def _labels(self) -> dict[str, list[str]]:
         """The columns that name each coefficient in a table."""
         return {"term": list(self._names)}
@@ -248,7 +261,7 @@ class ParametricFit(Fit):
         if exponentiate:
             with np.errstate(over="ignore"):
                 columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
-        return make_table(self.model.library, {**self._labels(), **columns})
+        return self._table(columns)
 
     def vcov_table(self) -> DataFrame:
         """The covariance matrix of `coef`, with names.
@@ -283,7 +296,7 @@ class ParametricFit(Fit):
         else:
             with progress_bar.task("confint", progress):
                 limits = self._profile_limits(level)
-        return make_table(self.model.library, {**self._labels(), **limits})
+        return self._table(limits)
 
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         """By the delta method. It is built on the link scale, so it stays within the range of the mean."""

@@ -23,25 +23,22 @@ from betahat.design.model import Model
 from betahat.design.new_data import scored_on
 from betahat.design.penalties import Penalty, read_penalty
 from betahat.design.preparing import prepare
-from betahat.errors import BetahatError, DataError, generator, listing, warn
+from betahat.errors import BetahatError, DataError, generator, listing
 from betahat.estimation import sandwich
-from betahat.estimation.irls import EDGE_NOTE
-from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood, WorkingRows
-from betahat.estimation.linear_predictor import LinearPredictor, broken_relations
-from betahat.estimation.penalized import PenalisedProblem, PenalisedSolution
+from betahat.estimation.linear_predictor import broken_relations
+from betahat.estimation.penalized import PenalisedProblem
 from betahat.estimation.response import read_response
 from betahat.estimation.starts import set_up
 from betahat.estimation.tuning import CRITERIA, tune
 from betahat.families.family import Family, read_family
 from betahat.models import saved
-from betahat.models.family_fit import FamilyFit
 from betahat.models.fit import Search
-from betahat.saving.codec import FLAG, NUMBER, Codec, array, mapping, optional, record
+from betahat.models.shrunk import ShrunkFit, concluded, saved_fields
+from betahat.saving.codec import NUMBER, Codec, array, mapping, record
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
-from betahat.support.lazy import cached_property
 
 # Lambda is chosen again until the family's parameter moves by less than this.
 _SETTLED = 1e-3
@@ -140,13 +137,8 @@ class PenalizedSettings(NamedTuple):
             problem = PenalisedProblem(*set_up(response), matrix * (lam != 0))
             problem, lam, tried = settings._settled(problem, matrix)
             shrunk = problem.solve(lam)
-        problem.likelihood.rows.release()
         settings = settings._replace(family=problem.likelihood.family)
-        for note in [EDGE_NOTE] * shrunk.on_edge + settings.family.notes:
-            warn(note)
-        structure = None if problem.structure.decomposition.kept[:-1].all() else problem.structure
-        outcome = _Outcome(lam, shrunk.deviance, shrunk.edf, shrunk.on_edge)
-        return PenalizedFit(response.model, settings, problem.solution(shrunk), structure, outcome, tried)
+        return PenalizedFit(response.model, settings, *concluded(problem, shrunk, lam), tried)
 
     def _settled(
         self, problem: PenalisedProblem, matrix: Floats
@@ -184,52 +176,19 @@ class PenalizedSettings(NamedTuple):
         return tune(problem, "validation", Likelihood(rows, response.on(scored)))
 
 
-class _Outcome(NamedTuple):
-    lam: float
-    deviance: float
-    edf: float
-    on_edge: bool
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalizedFit(FamilyFit):
+class PenalizedFit(ShrunkFit):
     """The result of `penalized`. Its covariance is the Bayesian one: dispersion × (X'WX + lam Ω)⁻¹."""
 
     title = "Penalised model"
 
     settings: PenalizedSettings
-    _solution: Solution
-    # Only if some column is aliased.
-    _structure: Solution | None
-    _outcome: _Outcome
     _tried: dict[str, Floats] | None
-
-    @property
-    def family_instance(self) -> Family:
-        return self.settings.family
-
-    @cached_property
-    def predictor(self) -> LinearPredictor:
-        return LinearPredictor(self._solution, self._structure or self._solution)
 
     @property
     def lam(self) -> float:
         """The weight of the penalty, given or chosen."""
-        return self._outcome.lam
-
-    @property
-    def edf(self) -> float:
-        """The effective degrees of freedom: the trace of the hat matrix."""
-        return self._outcome.edf
-
-    @property
-    def df_model(self) -> float:
-        return self.edf
-
-    @property
-    def deviance(self) -> float:
-        """The deviance, without the penalty."""
-        return self._outcome.deviance
+        return float(self._outcome.lam)
 
     @property
     def tuning(self) -> DataFrame:
@@ -243,26 +202,16 @@ class PenalizedFit(FamilyFit):
         return Search("lam", str(self.settings.lam), self.lam, self._tried) if self._tried else None
 
     @property
-    def merits(self) -> dict[str, float]:
-        if not self.family_instance.is_linear:
-            return super().merits
-        total = np.float64(self.null_deviance)
-        return super().merits | {
-            "r_squared": float(1 - self.deviance / total),
-            "adj_r_squared": float(1 - self.dispersion * self.df_null / total),
-        }
-
-    @property
     def notes(self) -> list[str]:
         how = f", chosen by {self.settings.lam}" if self._tried else ""
         note = (
             f"lam: {text.number(self.lam)}{how}; effective degrees of freedom: {text.degrees(self.edf)}. "
             "The standard errors treat the penalty as a prior and lam as known, so the tests are approximate."
         )
-        return [note] + [EDGE_NOTE] * self._outcome.on_edge + super().notes
+        return [note, *super().notes]
 
     def _glance(self) -> dict[str, float]:
-        return self._named("lam edf") | super()._glance()
+        return self._named("lam") | super()._glance()
 
     def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
         keeps = changes.get("lam", self.settings.lam) == "validation"
@@ -297,13 +246,10 @@ class PenalizedFit(FamilyFit):
             validation=saved.VALIDATION,
             seed=saved.SEED,
         )
-        root = ("shrunk_root", array("columns", ""))
         parts: saved.Fields = {
             "settings": settings,
             **saved.VCOV,
-            "solution": ("_solution", saved.solution(model, PenalisedSolution, covariance_root=root)),
-            "structure": ("_structure", optional(saved.solution(model))),
-            "result": ("_outcome", record(_Outcome, lam=NUMBER, deviance=NUMBER, edf=NUMBER, on_edge=FLAG)),
+            **saved_fields(model, NUMBER),
             "tuning": saved.tuning("lam"),
         }
         return saved.form(opened, parts, saved.OF_FAMILY)

@@ -38,6 +38,7 @@ KINDS = {
         Kind("glm", "glm", "GeneralizedLinearFit", _BINOMIAL),
         Kind("firth", "firth", "FirthFit", made_by="glm"),
         Kind("penalized", "penalized", "PenalizedFit", _BINOMIAL),
+        Kind("gam", "gam", "AdditiveFit", _BINOMIAL),
         Kind("multinom", "categorical.fit", "MultinomialFit", {}),
         Kind("polr", "categorical.fit", "OrdinalFit", {}),
         Kind("rq", "rq", "QuantileFit"),

@@ -18,10 +18,11 @@ def residuals(quartiles: Floats, is_weighted: bool) -> list[text.Part]:
     return ["Weighted residuals:" if is_weighted else "Residuals:", table, ""]
 
 
-def coefficients(estimates: Estimates) -> list[text.Part]:
-    if not (names := estimates.names):
+def coefficients(estimates: Estimates, shown: slice = slice(None)) -> list[text.Part]:
+    if not (names := estimates.names[shown]):
         return ["No coefficients.", ""]
-    tests, letter = estimates.tests(), "z" if estimates.df == np.inf else "t"
+    tests = {name: column[shown] for name, column in estimates.tests().items()}
+    letter = "z" if estimates.df == np.inf else "t"
     header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
     rows = (
         [name, text.number(b, 5), text.number(se, 5), text.number(t), text.p_value(p), text.stars(p)]
@@ -30,7 +31,7 @@ def coefficients(estimates: Estimates) -> list[text.Part]:
     parts: list[text.Part] = ["Coefficients:", text.Table(header, rows, words=(0, 5))]
     if (tests["p_value"] < 0.1).any():
         parts.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
-    if aliased := [name for name, b in zip(names, estimates.values, strict=True) if np.isnan(b)]:
+    if aliased := [name for name, b in zip(names, tests["estimate"], strict=True) if np.isnan(b)]:
         parts.append(
             f"Not estimable, being aliased with earlier columns ({len(aliased):,}): {listing(aliased)}"
         )

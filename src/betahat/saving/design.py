@@ -31,6 +31,7 @@ from betahat.saving.codec import (
     sequence,
 )
 from betahat.saving.plans import PLAN, TEXTS, VARIABLE, contrast_codec
+from betahat.saving.smooths import SMOOTH, smooth_variable
 
 EXPRESSION = converted(TEXT, deparse, parse_expression)
 
@@ -51,6 +52,7 @@ _DESIGN = record(
     terms=sequence(TEXTS),
     offsets=TEXTS,
     variables=sequence(VARIABLE),
+    smooths=sequence(SMOOTH),
     contrasts=mapping(contrast_codec()),
     parts_of_terms=sequence(_PIN),
     columns=TEXTS,
@@ -78,7 +80,8 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         intercept=terms.intercept,
         terms=terms.terms,
         offsets=terms.offsets,
-        variables=design.variables.values(),
+        variables=[variable for variable in design.variables.values() if not variable.inputs],
+        smooths=[variable for variable in design.variables.values() if variable.inputs],
         contrasts=design.contrasts,
         parts_of_terms=terms.pins.values(),
         columns=design.names,
@@ -102,6 +105,7 @@ def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespac
     stored, counts = _DESIGN.read(file["design"], {}), _ROW_COUNTS.read(file["rows"], {})
     require(counts.rows and counts.clusters not in (0, 1), "it counts too few rows")
     variables = {variable.label: variable for variable in stored.variables}
+    variables |= {smooth.label: smooth_variable(smooth, variables) for smooth in stored.smooths}
     require(all(term and len(set(term)) == len(term) for term in stored.terms), "a term is empty or repeats")
     require(len(set(map(frozenset, stored.terms))) == len(stored.terms), "a term is given twice")
     require(all(pin.columns for pin in stored.parts_of_terms), "a term has no columns")

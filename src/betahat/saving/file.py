@@ -148,7 +148,7 @@ def _from_version_1(stored: Any) -> Any:
     if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
         fields["noise"] = None
     if "matrix_columns" in fields:
-        fields["subset"] = None
+        fields |= {"subset": None, "smooths": []}
     if "left_out" in fields:
         fields["response"] = None
     if "rows_not_separated" in fields:  # A GLM, which was not tested for overdispersion.

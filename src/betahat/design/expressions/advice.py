@@ -6,7 +6,9 @@ from betahat.errors import did_you_mean
 
 _ACROSS_ROWS = "It depends on the other rows, so add its values to the data as a column."
 _INSTEAD = {
-    "s te ti lo cr cc rcs pspline nsk": "For a smooth term, use a natural spline, as in ns(x, df = 4).",
+    "s te ti": "A smooth needs gam, as a term of its own. Use gam, or a spline, as in ns(x, df = 4).",
+    "t2": "Use gam, with te(x, z).",
+    "lo cr cc rcs pspline nsk": "Use gam with s(x), or a natural spline, as in ns(x, df = 4).",
     "pol": "Write poly(x, 2, raw = TRUE).",
     "lsp": "Write bs(x, knots = c(10, 20), degree = 1).",
     "Treatment fct_relevel": 'To choose the reference level, write relevel(factor(g), ref = "b").',

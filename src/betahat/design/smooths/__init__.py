@@ -1,0 +1,1 @@
+"""The smooth terms of an additive model: s, te and ti."""

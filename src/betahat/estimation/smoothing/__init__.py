@@ -1,0 +1,1 @@
+"""Choosing the smoothing parameters of an additive model, and testing its smooths."""

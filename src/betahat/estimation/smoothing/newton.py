@@ -1,0 +1,89 @@
+"""The least value of a criterion within bounds, by Newton's method on the log smoothing parameters.
+
+Newton's method finds only the nearest minimum, and nears an infinite lambda one unit at a time. So it
+alternates with a scan of each lambda over its whole range.
+"""
+
+import numpy as np
+
+from betahat.errors import ConvergenceError
+from betahat.estimation.smoothing.criteria import Criterion, Solved
+from betahat.support.arrays import Floats
+
+_MOST_CYCLES = 100
+_STEPS_BETWEEN_SCANS = 10
+_MOST_HALVINGS = 30
+_LONGEST_STEP = 8.0
+_SCAN_STEP = 0.5
+# The gains that end the search, and that justify a jump.
+_ENOUGH, _WORTH_A_JUMP = 1e-10, 1e-7
+# A step that promises more than this, yet gains nothing, is no matter of rounding.
+_STUCK = 0.01
+NOT_CONVERGED = (
+    "The search for the smoothing parameters did not converge. "
+    "Lower k, drop terms that repeat each other, or fix some of them with sp."
+)
+
+
+def noise(criterion: Criterion, solved: Solved) -> float:
+    """How far rounding can move the criterion."""
+    return 1e-12 * (criterion.size or solved.misfit) + 1e-11
+
+
+def _scanned(criterion: Criterion, solved: Solved, low: Floats, high: Floats) -> Solved:
+    for place, (first, last) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        # From the top, so that of equal values the smoothest wins.
+        grid = np.arange(last, first - 1e-9, -_SCAN_STEP)
+        values, needed = (
+            criterion.along(solved, place, grid),
+            solved.value - _WORTH_A_JUMP - noise(criterion, solved),
+        )
+        if values[best := values.argmin()] < needed:
+            log_lams = solved.log_lams.copy()
+            log_lams[place] = grid[best]
+            if (trial := criterion.at(log_lams)).value < needed:
+                solved = trial
+    return solved
+
+
+def _step(gradient: Floats, hessian: Floats) -> Floats:
+    """Newton's, with negative curvature turned round, and a damping that vanishes with the gradient."""
+    damping = np.abs(gradient) / _LONGEST_STEP + 1e-12
+    scale = 1 / np.sqrt(np.abs(hessian.diagonal()) + damping)
+    curvatures, axes = np.linalg.eigh(hessian * scale * scale[:, None])
+    convex = (axes * np.abs(curvatures)) @ axes.T + np.diag(damping * scale * scale + 1e-12)
+    return np.asarray(-scale * np.linalg.solve(convex, scale * gradient))
+
+
+def _descended(criterion: Criterion, solved: Solved, low: Floats, high: Floats) -> tuple[Solved, bool]:
+    """The point after a few steps, and whether it is a minimum."""
+    for _ in range(_STEPS_BETWEEN_SCANS):
+        here, (gradient, hessian) = solved.log_lams, criterion.slopes(solved)
+        free = np.flatnonzero(np.where(gradient > 0, here > low, here < high))
+        step = np.zeros(len(here))
+        step[free] = _step(gradient[free], hessian[free[:, None], free])
+        if (gain := -float(gradient @ step)) < _ENOUGH:
+            return solved, True
+        for _ in range(_MOST_HALVINGS):
+            trial = criterion.at((here + step).clip(low, high))
+            if trial.value <= solved.value + noise(criterion, solved):
+                break
+            step /= 2
+        if not trial.value < solved.value:
+            if not gain < _STUCK:
+                raise ConvergenceError(NOT_CONVERGED)
+            return (trial if trial.value <= solved.value + noise(criterion, solved) else solved), True
+        solved = trial
+    return solved, False
+
+
+def minimum(criterion: Criterion, start: Solved, low: Floats, high: Floats) -> Solved:
+    if start.value == np.inf:
+        raise ConvergenceError(NOT_CONVERGED)
+    solved, is_minimum = start, not len(low)
+    for _ in range(_MOST_CYCLES):
+        scanned = _scanned(criterion, solved, low, high)
+        if is_minimum and scanned is solved:
+            return solved
+        solved, is_minimum = _descended(criterion, scanned, low, high)
+    raise ConvergenceError(NOT_CONVERGED)

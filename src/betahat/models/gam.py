@@ -1,0 +1,254 @@
+"""Generalised additive models, whose smooths choose their own smoothness."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.design.model import Model
+from betahat.design.preparing import prepare
+from betahat.design.smooths.learning import MAX_SMOOTH_COLUMNS
+from betahat.design.smooths.smooth import SmoothTerm, penalties_of, smooth_terms
+from betahat.design.smooths.syntax import read_knots
+from betahat.errors import choose
+from betahat.estimation.estimates import Coefficients
+from betahat.estimation.fitted_rows import FittedRows
+from betahat.estimation.response import read_response
+from betahat.estimation.smoothing.criteria import METHODS
+from betahat.estimation.smoothing.posterior import Posterior
+from betahat.estimation.smoothing.search import SmoothingProblem
+from betahat.estimation.starts import set_up
+from betahat.families.family import Family, read_family
+from betahat.models import saved
+from betahat.models.shrunk import ShrunkFit, concluded, saved_fields
+from betahat.saving.codec import FLAG, NUMBER, Codec, array, mapping, one_of, record
+from betahat.support import progress as progress_bar, text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
+
+_R_METHODS = {"REML": "reml", "fREML": "reml", "GCV.Cp": "gcv"}
+_TEST_COLUMNS = ("edf", "ref_df", "statistic", "p_value")
+
+
+@public
+def gam(
+    formula: Any,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    method: str = "reml",
+    select: bool = False,
+    knots: Mapping[str, Any] | None = None,
+    link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
+    weights: Any = None,
+    subset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    env: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> "AdditiveFit":
+    """Fit a generalised additive model, as mgcv's `gam` does.
+
+    Args:
+        formula: As in `glm`, with smooths: s(x), s(x, by = g), s(g, bs = "re"), te(x, z) or ti(x, z).
+        data: As in `lm`.
+        family: As in `glm`.
+        method: How smoothness is chosen: "reml", or "gcv" for mgcv's "GCV.Cp".
+        select: Whether a smooth may shrink to nothing, and not only to a straight line.
+        knots: For some variables, the two ends of a cycle or else all the knots.
+        link: As in `glm`.
+        theta: As in `glm`. By default it is chosen by REML, with the smoothness.
+        power: As in `glm`, and chosen likewise.
+        weights: As in `glm`.
+        subset: As in `lm`.
+        contrasts: As in `lm`.
+        env: As in `lm`.
+        progress: Whether a long call shows a bar.
+
+    Returns:
+        The fit, which adds `smooths`, `edf` and `lam`.
+
+    >>> fit = bh.gam("survived ~ sex + s(age)", bh.datasets.load("titanic"), "binomial")
+    >>> fit.smooths()["term"].to_list()
+    ['s(age)']
+    """
+    settings = AdditiveSettings(
+        read_family(family, link, theta=theta, power=power),
+        choose("method", _R_METHODS.get(str(method), method), METHODS),
+        bool(select),
+        read_knots(knots),
+    )
+    with progress_bar.task("gam", progress):
+        model = prepare(
+            formula,
+            data,
+            weights,
+            subset,
+            contrasts=contrasts,
+            env=env,
+            most_columns=MAX_SMOOTH_COLUMNS,
+            streams=True,
+            knots=settings.knots,
+        )
+        return settings.fit(model)
+
+
+class AdditiveSettings(NamedTuple):
+    family: Family
+    method: str
+    select: bool
+    knots: Mapping[str, Floats]
+
+    @property
+    def criterion(self) -> str:
+        """GCV cannot choose a family's parameter. As in mgcv, REML then chooses everything."""
+        return "reml" if self.family.estimates_parameter else self.method
+
+    def fit(self, model: Model) -> "AdditiveFit":
+        response, penalties = (
+            read_response(model, self.family),
+            penalties_of(model.design, select=self.select),
+        )
+        with model.solving():
+            problem = SmoothingProblem(*set_up(response), penalties, METHODS[self.criterion])
+            problem, shrunk, lams, posterior = problem.solve()
+        fields = concluded(problem, shrunk, dict(zip(penalties.names, lams.tolist(), strict=True)))
+        return AdditiveFit(
+            response.model, self._replace(family=problem.likelihood.family), *fields, posterior
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdditiveFit(ShrunkFit):
+    """The result of `gam`. Its covariance is the Bayesian one, mgcv's Vp."""
+
+    title = "Generalised additive model"
+
+    settings: AdditiveSettings
+    # A loaded fit has none, and knows the figures that would come from it.
+    _posterior: Posterior | None
+
+    @property
+    def lam(self) -> dict[str, float]:
+        """The smoothing parameters by name, on the scale of mgcv's `sp`."""
+        return dict(self._outcome.lam)
+
+    @figure
+    def dispersion(self) -> float:
+        """1 where the family fixes it; otherwise Pearson's estimate, with Fletcher's (2012) correction."""
+        family = self.family_instance
+        if family.is_linear or not family.estimates_dispersion:
+            return self._pearson_dispersion()
+
+        def skew(rows: FittedRows) -> float:
+            mean = family.link.mean(rows.link)
+            return float((family.distribution.log_variance_slope(mean) / mean.slope) @ (rows.y - mean.value))
+
+        return self._pearson_dispersion() / max(1 + float(self._total(skew)) / self.nobs, 0.1)
+
+    @figure
+    def _corrected_edf(self) -> float:
+        assert self._posterior is not None
+        with self.model.solving():
+            return self._posterior.corrected_edf(self.dispersion)
+
+    @property
+    def _parameters(self) -> float:
+        return super()._parameters - self.edf + self._corrected_edf
+
+    @cached_property
+    def _smooth_terms(self) -> list[SmoothTerm]:
+        return smooth_terms(self.model.design)
+
+    @property
+    def _tabulated(self) -> slice:
+        return slice(self._smooth_terms[0].columns.start if self._smooth_terms else None)
+
+    @figure
+    def _tests(self) -> Floats:
+        """Each of `_TEST_COLUMNS`, for each smooth."""
+        posterior, dispersion, rows = self._posterior, self.dispersion, []
+        assert posterior is not None
+        df = self.df_residual if self.family_instance.estimates_dispersion else np.inf
+        is_random = np.zeros(len(posterior.kept), dtype=bool)
+        for term in self._smooth_terms:
+            is_random[posterior.within(term.columns)] = not term.variable.smooth.margins
+        with self.model.solving():
+            for term in self._smooth_terms:
+                coordinates = posterior.within(term.columns)
+                ref_df, statistic, p_value = posterior.test(coordinates, is_random, dispersion, df)
+                statistic /= ref_df if ref_df and df < np.inf else 1.0
+                rows.append([posterior.edfs[coordinates].sum(), ref_df, statistic, p_value])
+        return np.array(rows).reshape(-1, len(_TEST_COLUMNS)).T
+
+    def smooths(self) -> DataFrame:
+        """Each smooth's effective degrees of freedom, and Wood's (2013) test that it is zero.
+
+        Returns:
+            A table with the columns `term edf ref_df statistic p_value`. The statistic is an F where the
+            dispersion is estimated, and otherwise a chi-square.
+
+        >>> bh.gam("Life.Exp ~ s(Murder)", bh.datasets.load("states")).smooths()["edf"].round(1).to_list()
+        [1.0]
+        """
+        names = [term.name for term in self._smooth_terms]
+        return make_table(
+            self.model.library, {"term": names, **dict(zip(_TEST_COLUMNS, self._tests.copy(), strict=True))}
+        )
+
+    @property
+    def details(self) -> list[str]:
+        how = self.settings.criterion.upper()
+        return [
+            f"Smoothness chosen by {how}; effective degrees of freedom: {text.degrees(self.edf)}",
+            *super().details,
+        ]
+
+    def _smooth_table(self) -> list[text.Part]:
+        rows = [
+            [term.name, *map(text.number, figures), text.p_value(p), text.stars(p)]
+            for term, (*figures, p) in zip(self._smooth_terms, self._tests.T, strict=True)
+        ]
+        header = [
+            "",
+            "edf",
+            "Ref. df",
+            "F" if self.family_instance.estimates_dispersion else "Chi-sq",
+            "p-value",
+            "",
+        ]
+        return ["Smooths:", text.Table(header, rows, words=(0, 5)), ""] if rows else []
+
+    def _coefficient_tables(self) -> list[text.Part]:
+        return [*super()._coefficient_tables(), *self._smooth_table()]
+
+    def _brief(self) -> list[text.Part]:
+        return [
+            Coefficients(self._names[self._tabulated], self.predictor.coefficients[self._tabulated]).table,
+            "",
+            *self._smooth_table()[:-1],
+        ]
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        def opened(settings: AdditiveSettings, known: Any, **parts: Any) -> AdditiveFit:
+            solution, structure, outcome = parts.values()
+            return cls(model, settings, solution, structure, outcome, None, known=known)
+
+        parts: saved.Fields = {
+            "settings": record(
+                AdditiveSettings,
+                family=saved.FAMILY,
+                method=one_of(METHODS),
+                select=FLAG,
+                knots=mapping(array("")),
+            ),
+            **saved_fields(model, mapping(NUMBER)),
+        }
+        tests = array(len(_TEST_COLUMNS), len(smooth_terms(model.design)))
+        figures: saved.Fields = {"smooths": ("_tests", tests), "corrected_edf": ("_corrected_edf", NUMBER)}
+        return saved.form(opened, parts, saved.OF_FAMILY | figures)
