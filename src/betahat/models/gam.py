@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from betahat.design.preparing import prepare
 from betahat.design.smooths.learning import MAX_SMOOTH_COLUMNS
 from betahat.design.smooths.smooth import SmoothTerm, penalties_of, smooth_terms
 from betahat.design.smooths.syntax import read_knots
-from betahat.errors import choose
+from betahat.errors import BetahatError, choose, warn
 from betahat.estimation.estimates import Coefficients
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.response import read_response
@@ -76,6 +77,11 @@ def gam(
     >>> fit.smooths()["term"].to_list()
     ['s(age)']
     """
+    if str(method).upper() == "ML":
+        raise BetahatError(
+            'method must be "reml" or "gcv"; there is no "ML". To compare models with different terms, '
+            "use their aic, which allows for the choice of smoothness, or select=True."
+        )
     settings = AdditiveSettings(
         read_family(family, link, theta=theta, power=power),
         choose("method", _R_METHODS.get(str(method), method), METHODS),
@@ -117,9 +123,11 @@ class AdditiveSettings(NamedTuple):
             problem = SmoothingProblem(*set_up(response), penalties, METHODS[self.criterion])
             problem, shrunk, lams, posterior = problem.solve()
         fields = concluded(problem, shrunk, dict(zip(penalties.names, lams.tolist(), strict=True)))
-        return AdditiveFit(
-            response.model, self._replace(family=problem.likelihood.family), *fields, posterior
-        )
+        settings = self._replace(family=problem.likelihood.family)
+        fit = AdditiveFit(response.model, settings, *fields, posterior)
+        for note in fit._overfitting_notes:
+            warn(note)
+        return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,16 +147,39 @@ class AdditiveFit(ShrunkFit):
 
     @figure
     def dispersion(self) -> float:
-        """1 where the family fixes it; otherwise Pearson's estimate, with Fletcher's (2012) correction."""
+        """1 where the family fixes it; otherwise Pearson's estimate, with Fletcher's (2012) correction.
+
+        As in mgcv's tw(), REML estimates it where it estimates the Tweedie power.
+        """
         family = self.family_instance
         if family.is_linear or not family.estimates_dispersion:
             return self._pearson_dispersion()
+        if family.estimates_parameter and self._posterior is not None:
+            return self._posterior.reml_dispersion
 
         def skew(rows: FittedRows) -> float:
             mean = family.link.mean(rows.link)
             return float((family.distribution.log_variance_slope(mean) / mean.slope) @ (rows.y - mean.value))
 
         return self._pearson_dispersion() / max(1 + float(self._total(skew)) / self.nobs, 0.1)
+
+    @property
+    def _overfitting_notes(self) -> list[str]:
+        """With nothing left to explain, a criterion is least where the penalties all but vanish."""
+        if not self._outcome.lam:
+            return []
+        # Outcomes whose joint probability is above a half are each on their own side of the curve.
+        if self.family_instance.name == "binomial" and self.deviance < log(4) and self.loglik > -log(2):
+            problem = "separate the outcomes completely"
+        elif self.df_residual < 0.01:
+            problem = "pass through every row"
+        else:
+            return []
+        return [f"The smooths {problem}, so bands and tests mean little. Lower k, or drop terms."]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._overfitting_notes + super().notes
 
     @figure
     def _corrected_edf(self) -> float:

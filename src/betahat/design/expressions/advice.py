@@ -6,7 +6,7 @@ from betahat.errors import did_you_mean
 
 _ACROSS_ROWS = "It depends on the other rows, so add its values to the data as a column."
 _INSTEAD = {
-    "s te ti": "A smooth needs gam, as a term of its own. Use gam, or a spline, as in ns(x, df = 4).",
+    "s te ti": "A smooth is a term of its own in gam. Use gam, or a spline, as in ns(x, df = 4).",
     "t2": "Use gam, with te(x, z).",
     "lo cr cc rcs pspline nsk": "Use gam with s(x), or a natural spline, as in ns(x, df = 4).",
     "pol": "Write poly(x, 2, raw = TRUE).",

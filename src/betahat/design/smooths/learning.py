@@ -4,7 +4,7 @@ Each margin is turned to the eigenvectors of its penalty. A tensor product's pen
 too, and they stay so under the constraint that a smooth sum to zero.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from betahat.design.smooths.smooth import Margin, Smooth, SmoothVariable, curve_
 from betahat.design.smooths.syntax import MarginSettings, Written, read_margins
 from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variable, Variables
-from betahat.errors import BetahatError, DataError, blaming, listing, warn
+from betahat.errors import BetahatError, DataError, blaming, did_you_mean, listing, warn
 from betahat.formula.syntax import deparse
 from betahat.support.arrays import Floats
 
@@ -108,12 +108,16 @@ def _basis(settings: MarginSettings, points: Points, knots: Floats | None) -> tu
     if len(x) < size and not (knots is not None and basis == "cc" and len(x) >= size - 1):
         if len(settings.labels) > 1 and len(x) == thin_plate.MOST_POINTS:
             raise BetahatError(f"k may be {thin_plate.MOST_POINTS:,} at most")
+        if len(x) == 1:
+            raise DataError(f"{names} is constant in the rows used, so it has no curve")
         advice = f"Set k to {len(x)} or less" if len(x) > 3 else "Add it as a plain term or a factor"
         raise DataError(
             f"k is {size}, but the rows used have only {len(x)} distinct values of {names}. {advice}"
         )
     if basis == "tp":
         centres = points.centres if knots is None else knots[None]
+        if centres.shape[1] == 2:
+            raise BetahatError('two knots set the ends of a cycle, which needs bs = "cc"')
         if centres.shape[1] < size:
             raise BetahatError(f"k may be {centres.shape[1]:,} at most, the number of knots")
         return thin_plate.thin_plate(centres, points.typical.mean(axis=1), size, settings.order or 0)
@@ -209,6 +213,20 @@ def _groups(draft: _Draft) -> list[tuple[str, ...]]:
     return [one.labels for one in draft.settings]
 
 
+def _check_knots(names: Iterable[str], drafts: Iterable[_Draft], columns: Container[str]) -> None:
+    curved = [
+        name for draft in drafts if not draft.is_random for one in draft.settings for name in one.labels
+    ]
+    for name in names:
+        if name in curved:
+            continue
+        problem = f"There are knots for {name!r}, which is in no smooth."
+        if name not in columns:
+            raise BetahatError(problem + did_you_mean(name, curved))
+        # No error, because `update` passes the knots on when it drops their smooth.
+        warn(f"{problem} They are not used.")
+
+
 def learn_smooths(
     smooths: Mapping[str, Written], variables: Variables, rows: Frame | Stream, inputs: Inputs
 ) -> dict[str, Variable]:
@@ -218,6 +236,7 @@ def learn_smooths(
     for label, written in smooths.items():
         with blaming(label):
             drafts[label] = _draft(written, variables, learner)
+    _check_knots(inputs.knots or {}, drafts.values(), inputs.table.names)
     groups = list(dict.fromkeys(group for draft in drafts.values() for group in _groups(draft)))
     points = dict(zip(groups, find_points(rows, groups), strict=True))
     for label, draft in drafts.items():

@@ -195,4 +195,4 @@ def penalties_of(design: Design, *, select: bool) -> Penalties:
             rows.append(np.zeros(design.width))
             rows[-1][columns] = weight
         lams += given
-    return Penalties(tuple(names), np.array(rows).reshape(-1, design.width), np.array(lams))
+    return Penalties(tuple(names), np.array(rows).reshape(len(rows), design.width), np.array(lams))

@@ -11,7 +11,7 @@ from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant
 from betahat.design.expressions.values import Value, column, labels
 from betahat.errors import FormulaError, blaming, listing, whole_number
-from betahat.formula.syntax import Call, Expression, Keyword, deparse
+from betahat.formula.syntax import Call, Expression, Keyword, Number, Text, deparse
 from betahat.formula.terms import Terms, label
 from betahat.support.arrays import Floats
 
@@ -24,6 +24,10 @@ _OTHER_BASES = {
     "cs": 'For shrinkage to nothing, use "cr" with select.',
     "fs": 'For a curve in each group, write s(x, by = g) + s(g, bs = "re").',
     "cp": 'For a cycle, use "cc".',
+}
+_OTHER_SETTINGS = {
+    "id": " Each smooth chooses its own smoothness. To make several share one, give them the same sp.",
+    "df": " The degrees of freedom are chosen, up to k - 1. To fix them at 4, write k = 5, fx = TRUE.",
 }
 
 
@@ -66,13 +70,31 @@ def _written(node: Expression, env: Mapping[str, Any]) -> Written | None:
     settings = {name: value for name, value in zip(node.names, node.arguments, strict=True) if name}
     with blaming(deparse(node)):
         if unknown := [name for name in settings if name not in _SETTINGS[function]]:
-            raise FormulaError(f"{unknown[0]} is not an argument. There are: {listing(_SETTINGS[function])}")
+            advice = _OTHER_SETTINGS.get(unknown[0], "")
+            raise FormulaError(
+                f"{unknown[0]} is not an argument. There are: {listing(_SETTINGS[function])}.{advice}"[:-1]
+            )
+        for one in (*arguments, settings.get("by")):
+            if isinstance(one, Text):
+                raise FormulaError(f"{deparse(one)} is text. Name a variable without quotes")
+            if isinstance(one, Number):
+                raise FormulaError(f"{deparse(one)} is no variable. Settings go by name, as in s(x, k = 5)")
         if len(settings) + len(arguments) < len(node.names) or len(set(arguments)) < len(arguments):
             raise FormulaError("an argument is given twice")
         if not arguments:
             raise FormulaError("a variable is needed")
     given = {name: value for name, value in settings.items() if value not in (Keyword("NA"), Keyword("NULL"))}
     return Written(function, arguments, given.pop("by", None), given)
+
+
+def _inner_first(smooths: Mapping[str, Written]) -> list[str]:
+    """Of two smooths, the first keeps the columns that they share, so s(x) must come before s(x, z)."""
+    order: list[str] = []
+    for name, written in smooths.items():
+        inner = set(written.arguments)
+        outer = (place for place, other in enumerate(order) if inner < set(smooths[other].arguments))
+        order.insert(next(outer, len(order)), name)
+    return order
 
 
 def split_smooths(terms: Terms, env: Mapping[str, Any]) -> tuple[Terms, Terms, dict[str, Written]]:
@@ -92,7 +114,8 @@ def split_smooths(terms: Terms, env: Mapping[str, Any]) -> tuple[Terms, Terms, d
         terms=tuple(dict.fromkeys([*parametric, *((name,) for name in inputs)])),
         expressions={name: node for name, node in terms.expressions.items() if name not in smooths} | inputs,
     )
-    ordered = (*parametric, *(term for term in terms.terms if term[0] in smooths))
+    in_model = {term[0]: smooths[term[0]] for term in terms.terms if term[0] in smooths}
+    ordered = (*parametric, *((name,) for name in _inner_first(in_model)))
     return replace(terms, terms=ordered), plain, smooths
 
 
@@ -107,6 +130,8 @@ def read_margins(written: Written, learner: Learner) -> list[MarginSettings]:
         if name not in written.settings:
             return [default] * len(dimensions)
         given = list(labels(value(name))) if name == "bs" else column(value(name)).tolist()
+        if name == "m" and given == [2, 2] and for_each("bs", None) == ["ps"]:
+            return [2]  # mgcv's default in full: the orders of the basis and of the penalty.
         if len(given) not in (1, len(dimensions)):
             raise FormulaError(f"{name} takes one value" + ", or one for each margin" * is_tensor)
         return given * (len(dimensions) // len(given))

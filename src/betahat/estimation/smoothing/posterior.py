@@ -37,6 +37,8 @@ class Posterior:
     # The penalties whose lambdas were chosen, times those, and the Hessian of -2 REML by their logarithms.
     weights: Floats
     hessian: Floats | None
+    # The dispersion at which REML is least, where REML estimates one.
+    reml_dispersion: float
 
     @cached_property
     def _covariance(self) -> Floats:

@@ -260,8 +260,17 @@ class SmoothingProblem(RidgeProblem):
         lams = self._lams.copy()
         lams[self._sought] = np.exp(solved.log_lams)
         hessian = criterion.slopes(solved).hessian if self._method is REML else None
+        scale = solved.misfit / criterion.size if criterion.size else 1.0
         posterior = Posterior(
-            self.kept, self._directions, gram, root, coefficients, solved.ridge, solved.weights, hessian
+            self.kept,
+            self._directions,
+            gram,
+            root,
+            coefficients,
+            solved.ridge,
+            solved.weights,
+            hessian,
+            scale,
         )
         edf = float(posterior.edfs.sum())
         return Smoothed(
