@@ -1,5 +1,6 @@
 """What every kind of fit can do. A new kind joins by a line in `CASES`."""
 
+import html
 import json
 import pickle
 
@@ -15,6 +16,9 @@ from betahat.models.registry import FITS
 CASES = {
     "lm": ("y ~ x + z", {}),
     "glm": ("count ~ x + z", {"family": "poisson"}),
+    "glm firth": ("I(grade > 0) ~ x + z", {"family": "binomial", "firth": True}),
+    "glm negative binomial": ("count ~ x + z", {"family": "negative_binomial"}),
+    "glm tweedie": ("count ~ x + z", {"family": "tweedie", "power": 1.5}),
     "penalized": ("y ~ x + z", {"penalty": {"z": 1}, "lam": 0.5}),
     "multinom": ("label ~ x + z", {}),
     "polr": ("grade ~ x + z", {"link": "probit"}),
@@ -84,7 +88,7 @@ def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):
 def test_the_report_has_its_sections(fit, tmp_path):
     bh.report.write(fit, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert fit.title in page
+    assert fit.title in html.unescape(page)
     assert ("These are type 2" in page) == (fit.has_submodels or fit.has_wald_tests)
 
 
@@ -110,3 +114,12 @@ def test_the_command_line_tests_and_selects_terms(case, fit, run):
     assert first["statistic"] == pytest.approx(bh.anova(fit, type=2)["statistic"][0])
     if fit.has_submodels:
         assert json.loads(run("select", *arguments))["formula"] == bh.step(fit).fit.formula
+
+
+def test_a_quantile_fit_is_described_in_its_own_words(tmp_path):
+    bh.report.write(fit := bh.rq("y ~ x + z", DATA), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Null check loss" in page
+    assert "Deviance" not in page
+    with pytest.raises(bh.BetahatError, match="vif needs the covariance of lm or glm"):
+        bh.vif(fit)

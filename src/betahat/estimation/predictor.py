@@ -41,14 +41,16 @@ class Predictor(ABC):
         return None
 
     def totals(
-        self, model: Model, family: Family | None, groups: Ints, count: int
+        self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0
     ) -> tuple[Floats, Floats | None]:
         """For each group of rows, the sum of the predictions, and any gradient of it.
 
         The predictions are on the response scale of `family` or, without one, on the link scale.
+        A row counts as often as `cases` says.
         """
         link = self.link(model)
-        return group_totals(link if family is None else family.checked_means(link), groups, count), None
+        means = link if family is None else family.checked_means(link)
+        return group_totals(means * cases, groups, count), None
 
 
 class ParametricPredictor(Predictor):
@@ -101,7 +103,7 @@ class ParametricPredictor(Predictor):
         return np.where(leverage > 1 - 1e-9, 1.0, np.maximum(leverage, 0.0))
 
     def totals(
-        self, model: Model, family: Family | None, groups: Ints, count: int
+        self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0
     ) -> tuple[Floats, Floats | None]:
         link = self.link(model)
         means, slope = link, np.ones_like(link)
@@ -110,4 +112,4 @@ class ParametricPredictor(Predictor):
                 means, slope = family.checked_means(link), family.link.mean(link).slope
         # A row that has no prediction, or only a limit, leaves its group without a gradient.
         slope = np.where(np.isfinite(link), slope, np.nan)
-        return group_totals(means, groups, count), self.gradient(model, slope, groups, count)
+        return group_totals(means * cases, groups, count), self.gradient(model, slope * cases, groups, count)

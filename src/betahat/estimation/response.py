@@ -122,7 +122,7 @@ class Response:
     @cached_property
     def totals(self) -> Totals:
         with np.errstate(all="ignore"):
-            return self.over(Response.totals_here, Totals.merged)
+            return self.over(lambda part: part.totals_here(), Totals.merged)
 
     @property
     def average(self) -> float:

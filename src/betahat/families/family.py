@@ -174,6 +174,11 @@ class Family:
         return halves + mean.excess * (np.maximum(information, 0.0) * mean.excess / 2 - score)
 
     @property
+    def deviance_name(self) -> str:
+        """What a fit's `deviance` is called in a report."""
+        return "deviance"
+
+    @property
     def loss_name(self) -> str:
         """What `losses` gives. Those of two families can be compared only if this is the same."""
         return self.distribution.loss_name

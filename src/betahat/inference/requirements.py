@@ -2,11 +2,14 @@
 
 from typing import TypeGuard
 
+import numpy as np
+
 from betahat.errors import BetahatError
 from betahat.estimation.least_squares import Solution
 from betahat.models.fit import Fit, require_fit
 from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
+from betahat.support.arrays import Mask
 
 
 def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
@@ -44,6 +47,13 @@ def require_submodels(given: object, caller: str) -> ParametricFit:
 def structure_of(fit: ParametricFit) -> Solution:
     assert fit.structure is not None
     return fit.structure
+
+
+def is_aliased(fit: ParametricFit) -> Mask:
+    """For each coefficient. With categories, separation too can leave one without a value."""
+    if fit.levels:
+        return np.asarray(~structure_of(fit).decomposition.kept[fit.owners])
+    return np.isnan(fit.predictor.coefficients)
 
 
 def require_test(fit: ParametricFit, test: str | None) -> None:

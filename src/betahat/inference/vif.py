@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing, warn
-from betahat.inference.requirements import has_linear_predictor, require_submodels
+from betahat.inference.requirements import has_linear_predictor, require_terms
 from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats
@@ -24,8 +24,14 @@ def vif(fit: Fit) -> DataFrame:
     >>> bh.vif(bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states")))["gvif"].round(2).to_list()
     [1.41, 1.41]
     """
-    if not has_linear_predictor(fit := require_submodels(fit, "vif")):
+    fit = require_terms(fit, "vif")
+    if not has_linear_predictor(fit):
         raise BetahatError("vif needs one linear predictor. The vif of an lm with the same terms is close.")
+    if not fit.has_submodels:
+        raise BetahatError(
+            f"vif needs the covariance of lm or glm, and that of a {fit.title.lower()} has another form. "
+            "The vif of an lm with the same terms measures their collinearity."
+        )
     design = fit.model.design
     if len(design.terms.terms) < 2:
         raise BetahatError("vif needs a model with at least two terms.")

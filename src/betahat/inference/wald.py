@@ -10,7 +10,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.estimation.estimates import wald_distance
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
-from betahat.inference.requirements import require_coefficients
+from betahat.inference.requirements import is_aliased, require_coefficients
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
@@ -75,7 +75,7 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     terms = fit.model.design.term_columns
     if fit.structure is not None and whole not in names and (label := matching(whole, terms)) in terms:
         columns = np.flatnonzero(np.isin(fit.owners, terms[label]))
-        kept = columns[~np.isnan(fit.estimates.values[columns])]
+        kept = columns[~is_aliased(fit)[columns]]
         return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
 
     # Names can hold any character, so each is swapped for its number before the parser sees it.

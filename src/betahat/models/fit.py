@@ -90,6 +90,8 @@ class Fit(Hinting):
     has_wald_tests: ClassVar[bool] = False
     # Whether tables of tests speak of sums of squares, and not of deviances.
     is_least_squares: ClassVar[bool] = True
+    # Whether a row stands for as many cases as its weight, also in averages over the rows.
+    weights_count_cases: ClassVar[bool] = False
     _rows_class: ClassVar[type[FittedRows]] = FittedRows
     _default_residuals: ClassVar[str] = "response"
     _unseen_choices: ClassVar[tuple[str, ...]] = new_data.UNSEEN

@@ -91,6 +91,10 @@ class CheckLoss(Family):
         return True
 
     @property
+    def deviance_name(self) -> str:
+        return "check loss"
+
+    @property
     def loss_name(self) -> str:
         return f"check loss at tau = {self.tau}"
 

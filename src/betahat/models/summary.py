@@ -18,7 +18,9 @@ def residuals(quartiles: Floats, is_weighted: bool) -> list[text.Part]:
     return ["Weighted residuals:" if is_weighted else "Residuals:", table, ""]
 
 
-def coefficients(estimates: Estimates, shown: slice = slice(None)) -> list[text.Part]:
+def coefficients(
+    estimates: Estimates, shown: slice = slice(None), undetermined: Sequence[str] = ()
+) -> list[text.Part]:
     if not (names := estimates.names[shown]):
         return ["No coefficients.", ""]
     tests = {name: column[shown] for name, column in estimates.tests().items()}
@@ -31,7 +33,11 @@ def coefficients(estimates: Estimates, shown: slice = slice(None)) -> list[text.
     parts: list[text.Part] = ["Coefficients:", text.Table(header, rows, words=(0, 5))]
     if (tests["p_value"] < 0.1).any():
         parts.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
-    if aliased := [name for name, b in zip(names, tests["estimate"], strict=True) if np.isnan(b)]:
+    if aliased := [
+        name
+        for name, b in zip(names, tests["estimate"], strict=True)
+        if np.isnan(b) and name not in undetermined
+    ]:
         parts.append(
             f"Not estimable, being aliased with earlier columns ({len(aliased):,}): {listing(aliased)}"
         )

@@ -85,11 +85,13 @@ def effective_predictors(fit: Fit) -> list[str]:
 def typical(fit: Fit, name: str) -> Any:
     """The commonest level, or a median that occurs in the data and so suits `factor(x)` too."""
     if name not in (known := _typical.setdefault(fit, {})):
+        cases = fit.rows.weights if fit.weights_count_cases else None
         if isinstance(values := reading.values_of(fit, name), Factor):
-            commonest = np.bincount(values.codes[~values.missing]).argmax()
+            present = ~values.missing
+            commonest = np.bincount(values.codes[present], None if cases is None else cases[present]).argmax()
             known[name] = facets.setting(values, values.levels[commonest])
         else:
-            known[name] = float(np.nanquantile(values, 0.5, method="lower"))
+            known[name] = float(np.nanquantile(values, 0.5, method="inverted_cdf", weights=cases))
     return known[name]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from betahat.design.design import INTERCEPT, contrast_of
 from betahat.errors import listing
 from betahat.inference.anova import anova
-from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.inference.requirements import has_coefficients, has_linear_predictor, is_aliased
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.plot import reading
@@ -108,7 +108,7 @@ def coefficients(fit: Fit) -> list[Block]:
     rows = _shown(fit, table["statistic"])
     estimate, error, statistic, p, low, high = (values[rows] for values in table.values())
     labels = _labels(fit)
-    for row in np.flatnonzero(np.isnan(table["estimate"])):
+    for row in np.flatnonzero(is_aliased(fit)):
         labels["Coefficient"][row] += " (aliased)"
     columns = [
         *_label_columns(labels, rows),

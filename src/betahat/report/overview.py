@@ -1,10 +1,12 @@
 """What the model is, how well it fits as a whole, and what its reader must be told."""
 
+from itertools import compress
+
 import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import listing
-from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.inference.requirements import has_coefficients, has_linear_predictor, is_aliased
 from betahat.models.fit import Fit
 from betahat.plot import reading
 from betahat.report.blocks import Block, Fact, Facts, Text, absent
@@ -69,6 +71,15 @@ def figures(fit: Fit) -> list[Block]:
         values["explained"] = max(1 - fit.deviance / values["null_deviance"], 0.0)
     # A figure that only one kind of model has is shown last, under its name in `glance`.
     labels = _FIGURES | {name: (name, amount, "") for name in values if name not in _FIGURES}
+    for name in ("explained", "deviance", "null_deviance"):
+        label, write, meaning = labels[name]
+        label, meaning = (
+            words.lower().replace("deviance", fit.family_instance.deviance_name).capitalize()
+            for words in (label, meaning)
+        )
+        labels[name] = label, write, meaning
+    if fit.levels:  # Nothing is shrunk, so `edf` is a plain count.
+        labels["edf"] = ("Coefficients", amount, "How many were estimated.")
     if fit.is_least_squares:
         labels["deviance"] = ("Residual sum of squares", *labels["deviance"][1:])
     facts = [
@@ -86,7 +97,7 @@ def notes(fit: Fit) -> list[str]:
     """The fit's notes, and one on any aliased columns."""
     if not (has_coefficients(fit) and fit.structure is not None):
         return fit.notes
-    if not (aliased := [name for name, value in fit.coef.items() if np.isnan(value)]):
+    if not (aliased := list(compress(fit.coef, is_aliased(fit)))):
         return fit.notes
     return [
         *fit.notes,

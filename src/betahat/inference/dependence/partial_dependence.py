@@ -203,16 +203,19 @@ def _level_averages(fit: Fit, averages: Floats, level: float) -> dict[str, Float
 def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[str, Floats]:
     # Work on a part of the rows may run in another process, so it uses these and not the fit.
     predictor, family, names = fit.predictor, fit.family_instance, fit.predictors
+    counts_cases = fit.weights_count_cases
 
     def with_setting(part: Model, setting: Mapping[str, Column]) -> Model:
         return predictor.on(part, part.frame.table.edited(names, part.frame.rows, setting))
 
     def at_setting(part: Model, setting: Mapping[str, Column]) -> Floats:
         model = with_setting(part, setting)
-        total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1)
+        is_whole, weights = len(model.frame) == len(part.frame), part.frame.weights
+        cases = weights if counts_cases and is_whole and weights is not None else 1.0
+        total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1, cases)
         # A response of categories has a first axis for its levels.
         sums = total if gradient is None else np.concatenate([total, gradient[..., 0, :]], axis=-1)
-        return sums if len(model.frame) == len(part.frame) else sums * np.nan
+        return sums if is_whole else sums * np.nan
 
     def sums(part: Model) -> Floats:
         """A row for each setting: the sum of the predictions, and then any gradient of it."""
@@ -222,7 +225,7 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
                 return Averager(part, predictor.solution, family, list(settings)).totals(settings)
         return _at_each(settings, partial(at_setting, part))
 
-    averages = fit.model.over(sums, operator.add) / fit.nobs
+    averages = fit.model.over(sums, operator.add) / (fit.response.totals.weight if counts_cases else fit.nobs)
     if fit.levels:
         return _level_averages(fit, averages, level)
     estimate = averages[:, 0]

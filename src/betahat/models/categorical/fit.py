@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from math import log
 from typing import Any, ClassVar, NamedTuple
 
@@ -197,6 +198,7 @@ class CategoricalFit(ParametricFit):
 
     has_submodels = True
     is_least_squares = False
+    weights_count_cases = True
     _rows_class = CategoricalRows
     _family_class: ClassVar[type[CategoricalFamily]]
     _layout_class: ClassVar[type[Layout]]
@@ -320,14 +322,20 @@ class CategoricalFit(ParametricFit):
         return np.array(self.levels, dtype=object)[sum(uniform >= edge for edge in below)]
 
     @property
+    def _undetermined(self) -> list[str]:
+        return list(compress(self._names, np.isnan(self._maximum.infinite)))
+
+    @property
     def _separation_notes(self) -> list[str]:
-        infinite = np.array(self._names)[self._maximum.infinite != 0]
+        infinite = list(compress(self._names, np.abs(self._maximum.infinite) == 1))
+        kinds = {"infinite": infinite, "undetermined, even in sign": self._undetermined}
+        found = ". These are ".join(f"{kind}: {listing(some, 20)}" for kind, some in kinds.items() if some)
         note = (
             "Separation: some levels never occur in some rows' circumstances, so these coefficients are "
-            f"infinite: {listing(infinite, 20)}. Predictions take their limits, and drop1() still applies. "
+            f"{found}. Predictions take their limits, and drop1() still applies. "
             "To get finite ones, merge levels or drop terms."
         )
-        return [note] if len(infinite) else []
+        return [note] if found else []
 
     @property
     def notes(self) -> list[str]:
@@ -340,7 +348,7 @@ class CategoricalFit(ParametricFit):
         return [
             self._heading(),
             "",
-            *summary.coefficients(self.estimates),
+            *summary.coefficients(self.estimates, undetermined=self._undetermined),
             *summary.polynomial_coding(self.model.design),
             *summary.notes(self.notes),
             *self.details,

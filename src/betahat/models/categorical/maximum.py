@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,8 @@ from betahat.support.arrays import Floats, Mask
 _NO_INFORMATION = 1e-7
 # With more rows, the last step is too short to change the information in its sixth digit.
 _MANY_ROWS = 50_000
+# For each flat direction, how many margins may be gathered to settle one sign.
+_MOST_MARGINS = 50
 
 
 class Maximum(NamedTuple):
@@ -30,7 +31,7 @@ class Maximum(NamedTuple):
     # Under separation these lie so far out that the probabilities have reached their limits.
     working: Floats
     covariance: Floats
-    # For each of the fit's coefficients, the sign of its infinity, or zero.
+    # For each of the fit's coefficients, the sign of its infinity: zero if it is finite, NaN if undetermined.
     infinite: Floats
     deviance: float
     iterations: int
@@ -89,37 +90,91 @@ def maximise(kind: type[Layout], family: CategoricalFamily, model: Model) -> Max
     return Maximum(layout, optimum.coefficients, covariance, infinite, optimum.deviance, optimum.iterations)
 
 
-def _larger(one: Floats, other: Floats) -> Floats:
-    return np.asarray(np.maximum(one, other))
+class _Effect(NamedTuple):
+    """What a direction of the coefficients does to the rows' margins."""
+
+    harm: float
+    gain: float
+    # The gradient of the margin that is harmed most.
+    worst: Floats
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.harm < 1e-5 * self.gain
+
+    def merged(self, other: "_Effect") -> "_Effect":
+        return (self if self.harm >= other.harm else other)._replace(gain=max(self.gain, other.gain))
+
+
+def _effect(likelihood: CategoricalLikelihood, direction: Floats) -> _Effect:
+    layout = likelihood.layout
+
+    def on_part(model: Model) -> _Effect:
+        rows = WorkingRows(model, layout.structure.basis, keeps=False)
+        y = CategoricalResponse(model, layout.family).codes
+
+        def work(run: slice) -> _Effect:
+            block = rows.block(run)
+            margins = layout.margins(y[run], layout.eta(block, direction, None))
+            if not margins.size:
+                return _Effect(0.0, 0.0, np.zeros_like(direction))
+            which, row = np.unravel_index(margins.argmin(), margins.shape)
+            amounts = np.zeros((layout.links, len(block)))
+            amounts[:, row] = layout.margins(np.full(layout.links, y[run][row]), np.eye(layout.links))[which]
+            worst = layout.gradient(block, amounts, np.zeros(len(block), np.intp), 1)[0]
+            return _Effect(-margins[which, row], margins.max(), worst)
+
+        return model.fold(work, _Effect.merged)
+
+    return likelihood.rows.model.over(on_part, _Effect.merged)
+
+
+def _signs(likelihood: CategoricalLikelihood, flat: Floats, gradients: Floats, guesses: Floats) -> Floats:
+    """For coefficients with these gradients along `flat`, the sign that every harmless direction gives.
+
+    By Farkas's lemma there is one only if the gradient is a positive sum of those of margins. Otherwise it
+    is NaN. The margins are gathered as they are needed, so that the rows need not be held.
+    """
+    from scipy.optimize import nnls
+
+    margins = [np.zeros(flat.shape[1])]
+
+    def is_never_negative(gradient: Floats) -> bool:
+        for _ in range(_MOST_MARGINS * len(gradient)):
+            known = np.array(margins).T
+            lowering = known @ nnls(known, gradient)[0] - gradient
+            if np.linalg.norm(lowering) < 1e-4:
+                return True
+            if (effect := _effect(likelihood, flat @ lowering)).is_harmless:
+                break
+            margins.append((margin := effect.worst @ flat) / np.linalg.norm(margin))
+        return False
+
+    units = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+    return np.array(
+        [
+            next((sign for sign in (guess, -guess) if is_never_negative(sign * unit)), np.nan)
+            for unit, guess in zip(units, np.copysign(1.0, guesses), strict=True)
+        ]
+    )
 
 
 def _infinite(
     likelihood: CategoricalLikelihood, optimum: Optimum, directions: Floats, is_flat: Mask
 ) -> Floats:
-    """The signs of the infinite coefficients, from a direction that is shown to harm no row and help some.
+    """The signs of the infinite coefficients, once a direction is shown to harm no row and help some.
 
     Such a direction proves separation (Albert and Anderson, 1984). It is sought among the flat ones.
     """
     layout, flat = likelihood.layout, directions[:, is_flat]
-    metric = layout.metric
-
-    def extremes(model: Model, direction: Floats) -> Floats:
-        rows = WorkingRows(model, layout.structure.basis, keeps=False)
-        y = CategoricalResponse(model, layout.family).codes
-
-        def work(run: slice) -> Floats:
-            margins = layout.margins(y[run], layout.eta(rows.block(run), direction, None))
-            return np.array([-margins.min(initial=0.0), margins.max(initial=0.0)])
-
-        return model.fold(work, _larger)
-
+    metric, gradients = layout.metric, layout.to_model(flat)
     for hint in (optimum.last.step, optimum.coefficients):
         direction = flat @ ((metric @ flat).T @ (metric @ hint))
-        harm, gain = likelihood.rows.model.over(partial(extremes, direction=direction), _larger)
-        if harm < 1e-5 * gain:
-            sizes = np.linalg.norm(layout.to_model(flat), axis=1)
-            is_infinite = sizes > 1e-5 * np.linalg.norm(layout.to_model(directions), axis=1)
-            return np.asarray(np.copysign(is_infinite, layout.to_model(direction)))
+        if _effect(likelihood, direction).is_harmless:
+            sizes, signs = np.linalg.norm(gradients, axis=1), np.zeros(len(gradients))
+            moves = sizes > 1e-5 * np.linalg.norm(layout.to_model(directions), axis=1)
+            signs[moves] = _signs(likelihood, flat, gradients[moves], layout.to_model(direction)[moves])
+            return signs
     raise ConvergenceError(
         "The likelihood is flat in some direction, so the fit has no single maximum. "
         "Drop terms, or merge rare levels."

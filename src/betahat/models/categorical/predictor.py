@@ -28,7 +28,7 @@ class CategoricalPredictor(ParametricPredictor):
     def coefficients(self) -> Floats:
         layout, working, _, infinite, *_ = self.maximum
         values = np.where(infinite == 0, layout.to_model(working), np.copysign(np.inf, infinite))
-        return np.where(layout.kept[layout.owners], values, np.nan)
+        return np.where(layout.kept[layout.owners] & ~np.isnan(infinite), values, np.nan)
 
     @property
     def unscaled_covariance(self) -> Floats:
@@ -78,12 +78,14 @@ class CategoricalPredictor(ParametricPredictor):
         units = np.eye(self.maximum.layout.links)[:, :, None].repeat(len(model.frame), axis=2)
         return np.array([self.variance_of(model, unit, covariance) for unit in units])
 
-    def totals(self, model: Model, family: Family | None, groups: Ints, count: int) -> tuple[Floats, Floats]:
+    def totals(
+        self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0
+    ) -> tuple[Floats, Floats]:
         """With a first axis for the levels or, on the link scale, for the linear predictors."""
         link, categories = self.link(model), self.maximum.layout.family
         values = link if family is None else categories.inverse_link(link)
         gradients = []
         for unit in np.eye(len(values))[:, :, None]:
             amounts = unit + 0 * link if family is None else categories.pull_back(link, unit)
-            gradients.append(self.gradient(model, amounts, groups, count))
-        return np.array([group_totals(row, groups, count) for row in values]), np.array(gradients)
+            gradients.append(self.gradient(model, amounts * cases, groups, count))
+        return np.array([group_totals(row * cases, groups, count) for row in values]), np.array(gradients)

@@ -12,7 +12,7 @@ from betahat.design.expressions.values import as_factor
 from betahat.design.model import Model
 from betahat.errors import DataError, blaming, listing
 from betahat.estimation.fitted_rows import FittedRows
-from betahat.estimation.response import Response
+from betahat.estimation.response import Response, Totals
 from betahat.families.categorical import CategoricalFamily
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
@@ -82,11 +82,25 @@ class CategoricalResponse(Response):
     @cached_property
     def codes(self) -> Ints:
         with blaming(f"the response {self.model.response_label}"):
-            return known_levels(_as_factor(self.model), self.family.levels).codes.astype(np.intp)
+            return known_levels(_as_factor(self.model), self.family.levels).codes.astype(np.intp, copy=False)
 
     @cached_property
     def _values(self) -> tuple[Floats, None]:
         return self.codes.astype(np.float64), None
+
+    def totals_here(self) -> Totals:
+        """From the levels' weights, which spares two arrays as long as the data."""
+        weights = self.model.frame.weights
+        sums = np.bincount(self.codes, weights).astype(np.float64)
+        places = np.arange(len(sums), dtype=np.float64)
+        return Totals(
+            float(sums.sum()),
+            float(sums @ places),
+            self.family.distribution.signal(places, sums),
+            1.0 if weights is None else float(weights.min(initial=np.inf)),
+            float(places[sums > 0].min(initial=np.inf)),
+            float(places.max(initial=-np.inf)),
+        )
 
     def replaced(self, y: Any) -> Model:
         """The levels keep their order, also where `y` is plain text."""
