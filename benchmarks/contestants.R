@@ -118,6 +118,14 @@ dependence_base <- function(data, formula, options) {
   )
 }
 
+# bam is for large data. Its discrete = TRUE would bin the predictors, which is another model.
+gam_mgcv <- function(data, formula, options) {
+  formula <- as.formula(formula)
+  family <- get(options$family)()
+  fitter <- if (nrow(data) > 10000) mgcv::bam else function(...) mgcv::gam(..., method = "REML")
+  list(fit = function() fitter(formula, family, data), answer = deviance)
+}
+
 path_glmnet <- function(data, formula, options) {
   alpha <- as.numeric(options$alpha)
   list(
@@ -152,6 +160,7 @@ tasks <- list(
   nls = list(R = nls_base),
   ksmooth = list(R = ksmooth_base),
   dependence = list(R = dependence_base),
+  gam = list(mgcv = gam_mgcv),
   path = list(glmnet = path_glmnet),
   cv = list(glmnet = cv_glmnet)
 )

@@ -273,6 +273,17 @@ def dependence_betahat(data, formula):
     return lambda: bh.partial_dependence(model, "x", grid), lambda table: table["estimate"].iloc[[0, -1]]
 
 
+def gam_betahat(data, formula, family):
+    import betahat as bh
+
+    def fit():
+        model = bh.gam(formula, data, family, method="reml")
+        model.smooths()
+        return model
+
+    return fit, lambda model: [model.deviance]
+
+
 def objective(data, family, alpha, intercept, slopes):
     y, eta, alpha = data["y"], intercept + data["X"] @ slopes, float(alpha)
     losses = np.logaddexp(0, eta) - y * eta if family == "binomial" else (y - eta) ** 2 / 2
@@ -371,6 +382,7 @@ TASKS = {
     "nls": {"betahat": nls_betahat, "scipy": nls_scipy},
     "ksmooth": {"betahat": ksmooth_betahat},
     "dependence": {"betahat": dependence_betahat},
+    "gam": {"betahat": gam_betahat},
     "path": {"betahat": path_betahat, "adelie": path_adelie, "sklearn": path_sklearn},
     "cv": {"betahat": cv_betahat, "adelie": cv_adelie, "sklearn": cv_sklearn},
 }

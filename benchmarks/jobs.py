@@ -113,6 +113,18 @@ def dose_response(rng, rows):
     return {"y": 2 + 7 / (1 + np.exp((5 - x) / 1.2)) + rng.standard_normal(rows) / 2, "x": x}
 
 
+def wiggles(rng, rows, family):
+    w, *x = rng.random((5, rows))
+    eta = w + np.sin(6 * x[0]) + np.abs(x[1] - 0.4) + np.exp(-40 * (x[2] - 0.7) ** 2) + x[3] ** 3 - 1
+    y = rng.logistic(size=rows) < eta if family == "binomial" else eta + rng.standard_normal(rows)
+    return {"y": y, "w": w, **{f"x{j}": column for j, column in enumerate(x)}}
+
+
+def smooths(rows, basis, size, family="gaussian"):
+    formula = "y ~ w + " + " + ".join(f's(x{j}, bs = "{basis}", k = {size})' for j in range(4))
+    return Job(partial(wiggles, family=family), rows, formula, "gam", {"family": family}, 1_000)
+
+
 def falling_grid(products, y, alpha, least):
     """100 lambdas from the one that keeps every column out, given X' times the centred response."""
     return np.abs(products).max() / len(y) / alpha * np.geomspace(1, least, 100)
@@ -202,6 +214,9 @@ JOBS = {
     "nls": Job(dose_response, 500_000, "y ~ SSfpl(x, A, B, xmid, scal)", "nls"),
     "ksmooth": Job(dose_response, 50_000, "y ~ x", "ksmooth", {"bandwidth": 0.5}),
     "dependence": Job(events, 100_000, "y ~ ns(x, df = 6) * g + z + w", "dependence", fewest_rows=20_000),
+    "gam-small": smooths(1_000, "tp", 10),
+    "gam-large": smooths(1_000_000, "cr", 20),
+    "gam-logit": smooths(300_000, "cr", 20, "binomial"),
     "lasso-tall": net(200_000, 200),
     "lasso-wide": net(500, 10_000),
     "lasso-logit": net(50_000, 100, family="binomial"),

@@ -35,9 +35,11 @@ def set_up(response: Response) -> tuple[Likelihood, Solution]:
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 
-def _first_step(response: Response, average: float) -> tuple[Floats, Floats]:
+def _first_step(response: Response, average: float) -> tuple[Floats, Floats | None]:
     """The working response and weights at means that are close to the responses."""
     y, family, offset = response.y, response.family, response.model.frame.offset
+    if family.is_linear:
+        return y if offset is None else y - offset, response.weights
     link = family.link
     eta = link.eta(family.distribution.first_guess(y, response.full_weights, average))
     if (unusable := ~np.isfinite(eta) | (link.needs_positive_eta & (eta == 0))).any():

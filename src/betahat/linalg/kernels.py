@@ -27,8 +27,16 @@ def add_products(table: Floats, starts: Ints, step: int, left: Floats, right: Fl
 @Kernel
 def add_bilinear(out: Floats, table: Floats, starts: Ints, step: int, left: Floats, right: Floats) -> None:
     """For each row i, add to out[i] the sum of left[a, i] * table[starts[i] + a * step + b] * right[b, i]."""
-    for a in range(len(left)):
-        for b in range(len(right)):
+    whole_fours = len(right) - len(right) % 4
+    for b in range(0, whole_fours, 4):
+        for a in range(len(left)):
+            for i in each_row(len(starts)):
+                at = starts[i] + (a * step + b)
+                first = pick(table, at) * right[b, i] + pick(table, at + 1) * right[b + 1, i]
+                second = pick(table, at + 2) * right[b + 2, i] + pick(table, at + 3) * right[b + 3, i]
+                out[i] += left[a, i] * (first + second)
+    for b in range(whole_fours, len(right)):
+        for a in range(len(left)):
             for i in each_row(len(starts)):
                 out[i] += left[a, i] * pick(table, starts[i] + (a * step + b)) * right[b, i]
 

@@ -9,12 +9,41 @@ from typing import ClassVar
 
 import numpy as np
 
-from betahat.linalg.kernels import add_linear
+from betahat.linalg.kernels import add_products
 from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel, each_row, pick
 from betahat.support.lazy import cached_property
 
 _BUCKETS_FROM_ROWS = 2_000
 _BUCKETS_FOR_A_KNOT = 8
+
+
+@Kernel
+def _look_up(cells: Ints, x: Floats, low: float, rate: float, before: Ints, ends: Floats) -> None:
+    """The first cell in each point's bucket, or the next if the point lies beyond its end."""
+    last = len(before) - 1.0
+    for i in each_row(len(x)):
+        cell = before[np.intp(np.fmin(np.fmax((x[i] - low) * rate, 0.0), last))]
+        cells[i] = cell + (x[i] >= pick(ends, cell))
+
+
+@Kernel
+def _fill_powers(powers: Floats, x: Floats, cells: Ints, origins: Floats, scales: Floats) -> None:
+    for i in each_row(len(x)):
+        u = (x[i] - pick(origins, cells[i])) * pick(scales, cells[i])
+        square = u * u
+        powers[0, i], powers[1, i], powers[2, i], powers[3, i] = 1.0, u, square, square * u
+
+
+@Kernel
+def _fill_cubics(columns: Floats, tables: Floats, cells: Ints, u: Floats) -> None:
+    """By Horner's rule. Each column's table has four coefficients for each cell."""
+    for column in range(len(columns)):
+        table = tables[column]
+        for i in each_row(len(u)):
+            at = 4 * cells[i]
+            higher = pick(table, at + 2) + u[i] * pick(table, at + 3)
+            columns[column, i] = pick(table, at) + u[i] * (pick(table, at + 1) + u[i] * higher)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,25 +106,21 @@ class Cubic:
         whole = knots[-1:] - knots[0]
         return np.concatenate([knots[:1], knots]), 1 / np.concatenate([whole, knots[1:] - knots[:-1], whole])
 
-    def _bucket(self, x: Floats) -> Ints:
-        count = _BUCKETS_FOR_A_KNOT * len(self.knots)
-        place = x - self.knots[0]
-        place *= count / (self.knots[-1] - self.knots[0])
-        return np.asarray(place.clip(0, count, out=place), np.intp)
-
     @cached_property
-    def _buckets(self) -> tuple[Ints, Floats, bool]:
-        """The knots before each bucket; each cell's end; and whether some bucket has several knots."""
-        counts = np.bincount(self._bucket(self.knots), minlength=_BUCKETS_FOR_A_KNOT * len(self.knots) + 1)
-        return counts.cumsum() - counts, np.append(self.knots, np.inf), bool(counts.max() > 1)
+    def _buckets(self) -> tuple[float, Ints, Floats, bool]:
+        """Buckets to a unit of x; the knots before each; each cell's end; and whether some has several."""
+        knots, count = self.knots, _BUCKETS_FOR_A_KNOT * len(self.knots)
+        rate = count / (knots[-1] - knots[0])
+        counts = np.bincount(((knots - knots[0]) * rate).astype(np.intp), minlength=count + 1)
+        # Not even infinity lies beyond NaN.
+        return rate, counts.cumsum() - counts, np.append(knots, np.nan), bool(counts.max() > 1)
 
     def _cells(self, x: Floats) -> Ints:
         if len(x) < _BUCKETS_FROM_ROWS:
             return self.knots.searchsorted(x, side="right")
         # A binary search mispredicts at every step, so evenly spaced buckets give the cell, or nearly.
-        before, ends, is_crowded = self._buckets
-        cells: Ints = before.take(self._bucket(x))
-        cells += x >= ends.take(cells)
+        cells, (rate, before, ends, is_crowded) = np.empty(len(x), np.intp), self._buckets
+        _look_up(cells, x, self.knots[0], rate, before, ends)
         if is_crowded:
             further = np.flatnonzero(x >= ends.take(cells))
             cells[further] = self.knots.searchsorted(x[further], side="right")
@@ -103,29 +128,25 @@ class Cubic:
 
     def locate(self, points: Floats) -> tuple[Ints, Floats]:
         """Each point's cell, and the powers of its place u there."""
-        x, (low, high) = points[0], self.knots[[0, -1]]
+        x, (low, high) = np.ascontiguousarray(points[0]), self.knots[[0, -1]]
         if self.is_cyclic:
             x = np.where((x < low) | (x > high), low + (x - low) % (high - low), x)
-        cells, (origins, scales) = self._cells(x), self._origins_and_scales
-        powers = np.empty((4, len(x)))
-        powers[0] = 1.0
-        u = np.subtract(x, origins.take(cells), out=powers[1])
-        u *= scales.take(cells)
-        np.multiply(np.multiply(u, u, out=powers[2]), u, out=powers[3])
+        cells, powers = self._cells(x), np.empty((4, len(x)))
+        _fill_powers(powers, x, cells, *self._origins_and_scales)
         return cells, powers
 
     def columns(self, points: Floats) -> Floats:
         cells, powers = self.locate(points)
-        columns, starts = np.zeros((self.width, len(cells))), 4 * cells
-        for column, table in zip(columns, self._by_column, strict=True):
-            add_linear(column, table, starts, powers)
+        columns = np.empty((self.width, len(cells)))
+        _fill_cubics(columns, self._by_column, cells, powers[1])
         return columns
 
     def sums(self, points: Floats) -> Floats:
         """Those of `columns`."""
         cells, powers = self.locate(points)
-        by_cell = [np.bincount(cells, power, len(self.knots) + 1) for power in powers]
-        return np.column_stack(by_cell).reshape(-1) @ self.mixing
+        by_cell = np.zeros(len(self.mixing))
+        add_products(by_cell, 4 * cells, 4, powers[:1], powers)
+        return by_cell @ self.mixing
 
 
 def _gaps(knots: Floats) -> Floats:

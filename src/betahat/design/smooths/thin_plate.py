@@ -15,9 +15,11 @@ import numpy as np
 from betahat.design.smooths.cubic import Cubic
 from betahat.support import parallel
 from betahat.support.arrays import Floats
+from betahat.support.jit import Kernel, each_row
 
 MOST_POINTS = 2_000
 _DISTANCES_AT_ONCE = 65_536
+_POINTS_FOR_A_THREAD = 512
 # Up to this many points for each eigenvector that is wanted, it is as quick to find them all.
 _POINTS_FOR_ALL = 8
 
@@ -40,17 +42,31 @@ def _monomials(points: Floats, order: int) -> Floats:
     return np.array([points[choice].prod(axis=0) for choice in choices])
 
 
-def _radial(centres: Floats, points: Floats, order: int) -> Floats:
-    """centre × point"""
-    dimension = len(centres)
-    squares = sum(np.square(x - centre[:, None]) for centre, x in zip(centres, points, strict=True))
-    power, scale = order - dimension / 2, 4**order * pi ** (dimension / 2) * factorial(order - 1)
-    if dimension % 2:
-        return np.asarray(squares**power * (gamma(-power) / scale))
-    values: Floats = np.log(np.maximum(squares, 1e-300))
+@Kernel
+def _add_squared_distances(squares: Floats, points: Floats, centres: Floats) -> None:
+    for point in range(len(squares)):
+        for axis in range(len(centres)):
+            row, x, along = squares[point], points[point, axis], centres[axis]
+            for i in each_row(len(row)):
+                gap = along[i] - x
+                row[i] += gap * gap
+
+
+def _radial(points: Floats, centres: Floats, order: int) -> Floats:
+    """point × centre, without the constant factor."""
+    # Not quite zero, so that a point on a centre has a logarithm.
+    squares, power = np.full((points.shape[1], centres.shape[1]), 1e-300), order - len(centres) / 2
+    _add_squared_distances(squares, points.T.copy(), np.ascontiguousarray(centres))
+    if len(centres) % 2:
+        return np.asarray(squares**power)
+    values: Floats = np.log(squares)
     values *= squares if power == 1 else squares**power
-    values *= (-1) ** (int(power) + 1) / (scale * gamma(power + 1))
     return values
+
+
+def _radial_factor(dimension: int, order: int) -> float:
+    power, scale = order - dimension / 2, 4**order * pi ** (dimension / 2) * factorial(order - 1)
+    return float((gamma(-power) if dimension % 2 else (-1) ** (int(power) + 1) / gamma(power + 1)) / scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +93,14 @@ class ThinPlate:
     def columns(self, points: Floats) -> Floats:
         points, count = points - self.origin[:, None], self.centres.shape[1]
         columns = self.weights[count:].T @ _monomials(points, self.order)
-        for run in parallel.runs(points.shape[1], _DISTANCES_AT_ONCE // count):
-            columns[:, run] += self.weights[:count].T @ _radial(self.centres, points[:, run], self.order)
+        weights = self.weights[:count] * _radial_factor(self.dimension, self.order)
+
+        def add_radial(rows: slice) -> None:
+            some, theirs = points[:, rows], columns[:, rows]
+            for run in parallel.runs(some.shape[1], _DISTANCES_AT_ONCE // count):
+                theirs[:, run] += (_radial(some[:, run], self.centres, self.order) @ weights).T
+
+        parallel.each(add_radial, parallel.runs(points.shape[1], _POINTS_FOR_A_THREAD))
         return columns
 
     def sums(self, points: Floats) -> Floats:
@@ -158,12 +180,14 @@ def thin_plate(points: Floats, origin: Floats, size: int, order: int) -> tuple[C
         return _in_one_variable(points[0], float(origin[0]), size)
     centres = points - origin[:, None]
     radial, monomials = _radial(centres, centres, order), _monomials(centres, order)
+    radial *= _radial_factor(len(centres), order)
     if len(radial) <= _POINTS_FOR_ALL * size:
         pairs = np.linalg.eigh(radial)
     else:
         from scipy.sparse.linalg import eigsh
 
-        pairs = eigsh(radial, size, v0=np.random.default_rng(0).standard_normal(len(radial)))
+        with parallel.serial_blas:
+            pairs = eigsh(radial, size, v0=np.random.default_rng(0).standard_normal(len(radial)))
     weights, root = _truncated(*_largest(*pairs, size), monomials)
     both = np.zeros((len(weights) + len(monomials), size))
     both[: len(weights), : -len(monomials)] = weights

@@ -7,8 +7,9 @@ trust region makes each round a descent.
 """
 
 import operator
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from math import exp, inf, log
+from math import copysign, exp, inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,9 @@ _LEAST_LEFT, _LEAST_TAKEN = 1e-9, 1e-12
 # Past this log theta, the criterion may be too flat to show the way.
 _PLATEAU = 5.0
 _FIRST_STRIDE, _POSITION_PRECISION = 0.1, 1e-4
+_MOST_PARABOLAS = 6
+# A last step that moves no row's linear predictor by more than this leaves the information as it was.
+_UNMOVED = 1e-8
 
 
 class _Fitted(NamedTuple):
@@ -52,6 +56,27 @@ class Smoothed(NamedTuple):
     # For every penalty.
     lams: Floats
     posterior: Posterior
+
+
+def _settles(value: Callable[[float], float], tried: Collection[float], low: float, high: float) -> bool:
+    """Whether parabolas find the minimum. Unlike Brent's search, they use the points already `tried`."""
+    for _ in range(_MOST_PARABOLAS * (len(tried) > 2)):
+        best = min(tried, key=value)
+        positions = np.array(list(tried))
+        one, other = positions[np.argsort(np.abs(positions - best))[1:3]].tolist()
+        first, second = ((value(near) - value(best)) / (near - best) for near in (one, other))
+        if not (curvature := (first - second) / (one - other)) > 0:
+            break
+        step = (one - best - first / curvature) / 2
+        # The vertex is out by less than the product of the neighbours' distances.
+        is_sure = abs((one - best) * (other - best)) <= 2 * _POSITION_PRECISION
+        if is_sure and abs(step) <= _POSITION_PRECISION / 2:
+            return True
+        target = best + (step if is_sure else copysign(max(abs(step), 10 * _POSITION_PRECISION), step))
+        if not low < target < high:
+            break
+        value(target)
+    return False
 
 
 class SmoothingProblem(RidgeProblem):
@@ -215,9 +240,7 @@ class SmoothingProblem(RidgeProblem):
         raise ConvergenceError(NOT_CONVERGED)
 
     def _with_parameter(self, fitted: _Fitted) -> "tuple[SmoothingProblem, _Fitted]":
-        """Brent's search for the family's parameter, from the value that is likeliest at the first fit."""
-        from scipy.optimize import minimize_scalar
-
+        """A search for the family's parameter, from the value that is likeliest at the first fit."""
         working = self.span @ fitted.solved.coefficients
         distribution = best_parameter(Round(None, self.likelihood, working, fitted.solved.misfit))
         tried: dict[float, tuple[SmoothingProblem, _Fitted]] = {}
@@ -239,12 +262,25 @@ class SmoothingProblem(RidgeProblem):
             while (end := min(max(start + stride, lowest), highest)) != start and value(start) > value(end):
                 start, stride = end, 2 * stride
             ends.append(end)
-        if start != highest:
+        if start != highest and not _settles(value, tried, *sorted(ends)):
+            from scipy.optimize import minimize_scalar
+
             minimize_scalar(value, bounds=sorted(ends), options={"xatol": _POSITION_PRECISION})
         best = min(tried, key=value)
         if distribution.limit is not None and best > _PLATEAU and value(highest) <= value(best) + 1e-6:
             best = highest
         return tried[best]
+
+    def _information_at(self, optimum: Optimum) -> tuple[float, Floats]:
+        """As `information`, without a pass over the rows if the last one serves."""
+        last, family = optimum.last, self.likelihood.family
+        point = last.point.unpenalised
+        assert point is not None
+        # No row's leverage is above one, so the gain bounds its move.
+        is_unmoved = last.gain < _UNMOVED**2 * point.least_row_information
+        if is_unmoved and family.is_canonical and not family.is_constrained:
+            return point.deviance - 2 * float(point.score @ last.step), np.asarray(point.information)
+        return self.information(self.span, optimum.coefficients)
 
     def finished(self, fitted: _Fitted) -> Smoothed:
         criterion, solved, _, optimum = fitted
@@ -255,7 +291,7 @@ class SmoothingProblem(RidgeProblem):
             optimum = self.optimum(self.span, solved.ridge, self._strengths, coefficients, is_warm=True)
             self.refuse_runaway(optimum, self.span)
             coefficients, on_edge = optimum.coefficients, optimum.on_edge
-            deviance, gram = self.information(self.span, coefficients)
+            deviance, gram = self._information_at(optimum)
             root = ridge_root(gram, solved.ridge)
         lams = self._lams.copy()
         lams[self._sought] = np.exp(solved.log_lams)
