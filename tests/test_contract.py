@@ -20,6 +20,7 @@ CASES = {
     "glm negative binomial": ("count ~ x + z", {"family": "negative_binomial"}),
     "glm tweedie": ("count ~ x + z", {"family": "tweedie", "power": 1.5}),
     "penalized": ("y ~ x + z", {"penalty": {"z": 1}, "lam": 0.5}),
+    "gam": ("y ~ s(x, k = 5) + z", {"method": "gcv", "select": True}),
     "multinom": ("label ~ x + z", {}),
     "polr": ("grade ~ x + z", {"link": "probit"}),
     "rq": ("y ~ x + z", {"tau": 0.3}),

@@ -59,7 +59,7 @@ def add_flags(parser: ArgumentParser, kinds: Iterable[str], taken: Iterable[str]
             helps.setdefault(name, []).append(f"[{kind}] {words}")
     add = parser.add_argument_group(
         "for some kinds of model",
-        "Write a list as 16,8, values by name as a=1,b=2, a pair of bounds as a=0:1,\n"
+        "Write a list as 16,8, values by name as a=1,b=2, a pair of bounds or knots as a=0:1,\n"
         "a table as its file, and None as none.",
     ).add_argument
     for name, lines in helps.items():

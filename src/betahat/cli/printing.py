@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import betahat as bh
-from betahat.inference.requirements import has_coefficients
+from betahat.inference.requirements import has_coefficients, has_smooths
 from betahat.models.fit import Fit
 from betahat.support import text
 
@@ -35,7 +35,8 @@ def as_json(content: dict[str, Any]) -> str:
 
 def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
     coefficients = fit.tidy().to_dicts() if has_coefficients(fit) else []
-    return {"coefficients": coefficients, "fit": fit.glance().to_dicts()[0]}
+    smooths = {"smooths": fit.smooths().to_dicts(), "lam": fit.lam} if has_smooths(fit) else {}
+    return {"coefficients": coefficients, **smooths, "fit": fit.glance().to_dicts()[0]}
 
 
 def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:

@@ -1,6 +1,6 @@
 """What a test needs of a fit, and the message for a fit that lacks it."""
 
-from typing import TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Mask
 
+if TYPE_CHECKING:
+    from betahat.models.gam import AdditiveFit
+
 
 def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
     return isinstance(fit, ParametricFit)
@@ -18,6 +21,10 @@ def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
 
 def has_linear_predictor(fit: Fit) -> TypeGuard[LinearPredictorFit]:
     return isinstance(fit, LinearPredictorFit)
+
+
+def has_smooths(fit: Fit) -> TypeGuard["AdditiveFit"]:
+    return any(variable.inputs for variable in fit.model.design.variables.values())
 
 
 def require_coefficients(given: object, caller: str) -> ParametricFit:

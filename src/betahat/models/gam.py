@@ -135,6 +135,7 @@ class AdditiveFit(ShrunkFit):
     """The result of `gam`. Its covariance is the Bayesian one, mgcv's Vp."""
 
     title = "Generalised additive model"
+    _centres_terms = False
 
     settings: AdditiveSettings
     # A loaded fit has none, and knows the figures that would come from it.

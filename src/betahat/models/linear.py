@@ -2,27 +2,39 @@
 
 import operator
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
+from betahat.data.columns import library_of
 from betahat.data.results import DataFrame
+from betahat.data.table import Table, free_name
+from betahat.design import new_data
 from betahat.design.folds import left_out_shifts
 from betahat.design.matrix import matrix_table
+from betahat.design.model import Model
 from betahat.design.variations import only_columns
+from betahat.errors import BetahatError
 from betahat.estimation.effects import Effects
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.linear_predictor import LinearPredictor, inestimable_rows
 from betahat.estimation.response import Response
+from betahat.estimation.term_parts import contributions, term_parts
 from betahat.models import summary
 from betahat.models.parametric import ParametricFit
 from betahat.support import text
-from betahat.support.lazy import figure
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property, figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPredictorFit(ParametricFit):
     """A fit whose mean depends on the data through X b."""
+
+    # R centres the terms of lm and glm, and mgcv leaves those of gam as they are.
+    _centres_terms: ClassVar[bool] = True
 
     @property
     def predictor(self) -> LinearPredictor:
@@ -100,6 +112,57 @@ class LinearPredictorFit(ParametricFit):
         ['(Intercept)', 'gb']
         """
         return matrix_table(self.model.design, self.model.encoder, self.model.frame)
+
+    @cached_property
+    def term_centres(self) -> Floats:
+        """What `predict_terms` takes from each column: its unweighted mean, or zero."""
+        if not (self._centres_terms and self.model.design.terms.intercept):
+            return np.zeros(self.model.design.width)
+
+        def sums(part: Model) -> Floats:
+            return part.total(lambda run: (block := part.block(run)).weighted_sums(np.ones((1, len(block)))))
+
+        return np.asarray(self.model.over(sums, operator.add)[0, :-1] / self.nobs)
+
+    @public
+    def predict_terms(self, newdata: Any = None, *, unseen: str = "error") -> DataFrame:
+        """What each term adds to the linear predictor, as R's `predict(type = "terms")`.
+
+        With an intercept, each term is centred at its mean in the rows used; those of a `gam` are not.
+
+        Args:
+            newdata: As in `predict`.
+            unseen: As in `predict`.
+
+        Returns:
+            A table with a column for each term, and for each level's curve of a smooth. Its rows sum to
+            the linear predictor, less a constant and any offset.
+
+        >>> fit = bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]})
+        >>> fit.predict_terms({"x": [0, 4]})["x"].round(2).to_list()
+        [-5.0, 5.0]
+        """
+        if not (parts := term_parts(self.model.design)):
+            raise BetahatError("The model has no terms. Use predict.")
+        coefficients, centres, on = self.predictor.coefficients, self.term_centres, self._on(unseen)
+        names: list[str] = []
+        for part in parts:  # Two smooths of the same variables share a label.
+            names.append(free_name(part.name, names))
+
+        def on_used(rows: FittedRows) -> DataFrame:
+            values = contributions(rows.model, parts, coefficients, centres)
+            return rows.frame.table.aligned(rows.frame.rows, dict(zip(names, values, strict=True)))
+
+        def on_new(table: Table) -> dict[str, Floats]:
+            values = contributions(model := on(table), parts, coefficients, centres)
+            values[:, inestimable_rows(self.structure, model)] = np.nan
+            return dict(zip(names, model.frame.scatter(values), strict=True))
+
+        if newdata is None:
+            return self._table_by_row(on_used, [])
+        data = new_data.open_new(self.model, newdata)
+        library = data.library if library_of(newdata) else self.model.library
+        return new_data.table_by_rows(data, self.predictors, on_new, library)
 
     @property
     def _width_notes(self) -> list[str]:

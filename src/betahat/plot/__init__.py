@@ -5,6 +5,7 @@ from betahat.plot.curves import coefficients, effect, effects
 from betahat.plot.exploring import basis, binned
 from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
 from betahat.plot.selection import path, steps, subsets, tuning
+from betahat.plot.term_panels import terms
 
 __all__ = [
     "added_variable",
@@ -23,5 +24,6 @@ __all__ = [
     "simulated_residuals",
     "steps",
     "subsets",
+    "terms",
     "tuning",
 ]

@@ -383,8 +383,9 @@ def coefficients(
     """
     arguments.refuse_other_results(fit, "plot.coefficients")
     fit = require_coefficients(fit, "plot.coefficients")
-    names = list(fit.coef)
     tidy = fit.tidy(level)
+    # The columns of smooths come last, and mean nothing singly.
+    names = list(fit.coef)[: len(tidy)]
     table = np.array(reading.numbers(tidy, "estimate", "conf_low", "conf_high", "statistic"))
     if terms is None:
         columns = [fit.model.design.names[k] for k in fit.owners] if fit.levels else names

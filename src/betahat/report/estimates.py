@@ -42,10 +42,10 @@ def _shown(fit: ParametricFit, statistic: Floats) -> Ints:
     if len(statistic) <= numbers.MOST_ROWS:
         return np.arange(len(statistic))
     weakness, turns = -np.nan_to_num(np.abs(statistic)), np.zeros(len(statistic))
-    weakness[np.isinf(fit.coef)] = -np.inf
+    weakness[np.isinf(fit.coef)[: len(statistic)]] = -np.inf
     if _is_linear(fit):
         for columns in map(list, fit.model.design.term_columns.values()):
-            of_term = np.isin(fit.owners, columns)
+            of_term = np.isin(fit.owners[: len(statistic)], columns)
             turns[of_term] = weakness[of_term].argsort().argsort()
     rows = numbers.first_rows(np.lexsort((weakness, turns)).argsort())
     return rows[turns[rows] < _MOST_OF_A_TERM]
@@ -102,9 +102,10 @@ def _ratios(fit: ParametricFit, labels: dict[str, list[str]], rows: Ints, limits
 def coefficients(fit: Fit) -> list[Block]:
     if not has_coefficients(fit):
         return [absent(f"A {fit.title.lower()} has no coefficients to read or test. See the effect plots.")]
-    if not (names := list(fit.coef)):
+    # The columns of smooths come last, and mean nothing singly.
+    if not (names := list(fit.coef)[: len(fit.tidy())]):
         return [absent("The model has no coefficients.")]
-    table = fit.estimates.tests() | fit.estimates.limits(0.95)
+    table = {key: x[: len(names)] for key, x in (fit.estimates.tests() | fit.estimates.limits(0.95)).items()}
     rows = _shown(fit, table["statistic"])
     estimate, error, statistic, p, low, high = (values[rows] for values in table.values())
     labels = _labels(fit)

@@ -40,6 +40,7 @@ class Averager:
             label: design.variables[label]
             for label in (*(v for term in moving for v in term), *self._offsets)
         }
+        self._variables |= {one.label: one for smooth in self._variables.values() for one in smooth.inputs}
         self._moving = model.with_design(only_columns(design, self._columns))
         self._others = sorted({name for label in self._variables for name in reads[label]} - set(names))
         self._first, self._pattern = _patterns(

@@ -99,7 +99,7 @@ def _model_without(model: Model, names: Sequence[str]) -> Model:
     if not set(names) <= set().union(*reads.values()):
         raise BetahatError(
             f"This model cannot be fitted again without {listing(names)}, because it is not made of "
-            "terms that can be dropped. Use lm, glm, penalized, nnet or ksmooth."
+            "terms that can be dropped. Use lm, glm, gam, penalized, nnet or ksmooth."
         )
     dropped = {label for label in reads if reads[label] & set(names)}
     kept = terms.with_terms(term for term in terms.terms if not dropped & set(term))
