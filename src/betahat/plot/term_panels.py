@@ -106,7 +106,7 @@ class Panel:
         """Those that this term acts on."""
         return _in_rows(self.fit, self.by) == self._by_value if self.by and self.by.levels else slice(None)
 
-    def _grid(self, axis: _Axis, points: int) -> Floats:
+    def _grid(self, axis: _Axis, points: int) -> Encodable:
         if axis.levels:
             return np.arange(len(axis.levels))
         if axis.column is None:
@@ -168,7 +168,8 @@ class Panel:
             heights = surface.reshape(mesh.shape[1:])
             filled = ax.contourf(*mesh, heights, levels=12, cmap="RdBu_r", norm=CenteredNorm())
             canvas.figure_of(ax).colorbar(filled, ax=ax).ax.tick_params(labelsize=canvas.SMALL)
-        ax.scatter(*seen[:, :: seen.shape[1] // 1_000 + 1], s=2, color="black", alpha=0.35, linewidths=0)
+        across, up = seen[:, :: seen.shape[1] // 1_000 + 1]
+        ax.scatter(across, up, s=2, color="black", alpha=0.35, linewidths=0)
         ax.grid(False)
         canvas.label(ax, *(axis.name for axis in self.axes))
 
