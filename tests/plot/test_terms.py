@@ -86,7 +86,8 @@ def test_a_multiplied_smooth_is_drawn_per_unit():
 
 
 def test_what_cannot_be_drawn_is_named():
-    fit = bh.lm("y ~ x + x:z:w + poly(z, w, degree = 2)", DATA)
+    fit = bh.lm("y ~ x + x:z:w + poly(z, w, degree = 2) + I(2 * x)", DATA)
+    assert "I(2 * x)" in bh.plot.terms(fit).get_suptitle()
     assert "x:z:w" in bh.plot.terms(fit).get_suptitle()
     with pytest.raises(bh.BetahatError, match="no term 'q'"):
         bh.plot.terms(fit, "q")

@@ -84,7 +84,8 @@ class Panel:
 
     @property
     def is_drawable(self) -> bool:
-        if np.isinf(self.fit.predictor.coefficients[self.part.columns]).any():
+        coefficients = self.fit.predictor.coefficients[self.part.columns]
+        if np.isinf(coefficients).any() or np.isnan(coefficients).all():
             return False
         if self.is_random:
             return True
@@ -130,13 +131,15 @@ class Panel:
             for axis, values in zip(self.axes, settings, strict=True)
         }
         if self.by:
-            sources.setdefault(self.by.label, np.full(count, self._by_value))
+            sources[self.by.label] = np.full(count, self._by_value)
         table = fit.rows.frame.table.edited([], np.zeros(count, np.intp), {})
         model = fit.model.with_design(only_columns(fit.model.design, columns))
         block = model.with_frame(Frame(table, sources, None)).block(slice(0, count))
         matrix = block.toarray()[:-1].T - fit.term_centres[columns]
-        values = matrix @ np.nan_to_num(fit.predictor.coefficients[columns])
-        variances = np.vecdot(matrix @ np.nan_to_num(fit.vcov[np.ix_(columns, columns)]), matrix)
+        kept = fit.predictor.kept[columns]
+        matrix, columns = matrix[:, kept], columns[kept]
+        values = matrix @ fit.predictor.coefficients[columns]
+        variances = np.vecdot(matrix @ fit.vcov[np.ix_(columns, columns)], matrix)
         margins = critical_value(level, fit.estimates.df) * np.sqrt(np.maximum(variances, 0.0))
         return np.array([values, values - margins, values + margins])
 
@@ -228,6 +231,7 @@ def panel_of(fit: LinearPredictorFit, part: TermPart) -> Panel:
     variables, by, title = list(part.variables), None, part.name
     if part.smooth and has_smooths(fit):
         by = variables.pop() if part.smooth.variable.smooth.has_by else None
+        by = None if by in variables else by  # In s(x, by = x) it cannot be held, so the product is drawn.
         place = [one.columns[0] for one in term_parts(fit.model.design) if one.smooth].index(part.columns[0])
         title += f", edf {reading.numbers(fit.smooths(), 'edf')[0][place]:.1f}"
     axes = [_axis(fit, variable) for variable in variables]
