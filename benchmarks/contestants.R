@@ -122,8 +122,14 @@ dependence_base <- function(data, formula, options) {
 gam_mgcv <- function(data, formula, options) {
   formula <- as.formula(formula)
   family <- get(options$family)()
-  fitter <- if (nrow(data) > 10000) mgcv::bam else function(...) mgcv::gam(..., method = "REML")
-  list(fit = function() fitter(formula, family, data), answer = deviance)
+  fit <- function() {
+    if (nrow(data) <= 10000) return(mgcv::gam(formula, family, data, method = "REML"))
+    # bam would place its knots by a sample of the rows.
+    size <- mgcv::interpret.gam(formula)$smooth.spec[[1]]$bs.dim
+    place <- function(x) quantile(unique(x), seq(0, 1, length.out = size), names = FALSE)
+    mgcv::bam(formula, family, data, knots = lapply(data[startsWith(names(data), "x")], place))
+  }
+  list(fit = fit, answer = deviance)
 }
 
 path_glmnet <- function(data, formula, options) {
