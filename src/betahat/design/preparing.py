@@ -19,7 +19,6 @@ from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
-from betahat.design.smooths.syntax import split_smooths
 from betahat.design.streams.learning import learn_stream
 from betahat.errors import BetahatError, DataError, FormulaError, row_name
 from betahat.formula.syntax import Expression, Name, deparse
@@ -91,9 +90,11 @@ def build(
 ) -> Model:
     """`within` is a mask or a stream of the only rows that may be used."""
     learn = learn_stream if isinstance(inputs.table, Source) else learn_frame
-    terms, plain, smooths = (
-        (given.terms, given.terms, {}) if inputs.knots is None else split_smooths(given.terms, inputs.env)
-    )
+    terms, plain, smooths = given.terms, given.terms, None
+    if inputs.knots is not None:
+        from betahat.design.smooths.syntax import split_smooths
+
+        terms, plain, smooths = split_smooths(given.terms, inputs.env)
     variables, rows = learn(plain, inputs, within)
     rows = without_rounding(rows)
     if smooths:
