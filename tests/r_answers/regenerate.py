@@ -1,7 +1,7 @@
 """Write the synthetic data, and ask R every test's question again.
 
 It needs `Rscript` on the PATH, with ICU collation and the packages broom, car, glmnet, jsonlite,
-leaps, lmtest, ordinal and sandwich.
+leaps, lmtest, mgcv, ordinal and sandwich.
 """
 
 import subprocess

@@ -222,8 +222,8 @@ class Family:
             else Derivatives(score * weights, information * weights)
         )
 
-    def information_slope(self, y: Floats, weights: Floats | None, eta: Floats) -> Floats:
-        """The derivative of each row's observed information by its eta."""
+    def information_slope(self, y: Floats, weights: Floats | None, eta: Floats, *, observed: bool) -> Floats:
+        """The derivative of each row's information by its eta."""
         if self._slope_is_variance:
             mean = self.link.mean(eta)
             return mean.slope * self.link.bend(eta, mean.value) * (1.0 if weights is None else weights)
@@ -232,7 +232,7 @@ class Family:
         if self.link.name in ("identity", "log") and self.distribution.high == 1:
             step = np.minimum(step, 1e-4 * np.abs(self.link.eta(np.ones(1)) - eta))
         above, below = (
-            self.derivatives(y, weights, near, self.link.mean(near), observed=True).information
+            self.derivatives(y, weights, near, self.link.mean(near), observed=observed).information
             for near in (eta + step, eta - step)
         )
         return np.asarray((above - below) / (2 * step))

@@ -6,6 +6,8 @@ C = (G + S)⁻¹. Then
     REML    misfit: deviance + b'Sb    complexity: log|G + S| - log|S|₊    (Wood, 2011)
     GCV     misfit: deviance           complexity: tr(CG), the edf         (Craven and Wahba, 1979)
 
+In REML, W is the observed information. In GCV's edf it is the expected, as in the edf that is reported.
+
 REML is scaled as -2 log likelihood, and GCV as n log GCV. With a known dispersion, GCV is Mallows's Cp.
 """
 
@@ -29,6 +31,8 @@ class Quadratic(NamedTuple):
     # IRLS weights change with b. To first order, that adds tilt @ (b - centre) to the complexity.
     centre: Floats
     tilt: Floats
+    # The expected information, if the criterion needs it and it is not `gram`.
+    expected: Floats | None = None
 
 
 class Solved(NamedTuple):
@@ -111,12 +115,12 @@ class Criterion(ABC):
         quadratic, weights = self.quadratic, np.exp(log_lams)[:, None] * self.penalties
         ridge = weights.sum(axis=0) + self.fixed
         try:
-            root = invert_upper(np.linalg.cholesky(quadratic.gram + np.diag(ridge)).T)
+            root = _inverse_root(quadratic.gram, ridge)
+            coefficients = root @ (quadratic.target @ root)
+            solved = Solved(log_lams, weights, ridge, root, root @ root.T, coefficients)
+            misfit, complexity = self._measures(solved)
         except np.linalg.LinAlgError:
             return Solved(log_lams, weights, ridge, quadratic.gram, quadratic.gram, quadratic.centre)
-        coefficients = root @ (quadratic.target @ root)
-        solved = Solved(log_lams, weights, ridge, root, root @ root.T, coefficients)
-        misfit, complexity = self._measures(solved)
         complexity += float(quadratic.tilt @ (coefficients - quadratic.centre))
         value = float(self._of_misfit(misfit)[0] + self._of_complexity(complexity)[0])
         return Solved(*solved[:6], misfit, complexity, value if np.isfinite(value) else np.inf)
@@ -140,24 +144,28 @@ class Criterion(ABC):
 
     def along(self, solved: Solved, place: int, log_lams: Floats) -> Floats:
         """The values as one log lambda runs through `log_lams`, from one eigendecomposition of its block."""
-        support = np.flatnonzero(self.penalties[place])
-        roots, factors = (
-            np.sqrt(solved.weights[place, support]),
-            np.exp(log_lams - solved.log_lams[place])[:, None],
-        )
-        columns = solved.covariance[:, support] * roots
-        held, axes = np.linalg.eigh(columns[support] * roots[:, None])
-        held = held.clip(0.0, 1.0)
-        growth = 1 - held + factors * held
-        shares = (roots * solved.coefficients[support]) @ axes
-        line = Line(support, factors, growth, (factors - 1) / growth, columns @ axes, shares)
+        line = self._line(solved, place, np.exp(log_lams - solved.log_lams[place])[:, None])
         misfit, complexity = self._changes(solved, place, line)
-        complexity -= line.losses @ (shares * (self.quadratic.tilt @ line.directions))
+        complexity -= line.losses @ (line.shares * (self.quadratic.tilt @ line.directions))
         values = (
             self._of_misfit(solved.misfit + misfit)[0]
             + self._of_complexity(solved.complexity + complexity)[0]
         )
         return np.where(np.isfinite(values), values, np.inf)
+
+    def _line(self, solved: Solved, place: int, factors: Floats) -> Line:
+        support = np.flatnonzero(self.penalties[place])
+        roots = np.sqrt(solved.weights[place, support])
+        columns = solved.covariance[:, support] * roots
+        held, axes = np.linalg.eigh(columns[support] * roots[:, None])
+        held = held.clip(0.0, 1.0)
+        growth = 1 - held + factors * held
+        shares = (roots * solved.coefficients[support]) @ axes
+        return Line(support, factors, growth, (factors - 1) / growth, columns @ axes, shares)
+
+
+def _inverse_root(gram: Floats, ridge: Floats) -> Floats:
+    return invert_upper(np.linalg.cholesky(gram + np.diag(ridge)).T)
 
 
 def _of_linear(solved: Solved, moves: Floats, vector: Floats) -> Slopes:
@@ -201,24 +209,36 @@ class REML(Criterion):
 class GCV(Criterion):
     name = "gcv"
 
+    def _for_edf(self, solved: Solved) -> tuple[Floats, Floats]:
+        """G and C, by the expected information."""
+        if (expected := self.quadratic.expected) is None:
+            return self.quadratic.gram, solved.covariance
+        root = _inverse_root(expected, solved.ridge)
+        return expected, root @ root.T
+
     def _measures(self, solved: Solved) -> tuple[float, float]:
-        edf = len(solved.ridge) - solved.ridge @ solved.covariance.diagonal()
+        edf = len(solved.ridge) - solved.ridge @ self._for_edf(solved)[1].diagonal()
         return self.quadratic.deviance(solved.coefficients), float(edf)
 
     def _slopes(self, solved: Solved, pulls: Floats, moves: Floats) -> tuple[Slopes, Slopes]:
-        weights, covariance, gram = solved.weights, solved.covariance, self.quadratic.gram
+        weights, (gram, covariance) = solved.weights, self._for_edf(solved)
         first = _of_linear(solved, moves, -2 * solved.ridge * solved.coefficients)
         sandwich = covariance @ gram @ covariance
         traces = -weights @ sandwich.diagonal()
         return (
-            Slopes(first.gradient, first.hessian + 2 * moves @ gram @ moves.T),
+            Slopes(first.gradient, first.hessian + 2 * moves @ self.quadratic.gram @ moves.T),
             Slopes(traces, np.diag(traces) + 2 * weights @ (covariance * sandwich) @ weights.T),
         )
 
     def _changes(self, solved: Solved, place: int, line: Line) -> tuple[Floats, Floats]:
         gram, steps = line.directions.T @ self.quadratic.gram @ line.directions, line.losses * line.shares
         pull = 2 * (solved.ridge * solved.coefficients) @ line.directions
-        return np.vecdot(steps, steps @ gram + pull), -line.losses @ gram.diagonal()
+        misfit = np.vecdot(steps, steps @ gram + pull)
+        if self.quadratic.expected is not None:
+            expected, covariance = self._for_edf(solved)
+            line = self._line(solved._replace(covariance=covariance), place, line.factors)
+            gram = line.directions.T @ expected @ line.directions
+        return misfit, -line.losses @ gram.diagonal()
 
     def _of_complexity(self, complexity: Any) -> tuple[Any, Any, Any]:
         if not self.size:
@@ -227,7 +247,8 @@ class GCV(Criterion):
         return -2 * self.rows * np.log(left), 2 * self.rows / left, 2 * self.rows / left / left
 
     def sensitivity(self, solved: Solved) -> Floats:
-        return (solved.covariance * solved.ridge) @ solved.covariance
+        covariance = self._for_edf(solved)[1]
+        return (covariance * solved.ridge) @ covariance
 
 
 METHODS: dict[str, type[Criterion]] = {method.name: method for method in (REML, GCV)}

@@ -1,8 +1,11 @@
 """The least value of a criterion within bounds, by Newton's method on the log smoothing parameters.
 
 Newton's method finds only the nearest minimum, and nears an infinite lambda one unit at a time. So it
-alternates with a scan of each lambda over its whole range.
+alternates with a scan of each lambda over its whole range. Where terms compete for the same signal, two
+lambdas may have to move at once, so the search also starts again from elsewhere.
 """
+
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,9 +22,12 @@ _SCAN_STEP = 0.5
 _ENOUGH, _WORTH_A_JUMP = 1e-10, 1e-7
 # A step that promises more than this, yet gains nothing, is no matter of rounding.
 _STUCK = 0.01
+# Terms compete if their columns correlate more than this. Then these shifts of the start are tried too.
+_COMPETING, _RESTARTS = 0.25, (4.0, -4.0)
+_WORTH_A_RESTART = 1e-5
 NOT_CONVERGED = (
     "The search for the smoothing parameters did not converge. "
-    "Lower k, drop terms that repeat each other, or fix some of them with sp."
+    "Lower k, drop terms that repeat each other, or fix some of them with sp. REML is steadier than GCV."
 )
 
 
@@ -87,3 +93,25 @@ def minimum(criterion: Criterion, start: Solved, low: Floats, high: Floats) -> S
             return solved
         solved, is_minimum = _descended(criterion, scanned, low, high)
     raise ConvergenceError(NOT_CONVERGED)
+
+
+def _compete(criterion: Criterion) -> bool:
+    """Otherwise the criterion is nearly a sum of one function of each lambda, whose minimum the scans find."""
+    gram, supports = criterion.quadratic.gram, criterion.penalties > 0
+    sizes = np.sqrt(np.abs(gram.diagonal()))
+    is_close = np.abs(gram) > _COMPETING * sizes * sizes[:, None]
+    neighbours = np.array([is_close[support].any(axis=0) for support in supports])
+    return bool(np.triu(neighbours @ supports.T, 1).any())
+
+
+def lower_minimum(
+    criterion: Criterion, found: Solved, start: Floats, low: Floats, high: Floats
+) -> Solved | None:
+    """A minimum below the one found, if other starts lead to one."""
+    best = found
+    for shift in _RESTARTS if len(start) > 1 and _compete(criterion) else ():
+        with suppress(ConvergenceError):
+            other = minimum(criterion, criterion.at((start + shift).clip(low, high)), low, high)
+            if other.value < best.value - _WORTH_A_RESTART - noise(criterion, best):
+                best = other
+    return None if best is found else best

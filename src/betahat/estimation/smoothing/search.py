@@ -8,6 +8,7 @@ trust region makes each round a descent.
 
 import operator
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from math import copysign, exp, inf, log
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from betahat.estimation.least_squares import Solution, part
 from betahat.estimation.likelihood import Likelihood
 from betahat.estimation.penalized import RidgeProblem, Shrunk, ridge_root
 from betahat.estimation.smoothing.criteria import REML, Criterion, Quadratic, Solved
-from betahat.estimation.smoothing.newton import NOT_CONVERGED, minimum, noise
+from betahat.estimation.smoothing.newton import NOT_CONVERGED, lower_minimum, minimum, noise
 from betahat.estimation.smoothing.posterior import Posterior
 from betahat.linalg.factorize import invert_upper
 from betahat.support.arrays import Floats
@@ -145,14 +146,21 @@ class SmoothingProblem(RidgeProblem):
             criterion, start if start.value < inf else criterion.at(self._high), self._low, self._high
         )
         if family.is_linear:
+            solved = lower_minimum(criterion, solved, self._start, self._low, self._high) or solved
             return self.finished(_Fitted(criterion, solved, solved.value))
         fitted = self.at(solved.log_lams, solved.coefficients, is_warm=False)
         assert fitted.optimum is not None
         self.refuse_runaway(fitted.optimum, self.span)
-        problem, fitted = (
-            self._with_parameter(fitted) if family.estimates_parameter else (self, self.descend(fitted))
-        )
+        problem, fitted = self._settled(fitted)
+        if other := lower_minimum(fitted.criterion, fitted.solved, self._start, self._low, self._high):
+            with suppress(ConvergenceError):
+                again = self._settled(self.at(other.log_lams, other.coefficients))
+                problem, fitted = again if again[1].value < fitted.value else (problem, fitted)
         return problem.finished(fitted)
+
+    def _settled(self, fitted: _Fitted) -> "tuple[SmoothingProblem, _Fitted]":
+        has_parameter = self.likelihood.family.estimates_parameter
+        return self._with_parameter(fitted) if has_parameter else (self, self.descend(fitted))
 
     def at(self, log_lams: Floats, start: Floats, *, is_warm: bool = True) -> _Fitted:
         ridge = np.exp(log_lams) @ self._penalties + self._fixed
@@ -173,6 +181,8 @@ class SmoothingProblem(RidgeProblem):
             return point.deviance + float((b - centre) @ (gram @ (b - centre) - 2 * score))
 
         quadratic = Quadratic(gram, gram @ centre + score, deviance, centre, np.zeros(len(centre)))
+        if self._method is not REML and not self.likelihood.family.is_canonical:
+            quadratic = quadratic._replace(expected=self.information(self.span, centre)[1])
         criterion = self._criterion(quadratic)
         if (solved := criterion.at(log_lams)).value == inf:
             raise ConvergenceError(NOT_CONVERGED)
@@ -193,7 +203,7 @@ class SmoothingProblem(RidgeProblem):
             def work(rows: slice) -> Floats:
                 block, y, weights = piece.rows.block(rows), response.y[rows], part(response.weights, rows)
                 eta = block.dot(working) + (0.0 if offset is None else offset[rows])
-                slopes = family.information_slope(y, weights, eta)
+                slopes = family.information_slope(y, weights, eta, observed=self._method is REML)
                 return block.weighted_sums((slopes * block.quadratic(form))[None]).reshape(-1)
 
             return piece.model.total(work)
