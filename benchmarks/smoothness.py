@@ -42,6 +42,7 @@ FAMILIES = {
     "nb()": ("negative_binomial", lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(1 + eta / 2)))),
     "tw()": ("tweedie", lambda rng, eta: rng.gamma(2.0 * rng.poisson(np.exp(eta / 3)))),
 }
+# No two terms share an unpenalised column: mgcv's REML would count it twice, so its score would differ.
 TERMS = [
     "s(x, bs = {0}) + s(z, bs = {1})",
     "s(x, bs = {0}) + s(z, bs = {1}) + s(u, bs = {2})",
@@ -49,7 +50,7 @@ TERMS = [
     "s(x, bs = {0}) + s(u, bs = {1}) + s(site, bs = 're')",
     "s(x, k = 6) + s(z, k = 6) + ti(x, z, k = 4)",
     "te(x, z, k = 4) + s(u, bs = {0})",
-    "s(x, z, k = 15) + s(u, by = z, k = 5)",
+    "s(x, z, k = 15) + s(u, by = u, k = 5)",
 ]
 # How far a score may differ and count as equal, as a share of its size.
 TOLERANCE = 1e-6

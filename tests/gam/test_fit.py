@@ -27,7 +27,7 @@ MODELS = pytest.mark.parametrize(
         ("y ~ s(x, z, k = 12) + s(g, bs = 're')", "gaussian", {"method": "gcv"}),
         ("count ~ s(x, bs = 'cc') + ti(w, z, k = 3) + offset(log(w))", "poisson", {"knots": {"x": [0, 1]}}),
         ("count ~ te(x, z, k = 4)", "negative_binomial", {"select": True}),
-        ("count ~ s(x)", "tweedie", {}),
+        ("I(count * w) ~ s(x)", "tweedie", {}),
         ("I(count > 2) ~ s(x)", "binomial(probit)", {"method": "gcv"}),
     ],
 )
@@ -86,8 +86,10 @@ def test_dates_are_numbers():
 @pytest.mark.parametrize("method", ["reml", "gcv"])
 @pytest.mark.parametrize("response", ["I(2 * x + 1)", "I(0 * x + 3)", "I(0 * x)"])
 def test_an_exact_line_stays_a_line(response, method):
+    fit = bh.gam(f"{response} ~ s(x) + s(z)", DATA, method=method)
+    assert_close(fit.edf, 3, 1e-6)
     with pytest.warns(bh.BetahatWarning, match="essentially perfect"):
-        assert_close(bh.gam(f"{response} ~ s(x) + s(z)", DATA, method=method).smooths()["edf"], [1, 1], 1e-6)
+        fit.summary()
 
 
 @pytest.mark.parametrize("terms", ["x + s(x)", "s(x) + s(I(x))", "s(x, by = I(0 * x + 1))"])

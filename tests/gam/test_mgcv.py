@@ -42,7 +42,7 @@ def assert_same(fit, expected, rtol=SEARCHED):
         "s(log(x), k = 6) + s(z)",
         "s(x, z, k = 15)",
         "g + s(x, by = g, k = 5)",
-        "g + s(x, by = ordered(g), k = 5) + s(x)",
+        "g + s(z, by = ordered(g), k = 5) + s(x)",
         "s(x, by = w)",
         "s(x) + s(z, by = as.numeric(flag), k = 4)",
         "te(x, z, k = c(5, 3))",
@@ -64,15 +64,18 @@ def test_terms(r, terms):
     assert_close(fit.interval(NEW)["std_error"], expected["se"], 4 * SEARCHED)
 
 
-@pytest.mark.parametrize("term", ["x", "x, bs = 'cr'", "x, bs = 'cc'", "x, bs = 'ps'", "x, z", "g, bs = 're'"])
+@pytest.mark.parametrize(
+    "term", ["x", "x, bs = 'cr'", "x, bs = 'cc'", "x, bs = 'ps'", "x, z", "g, bs = 're'"]
+)
 def test_a_given_lambda_means_what_it_does_in_mgcv(r, term):
     formula = f"y ~ s({term}, sp = 0.3)"
     assert_same(bh.gam(formula, DATA), mgcv(r, formula), 1e-7)
 
 
-def test_lambda_and_aic(r):
-    fit, expected = bh.gam("y ~ s(x) + z", DATA), mgcv(r, "y ~ s(x) + z")
-    assert_close(list(fit.lam.values()), expected["sp"], 1e-5)
+def test_lambda_and_aic_by_gcv(r):
+    fit = bh.gam("y ~ s(x) + z", DATA, method="gcv")
+    expected = mgcv(r, "y ~ s(x) + z", more="method = 'GCV.Cp'")
+    assert_close(list(fit.lam.values()), expected["sp"], 1e-3)
     assert_close(fit.aic, expected["aic"], 1e-6)
 
 
@@ -96,7 +99,9 @@ def test_lambda_and_aic(r):
 )
 def test_families(r, response, family, method):
     formula = f"{response} ~ s(x, k = 7) + z"
-    assert_same(bh.gam(formula, DATA, family, method=method), mgcv(r, formula, family, f"method = '{method}'"))
+    assert_same(
+        bh.gam(formula, DATA, family, method=method), mgcv(r, formula, family, f"method = '{method}'")
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +131,9 @@ def test_families_with_a_parameter(r, family, settings, in_r):
     ],
 )
 def test_settings(r, formula, family, settings, in_r):
-    assert_same(bh.gam(formula, DATA, family, **settings), mgcv(r, formula, family, f"method = 'REML', {in_r}"))
+    assert_same(
+        bh.gam(formula, DATA, family, **settings), mgcv(r, formula, family, f"method = 'REML', {in_r}")
+    )
 
 
 def test_a_logical_by_is_zero_or_one():

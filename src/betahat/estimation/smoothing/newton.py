@@ -22,8 +22,10 @@ _SCAN_STEP = 0.5
 _ENOUGH, _WORTH_A_JUMP = 1e-10, 1e-7
 # A step that promises more than this, yet gains nothing, is no matter of rounding.
 _STUCK = 0.01
-# Terms compete if their columns correlate more than this. Then these shifts of the start are tried too.
-_COMPETING, _RESTARTS = 0.25, (4.0, -4.0)
+# Terms compete if their columns correlate more than this.
+_COMPETING = 0.25
+# Further starts shift all the log lambdas either way, and then raise a few, one at a time.
+_SHIFT, _RAISE, _MOST_RAISED = 4.0, 8.0, 3
 _WORTH_A_RESTART = 1e-5
 NOT_CONVERGED = (
     "The search for the smoothing parameters did not converge. "
@@ -108,8 +110,12 @@ def lower_minimum(
     criterion: Criterion, found: Solved, start: Floats, low: Floats, high: Floats
 ) -> Solved | None:
     """A minimum below the one found, if other starts lead to one."""
-    best = found
-    for shift in _RESTARTS if len(start) > 1 and _compete(criterion) else ():
+    if len(start) < 2 or not _compete(criterion):
+        return None
+    best, wiggliest = found, np.argsort(found.log_lams - start)[:_MOST_RAISED]
+    # Raising a lambda that ended higher still would lead to the same place.
+    raised = [place for place in wiggliest if found.log_lams[place] < start[place] + _RAISE]
+    for shift in (_SHIFT, -_SHIFT, *(_RAISE * np.eye(len(start))[raised])):
         with suppress(ConvergenceError):
             other = minimum(criterion, criterion.at((start + shift).clip(low, high)), low, high)
             if other.value < best.value - _WORTH_A_RESTART - noise(criterion, best):

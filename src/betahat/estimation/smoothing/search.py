@@ -152,10 +152,12 @@ class SmoothingProblem(RidgeProblem):
         assert fitted.optimum is not None
         self.refuse_runaway(fitted.optimum, self.span)
         problem, fitted = self._settled(fitted)
-        if other := lower_minimum(fitted.criterion, fitted.solved, self._start, self._low, self._high):
-            with suppress(ConvergenceError):
+        with suppress(ConvergenceError):
+            while other := lower_minimum(fitted.criterion, fitted.solved, self._start, self._low, self._high):
                 again = self._settled(self.at(other.log_lams, other.coefficients))
-                problem, fitted = again if again[1].value < fitted.value else (problem, fitted)
+                if not again[1].value < fitted.value - 1e-6:
+                    break
+                problem, fitted = again
         return problem.finished(fitted)
 
     def _settled(self, fitted: _Fitted) -> "tuple[SmoothingProblem, _Fitted]":
