@@ -98,7 +98,7 @@ def minimum(criterion: Criterion, start: Solved, low: Floats, high: Floats) -> S
 
 
 def _compete(criterion: Criterion) -> bool:
-    """Otherwise the criterion is nearly a sum of one function of each lambda, whose minimum the scans find."""
+    """Otherwise the criterion is nearly a sum of a function of each lambda, and the scans suffice."""
     gram, supports = criterion.quadratic.gram, criterion.penalties > 0
     sizes = np.sqrt(np.abs(gram.diagonal()))
     is_close = np.abs(gram) > _COMPETING * sizes * sizes[:, None]
