@@ -1,15 +1,17 @@
 """The linear predictor taken apart: what each term adds to it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat.design.design import Design
 from betahat.design.model import Model
-from betahat.design.smooths.smooth import SmoothTerm, smooth_terms
 from betahat.design.variables import Variable
 from betahat.support.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from betahat.design.smooths.smooth import SmoothTerm
 
 
 class TermPart(NamedTuple):
@@ -18,10 +20,12 @@ class TermPart(NamedTuple):
     name: str
     variables: tuple[Variable, ...]
     columns: Ints
-    smooth: SmoothTerm | None = None
+    smooth: "SmoothTerm | None" = None
 
 
 def term_parts(design: Design) -> list[TermPart]:
+    from betahat.design.smooths.smooth import smooth_terms
+
     plain = [
         TermPart(name, variables, design.columns([term]))
         for name, term in zip(design.terms.labels, design.terms.terms, strict=True)
