@@ -26,7 +26,7 @@ _STUCK = 0.01
 _COMPETING = 0.25
 # Further starts shift all the log lambdas either way, and then raise a few, one at a time.
 _SHIFT, _RAISE, _MOST_RAISED = 4.0, 8.0, 3
-_WORTH_A_RESTART = 1e-5
+_DISTINCT, _NEAR_TIE = 1e-5, 0.1
 NOT_CONVERGED = (
     "The search for the smoothing parameters did not converge. "
     "Lower k, drop terms that repeat each other, or fix some of them with sp. REML is steadier than GCV."
@@ -106,18 +106,20 @@ def _compete(criterion: Criterion) -> bool:
     return bool(np.triu(neighbours @ supports.T, 1).any())
 
 
-def lower_minimum(
+def rival_minimum(
     criterion: Criterion, found: Solved, start: Floats, low: Floats, high: Floats
 ) -> Solved | None:
-    """A minimum below the one found, if other starts lead to one."""
+    """The least of the other minima that other starts lead to, if it is lower than that found, or may be."""
     if len(start) < 2 or not _compete(criterion):
         return None
-    best, wiggliest = found, np.argsort(found.log_lams - start)[:_MOST_RAISED]
+    # Where the deviance is only nearly quadratic, a near tie may turn out the other way.
+    rival, needed = None, found.value + _NEAR_TIE * bool(criterion.quadratic.tilt.any())
+    wiggliest = np.argsort(found.log_lams - start)[:_MOST_RAISED]
     # Raising a lambda that ended higher still would lead to the same place.
     raised = [place for place in wiggliest if found.log_lams[place] < start[place] + _RAISE]
     for shift in (_SHIFT, -_SHIFT, *(_RAISE * np.eye(len(start))[raised])):
         with suppress(ConvergenceError):
             other = minimum(criterion, criterion.at((start + shift).clip(low, high)), low, high)
-            if other.value < best.value - _WORTH_A_RESTART - noise(criterion, best):
-                best = other
-    return None if best is found else best
+            if other.value < needed and abs(other.value - found.value) > _DISTINCT + noise(criterion, found):
+                rival, needed = other, other.value
+    return rival

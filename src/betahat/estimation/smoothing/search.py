@@ -23,7 +23,7 @@ from betahat.estimation.least_squares import Solution, part
 from betahat.estimation.likelihood import Likelihood
 from betahat.estimation.penalized import RidgeProblem, Shrunk, ridge_root
 from betahat.estimation.smoothing.criteria import REML, Criterion, Quadratic, Solved
-from betahat.estimation.smoothing.newton import NOT_CONVERGED, lower_minimum, minimum, noise
+from betahat.estimation.smoothing.newton import NOT_CONVERGED, minimum, noise, rival_minimum
 from betahat.estimation.smoothing.posterior import Posterior
 from betahat.linalg.factorize import invert_upper
 from betahat.support.arrays import Floats
@@ -146,14 +146,14 @@ class SmoothingProblem(RidgeProblem):
             criterion, start if start.value < inf else criterion.at(self._high), self._low, self._high
         )
         if family.is_linear:
-            solved = lower_minimum(criterion, solved, self._start, self._low, self._high) or solved
+            solved = rival_minimum(criterion, solved, self._start, self._low, self._high) or solved
             return self.finished(_Fitted(criterion, solved, solved.value))
         fitted = self.at(solved.log_lams, solved.coefficients, is_warm=False)
         assert fitted.optimum is not None
         self.refuse_runaway(fitted.optimum, self.span)
         problem, fitted = self._settled(fitted)
         with suppress(ConvergenceError):
-            while other := lower_minimum(fitted.criterion, fitted.solved, self._start, self._low, self._high):
+            while other := rival_minimum(fitted.criterion, fitted.solved, self._start, self._low, self._high):
                 again = self._settled(self.at(other.log_lams, other.coefficients))
                 if not again[1].value < fitted.value - 1e-6:
                     break
