@@ -239,6 +239,44 @@ def nonlinear(rng: Random, errors: str) -> Errors:
     return found
 
 
+# Additive models, in which u and the groups have no effect.
+
+
+def additive_sample(rng: Random, family: str, rows: int = 300) -> tuple[Data, Any]:
+    x, z, u = rng.random((3, rows))
+    mean = MEANS[family](1.5 * np.sin(2 * np.pi * x) + 6 * (z - 0.5) ** 2 - 0.5)
+    y = rng.normal(mean) if family == "gaussian" else rng.binomial(1, mean)
+    return {"x": x, "z": z, "u": u, "g": rng.choice(list("abcdefghijklmno"), rows), "y": y}, mean
+
+
+def additive(rng: Random, family: str) -> Errors:
+    data, mean = additive_sample(rng, family)
+    fit = bh.gam("y ~ s(x) + s(z) + s(u)", data, family)
+    return {
+        # At a random row, whose chance of a miss is the average across the curve.
+        "across the curve": misses(fit.interval(), mean)[0],
+        "null smooth": rejects(fit.smooths(), "s(u)"),
+    }
+
+
+def additive_pair(rng: Random, family: str) -> Errors:
+    small = bh.gam("y ~ s(x) + s(z)", additive_sample(rng, family)[0], family)
+    line, bent = small.update(". ~ . + u"), small.update(". ~ . + s(u)")
+    return {
+        "Wald test of a line": rejects(bh.anova(line), "u"),
+        "nothing against a line": bh.anova(small, line)["p_value"][1] < LEVEL,
+        "nothing against a smooth": bh.anova(small, bent)["p_value"][1] < LEVEL,
+        "a line against a smooth": bh.anova(line, bent)["p_value"][1] < LEVEL,
+        "basis too small": any(bent.check_bases()["too_small"]),
+    }
+
+
+def vanishing(rng: Random, family: str) -> Errors:
+    data, _ = additive_sample(rng, family)
+    table = bh.gam('y ~ s(x) + s(z) + s(u) + s(g, bs = "re")', data, family, select=True).smooths()
+    return {"null smooth with select": rejects(table, "s(u)"), "null random effect": rejects(table, "s(g)")}
+
+
 # The test of dependence. A design gives data in which x has this effect: none, or one that shows power.
 
 
@@ -340,6 +378,11 @@ SCENARIOS = {
         for errors in ("robust", "clustered")
     },
     **{f"curve {model}": Scenario(partial(curve, model=model), 500) for model in CURVES},
+    **{
+        f"gam {name} {family}": Scenario(partial(trial, family=family), 300, is_bound=trial is not vanishing)
+        for name, trial in {"smooths": additive, "vanishing": vanishing, "anova": additive_pair}.items()
+        for family in ("gaussian", "binomial")
+    },
     **{
         f"dependence {name}": Scenario(partial(dependence, design=design, test=test), trials, is_bound=True)
         for name, (design, test, trials) in DEPENDENCE.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,15 +10,24 @@ from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.errors import BetahatError, already_warned, choose, listing, setting
 from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
-from betahat.inference import robust
-from betahat.inference.nesting import reading_both, require_nested, require_same_family, require_same_rows
-from betahat.inference.requirements import require_coefficients, require_terms, require_test, structure_of
+from betahat.inference import additive, robust
+from betahat.inference.nesting import reading_both, require_comparable
+from betahat.inference.requirements import (
+    has_coefficients,
+    has_smooths,
+    require_coefficients,
+    require_terms,
+    require_test,
+    structure_of,
+)
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Array, Floats
 from betahat.support.calls import public
 from betahat.support.spellings import ANOVA_TYPES
+
+Tested = TypeVar("Tested", bound=ParametricFit)
 
 
 @public
@@ -26,7 +36,8 @@ def anova(
 ) -> DataFrame:
     """Test each term of one fit, or each of several nested fits against the one before it.
 
-    A fit with a robust or cluster covariance gets Wald tests.
+    A fit with a robust or cluster covariance gets Wald tests. So does a `gam`, which has no sequential
+    table: as in mgcv, type 1 tests each of its terms after all the others.
 
     Args:
         fit: A fit with terms, or the first of the fits to compare.
@@ -55,7 +66,10 @@ def anova(
         if others:
             fits = [_comparable(one) for one in (fit, *others)]
             require_test(min(fits, key=lambda one: one.df_residual), test)
-            return _compare(fits)
+            return additive.comparison(fits) if any(map(has_smooths, fits)) else _compare(fits)
+        if has_coefficients(fit) and has_smooths(fit):
+            require_test(fit, test)
+            return additive.terms_table(_sum_coded(fit) if kind == 3 else fit, ignores_relatives=kind == 2)
         fit = require_terms(fit, "anova")
         require_test(fit, test)
         return _terms_table(fit, int(kind))
@@ -64,7 +78,7 @@ def anova(
 def _comparable(given: Fit) -> ParametricFit:
     """A deviance that was minimised with a penalty has no known distribution."""
     fit = require_coefficients(given, "anova")
-    return fit if fit.is_least_squares else require_terms(fit, "anova")
+    return fit if fit.is_least_squares or has_smooths(fit) else require_terms(fit, "anova")
 
 
 def _after_non_relatives(models: Submodels) -> list[Gain]:
@@ -80,7 +94,7 @@ def _after_non_relatives(models: Submodels) -> list[Gain]:
     return gains
 
 
-def _sum_coded(fit: ParametricFit) -> ParametricFit:
+def _sum_coded(fit: Tested) -> Tested:
     design = fit.model.design
     if aliased := design.named(~structure_of(fit).decomposition.kept[:-1]):
         raise BetahatError(
@@ -134,14 +148,7 @@ def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
 def _compare(fits: Sequence[ParametricFit]) -> DataFrame:
     pairs = [sorted(pair, key=lambda fit: -fit.df_residual) for pair in pairwise(fits)]
     for small, large in pairs:
-        require_same_family(small, large)
-        if small.likelihood_name != large.likelihood_name:
-            raise BetahatError(
-                f"One fit maximises {small.likelihood_name} and another {large.likelihood_name}, "
-                "so no test compares them. Fit them in the same way."
-            )
-        require_same_rows(small, large)
-        require_nested(small, large)
+        require_comparable(small, large)
     largest = min(fits, key=lambda fit: fit.df_residual)
     df_residual = np.array([fit.df_residual for fit in fits])
     deviance = np.array([fit.test_deviance for fit in fits])

@@ -11,6 +11,7 @@ from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError
 from betahat.estimation.least_squares import Solution, least_squares
+from betahat.inference.requirements import has_smooths
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
@@ -73,9 +74,22 @@ def require_same_rows(one: Fit, other: Fit) -> None:
     reading_both(one.model, other.model).over(check, lambda *_: None)
 
 
+def require_comparable(small: ParametricFit, large: ParametricFit) -> None:
+    require_same_family(small, large)
+    if small.likelihood_name != large.likelihood_name:
+        raise BetahatError(
+            f"One fit maximises {small.likelihood_name} and another {large.likelihood_name}, "
+            "so no test compares them. Fit them in the same way."
+        )
+    require_same_rows(small, large)
+    require_nested(small, large)
+
+
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
     if small.structure is not None and large.structure is not None:
-        is_nested = repeats(large.model, small.model) or _spans(large.model, small.model, small.structure)
+        # A smooth's label does not settle its columns.
+        is_repeated = not (has_smooths(small) or has_smooths(large)) and repeats(large.model, small.model)
+        is_nested = is_repeated or _spans(large.model, small.model, small.structure)
     else:  # Between nonlinear models, only what nesting implies can be checked.
         gain = small.deviance - large.deviance
         is_nested = abs(gain) <= 1e-8 * small.deviance or (gain > 0 and small.df_residual > large.df_residual)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, setting
 from betahat.estimation.least_squares import Solution
 from betahat.models.fit import Fit, require_fit
 from betahat.models.linear import LinearPredictorFit
@@ -35,6 +35,11 @@ def require_coefficients(given: object, caller: str) -> ParametricFit:
 
 def require_terms(fit: object, caller: str) -> ParametricFit:
     """One whose terms can be tested."""
+    if has_coefficients(fit) and has_smooths(fit):
+        raise BetahatError(
+            f"{caller} does not apply to an additive model, whose smoothness changes with its terms. "
+            f"anova tests each term, and {setting('select', True)} lets a smooth shrink to nothing."
+        )
     if not (has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests)):
         raise BetahatError(
             f"{caller} needs a fit whose terms can be tested, as from lm or glm; got {type(fit).__name__}."

@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing, warn
-from betahat.inference.requirements import has_linear_predictor, require_terms
+from betahat.inference.requirements import has_coefficients, has_linear_predictor, has_smooths, require_terms
 from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats
@@ -24,6 +24,11 @@ def vif(fit: Fit) -> DataFrame:
     >>> bh.vif(bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states")))["gvif"].round(2).to_list()
     [1.41, 1.41]
     """
+    if has_coefficients(fit) and has_smooths(fit):
+        raise BetahatError(
+            "vif does not apply to an additive model, whose penalties change the variances. To see how "
+            "far its terms overlap, take the vif of an lm with ns(x, 4) in place of each s(x)."
+        )
     fit = require_terms(fit, "vif")
     if not has_linear_predictor(fit):
         raise BetahatError("vif needs one linear predictor. The vif of an lm with the same terms is close.")

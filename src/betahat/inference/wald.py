@@ -10,7 +10,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.estimation.estimates import wald_distance
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
-from betahat.inference.requirements import is_aliased, require_coefficients
+from betahat.inference.requirements import has_smooths, is_aliased, require_coefficients
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
@@ -49,17 +49,19 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
             "The hypotheses repeat or contradict each other. Drop those that follow from the rest."
         )
 
-    # Orthonormal restrictions on the working columns keep an ill-conditioned model's test accurate.
-    directions, triangle = np.linalg.qr(fit.estimates.working_gradients(weights).T)
-    departure = np.linalg.solve(triangle.T, weights[:, used] @ estimates[used] + constants)
-    covariance = directions.T @ fit.estimates.covariance @ directions
     with np.errstate(over="ignore", invalid="ignore"):  # A hypothesis may lie any distance away.
-        statistic, p_value = fit.estimates.joint_test(_distance(departure, covariance), len(rows))
+        chi_square = chi_square_of(fit, weights, weights[:, used] @ estimates[used] + constants)
+        statistic, p_value = fit.estimates.joint_test(chi_square, len(rows))
     figures = {"df": len(rows), "statistic": statistic, "p_value": p_value}
     return make_table(fit.model.library, {name: np.array([value]) for name, value in figures.items()})
 
 
-def _distance(departure: Floats, covariance: Floats) -> float:
+def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> float:
+    """For rows of weights on the coefficients, whose sums depart so far from the hypothesis."""
+    # Orthonormal restrictions on the working columns keep an ill-conditioned model's test accurate.
+    directions, triangle = np.linalg.qr(fit.estimates.working_gradients(weights).T)
+    departure = np.linalg.solve(triangle.T, departure)
+    covariance = directions.T @ fit.estimates.covariance @ directions
     distance = wald_distance(departure, covariance)
     if np.isnan(distance) and (covariance.diagonal() > 0).all():
         raise BetahatError(
@@ -73,6 +75,12 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     names = tuple(fit.coef)
     whole = re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
     terms = fit.model.design.term_columns
+    if has_smooths(fit):
+        smooths = {name: term for term in fit.smooth_terms for name in (term.name, term.variable.label)}
+        if matching(whole, smooths) in smooths:
+            raise BetahatError(
+                f"{whole} is a smooth, whose test must allow for its penalty. anova(fit) gives that test."
+            )
     if fit.structure is not None and whole not in names and (label := matching(whole, terms)) in terms:
         columns = np.flatnonzero(np.isin(fit.owners, terms[label]))
         kept = columns[~is_aliased(fit)[columns]]

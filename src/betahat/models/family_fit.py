@@ -29,6 +29,15 @@ class FamilyFit(LinearPredictorFit):
         return super()._parameters + self.family_instance.estimates_parameter
 
     @property
+    def test_deviance(self) -> float:
+        """Deviances under different values of the family's parameter cannot be compared."""
+        return -2 * self.loglik if self.family_instance.estimates_parameter else self.deviance
+
+    @property
+    def test_dispersion(self) -> float:
+        return 1.0 if self.family_instance.estimates_parameter else self.dispersion
+
+    @property
     def details(self) -> list[str]:
         family = self.family_instance
         how = "estimated" if family.estimates_parameter else "given"

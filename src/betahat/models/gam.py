@@ -13,10 +13,11 @@ from betahat.design.preparing import prepare
 from betahat.design.smooths.learning import MAX_SMOOTH_COLUMNS
 from betahat.design.smooths.smooth import SmoothTerm, penalties_of, smooth_terms
 from betahat.design.smooths.syntax import read_knots
-from betahat.errors import BetahatError, choose, warn
+from betahat.errors import BetahatError, choose, listing, warn
 from betahat.estimation.estimates import Coefficients
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.response import read_response
+from betahat.estimation.smoothing import basis_size
 from betahat.estimation.smoothing.criteria import METHODS
 from betahat.estimation.smoothing.posterior import Posterior
 from betahat.estimation.smoothing.search import SmoothingProblem
@@ -71,7 +72,7 @@ def gam(
         progress: Whether a long call shows a bar.
 
     Returns:
-        The fit, which adds `smooths`, `edf` and `lam`.
+        The fit, which adds `smooths`, `check_bases`, `edf` and `lam`.
 
     >>> fit = bh.gam("survived ~ sex + s(age)", bh.datasets.load("titanic"), "binomial")
     >>> fit.smooths()["term"].to_list()
@@ -178,10 +179,6 @@ class AdditiveFit(ShrunkFit):
             return []
         return [f"The smooths {problem}, so bands and tests mean little. Lower k, or drop terms."]
 
-    @property
-    def notes(self) -> list[str]:
-        return self._overfitting_notes + super().notes
-
     @figure
     def _corrected_edf(self) -> float:
         assert self._posterior is not None
@@ -192,25 +189,39 @@ class AdditiveFit(ShrunkFit):
     def _parameters(self) -> float:
         return super()._parameters - self.edf + self._corrected_edf
 
+    @figure
+    def test_df_residual(self) -> float:
+        """For comparing deviances. It allows for the bias of smoothing and for choosing the lambdas."""
+        assert self._posterior is not None
+        return self.nobs - float(self._posterior.ref_dfs.sum()) - (self._corrected_edf - self.edf)
+
+    @property
+    def vanishing_smooths(self) -> list[str]:
+        """Those that their penalties can shrink to nothing."""
+        penalties = penalties_of(self.model.design, select=self.settings.select)
+        is_penalised = (penalties.lams != 0) @ penalties.weights > 0
+        return [term.name for term in self.smooth_terms if is_penalised[term.columns].all()]
+
     @cached_property
-    def _smooth_terms(self) -> list[SmoothTerm]:
+    def smooth_terms(self) -> list[SmoothTerm]:
+        """A smooth, or one level's curve, for each row of `smooths`."""
         return smooth_terms(self.model.design)
 
     @property
     def _tabulated(self) -> slice:
-        return slice(self._smooth_terms[0].columns.start if self._smooth_terms else None)
+        return slice(self.smooth_terms[0].columns.start if self.smooth_terms else None)
 
     @figure
-    def _tests(self) -> Floats:
-        """Each of `_TEST_COLUMNS`, for each smooth."""
+    def smooth_tests(self) -> Floats:
+        """The columns of `smooths` after the first, as rows."""
         posterior, dispersion, rows = self._posterior, self.dispersion, []
         assert posterior is not None
         df = self.df_residual if self.family_instance.estimates_dispersion else np.inf
         is_random = np.zeros(len(posterior.kept), dtype=bool)
-        for term in self._smooth_terms:
+        for term in self.smooth_terms:
             is_random[posterior.within(term.columns)] = not term.variable.smooth.margins
         with self.model.solving():
-            for term in self._smooth_terms:
+            for term in self.smooth_terms:
                 coordinates = posterior.within(term.columns)
                 ref_df, statistic, p_value = posterior.test(coordinates, is_random, dispersion, df)
                 statistic /= ref_df if ref_df and df < np.inf else 1.0
@@ -227,10 +238,68 @@ class AdditiveFit(ShrunkFit):
         >>> bh.gam("Life.Exp ~ s(Murder)", bh.datasets.load("states")).smooths()["edf"].round(1).to_list()
         [1.0]
         """
-        names = [term.name for term in self._smooth_terms]
+        names = [term.name for term in self.smooth_terms]
         return make_table(
-            self.model.library, {"term": names, **dict(zip(_TEST_COLUMNS, self._tests.copy(), strict=True))}
+            self.model.library,
+            {"term": names, **dict(zip(_TEST_COLUMNS, self.smooth_tests.copy(), strict=True))},
         )
+
+    @figure
+    def _patterns(self) -> Floats:
+        """Each smooth's k-index, and its p-value."""
+        terms, nobs = self.smooth_terms, self.nobs
+        if self._is_perfect or not any(term.variable.smooth.margins for term in terms):
+            return np.full((2, len(terms)), np.nan)
+
+        def work(rows: FittedRows) -> list[Floats]:
+            sample = self._rows_in(basis_size.sample_of(rows.model, nobs))
+            residuals = sample.residuals("pearson")
+            return [basis_size.points_and_residuals(term, sample.frame, residuals) for term in terms]
+
+        found = self.model.over(
+            self._for_parts(work), lambda *parts: [np.hstack(pair) for pair in zip(*parts, strict=True)]
+        )
+        return np.transpose([basis_size.pattern_test(one) for one in found])
+
+    @property
+    def _bases(self) -> dict[str, Any]:
+        sizes = np.array([term.columns.stop - term.columns.start for term in self.smooth_terms], np.int64)
+        edf, (k_index, p_value) = self.smooth_tests[0].copy(), self._patterns.copy()
+        return {
+            "term": [term.name for term in self.smooth_terms],
+            "max_edf": sizes,
+            "edf": edf,
+            "k_index": k_index,
+            "p_value": p_value,
+            "too_small": basis_size.looks_too_small(edf / sizes, p_value),
+        }
+
+    def check_bases(self) -> DataFrame:
+        """Whether each smooth's basis is large enough, as mgcv's `k.check` asks.
+
+        Too small a basis leaves neighbouring rows with like residuals. The check uses the Pearson
+        residuals of a fixed sample of about 5,000 rows at most. A random effect has no check.
+
+        Returns:
+            A table with the columns `term max_edf edf k_index p_value too_small`. `k_index` is the variance
+            between neighbours over the whole variance. `too_small` is true if `p_value` is below 0.001, or
+            below 0.01 where `edf` is above 80% of `max_edf`.
+
+        >>> bh.gam("Life.Exp ~ s(Murder)", bh.datasets.load("states")).check_bases()["too_small"].to_list()
+        [False]
+        """
+        return make_table(self.model.library, self._bases)
+
+    @property
+    def notes(self) -> list[str]:
+        bases = self._bases
+        names = [name for name, is_small in zip(bases["term"], bases["too_small"], strict=True) if is_small]
+        note = (
+            f"The basis may be too small for {listing(names)}: neighbouring rows have like residuals. "
+            "Refit with k doubled, as far as the distinct values allow. If the pattern stays, look for a "
+            "missing term or correlated errors."
+        )
+        return self._overfitting_notes + [note] * bool(names) + super().notes
 
     @property
     def details(self) -> list[str]:
@@ -243,7 +312,7 @@ class AdditiveFit(ShrunkFit):
     def _smooth_table(self) -> list[text.Part]:
         rows = [
             [term.name, *map(text.number, figures), text.p_value(p), text.stars(p)]
-            for term, (*figures, p) in zip(self._smooth_terms, self._tests.T, strict=True)
+            for term, (*figures, p) in zip(self.smooth_terms, self.smooth_tests.T, strict=True)
         ]
         header = [
             "",
@@ -281,6 +350,11 @@ class AdditiveFit(ShrunkFit):
             ),
             **saved_fields(model, mapping(NUMBER)),
         }
-        tests = array(len(_TEST_COLUMNS), len(smooth_terms(model.design)))
-        figures: saved.Fields = {"smooths": ("_tests", tests), "corrected_edf": ("_corrected_edf", NUMBER)}
+        count = len(smooth_terms(model.design))
+        figures: saved.Fields = {
+            "smooths": ("smooth_tests", array(len(_TEST_COLUMNS), count)),
+            "bases": ("_patterns", array(2, count)),
+            "corrected_edf": ("_corrected_edf", NUMBER),
+            "test_df_residual": NUMBER,
+        }
         return saved.form(opened, parts, saved.OF_FAMILY | figures)

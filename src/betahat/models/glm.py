@@ -208,15 +208,6 @@ class GeneralizedLinearFit(FamilyFit):
         return self._maximum.finite.pearson / self.df_residual
 
     @property
-    def test_deviance(self) -> float:
-        """Deviances under different values of the family's parameter cannot be compared."""
-        return -2 * self.loglik if self.family_instance.estimates_parameter else self.deviance
-
-    @property
-    def test_dispersion(self) -> float:
-        return 1.0 if self.family_instance.estimates_parameter else self.dispersion
-
-    @property
     def submodels(self) -> Submodels:
         if not self.family_instance.estimates_parameter:
             return GeneralizedSubmodels.of(self._maximum)

@@ -1,19 +1,20 @@
 """The tail of a weighted sum of chi-squares, by inverting its moment generating function.
 
-The contour leaves the real axis at the saddlepoint (Rice, 1980), so a tiny tail keeps its relative accuracy.
-It leans to the right, where the integrand dies without ringing.
+The contour leaves the real axis at the saddlepoint of the smaller tail (Rice, 1980), so a tiny tail keeps
+its relative accuracy. It leans to the side where the integrand dies without ringing.
 """
 
 import numpy as np
 
 from betahat.support.arrays import Array, Floats
 
-_PLACES = 1 / (1 + np.exp(-np.linspace(-8.0, 14.0, 67)))
+_GRID, _REFINEMENTS = np.linspace(-1.0, 1.0, 33), 3
 # The double exponential rule on a half line (Takahasi and Mori, 1974).
-_STEP = 1 / 24
+_STEP = 1 / 32
 _NODES = np.arange(-3.5, 3.75, _STEP)
-_RAY = np.exp(np.pi / 2 * np.sinh(_NODES) + 1.2j)
-_RAY_WEIGHTS = _RAY * (np.pi / 2 * np.cosh(_NODES) * _STEP)
+_ANGLES = (1.2, np.pi / 2, np.pi - 1.2)
+_RAYS = np.exp(np.pi / 2 * np.sinh(_NODES) + 1j * np.array(_ANGLES)[:, None])
+_RAY_WEIGHTS = _RAYS * (np.pi / 2 * np.cosh(_NODES) * _STEP)
 
 
 def weighted_tail(weights: Floats, statistic: float, df: float) -> float:
@@ -22,14 +23,30 @@ def weighted_tail(weights: Floats, statistic: float, df: float) -> float:
         return float(statistic <= 0) if statistic == statistic else np.nan
     statistic, weights = statistic / weights.max(), weights / weights.max()
     distinct, counts = np.unique(weights, return_counts=True)
+    is_lower, share = bool(statistic < weights.sum()), statistic / df
 
     def log_integrand(s: Array) -> Array:
-        """With s doubled, so that the first pole is at one."""
-        scale = s * statistic / 2 if df == np.inf else df / 2 * np.log1p(s * (statistic / df))
-        return np.asarray(-(counts / 2) @ np.log1p(-distinct[:, None] * s) - scale - np.log(s))
+        """With s doubled, so that the singularities nearest to zero are at 1 and -1 / share."""
+        scale = s * statistic / 2 if df == np.inf else df / 2 * np.log1p(s * share)
+        pole = np.log(-s if is_lower else s)
+        return np.asarray(-(counts / 2) @ np.log1p(-distinct[:, None] * s) - scale - pole)
 
-    saddle = _PLACES[log_integrand(_PLACES).argmin()]
-    width = 1 / np.sqrt(counts @ (distinct / (1 - distinct * saddle)) ** 2 / 2 + 1 / saddle**2)
-    with np.errstate(under="ignore"):
-        total = np.exp(log_integrand(saddle + width * _RAY)) @ _RAY_WEIGHTS
-    return float(np.clip(total.imag * width / np.pi, 0.0, 1.0))
+    with np.errstate(all="ignore"):
+        centre, reach = 10.0, 25.0
+        for _ in range(_REFINEMENTS):
+            logits = centre + reach * _GRID
+            places = -1 / (share + np.exp(-logits)) if is_lower else 1 / (1 + np.exp(-logits))
+            best = np.nanargmin(log_integrand(places))
+            saddle, centre, reach = places[best], logits[best], logits[1] - logits[0]
+        curvature = counts @ (distinct / (1 - distinct * saddle)) ** 2
+        curvature += statistic * share / (1 + share * saddle) ** 2
+        width, found = 1 / np.sqrt(curvature / 2 + 1 / saddle**2), []
+        for ray, ray_weights in zip(_RAYS, _RAY_WEIGHTS, strict=True):
+            parts = np.exp(log_integrand(saddle + width * ray)) * ray_weights
+            # Ringing shows as a difference between the odd nodes and the even ones.
+            error = np.nan_to_num(abs(parts[::2].sum() - parts[1::2].sum()), nan=np.inf)
+            found.append((error, tail := parts.sum().imag))
+            if error <= 1e-7 * tail:
+                break
+    tail = np.clip(min(found)[1] * width / np.pi, 0.0, 1.0)
+    return float(1 - tail if is_lower else tail)

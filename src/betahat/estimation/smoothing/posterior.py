@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.estimation.penalized import ridge_root
 from betahat.estimation.smoothing.chi_squares import weighted_tail
+from betahat.linalg.factorize import r_factor
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 
@@ -84,9 +86,12 @@ class Posterior:
         return self._test_of_curve(term, dispersion, df)
 
     @cached_property
+    def _inverse_directions(self) -> Floats:
+        return np.asarray(np.linalg.inv(self.directions))
+
+    @cached_property
     def _model_gram(self) -> Floats:
-        inverse = np.linalg.inv(self.directions)
-        return np.asarray(inverse.T @ self.gram @ inverse)
+        return np.asarray(self._inverse_directions.T @ self.gram @ self._inverse_directions)
 
     def _test_of_curve(self, term: Ints, dispersion: float, df: float) -> SmoothTest:
         """Wald's, on the fitted values, with a pseudo-inverse of fractional rank (Wood, 2013a)."""
@@ -98,7 +103,8 @@ class Posterior:
         z = (rows @ self.coordinates @ axes / spreads)[: whole + (share > 0)] / np.sqrt(dispersion)
         if not share:
             return SmoothTest(rank, float(z @ z), weighted_tail(np.ones(whole), float(z @ z), df))
-        # The last two directions share 1 + `share` degrees of freedom. Their product's sign is arbitrary.
+        # The last two directions share 1 + `share` degrees of freedom. Their product's sign is arbitrary,
+        # so the p-value is the mean for both signs. mgcv's is too, but it prints one sign's statistic.
         middle = float(z[:-1] @ z[:-1] + share * z[-1] ** 2)
         crossed = float(np.sqrt(2 * share * (1 - share)) * z[-1] * z[-2])
         larger = (1 + share + np.sqrt(1 - share**2)) / 2
@@ -107,20 +113,31 @@ class Posterior:
             rank, middle, sum(weighted_tail(weights, middle + way * crossed, df) for way in (-1, 1)) / 2
         )
 
+    def _metric_root(self, term: Ints, is_other: Mask) -> Floats:
+        """A root of the covariance by which the statistic measures a term: with no other random effect, Vp.
+
+        Any metric gives a valid test. In mgcv's, the rows are weighted by the covariance that the other
+        random effects give them.
+        """
+        if not is_other.any():
+            return self.root[term]
+        rest = np.flatnonzero(~is_other)
+        shared = self.gram[rest] @ self._inverse_directions[:, is_other] / np.sqrt(self.ridge[is_other])
+        root = ridge_root(self.gram[rest[:, None], rest] + shared @ shared.T, self.ridge[rest])
+        return root[rest.searchsorted(term)]
+
     def _test_of_variance(self, term: Ints, is_random: Mask, dispersion: float, df: float) -> SmoothTest:
         """For a term that its penalties can shrink to nothing (Wood, 2013b)."""
-        rows = self._covariance[term]
-        shrinking = rows @ self.gram
-        # The information on the term that the other columns leave, with their penalties but not its own.
-        scale = np.sqrt(rows[:, term].diagonal())[:, None]
-        information = np.linalg.solve(rows[:, term] / scale / scale.T, shrinking[:, term] / scale) / scale
-        root, others = _root((information + information.T) / 2), self.ridge * is_random
+        others = self.ridge * is_random
         others[term] = 0.0
-        variances = np.linalg.eigvalsh(root @ ((shrinking + rows * others) @ rows.T) @ root.T)
+        triangle = r_factor(self._metric_root(term, others > 0).T)
+        rows = np.linalg.solve(triangle.T, self._covariance[term]).T
+        # Under the hypothesis it varies with the noise, and with any other random effects.
+        variances = np.linalg.eigvalsh(rows.T @ (self.gram @ rows + others[:, None] * rows))
         if not (len(variances) and variances[-1] > 0):
             return NO_TEST
         variances = variances[variances > _EPSILON**0.8 * variances[-1]]
-        statistic = float(np.square(root @ self.coordinates[term]).sum() / dispersion)
+        statistic = float(np.square(np.linalg.solve(triangle.T, self.coordinates[term])).sum() / dispersion)
         return SmoothTest(len(variances), statistic, weighted_tail(variances, statistic, df))
 
 
