@@ -107,7 +107,7 @@ def test_the_command_line_fits_saves_and_predicts(case, fit, run):
 
 def test_the_command_line_tests_and_selects_terms(case, fit, run):
     arguments = ("data.csv", CASES[case][0], *flags(case), "--json")
-    if not (fit.has_submodels or fit.has_wald_tests):
+    if not (fit.has_submodels or fit.has_wald_tests or hasattr(fit, "smooths")):
         with pytest.raises(SystemExit, match="2"):
             run("anova", *arguments)
         return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import betahat
-from betahat.cli.model_flags import add_flags, has_tests
+from betahat.cli.model_flags import add_flags, has_anova, has_tests
 from betahat.errors import BetahatError
 from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
@@ -142,7 +142,7 @@ def _anova(parser: ArgumentParser, kinds: Iterable[str]) -> None:
         choices=[1, 2, 3],
         help="test a term after earlier terms (1, the default), those that do not contain it (2) or all (3)",
     )
-    add_flags(parser, filter(has_tests, kinds))
+    add_flags(parser, filter(has_anova, kinds))
     _add_output(parser, files=False)
 
 

@@ -30,6 +30,11 @@ def has_tests(kind: str) -> bool:
     return bool(result.has_submodels or result.has_wald_tests)
 
 
+def has_anova(kind: str) -> bool:
+    """Smooths have tests of their own, which no search among terms can use."""
+    return has_tests(kind) or hasattr(FITS[kind].member(FITS[kind].class_name), "smooths")
+
+
 def _descriptions(kind: str) -> dict[str, str]:
     """Each argument's entry in the docstring."""
     entries = re.findall(r"^    (\w+): (.*(?:\n {5,}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)

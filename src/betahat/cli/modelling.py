@@ -1,7 +1,7 @@
 """The commands that fit models. Each returns what is to be printed."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from betahat.cli.invocation import Invocation
 from betahat.cli.model_flags import (
     SEED,
     SHARED,
+    has_anova,
     has_tests,
     parameters,
     read_flags,
@@ -38,12 +39,12 @@ def _shared_options(invocation: Invocation) -> dict[str, Any]:
     return options
 
 
-def _fitter(invocation: Invocation, *, for_tests: bool = False) -> "partial[Any]":
+def _fitter(invocation: Invocation, can_test: Callable[[str], bool] | None = None) -> "partial[Any]":
     """The fitting function with its options, which then takes a formula and data."""
     shared = _shared_options(invocation)
     kind = invocation.given("model").get("model") or ("glm" if shared.keys() & {"family", "link"} else "lm")
-    if for_tests and not has_tests(kind):
-        tested = ", ".join(filter(has_tests, FITS))
+    if can_test and not can_test(kind):
+        tested = ", ".join(filter(can_test, FITS))
         raise UsageError(f"the terms of {kind} cannot be tested; here, --model is one of {tested}")
     return partial(FITS[kind].function, **read_flags(kind, vars(invocation.arguments), shared))
 
@@ -79,7 +80,7 @@ def fit(invocation: Invocation) -> str:
 
 
 def anova(invocation: Invocation) -> str:
-    arguments, fitter = invocation.arguments, _fitter(invocation, for_tests=True)
+    arguments, fitter = invocation.arguments, _fitter(invocation, has_anova)
     if len(arguments.formulas) > 1:
         invocation.refuse(["type"], "to a comparison of several formulas")
     data = _data_for(invocation, *arguments.formulas)
@@ -118,7 +119,7 @@ def select(invocation: Invocation) -> str:
 
 
 def _stepwise(invocation: Invocation) -> Any:
-    arguments, fitter = invocation.arguments, _fitter(invocation, for_tests=True)
+    arguments, fitter = invocation.arguments, _fitter(invocation, has_tests)
     if arguments.method == "eliminate":
         level = 0.05 if arguments.criterion is None else arguments.criterion
         if not (isinstance(level, float) and 0 < level < 1):
