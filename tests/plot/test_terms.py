@@ -115,3 +115,10 @@ def test_the_command_takes_knots_and_gives_the_smooths(tmp_path, capfd):
     printed, expected = json.loads(capfd.readouterr().out), bh.gam(formula, DATA, knots={"x": [-0.5, 1.5]})
     assert printed["smooths"][0]["edf"] == pytest.approx(expected.smooths()["edf"][0])
     assert printed["lam"] == pytest.approx(expected.lam)
+
+
+def test_the_command_compares_a_formula_without_smooths_to_one_with(tmp_path, capfd):
+    DATA.write_csv(path := str(tmp_path / "data.csv"))
+    assert main(["anova", path, "y ~ g", "y ~ g + s(x)", "--model", "gam", "--json"]) == 0
+    expected = bh.anova(bh.glm("y ~ g", DATA), bh.gam("y ~ g + s(x)", DATA))["statistic"][1]
+    assert json.loads(capfd.readouterr().out)["tests"][1]["statistic"] == pytest.approx(expected)

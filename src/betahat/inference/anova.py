@@ -78,7 +78,8 @@ def anova(
 def _comparable(given: Fit) -> ParametricFit:
     """A deviance that was minimised with a penalty has no known distribution."""
     fit = require_coefficients(given, "anova")
-    return fit if fit.is_least_squares or has_smooths(fit) else require_terms(fit, "anova")
+    # A gam that has no smooths has no penalty either.
+    return fit if fit.is_least_squares or hasattr(fit, "smooths") else require_terms(fit, "anova")
 
 
 def _after_non_relatives(models: Submodels) -> list[Gain]:
