@@ -18,6 +18,9 @@ _MODULES = {
     "inference.anova": "anova",
     "inference.dependence.partial_dependence": "partial_dependence",
     "inference.dependence.residual_dependence": "dependence partial_residuals",
+    "inference.delta": "delta",
+    "inference.marginal.means": "MarginalMeans emmeans",
+    "inference.marginal.slopes": "slopes",
     "inference.single_terms": "add1 drop1",
     "inference.vif": "vif",
     "inference.wald": "wald",
@@ -50,11 +53,14 @@ if TYPE_CHECKING:
         SeparationWarning as SeparationWarning,
     )
     from betahat.inference.anova import anova as anova
+    from betahat.inference.delta import delta as delta
     from betahat.inference.dependence.partial_dependence import partial_dependence as partial_dependence
     from betahat.inference.dependence.residual_dependence import (
         dependence as dependence,
         partial_residuals as partial_residuals,
     )
+    from betahat.inference.marginal.means import MarginalMeans as MarginalMeans, emmeans as emmeans
+    from betahat.inference.marginal.slopes import slopes as slopes
     from betahat.inference.single_terms import add1 as add1, drop1 as drop1
     from betahat.inference.vif import vif as vif
     from betahat.inference.wald import wald as wald

@@ -121,6 +121,12 @@ class Estimates:
     to_model: Callable[[Floats], Floats]
     is_robust: bool = False
     is_perfect: bool = False
+    # Where each combination of the coefficients has degrees of freedom of its own, as by Satterthwaite.
+    find_df: Callable[[Floats], Floats] | None = None
+
+    def df_of(self, gradients: Floats) -> Floats:
+        """Those of t, for each row of derivatives by the working coefficients."""
+        return np.full(len(gradients), float(self.df)) if self.find_df is None else self.find_df(gradients)
 
     @cached_property
     def covariance(self) -> Floats:

@@ -8,8 +8,9 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import listing, row_name, warn
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.predictor import ParametricPredictor, group_totals
 from betahat.estimation.separation import Separation
+from betahat.families.family import Family
 from betahat.linalg.block import add_all
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask
@@ -24,6 +25,8 @@ class LinearPredictor(ParametricPredictor):
     # The same with any positive weights, which shows the aliased columns also when some weights vanish.
     structure: Solution
     separation: Separation | None = None
+
+    is_additive = True
 
     @property
     def kept(self) -> Mask:
@@ -86,6 +89,17 @@ class LinearPredictor(ParametricPredictor):
             operator.iadd,
         )
 
+    def linearised(
+        self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0
+    ) -> Floats:
+        """A sum of links can be estimable although its rows are not, so that is left to be judged later."""
+        if family is not None and family.link.name != "identity":
+            return super().linearised(model, family, groups, count, cases)
+        solution, gradient = self.solution, self.gradient(model, np.ones(len(groups)) * cases, groups, count)
+        total = gradient @ solution.working + group_totals(model.frame.full_offset * cases, groups, count)
+        _, relations, allowed = _relations(solution)
+        return np.column_stack([total, gradient, gradient @ solution.basis.to_working(relations) / allowed])
+
     def outer_products(self, model: Model, amounts: Floats) -> Floats:
         basis = self.solution.basis
         sums = model.fold(lambda run: basis.convert(model.block(run)).moments(amounts[run] ** 2), add_all)
@@ -112,6 +126,16 @@ def inestimable_rows(structure: Solution, model: Model) -> Mask:
     return rows
 
 
+def _relations(solution: Solution) -> tuple[Ints, Floats, Floats]:
+    """The aliased columns, a combination for each that is zero in the rows used, and the rounding in that."""
+    found = solution.decomposition
+    if not len(aliased := np.flatnonzero(~found.kept[:-1])):
+        return aliased, np.empty((len(found.kept), 0)), np.empty(0)
+    relations = found.annihilators(aliased)
+    allowed = 1e-6 * found.spread[aliased] + 1e-11 * found.magnitude @ np.abs(relations)
+    return aliased, relations, allowed / np.sqrt(solution.total_weight or 1) + 1e-100
+
+
 def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:
     """The rows that break a relation which held among the solution's columns, and the aliased ones concerned.
 
@@ -121,11 +145,8 @@ def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:
     rows, columns = np.zeros(len(model.frame), dtype=bool), np.zeros(model.design.width, dtype=bool)
     if found.rank == len(columns):
         return rows, columns
-    aliased = np.flatnonzero(~found.kept[:-1])
-    relations = found.annihilators(aliased)
+    aliased, relations, allowed = _relations(solution)
     sizes = np.abs(relations)
-    allowed = 1e-6 * found.spread[aliased] + 1e-11 * found.magnitude @ sizes
-    allowed /= np.sqrt(solution.total_weight or 1)
 
     def work(run: slice) -> Mask:
         block = model.block(run)

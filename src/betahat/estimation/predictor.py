@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,14 @@ def group_totals(values: Floats, groups: Ints, count: int) -> Floats:
 
 class Predictor(ABC):
     """Its arrays have the rows on their last axis. Several linear predictors make a first axis."""
+
+    # Whether the link is a sum over the model's terms.
+    is_additive: ClassVar[bool] = False
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether some rows' links may be infinite."""
+        return False
 
     def plans(self, model: Model) -> Iterable[Plan]:
         """How the right side's variables are computed."""
@@ -52,6 +61,16 @@ class Predictor(ABC):
         means = link if family is None else family.checked_means(link)
         return group_totals(means * cases, groups, count), None
 
+    def linearised(
+        self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0
+    ) -> Floats:
+        """`totals` as a row for each group: the sum, then any gradient. Such rows combine as their sums do.
+
+        Further columns may follow. The data determines a sum only if all of those are within ±1.
+        """
+        total, gradient = self.totals(model, family, groups, count, cases)
+        return total[..., None] if gradient is None else np.concatenate([total[..., None], gradient], axis=-1)
+
 
 class ParametricPredictor(Predictor):
     """One with coefficients. It works in *working* coordinates, in which nothing cancels badly."""
@@ -82,6 +101,10 @@ class ParametricPredictor(Predictor):
     def unscaled_std_errors(self) -> Floats:
         """Those of the model's coefficients."""
         return np.sqrt(self.to_model(self.to_model(self.unscaled_covariance).T).diagonal())
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(np.isinf(self.coefficients).any())
 
     @property
     def has_variance(self) -> Mask:

@@ -70,6 +70,21 @@ def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> flo
     return distance
 
 
+def with_numbered_names(text: str, names: tuple[str, ...]) -> str:
+    """Names can hold any character, so each is swapped for its number before the parser sees it."""
+    squeezed = "".join(text.split())
+    found = sorted((name for name in names if "".join(name.split()) in squeezed), key=len, reverse=True)
+    # An exact spelling goes first, since two levels may differ only in their spaces.
+    patterns = [(name, spell(name)) for spell in (re.escape, spacing_pattern) for name in found]
+    patterns.sort(key=lambda pair: -len("".join(pair[0].split())))
+    either = "|".join(f"(`{pattern}`|{pattern})" for _, pattern in patterns) or "(?!)"
+    return re.sub(
+        rf"(?<![\w.])(?:{either})(?![\w.])",
+        lambda match: f"`#{names.index(patterns[(match.lastindex or 1) - 1][0])}`",
+        text,
+    )
+
+
 def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     """Rows of weights, each followed by a constant, whose sums are zero under the hypothesis."""
     names = tuple(fit.coef)
@@ -86,18 +101,7 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
         kept = columns[~is_aliased(fit)[columns]]
         return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
 
-    # Names can hold any character, so each is swapped for its number before the parser sees it.
-    squeezed = "".join(hypothesis.split())
-    found = sorted((name for name in names if "".join(name.split()) in squeezed), key=len, reverse=True)
-    # An exact spelling goes first, since two levels may differ only in their spaces.
-    patterns = [(name, spell(name)) for spell in (re.escape, spacing_pattern) for name in found]
-    patterns.sort(key=lambda pair: -len("".join(pair[0].split())))
-    either = "|".join(f"(`{pattern}`|{pattern})" for _, pattern in patterns) or "(?!)"
-    numbered = re.sub(
-        rf"(?<![\w.])(?:{either})(?![\w.])",
-        lambda match: f"`#{names.index(patterns[(match.lastindex or 1) - 1][0])}`",
-        hypothesis,
-    )
+    numbered = with_numbered_names(hypothesis, names)
     try:
         sides = [parse_expression(side) for side in re.split("==?", numbered)]
     except FormulaError:

@@ -154,6 +154,11 @@ class Fit(Hinting):
         raise NotImplementedError
 
     @property
+    def population(self) -> "Fit":
+        """The fit whose predictions give marginal means: itself, less any random effects."""
+        return self
+
+    @property
     def search(self) -> Search | None:
         """The values that were tried for a tuning parameter, if one was tuned."""
         return None

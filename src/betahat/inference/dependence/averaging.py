@@ -1,16 +1,20 @@
 """A linear predictor's mean prediction with some predictors set, recomputing only the terms that use them."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
+from betahat.data.table import Table
 from betahat.design.evaluation import new_frame
 from betahat.design.expressions.plan import columns_read
 from betahat.design.model import Model
 from betahat.design.variations import only_columns
 from betahat.estimation.least_squares import Solution
+from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.predictor import Predictor
 from betahat.families.family import Family
 from betahat.linalg.block import add_all
 from betahat.support import parallel
@@ -18,6 +22,32 @@ from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 
 _NUMBERS_AT_ONCE = 100_000
+
+
+def is_plain(predictor: Predictor) -> TypeGuard[LinearPredictor]:
+    """Whether it is just X b, with finite coefficients. A subclass may add to that."""
+    return type(predictor) is LinearPredictor and bool(predictor.has_variance.all())
+
+
+class Moving:
+    """The columns and offsets of a model that read some predictors, and the `others` that they read too."""
+
+    def __init__(self, model: Model, names: Sequence[str]) -> None:
+        design = model.design
+        reads = {label: columns_read(variable.plan) for label, variable in design.variables.items()}
+        changed = {label for label in reads if set(reads[label]) & set(names)}
+        terms = [term for term in design.terms.terms if changed & set(term)]
+        self.columns = design.columns(terms)
+        self.offsets = [label for label in design.terms.offsets if label in changed]
+        self._variables = {
+            label: design.variables[label] for label in (*(v for term in terms for v in term), *self.offsets)
+        }
+        self._variables |= {one.label: one for smooth in self._variables.values() for one in smooth.inputs}
+        self._model = model.with_design(only_columns(design, self.columns))
+        self.others = sorted({name for label in self._variables for name in reads[label]} - set(names))
+
+    def on(self, table: Table) -> Model:
+        return self._model.with_frame(new_frame(self._variables, self.offsets, table, self._model.inputs.env))
 
 
 class Averager:
@@ -30,20 +60,9 @@ class Averager:
 
     def __init__(self, model: Model, solution: Solution, family: Family, names: Sequence[str]) -> None:
         self._model, self._family, self._basis = model, family, solution.basis
-        design, frame = model.design, model.frame
-        reads = {label: columns_read(variable.plan) for label, variable in design.variables.items()}
-        changed = {label for label in reads if set(reads[label]) & set(names)}
-        moving = [term for term in design.terms.terms if changed & set(term)]
-        self._columns = design.columns(moving)
-        self._offsets = [label for label in design.terms.offsets if label in changed]
-        self._variables = {
-            label: design.variables[label]
-            for label in (*(v for term in moving for v in term), *self._offsets)
-        }
-        self._variables |= {one.label: one for smooth in self._variables.values() for one in smooth.inputs}
-        self._moving = model.with_design(only_columns(design, self._columns))
-        self._others = sorted({name for label in self._variables for name in reads[label]} - set(names))
-        self._first, self._pattern = _patterns(
+        design, frame, self._moving = model.design, model.frame, Moving(model, names)
+        self._columns, self._others = self._moving.columns, self._moving.others
+        self._first, self._pattern = patterns_of(
             [frame.table.column(name)[frame.in_table(slice(None))] for name in self._others], len(frame)
         )
 
@@ -51,7 +70,7 @@ class Averager:
         self._slopes = np.append(staying[self._columns], 0.0)
         staying[self._columns] = 0.0
         self._base = model.by_row(lambda rows: model.block(rows).dot(staying))
-        for label in set(design.terms.offsets) - changed:
+        for label in set(design.terms.offsets) - set(self._moving.offsets):
             self._base += frame.sources[label].reshape(-1)[frame.in_table(slice(None))]
 
     def _settings(self, settings: Mapping[str, Column], count: int) -> Model:
@@ -59,8 +78,7 @@ class Averager:
         model, patterns = self._model, len(self._first)
         rows = np.tile(self._first if model.frame.rows is None else model.frame.rows[self._first], count)
         values = {name: column[np.repeat(np.arange(count), patterns)] for name, column in settings.items()}
-        table = model.frame.table.edited([*self._others, *settings], rows, values)
-        return self._moving.with_frame(new_frame(self._variables, self._offsets, table, model.inputs.env))
+        return self._moving.on(model.frame.table.edited([*self._others, *settings], rows, values))
 
     def totals(self, settings: Mapping[str, Column]) -> Floats:
         """A row for each setting: the predictions' sum and then its gradient by the working coefficients."""
@@ -114,7 +132,7 @@ class Averager:
         return totals, gradients, slope_sums
 
 
-def _patterns(columns: Sequence[Column], rows: int) -> tuple[Ints, Ints]:
+def patterns_of(columns: Sequence[Column], rows: int) -> tuple[Ints, Ints]:
     """One row of each distinct combination of values, and each row's combination."""
     codes = np.zeros(rows, dtype=np.intp)
     for column in columns:

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.columns import Column, joined, read_column, read_times
+from betahat.data.columns import Column, joined
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result, free_name
-from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.values import column as numbers, is_na
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.estimation.estimates import critical_value
-from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.inference.dependence.averaging import Averager
+from betahat.inference.dependence.averaging import Averager, is_plain
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
+from betahat.inference.marginal.quantities import Estimated
+from betahat.inference.marginal.settings import read_values
 from betahat.inference.predictors import check_predictors, factor_columns, in_rows
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
@@ -83,14 +82,7 @@ def _axis(subject: Subject, name: str, values: Column, given: Any, points: int) 
     if given is None:
         return _default_grid(subject, name, values, points)
     with blaming(f"the grid of {name}"):
-        given = [given] if isinstance(given, str) or not hasattr(given, "__len__") else given
-        clock = subject.frame.table.clock(name)
-        grid = read_times(given, "grid", clock) if clock else read_column(given, "grid")
-        if not len(grid) or is_na(grid).any():
-            raise BetahatError("there must be one or more values, and none missing")
-        if isinstance(values, Factor):
-            return Factor(known_levels(grid, values.levels).codes, values.levels, values.kind)
-        return numbers(grid)
+        return read_values(given, values, subject.frame.table.clock(name))
 
 
 def _settings(subject: Subject, values: Mapping[str, Column], grid: Any) -> dict[str, Column]:
@@ -212,15 +204,13 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
         model = with_setting(part, setting)
         is_whole, weights = len(model.frame) == len(part.frame), part.frame.weights
         cases = weights if counts_cases and is_whole and weights is not None else 1.0
-        total, gradient = predictor.totals(model, family, np.zeros(len(model.frame), np.intp), 1, cases)
         # A response of categories has a first axis for its levels.
-        sums = total if gradient is None else np.concatenate([total, gradient[..., 0, :]], axis=-1)
+        sums = predictor.linearised(model, family, np.zeros(len(model.frame), np.intp), 1, cases)[..., 0, :]
         return sums if is_whole else sums * np.nan
 
     def sums(part: Model) -> Floats:
         """A row for each setting: the sum of the predictions, and then any gradient of it."""
-        # The shortcut knows only X b with finite coefficients, and a subclass may add to that.
-        if type(predictor) is LinearPredictor and predictor.has_variance.all():
+        if is_plain(predictor):
             with part.solving():
                 return Averager(part, predictor.solution, family, list(settings)).totals(settings)
         return _at_each(settings, partial(at_setting, part))
@@ -228,18 +218,19 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
     averages = fit.model.over(sums, operator.add) / (fit.response.totals.weight if counts_cases else fit.nobs)
     if fit.levels:
         return _level_averages(fit, averages, level)
-    estimate = averages[:, 0]
+    estimate, std_error, df, _ = Estimated.of(fit, averages)
+    # Under separation a mean may have a limit, though no gradient.
+    estimate = np.where(np.isnan(averages[:, 1:]).any(axis=1), averages[:, 0], estimate)
     if not has_coefficients(fit):
         return {"estimate": estimate}
-    std_error = np.where(np.isfinite(estimate), fit.estimates.delta(averages[:, 1:]), np.nan)
 
     # The band is symmetric on the link scale, so that with one predictor it is that of `interval`.
-    sides = critical_value(level, fit.estimates.df) * np.array([[-1], [1]])
+    sides = critical_value(level, df) * np.array([[-1], [1]])
     eta = family.link.eta(estimate)
     limits = family.limits_of_mean(eta, eta + sides * std_error / family.link.mean(eta).slope)
     link_variance = partial(fit.predictor.variance, covariance=fit.estimates.covariance)
 
-    def summed_limits(setting: Mapping[str, Column], part: Model) -> Floats:
+    def summed_limits(setting: Mapping[str, Column], sides: Floats, part: Model) -> Floats:
         link = predictor.link(model := with_setting(part, setting))
         ends = link + sides * np.sqrt(np.maximum(link_variance(model), 0.0))
         return np.asarray(family.limits_of_mean(link, ends).sum(axis=1))
@@ -248,5 +239,5 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
     is_rounded = np.isinf(eta) | ((family.link.limits[1] == 1) & (estimate > 1 - 1e-10))
     for k in np.flatnonzero(is_rounded & np.isfinite(std_error)).tolist():
         setting = {name: column[k : k + 1] for name, column in settings.items()}
-        limits[:, k] = fit.model.over(partial(summed_limits, setting), operator.add) / fit.nobs
+        limits[:, k] = fit.model.over(partial(summed_limits, setting, sides[:, [k]]), operator.add) / fit.nobs
     return {"estimate": estimate, "std_error": std_error, "conf_low": limits[0], "conf_high": limits[1]}

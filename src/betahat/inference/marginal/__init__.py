@@ -1,0 +1,1 @@
+"""Functions of a fit's predictions: marginal means, their contrasts, and slopes."""

@@ -1,0 +1,128 @@
+"""P-values and critical values that hold for a family of contrasts at once (Hochberg and Tamhane, 1987)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.estimation.estimates import critical_value, two_sided_p
+from betahat.support.arrays import Floats
+
+ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
+# Trapezoid rules, which are exact to rounding for integrands as smooth as these.
+_NORMAL_NODES = np.linspace(-8.0, 8.0, 129)
+_SCALE_NODES = np.arange(-4.5, 3.0, 0.06)
+_HALF_LINE = np.linspace(0.0, 1.0, 121)
+_DIRECTIONS, _BINS = 65_536, 512
+
+# The chance that the family's largest |t| passes a value, on some degrees of freedom.
+Tail = Callable[[float, float], float]
+
+
+def _studentised(normal_tail: Callable[[Floats], Floats]) -> Tail:
+    """Averages a tail over the distribution of the estimated scale."""
+
+    def tail(t: float, df: float) -> float:
+        from scipy.special import gammaln
+
+        if df > 1e7:
+            return float(normal_tail(np.array([t]))[0])
+        # The nodes are the scale's logarithm, and crowd where the integrand peaks.
+        width = 1 / np.sqrt(2 * df)
+        logs = width * np.sinh(_SCALE_NODES) - np.log1p(t * t / df) / 2
+        density = np.log(2) + df / 2 * np.log(df / 2) - gammaln(df / 2) + df * (logs - np.exp(2 * logs) / 2)
+        weights = np.exp(density) * width * np.cosh(_SCALE_NODES) * (_SCALE_NODES[1] - _SCALE_NODES[0])
+        return float(normal_tail(t * np.exp(logs)) @ weights)
+
+    return tail
+
+
+def _normal_density(z: Floats) -> Floats:
+    return np.asarray(np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+
+
+def _range_tail(means: float) -> Tail:
+    """Tukey's: the range of so many normal variables."""
+    from scipy.special import ndtr
+
+    def tail(t: Floats) -> Floats:
+        width = np.sqrt(2) * t[:, None]
+        largest = _NORMAL_NODES + width / 2
+        below = ndtr(largest)
+        some_further = -np.expm1((means - 1) * np.log1p(-ndtr(largest - width) / below))
+        terms = means * _normal_density(largest) * below ** (means - 1) * some_further
+        return np.asarray(terms.sum(axis=1) * (_NORMAL_NODES[1] - _NORMAL_NODES[0]))
+
+    return _studentised(tail)
+
+
+def _largest_tail(correlation: Floats) -> Tail:
+    """Dunnett's (1955) integral, for correlations that one common factor explains.
+
+    What such a factor leaves unexplained is corrected for by a fixed sample of directions.
+    """
+    from scipy.special import chdtrc, fdtrc, ndtr
+
+    size, loadings = len(correlation), np.full(len(correlation), 0.7)
+    for _ in range(200):  # Least squares on the correlations, by damped coordinate updates.
+        fitted = (correlation @ loadings - loadings) / np.maximum(loadings @ loadings - loadings**2, 1e-12)
+        loadings = ((loadings + fitted) / 2).clip(-0.97, 0.97)
+    sizes, counts = np.unique(np.abs(loadings).round(9), return_counts=True)
+
+    def normal_tail(t: Floats) -> Floats:
+        t = np.minimum(t, 40.0)[:, None]
+        z, log_inside = _HALF_LINE * (t + 7), np.zeros((len(t), len(_HALF_LINE)))
+        for loading, count in zip(sizes, counts, strict=True):
+            rest = np.sqrt(1 - loading**2)
+            outside = ndtr((loading * z - t) / rest) + ndtr((-loading * z - t) / rest)
+            log_inside += count * np.log1p(-np.minimum(outside, 1.0))
+        return np.asarray(2 * np.trapezoid(-np.expm1(log_inside) * _normal_density(z), z))
+
+    explained, one_factor = np.outer(loadings, loadings) + np.diag(1 - loadings**2), _studentised(normal_tail)
+    if np.abs(correlation - explained).max() < 1e-7:
+        return one_factor
+    directions = np.random.default_rng(0).standard_normal((size, min(_DIRECTIONS, 20_000_000 // size)))
+    directions /= np.linalg.norm(directions, axis=0)
+    edges, excess = np.linspace(0.0, 1.0, _BINS + 1), np.zeros(_BINS)
+    for sign, matrix in ((1, correlation), (-1, explained)):
+        values, axes = np.linalg.eigh(matrix)
+        reaches = np.abs((axes * np.sqrt(np.maximum(values, 0.0))) @ axes.T @ directions).max(axis=0)
+        excess += sign * np.histogram(reaches, edges)[0] / directions.shape[1]
+
+    def tail(t: float, df: float) -> float:
+        radii = (2 * t / (edges[1:] + edges[:-1])) ** 2
+        return one_factor(t, df) + float(
+            excess @ (chdtrc(size, radii) if df == np.inf else fdtrc(size, df, radii / size))
+        )
+
+    return tail
+
+
+def adjusted(
+    adjust: str, statistic: Floats, df: Floats, level: float, correlation: Callable[[], Floats]
+) -> tuple[Floats, Floats]:
+    """One family's p-values and critical values. Holm's method has no intervals, so it takes Bonferroni's."""
+    from scipy.optimize import brentq
+
+    p, count = two_sided_p(statistic, df), len(statistic)
+    if adjust == "none" or count <= 1:
+        return p, critical_value(level, df)
+    bound, widest = np.minimum(count * p, 1.0), critical_value(1 - (1 - level) / count, df)
+    if adjust == "holm":
+        order = np.argsort(p)
+        bound[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(count, 0, -1)), 1.0)
+    if adjust in ("holm", "bonferroni"):
+        return bound, widest
+    with np.errstate(all="ignore"):
+        tail = (
+            _range_tail((1 + np.sqrt(1 + 8 * count)) / 2)
+            if adjust == "tukey"
+            else _largest_tail(correlation())
+        )
+        exact = [
+            tail(min(abs(t), 1e100), its) for t, its in zip(statistic.tolist(), df.tolist(), strict=True)
+        ]
+        critical = {
+            its: brentq(lambda t, its=its: tail(t, its) - (1 - level), 0.0, 1.1 * high, xtol=1e-10)
+            for its, high in dict(zip(df.tolist(), widest.tolist(), strict=True)).items()
+        }
+    return np.clip(exact, p, bound), np.array([critical[its] for its in df.tolist()])

@@ -1,0 +1,62 @@
+"""Estimates with their gradients, which combine as the estimates do. One delta method serves all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.errors import listing, warn
+from betahat.estimation.estimates import two_sided_p
+from betahat.inference.requirements import has_coefficients
+from betahat.models.fit import Fit
+from betahat.support.arrays import Floats
+
+
+def combined(weights: Floats, sums: Floats) -> Floats:
+    """weights @ sums, in which a row that is NaN spoils only the combinations that use it."""
+    is_lost = ~np.isfinite(sums).all(axis=1)
+    result = weights[:, ~is_lost] @ sums[~is_lost]
+    result[weights[:, is_lost].any(axis=1)] = np.nan
+    return result
+
+
+class Estimated(NamedTuple):
+    """NaN for what cannot be estimated. A fit with no covariance has no standard errors."""
+
+    estimate: Floats
+    std_error: Floats
+    df: Floats
+    gradients: Floats
+
+    @staticmethod
+    def of(fit: Fit, sums: Floats) -> "Estimated":
+        """From rows as `Predictor.linearised` gives them."""
+        estimate, nothing = sums[:, 0], np.full(len(sums), np.nan)
+        if not has_coefficients(fit):
+            return Estimated(estimate, nothing, nothing, sums[:, 1:])
+        estimates = fit.estimates
+        gradients, unresolved = np.split(sums[:, 1:], [len(estimates.covariance)], axis=1)
+        is_known = np.asarray(np.isfinite(sums).all(axis=1) & (np.abs(unresolved) <= 1).all(axis=1))
+        gradients = np.where(is_known[:, None], gradients, 0.0)
+        found = estimate, estimates.delta(gradients), estimates.df_of(gradients)
+        estimate, std_error, df = np.where(is_known, found, np.nan)
+        return Estimated(estimate, std_error, df, gradients)
+
+    def tests(self) -> dict[str, Floats]:
+        with np.errstate(all="ignore"):
+            statistic = self.estimate / self.std_error
+        return {"statistic": statistic, "p_value": two_sided_p(statistic, self.df)}
+
+    def limits(self, critical: Floats) -> Floats:
+        return np.asarray(self.estimate + np.array([[-1], [1]]) * critical * self.std_error)
+
+
+def warn_of_inestimable(fit: Fit, labels: list[str], estimate: Floats) -> None:
+    if not (lost := [label for label, x in zip(labels, estimate.tolist(), strict=True) if x != x]):
+        return
+    values = np.asarray(fit.coef) if has_coefficients(fit) else np.zeros(0)
+    reasons = ["an empty cell or an aliased coefficient"] * bool(np.isnan(values).any())
+    reasons += ["an infinite coefficient"] * bool(np.isinf(values).any())
+    warn(
+        f"The result is NaN for {listing(dict.fromkeys(lost))}, which would need "
+        f"{', or '.join(reasons) or 'predictions where the formula is undefined'}."
+    )
