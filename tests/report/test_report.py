@@ -217,8 +217,33 @@ class TestWithoutPictures:
         assert {"gn7", *data.columns[:14]} <= set(read.column("coefficients", "Coefficient"))
         assert "Of the 314 coefficients, 75 are shown" in read.text["coefficients"]
         assert "too long" in read.text["tests-of-terms"]
+        assert len(set(read.column("marginal-means", "g"))) == 300
         assert len(read.pictures["effects"]) == 12
         assert "Predicted y by x13" in read.text["effects"]
         assert "16 commonest of the 300 levels" in read.text["effects"]
         assert read.numbers("rows-left-out", "Row") == list(range(1, 51))
         assert "Of the 70 rows left out" in read.text["rows-left-out"]
+
+    def test_means_and_slopes_stand_in_for_coefficients(self):
+        fit = bh.glm("survived ~ sex * (passengerClass + age)", bh.datasets.load("titanic"), "binomial")
+        read, means = Page(fit), bh.emmeans(fit, "sex", by="passengerClass").tidy()
+        assert len(read.tables["marginal-means"]) == 1
+        assert read.numbers("marginal-means", "Mean") == pytest.approx(list(means["estimate"]), rel=1e-3)
+        assert read.column("average-slopes", "sex") == ["female", "male"]
+        assert read.numbers("average-slopes", "Slope") == pytest.approx(
+            list(bh.slopes(fit, "age", by="sex")["estimate"]), rel=1e-3
+        )
+
+    def test_a_straight_line_needs_no_slope(self):
+        read = Page(bh.lm("Life.Exp ~ Murder + ns(Frost, 2)", STATES))
+        assert read.column("average-slopes", "Predictor") == ["Frost"]
+        assert "marginal-means" not in read.text
+
+    @pytest.mark.parametrize("formula", ["Life.Exp ~ Frost + s(Murder)", "Life.Exp ~ Frost + Murder"])
+    def test_a_gam_has_tests_of_terms(self, formula, tmp_path):
+        (fit := bh.gam(formula, STATES)).save(tmp_path / "m.json")
+        for read in Page(fit), Page(bh.load(tmp_path / "m.json")):
+            assert read.column("tests-of-terms", "Term") == fit.terms
+            assert read.numbers("tests-of-terms", "F")[0] == pytest.approx(
+                fit.tidy()["statistic"][1] ** 2, rel=1e-3
+            )

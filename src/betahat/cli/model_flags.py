@@ -32,7 +32,7 @@ def has_tests(kind: str) -> bool:
 
 def has_anova(kind: str) -> bool:
     """Smooths have tests of their own, which no search among terms can use."""
-    return has_tests(kind) or hasattr(FITS[kind].member(FITS[kind].class_name), "smooths")
+    return has_tests(kind) or bool(FITS[kind].member(FITS[kind].class_name).takes_smooths)
 
 
 def _descriptions(kind: str) -> dict[str, str]:

@@ -92,6 +92,10 @@ class CumulativeLinks(CategoricalFamily):
         return "ordinal"
 
     @property
+    def is_ordered(self) -> bool:
+        return True
+
+    @property
     def is_canonical(self) -> bool:
         return False
 

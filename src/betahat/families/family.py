@@ -105,6 +105,11 @@ class Family:
         parts = self.levels if len(values) == len(self.levels) else self.link_names
         return {f"{name}_{part}": row for part, row in zip(parts, values, strict=True)}
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the model uses the order of the `levels`."""
+        return False
+
     @cached_property
     def is_linear(self) -> bool:
         """Whether the deviance is a sum of squares of a linear model's residuals."""

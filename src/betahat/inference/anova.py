@@ -13,8 +13,8 @@ from betahat.formula.terms import contains
 from betahat.inference import additive, robust
 from betahat.inference.nesting import reading_both, require_comparable
 from betahat.inference.requirements import (
-    has_coefficients,
     has_smooths,
+    is_gam,
     require_coefficients,
     require_terms,
     require_test,
@@ -67,7 +67,7 @@ def anova(
             fits = [_comparable(one) for one in (fit, *others)]
             require_test(min(fits, key=lambda one: one.df_residual), test)
             return additive.comparison(fits) if any(map(has_smooths, fits)) else _compare(fits)
-        if has_coefficients(fit) and has_smooths(fit):
+        if is_gam(fit):
             require_test(fit, test)
             return additive.terms_table(_sum_coded(fit) if kind == 3 else fit, ignores_relatives=kind == 2)
         fit = require_terms(fit, "anova")
@@ -79,7 +79,7 @@ def _comparable(given: Fit) -> ParametricFit:
     """A deviance that was minimised with a penalty has no known distribution."""
     fit = require_coefficients(given, "anova")
     # A gam that has no smooths has no penalty either.
-    return fit if fit.is_least_squares or hasattr(fit, "smooths") else require_terms(fit, "anova")
+    return fit if fit.is_least_squares or fit.takes_smooths else require_terms(fit, "anova")
 
 
 def _after_non_relatives(models: Submodels) -> list[Gain]:

@@ -23,6 +23,10 @@ def has_linear_predictor(fit: Fit) -> TypeGuard[LinearPredictorFit]:
     return isinstance(fit, LinearPredictorFit)
 
 
+def is_gam(fit: object) -> TypeGuard["AdditiveFit"]:
+    return has_coefficients(fit) and fit.takes_smooths
+
+
 def has_smooths(fit: Fit) -> TypeGuard["AdditiveFit"]:
     return any(variable.inputs for variable in fit.model.design.variables.values())
 

@@ -88,6 +88,8 @@ class Fit(Hinting):
     has_submodels: ClassVar[bool] = False
     # Whether they have Wald tests all the same.
     has_wald_tests: ClassVar[bool] = False
+    # Whether its formula may have smooths. Its terms then have tests, which no search can use.
+    takes_smooths: ClassVar[bool] = False
     # Whether tables of tests speak of sums of squares, and not of deviances.
     is_least_squares: ClassVar[bool] = True
     # Whether a row stands for as many cases as its weight, also in averages over the rows.

@@ -136,6 +136,7 @@ class AdditiveFit(ShrunkFit):
     """The result of `gam`. Its covariance is the Bayesian one, mgcv's Vp."""
 
     title = "Generalised additive model"
+    takes_smooths = True
     _centres_terms = False
 
     settings: AdditiveSettings

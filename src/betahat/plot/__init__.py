@@ -3,6 +3,7 @@
 from betahat.plot.checks import diagnostics, histogram, qq, residuals, simulated_residuals
 from betahat.plot.curves import coefficients, effect, effects
 from betahat.plot.exploring import basis, binned
+from betahat.plot.marginal import contrasts, means, slopes
 from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
 from betahat.plot.selection import path, steps, subsets, tuning
 from betahat.plot.term_panels import terms
@@ -12,16 +13,19 @@ __all__ = [
     "basis",
     "binned",
     "coefficients",
+    "contrasts",
     "diagnostics",
     "effect",
     "effects",
     "histogram",
+    "means",
     "partial_dependence",
     "partial_residuals",
     "path",
     "qq",
     "residuals",
     "simulated_residuals",
+    "slopes",
     "steps",
     "subsets",
     "terms",

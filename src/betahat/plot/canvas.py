@@ -95,10 +95,11 @@ def panels(
     return [_styled(ax) for ax in grid[:count]]
 
 
-def stacked(width: float, heights: Sequence[float]) -> list[Axes]:
-    """The axes of a new figure, one above the other, with a common x axis."""
-    figure = Sheet((width, sum(heights) + 0.7), layout="constrained")
-    grid = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
+def stacked(width: float, heights: Sequence[float], *, share_x: bool = True) -> list[Axes]:
+    """The axes of a new figure, one above the other."""
+    # Each x axis needs room for its own ticks.
+    figure = Sheet((width, sum(heights) + 0.7 + 0.35 * len(heights) * (not share_x)), layout="constrained")
+    grid = figure.subplots(len(heights), sharex=share_x, height_ratios=heights, squeeze=False)
     return [_styled(ax) for ax in grid.flat]
 
 

@@ -26,13 +26,9 @@ class Panel(NamedTuple):
     caption: str
 
 
-def is_ordered(fit: Fit) -> bool:
-    return fit.family_instance.name == "ordinal"
-
-
 def colours(fit: Fit) -> list[str]:
     """One for each level."""
-    return canvas.colours(len(fit.levels), is_ordered=is_ordered(fit))
+    return canvas.colours(len(fit.levels), is_ordered=fit.family_instance.is_ordered)
 
 
 def refuse(fit: Fit, caller: str) -> None:
@@ -118,4 +114,4 @@ def panels(fit: Fit) -> list[Panel]:
         Panel("quantile residuals against fitted values", against_fitted, "The trend should stay near zero."),
         Panel("quantile residuals against normal quantiles", quantiles, "They should lie near the line."),
     ]
-    return found + ordinal if is_ordered(fit) else found
+    return found + ordinal if fit.family_instance.is_ordered else found

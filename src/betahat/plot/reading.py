@@ -57,6 +57,19 @@ def row_names(table: Table, positions: Ints, labels: str | None = None) -> list[
     return [", ".join(map(str, parts)) for parts in zip(*levels, strict=True)]
 
 
+def settings_of(table: DataFrame) -> dict[str, list[str]]:
+    """As text, the columns of a table of estimates that say what each one is of."""
+    read = as_table(table)
+    found = {}
+    for name in read.names[: read.names.index("estimate")]:
+        found[name] = row_names(read, np.arange(len(table)), name)
+        if not (isinstance(values := read.column(name), Factor) or read.clock(name)):
+            short = [min(f"{x:.6g}", full, key=len) for x, full in zip(values, found[name], strict=True)]
+            can_round = len(set(short)) == len(set(found[name])) and (values % 1).any()
+            found[name] = short if can_round else found[name]
+    return found
+
+
 def term_columns(fit: Fit) -> list[tuple[list[str], Ints]]:
     """For each term, the predictors that it reads and its columns."""
     if not has_linear_predictor(fit):
@@ -107,6 +120,12 @@ def outcome_name(fit: Fit) -> str:
     node = fit.model.design.terms.response or Name("y")
     names = {part.name for part in walk(node) if isinstance(part, Name)} & set(fit.rows.frame.table.names)
     return names.pop() if len(names) == 1 and names.isdisjoint(fit.predictors) else display_name(node)
+
+
+def response_name(fit: Fit) -> str:
+    """What is predicted: the response as the formula has it, or the chance of a success."""
+    success = fit.success if has_linear_predictor(fit) else None
+    return f"P({fit.model.response_label} = {success})" if success else fit.model.response_label
 
 
 def logged(node: Expression) -> Expression | None:

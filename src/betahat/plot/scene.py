@@ -70,7 +70,7 @@ class Scene:
             fit = next(iter(self.fits.values()))
             if len(self.outcomes.labels) == len(fit.levels):
                 return [categories.colours(fit)[place] for place in self.outcomes.settings]
-            return canvas.colours(len(self.outcomes.labels), is_ordered=categories.is_ordered(fit))
+            return canvas.colours(len(self.outcomes.labels), is_ordered=fit.family_instance.is_ordered)
         return canvas.colours(self.facets.colour_count if self.facets.by else len(self.fits))
 
     def lacks_level(self, key: str, cell: Cell) -> bool:

@@ -134,6 +134,8 @@ def _work(fit: ParametricFit) -> float:
     """A rough cost of the tests. A GLM is fitted again for each term, and a linear model only factored."""
     design, terms = fit.model.design, len(fit.terms)
     factoring = len(fit.coef) ** 3 / 50
+    if fit.takes_smooths:  # Its tests need only the covariance.
+        return factoring
     if fit.is_least_squares or not fit.has_submodels:
         return factoring * (1 + terms - len(design.terms.droppable()))
     # Factors and splines are sparse, and streamed rows are read again at each step.
@@ -162,11 +164,13 @@ def tests(fit: ParametricFit) -> list[Block]:
         table = anova(fit, type=2)
     falls = ["deviance" if is_glm else "sumsq"] * fit.has_submodels
     found = np.array(reading.numbers(table, "df", *falls, "statistic", "p_value"))
-    rows = numbers.first_rows(found[-1, : len(fit.terms)])
+    # A smooth with `by` has a row for each level.
+    terms = list(table["term"]) if fit.takes_smooths else fit.terms
+    rows = numbers.first_rows(found[-1, : len(terms)])
     df, *fall, statistic, p = found[:, rows]
     is_f, is_wald = fit.family_instance.estimates_dispersion, fit.estimates.is_robust or not fit.has_submodels
     columns = [
-        Column("Term", [fit.terms[row] for row in rows]),
+        Column("Term", [terms[row] for row in rows]),
         column("Degrees of freedom", df, amount),
         *(column("Deviance" if is_glm else "Sum of squares", values) for values in fall),
         # The statistic of a likelihood-ratio test is the deviance itself.
@@ -182,6 +186,6 @@ def tests(fit: ParametricFit) -> list[Block]:
     )
     return [
         hint(words),
-        *numbers.cut(len(rows), len(fit.terms), "terms", "the most significant"),
+        *numbers.cut(len(rows), len(terms), "terms", "the most significant"),
         Grid(columns),
     ]

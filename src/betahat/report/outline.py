@@ -8,7 +8,7 @@ from betahat.inference.requirements import has_coefficients, has_smooths
 from betahat.models.fit import Fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
-from betahat.report import estimates, nets, overview, rows, searches, smooths
+from betahat.report import estimates, marginal, nets, overview, rows, searches, smooths
 from betahat.report.blocks import Section, section
 from betahat.report.diagnostics import diagnostics
 from betahat.report.effects import effects
@@ -36,9 +36,10 @@ def _of_fit(fit: Fit, search: Section | None = None) -> Outline:
     if has_smooths(fit):
         sections.append(section("Smooths", partial(smooths.table, fit)))
         sections.append(section("Shapes of the smooths", partial(smooths.plots, fit)))
-    if has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests):
+    if has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests or fit.takes_smooths):
         sections.append(section("Tests of terms", lambda: estimates.tests(fit)))
     sections += [
+        *marginal.sections(fit),
         section("Effects", lambda: effects(fit)),
         section("Diagnostics", lambda: diagnostics(fit)),
         section("Rows left out", lambda: rows.left_out(fit.model)),
