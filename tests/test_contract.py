@@ -90,7 +90,7 @@ def test_the_report_has_its_sections(fit, tmp_path):
     bh.report.write(fit, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert fit.title in html.unescape(page)
-    assert ("These are type 2" in page) == (fit.has_submodels or fit.has_wald_tests)
+    assert ("These are type 2" in page) == (fit.has_submodels or fit.has_wald_tests or fit.takes_smooths)
 
 
 def test_the_command_line_fits_saves_and_predicts(case, fit, run):

@@ -79,3 +79,12 @@ def test_many_rows_are_cut_and_say_so():
 def test_a_fit_is_not_means(fit):
     with pytest.raises(bh.BetahatError, match="result of emmeans"):
         bh.plot.contrasts(fit)
+
+
+def test_streamed_fits_are_drawn(tmp_path):
+    TITANIC.write_csv(tmp_path / "a.csv")
+    data = bh.read(tmp_path / "a.csv", stream=True)
+    (ax,) = bh.plot.means(bh.emmeans(bh.glm("survived ~ sex", data, "binomial"), "sex")).axes
+    assert ax.get_xlabel() == "P(survived = yes) and 95% interval"
+    (ax,) = bh.plot.slopes(bh.multinom("passengerClass ~ age", data)).axes
+    assert points(ax).sum() == pytest.approx(0, abs=1e-9)

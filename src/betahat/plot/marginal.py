@@ -17,7 +17,7 @@ from betahat.inference.marginal.means import MarginalMeans
 from betahat.inference.marginal.slopes import slopes as slopes_table
 from betahat.inference.predictors import factor_columns
 from betahat.models.fit import Fit
-from betahat.plot import canvas, categories, marks, reading
+from betahat.plot import canvas, categories, marks, reading, slices
 from betahat.plot.arguments import require_fit
 from betahat.plot.summaries import Band
 from betahat.support.arrays import Floats
@@ -179,9 +179,8 @@ def means(result: MarginalMeans, *, ax: Axes | None = None) -> Figure:
     'passengerClass'
     """
     fit, table = _require_means(result, "plot.means").fit, result.tidy()
-    found, target = _read(fit, table, len(result.variables)), fit.family_instance.target
-    words = "Probability" if fit.levels else f"{target.capitalize()} of {reading.response_name(fit)}"
-    words, notes = _with_interval(words, found, result.level), result.notes
+    found = _read(fit, table, len(result.variables))
+    words, notes = _with_interval(slices.target_name(fit), found, result.level), result.notes
     if (x := _along(result, table, found)) is None:
         ax = canvas.panel(ax, found.width, 1.5 + found.inches)
         _label(ax, words, ", ".join(found.naming), _draw_rows(ax, found, None))
@@ -285,7 +284,7 @@ def slopes(
         parts, axes = [found], [canvas.panel(ax)]
     for panel, part in zip(axes, parts, strict=True):
         canvas.label(panel, "", "", _draw_rows(panel, part, 0.0))
-    words = "Average change in " + ("probability" if fit.levels else reading.response_name(fit))
+    words = f"Average change in {slices.response_name(fit)}"
     _label(axes[-1], _with_interval(words, found, level))
     if ax is None and len(names) > _MOST_PANELS:
         canvas.footnote(axes[-1], f"The first {_MOST_PANELS} of {len(names):,} predictors")

@@ -118,14 +118,8 @@ def display_name(node: Expression) -> str:
 def outcome_name(fit: Fit) -> str:
     """What a response of categories is called: its column, also in a call such as `ordered(y)`."""
     node = fit.model.design.terms.response or Name("y")
-    names = {part.name for part in walk(node) if isinstance(part, Name)} & set(fit.rows.frame.table.names)
+    names = {part.name for part in walk(node) if isinstance(part, Name)} & set(fit.model.inputs.table.names)
     return names.pop() if len(names) == 1 and names.isdisjoint(fit.predictors) else display_name(node)
-
-
-def response_name(fit: Fit) -> str:
-    """What is predicted: the response as the formula has it, or the chance of a success."""
-    success = fit.success if has_linear_predictor(fit) else None
-    return f"P({fit.model.response_label} = {success})" if success else fit.model.response_label
 
 
 def logged(node: Expression) -> Expression | None:

@@ -15,6 +15,7 @@ from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
 from betahat.formula.syntax import Call, Name
 from betahat.inference.predictors import factor_columns, plausible_grid
+from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
 from betahat.plot import facets, rates, reading, summaries
 from betahat.plot.summaries import Band
@@ -50,12 +51,21 @@ def response_name(fit: Fit) -> str:
         return f"P({reading.outcome_name(fit)})"
     if not fit.family_instance.name.endswith("binomial"):
         return name
-    if isinstance(response := fit.rows.frame.response, Factor) and response.kind != "logical":
-        return f"P({name} = {response.outcomes()[1]})"
+    response = fit.model.some_rows.frame.response
+    if isinstance(response, Factor) and response.kind != "logical" and has_linear_predictor(fit):
+        return f"P({fit.success})"
     if name.startswith("cbind("):
         return "Share of successes"
     is_wrapped = isinstance(given := fit.model.design.terms.response, Call) and given.function == "I"
     return f"P{name[1:]}" if is_wrapped else f"P({name})"
+
+
+def target_name(fit: Fit) -> str:
+    """The same, but it says of a number whether its mean or a quantile is predicted."""
+    family, name = fit.family_instance, response_name(fit)
+    return (
+        name if fit.levels or family.name.endswith("binomial") else f"{family.target.capitalize()} of {name}"
+    )
 
 
 def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:

@@ -111,10 +111,9 @@ def _all_means(fit: Fit, names: list[str], counts: dict[str, int]) -> list[Block
     shown = [
         name for k, name in enumerate(names) if k < _MOST_PREDICTORS or counts[name] > canvas.CARD_LEVELS
     ]
-    target = "probability of each outcome" if fit.levels else fit.family_instance.target
     blocks: list[Block] = [
         hint(
-            f"The predicted {target} of {reading.response_name(fit)} at each level of a factor, adjusted for "
+            f"{slices.target_name(fit)} at each level of a factor, adjusted for "
             "the other predictors. Two levels can differ even if their intervals overlap."
         ),
         *numbers.cut(len(shown), len(names), "factors", "the first, and any with many levels"),
@@ -136,7 +135,7 @@ def _all_slopes(fit: Fit, names: list[str], counts: dict[str, int]) -> list[Bloc
     groups: dict[str | None, list[str]] = {}
     for name in shown:
         groups.setdefault(_splitter(fit, name, counts), []).append(name)
-    target = "each probability" if fit.levels else f"the predicted {reading.response_name(fit)}"
+    target = "each probability" if fit.levels else f"the predicted {slices.response_name(fit)}"
     blocks: list[Block] = [
         hint(
             f"The change in {target} per unit of a predictor, averaged over the rows. "
