@@ -106,6 +106,21 @@ def regression(rng: Random, family: str, errors: str, rows: int = 500) -> Errors
     return found
 
 
+def families(rng: Random, family: str, rows: int = 400) -> Errors:
+    """Five groups of unequal size that do not differ. A family errs if any of its contrasts does."""
+    data = sample(rng, family, "classical", rows)
+    data["g"] = rng.choice(list("abcde"), rows, p=[0.1, 0.15, 0.2, 0.25, 0.3])
+    fit = fitter(family, "classical")("y ~ z + g + x", data)
+    means = bh.emmeans(fit, "g")
+    pairs, control = means.contrast(), means.contrast("control")
+    return {
+        "Tukey": min(pairs["p_value"]) < LEVEL,
+        "Dunnett": min(control["p_value"]) < LEVEL,
+        "Dunnett's intervals": misses(control, float(means.is_ratio)).any(),
+        "slope": rejects(bh.slopes(fit, "x")),
+    }
+
+
 def profile(rng: Random, family: str) -> Errors:
     fit = fitter(family, "classical")("y ~ x + z", sample(rng, family, "classical", 100))
     return {"profile interval": misses(fit.confint(method="profile"), 0.0, 1)}
@@ -362,6 +377,10 @@ SCENARIOS = {
         f"{family} {errors}": Scenario(partial(regression, family=family, errors=errors), 500)
         for family in MEANS
         for errors in COVARIANCES
+    },
+    **{
+        f"family-wise {family}": Scenario(partial(families, family=family), 500)
+        for family in ("gaussian", "poisson")
     },
     **{f"profile {family}": Scenario(partial(profile, family=family), 500) for family in MEANS},
     **{model: Scenario(partial(categories, model=model), 500) for model in ("multinom", "polr")},

@@ -1,7 +1,7 @@
 """Write the synthetic data, and ask R every test's question again.
 
-It needs `Rscript` on the PATH, with ICU collation and the packages broom, car, glmnet, jsonlite,
-leaps, lmtest, mgcv, ordinal and sandwich.
+It needs `Rscript` on the PATH, with ICU collation and the packages broom, car, emmeans, glmnet, jsonlite,
+leaps, lmtest, marginaleffects, mgcv, mvtnorm, ordinal and sandwich.
 """
 
 import subprocess

@@ -10,7 +10,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing, pr
 from betahat.estimation.estimates import critical_value
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import names_in
-from betahat.inference.marginal.quantities import Estimated, warn_of_inestimable
+from betahat.inference.marginal.quantities import Estimated, Solutions, warn_of_inestimable
 from betahat.inference.requirements import require_coefficients
 from betahat.inference.wald import with_numbered_names
 from betahat.models.fit import Fit
@@ -66,11 +66,23 @@ def _linearised(fit: ParametricFit, expression: str) -> Floats:
     if not (parameters := [name for name in names_in(node) if name in numbers]):
         raise FormulaError(f"{expression!r} uses no coefficient.{known}")
     places, curve = [numbers[name] for name in parameters], compile_curve(node, parameters, env)
-    learner, estimates = Learner(ColumnsTable({}, 1), env), np.asarray(fit.coef)[places]
-    values = curve.values(estimates, [column(learner.learn(leaf).value) for leaf in curve.leaves], env)
-    if values[curve.result].size != 1:
-        raise FormulaError(f"{expression!r} gives several values. Give each as an expression of its own.")
-    row = np.zeros(1 + len(names))
-    row[0] = values[curve.result].item() if np.isfinite(estimates).all() else np.nan
-    row[1:][places] = np.hstack(curve.gradient(values, env, guarded=True))
+    learner = Learner(ColumnsTable({}, 1), env)
+    leaves = [column(learner.learn(leaf).value) for leaf in curve.leaves]
+
+    def at(coefficients: Floats) -> Floats:
+        values = curve.values(coefficients[places], leaves, env)
+        if values[curve.result].size != 1:
+            raise FormulaError(f"{expression!r} gives several values. Give each as an expression of its own.")
+        row = np.zeros(1 + len(names))
+        row[0] = values[curve.result].item() if np.isfinite(coefficients[places]).all() else np.nan
+        row[1:][places] = np.hstack(curve.gradient(values, env, guarded=True))
+        return row
+
+    solutions = Solutions.of(fit, np.isin(np.arange(len(names)), places))
+    row = at(solutions.one)
+    if count := solutions.moves.shape[1]:
+        # A second solution shows up a function that is flat only at the first, as a square is at zero.
+        other = at(solutions.one + solutions.moves @ np.sqrt(np.arange(2, count + 2)))
+        if not solutions.determine(np.array([row[1:], other[1:]])):
+            row[0] = np.nan
     return row

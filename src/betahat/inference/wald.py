@@ -10,6 +10,7 @@ from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
 from betahat.estimation.estimates import wald_distance
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
+from betahat.inference.marginal.quantities import Solutions
 from betahat.inference.requirements import has_smooths, is_aliased, require_coefficients
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
@@ -40,10 +41,11 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         )
     rows = np.vstack([_restrictions(fit, hypothesis) for hypothesis in hypotheses])
     weights, constants = rows[:, :-1], rows[:, -1]
-    used, estimates = weights.any(axis=0), np.asarray(fit.coef)
-    if len(unknown := np.flatnonzero(used & ~np.isfinite(estimates))):
+    solutions = Solutions.of(fit, used := np.asarray(weights.any(axis=0)))
+    if not (np.isfinite((estimates := solutions.one)[used]).all() and solutions.determine(weights)):
+        unknown = np.flatnonzero(used & ~np.isfinite(np.asarray(fit.coef)))
         names = listing(list(fit.coef)[column] for column in unknown)
-        raise BetahatError(f"No hypothesis can involve {names}, for which there is no finite estimate.")
+        raise BetahatError(f"The hypothesis depends on {names}, for which there is no finite estimate.")
     if np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)) < len(weights):
         raise BetahatError(
             "The hypotheses repeat or contradict each other. Drop those that follow from the rest."

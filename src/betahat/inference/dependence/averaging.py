@@ -9,7 +9,7 @@ from betahat.data.columns import Column
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.design.evaluation import new_frame
-from betahat.design.expressions.plan import columns_read
+from betahat.design.expressions.plan import Read, columns_read
 from betahat.design.model import Model
 from betahat.design.variations import only_columns
 from betahat.estimation.least_squares import Solution
@@ -43,8 +43,15 @@ class Moving:
             label: design.variables[label] for label in (*(v for term in terms for v in term), *self.offsets)
         }
         self._variables |= {one.label: one for smooth in self._variables.values() for one in smooth.inputs}
-        self._model = model.with_design(only_columns(design, self.columns))
+        self._whole = model
+        plans = [variable.plan for variable in self._variables.values()]
+        # Whether the one column that moves is the predictor itself.
+        self.is_bare = not self.offsets and len(self.columns) == len(plans) == 1 and type(plans[0]) is Read
         self.others = sorted({name for label in self._variables for name in reads[label]} - set(names))
+
+    @cached_property
+    def _model(self) -> Model:
+        return self._whole.with_design(only_columns(self._whole.design, self.columns))
 
     def on(self, table: Table) -> Model:
         return self._model.with_frame(new_frame(self._variables, self.offsets, table, self._model.inputs.env))
@@ -58,9 +65,9 @@ class Averager:
     one for each level of g. Only one row of each pattern is encoded, for all the settings together.
     """
 
-    def __init__(self, model: Model, solution: Solution, family: Family, names: Sequence[str]) -> None:
+    def __init__(self, model: Model, solution: Solution, family: Family, moving: Moving) -> None:
         self._model, self._family, self._basis = model, family, solution.basis
-        design, frame, self._moving = model.design, model.frame, Moving(model, names)
+        design, frame, self._moving = model.design, model.frame, moving
         self._columns, self._others = self._moving.columns, self._moving.others
         self._first, self._pattern = patterns_of(
             [frame.table.column(name)[frame.in_table(slice(None))] for name in self._others], len(frame)

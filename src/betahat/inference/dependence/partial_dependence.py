@@ -15,7 +15,7 @@ from betahat.data.table import as_result, free_name
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
 from betahat.estimation.estimates import critical_value
-from betahat.inference.dependence.averaging import Averager, is_plain
+from betahat.inference.dependence.averaging import Averager, Moving, is_plain
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.marginal.quantities import Estimated
@@ -212,7 +212,8 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
         """A row for each setting: the sum of the predictions, and then any gradient of it."""
         if is_plain(predictor):
             with part.solving():
-                return Averager(part, predictor.solution, family, list(settings)).totals(settings)
+                moving = Moving(part, list(settings))
+                return Averager(part, predictor.solution, family, moving).totals(settings)
         return _at_each(settings, partial(at_setting, part))
 
     averages = fit.model.over(sums, operator.add) / (fit.response.totals.weight if counts_cases else fit.nobs)

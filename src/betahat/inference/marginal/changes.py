@@ -4,7 +4,6 @@ A number's derivative is a central difference, whose steps are powers of two so 
 gradients by the coefficients are exact. For X b, only the columns that read the predictor are encoded again.
 """
 
-import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.data.columns import Column
+from betahat.design.expressions.plan import Apply, Constant, Plan, UserCall, columns_read, steps
 from betahat.design.expressions.values import column as numbers
 from betahat.design.model import Model
 from betahat.estimation.linear_predictor import LinearPredictor
@@ -19,6 +19,9 @@ from betahat.estimation.predictor import Predictor
 from betahat.families.family import Family
 from betahat.inference.dependence.averaging import Averager, Moving, is_plain
 from betahat.inference.marginal.settings import Spread, used
+from betahat.inference.requirements import has_coefficients
+from betahat.linalg.block import add_all
+from betahat.models.fit import Fit
 from betahat.support import parallel
 from betahat.support.arrays import Floats
 
@@ -30,15 +33,45 @@ class Change(NamedTuple):
     # The levels, each to be compared with the first; or a number's spread, and its step as a share of that.
     levels: Column | None
     spread: Spread | None = None
+    bend_scale: float = np.inf
     share: float = 2.0**-20
 
     def steps(self, x: Floats) -> Floats:
-        """Near zero a positive variable's step shrinks with it, since log or sqrt may come next."""
         assert self.spread is not None
-        size = np.full(len(x), self.spread.high - self.spread.low or 1.0)
-        if self.spread.low >= 0:
-            size = np.where(x > 0, np.minimum(size, 8 * x), size)
+        size: Floats | float = self.spread.high - self.spread.low or 1.0
+        if self.bend_scale < np.inf:
+            near = max(self.bend_scale, float(self.spread.low < 0))
+            size = np.minimum(size, np.where(x == 0, 1.0, 8 * np.abs(x) + near))
         return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(size * self.share, 1e-14 * np.abs(x)))[1]))
+
+
+def _singular_argument(step: Plan) -> Plan | None:
+    """The argument at whose zero a function has no derivative."""
+    if not isinstance(step, Apply):
+        return None
+    if step.function == "^":
+        power = step.arguments[1]
+        is_whole = isinstance(power, Constant) and np.isin(numbers(power.value), range(10)).all()
+        return None if is_whole else step.arguments[0]
+    if step.function in ("log", "log2", "log10", "log1p", "sqrt", "/"):
+        return step.arguments[step.function == "/"]
+    return None
+
+
+def bend_scale(fit: Fit, name: str) -> float:
+    """Over what distance from zero the formula may bend sharply: 0 for log(x), 1 for log(x + 1).
+
+    There a step must be short. Elsewhere a short one would only lose digits.
+    """
+    if not has_coefficients(fit) or fit.structure is None:
+        return 0.0
+    scale = np.inf
+    for step in (step for plan in fit.predictor.plans(fit.model) for step in steps(plan)):
+        argument = step if isinstance(step, UserCall) else _singular_argument(step)
+        if argument is not None and name in columns_read(argument):
+            functions = {one.function for one in (step, *steps(argument)) if isinstance(one, Apply)}
+            scale = min(scale, float(bool(functions & {"+", "-", "log1p"})))
+    return scale
 
 
 class Changer(NamedTuple):
@@ -61,80 +94,91 @@ class Changer(NamedTuple):
         """For each change, a row for each contrast, and for each outcome within that."""
         if self.counts_cases or not is_plain(predictor := self.predictor):
             return [self._in_general(model, change, cases) for change in changes]
-        numeric = [change for change in changes if change.levels is None]
-        derivatives = iter(_derivatives(model, predictor, self.family, numeric) if numeric else ())
-        found: list[Floats] = []
-        for name, levels, *_ in changes:
-            if levels is None:
-                found.append(next(derivatives)[None])
-            else:
-                totals = Averager(model, predictor.solution, self.family, [name]).totals({name: levels})
-                found.append(totals[1:] - totals[0])
-        return found
+        movers = [Moving(model, [change.name]) for change in changes]
+        numeric = [pair for pair in zip(changes, movers, strict=True) if pair[0].levels is None]
+
+        def work(run: slice) -> list[Floats]:
+            piece = model.subset(np.arange(run.start, run.stop)) if len(runs) > 1 else model
+            derivatives = iter(_derivatives(piece, predictor, self.family, numeric) if numeric else ())
+            found: list[Floats] = []
+            for (name, levels, *_), moving in zip(changes, movers, strict=True):
+                if levels is None:
+                    found.append(next(derivatives)[None])
+                else:
+                    totals = Averager(piece, predictor.solution, self.family, moving).totals({name: levels})
+                    found.append(totals[1:] - totals[0])
+            return found
+
+        runs = parallel.runs(len(model.frame), _ROWS_AT_ONCE)
+        # Users' functions need not be safe on threads.
+        return reduce(add_all, map(work, runs)) if model.inputs.env else parallel.fold(work, runs, add_all)
 
     def _in_general(self, model: Model, change: Change, cases: Floats) -> Floats:
         name, levels = change.name, change.levels
         if levels is not None:
             first, *others = (self.edited(model, {name: levels[k : k + 1]}) for k in range(len(levels)))
-            return np.vstack([self._difference(first, other, cases) for other in others])
+            return np.vstack([self._difference(first, other, cases, cases) for other in others])
         steps = change.steps(x := numbers(used(model, name)))
         below, above = (self.edited(model, {name: x + way * steps}) for way in (-1, 1))
-        return self._difference(below, above, cases / (2 * steps))
+        return self._difference(below, above, cases / (2 * steps), cases / change.share)
 
-    def _difference(self, low: Model, high: Model, amounts: Floats) -> Floats:
-        """The weighted sum over the rows. It is NaN unless every row has both predictions."""
+    def _difference(self, low: Model, high: Model, amounts: Floats, unitless: Floats) -> Floats:
+        """The weighted sum over the rows. It is NaN unless every row has both predictions.
+
+        Whether the data determines it is judged on the link scale, with weights free of the predictor's unit.
+        """
         predictor, is_whole = self.predictor, len(low.frame) == len(high.frame) == len(amounts)
+        rows = np.arange(len(low.frame))
         if not is_whole:
-            high, amounts = low, np.zeros(len(low.frame))
+            high = low
         elif predictor.has_limits:  # A row that is separated either way adds nothing.
             link = np.atleast_2d(predictor.link(low))
             rows = np.flatnonzero(~(np.isinf(link) & (link == predictor.link(high))).all(axis=0))
-            low, high, amounts, is_whole = low.subset(rows), high.subset(rows), amounts[rows], bool(len(rows))
-        groups = np.zeros(len(amounts), np.intp)
-        below, above = (predictor.linearised(one, self.family, groups, 1, amounts) for one in (low, high))
-        return np.atleast_2d((above - below)[..., 0, :]) * (1.0 if is_whole else np.nan)
+            low, high, is_whole = low.subset(rows), high.subset(rows), bool(len(rows))
+        groups = np.zeros(len(rows), np.intp)
+
+        def total(family: Family | None, weights: Floats) -> Floats:
+            below, above = (
+                predictor.linearised(one, family, groups, 1, weights[rows]) for one in (low, high)
+            )
+            return np.atleast_2d((above - below)[..., 0, :])
+
+        found = total(self.family, amounts)
+        if isinstance(predictor, LinearPredictor) and not predictor.has_variance.all():
+            width = 1 + len(predictor.solution.working)
+            found = np.hstack([found[:, :width], total(None, unitless)[:, width:]])
+        return found * (1.0 if is_whole else np.nan)
 
 
 def _derivatives(
-    model: Model, predictor: LinearPredictor, family: Family, changes: Sequence[Change]
+    model: Model, predictor: LinearPredictor, family: Family, changes: Sequence[tuple[Change, Moving]]
 ) -> Floats:
-    solution = predictor.solution
-    movers = [Moving(model, [change.name]) for change in changes]
-
-    def work(run: slice) -> Floats:
-        piece, whole = model.subset(np.arange(run.start, run.stop)), slice(0, run.stop - run.start)
-        frame, sums = piece.frame, np.zeros((len(changes), 1 + len(solution.coefficients)))
-        slope: Floats = np.ones(len(frame))
-        bends = np.zeros((len(changes), len(frame)))
-        if is_curved := family.link.name != "identity":
-            block = piece.block(whole)
-            eta = block.dot(solution.coefficients) + frame.full_offset
-            mean = family.link.mean(eta)
-            slope = mean.slope
-        for change, moving, row, bend in zip(changes, movers, sums, bends, strict=True):
-            x = numbers(used(piece, change.name))
-            steps, b = change.steps(x), np.append(solution.coefficients[moving.columns], 0.0)
-            amounts = slope / (2 * steps)
-            for way in (-1, 1):
-                moved = moving.on(
-                    frame.table.edited(
-                        [*moving.others, change.name], frame.rows, {change.name: x + way * steps}
-                    )
-                )
+    solution, frame, whole = predictor.solution, model.frame, slice(0, len(model.frame))
+    sums = np.zeros((len(changes), 1 + len(solution.coefficients)))
+    slope: Floats = np.ones(len(frame))
+    if is_curved := family.link.name != "identity":
+        block = model.block(whole)
+        eta = block.dot(solution.coefficients) + frame.full_offset
+        mean = family.link.mean(eta)
+        slope, bend = mean.slope, family.link.bend(eta, mean.value)
+    total_slope = slope.sum()
+    for (change, moving), row in zip(changes, sums, strict=True):
+        b = np.append(solution.coefficients[moving.columns], 0.0)
+        if moving.is_bare:
+            rates = b[0]
+            row[0], row[1 + moving.columns] = rates * total_slope, total_slope
+        else:
+            x = numbers(used(model, change.name))
+            step, names, rates = change.steps(x), [*moving.others, change.name], 0.0
+            for signed in (-step, step):
+                moved = moving.on(frame.table.edited(names, frame.rows, {change.name: x + signed}))
                 if len(moved.frame) < len(frame):
                     row[:] = np.nan
                     break
                 columns = moved.block(whole)
-                bend += way * (columns.dot(b) + moved.frame.full_offset) * amounts
-                row[1 + moving.columns] += way * columns.weighted_sums(amounts[None])[0, :-1]
-            row[0] += bend.sum()
+                rates += (columns.dot(b) + moved.frame.full_offset) / (2 * signed)
+                row[1 + moving.columns] += columns.weighted_sums((slope / (2 * signed))[None])[0, :-1]
+            row[0] += np.sum(rates * slope)
         if is_curved:
-            sums[:, 1:] += block.weighted_sums(bends * family.link.bend(eta, mean.value))
-        return sums
-
-    runs = parallel.runs(len(model.frame), _ROWS_AT_ONCE)
-    # Users' functions need not be safe on threads.
-    sums = (
-        reduce(operator.add, map(work, runs)) if model.inputs.env else parallel.fold(work, runs, operator.add)
-    )
+            row[1:] += block.weighted_sums((rates * slope * bend)[None])[0]
     return np.column_stack([sums[:, 0], sums[:, 1:] @ solution.basis.matrix()])

@@ -27,6 +27,7 @@ from betahat.support.calls import public
 
 MAX_GRID_ROWS = 5_000_000
 MAX_CONTRASTS = 20_000
+MAX_COMPARED = 5_000
 _KINDS = {"pairwise": "tukey", "control": "dunnett", "consecutive": "none"}
 _R_KINDS = {"trt.vs.ctrl": "control", "consec": "consecutive"}
 _RESULTS = (
@@ -72,6 +73,8 @@ def emmeans(
     """
     fit, level = require_fit(fit, "emmeans").population, probability("level", level)
     predictors = Predictors(fit)
+    if isinstance(variables, str) and "~" in variables and variables not in predictors.names:
+        raise BetahatError('emmeans takes names, not a formula. For ~ a * b | c, give ["a", "b"], by="c".')
     names = check_predictors(variables, predictors.names)
     within = [] if by is None else check_predictors(by, predictors.names)
     if shared := set(names) & set(within):
@@ -216,6 +219,10 @@ class MarginalMeans(text.Printable):
             raise BetahatError(
                 f"There is one mean, so nothing to compare. Give values of {self.variables[0]} with at."
             )
+        if count > MAX_COMPARED:
+            raise BetahatError(
+                f"There are {count:,} means, and {MAX_COMPARED:,} can be compared. Choose fewer with at."
+            )
         if kind == "pairwise" and count * (count - 1) // 2 > MAX_CONTRASTS:
             raise BetahatError(
                 f"{count:,} means make more than {MAX_CONTRASTS:,} pairs. "
@@ -246,6 +253,8 @@ class MarginalMeans(text.Printable):
         >>> bh.emmeans(fit, "sex").contrast()["contrast"].to_list()
         ['female / male']
         """
+        if not isinstance(kind, str | Mapping):
+            raise BetahatError('A contrast\'s weights need a name, as in {"a against b": [1, -1, 0]}.')
         name = "" if isinstance(kind, Mapping) else choose("kind", _R_KINDS.get(str(kind), kind), _KINDS)
         adjust = choose("adjust", _KINDS.get(name, "none") if adjust is None else adjust, ADJUSTMENTS)
         if adjust == "tukey" and name != "pairwise":
@@ -264,8 +273,8 @@ class MarginalMeans(text.Printable):
 
     def _family(self, sums: Floats, adjust: str) -> dict[str, Floats]:
         found = Estimated.of(self.fit, sums)
-        tests, critical = found.tests(), np.full(len(sums), np.nan)
-        if (known := ~np.isnan(tests["statistic"])).any():
+        tests, critical = found.tests(self.fit), critical_value(self.level, found.df)
+        if (known := ~np.isnan(tests["statistic"]) & (found.std_error > 0)).any():
             correlation = partial(
                 _correlation, self.fit, found.gradients[known] / found.std_error[known, None]
             )
@@ -293,10 +302,13 @@ class MarginalMeans(text.Printable):
         ]
         sets = _linked(self.fit, [*self.variables, *averaged]) if self.fit.predictor.is_additive else []
         mixed = [name for one in sets if set(one) & set(self.variables) for name in one if name in averaged]
+        link = self.fit.family_instance.link.name
+        is_hard_to_read = not (self.fit.levels or self.is_ratio or link == "identity")
         return [
             *([f"Averaged equally over {listing(averaged, 20)}."] if averaged else []),
             *([f"Held at {listing(held, 20)}."] if held else []),
             *([f"These means hide an interaction with {listing(mixed)}. See it with by."] if mixed else []),
+            *([f"Contrasts are differences on the scale of the {link} link."] if is_hard_to_read else []),
         ]
 
     def _report(self) -> text.Report:
@@ -311,7 +323,9 @@ class MarginalMeans(text.Printable):
             for label, *figures in zip(labels, *results.values(), strict=True)
         )
         ends = (f"{share:g}%" for share in (50 - 50 * self.level, 50 + 50 * self.level))
-        table = text.Table([" ".join(self._focus), "Estimate", "Std. Error", "df", *ends], rows)
+        table = text.Table(
+            [" ".join(self._focus) + ": outcome" * bool(levels), "Estimate", "Std. Error", "df", *ends], rows
+        )
         return text.Report(
             (
                 f"Marginal means of {self.fit.model.response_label}",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from betahat.errors import BetahatError
 from betahat.estimation.estimates import critical_value, two_sided_p
 from betahat.support.arrays import Floats
 
@@ -12,14 +13,26 @@ ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _NORMAL_NODES = np.linspace(-8.0, 8.0, 129)
 _SCALE_NODES = np.arange(-4.5, 3.0, 0.06)
 _HALF_LINE = np.linspace(0.0, 1.0, 121)
+# Past the last of these, a normal tail is too small for a float.
+_TABULATED = np.linspace(0.0, 37.0, 741)
+MAX_CORRELATED = 1_000
 _DIRECTIONS, _BINS = 65_536, 512
 
 # The chance that the family's largest |t| passes a value, on some degrees of freedom.
 Tail = Callable[[float, float], float]
 
 
-def _studentised(normal_tail: Callable[[Floats], Floats]) -> Tail:
-    """Averages a tail over the distribution of the estimated scale."""
+def _studentised(exact_tail: Callable[[Floats], Floats]) -> Tail:
+    """Averages a tail over the distribution of the estimated scale.
+
+    Its logarithm is smooth, so one table of that serves every contrast.
+    """
+    from scipy.interpolate import make_interp_spline
+
+    log_tail = make_interp_spline(_TABULATED, np.log(exact_tail(_TABULATED)), k=7)
+
+    def normal_tail(t: Floats) -> Floats:
+        return np.where(t < _TABULATED[-1], np.exp(log_tail(np.minimum(t, _TABULATED[-1]))), 0.0)
 
     def tail(t: float, df: float) -> float:
         from scipy.special import gammaln
@@ -69,7 +82,7 @@ def _largest_tail(correlation: Floats) -> Tail:
     sizes, counts = np.unique(np.abs(loadings).round(9), return_counts=True)
 
     def normal_tail(t: Floats) -> Floats:
-        t = np.minimum(t, 40.0)[:, None]
+        t = t[:, None]
         z, log_inside = _HALF_LINE * (t + 7), np.zeros((len(t), len(_HALF_LINE)))
         for loading, count in zip(sizes, counts, strict=True):
             rest = np.sqrt(1 - loading**2)
@@ -112,6 +125,11 @@ def adjusted(
         bound[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(count, 0, -1)), 1.0)
     if adjust in ("holm", "bonferroni"):
         return bound, widest
+    if adjust == "dunnett" and count > MAX_CORRELATED:
+        raise BetahatError(
+            f"Dunnett's adjustment takes {MAX_CORRELATED:,} contrasts at most, and there are {count:,}. "
+            'Use "holm".'
+        )
     with np.errstate(all="ignore"):
         tail = (
             _range_tail((1 + np.sqrt(1 + 8 * count)) / 2)

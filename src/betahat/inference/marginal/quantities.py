@@ -6,9 +6,10 @@ import numpy as np
 
 from betahat.errors import listing, warn
 from betahat.estimation.estimates import two_sided_p
-from betahat.inference.requirements import has_coefficients
+from betahat.inference.requirements import has_coefficients, has_linear_predictor
 from betahat.models.fit import Fit
-from betahat.support.arrays import Floats
+from betahat.models.parametric import ParametricFit
+from betahat.support.arrays import Floats, Mask
 
 
 def combined(weights: Floats, sums: Floats) -> Floats:
@@ -41,13 +42,42 @@ class Estimated(NamedTuple):
         estimate, std_error, df = np.where(is_known, found, np.nan)
         return Estimated(estimate, std_error, df, gradients)
 
-    def tests(self) -> dict[str, Floats]:
+    def tests(self, fit: Fit) -> dict[str, Floats]:
         with np.errstate(all="ignore"):
-            statistic = self.estimate / self.std_error
+            statistic: Floats = self.estimate / self.std_error
+        if has_coefficients(fit):
+            statistic = fit.estimates.settled(statistic)
         return {"statistic": statistic, "p_value": two_sided_p(statistic, self.df)}
 
     def limits(self, critical: Floats) -> Floats:
         return np.asarray(self.estimate + np.array([[-1], [1]]) * critical * self.std_error)
+
+
+class Solutions(NamedTuple):
+    """With aliasing or separation, the coefficients are known only up to moves in some directions."""
+
+    one: Floats
+    # A column for each direction, of length one in units of the model's columns' `sizes`.
+    moves: Floats
+    sizes: Floats
+
+    @staticmethod
+    def of(fit: ParametricFit, used: Mask) -> "Solutions":
+        """For a function of the `used` coefficients. If those are all finite, they stand as reported."""
+        reported = np.asarray(fit.coef)
+        if np.isfinite(reported[used]).all() or not has_linear_predictor(fit):
+            return Solutions(reported, np.empty((len(used), 0)), np.ones(len(used)))
+        solution = fit.predictor.solution
+        found = solution.decomposition
+        moves = found.annihilators(np.flatnonzero(~found.kept[:-1]))[:-1]
+        sizes = np.where(found.magnitude > 0, found.magnitude, 1.0)[:-1]
+        moves = moves / np.linalg.norm(moves * sizes[:, None], axis=0)
+        return Solutions(solution.coefficients[:-1], moves, sizes)
+
+    def determine(self, gradients: Floats) -> bool:
+        """Whether no move changes a function with these rows of derivatives."""
+        rounding = 1e-9 * np.linalg.norm(gradients / self.sizes, axis=-1, keepdims=True)
+        return bool((np.abs(gradients @ self.moves) <= rounding).all())
 
 
 def warn_of_inestimable(fit: Fit, labels: list[str], estimate: Floats) -> None:
@@ -58,5 +88,5 @@ def warn_of_inestimable(fit: Fit, labels: list[str], estimate: Floats) -> None:
     reasons += ["an infinite coefficient"] * bool(np.isinf(values).any())
     warn(
         f"The result is NaN for {listing(dict.fromkeys(lost))}, which would need "
-        f"{', or '.join(reasons) or 'predictions where the formula is undefined'}."
+        f"{', or '.join(reasons) or 'a function where it is undefined or has no derivative'}."
     )

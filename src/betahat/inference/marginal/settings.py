@@ -1,6 +1,6 @@
 """What a fit's predictors were in the rows used, and the values to which a user may set them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from betahat.data.table import as_result, free_name, is_single
 from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.values import as_factor, column as numbers, is_na
 from betahat.design.model import Model
-from betahat.errors import BetahatError, blaming
+from betahat.errors import BetahatError, blaming, listing
 from betahat.inference.predictors import check_predictors, factor_columns, in_rows
 from betahat.models.fit import Fit
 
@@ -98,7 +98,10 @@ class Predictors:
 
     def _read(self, name: str, given: Any) -> Column:
         with blaming(f"the values of {name}"):
-            return read_values(given, self.levels.get(name), self._some.frame.table.clock(name))
+            values = read_values(given, levels := self.levels.get(name), self._some.frame.table.clock(name))
+            if levels is not None and not isinstance(levels, Factor):
+                _require_levels(self.labels(name, values), self.labels(name, levels))
+            return values
 
     def labels(self, name: str, values: Column) -> list[str]:
         if isinstance(values, Factor) or not (clock := self._some.frame.table.clock(name)):
@@ -116,6 +119,14 @@ class Predictors:
         return {free_name(name, taken): as_result(values, clocks[name]) for name, values in settings.items()}
 
 
+def _require_levels(given: Iterable[str], levels: Sequence[str]) -> None:
+    if unseen := sorted(set(given) - set(levels)):
+        raise BetahatError(
+            f"the model has never seen the level {listing(map(repr, unseen))}. "
+            f"It knows {listing(map(repr, levels))}"
+        )
+
+
 def read_values(given: Any, like: Column | None, clock: Any) -> Column:
     """One or more values for a predictor. If that is `like` a factor, they must be its levels."""
     given = [given] if is_single(given) else given
@@ -123,6 +134,7 @@ def read_values(given: Any, like: Column | None, clock: Any) -> Column:
     if not len(values) or is_na(values).any():
         raise BetahatError("there must be one or more values, and none missing")
     if isinstance(like, Factor):
+        _require_levels(as_factor(values).occurring(), like.levels)
         return Factor(known_levels(values, like.levels).codes, like.levels, like.kind)
     return numbers(values)
 

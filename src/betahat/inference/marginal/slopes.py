@@ -14,7 +14,7 @@ from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, listing, probability, warn
 from betahat.estimation.estimates import critical_value
 from betahat.inference.dependence.averaging import patterns_of
-from betahat.inference.marginal.changes import Change, Changer
+from betahat.inference.marginal.changes import Change, Changer, bend_scale
 from betahat.inference.marginal.quantities import Estimated, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed, used
 from betahat.inference.predictors import check_predictors
@@ -88,12 +88,17 @@ def slopes(
     names = _in_terms(fit) if variables is None else check_predictors(variables, predictors.names)
     if not names:
         raise BetahatError("The model has no predictors, and so no slopes.")
+    if not isinstance(by, str | list | tuple | None):
+        raise BetahatError(f"by must be a column's name, or a list of them; got {by!r}.")
     within = [] if by is None else [by] if isinstance(by, str) else list(by)
     require_columns(within, fit.model.inputs.table)
     settings, count = crossed(predictors.read_at(at), MAX_GROUPS)
     within = [name for name in dict.fromkeys(within) if name not in settings]
 
-    changes = [Change(name, predictors.choices(name), predictors.spreads.get(name)) for name in names]
+    changes = [
+        Change(name, predictors.choices(name), predictors.spreads.get(name), bend_scale(fit, name))
+        for name in names
+    ]
     # A derivative that depends on the step has met a jump, so a longer step is tried where there may be one.
     checks = [
         one._replace(share=4 * one.share)
@@ -103,7 +108,8 @@ def slopes(
     labels = [(one.name, label) for one in changes + checks for label in _contrasts(predictors, one)]
     with progress_bar.task("slopes", progress), np.errstate(all="ignore"), already_warned():
         groups = _sums(fit, changes + checks, within, settings, count)
-    keys = _in_order(fit.model.reading(*within).some_rows, within, list(groups))
+    some = fit.model.reading(*within).some_rows
+    keys = _in_order(some, within, list(groups))
     outcomes, shown = len(fit.levels) or 1, len(labels) - len(checks)
     # contrast × outcome × setting × group × column
     sums = np.array([total / rows for rows, total in map(groups.__getitem__, keys)])
@@ -132,13 +138,16 @@ def slopes(
         )
     if fit.levels:
         columns["outcome"] = [fit.levels[place] for place in outcome.tolist()]
-    values = {name: _column(its)[group] for name, its in zip(within, zip(*keys, strict=True), strict=True)}
+    values = {
+        name: _column(its, used(some, name))[group]
+        for name, its in zip(within, zip(*keys, strict=True), strict=True)
+    }
     values |= {name: its[setting] for name, its in settings.items()}
     low, high = found.limits(critical_value(level, found.df))
     results = {
         "estimate": found.estimate,
         "std_error": found.std_error,
-        **found.tests(),
+        **found.tests(fit),
         "conf_low": low,
         "conf_high": high,
     }
@@ -257,8 +266,10 @@ def _in_order(some: Model, by: Sequence[str], keys: list[tuple[Any, ...]]) -> li
     )
 
 
-def _column(values: Sequence[Any]) -> Column:
+def _column(values: Sequence[Any], like: Column) -> Column:
     if not isinstance(values[0], str):
         return np.array(values)
+    if isinstance(like, Factor) and like.kind == "logical":
+        return Factor(np.array([like.levels.index(value) for value in values]), like.levels, like.kind)
     levels = {level: place for place, level in enumerate(dict.fromkeys(values))}
     return Factor(np.array([levels[value] for value in values]), tuple(levels), "factor")
