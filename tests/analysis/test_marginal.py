@@ -281,3 +281,25 @@ def test_streams_and_long_data_agree_with_a_few_rows():
 def test_errors_name_the_cause(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call(bh.lm("y ~ g + factor(k) + x", DATA))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize(
+    "terms", ["ns(x, 3) * g + h", "g * h * x", "ns(x, 3):g + I(g == 'b'):h", "h * x + g"]
+)
+def test_a_factor_beside_many_distinct_numbers(terms, family):
+    rng, rows = np.random.default_rng(0), 1_500
+    factors = {"g": rng.choice(list("abcdef"), rows), "h": rng.choice(list("uv"), rows)}
+    data = pl.DataFrame(factors | {"x": rng.random(rows), "y": rng.poisson(2, rows)})
+    fit = bh.glm(f"y ~ {terms}", data, family, subset="x > 0.1")
+    for name, levels in (("g", "abcdef"), ("h", "uv")):
+        sums = []
+        for level in levels:
+            edited = data.filter(pl.col("x") > 0.1).with_columns(pl.lit(level).alias(name))
+            model = fit.predictor.on(fit.model, bh.lm("y ~ x", edited).model.frame.table)
+            sums.append(fit.predictor.linearised(model, fit.family_instance, np.zeros(fit.nobs, int), 1)[0])
+        changes, found = (np.array(sums[1:]) - sums[0]) / fit.nobs, bh.slopes(fit, name)
+        assert_close(found["estimate"], changes[:, 0])
+        assert_close(
+            found["std_error"], fit.estimates.delta(changes[:, 1 : 1 + len(fit.estimates.covariance)])
+        )

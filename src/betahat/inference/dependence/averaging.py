@@ -1,6 +1,7 @@
 """A linear predictor's mean prediction with some predictors set, recomputing only the terms that use them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeGuard
 
 import numpy as np
@@ -16,12 +17,13 @@ from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.predictor import Predictor
 from betahat.families.family import Family
-from betahat.linalg.block import add_all
+from betahat.linalg.block import Block, Cells, add_all
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 
 _NUMBERS_AT_ONCE = 100_000
+_MANY_PATTERNS = 1_000
 
 
 def is_plain(predictor: Predictor) -> TypeGuard[LinearPredictor]:
@@ -44,6 +46,11 @@ class Moving:
         }
         self._variables |= {one.label: one for smooth in self._variables.values() for one in smooth.inputs}
         self._whole = model
+        # Whether the predictors do no more than choose the levels of factors.
+        self.picks_levels = not self.offsets and all(
+            design.variables[label].levels is not None and set(reads[label]) <= set(names)
+            for label in changed
+        )
         plans = [variable.plan for variable in self._variables.values()]
         # Whether the one column that moves is the predictor itself.
         self.is_bare = not self.offsets and len(self.columns) == len(plans) == 1 and type(plans[0]) is Read
@@ -80,17 +87,17 @@ class Averager:
         for label in set(design.terms.offsets) - set(self._moving.offsets):
             self._base += frame.sources[label].reshape(-1)[frame.in_table(slice(None))]
 
-    def _settings(self, settings: Mapping[str, Column], count: int) -> Model:
-        """The moving columns' model, on each pattern under each setting."""
-        model, patterns = self._model, len(self._first)
-        rows = np.tile(self._first if model.frame.rows is None else model.frame.rows[self._first], count)
+    def _settings(self, settings: Mapping[str, Column], count: int, firsts: Ints) -> Model:
+        """The moving columns' model, on each of some rows under each setting."""
+        model, patterns = self._model, len(firsts)
+        rows = np.tile(firsts if model.frame.rows is None else model.frame.rows[firsts], count)
         values = {name: column[np.repeat(np.arange(count), patterns)] for name, column in settings.items()}
         return self._moving.on(model.frame.table.edited([*self._others, *settings], rows, values))
 
     def totals(self, settings: Mapping[str, Column]) -> Floats:
         """A row for each setting: the predictions' sum and then its gradient by the working coefficients."""
         count = len(next(iter(settings.values())))
-        step = max(_NUMBERS_AT_ONCE // len(self._first), 1)
+        step = max(4 * _NUMBERS_AT_ONCE // len(self._first), 1)
         parts = []
         for start in range(0, count, step):
             some = {name: column[start : start + step] for name, column in settings.items()}
@@ -98,8 +105,32 @@ class Averager:
         totals, gradients = map(np.concatenate, zip(*parts, strict=True))
         return np.column_stack([totals, gradients @ self._basis.matrix()])
 
+    def _relabelled(self, settings: Mapping[str, Column], count: int) -> list[Block] | None:
+        """The patterns' block under each setting, from one encoding, if a setting only shifts their cells."""
+        if not self._moving.picks_levels or len(self._first) < _MANY_PATTERNS:
+            return None
+        one = self._settings(settings, count, self._first[:1])
+        if len(one.encoder.layout.dense) > 1 or len(one.frame) < count:
+            return None
+        every = self._settings({name: column[:1] for name, column in settings.items()}, 1, self._first)
+        block = every.block(slice(0, len(self._first)))
+        parts = list(zip(block.cells, one.block(slice(0, count)).cells, strict=True))
+        return [
+            replace(
+                block, cells=tuple(Cells(a.starts + (b.starts[k] - b.starts[0]), a.values) for a, b in parts)
+            )
+            for k in range(count)
+        ]
+
     def _batch(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
-        moved, patterns = self._settings(settings, count), len(self._first)
+        if blocks := self._relabelled(settings, count):
+            totals, gradients, slope_sums = self._sums(
+                np.array([block.dot(self._slopes) for block in blocks])
+            )
+            for block, gradient, amounts in zip(blocks, gradients, slope_sums, strict=True):
+                gradient[self._columns] = block.weighted_sums(amounts[None])[0, :-1]
+            return totals, gradients
+        moved, patterns = self._settings(settings, count, self._first), len(self._first)
         shifts = moved.by_row(lambda run: moved.block(run).dot(self._slopes))
         shifts = moved.frame.scatter(shifts + (0.0 if moved.frame.offset is None else moved.frame.offset))
         totals, gradients, slope_sums = self._sums(shifts.reshape(count, patterns))
@@ -122,6 +153,19 @@ class Averager:
             sizes = np.bincount(self._pattern, minlength=patterns).astype(np.float64)
             totals = self._base.sum() + shifts @ sizes
             return totals, np.tile(self._column_sums, (count, 1)), np.tile(sizes, (count, 1))
+
+        rows = len(self._base)
+        is_by_row = patterns == rows and (self._pattern == np.arange(rows)).all()
+        if rows >= _MANY_PATTERNS and (
+            is_by_row or (patterns == 1 and count * rows <= 10 * _NUMBERS_AT_ONCE)
+        ):
+            # No shift need be looked up, and a setting at a time keeps the arrays in the cache.
+            totals, slopes = np.empty(count), np.empty((count, rows))
+            for k, shift in enumerate(shifts):
+                mean, slopes[k] = self._family.link.mean(shift + self._base)[:2]
+                totals[k] = mean.sum()
+            gradients = model.total(lambda run: model.block(run).weighted_sums(slopes[:, run]))
+            return totals, gradients, slopes if is_by_row else slopes.sum(axis=1, keepdims=True)
 
         def work(run: slice) -> list[Floats]:
             pattern = self._pattern[run]
