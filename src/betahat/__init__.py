@@ -16,6 +16,7 @@ _MODULES = {
     "design.matrix": "model_matrix",
     "errors": "BetahatError BetahatWarning ConvergenceError DataError FormulaError SeparationWarning",
     "inference.anova": "anova",
+    "inference.bootstrap.result": "Bootstrap bootstrap",
     "inference.dependence.partial_dependence": "partial_dependence",
     "inference.dependence.residual_dependence": "dependence partial_residuals",
     "inference.delta": "delta",
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
         SeparationWarning as SeparationWarning,
     )
     from betahat.inference.anova import anova as anova
+    from betahat.inference.bootstrap.result import Bootstrap as Bootstrap, bootstrap as bootstrap
     from betahat.inference.delta import delta as delta
     from betahat.inference.dependence.partial_dependence import partial_dependence as partial_dependence
     from betahat.inference.dependence.residual_dependence import (

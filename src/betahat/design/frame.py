@@ -72,6 +72,8 @@ class Frame:
     left_out: Mapping[str, int] = field(default_factory=dict)
     # How the response was computed, for rows that are to be scored.
     response_plan: Plan | None = None
+    # Whether a bootstrap drew these rows, which the model's inputs then no longer describe.
+    is_resample: bool = False
 
     def __len__(self) -> int:
         return self.table.height if self.rows is None else len(self.rows)

@@ -17,6 +17,7 @@ from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, learn_frame, read_inputs
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
+from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream
@@ -120,6 +121,8 @@ def with_response(model: Model, y: Any) -> Model:
 
 def _same_inputs(model: Model) -> Inputs:
     """The inputs from which other terms would get this model's response."""
+    if isinstance(model.data, Frame) and model.data.is_resample:
+        raise BetahatError("A bootstrap replicate cannot be updated. Bootstrap the other model instead.")
     model.require_rows()
     if not model.is_refitted:
         return model.inputs

@@ -31,6 +31,7 @@ from betahat.errors import BetahatError, already_warned, choose, listing, probab
 from betahat.estimation.estimates import Estimates
 from betahat.estimation.fitted_rows import RESIDUALS, FittedRows
 from betahat.estimation.predictor import Predictor
+from betahat.estimation.resampling import Resampling, of_cases
 from betahat.estimation.response import Response
 from betahat.families.family import GAUSSIAN, Family
 from betahat.models.registry import FITS, kind_of
@@ -58,6 +59,9 @@ class Settings(Protocol):
 
     def _asdict(self) -> dict[str, Any]:
         """The arguments by name."""
+
+    def _replace(self, *args: Any, **changes: Any) -> Any:
+        """The same, with some arguments changed."""
 
 
 class Knots(NamedTuple):
@@ -164,6 +168,15 @@ class Fit(Hinting):
     def search(self) -> Search | None:
         """The values that were tried for a tuning parameter, if one was tuned."""
         return None
+
+    @property
+    def resampling(self) -> Resampling:
+        """How `bootstrap` makes its replicates."""
+        settings, search = self.settings, self.search
+        # Tuned again, the fit would be tested on copies of its own rows, and would smooth far too little.
+        if search and search.parameter in settings._asdict():
+            settings = settings._replace(**{search.parameter: search.chosen})
+        return of_cases(self.model, settings.fit, weights_count_cases=self.weights_count_cases)
 
     @property
     def details(self) -> list[str]:
