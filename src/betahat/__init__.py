@@ -34,6 +34,7 @@ _MODULES = {
     "selection.subsets": "regsubsets",
     "selection.subsets_result": "Subsets",
     "support.cores": "threads",
+    "tables.formatted": "FormattedTable table",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 _HOMES |= {kind.class_name: f"models.{kind.module}" for kind in _KINDS.values()}
@@ -96,6 +97,7 @@ if TYPE_CHECKING:
     from betahat.selection.subsets import regsubsets as regsubsets
     from betahat.selection.subsets_result import Subsets as Subsets
     from betahat.support.cores import threads as threads
+    from betahat.tables.formatted import FormattedTable as FormattedTable, table as table
 else:
     __all__ = [*_HOMES, "datasets"]
 

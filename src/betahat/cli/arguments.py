@@ -11,6 +11,8 @@ from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
 from betahat.support.spellings import ANOVA_TYPES
 
+# Each kind of contrast, with its default adjustment.
+COMPARISONS = {"pairwise": "tukey", "control": "dunnett", "consecutive": "none"}
 _OPERANDS = {"anova": "DATA FORMULA [FORMULA ...]", "predict": "MODEL.json DATA"}
 _EXAMPLES = {
     "fit": """\
@@ -21,6 +23,9 @@ _EXAMPLES = {
   betahat anova crops.csv "yield ~ nitrogen" "yield ~ ns(nitrogen, 4)\"""",
     "select": """\
   betahat select states.csv "Life.Exp ~ ." --method subsets --criterion cp --report search.html""",
+    "effects": """\
+  betahat effects crops.csv "yield ~ variety * site" --means variety --by site --compare pairwise
+  betahat effects trial.csv "cured ~ ns(dose, 3)" --family binomial --at dose=1,2,5 --table slopes.tex""",
     "predict": """\
   betahat predict trial.json patients.csv --interval confidence --output predicted.csv""",
 }
@@ -64,6 +69,16 @@ def _family(text: str) -> str:
     except BetahatError as error:
         raise ArgumentTypeError(str(error)) from None
     return text if "(" in text else name  # R's call may hold a link.
+
+
+def _table_file(path: str) -> str:
+    from betahat.tables.formatted import ending_of
+
+    try:
+        ending_of(path)
+    except BetahatError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return path
 
 
 def _add_data(parser: ArgumentParser) -> None:
@@ -117,12 +132,16 @@ def _add_model(parser: ArgumentParser) -> Any:
     return add
 
 
-def _add_output(parser: ArgumentParser, *, files: bool) -> None:
+def _add_output(parser: ArgumentParser, table: str, *, files: bool) -> Any:
     add = parser.add_argument_group("output").add_argument
     if files:
         add("--save", metavar="MODEL.json", help="save the model, for 'betahat predict'")
         add("--report", metavar="REPORT.html", help="write a page with tables and plots")
+    add("--table", type=_table_file, metavar="FILE", help=f"write {table}: .html .tex .md .txt .xlsx .csv")
+    if files:
+        add("--exponentiate", action="store_true", help="show ratios, with base levels, in the --table")
     add("--json", action="store_true", help="print JSON in place of tables")
+    return add
 
 
 def _fit(parser: ArgumentParser, kinds: Iterable[str]) -> None:
@@ -130,7 +149,7 @@ def _fit(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     parser.add_argument("formula", metavar="FORMULA", help='R\'s formula, in quotes: "y ~ x + group"')
     _add_model(parser)
     add_flags(parser, kinds)
-    _add_output(parser, files=True)
+    _add_output(parser, "the coefficients", files=True)
 
 
 def _anova(parser: ArgumentParser, kinds: Iterable[str]) -> None:
@@ -143,7 +162,7 @@ def _anova(parser: ArgumentParser, kinds: Iterable[str]) -> None:
         help="test a term after earlier terms (1, the default), those that do not contain it (2) or all (3)",
     )
     add_flags(parser, filter(has_anova, kinds))
-    _add_output(parser, files=False)
+    _add_output(parser, "the tests", files=False)
 
 
 def _select(parser: ArgumentParser, kinds: Iterable[str]) -> None:
@@ -170,7 +189,33 @@ def _select(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     add("--seed", type=_whole_from(0), help="lasso: the random seed of the folds (default: 0)")
     _add_model(parser)
     add_flags(parser, filter(has_tests, kinds), taken=("method", "folds", "seed"))
-    _add_output(parser, files=True)
+    _add_output(parser, "the chosen coefficients", files=True)(
+        "--path-table", type=_table_file, metavar="FILE", help="write the path of the search, as --table does"
+    )
+
+
+def _effects(parser: ArgumentParser, kinds: Iterable[str]) -> None:
+    _add_data(parser)
+    parser.add_argument("formula", metavar="FORMULA", help='R\'s formula, in quotes: "y ~ x * group"')
+    add = parser.add_argument_group("the effects", "By default, the slopes of every predictor.").add_argument
+    add("--slopes", action="append", metavar="COL", help="the average slope of this predictor")
+    add("--means", action="append", metavar="COL", help="the marginal mean at each level of this predictor")
+    add("--by", action="append", metavar="COL", help="separately within each level of this column")
+    add("--at", action="append", metavar="COL=V,V", help="set a predictor to each of these values")
+    add(
+        "--compare",
+        choices=list(COMPARISONS),
+        help="contrast the means: all pairs, each against the first, or each against the one before",
+    )
+    add(
+        "--adjust",
+        choices=["tukey", "dunnett", "holm", "bonferroni", "none"],
+        help="for many comparisons (default: tukey for pairs, dunnett for a control, otherwise none)",
+    )
+    add("--level", type=_share, help="the intervals' coverage (default: 0.95)")
+    _add_model(parser)
+    add_flags(parser, kinds)
+    _add_output(parser, "the slopes, the means or, with --compare, the contrasts", files=False)
 
 
 def _predict(parser: ArgumentParser, _: Iterable[str]) -> None:
@@ -187,7 +232,7 @@ def _predict(parser: ArgumentParser, _: Iterable[str]) -> None:
     add("--unseen", choices=["error", "missing"], help="what a level that the model never saw gives")
     add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
     add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")
-    add("-o", "--output", metavar="FILE", help="a .csv, .tsv, .xlsx or .parquet file (default: print CSV)")
+    add("-o", "--output", metavar="FILE", help=".csv .tsv .xlsx .parquet .html .tex .md (default: print CSV)")
 
 
 def parsers(
@@ -206,6 +251,7 @@ def parsers(
         ("fit", "fit a model and print its summary", _fit),
         ("anova", "test a model's terms, or compare nested models", _anova),
         ("select", "choose among a formula's terms", _select),
+        ("effects", "give marginal means and their contrasts, or average slopes", _effects),
         ("predict", "add a saved model's predictions to a table", _predict),
     ):
         parser = commands.add_parser(

@@ -11,18 +11,24 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+import betahat as bh
 from betahat.data.files.table import FileTable
 from betahat.data.table import free_name
 from betahat.errors import BetahatError, DataError, UsageError, gist
 from betahat.support.arrays import Floats
 from betahat.support.atomic import replacing
 from betahat.support.text import printable
+from betahat.tables.grid import require_size
+from betahat.tables.spreadsheets import (
+    CELL_CHARACTERS,
+    FORMULA,
+    HARMLESS,
+    SHEET_COLUMNS,
+    SHEET_ROWS,
+    write_text,
+)
 
 Parts = Iterable[tuple[FileTable, dict[str, Floats]]]
-
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
-_FORMULA = r"^(\s*[-+=@＝＋－＠]|[\t\r])"
-_HARMLESS = r"(?i)^\s*(-+|\++|[-+]([$€£¥₹]?[\d.,\s']+(e[-+]?\d+)?[%$€£]?|inf))\s*$"
 
 
 def writer(path: str | None) -> Callable[[Parts], None]:
@@ -30,8 +36,12 @@ def writer(path: str | None) -> Callable[[Parts], None]:
     ending = os.path.splitext(path or "")[1].lower()
     if ending in ("", ".csv", ".txt", ".tsv"):
         return partial(_write_text, path, ending)
+    if ending in (".html", ".tex", ".md"):
+        return partial(_write_formatted, str(path))
     if ending not in (".parquet", ".xlsx"):
-        raise UsageError(f"--output writes .csv, .tsv, .xlsx and .parquet files, not {ending}")
+        raise UsageError(
+            f"--output writes .csv, .tsv, .xlsx, .parquet, .html, .tex and .md files, not {ending}"
+        )
     return partial(_write_parquet if ending == ".parquet" else _write_workbook, str(path))
 
 
@@ -61,7 +71,7 @@ def _as_text(cells: pl.Series, *, for_terminal: bool) -> pl.Series:
     if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return cells
     cells = cells.cast(pl.String)
-    is_formula = cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)
+    is_formula = cells.str.contains(FORMULA) & ~cells.str.contains(HARMLESS)
     if is_formula.any():
         cells = ("'" + cells).zip_with(is_formula.fill_null(False), cells)
     return cells.map_elements(printable, pl.String) if for_terminal else cells
@@ -103,6 +113,15 @@ def _write_text(path: str | None, ending: str, parts: Parts) -> None:
         file.flush()
 
 
+def _write_formatted(path: str, parts: Parts) -> None:
+    frames, rows = [], 0
+    for _, frame in _frames(parts, FileTable.as_written):
+        _require_flat(frame)
+        require_size(rows := rows + frame.height, frame.width)
+        frames.append(frame)
+    bh.table(pl.concat(frames, how="vertical_relaxed"), digits=6).save(path)
+
+
 def _write_parquet(path: str, parts: Parts) -> None:
     # A column's type is known only once every part has been seen.
     with replacing(path) as file, tempfile.TemporaryDirectory() as folder:
@@ -133,16 +152,15 @@ def _write_workbook(path: str, parts: Parts) -> None:
 
     with replacing(path) as file, Workbook(file, {"constant_memory": True}) as book:
         sheet, line = book.add_worksheet(), 0
-        # Left to itself, the library makes formulas and links of some text.
-        sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
+        sheet.add_write_handler(str, write_text)
         sheet.add_write_handler(float, _write_float)
         sheet.freeze_panes(1, 0)
         formats = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
         for _, frame in _frames(parts, FileTable.as_typed):
             _require_flat(frame)
-            if line + 1 + frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+            if line + 1 + frame.height > SHEET_ROWS or frame.width > SHEET_COLUMNS:
                 raise BetahatError(
-                    f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns at most. "
+                    f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns at most. "
                     "Give a .csv or .parquet --output."
                 )
             if not line:
@@ -167,6 +185,6 @@ def _for_sheet(cells: pl.Series) -> pl.Series:
         return cells.cast(pl.String)
     if cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any():
         return cells.cast(pl.String)
-    if cells.dtype == pl.String and (cells.str.len_chars() > _CELL_CHARACTERS).any():
+    if cells.dtype == pl.String and (cells.str.len_chars() > CELL_CHARACTERS).any():
         raise DataError(f"Column {cells.name!r} holds text too long for a sheet. Give a .csv --output.")
     return cells.fill_nan(None) if cells.dtype.is_float() else cells

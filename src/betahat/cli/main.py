@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 
-from betahat.cli import modelling, predicting
+from betahat.cli import effects, modelling, predicting
 from betahat.cli.arguments import parsers
 from betahat.cli.invocation import Invocation
 from betahat.errors import BetahatError, BetahatWarning, UsageError, as_flags
@@ -21,6 +21,7 @@ _COMMANDS = {
     "fit": modelling.fit,
     "anova": modelling.anova,
     "select": modelling.select,
+    "effects": effects.effects,
     "predict": predicting.predict,
 }
 # What a shell reports of a program ended by SIGINT, and by SIGPIPE.

@@ -17,7 +17,14 @@ from betahat.cli.model_flags import (
     typed_flags,
     values_by_name,
 )
-from betahat.cli.printing import as_json, coefficients_and_figures, lasso_choices, tests_table
+from betahat.cli.printing import (
+    as_json,
+    coefficients_and_figures,
+    lasso_choices,
+    lasso_for_file,
+    tests_for_file,
+    tests_table,
+)
 from betahat.data.paths import files_named
 from betahat.errors import UsageError, spelled
 from betahat.models.registry import FITS
@@ -56,8 +63,19 @@ def _data_for(invocation: Invocation, *formulas: str, inputs: Collection[str] = 
                 f"{formula} is a path, where a formula should be. The data comes first; "
                 "put a formula, or a pattern of files, in quotes"
             )
-    invocation.check_outputs("save", "report", inputs=inputs)
+    if not invocation.arguments.table:
+        invocation.refuse(["exponentiate"], "without --table")
+    invocation.check_outputs("save", "report", "table", "path_table", inputs=inputs)
     return invocation.open_data()
+
+
+def write_table(invocation: Invocation, make: Callable[[], "bh.FormattedTable"], flag: str = "table") -> None:
+    for path in invocation.given(flag).values():
+        make().save(path)
+
+
+def _write_coefficients(invocation: Invocation, fitted: Any) -> None:
+    write_table(invocation, lambda: bh.table(fitted, **invocation.given("exponentiate")))
 
 
 def _write_files(invocation: Invocation, model: Any, result: Any, **details: Any) -> None:
@@ -69,12 +87,21 @@ def _write_files(invocation: Invocation, model: Any, result: Any, **details: Any
         )
 
 
-def fit(invocation: Invocation) -> str:
+def fit_formula(invocation: Invocation) -> Any:
     arguments, fitter = invocation.arguments, _fitter(invocation)
     texts = (os.path.expanduser(value) for value in fitter.keywords.values() if isinstance(value, str))
     tables = [path for text in texts if os.path.exists(text) for path in files_named(text)]
-    fitted = fitter(arguments.formula, _data_for(invocation, arguments.formula, inputs=tables))
+    return fitter(arguments.formula, _data_for(invocation, arguments.formula, inputs=tables))
+
+
+def fit(invocation: Invocation) -> str:
+    arguments = invocation.arguments
+    kind = FITS.get(arguments.model)
+    if arguments.table and kind and not hasattr(kind.member(kind.class_name), "tidy"):
+        raise UsageError(f"--table does not apply to the model {kind.name}, which has no coefficients")
+    fitted = fit_formula(invocation)
     printed = as_json(coefficients_and_figures(fitted)) if arguments.json else repr(fitted.summary())
+    _write_coefficients(invocation, fitted)
     _write_files(invocation, fitted, fitted)
     return printed
 
@@ -88,6 +115,7 @@ def anova(invocation: Invocation) -> str:
     tests = bh.anova(*fits, type=arguments.type or 1).to_dicts()
     if len(fits) > 1:
         tests = [{"model": fitted.formula} | row for fitted, row in zip(fits, tests, strict=True)]
+    write_table(invocation, lambda: tests_for_file(fits, tests, arguments.type or 1))
     if arguments.json:
         return as_json({"tests": tests})
     return tests_table(fits, tests, arguments.type or 1)
@@ -114,6 +142,8 @@ def select(invocation: Invocation) -> str:
     else:
         verdict = f"The best by {arguments.criterion or 'bic'}:\n\n" if method == "subsets" else ""
         printed = f"{search!r}\n\n{verdict}{chosen.summary()!r}"
+    _write_coefficients(invocation, chosen)
+    write_table(invocation, lambda: bh.table(path), "path_table")
     _write_files(invocation, chosen, search, **details)
     return printed
 
@@ -148,8 +178,11 @@ def _subsets(invocation: Invocation) -> Any:
 
 def _lasso(invocation: Invocation) -> str:
     arguments = invocation.arguments
+    invocation.refuse(["exponentiate"], "to the method lasso")
     options: dict[str, Any] = {"seed": SEED} | _shared_options(invocation) | invocation.given("folds", "seed")
     search = bh.cv_glmnet(arguments.formula, _data_for(invocation, arguments.formula), **options)
+    write_table(invocation, lambda: lasso_for_file(search))
+    write_table(invocation, lambda: bh.table(search), "path_table")
     _write_files(invocation, search, search)
     return lasso_choices(search, is_json=arguments.json)
 

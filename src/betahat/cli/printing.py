@@ -5,7 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import betahat as bh
+from betahat.data.results import make_table
 from betahat.inference.requirements import has_coefficients, has_smooths
 from betahat.models.fit import Fit
 from betahat.support import text
@@ -39,7 +42,7 @@ def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
     return {"coefficients": coefficients, **smooths, "fit": fit.glance().to_dicts()[0]}
 
 
-def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
+def _tests_title(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> list[str]:
     measure = "deviance" if "deviance" in tests[0] else "variance"
     statistic = "F" if fits[-1].family_instance.estimates_dispersion else "chi-square"
     heading = f"Analysis of {measure}" if fits[-1].has_submodels else "Wald tests"
@@ -53,13 +56,31 @@ def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: i
             f"Type {kind} {statistic} tests: {_TYPES[kind]}",
         ]
     else:
-        title = [f"{heading}: {statistic} tests of each model against the one before it", ""]
-        title += [f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1)]
+        title = [f"{heading}: {statistic} tests of each model against the one before it"]
+    return title
+
+
+def tests_for_file(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> "bh.FormattedTable":
+    title, *notes = _tests_title(fits, tests, kind)
+    frame = make_table("polars", {name: [row[name] for row in tests] for name in tests[0]})
+    return bh.table(frame, digits=6, title=title, notes=[*notes, str(fits[0].model.counts)])
+
+
+def tests_table(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> str:
+    title = _tests_title(fits, tests, kind)
+    if len(fits) > 1:
+        title += ["", *(f"{number}: {fit.formula}" for number, fit in enumerate(fits, 1))]
         tests = [{**row, "model": str(number)} for number, row in enumerate(tests, 1)]
     rows = ([*map(text.cell, row, row.values()), text.stars(row["p_value"])] for row in tests)
     first_is_text = isinstance(next(iter(tests[0].values())), str)
     table = text.Table([*tests[0], ""], rows, words=[0] * first_is_text + [len(tests[0])])
     return repr(text.Report((*title, "", table, "", str(fits[0].model.counts))))
+
+
+def lasso_for_file(search: "bh.CrossValidation") -> "bh.FormattedTable":
+    lams = {"lam_1se": search.lam_1se, "lam_min": search.lam_min}
+    columns = {name: np.array(list(search.coef(lam).values())) for name, lam in lams.items()}
+    return bh.table(make_table("polars", {"term": list(search.coef(search.lam_min)), **columns}))
 
 
 def lasso_choices(search: "bh.CrossValidation", *, is_json: bool) -> str:

@@ -68,7 +68,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
     """The places that text takes in a terminal: two for a Chinese character, and none for an accent."""
     if text.isascii():
         return len(text)
@@ -102,9 +102,9 @@ class Table:
     def lines(self) -> list[str]:
         padded = []
         for place, column in enumerate(self._columns):
-            width = max(map(_width, column), default=0)
+            widest = max(map(width, column), default=0)
             pad = str.ljust if place in self._words else str.rjust
-            padded.append([pad(cell, width + len(cell) - _width(cell)) for cell in column])
+            padded.append([pad(cell, widest + len(cell) - width(cell)) for cell in column])
         return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
     def html(self) -> str:

@@ -1,0 +1,1 @@
+"""Tables for a terminal, a notebook, a paper or a spreadsheet."""
