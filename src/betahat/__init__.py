@@ -85,6 +85,7 @@ if TYPE_CHECKING:
     from betahat.models.net.path import Path as Path, glmnet as glmnet
     from betahat.models.nls.fit import NonlinearFit as NonlinearFit, nls as nls
     from betahat.models.nnet import NetworkFit as NetworkFit, nnet as nnet
+    from betahat.models.panel import AbsorbedGeneralizedFit as AbsorbedGeneralizedFit, PanelFit as PanelFit
     from betahat.models.parametric import ParametricFit as ParametricFit
     from betahat.models.penalized import PenalizedFit as PenalizedFit, penalized as penalized
     from betahat.models.rq import QuantileFit as QuantileFit, rq as rq

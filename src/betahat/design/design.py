@@ -163,7 +163,7 @@ def assemble(
             columns = [columns[pick] for pick in picks[place]]
         names += [":".join(map("".join, column)) for column in columns]
         bounds.append(len(names))
-    used = {name: variables[name] for name in (*terms.variables, *terms.offsets)}
+    used = {name: variables[name] for name in (*terms.variables, *terms.offsets, *terms.side_variables)}
     used |= {one.label: one for variable in used.values() for one in variable.inputs}
     return Design(terms, used, contrasts, tuple(coded), tuple(_unique(names)), tuple(bounds), picks)
 

@@ -155,7 +155,8 @@ def wanted(terms: Terms, inputs: Inputs) -> dict[str, tuple[str, Expression | Va
     if terms.response is not None:
         given = terms.response if inputs.response is None else inputs.response
         found[RESPONSE] = deparse(terms.response), given
-    found |= {label: (label, terms.expressions[label]) for label in (*terms.variables, *terms.offsets)}
+    labels = (*terms.variables, *terms.offsets, *terms.side_variables)
+    found |= {label: (label, terms.expressions[label]) for label in labels}
     for role, argument in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster), (SUBSET, inputs.subset)):
         if argument is not None:
             label = f"{role[1:]} ({argument})" if isinstance(argument, str) else role[1:]
@@ -186,7 +187,7 @@ def _refuse_combined_ids(cluster: Expression, inputs: Inputs) -> None:
 
 def check_subtracted(terms: Terms, learner: Learner) -> None:
     """A misspelt name may not be subtracted in silence."""
-    for label in terms.expressions.keys() - {*terms.variables, *terms.offsets}:
+    for label in terms.expressions.keys() - {*terms.variables, *terms.offsets, *terms.side_variables}:
         for name in names_in(terms.expressions[label]):
             if name not in learner.table:
                 learner.learn(Name(name))
@@ -285,8 +286,11 @@ def describe_all(
     terms: Terms, items: Mapping[str, Evaluated], used: Mask | None
 ) -> tuple[dict[str, Variable], dict[str, Encodable]]:
     variables, sources = {}, {}
-    for label in terms.variables:
-        variables[label], sources[label] = describe(label, items[label].plan, items[label].value, used)
+    for label in (*terms.variables, *terms.side_variables):
+        is_grouping = label in terms.groupings and label not in terms.variables
+        variables[label], sources[label] = describe(
+            label, items[label].plan, items[label].value, used, is_grouping=is_grouping
+        )
     for label in terms.offsets:
         variables[label], sources[label] = Variable(label, items[label].plan), column(items[label].value)
     return variables, sources

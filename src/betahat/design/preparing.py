@@ -1,6 +1,6 @@
 """From a caller's formula and data, or matrix and response, to a model; and from one model to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream
 from betahat.errors import BetahatError, DataError, FormulaError, row_name
 from betahat.formula.syntax import Expression, Name, deparse
-from betahat.formula.terms import Terms, read_terms, update_terms
+from betahat.formula.terms import PARTS, Terms, read_terms, require_only, update_terms
 from betahat.support.arrays import Floats
 
 
@@ -54,10 +54,12 @@ def prepare(
     most_columns: int = MAX_COLUMNS,
     streams: bool = False,
     knots: Mapping[str, Floats] | None = None,
+    allowed: Collection[str] = (),
 ) -> Model:
     """The model of a formula and a table, or of a matrix and a response.
 
-    `streams` allows a source, and `knots`, even if it is empty, allows smooths.
+    `streams` allows a source, and `knots`, even if it is empty, allows smooths. The formula may have
+    the `allowed` ones of `PARTS`.
     """
     if isinstance(cluster, str) and cluster.startswith("~"):  # As R's sandwich writes it.
         cluster = cluster[1:].strip()
@@ -67,13 +69,14 @@ def prepare(
         given = (
             formula
             if isinstance(formula, Updated)
-            else Updated(read_terms(formula, table.names), None, {}, None)
+            else Updated(read_terms(formula, table.names, PARTS), None, {}, None)
         )
     elif isinstance(data, str | PathLike | None) or not hasattr(formula, "__len__"):
         raise FormulaError('The arguments must be a formula and a table, as in ("y ~ x", data), or (X, y).')
     else:
         *names, response = (table := table_of_matrix(formula, y=data)).names
         given = Updated(additive_terms(response, names, intercept=False), None, {}, tuple(names))
+    require_only(given.terms, allowed)
     if given.terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
     inputs = read_inputs(table, env, weights, cluster, subset)
@@ -164,7 +167,9 @@ def respecify(model: Model, formula: str | None, data: Any, changes: Mapping[str
     """The arguments with which `prepare` makes an update of this model."""
     if not isinstance(formula, str | None):
         raise FormulaError("update takes a formula first. Give other data as update(data=...).")
-    terms = model.design.terms if formula is None else update_terms(model.design.terms, formula)
+    terms = (
+        model.design.terms if formula is None else update_terms(model.design.terms, formula, allowed=PARTS)
+    )
     arguments, response = inherited(model, terms.response, data, changes)
     contrasts = {} if "contrasts" in changes else model.design.contrasts
     return arguments | {"formula": Updated(terms, response, contrasts, model.matrix_names)}

@@ -98,10 +98,13 @@ class Variable:
             return evaluator.value(self.plan)
 
 
-def describe(label: str, plan: Plan, value: Value, used: Mask | None) -> tuple[Variable, Encodable]:
-    """The variable that a training value makes, given the rows that are `used`."""
+def describe(
+    label: str, plan: Plan, value: Value, used: Mask | None, *, is_grouping: bool = False
+) -> tuple[Variable, Encodable]:
+    """The variable that a training value makes, in the rows that are `used`. Any labels may name groups."""
     if isinstance(value, Factor):
-        levels = _levels(label, plan, value if used is None else value[np.flatnonzero(used)])
+        present = value if used is None else value[np.flatnonzero(used)]
+        levels = present.occurring() if is_grouping else _levels(label, plan, present)
         variable = Variable(label, plan, levels=levels, ordered=value.kind == "ordered")
         return variable, value.with_levels(levels).codes
     if isinstance(value, Expansion):

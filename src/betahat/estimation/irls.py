@@ -13,7 +13,7 @@ See McCullagh and Nelder (1989, section 2.5), and Boyd and Vandenberghe (2004, c
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,7 +40,8 @@ class Point(NamedTuple):
     coefficients: Floats
     deviance: float
     score: Floats
-    information: Floats | Absorbed
+    # A matrix or, for the `IMPLICIT` subspace, anything that can `solve` for a step.
+    information: Any
     least_row_information: float
     # The same without any penalty, which a huge one would swamp.
     unpenalised: "Point | None" = None
@@ -111,6 +112,17 @@ class Subspace:
         step = np.zeros(len(point.score))
         step[span] = reduced
         return step
+
+
+class _Implicit(Subspace):
+    """All directions, for an information that is too large to be formed."""
+
+    def solve(self, point: Point, check: bool) -> Floats | None:
+        step: Floats | None = point.information.solve(point.score)
+        return step
+
+
+IMPLICIT = _Implicit(slice(None), np.empty((0, 0)))
 
 
 class Iterate(NamedTuple):
@@ -191,7 +203,7 @@ def _damped(objective: Objective, point: Point, subspace: Subspace, noise: float
     A direction that has lost its information makes Newton's step so long that shortening it would
     stop all the other directions too. Damping holds back that direction alone.
     """
-    for damping in 10.0 ** np.arange(-6, 3):
+    for damping in () if subspace is IMPLICIT else 10.0 ** np.arange(-6, 3):
         information = np.asarray(point.information) + damping * subspace.metric
         if (step := subspace.solve(point._replace(information=information), check=True)) is not None:
             trial = objective.at(point.coefficients + step, observed=True)

@@ -105,7 +105,8 @@ class _Blocks:
         return self._model.over(on_part, add_all)
 
 
-def least_squares(model: Model, target: Target = model_target) -> Solution:
+def least_squares(model: Model, target: Target = model_target, floor: Floats | float = 0.0) -> Solution:
+    """A column is aliased also if the earlier ones leave less of it than its `floor`."""
     total_weight = 0.0
 
     def one_pass(basis: Basis) -> list[Floats]:
@@ -122,7 +123,7 @@ def least_squares(model: Model, target: Target = model_target) -> Solution:
     try:
         with model.solving():
             blocks = _Blocks(model, target)
-            found = decompose(one_pass, blocks.centring, rows)
+            found = decompose(one_pass, blocks.centring, rows, floor)
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None

@@ -132,7 +132,9 @@ def _relations(solution: Solution) -> tuple[Ints, Floats, Floats]:
     if not len(aliased := np.flatnonzero(~found.kept[:-1])):
         return aliased, np.empty((len(found.kept), 0)), np.empty(0)
     relations = found.annihilators(aliased)
-    allowed = 1e-6 * found.spread[aliased] + 1e-11 * found.magnitude @ np.abs(relations)
+    allowed = np.maximum(1e-6 * found.spread, 10 * found.tolerance)[
+        aliased
+    ] + 1e-11 * found.magnitude @ np.abs(relations)
     return aliased, relations, allowed / np.sqrt(solution.total_weight or 1) + 1e-100
 
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.errors import BetahatError, DataError, choose, row_name, setting, spelled, warn, worded
 from betahat.estimation.predictor import ParametricPredictor
@@ -65,6 +66,24 @@ def covariance(
         meat = clusters / (clusters - 1) * _between_clusters(model, predictor, scaled)
     correction = (rows - (clusters is not None)) / (rows - rank) if kind == "HC1" else 1.0
     return np.asarray(correction * (bread * size) @ meat @ (bread * size))
+
+
+def is_nested(model: Model, grouping: Grouping) -> bool:
+    """Whether each of a grouping's levels lies in one cluster."""
+    if model.counts.clusters is None:
+        return False
+
+    def work(part: Model) -> tuple[Array, Mask, bool]:
+        (keys, clusters), codes = part.frame.clusters, grouping.codes(part.frame)
+        some = np.full(len(grouping), -1)
+        some[codes] = clusters
+        return keys[some], some >= 0, np.array_equal(some[codes], clusters)
+
+    def merge(one: tuple[Array, Mask, bool], other: tuple[Array, Mask, bool]) -> tuple[Array, Mask, bool]:
+        agrees = np.array_equal(one[0][both := one[1] & other[1]], other[0][both])
+        return np.where(one[1], one[0], other[0]), one[1] | other[1], one[2] and other[2] and agrees
+
+    return model.over(work, merge)[2]
 
 
 def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats:

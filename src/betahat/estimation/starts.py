@@ -31,11 +31,11 @@ class NoValidStart(ConvergenceError):
 
 def set_up(response: Response) -> tuple[Likelihood, Solution]:
     average = response.average
-    structure = least_squares(response.model, lambda part: _first_step(response.on(part), average))
+    structure = least_squares(response.model, lambda part: first_step(response.on(part), average))
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 
-def _first_step(response: Response, average: float) -> tuple[Floats, Floats | None]:
+def first_step(response: Response, average: float) -> tuple[Floats, Floats | None]:
     """The working response and weights at means that are close to the responses."""
     y, family, offset = response.y, response.family, response.model.frame.offset
     if family.is_linear:
@@ -102,7 +102,7 @@ def without_outliers(likelihood: Likelihood, structure: Solution) -> list[Point]
     tame = likelihood.model.where(lambda part: likelihood.on(part).rows.quadratic(form) <= wild)
     if not 0 < len(tame.data) < len(likelihood.model.data):
         return []
-    first = least_squares(tame, lambda part: _first_step(response.on(part), response.average))
+    first = least_squares(tame, lambda part: first_step(response.on(part), response.average))
     point = likelihood.at(basis.to_working(first.coefficients * structure.decomposition.kept), observed=True)
     return [point] if point.deviance < np.inf else []
 

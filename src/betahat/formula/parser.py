@@ -30,7 +30,7 @@ _TOKEN = re.compile(
     | (?P<name>{IDENTIFIER}(?:::{IDENTIFIER})?)
     | (?P<backticked>`(?:[^`\\]|\\.)*`)
     | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-    | (?P<operator>\*\*|%in%|%/%|%%|[<>=!]=|[-+*/^:~()\[\],=<>!&|])
+    | (?P<operator>\*\*|\|\||%in%|%/%|%%|[<>=!]=|[-+*/^:~()\[\],=<>!&|])
     | (?P<end>\Z)
     | (?P<stray>.)
     )""",
@@ -41,6 +41,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SUM, _POWER, _COMPARISON = 5, 10, 4
 _INFIX = {
     "|": 1,
+    "||": 1,
     "&": 2,
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], _COMPARISON),
     **dict.fromkeys("+-", _SUM),
@@ -131,7 +132,11 @@ class _Parser:
     def formula(self) -> Formula:
         response = None if self._next.kind == "~" else self._above(0)
         self._expect("~", "~, as in y ~ x,")
-        return Formula(response, self.expression())
+        right = self._above(0)
+        if isinstance(right, Call) and right.function == "|" and self._accept("~"):  # Instruments follow.
+            return Formula(response, call("~", right, self.expression()))
+        self._expect("end", "an operator")
+        return Formula(response, right)
 
     def expression(self) -> Expression:
         node = self._above(0)

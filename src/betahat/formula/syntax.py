@@ -98,7 +98,7 @@ KEYWORDS: dict[str, Expression] = {
 IDENTIFIER = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 
 _TIGHT_OPERATORS = frozenset([":", "^", "/", "%%", "%/%"])
-_SPACED_OPERATORS = frozenset(["*", "%in%", "<", "<=", ">", ">=", "==", "!=", "&", "|"])
+_SPACED_OPERATORS = frozenset(["*", "%in%", "<", "<=", ">", ">=", "==", "!=", "&", "|", "||", "~"])
 _R_RESERVED = frozenset(["if", "else", "repeat", "while", "function", "for", "next", "break", "in", "NaN"])
 _plain_name = re.compile(rf"(?!_){IDENTIFIER}").fullmatch
 

@@ -22,7 +22,8 @@ def factor_columns(fit: Fit) -> set[str]:
         for step in steps(plan)
         if isinstance(step, Learned) and isinstance(step.transform, Categorize)
     )
-    return {argument.name for argument in arguments if isinstance(argument, Read)}
+    groupings = (fit.model.design.variables[label].plan for label in fit.model.design.terms.groupings)
+    return {argument.name for argument in (*arguments, *groupings) if isinstance(argument, Read)}
 
 
 def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:

@@ -148,7 +148,7 @@ def _is_sound(gram: Absorbed, scale: Floats, floor: Floats, rows: float) -> bool
     )
 
 
-def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
+def decompose(one_pass: Pass, basis: Basis, rows: int, least: Floats | float = 0.0) -> Decomposition:
     """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased."""
     aliased = np.zeros(basis.model.width, dtype=bool)
     for attempt in range(_MOST_PASSES):
@@ -161,7 +161,7 @@ def decompose(one_pass: Pass, basis: Basis, rows: int) -> Decomposition:
             if basis.shift.any():  # The shift came from a sample, and may be far from the mean.
                 spread = np.sqrt(np.abs(scale**2 - (gram[0] / scale[0]) ** 2))
                 spread[0] = scale[0]
-        tolerance = _tolerance(basis, spread, magnitude)
+        tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
         resolution = _RESOLUTION * scale
         floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))
         if attempt == 0 and isinstance(gram, Absorbed) and _is_sound(gram, scale, floor, rows):

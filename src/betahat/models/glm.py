@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,8 +89,22 @@ def glm(
     fitter = firth_settings(settings.family, vcov, cluster) if firth else settings
     with progress_bar.task("glm", progress):
         model = prepare(
-            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+            formula,
+            data,
+            weights,
+            subset,
+            cluster=cluster,
+            contrasts=contrasts,
+            env=env,
+            streams=True,
+            allowed=() if firth else ("absorbed",),
         )
+        if model.design.terms.parts:
+            from betahat.models.panel import PanelSettings
+
+            if start is not None:
+                raise BetahatError("A model with absorbed effects takes no start.")
+            return cast("GeneralizedLinearFit", PanelSettings(settings.family, vcov, True).fit(model))
         if start is None:
             return fitter.fit(model)
         first = read_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")

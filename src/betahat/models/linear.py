@@ -13,13 +13,12 @@ from betahat.design import new_data
 from betahat.design.folds import left_out_shifts
 from betahat.design.matrix import matrix_table
 from betahat.design.model import Model
-from betahat.design.variations import only_columns
 from betahat.errors import BetahatError
 from betahat.estimation.effects import Effects
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor, inestimable_rows
-from betahat.estimation.response import Response
+from betahat.estimation.null import null_deviance
 from betahat.estimation.term_parts import contributions, term_parts
 from betahat.models import summary
 from betahat.models.parametric import ParametricFit
@@ -79,23 +78,7 @@ class LinearPredictorFit(ParametricFit):
     @figure
     def null_deviance(self) -> float:
         """The deviance with only the offset and, if the model has one, the intercept."""
-        model, response, family = self.model, self.response, self.family_instance
-        constant = model.constant_columns
-        if len(constant) and model.design.terms.offsets:
-            from betahat.estimation.maximum import maximise
-
-            null = response.on(model.with_design(only_columns(model.design, constant)))
-            return maximise(null).finite.optimum.deviance
-        if len(constant) and response.totals.low == response.totals.high:
-            return 0.0
-
-        def deviance(part: Response) -> float:
-            eta = level if (offset := part.model.frame.offset) is None else offset
-            return family.deviance(part.y, part.weights, eta, family.link.mean(eta))
-
-        with np.errstate(all="ignore"):
-            level = family.link.eta(np.array([response.average])) if len(constant) else np.zeros(1)
-            return float(response.over(deviance, operator.add))
+        return null_deviance(self.response)
 
     @figure
     def success(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -60,8 +60,21 @@ def lm(
     """
     with progress_bar.task("lm", progress):
         model = prepare(
-            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+            formula,
+            data,
+            weights,
+            subset,
+            cluster=cluster,
+            contrasts=contrasts,
+            env=env,
+            streams=True,
+            allowed=("absorbed", "instrumented"),
         )
+        if model.design.terms.parts:
+            from betahat.models.panel import PanelSettings
+
+            # It has the members of a linear fit that a formula with these parts can have.
+            return cast("LinearFit", PanelSettings(vcov=vcov).fit(model))
         return LinearSettings(vcov).fit(model)
 
 

@@ -158,6 +158,16 @@ class ParametricFit(Fit):
             is_estimated and self.model.has_rows and self.deviance <= 1e-28 * self.response.totals.signal
         )
 
+    @property
+    def _scoring_predictor(self) -> ParametricPredictor:
+        """That whose gradients weight the scores in the estimating equations."""
+        return self.predictor
+
+    @property
+    def _sandwich_rank(self) -> float:
+        """The number of coefficients in a robust covariance's small-sample correction."""
+        return self.df_model
+
     @figure
     def _robust_covariance(self) -> Floats | None:
         if self._vcov_kind == "classical":
@@ -165,9 +175,9 @@ class ParametricFit(Fit):
         scores = self._for_parts(lambda rows: rows.scores)
         return sandwich.covariance(
             self.model,
-            self.predictor,
+            self._scoring_predictor,
             self._vcov_kind,
-            self.df_model,
+            self._sandwich_rank,
             scores,
             lambda part: np.asarray(self._rows_in(part).leverage),
         )

@@ -37,6 +37,8 @@ KINDS = {
         Kind("lm", "lm", "LinearFit"),
         Kind("glm", "glm", "GeneralizedLinearFit", _BINOMIAL),
         Kind("firth", "firth", "FirthFit", made_by="glm"),
+        Kind("panel", "panel", "PanelFit", made_by="lm"),
+        Kind("absorbed glm", "panel", "AbsorbedGeneralizedFit", made_by="glm"),
         Kind("penalized", "penalized", "PenalizedFit", _BINOMIAL),
         Kind("gam", "gam", "AdditiveFit", _BINOMIAL),
         Kind("multinom", "categorical.fit", "MultinomialFit", {}),

@@ -17,7 +17,7 @@ from betahat.design.model import Model
 from betahat.errors import DataError, already_warned
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import deparse
-from betahat.formula.terms import Pin, Terms
+from betahat.formula.terms import Pin, Terms, random_term
 from betahat.saving.codec import (
     COUNT,
     FLAG,
@@ -51,6 +51,10 @@ _DESIGN = record(
     intercept=FLAG,
     terms=sequence(TEXTS),
     offsets=TEXTS,
+    absorbed=sequence(TEXTS),
+    instrumented=sequence(TEXTS),
+    instruments=sequence(TEXTS),
+    random=sequence(converted(EXPRESSION, lambda term: term.node, random_term)),
     variables=sequence(VARIABLE),
     smooths=sequence(SMOOTH),
     contrasts=mapping(contrast_codec()),
@@ -80,6 +84,10 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         intercept=terms.intercept,
         terms=terms.terms,
         offsets=terms.offsets,
+        absorbed=terms.absorbed,
+        instrumented=terms.instrumented,
+        instruments=terms.instruments,
+        random=terms.random,
         variables=[variable for variable in design.variables.values() if not variable.inputs],
         smooths=[variable for variable in design.variables.values() if variable.inputs],
         contrasts=design.contrasts,
@@ -115,7 +123,18 @@ def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespac
     )
     pins = {frozenset(pin.codings): pin for pin in stored.parts_of_terms}
     expressions = {label: parse_expression(label) for label in variables}
-    terms = Terms(stored.response, stored.terms, stored.intercept, stored.offsets, expressions, pins)
+    terms = Terms(
+        stored.response,
+        stored.terms,
+        stored.intercept,
+        stored.offsets,
+        expressions,
+        pins,
+        stored.absorbed,
+        stored.instrumented,
+        stored.instruments,
+        stored.random,
+    )
     terms.right_side()  # Terms too deep to write out are refused.
     # A few terms can stand for a great many columns, so no more are made than the file lists.
     most_columns = MAX_COLUMNS if pins else max(len(stored.columns), MAX_COLUMNS)

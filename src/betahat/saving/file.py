@@ -148,7 +148,9 @@ def _from_version_1(stored: Any) -> Any:
     if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
         fields["noise"] = None
     if "matrix_columns" in fields:
-        fields |= {"subset": None, "smooths": []}
+        fields |= {"subset": None} | {
+            key: [] for key in ("smooths", "absorbed", "instrumented", "instruments", "random")
+        }
     if "left_out" in fields:
         fields["response"] = None
     if "rows_not_separated" in fields:  # A GLM, which was not tested for overdispersion.

@@ -95,7 +95,11 @@ def _linked(fit: Fit, names: Sequence[str]) -> list[list[str]]:
     if not fit.predictor.is_additive:
         return [list(names)]
     design, sets = fit.model.design, [[name] for name in names]
-    for term in (*design.terms.terms, *((offset,) for offset in design.terms.offsets)):
+    for term in (
+        *design.terms.terms,
+        *design.terms.absorbed,
+        *((offset,) for offset in design.terms.offsets),
+    ):
         read = {name for label in term for name in columns_read(design.variables[label].plan)}
         if len(touched := [one for one in sets if read.intersection(one)]) > 1:
             sets = [one for one in sets if one not in touched] + [[name for one in touched for name in one]]

@@ -1,0 +1,400 @@
+"""Models with absorbed effects or instruments, which `lm` and `glm` fit from fixest's formulas."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.design.model import Model
+from betahat.errors import BetahatError, listing, setting, spelled, warn
+from betahat.estimation import sandwich
+from betahat.estimation.effects import Effects
+from betahat.estimation.least_squares import Solution, model_target
+from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.null import null_deviance
+from betahat.estimation.panel.groups import Groups, learn_groups
+from betahat.estimation.panel.instruments import two_stage
+from betahat.estimation.panel.likelihood import maximise_within
+from betahat.estimation.panel.predictor import PanelPredictor
+from betahat.estimation.panel.within import WithinEncoder, regress_within
+from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.response import read_response
+from betahat.families.family import GAUSSIAN, Family
+from betahat.models import saved, summary
+from betahat.models.parametric import ParametricFit
+from betahat.saving.codec import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    Codec,
+    array,
+    converted,
+    optional,
+    record,
+    require,
+    sequence,
+)
+from betahat.saving.groupings import grouping_codec
+from betahat.support import text
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import figure
+
+# Staiger and Stock's (1997) rule for a first stage's F.
+_WEAK = 10.0
+
+
+class _Outcome(NamedTuple):
+    deviance: float
+    # The degrees of freedom that the effects take.
+    absorbed: int
+    # For a linear model, the sum of squares that the effects alone leave.
+    within_squares: float
+    # The statistic, df and p-value of each test of the instruments.
+    tests: Floats | None
+
+
+class PanelSettings(NamedTuple):
+    family: Family = GAUSSIAN
+    vcov: str = "classical"
+    is_from_glm: bool = False
+
+    def fit(self, model: Model) -> "PanelFit":
+        family, terms = self.family, model.design.terms
+        if self.vcov in ("HC2", "HC3"):
+            raise BetahatError(
+                f"{self.vcov} needs leverages, which absorbed effects and instruments do not give. "
+                f"Use {setting('vcov', 'HC1')}."
+            )
+        if family.estimates_parameter:
+            raise BetahatError(
+                f"With absorbed effects, give {spelled(*family.parameters)}, or use the Poisson family with "
+                "clusters, whose estimates hold whatever the variance."
+            )
+        with model.solving():
+            groups, response = learn_groups(read_response(model, family))
+            sandwich.check_kind(self.vcov, model := response.model)
+            stages = two_stage(model, groups) if terms.instrumented else None
+            if family.is_linear:
+                within = stages.within if stages else regress_within(model, groups, model_target)
+                factor = stages.triangle.factor if stages else within.solution.decomposition.triangle.factor
+                deviance, squares = (
+                    stages.rss if stages else float(factor[-1, -1] ** 2),
+                    float(np.sum(factor[1:, -1] ** 2)),
+                )
+            else:
+                (within, deviance), squares = maximise_within(response, groups), np.nan
+            crossed, solution = within.crossed, within.solution
+            components = (
+                tuple(crossed.components(0, place) for place in range(1, len(groups.sizes)))
+                if crossed
+                else ()
+            )
+            absorbed = crossed.rank(components) if crossed else 0
+            left = len(model.data) - solution.decomposition.rank - max(absorbed - 1, 0)
+            tests = stages.diagnostics(len(model.data), left, terms.intercept) if stages else None
+        predictor = PanelPredictor(
+            LinearPredictor(solution, solution), within.encoder, within.levels, components
+        )
+        scoring = replace(predictor, encoder=stages.predicted) if stages else None
+        kind = AbsorbedGeneralizedFit if self.is_from_glm else PanelFit
+        fit = kind(model, self, predictor, _Outcome(deviance, absorbed, squares, tests), scoring)
+        for note in fit._absorption_notes + fit._instrument_notes:
+            warn(note)
+        return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PanelFit(ParametricFit):
+    """The result of `lm` with absorbed effects or instruments. Its covariances follow fixest."""
+
+    title = "Linear model"
+    has_wald_tests = True
+    _cluster_correction = "HC1"
+
+    settings: PanelSettings
+    _predictor: PanelPredictor
+    _outcome: _Outcome
+    # With instruments, the same on the predicted columns. A loaded fit has its covariance instead.
+    _predicted: PanelPredictor | None = None
+
+    @property
+    def predictor(self) -> PanelPredictor:
+        return self._predictor
+
+    @property
+    def _scoring_predictor(self) -> ParametricPredictor:
+        return self._predicted or self._predictor
+
+    @property
+    def family_instance(self) -> Family:
+        return self.settings.family
+
+    @property
+    def family(self) -> str:
+        """The name of the response's family."""
+        return self.family_instance.name
+
+    @property
+    def link(self) -> str:
+        """The name of the link function."""
+        return self.family_instance.link.name
+
+    @property
+    def _groups(self) -> Groups:
+        return self._predictor.groups
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.model.design.names[self._predictor.shown]
+
+    @property
+    def owners(self) -> Ints:
+        return np.arange(self.model.design.width)[self._predictor.shown]
+
+    @property
+    def structure(self) -> Solution:
+        return self._predictor.inner.structure
+
+    @property
+    def effects(self) -> Effects:
+        return Effects.of(self._predictor.inner, self.estimates)
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased, without the absorbed effects."""
+        return self.structure.decomposition.rank - bool(self._groups.sizes)
+
+    @property
+    def df_model(self) -> int:
+        return self.rank + self._outcome.absorbed
+
+    @property
+    def _sandwich_rank(self) -> float:
+        """Effects that are nested in clusters do not count, since the number of clusters allows for them."""
+        groupings = self._groups.groupings
+        apart = [one for one in groupings if not sandwich.is_nested(self.model, one)]
+        if len(apart) == len(groupings):
+            return self.df_model
+        return self.rank + 1 + sum(len(one) - 1 for one in apart)
+
+    @property
+    def deviance(self) -> float:
+        """The misfit. With instruments, it is that of the response on the instrumented terms themselves."""
+        return self._outcome.deviance
+
+    @figure
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and the intercept."""
+        return null_deviance(self.response)
+
+    @property
+    def r_squared(self) -> float:
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    @property
+    def adj_r_squared(self) -> float:
+        """R², allowing for the number of coefficients and effects."""
+        rows = self.nobs - self.model.design.terms.intercept
+        return 1 - (1 - self.r_squared) * rows / self.df_residual if self.df_residual > 0 else np.nan
+
+    @property
+    def within_r_squared(self) -> float:
+        """For a linear model, the share that the terms explain of what the absorbed effects leave."""
+        squares = self._outcome.within_squares
+        return 1 - self.deviance / squares if squares and self._groups.sizes else np.nan
+
+    def fixef(self) -> DataFrame:
+        """The absorbed effects. In each connected set, the first level of all but the largest factor is zero.
+
+        Returns:
+            A table with the columns `group level estimate`.
+
+        >>> data = {"g": ["a", "a", "b", "b"], "x": [0, 1, 0, 1], "y": [1, 3, 5, 7]}
+        >>> bh.lm("y ~ x | g", data).fixef()["estimate"].round().to_list()
+        [1.0, 5.0]
+        """
+        if not self._groups.sizes:
+            raise BetahatError("The model has no absorbed effects. They follow a bar, as in y ~ x | firm.")
+        found = {
+            one.name: (one, its)
+            for one, its in zip(self._groups.groupings, self._predictor.effects(), strict=True)
+        }
+        pairs = [found["^".join(term)] for term in self.model.design.terms.absorbed]
+        columns: dict[str, Any] = {
+            "group": [one.name for one, _ in pairs for _ in range(len(one))],
+            "level": [label for one, _ in pairs for label in one.labels("_")],
+            "estimate": np.concatenate([its for _, its in pairs]),
+        }
+        return make_table(self.model.library, columns)
+
+    @property
+    def _instrumented(self) -> list[str]:
+        design = self.model.design
+        return [design.names[column] for column in design.columns(design.terms.instrumented)]
+
+    def _instrument_tests(self) -> dict[str, Any]:
+        names, tests = self._instrumented, self._outcome.tests
+        if tests is None:
+            raise BetahatError("The model has no instruments. They come last, as in y ~ x | price ~ tax.")
+        labels = {"test": ["weak"] * len(names) + ["wu_hausman", "sargan"], "term": [*names, None, None]}
+        return labels | dict(zip(("statistic", "df", "p_value"), tests.copy(), strict=True))
+
+    def instruments(self) -> DataFrame:
+        """Tests of the instruments, which assume errors that are independent and alike in spread.
+
+        Returns:
+            A table with the columns `test term statistic df p_value`. "weak" is each first stage's F, which
+            should be well above 10. "wu_hausman" asks whether least squares would differ. "sargan" asks
+            whether the instruments agree, and needs more of them than instrumented terms.
+
+        >>> fit = bh.lm("Life.Exp ~ Frost | Murder ~ Illiteracy", bh.datasets.load("states"))
+        >>> fit.instruments()["test"].to_list()
+        ['weak', 'wu_hausman', 'sargan']
+        """
+        return make_table(self.model.library, self._instrument_tests())
+
+    def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
+        if self._groups.sizes:
+            raise BetahatError(
+                "A band would need the standard errors of the absorbed effects, which are not found. "
+                "For bands, write the groups as terms, as in + factor(firm)."
+            )
+        return super()._band(model, level, new_weights)
+
+    @property
+    def _absorption_notes(self) -> list[str]:
+        aliased = [name for name, b in self.coef.items() if b != b]
+        if not (aliased and self._groups.sizes):
+            return []
+        return [f"There is no estimate for {listing(aliased)}, which the absorbed effects determine."]
+
+    @property
+    def _instrument_notes(self) -> list[str]:
+        if (tests := self._outcome.tests) is None:
+            return []
+        return [
+            f"The instruments of {name} are weak: the first stage's F is {text.number(f, 3)}, not {_WEAK:g}. "
+            "The estimates lean toward those of least squares, and the tests are unreliable."
+            for name, f in zip(self._instrumented, tests[0], strict=False)
+            if f < _WEAK
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._absorption_notes + self._instrument_notes + super().notes
+
+    @property
+    def details(self) -> list[str]:
+        sizes = {one.name: len(one) for one in self._groups.groupings}
+        absorbed = [f"{name} ({sizes[name]:,})" for name in map("^".join, self.model.design.terms.absorbed)]
+        return (
+            [f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed)
+            + [f"Two-stage least squares for {listing(self._instrumented)}"] * bool(self._instrumented)
+            + super().details
+        )
+
+    @property
+    def merits(self) -> dict[str, float]:
+        """Two-stage least squares maximises no likelihood, so it has no AIC to compare."""
+        shares = self._named("r_squared adj_r_squared") if self.family_instance.is_linear else {}
+        return shares | ({"df": self.df_model} if self._instrumented else super().merits)
+
+    def _glance(self) -> dict[str, float]:
+        if self.family_instance.is_linear:
+            return self._named(
+                "r_squared adj_r_squared within_r_squared sigma loglik aic bic deviance df_residual nobs"
+            )
+        return self._named("null_deviance loglik aic bic deviance df_residual nobs dispersion")
+
+    def _summary(self) -> list[text.Part]:
+        number, family, df = text.number, self.family_instance, f"on {self.df_residual:,} degrees of freedom"
+        parts: list[text.Part] = [
+            *[f"Family: {self.family}, link: {self.link}"] * self.settings.is_from_glm,
+            "",
+            *summary.coefficients(self.estimates),
+            *summary.polynomial_coding(self.model.design),
+        ]
+        if self._instrumented:
+            rows = (
+                [f"{test} {term or ''}".strip(), number(statistic), f"{its_df:g}", text.p_value(p)]
+                for test, term, statistic, its_df, p in zip(*self._instrument_tests().values(), strict=True)
+                if its_df
+            )
+            parts += ["Instruments:", text.Table(["", "Statistic", "df", "p-value"], rows), ""]
+        parts += [*summary.notes(self.notes), *self.details]
+        if not family.is_linear:
+            dispersion = (
+                f"{number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
+            )
+            aic = [] if family.is_quasi else [f"AIC: {number(self.aic, 5)}"]
+            return [
+                *parts,
+                f"Dispersion: {dispersion}",
+                f"Residual deviance: {number(self.deviance, 5)} {df}",
+                *aic,
+            ]
+        within = f", within: {number(self.within_r_squared)}" * bool(self._groups.sizes)
+        return [
+            *parts,
+            f"Residual standard error: {number(self.sigma)} {df}",
+            f"R-squared: {number(self.r_squared)}, adjusted: {number(self.adj_r_squared)}{within}",
+        ]
+
+    @classmethod
+    def _saved_form(cls, model: Model) -> Codec:
+        dense = replace(model, encoder=WithinEncoder(model.design, Groups(()), np.empty((0, 0))))
+
+        def predictor(
+            solution: Solution, groupings: Any, projections: Floats, levels: Floats, components: Any
+        ) -> PanelPredictor:
+            groups = Groups(groupings)
+            require(len(levels) == sum(groups.sizes), "the effects do not match their levels")
+            require(
+                [len(sets) - groups.sizes[0] for sets in components] == list(groups.sizes[1:]),
+                "a set is cut short",
+            )
+            encoder = WithinEncoder(
+                model.design, groups, projections.reshape(len(levels), model.design.width - 1)
+            )
+            return PanelPredictor(LinearPredictor(solution, solution), encoder, levels, components)
+
+        def opened(family: Family, vcov: str, outcome: _Outcome, known: Any, **parts: Any) -> PanelFit:
+            settings = PanelSettings(family, vcov, cls is AbsorbedGeneralizedFit)
+            return cls(model, settings, predictor(**parts), outcome, known=known)
+
+        whole_numbers = converted(array(""), np.asarray, lambda x: x.astype(np.intp))
+        parts: saved.Fields = {
+            "family": ("family_instance", saved.FAMILY),
+            **saved.VCOV,
+            "outcome": (
+                "_outcome",
+                record(
+                    _Outcome,
+                    deviance=NUMBER,
+                    absorbed=COUNT,
+                    within_squares=NUMBER,
+                    tests=optional(array(3, "")),
+                ),
+            ),
+            "solution": ("structure", saved.solution(dense)),
+            "groupings": ("_groups.groupings", sequence(grouping_codec(model))),
+            "projections": ("_predictor.encoder.projections", converted(array(""), np.ravel, np.asarray)),
+            "levels": ("_predictor.levels", array("")),
+            "components": ("_predictor.components", sequence(whole_numbers)),
+        }
+        figures: saved.Fields = {
+            "dispersion": NUMBER,
+            "null_deviance": NUMBER,
+            "perfect": ("_is_perfect", FLAG),
+        }
+        return saved.form(opened, parts, figures | saved.PARAMETRIC)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AbsorbedGeneralizedFit(PanelFit):
+    """The result of `glm` with absorbed effects."""
+
+    title = "Generalised linear model"
+    is_least_squares = False
+    _default_residuals = "deviance"

@@ -1,0 +1,43 @@
+"""A grouping's saved form. Its inputs are saved as plain variables, and named here by their labels."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.design.grouping import Grouping
+from betahat.design.model import Model
+from betahat.saving.codec import TEXT, Codec, converted, record, require, sequence
+from betahat.support.arrays import Array
+
+
+def _read_numbers(values: Any, _: Any) -> Array:
+    """Long identifiers are written as text, because other readers of JSON round them."""
+    require(isinstance(values, list) and values, "a grouping has no levels")
+    return np.array(
+        list(map(int, values)) if isinstance(values[0], str) else values,
+        np.int64 if isinstance(values[0], str) else np.float64,
+    )
+
+
+_NUMBERS = Codec(
+    lambda x: list(map(str, x.tolist())) if np.abs(x).max() >= 2**53 else x.tolist(), _read_numbers
+)
+
+
+def grouping_codec(model: Model) -> Codec:
+    def grouping(name: str, inputs: tuple[str, ...], levels: tuple[Array, ...]) -> Grouping:
+        variables = tuple(model.design.variables[label] for label in inputs)
+        require(
+            len(levels) == len(inputs) > 0 and len({x.shape for x in levels}) == 1,
+            "a grouping has the wrong shape",
+        )
+        require((np.diff(levels[0]) >= 0).all(), "a grouping's levels are out of order")
+        for variable, x in zip(variables, levels, strict=True):
+            require(
+                variable.levels is None or 0 <= x.min() <= x.max() < len(variable.levels),
+                "a level is out of range",
+            )
+        return Grouping(name, variables, levels)
+
+    labels = converted(sequence(TEXT), lambda inputs: [one.label for one in inputs], tuple)
+    return record(grouping, name=TEXT, inputs=labels, levels=sequence(_NUMBERS))
