@@ -15,7 +15,6 @@ from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
 from betahat.formula.syntax import Call, Name
 from betahat.inference.predictors import factor_columns, plausible_grid
-from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
 from betahat.plot import facets, rates, reading, summaries
 from betahat.plot.summaries import Band
@@ -52,8 +51,8 @@ def response_name(fit: Fit) -> str:
     if not fit.family_instance.name.endswith("binomial"):
         return name
     response = fit.model.some_rows.frame.response
-    if isinstance(response, Factor) and response.kind != "logical" and has_linear_predictor(fit):
-        return f"P({fit.success})"
+    if isinstance(response, Factor) and response.kind != "logical":
+        return f"P({fit.response.success})"
     if name.startswith("cbind("):
         return "Share of successes"
     is_wrapped = isinstance(given := fit.model.design.terms.response, Call) and given.function == "I"
