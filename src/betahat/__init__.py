@@ -17,6 +17,10 @@ _MODULES = {
     "errors": "BetahatError BetahatWarning ConvergenceError DataError FormulaError SeparationWarning",
     "inference.anova": "anova",
     "inference.bootstrap.result": "Bootstrap bootstrap",
+    "inference.checking.assumptions": "checks",
+    "inference.checking.boxcox": "BoxCox boxcox",
+    "inference.checking.influence": "dfbetas influence",
+    "inference.checking.validation": "validate",
     "inference.dependence.partial_dependence": "partial_dependence",
     "inference.dependence.residual_dependence": "dependence partial_residuals",
     "inference.delta": "delta",
@@ -56,6 +60,10 @@ if TYPE_CHECKING:
     )
     from betahat.inference.anova import anova as anova
     from betahat.inference.bootstrap.result import Bootstrap as Bootstrap, bootstrap as bootstrap
+    from betahat.inference.checking.assumptions import checks as checks
+    from betahat.inference.checking.boxcox import BoxCox as BoxCox, boxcox as boxcox
+    from betahat.inference.checking.influence import dfbetas as dfbetas, influence as influence
+    from betahat.inference.checking.validation import validate as validate
     from betahat.inference.delta import delta as delta
     from betahat.inference.dependence.partial_dependence import partial_dependence as partial_dependence
     from betahat.inference.dependence.residual_dependence import (

@@ -17,6 +17,9 @@ LEVEL = 0.001
 # Below this, standard errors are out by less than a tenth.
 LEAST_DISPERSION = 1.2
 
+# Sums some work over a fit's rows.
+Total = Callable[[Callable[[FittedRows], Floats]], Floats]
+
 
 def _screening_sums(rows: FittedRows) -> Floats:
     """Pearson's statistic, and how many rows have a count, or a response, that is not whole."""
@@ -42,20 +45,32 @@ def _score_sums(rows: FittedRows) -> Floats:
     return np.array([score.sum(), second.sum(), third.sum()])
 
 
-def overdispersion(
-    total: Callable[[Callable[[FittedRows], Floats]], Floats], df_residual: float
-) -> float | None:
-    """Pearson's dispersion, if it is well above one and beyond chance. `total` sums over the fit's rows."""
-    from scipy.special import gammaincc
-
+def pearson_of_counts(total: Total) -> float | None:
+    """Pearson's statistic, if the responses are counts."""
     pearson, broken_counts, shares, is_reweighted, is_weighted = total(_screening_sums)
     # Weights on whole responses, as on zeros and ones, may be frequencies, and then are not trials.
     are_counts = not (broken_counts or is_reweighted) and (shares or not is_weighted)
-    if not (are_counts and df_residual > 0 and pearson > LEAST_DISPERSION * df_residual):
-        return None
+    return float(pearson) if are_counts else None
+
+
+def score_p_value(total: Total) -> float | None:
+    """None if the counts cannot show overdispersion, as single trials cannot."""
+    from scipy.special import gammaincc, ndtr
+
     score, second, third = total(_score_sums)
-    if not (score > 0 and second > 1e-8 and third > 0):
+    if not second > 1e-8:
         return None
+    if not third > 1e-8 * second:
+        return float(ndtr(-score / np.sqrt(second)))
     scale = third / (2 * second)
     shape = second / scale**2
-    return float(pearson / df_residual) if gammaincc(shape, shape + score / scale) < LEVEL else None
+    return float(gammaincc(shape, max(shape + score / scale, 0.0)))
+
+
+def overdispersion(total: Total, df_residual: float) -> float | None:
+    """Pearson's dispersion, if it is well above one and beyond chance."""
+    pearson = pearson_of_counts(total)
+    if pearson is None or not (df_residual > 0 and pearson > LEAST_DISPERSION * df_residual):
+        return None
+    p_value = score_p_value(total)
+    return pearson / df_residual if p_value is not None and p_value < LEVEL else None

@@ -183,7 +183,11 @@ class _Outcomes(Response):
 
 
 def _response(model: Model, output: str) -> Response:
-    if not isinstance(value := model.some_rows.frame.response, Factor) or value.kind == "logical":
+    if model.has_rows:
+        is_factor = isinstance(value := model.some_rows.frame.response, Factor) and value.kind != "logical"
+    else:
+        is_factor = (plan := model.response_plan) is not None and bool(plan.levels) and not plan.is_logical
+    if not is_factor:
         return Response(model, GAUSSIAN)
     if output != "logistic":
         raise DataError(

@@ -7,11 +7,13 @@ from betahat.plot.marginal import contrasts, means, slopes
 from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
 from betahat.plot.selection import path, steps, subsets, tuning
 from betahat.plot.term_panels import terms
+from betahat.plot.validation import calibration
 
 __all__ = [
     "added_variable",
     "basis",
     "binned",
+    "calibration",
     "coefficients",
     "contrasts",
     "diagnostics",

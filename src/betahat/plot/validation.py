@@ -1,0 +1,164 @@
+"""Actual against expected responses, in rows that a fit has not seen."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import ndtri, stdtrit
+
+from betahat.data.factor import Factor
+from betahat.design.expressions.values import is_na
+from betahat.errors import BetahatError, DataError, whole_number
+from betahat.inference.checking.validation import Scored, Weights, score
+from betahat.models.fit import Fit
+from betahat.plot import canvas, rates
+from betahat.plot.arguments import require_fit
+from betahat.support.arrays import Floats, Ints
+from betahat.support.calls import public
+
+MOST_LEVELS = 40
+_MOST_OUTCOMES = len(canvas.PALETTE)
+
+
+class _Groups(NamedTuple):
+    places: Floats
+    actual: Floats
+    expected: Floats
+    # How far from the expected value 95% of actual ones lie, if the predictions are right.
+    margins: Floats
+
+
+@public
+def calibration(
+    fit: Fit,
+    data: Any,
+    against: str | None = None,
+    *,
+    bins: int = 10,
+    weights: Weights = None,
+    unseen: str = "error",
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the actual mean response against the expected one, in groups of new rows.
+
+    With a log link and an offset, both are rates: the group's total over its exposure.
+
+    Args:
+        fit: Any fit of the mean, also a loaded one.
+        data: A table or a file's path, with the response and the predictors.
+        against: A column of `data` by which to group the rows. By default they are grouped by prediction.
+        bins: The number of groups, of about equal weight or exposure. Each level of a factor is one group.
+        weights: As in `validate`.
+        unseen: As in `validate`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    >>> people = bh.datasets.load("titanic")
+    >>> fit = bh.glm("survived ~ sex + age", people[::2], "binomial")
+    >>> bh.plot.calibration(fit, people[1::2], "age").axes[0].get_xlabel()
+    'age'
+    """
+    family, bins = require_fit(fit, "plot.calibration").family_instance, whole_number("bins", bins)
+    if family.target != "mean":
+        raise BetahatError(
+            f"plot.calibration compares means, but this fit predicts the {family.target}. Use validate."
+        )
+    if not isinstance(against, str | None):
+        raise BetahatError(f"against must be the name of a column; got {type(against).__name__}.")
+    rows, name = score(fit, data, weights, unseen, against), fit.model.response_label
+    exposure = np.ones(len(rows.y))
+    if rates.has_rate(fit) and family.link.name == "log":
+        exposure, name = np.exp(rows.offset), rates.rate_name(fit, name)
+    x, levels = _axis(rows, against)
+    outcomes = _outcomes(fit, rows)
+    ax, key = canvas.panel(ax), list[tuple[Artist, str]]()
+    for (outcome, (y, means)), colour in zip(outcomes.items(), canvas.colours(len(outcomes)), strict=True):
+        along = means / exposure if x is None else x
+        groups = _grouped(fit, rows, y, means, exposure, along, len(along) if levels else bins)
+        line = "-" if x is not None and not levels else "none"
+        shade = colour if fit.levels else canvas.GREY
+        ends = groups.expected + np.outer([-1, 1], groups.margins)
+        ends = ends.clip(*((0, 1) if fit.levels else (family.distribution.low, family.distribution.high)))
+        ax.vlines(groups.places, ends[0], ends[1], color=shade, alpha=0.3, linewidth=4)
+        (expected,) = ax.plot(groups.places, groups.expected, color=shade, marker="_", linestyle=line, lw=1)
+        (actual,) = ax.plot(groups.places, groups.actual, "o", color=colour, markersize=4.5)
+        key += [(actual, outcome)] if fit.levels else [(actual, "Actual"), (expected, "Expected")]
+    if x is None:
+        ax.axline((groups.places[0], groups.places[0]), slope=1, color=canvas.GREY, linewidth=0.8)
+    name = f"share of {name}" if fit.levels else name
+    canvas.label(ax, against or f"Expected {name}", name if against else f"Actual {name}")
+    if levels:
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(levels)) > 30 else {}
+        ax.set_xticks(range(len(levels)), [canvas.shortened(level, 20) for level in levels], **slant)
+        ax.set_xlim(-0.5, len(levels) - 0.5)
+    else:
+        canvas.ticks(ax.xaxis, rows.clock)
+    if fit.levels or against:
+        canvas.legend(ax, key)
+    left_out = f" The {_MOST_OUTCOMES} commonest levels." * (len(fit.levels) > _MOST_OUTCOMES)
+    canvas.footnote(ax, f"Bars: where 95% of points fall if the predictions are right.{left_out}")
+    return canvas.figure_of(ax)
+
+
+def _axis(rows: Scored, against: str | None) -> tuple[Floats | None, tuple[str, ...]]:
+    """Each row's value, or its place among the levels."""
+    if (values := rows.column) is None:
+        return None, ()
+    if is_na(values).all():
+        raise DataError(f"{against} is missing in all the rows, so there is nothing to draw by it.")
+    if not isinstance(values, Factor):
+        return np.asarray(values, dtype=np.float64), ()
+    if len(levels := values.occurring()) > MOST_LEVELS:
+        raise BetahatError(
+            f"{against} has {len(levels):,} levels, and the limit is {MOST_LEVELS}. Merge some."
+        )
+    return np.where(values.missing, np.nan, values.with_levels(levels).codes), levels
+
+
+def _outcomes(fit: Fit, rows: Scored) -> dict[str, tuple[Floats, Floats]]:
+    """The response and its prediction: for categories, of each of the commonest."""
+    if not fit.levels:
+        return {"": (rows.y, rows.means)}
+    cases = np.bincount(rows.y.astype(np.intp), rows.weights, len(fit.levels))
+    chosen = np.sort(np.argsort(-cases, kind="stable")[:_MOST_OUTCOMES])
+    return {fit.levels[k]: (1.0 * (rows.y == k), rows.means[k]) for k in chosen}
+
+
+def _bins(x: Floats, sizes: Floats, count: int) -> Ints:
+    """Groups of about equal size, from zero. Equal values stay together."""
+    distinct, codes = np.unique(x, return_inverse=True)
+    if len(distinct) <= count:
+        return codes
+    totals = np.bincount(codes, sizes)
+    middles = (totals.cumsum() - totals / 2) / totals.sum()
+    return np.unique(np.minimum(middles * count, count - 1).astype(np.intp), return_inverse=True)[1][codes]
+
+
+def _grouped(
+    fit: Fit, rows: Scored, y: Floats, means: Floats, exposure: Floats, x: Floats, count: int
+) -> _Groups:
+    family, weights, known = fit.family_instance, rows.weights, np.isfinite(x)
+    codes = _bins(x[known], (weights * exposure)[known], count)
+
+    def total(values: Floats) -> Floats:
+        return np.asarray(np.bincount(codes, values[known]), dtype=np.float64)
+
+    with np.errstate(all="ignore"):
+        if fit.levels or not family.estimates_dispersion:
+            each = (
+                means * (1 - means)
+                if fit.levels
+                else family.distribution.variance(family.link.mean(rows.link))
+            )
+            spread = ndtri(0.975) * np.sqrt(total(weights * each))
+        else:
+            # The group's own scatter, so that no variance function is assumed.
+            size, errors = total(np.ones(len(y))), weights * (y - means)
+            variance = (total(errors**2) - total(errors) ** 2 / size) * size / (size - 1)
+            spread = stdtrit(size - 1, 0.975) * np.sqrt(variance)
+    sums = (total(weights * exposure * x), total(weights * y), total(weights * means), spread)
+    return _Groups(*(one / total(weights * exposure) for one in sums))
