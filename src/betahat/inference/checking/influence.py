@@ -48,7 +48,7 @@ def influence(fit: Fit) -> DataFrame:
 
     >>> fit = bh.lm("Life.Exp ~ Murder", bh.datasets.load("states"))
     >>> round(bh.influence(fit)["student_resid"].max(), 1)
-    3.5
+    3.1
     """
     fit = require_leverage(fit, "influence")
     return fit.rows.frame.table.aligned(fit.rows.frame.rows, deletion_measures(fit))

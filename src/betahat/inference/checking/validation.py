@@ -62,7 +62,9 @@ def score(fit: Fit, data: Any, weights: Weights, unseen: str, column: str | None
     inputs = replace(model.inputs, weights=_weights(fit, weights))
     opened = new_data.open_new(model, data, [*predictor.plans(model), plan.plan], inputs.weights)
     names = [*fit.predictors, *(name for name in columns_read(plan.plan) if name not in inputs.env)]
-    names += [name for name in names_read(inputs.weights) if name in opened] + ([] if column is None else [column])
+    names += [name for name in names_read(inputs.weights) if name in opened] + (
+        [] if column is None else [column]
+    )
     require_columns(names := list(dict.fromkeys(names)), opened)
     library = opened.library if library_of(data) else model.library
 
