@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from betahat.inference.checking.hat import Hat
+from betahat.support import parallel
 from betahat.support.arrays import Floats
 
 # Up to here the distribution is exact, at the cost of two eigendecompositions of this order.
@@ -18,7 +19,10 @@ MOST_EXACT_ROWS = 500
 def durbin_watson(hat: Hat, residuals: Floats) -> tuple[float, float]:
     """The statistic and its p-value."""
     statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
-    return statistic, (_exact if hat.rows <= MOST_EXACT_ROWS else _normal)(hat, statistic)
+    if hat.rows > MOST_EXACT_ROWS:
+        return statistic, _normal(hat, statistic)
+    with parallel.blas_for(hat.rows, hat.rows):
+        return statistic, _exact(hat, statistic)
 
 
 def _exact(hat: Hat, statistic: float) -> float:
