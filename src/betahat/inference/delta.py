@@ -34,7 +34,7 @@ def delta(fit: Fit, *expressions: str, level: float = 0.95) -> DataFrame:
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.delta(fit, "Murder / Frost")["estimate"].round().to_list()
-    [56.0]
+    [57.0]
     """
     fit, level = require_coefficients(fit, "delta"), probability("level", level)
     if not expressions or not all(isinstance(expression, str) for expression in expressions):

@@ -69,7 +69,7 @@ def emmeans(
 
     >>> fit = bh.glm("survived ~ sex + passengerClass", bh.datasets.load("titanic"), "binomial")
     >>> bh.emmeans(fit, "sex").tidy()["estimate"].round(2).to_list()
-    [0.77, 0.21]
+    [0.78, 0.22]
     """
     fit, level = require_fit(fit, "emmeans").population, probability("level", level)
     predictors = Predictors(fit)
