@@ -1,6 +1,7 @@
 """A large factor is eliminated first. The same columns as plain numbers take the ordinary way."""
 
 import pickle
+import warnings
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
+from betahat.linalg.block import Layout
 
 LEVELS = 330
 
@@ -77,3 +79,68 @@ def test_penalties_robust_errors_and_copies(tmp_path):
     (fit := bh.lm("y ~ x + g", data)).save(tmp_path / "m.json")
     for copy in (pickle.loads(pickle.dumps(fit)), bh.load(tmp_path / "m.json")):
         assert_close(copy.interval(data).to_numpy(), fit.interval().to_numpy())
+
+
+def both_ways(monkeypatch, work):
+    """What `work` gives with the factor eliminated, against the same from square matrices."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = work()
+        monkeypatch.setattr(Layout, "absorbable", property(lambda _: None))
+        wanted = work()
+    for one, other in zip(found, wanted, strict=True):
+        one, other = (
+            x.select(pl.selectors.numeric()).to_numpy() if isinstance(x, pl.DataFrame) else x
+            for x in (one, other)
+        )
+        np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-9)
+
+
+def everything(fit, data, path):
+    assert (fit._solution.decomposition.absorbed is None) == (fit.model.encoder.layout.absorbable is None)
+    fit.save(path / "m.json")
+    copy = bh.load(path / "m.json")
+    tables = [fit.glance(), bh.anova(fit), bh.drop1(fit), bh.wald(fit, "x = 1"), bh.slopes(fit, "x")]
+    return tables + [x for its in (fit, copy) for x in (its.tidy(), its.vcov, its.interval(data[:400]))]
+
+
+@pytest.mark.parametrize("right", ["x + g + h", "0 + g + x", "x + w:g"])
+@pytest.mark.parametrize(
+    "errors", [{}, {"vcov": "HC1"}, {"vcov": "HC3"}, {"cluster": "h"}, {"cluster": "g"}, {"cluster": "many"}]
+)
+def test_tests_errors_and_copies_need_no_square(monkeypatch, tmp_path, right, errors):
+    data = sample(4).with_columns(many=np.random.default_rng(0).integers(900, size=6 * LEVELS))
+    both_ways(
+        monkeypatch, lambda: everything(bh.lm(f"y ~ {right}", data, weights="w", **errors), data, tmp_path)
+    )
+
+
+def test_robust_tests_with_levels_of_one_row(monkeypatch, tmp_path):
+    data = sample(6).with_columns(g=pl.when(pl.int_range(pl.len()) == 5).then(pl.lit("z")).otherwise("g"))
+    both_ways(monkeypatch, lambda: everything(bh.lm("y ~ x + g + h", data, vcov="HC0"), data, tmp_path))
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC0"])
+@pytest.mark.parametrize("zeros", [[], ["s7"], ["s0"], ["s5", "s99"]])
+def test_levels_at_one_end(monkeypatch, tmp_path, zeros, vcov):
+    data = sample(5).with_columns(n=pl.when(pl.col("g").is_in(zeros)).then(0).otherwise("n"))
+    both_ways(
+        monkeypatch, lambda: everything(bh.glm("n ~ x + g + h", data, "poisson", vcov=vcov), data, tmp_path)
+    )
+
+
+def test_the_base_and_other_levels_at_one_end():
+    is_zero = pl.col("g").is_in(["s0", "s5", "s99"])
+    data = sample(5).with_columns(n=pl.when(is_zero).then(0).otherwise("n"))
+    with pytest.warns(bh.SeparationWarning):
+        fit = bh.glm("n ~ x + g + h", data, "poisson")
+    rest = bh.glm("n ~ x + g + h", data.filter(~is_zero), "poisson")
+    assert fit._solution.decomposition.absorbed is not None
+    assert_close(fit.tidy()["std_error"][1], rest.tidy()["std_error"][1])
+    assert_close(fit.predict(data.filter(~is_zero)), rest.fitted)
+    assert not fit.predict(data.filter(is_zero)).any()
+
+
+def test_a_factor_past_the_limit_is_told_to_be_absorbed():
+    with pytest.raises(bh.BetahatError, match=r"y ~ x \| id"):
+        bh.lm("y ~ factor(id)", {"id": np.arange(10_001), "y": np.ones(10_001)})

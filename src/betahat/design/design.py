@@ -1,5 +1,6 @@
 """The columns that a model's terms stand for: their coding, order and names, as in R."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -131,6 +132,12 @@ def _unique(names: list[str]) -> list[str]:
     return names
 
 
+def _lone_factor(term: Sequence[Coded]) -> str:
+    """The label of a term that is one factor, without any `factor()` around it."""
+    label = term[0].variable.label if len(term) == 1 and term[0].variable.levels is not None else ""
+    return re.sub(r"^(?:as\.)?factor\(([^,()]+)\)$", r"\1", label)
+
+
 def assemble(
     terms: Terms,
     variables: Variables,
@@ -146,6 +153,11 @@ def assemble(
             f"The model is too wide for memory: it has {total:,} columns, and the limit is {most_columns:,}. "
             + (f"The widest term is {widest}, with {max(widths):,}. " if max(widths) > 1 else "")
             + "Drop terms, or merge levels."
+            + (
+                f" In lm and glm, a factor of any size can be absorbed instead, as in y ~ x | {factor}."
+                if (factor := _lone_factor(coded[widths.index(max(widths))]))
+                else ""
+            )
         )
     names, bounds, picks = [INTERCEPT] * terms.intercept, [int(terms.intercept)], {}
     for place, term in enumerate(coded):

@@ -1,5 +1,6 @@
 """Wald tests of a model's columns, in orthonormal coordinates where nothing cancels."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from betahat.estimation.estimates import Estimates, wald_distance
 from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.factorize import invert_upper
+from betahat.linalg.low_rank import LowRank
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats, Ints
 
@@ -83,3 +86,62 @@ class Effects(NamedTuple):
         kept = columns[self.triangle.kept[columns]]
         distance = wald_distance(self.values[kept], self.covariance[np.ix_(kept, kept)])
         return len(kept), np.nan if np.isin(self.infinite, columns).any() else distance
+
+
+class AbsorbedEffects(NamedTuple):
+    """The same tests with one large factor, from the working coefficients and their compact covariance."""
+
+    gram: Absorbed
+    values: Floats
+    covariance: LowRank
+
+    def beyond(self, columns: Ints) -> tuple[int, float]:
+        tested = np.setdiff1d(np.arange(self.gram.width - 1), columns)
+        values = self.values.copy()
+        values[0] -= self.covariance.shift @ values
+        return len(tested), _chi_square(values, self.covariance.of_model(), tested)
+
+    def in_turn(self, columns: Ints) -> tuple[int, float]:
+        gram, others = self.gram, self.gram.others[:-1]
+        before, after = others[others < columns[0]], others[others > columns[-1]]
+        if columns[0] == gram.levels.min():
+            # Without the later columns, their share of the fit would fall to the earlier ones.
+            places = np.searchsorted(others, before), np.searchsorted(others, after)
+            on_before = np.linalg.solve(*(gram.within_levels[np.ix_(places[0], its)] for its in places))
+            edge = gram.entries(gram.levels, after) - gram.entries(gram.levels, before) @ on_before
+            values, sides = self.values.copy(), self.covariance.sides.copy()
+            for array in (values, sides):
+                array[gram.levels] += edge / gram.level_squares[:, None] @ array[after]
+            return len(columns), _chi_square(values, replace(self.covariance, sides=sides), columns)
+        products = gram.border[:-1].copy()
+        if columns[0] > gram.levels.min():
+            products[:, gram.levels], products[:, gram.others] = 0.0, gram.within_levels[:-1]
+        rows = np.linalg.solve(np.linalg.cholesky(products[:, others]), products)[np.isin(others, columns)]
+        return len(columns), wald_distance(rows @ self.values, rows @ self.covariance @ rows.T)
+
+
+def _chi_square(values: Floats, covariance: LowRank, tested: Ints) -> float:
+    """For the hypothesis that the `tested` values are zero."""
+    separate, sides, shared = covariance.separate[tested], covariance.sides[tested], covariance.shared
+    values, rank = values[tested], len(covariance.core)
+    is_bare = covariance.outside_sides[tested] <= 0
+    if is_bare.sum() > rank or (shared is not None and len(tested) > shared.shape[0]):
+        return np.nan
+    if shared is not None:
+        shared = shared.tocsc()[:, tested]
+        whole = sides @ covariance.core @ sides.T + (shared.T @ shared).toarray() + np.diag(separate)
+        return wald_distance(values, whole)
+    # Scaled by the diagonal, the covariance is the identity in all but the few directions of its sides.
+    spread = np.sqrt(separate[~is_bare])
+    scaled, (axes, upper) = values[~is_bare] / spread, np.linalg.qr(sides[~is_bare] / spread[:, None])
+    along, sides = scaled @ axes, np.vstack([upper, sides[is_bare]])
+    few = sides @ covariance.core @ sides.T + np.diag(np.append(np.ones(len(upper)), separate[is_bare]))
+    return float(np.sum((scaled - axes @ along) ** 2)) + wald_distance(np.append(along, values[is_bare]), few)
+
+
+def linear_effects(predictor: LinearPredictor, estimates: Estimates) -> Effects | AbsorbedEffects:
+    solution, covariance = predictor.solution, estimates.compact_covariance
+    gram, is_finite = solution.decomposition.absorbed, predictor.has_variance.all()
+    if gram and isinstance(covariance, LowRank) and is_finite and gram.is_run:
+        return AbsorbedEffects(gram, solution.working, covariance)
+    return Effects.of(predictor, estimates)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from betahat.design.labels import matching
 from betahat.errors import did_you_mean, probability, warn
+from betahat.linalg.low_rank import LowRank
 from betahat.support import text
 from betahat.support.arrays import Array, Floats, read_only
 from betahat.support.lazy import cached_property
@@ -117,7 +118,7 @@ class Estimates:
     # The degrees of freedom of t.
     df: float
     # These take the cube of a large factor's levels, so they are found only when they are asked for.
-    find_covariance: Callable[[], Floats]
+    find_covariance: Callable[[], Floats | LowRank]
     to_model: Callable[[Floats], Floats]
     is_robust: bool = False
     is_perfect: bool = False
@@ -129,9 +130,15 @@ class Estimates:
         return np.full(len(gradients), float(self.df)) if self.find_df is None else self.find_df(gradients)
 
     @cached_property
-    def covariance(self) -> Floats:
-        """That of the working coefficients, in which nothing cancels badly."""
+    def compact_covariance(self) -> Floats | LowRank:
+        """That of the working coefficients, in which nothing cancels badly. Rows can be multiplied by it."""
         return self.find_covariance()
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The same in full."""
+        compact = self.compact_covariance
+        return compact.toarray() if isinstance(compact, LowRank) else compact
 
     @cached_property
     def vcov(self) -> Floats:
@@ -145,11 +152,15 @@ class Estimates:
 
     def working_gradients(self, gradients: Floats) -> Floats:
         """Rows of derivatives by the working coefficients, from those by the model's."""
+        if isinstance(compact := self.compact_covariance, LowRank):
+            return np.pad(gradients, ((0, 0), (0, 1))) - gradients[:, :1] * compact.shift
         return gradients @ self.to_model(np.eye(len(self.covariance)))
 
     def delta(self, gradients: Floats) -> Floats:
         """The delta method: a standard error for each row of derivatives by the working coefficients."""
-        return std_errors_from(np.vecdot(gradients @ self.covariance, gradients), is_robust=self.is_robust)
+        return std_errors_from(
+            np.vecdot(gradients @ self.compact_covariance, gradients), is_robust=self.is_robust
+        )
 
     def settled(self, statistic: Floats, power: int = 1) -> Floats:
         """A t or, with `power` 2, a chi-square. In a perfect fit it is infinite, or else only rounding."""

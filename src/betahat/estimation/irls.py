@@ -90,8 +90,11 @@ class Subspace:
         """The Newton step, or None if `check` finds that it would not lead to a maximum."""
         span, information = self.span, point.information
         if isinstance(information, Absorbed):
-            if isinstance(span, slice) and span == slice(-1) and information.root is not None:
-                return information.solve(point.score)
+            if isinstance(span, slice) or span.ndim == 1:
+                kept = np.zeros(information.width, dtype=bool)
+                kept[span] = True
+                if not kept[-1] and (free := information.keeping(kept)) and free.root is not None:
+                    return free.solve(point.score)
             information = np.asarray(information)
         if isinstance(span, np.ndarray) and span.ndim == 2:
             matrix, score = span.T @ information @ span, point.score @ span

@@ -19,6 +19,7 @@ from betahat.linalg.least_squares import (
     exact_score,
     is_cheap,
 )
+from betahat.linalg.low_rank import LowRank
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
@@ -54,6 +55,16 @@ class Solution:
         """T and d, such that that covariance is T T' + diag(d)."""
         gram = self.decomposition.absorbed
         return (self.root, 0.0) if gram is None or gram.root is None else (gram.root, gram.level_variances)
+
+    @cached_property
+    def low_rank(self) -> LowRank | None:
+        """That covariance, if a large factor was absorbed."""
+        if (gram := self.decomposition.absorbed) is None:
+            return None
+        root, diagonal = self.halves
+        if not isinstance(diagonal, np.ndarray):
+            return None
+        return LowRank(gram.levels, self.basis.shift, diagonal, root, np.eye(root.shape[1]))
 
     @cached_property
     def unscaled_covariance(self) -> Floats:

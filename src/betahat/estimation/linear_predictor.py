@@ -12,6 +12,7 @@ from betahat.estimation.predictor import ParametricPredictor, group_totals
 from betahat.estimation.separation import Separation
 from betahat.families.family import Family
 from betahat.linalg.block import add_all
+from betahat.linalg.low_rank import LowRank
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
@@ -46,6 +47,10 @@ class LinearPredictor(ParametricPredictor):
         return self.solution.unscaled_covariance
 
     @property
+    def low_rank(self) -> LowRank | None:
+        return self.solution.low_rank
+
+    @property
     def unscaled_std_errors(self) -> Floats:
         return np.sqrt(self.solution.unscaled_variances)
 
@@ -75,8 +80,13 @@ class LinearPredictor(ParametricPredictor):
         return link
 
     def variance(self, model: Model, covariance: Floats) -> Floats:
+        return self.variance_by(model, covariance)
+
+    def variance_by(self, model: Model, covariance: Floats | LowRank) -> Floats:
         basis = self.solution.basis
-        form = basis.layout.quadratic_form(covariance)
+        form = basis.layout.quadratic_form(
+            covariance.bordered() if isinstance(covariance, LowRank) else covariance
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             return model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
 
@@ -126,10 +136,10 @@ def inestimable_rows(structure: Solution, model: Model) -> Mask:
     return rows
 
 
-def _relations(solution: Solution) -> tuple[Ints, Floats, Floats]:
+def _relations(solution: Solution, apart: Mask | bool = False) -> tuple[Ints, Floats, Floats]:
     """The aliased columns, a combination for each that is zero in the rows used, and the rounding in that."""
     found = solution.decomposition
-    if not len(aliased := np.flatnonzero(~found.kept[:-1])):
+    if not len(aliased := np.flatnonzero(~(found.kept | apart)[:-1])):
         return aliased, np.empty((len(found.kept), 0)), np.empty(0)
     relations = found.annihilators(aliased)
     allowed = np.maximum(1e-6 * found.spread, 10 * found.tolerance)[
@@ -147,7 +157,10 @@ def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:
     rows, columns = np.zeros(len(model.frame), dtype=bool), np.zeros(model.design.width, dtype=bool)
     if found.rank == len(columns):
         return rows, columns
-    aliased, relations, allowed = _relations(solution)
+    # An absorbed factor's columns share no row, so one sum shows the rows of all its empty levels.
+    empty = (found.magnitude == 0) & ~found.kept & (found.absorbed is not None)
+    empty[-1] = False
+    aliased, relations, allowed = _relations(solution, empty)
     sizes = np.abs(relations)
 
     def work(run: slice) -> Mask:
@@ -155,7 +168,13 @@ def broken_relations(solution: Solution, model: Model) -> tuple[Mask, Mask]:
         far_out = 1e-11 * sizes[block.layout.dense].T @ np.abs(block.dense)
         broken = np.abs(block.dot(relations)) > allowed[:, None] + far_out
         rows[run] = broken.any(axis=0)
-        return np.asarray(broken.any(axis=1))
+        concerned = np.zeros(len(empty), dtype=bool)
+        concerned[aliased] = broken.any(axis=1)
+        if empty.any():
+            values = block.dot(empty * 1.0)
+            rows[run] |= np.abs(values) > 0
+            concerned |= empty & (block.weighted_sums(np.sign(values)[None])[0] != 0)
+        return concerned[:-1]
 
-    columns[aliased] = model.total(work)
+    columns[:] = model.total(work)
     return rows, columns

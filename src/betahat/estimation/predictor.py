@@ -11,6 +11,7 @@ from betahat.design.expressions.plan import Plan
 from betahat.design.model import Model
 from betahat.design.new_data import on_table
 from betahat.families.family import Family
+from betahat.linalg.low_rank import LowRank
 from betahat.support.arrays import Floats, Ints, Mask
 
 
@@ -98,6 +99,15 @@ class ParametricPredictor(Predictor):
         """The variance of each row's link, if the working coefficients have this covariance."""
 
     @property
+    def low_rank(self) -> LowRank | None:
+        """`unscaled_covariance` in a form that is linear in a large factor's levels, if there is one."""
+        return None
+
+    def variance_by(self, model: Model, covariance: Floats | LowRank) -> Floats:
+        """`variance`, for a covariance in either form."""
+        return self.variance(model, covariance.toarray() if isinstance(covariance, LowRank) else covariance)
+
+    @property
     def unscaled_std_errors(self) -> Floats:
         """Those of the model's coefficients."""
         return np.sqrt(self.to_model(self.to_model(self.unscaled_covariance).T).diagonal())
@@ -121,7 +131,8 @@ class ParametricPredictor(Predictor):
         return model.total(work)
 
     def leverage(self, model: Model, weights: Floats | None) -> Floats | None:
-        leverage = self.variance(model, self.unscaled_covariance) * (1.0 if weights is None else weights)
+        leverage = self.variance_by(model, self.low_rank or self.unscaled_covariance)
+        leverage = leverage * (1.0 if weights is None else weights)
         # A leverage this close to 1 is 1, given the ten digits that a solution is sure to have.
         return np.where(leverage > 1 - 1e-9, 1.0, np.maximum(leverage, 0.0))
 

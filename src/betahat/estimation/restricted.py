@@ -47,6 +47,11 @@ class Restrictions:
     def of(whole: Maximum) -> "Restrictions":
         return Restrictions(whole.likelihood, whole.structure, whole.optimum if whole.is_plain else None)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a large factor makes a new fit cheaper than a warm start's square matrices."""
+        return bool(self._found.absorbed) and self._found.rank**3 > 300 * len(self.likelihood.model.data)
+
     @cached_property
     def columns(self) -> Floats:
         """Each model column as a combination of the kept working columns."""
@@ -73,6 +78,10 @@ class Restrictions:
 
     def fit(self, columns: Ints, near: Optimum | None = None) -> Restriction:
         """The fit with only these columns, started from another fit or from the whole one."""
+        if self.is_wide and (afresh := self.afresh(columns)):
+            return Restriction(
+                afresh.structure.decomposition.rank, afresh.finite.optimum.deviance, None, afresh
+            )
         span, near = self.span(columns), near or self.whole
         target = self.structure.working if near is None else near.coefficients
         with self.likelihood.model.solving():
@@ -156,7 +165,7 @@ class GeneralizedSubmodels(Submodels):
 
     def _restricted(self, columns: Ints, near: Ints | None = None) -> Restriction:
         if (key := np.sort(columns).tobytes()) not in self._known:
-            start = None if near is None else self._restricted(near).optimum
+            start = None if near is None or self._restrictions.is_wide else self._restricted(near).optimum
             self._known[key] = self._restrictions.fit(np.sort(columns), start)
         return self._known[key]
 
@@ -165,6 +174,8 @@ class GeneralizedSubmodels(Submodels):
 
     def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
         """Wald's and Rao's statistics bound the change in deviance (Bach, 2010), so few moves need a fit."""
+        if self._restrictions.is_wide:
+            return super().bounds(columns, drops, adds)
         rank, deviance, optimum, _ = current = self._restricted(columns)
         # Each holds a square matrix, and a search has no more use for the others.
         self._known = {columns.tobytes(): current}

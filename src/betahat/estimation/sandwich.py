@@ -9,7 +9,9 @@ import numpy as np
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.errors import BetahatError, DataError, choose, row_name, setting, spelled, warn, worded
+from betahat.estimation.absorbed_sandwich import absorbed_sandwich
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.low_rank import LowRank
 from betahat.support.arrays import Array, Floats, Mask
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -42,11 +44,11 @@ def check_kind(kind: str, model: Model) -> None:
 
 def covariance(
     model: Model, predictor: ParametricPredictor, kind: str, rank: float, scores: ByRow, leverage: ByRow
-) -> Floats:
+) -> Floats | LowRank:
     """Of the working coefficients. `scores` gives the derivative of each row's log-likelihood by its link."""
-    bread, rows, clusters = predictor.unscaled_covariance, model.counts.rows, model.counts.clusters
+    rows, clusters = model.counts.rows, model.counts.clusters
     if rows <= rank:
-        return np.full_like(bread, np.nan)
+        return np.full_like(predictor.unscaled_covariance, np.nan)
     scores = model.remembered(scores)
     # Scores are squared against squared columns, which could leave the range of a float.
     size = float(np.abs(scores(model.some_rows)).max(initial=0.0)) or 1.0
@@ -60,11 +62,14 @@ def covariance(
             return np.full(len(slack), np.nan)
         return scores(part) / size / (np.sqrt(slack) if kind == "HC2" else slack)
 
+    correction = (rows - (clusters is not None)) / (rows - rank) if kind == "HC1" else 1.0
+    if predictor.low_rank and (compact := absorbed_sandwich(model, predictor.low_rank.scaled(size), scaled)):
+        return compact.scaled(correction * (clusters / (clusters - 1) if clusters else 1.0))
     if clusters is None:
         meat = model.over(lambda part: predictor.outer_products(part, scaled(part)), operator.add)
     else:
         meat = clusters / (clusters - 1) * _between_clusters(model, predictor, scaled)
-    correction = (rows - (clusters is not None)) / (rows - rank) if kind == "HC1" else 1.0
+    bread = predictor.unscaled_covariance
     return np.asarray(correction * (bread * size) @ meat @ (bread * size))
 
 

@@ -11,6 +11,7 @@ from betahat.design.model import Model
 from betahat.design.variations import only_columns
 from betahat.errors import already_warned
 from betahat.estimation.least_squares import Solution, least_squares
+from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
@@ -144,7 +145,7 @@ class LinearSubmodels(Submodels):
         self._latest: tuple[bytes, Triangle] | None = None
 
     def within(self, model: Model) -> Submodels:
-        return LinearSubmodels(model, least_squares(model))
+        return linear_submodels(model, least_squares(model))
 
     @cached_property
     def _whole(self) -> Triangle:
@@ -194,3 +195,54 @@ class LinearSubmodels(Submodels):
         return np.asarray(
             self.rows * np.log(np.maximum(deviance, self.rounding) / self.rows) + penalty * rank
         )
+
+
+class AbsorbedSubmodels(LinearSubmodels):
+    """With one large factor, two small triangles of the other columns serve: with the factor, and without."""
+
+    def __init__(self, model: Model, solution: Solution, gram: Absorbed) -> None:
+        super().__init__(model, solution)
+        self._levels, self._others = gram.levels, gram.others[:-1]
+        shift, tolerance = solution.basis.shift[gram.others], solution.decomposition.tolerance[self._others]
+        factors = (np.linalg.cholesky(its).T for its in (gram.border[:, gram.others], gram.within_levels))
+        self._without, self._with = (Triangle(r + r[:, :1] * shift, tolerance) for r in factors)
+
+    @property
+    def rounding(self) -> float:
+        return self._without.rounding
+
+    def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
+        if 0 < (levels := int(np.isin(columns, self._levels).sum())) < len(self._levels):
+            return super().deviance(columns)
+        others = np.flatnonzero(np.isin(self._others, columns))
+        triangle = (self._with if levels else self._without).select(others)
+        return levels + triangle.rank, triangle.rss
+
+    def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
+        return Submodels.bounds(self, columns, drops, adds)
+
+    def last(self, columns: Ints) -> Gain:
+        if np.isin(columns, self._levels).any():
+            return Submodels.last(self, columns)
+        df, rise = self._with.dropping([np.searchsorted(self._others, columns)])
+        return Gain(int(df[0]), float(rise[0]), self.design.width, self._with.rss)
+
+    def in_order(self) -> list[Gain]:
+        gains, first = [], self._levels.min()
+        for start, stop in pairwise(self.design.bounds):
+            if np.isin(columns := np.arange(start, stop), self._levels).any():
+                gains.append(self.gain(columns, np.arange(start)))
+                continue
+            triangle = self._without if start < first else self._with
+            squares, (low, high) = triangle.effects**2, np.searchsorted(self._others, [start, stop])
+            gains.append(
+                Gain(stop - start, squares[low:high].sum(), stop, triangle.rss + squares[high:].sum())
+            )
+        return gains
+
+
+def linear_submodels(model: Model, solution: Solution) -> LinearSubmodels:
+    gram = solution.decomposition.absorbed
+    if gram is None or len(gram.aliased) or not gram.is_run:
+        return LinearSubmodels(model, solution)
+    return AbsorbedSubmodels(model, solution, gram)

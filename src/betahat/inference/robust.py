@@ -8,7 +8,7 @@ import numpy as np
 from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned
-from betahat.estimation.effects import Effects, complement
+from betahat.estimation.effects import AbsorbedEffects, Effects, complement
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.formula.terms import Term, contains, label
 from betahat.inference.nesting import reading_both, repeats
@@ -18,7 +18,9 @@ from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
 
 
-def _without(fit: ParametricFit, effects: Effects, terms: Collection[Term]) -> tuple[int, float]:
+def _without(
+    fit: ParametricFit, effects: Effects | AbsorbedEffects, terms: Collection[Term]
+) -> tuple[int, float]:
     design = fit.model.design
     rest = (term for term in design.terms.terms if term not in terms)
     return effects.beyond(design.columns(rest, intercept=True))
@@ -75,12 +77,13 @@ def between(small: ParametricFit, large: ParametricFit) -> tuple[float, float]:
             "A smaller model has a robust covariance, but the test uses the larger one's. "
             "Fit that with the same vcov= and cluster=."
         )
-    effects, (inner, outer) = large.effects, (fit.model.design for fit in (small, large))
+    inner, outer = small.model.design, large.model.design
     if (df := large.df_model - small.df_model) <= 0:
         return np.nan, np.nan
     if repeats(large.model, small.model) and set(inner.names) <= set(outer.names):
-        chi_square = effects.beyond(np.flatnonzero(np.isin(outer.names, inner.names)))[1]
+        chi_square = large.effects.beyond(np.flatnonzero(np.isin(outer.names, inner.names)))[1]
     elif has_linear_predictor(small) and has_linear_predictor(large):
+        effects = Effects.of(large.predictor, large.estimates)
         chi_square = np.nan if len(effects.infinite) else _outside(small, large, effects)
     else:
         raise BetahatError("For a Wald test, the smaller model's terms must be among the larger one's.")

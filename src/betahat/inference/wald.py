@@ -63,7 +63,7 @@ def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> flo
     # Orthonormal restrictions on the working columns keep an ill-conditioned model's test accurate.
     directions, triangle = np.linalg.qr(fit.estimates.working_gradients(weights).T)
     departure = np.linalg.solve(triangle.T, departure)
-    covariance = directions.T @ fit.estimates.covariance @ directions
+    covariance = directions.T @ fit.estimates.compact_covariance @ directions
     distance = wald_distance(departure, covariance)
     if np.isnan(distance) and (covariance.diagonal() > 0).all():
         raise BetahatError(
@@ -101,7 +101,7 @@ def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     if fit.structure is not None and whole not in names and (label := matching(whole, terms)) in terms:
         columns = np.flatnonzero(np.isin(fit.owners, terms[label]))
         kept = columns[~is_aliased(fit)[columns]]
-        return np.asarray(np.eye(len(names), len(names) + 1)[kept if len(kept) else columns])
+        return np.equal.outer(kept if len(kept) else columns, np.arange(len(names) + 1)).astype(np.float64)
 
     numbered = with_numbered_names(hypothesis, names)
     try:

@@ -131,7 +131,9 @@ class Layout:
             for one, other, entries in ((rows, columns, values), (columns, rows, values.T)):
                 if one is not part.columns:
                     border[np.searchsorted(others, one)[:, None], other] = entries
-        return Absorbed(part.columns, others, squares, border)
+        place = 1 + sum(1 + len(self.parts) - first for first in range(self.parts.index(part)))
+        has_base = moments[place].ravel()[np.diff(part.mixing.indptr) == 0].any()
+        return Absorbed(part.columns, others, squares, border, bool(has_base))
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
@@ -143,16 +145,24 @@ class Layout:
             place += 1 + len(self.parts) - first
         return np.sqrt(squares)
 
-    def quadratic_form(self, matrix: Floats) -> list[Floats]:
+    def quadratic_form(self, matrix: Floats | Absorbed) -> list[Floats]:
         """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
-        tables = [matrix[self.dense[:, None], self.dense]]
+
+        def entries(rows: Ints, columns: Ints) -> Floats:
+            if isinstance(matrix, Absorbed):
+                return matrix.entries(rows, columns)
+            return matrix[rows[:, None], columns]
+
+        tables = [entries(self.dense, self.dense)]
         for first, part in enumerate(self.parts):
-            rows = matrix[part.columns]
-            tables.append(part.unmix_diagonal(rows[:, part.columns]))
-            crossed = part.mixing @ (2 * rows[:, self.dense])
+            if isinstance(matrix, Absorbed) and part is self.absorbable:
+                tables.append((part.mixing**2 @ matrix.level_squares)[:, None, None])
+            else:
+                tables.append(part.unmix_diagonal(entries(part.columns, part.columns)))
+            crossed = part.mixing @ (2 * entries(part.columns, self.dense))
             tables.append(crossed.T if self.dense_first(part) else crossed)
             for other in self.parts[first + 1 :]:
-                tables.append(part.mixing @ (2 * rows[:, other.columns]) @ other.mixing.T)
+                tables.append(part.mixing @ (2 * entries(part.columns, other.columns)) @ other.mixing.T)
         return [np.ascontiguousarray(table) for table in tables]
 
 

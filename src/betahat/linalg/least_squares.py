@@ -62,7 +62,11 @@ class Decomposition:
 
     @cached_property
     def factor(self) -> Floats:
-        return np.linalg.cholesky(np.asarray(self.system)).T if self.absorbed else np.asarray(self.system)
+        if not (gram := self.absorbed):
+            return np.asarray(self.system)
+        if not len(gram.aliased):
+            return np.linalg.cholesky(np.asarray(gram)).T
+        return ordered_cholesky(np.asarray(gram), np.append(np.where(self.kept[:-1], 0.0, np.inf), 0.0))
 
     @cached_property
     def inverse(self) -> Floats:
@@ -73,6 +77,8 @@ class Decomposition:
         """The columns that have a coefficient: neither the aliased ones nor the response."""
         kept: Mask = self.system.diagonal() != 0
         kept[-1] = False
+        if self.absorbed:
+            kept[self.absorbed.aliased] = False
         return kept
 
     @cached_property
@@ -97,6 +103,8 @@ class Decomposition:
 
     def annihilators(self, columns: Ints) -> Floats:
         """The combinations of model columns that give these columns' residuals on the earlier ones."""
+        if self.absorbed and np.isin(columns, self.absorbed.aliased).all():
+            return self.absorbed.relations(columns)
         diagonal = columns, np.arange(len(columns))
         above = self.factor[:, columns]
         above[diagonal] = 0.0
@@ -107,9 +115,14 @@ class Decomposition:
     def reweighted(self, gram: Floats | Absorbed, rows: float = np.inf) -> "Decomposition | None":
         """The same kept columns under other weights, unless their `gram` is too ill-conditioned for that."""
         scale = np.sqrt(gram.diagonal())
-        if isinstance(gram, Absorbed) and self.kept[:-1].all() and not len(self.basis.replaced):
+        if (
+            isinstance(gram, Absorbed)
+            and not len(self.basis.replaced)
+            and (self.absorbed or self.kept[:-1].all())
+        ):
             sizes = np.append(scale[:-1], 1.0)
-            if _is_sound(predictors := gram.without_response(), sizes, _RESOLUTION * sizes, rows):
+            predictors = replace(gram, aliased=np.flatnonzero(~self.kept[:-1])).without_response()
+            if _is_sound(predictors, sizes, _RESOLUTION * sizes, rows):
                 return replace(self, system=predictors)
         gram = np.array(gram)
         gram[-1] = gram[:, -1] = 0.0
@@ -164,8 +177,10 @@ def decompose(one_pass: Pass, basis: Basis, rows: int, least: Floats | float = 0
         tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
         resolution = _RESOLUTION * scale
         floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))
-        if attempt == 0 and isinstance(gram, Absorbed) and _is_sound(gram, scale, floor, rows):
-            return Decomposition(basis, gram, tolerance, spread, magnitude)
+        if attempt == 0 and isinstance(gram, Absorbed):
+            gram = gram.with_aliases()
+            if _is_sound(gram, scale, floor, rows):
+                return Decomposition(basis, gram, tolerance, spread, magnitude)
         factor = ordered_cholesky(np.asarray(gram), floor)
         result = Decomposition(basis, factor, tolerance, spread, magnitude)
 

@@ -14,7 +14,7 @@ from betahat.design.folds import left_out_shifts
 from betahat.design.matrix import matrix_table
 from betahat.design.model import Model
 from betahat.errors import BetahatError
-from betahat.estimation.effects import Effects
+from betahat.estimation.effects import AbsorbedEffects, Effects, linear_effects
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor, inestimable_rows
@@ -44,8 +44,8 @@ class LinearPredictorFit(ParametricFit):
         return self.predictor.structure
 
     @property
-    def effects(self) -> Effects:
-        return Effects.of(self.predictor, self.estimates)
+    def effects(self) -> Effects | AbsorbedEffects:
+        return linear_effects(self.predictor, self.estimates)
 
     @property
     def rank(self) -> int:

@@ -10,10 +10,9 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned, warn
 from betahat.estimation import sandwich
-from betahat.estimation.effects import Effects
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.submodels import LinearSubmodels, Submodels
+from betahat.estimation.submodels import Submodels, linear_submodels
 from betahat.models import saved, summary
 from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import Codec
@@ -105,7 +104,7 @@ class LinearFit(LinearPredictorFit):
 
     @property
     def submodels(self) -> Submodels:
-        return LinearSubmodels(self.model, self._solution)
+        return linear_submodels(self.model, self._solution)
 
     @property
     def deviance(self) -> float:
@@ -140,7 +139,7 @@ class LinearFit(LinearPredictorFit):
         with np.errstate(divide="ignore", invalid="ignore"), already_warned():
             total, chi_square = explained + self.deviance, explained / self.dispersion
             if estimates.is_robust:
-                chi_square = np.float64(Effects.of(self.predictor, estimates).beyond(constant)[1])
+                chi_square = np.float64(self.effects.beyond(constant)[1])
             statistic, p_value = estimates.joint_test(chi_square, df)
             return {
                 "r_squared": float(explained / total),

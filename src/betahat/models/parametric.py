@@ -12,11 +12,12 @@ from betahat.data.table import free_name
 from betahat.design.model import Model
 from betahat.errors import BetahatError, choose, generator, listing, whole_number, worded
 from betahat.estimation import sandwich
-from betahat.estimation.effects import Effects
+from betahat.estimation.effects import AbsorbedEffects, Effects
 from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.low_rank import LowRank
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, Ints, read_only
@@ -53,7 +54,7 @@ class ParametricFit(Fit):
         return np.arange(len(self._names))
 
     @property
-    def effects(self) -> Effects:
+    def effects(self) -> Effects | AbsorbedEffects:
         """What Wald tests of terms need."""
         return Effects.in_general(self.predictor, self.estimates, self.owners)
 
@@ -169,7 +170,7 @@ class ParametricFit(Fit):
         return self.df_model
 
     @figure
-    def _robust_covariance(self) -> Floats | None:
+    def _robust_covariance(self) -> Floats | LowRank | None:
         if self._vcov_kind == "classical":
             return None
         scores = self._for_parts(lambda rows: rows.scores)
@@ -182,11 +183,23 @@ class ParametricFit(Fit):
             lambda part: np.asarray(self._rows_in(part).leverage),
         )
 
+    def _classical_covariance(self) -> Floats | LowRank:
+        compact = self.predictor.low_rank
+        return (
+            compact.scaled(self.dispersion)
+            if compact
+            else self.dispersion * self.predictor.unscaled_covariance
+        )
+
     @cached_property
     def estimates(self) -> Estimates:
         predictor, dispersion, robust = self.predictor, self.dispersion, self._robust_covariance
         if robust is None:
             std_errors = self.sigma * predictor.unscaled_std_errors
+        elif isinstance(robust, LowRank):
+            assert predictor.low_rank
+            robust = robust.less_rounding(predictor.low_rank, dispersion)
+            std_errors = std_errors_from(robust.of_model().diagonal()[:-1], is_robust=True)
         else:
             robust = sandwich.less_rounding(robust, predictor.unscaled_covariance, dispersion)
             variances = predictor.to_model(predictor.to_model(robust).T).diagonal()
@@ -198,7 +211,7 @@ class ParametricFit(Fit):
             predictor.coefficients,
             read_only(np.where(predictor.has_variance, std_errors, np.nan)),
             df if self.family_instance.estimates_dispersion else inf,
-            lambda: dispersion * predictor.unscaled_covariance if robust is None else robust,
+            lambda: self._classical_covariance() if robust is None else robust,
             predictor.to_model,
             robust is not None,
             self._is_perfect,
@@ -232,7 +245,10 @@ class ParametricFit(Fit):
     def _zero_variance_notes(self) -> list[str]:
         estimates = self.estimates
         lacking = self.predictor.has_variance & np.isnan(estimates.std_errors)
-        if not (estimates.is_robust and lacking.any()) or np.isnan(estimates.covariance).any():
+        if (
+            not (estimates.is_robust and lacking.any())
+            or np.isnan(estimates.compact_covariance.diagonal()).any()
+        ):
             return []
         names, why = np.array(self._names)[lacking], "the rows that determine it are fitted exactly"
         if self.model.counts.clusters:
@@ -320,7 +336,9 @@ class ParametricFit(Fit):
                 )
             )
         eta, critical = self.predictor.link(model), critical_value(level, estimates.df)
-        variance = np.where(np.isfinite(eta), self.predictor.variance(model, estimates.covariance), np.nan)
+        variance = np.where(
+            np.isfinite(eta), self.predictor.variance_by(model, estimates.compact_covariance), np.nan
+        )
         std_error = std_errors_from(variance, is_robust=estimates.is_robust)
         fit, ends = family.checked_means(eta), eta + np.outer([-critical, critical], std_error)
         if not family.is_linear:

@@ -13,8 +13,10 @@ from betahat.design.model import Model
 from betahat.estimation import sandwich
 from betahat.estimation.least_squares import Solution
 from betahat.families.family import Family, read_family
+from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.basis import Basis
 from betahat.linalg.least_squares import Decomposition
+from betahat.linalg.low_rank import LowRank
 from betahat.models.fit import STORED_QUANTILES, Fit
 from betahat.saving.codec import (
     COUNT,
@@ -31,6 +33,7 @@ from betahat.saving.codec import (
     sequence,
     upper_triangle,
 )
+from betahat.support.arrays import Floats, Ints
 
 # For each key of the file, its codec and, if that is not the key, the fit's attribute.
 Fields: TypeAlias = dict[str, Codec | tuple[str, Codec]]
@@ -73,6 +76,42 @@ def tuning(parameter: str) -> tuple[str, Codec]:
     return "_tried", optional(by_key(**dict.fromkeys((parameter, "edf", "criterion"), array("tried"))))
 
 
+def _compact_or(full: Codec, kind: type, compact: Codec) -> Codec:
+    """A matrix in full or, as an object, in the form that a large factor allows."""
+    return Codec(
+        lambda value: (compact if isinstance(value, kind) else full).write(value),
+        lambda stored, sizes: (compact if isinstance(stored, dict) else full).read(stored, sizes),
+    )
+
+
+def _absorbed(levels: Ints, level_squares: Floats, border: Floats, aliased: Ints) -> Absorbed:
+    others = np.setdiff1d(np.arange(width := border.shape[1]), levels)
+    is_whole = len(border) == len(others) == width - len(levels) and len(level_squares) == len(levels)
+    require(
+        bool(is_whole and width - 1 in others and np.isin(aliased, levels).all()), "a column is out of range"
+    )
+    gram = Absorbed(levels, others, level_squares, border, aliased=aliased)
+    require(gram.root is not None, "a matrix is singular")
+    return gram
+
+
+def _low_rank(levels: Ints, shift: Floats, shared: dict[str, Any] | None, **fields: Floats) -> LowRank:
+    require(bool((levels < len(shift)).all()), "a column is out of range")
+    if shared is None:
+        return LowRank(levels, shift, **fields)
+    from scipy.sparse import coo_array
+
+    _, rows = np.unique(shared["row"], return_inverse=True)
+    sums = coo_array((shared["data"], (rows, shared["col"])), shape=(rows.max(initial=0) + 1, len(shift)))
+    return LowRank(levels, shift, shared=sums, **fields)
+
+
+_PLACES = converted(sequence(COUNT), np.ndarray.tolist, lambda places: np.array(places, np.intp))
+_ABSORBED = record(
+    _absorbed, levels=_PLACES, level_squares=array(""), border=array("", "columns"), aliased=_PLACES
+)
+
+
 def solution(model: Model, make: Callable[..., Solution] = Solution, **more: Any) -> Codec:
     def basis(shift: Any, replaced: Any, recipes: Any) -> Basis:
         is_sound = len(set(replaced)) == len(replaced) and all(column < len(shift) for column in replaced)
@@ -81,9 +120,9 @@ def solution(model: Model, make: Callable[..., Solution] = Solution, **more: Any
         return Basis(model.encoder.layout, shift, np.array(replaced, np.intp), recipes)
 
     decomposition = record(
-        lambda factor, **fields: Decomposition(system=factor, **fields),
+        Decomposition,
         basis=record(basis, shift=EACH, replaced=sequence(COUNT), recipes=array("columns", "")),
-        triangle=("factor", upper_triangle("columns")),
+        triangle=("system", _compact_or(upper_triangle("columns"), Absorbed, _ABSORBED)),
         tolerance=EACH,
         spread=EACH,
         magnitude=EACH,
@@ -115,6 +154,15 @@ def _read_family(stored: Any, sizes: dict[str, int]) -> Family:
 
 # The model's columns and the response.
 EACH, SQUARE = array("columns"), array("columns", "columns")
+_LOW_RANK = record(
+    _low_rank,
+    levels=_PLACES,
+    shift=EACH,
+    separate=EACH,
+    sides=array("columns", "sides"),
+    core=array("sides", "sides"),
+    shared=optional(record(dict, row=_PLACES, column=("col", _PLACES), value=("data", array("")))),
+)
 FAMILY = Codec(_write_family, _read_family)
 # A share of the rows. A table of rows is not saved.
 VALIDATION = converted(
@@ -127,7 +175,7 @@ VCOV: Fields = {"vcov": ("settings.vcov", one_of(sandwich.KINDS))}
 QUARTILES: Fields = {"residual_quartiles": ("_residual_quartiles", array(5))}
 QUANTILES: Fields = {"residual_quantiles": ("_residual_quantiles", array(STORED_QUANTILES))}
 PARAMETRIC: Fields = {
-    "robust_covariance": ("_robust_covariance", optional(SQUARE)),
+    "robust_covariance": ("_robust_covariance", optional(_compact_or(SQUARE, LowRank, _LOW_RANK))),
     "loglik": NUMBER,
     **QUANTILES,
 }

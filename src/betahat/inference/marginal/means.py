@@ -343,4 +343,4 @@ class MarginalMeans(text.Printable):
 
 def _correlation(fit: Fit, gradients: Floats) -> Floats:
     assert has_coefficients(fit)
-    return gradients @ fit.estimates.covariance @ gradients.T
+    return gradients @ fit.estimates.compact_covariance @ gradients.T

@@ -35,7 +35,7 @@ class Estimated(NamedTuple):
         if not has_coefficients(fit):
             return Estimated(estimate, nothing, nothing, sums[:, 1:])
         estimates = fit.estimates
-        gradients, unresolved = np.split(sums[:, 1:], [len(estimates.covariance)], axis=1)
+        gradients, unresolved = np.split(sums[:, 1:], [len(estimates.compact_covariance)], axis=1)
         is_known = np.asarray(np.isfinite(sums).all(axis=1) & (np.abs(unresolved) <= 1).all(axis=1))
         gradients = np.where(is_known[:, None], gradients, 0.0)
         found = estimate, estimates.delta(gradients), estimates.df_of(gradients)
