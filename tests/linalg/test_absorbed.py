@@ -141,6 +141,15 @@ def test_the_base_and_other_levels_at_one_end():
     assert not fit.predict(data.filter(is_zero)).any()
 
 
+@pytest.mark.parametrize("errors", [{}, {"vcov": "HC1"}])
+def test_wald_of_the_factor(monkeypatch, errors):
+    def work():
+        fit = bh.lm("y ~ x + g + h", sample(7), **errors)
+        return [bh.wald(fit, "g"), bh.wald(fit, "g = 0", "x")]
+
+    both_ways(monkeypatch, work)
+
+
 def test_a_factor_past_the_limit_is_told_to_be_absorbed():
     with pytest.raises(bh.BetahatError, match=r"y ~ x \| id"):
         bh.lm("y ~ factor(id)", {"id": np.arange(10_001), "y": np.ones(10_001)})

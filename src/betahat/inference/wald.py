@@ -17,6 +17,8 @@ from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
+_LOW_RANK = "The covariance has too low a rank for so many hypotheses: there are too few clusters."
+
 
 @public
 def wald(fit: Fit, *hypotheses: str) -> DataFrame:
@@ -39,6 +41,33 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         raise BetahatError(
             'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'
         )
+    df, chi_square = _of_large_factor(fit, hypotheses) or _in_general(fit, hypotheses)
+    statistic, p_value = fit.estimates.joint_test(chi_square, df)
+    figures = {"df": df, "statistic": statistic, "p_value": p_value}
+    return make_table(fit.model.library, {name: np.array([value]) for name, value in figures.items()})
+
+
+def _of_large_factor(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[int, float] | None:
+    """The test of whole terms, if that is what is asked, without a restriction for each level."""
+    terms = fit.model.design.term_columns
+    labels = [matching(_without_zero(hypothesis), terms) for hypothesis in hypotheses]
+    is_terms = len(set(labels) & (set(terms) - set(fit.coef))) and len(set(labels) & set(terms)) == len(
+        labels
+    )
+    if not (is_terms and fit.predictor.low_rank and np.isfinite(fit.estimates.std_errors).all()):
+        return None
+    tested = np.concatenate([terms[label] for label in labels])
+    df, chi_square = fit.effects.beyond(np.setdiff1d(fit.owners, tested))
+    if np.isnan(chi_square):
+        raise BetahatError(_LOW_RANK)
+    return df, chi_square
+
+
+def _without_zero(hypothesis: str) -> str:
+    return re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
+
+
+def _in_general(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[int, float]:
     rows = np.vstack([_restrictions(fit, hypothesis) for hypothesis in hypotheses])
     weights, constants = rows[:, :-1], rows[:, -1]
     solutions = Solutions.of(fit, used := np.asarray(weights.any(axis=0)))
@@ -52,10 +81,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         )
 
     with np.errstate(over="ignore", invalid="ignore"):  # A hypothesis may lie any distance away.
-        chi_square = chi_square_of(fit, weights, weights[:, used] @ estimates[used] + constants)
-        statistic, p_value = fit.estimates.joint_test(chi_square, len(rows))
-    figures = {"df": len(rows), "statistic": statistic, "p_value": p_value}
-    return make_table(fit.model.library, {name: np.array([value]) for name, value in figures.items()})
+        return len(rows), chi_square_of(fit, weights, weights[:, used] @ estimates[used] + constants)
 
 
 def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> float:
@@ -66,9 +92,7 @@ def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> flo
     covariance = directions.T @ fit.estimates.compact_covariance @ directions
     distance = wald_distance(departure, covariance)
     if np.isnan(distance) and (covariance.diagonal() > 0).all():
-        raise BetahatError(
-            "The covariance has too low a rank for so many hypotheses: there are too few clusters."
-        )
+        raise BetahatError(_LOW_RANK)
     return distance
 
 
@@ -90,7 +114,7 @@ def with_numbered_names(text: str, names: tuple[str, ...]) -> str:
 def _restrictions(fit: ParametricFit, hypothesis: str) -> Floats:
     """Rows of weights, each followed by a constant, whose sums are zero under the hypothesis."""
     names = tuple(fit.coef)
-    whole = re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
+    whole = _without_zero(hypothesis)
     terms = fit.model.design.term_columns
     if has_smooths(fit):
         smooths = {name: term for term in fit.smooth_terms for name in (term.name, term.variable.label)}
