@@ -120,8 +120,8 @@ def test_rs_spellings_that_work():
     assert bh.drop1(COUNTS, test="LRT").equals(bh.drop1(COUNTS))
     assert np.array_equal(FIT.update(cluster="~ k").vcov, FIT.update(cluster="k").vcov)
     assert repr(bh.step(FIT, {"lower": "~ g", "upper": "~ . + z"})) == repr(bh.step(FIT, ("~ g", "~ . + z")))
-    with pytest.raises(bh.BetahatError, match="two ways"):
-        FIT.update(cluster="~ k + z")
+    with pytest.raises(bh.BetahatError, match="several ways"):
+        FIT.update(cluster="~ k * z")
 
 
 def test_every_member_that_a_hint_offers_exists():

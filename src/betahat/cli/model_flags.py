@@ -14,7 +14,7 @@ from betahat.models.registry import FITS
 SHARED = ("family", "link", "weights", "subset", "contrasts")
 _NOT_FLAGS = ("formula", "data", "env", "progress", *SHARED)
 # These name a column, which may well be called 2020 or none.
-_TEXT = ("weights", "subset", "cluster")
+_TEXT = ("weights", "subset", "cluster", "time")
 # It keeps a model's arguments apart from the command's, which may have the same names.
 _PREFIX = "model argument "
 # The same command gives the same answer.
@@ -109,6 +109,8 @@ def _value(parameter: inspect.Parameter, texts: list[str]) -> Any:
     if not is_text and ("Mapping" in str(annotation) or "=" in text):
         return values_by_name(name, texts)
     if len(set(texts)) > 1:
+        if name == "cluster":
+            return texts
         raise UsageError(f"{spelled(name)} takes one value, and has been given two")
     if is_text:
         return text

@@ -17,9 +17,20 @@ from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_column, column, is_na, length, take, unusable_rows
-from betahat.design.frame import Frame, ResponsePlan, leave_out, require_some_rows
+from betahat.design.frame import Frame, ResponsePlan, each_of, leave_out, require_some_rows
 from betahat.design.variables import Encodable, Variable, Variables, describe, undefined_rows
-from betahat.errors import DataError, FormulaError, blaming, listing, row_name, warn
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    FormulaError,
+    blaming,
+    listing,
+    row_name,
+    setting,
+    spelled,
+    warn,
+    whole_number,
+)
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Sum, call, children, deparse, names_in, walk
 from betahat.formula.terms import Terms
@@ -29,8 +40,28 @@ from betahat.support.text import count, r_number
 
 _THREADS_FROM_ROWS = 100_000
 # The keys of what is evaluated besides the variables. No label starts with a space.
-RESPONSE, WEIGHTS, CLUSTER, SUBSET = " response", " weights", " cluster", " subset"
+RESPONSE, WEIGHTS, CLUSTER, SUBSET, TIME = " response", " weights", " cluster", " subset", " time"
+# The covariance has a term for each subset of the cluster variables.
+MAX_CLUSTER_VARIABLES = 6
+_CLUSTERS = (CLUSTER, *(f"{CLUSTER} {place}" for place in range(2, MAX_CLUSTER_VARIABLES + 1)))
 _ARITHMETIC = ("*", "/", "^", "%%", "%/%", ":")
+
+
+class Serial(NamedTuple):
+    """What a HAC covariance takes: the rows' order, and how far apart their errors may be correlated."""
+
+    time: Any
+    lag: int | None
+
+
+def read_serial(vcov: str, lag: int | None, time: Any) -> Serial | None:
+    if isinstance(vcov, str) and vcov == "HAC":
+        return Serial(time, None if lag is None else whole_number(spelled("lag"), lag, 0))
+    if lag is not None or time is not None:
+        raise BetahatError(
+            f"{spelled('lag')} and {spelled('time')} apply only with {setting('vcov', 'HAC')}."
+        )
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +72,30 @@ class Inputs:
     env: Environment
     # Each is an expression, or a value for every row of the table.
     weights: str | Column | None = None
-    cluster: str | Column | None = None
+    cluster: str | Column | tuple[str | Column, ...] | None = None
     subset: str | Column | None = None
     # Stands in for the formula's response, after `refit`.
     response: Value | None = None
     # The knots given for smooths. It is None unless the model may have smooths.
     knots: Mapping[str, Floats] | None = None
+    serial: Serial | None = None
+
+    @property
+    def time(self) -> Any:
+        return self.serial.time if self.serial else None
+
+    @property
+    def has_independent_units(self) -> bool:
+        """Whether the rows, or else the clusters, are taken to be independent of each other."""
+        return not (self.serial or isinstance(self.cluster, tuple))
+
+    def require_independent_units(self, what: str) -> None:
+        if not self.has_independent_units:
+            kept = "over time" if self.serial else "within each of several cluster variables"
+            raise BetahatError(
+                f"{what} would lose the correlation {kept}, which this fit allows for. "
+                "Use the fit's own tests and intervals."
+            )
 
     def require_same_order(self, expressions: Iterable[Expression | Value]) -> None:
         """For the entries of `env` that the expressions read."""
@@ -73,15 +122,65 @@ def _not_a_mask(label: str) -> DataError:
     )
 
 
+def _summands(text: str, table: Table | Source) -> list[str]:
+    """The variables of "firm + year" or "firm,year". A column's name, or "year + 1", is one variable."""
+    if text in table:
+        return [text]
+    names = [name.strip() for name in text.split(",")]
+    if all(name in table for name in names):
+        return names
+    node = parse_expression(text)
+    if isinstance(node, Sum) and "-" not in node.signs and all(map(names_in, node.parts)):
+        return [deparse(part) for part in node.parts]
+    return [text]
+
+
+def _cluster_variables(given: Any, table: Table | Source) -> list[Any]:
+    """A list holds several variables, unless it has a label for each row."""
+    if isinstance(given, str):
+        return _summands(str(per_row(given, "cluster")), table)
+    if not isinstance(given, list | tuple) or (isinstance(table, Table) and len(given) == table.height):
+        return [] if given is None else [given]
+    is_short = 0 < len(given) <= MAX_CLUSTER_VARIABLES
+    is_several = given and all(
+        is_short or one in table if isinstance(one, str) else hasattr(one, "__len__") for one in given
+    )
+    return list(given) if is_several else [given]
+
+
 def read_inputs(
-    table: Table | Source, env: Mapping[str, Any] | None, weights: Any, cluster: Any, subset: Any = None
+    table: Table | Source,
+    env: Mapping[str, Any] | None,
+    weights: Any,
+    cluster: Any,
+    subset: Any = None,
+    serial: Serial | None = None,
 ) -> Inputs:
-    given = {"weights": weights, "cluster": cluster, "subset": subset}
-    require_same_order(given, table.index)
-    weights, cluster, subset = map(per_row, given.values(), given)
+    if len(variables := _cluster_variables(cluster, table)) > MAX_CLUSTER_VARIABLES:
+        raise BetahatError(
+            f"cluster takes {MAX_CLUSTER_VARIABLES} variables at most; got {len(variables):,}."
+        )
+    if isinstance(table, Source) and (serial or len(variables) > 1):
+        what = (
+            "A HAC covariance needs the rows in order"
+            if serial
+            else "Several cluster variables need a sum for each combination"
+        )
+        raise BetahatError(f"{what}, which streamed data does not keep. Read the data into memory.")
+    given = {"weights": weights, "subset": subset, "time": serial and serial.time}
+    require_same_order(
+        given | {key[1:]: one for key, one in zip(_CLUSTERS, variables, strict=False)}, table.index
+    )
+    weights, subset, time = map(per_row, given.values(), given)
+    cluster = _one_or_several([per_row(one, "cluster") for one in variables])
     if isinstance(subset, np.ndarray):  # A mask has become a factor.
         raise _not_a_mask("subset")
-    return Inputs(table, Environment(env), weights, cluster, subset)
+    serial = Serial(time, serial.lag) if serial else None
+    return Inputs(table, Environment(env), weights, cluster, subset, serial=serial)
+
+
+def _one_or_several(values: Sequence[Any]) -> Any:
+    return tuple(values) if len(values) > 1 else next(iter(values), None)
 
 
 class Evaluated(NamedTuple):
@@ -157,12 +256,19 @@ def wanted(terms: Terms, inputs: Inputs) -> dict[str, tuple[str, Expression | Va
         found[RESPONSE] = deparse(terms.response), given
     labels = (*terms.variables, *terms.offsets, *terms.side_variables)
     found |= {label: (label, terms.expressions[label]) for label in labels}
-    for role, argument in ((WEIGHTS, inputs.weights), (CLUSTER, inputs.cluster), (SUBSET, inputs.subset)):
+    clusters = dict(zip(_CLUSTERS, each_of(inputs.cluster), strict=False))
+    for role, argument in {
+        WEIGHTS: inputs.weights,
+        **clusters,
+        SUBSET: inputs.subset,
+        TIME: inputs.time,
+    }.items():
         if argument is not None:
-            label = f"{role[1:]} ({argument})" if isinstance(argument, str) else role[1:]
+            label = f"{role.split()[0]} ({argument})" if isinstance(argument, str) else role[1:]
             found[role] = label, _expression(argument, inputs.table)
-    if CLUSTER in found and isinstance(cluster := found[CLUSTER][1], Expression):
-        _refuse_combined_ids(cluster, inputs)
+    for role in clusters:
+        if isinstance(cluster := found[role][1], Expression):
+            _refuse_combined_ids(cluster, inputs)
     return found
 
 
@@ -178,10 +284,11 @@ def _refuse_combined_ids(cluster: Expression, inputs: Inputs) -> None:
         is_combined = isinstance(node, Sum) or operator in _ARITHMETIC or joins_names
         if is_combined and len(names := list(filter(is_column, names_in(node)))) > 1:
             raise FormulaError(
-                f"cluster takes one column, but {deparse(node)} computes with {listing(names)}, which can "
-                "give different groups one value. For a cluster for each combination, write "
+                f"cluster takes one column for each variable, but {deparse(node)} computes with "
+                f"{listing(names)}, which can give different groups one value. "
+                "For a cluster for each combination, write "
                 f"{deparse(call('interaction', *map(Name, names)))}. "
-                "Clustering in two ways at once is not supported."
+                f"To cluster in several ways at once, write {setting('cluster', ' + '.join(names))}."
             )
 
 
@@ -296,6 +403,12 @@ def describe_all(
     return variables, sources
 
 
+def _times(value: Value) -> Column:
+    if isinstance(times := as_column(value), Factor) and times.kind != "ordered":
+        raise DataError("labels have no order in time. Give numbers, dates or an ordered factor")
+    return times
+
+
 def assemble(
     table: Table,
     items: Mapping[str, Evaluated],
@@ -307,18 +420,19 @@ def assemble(
     roles: dict[str, Any] = {}
     if response := items.get(RESPONSE):
         roles = {"response": response.value, "response_plan": response.plan}
-    for role, convert in ((WEIGHTS, column), (CLUSTER, as_column)):
+    for role, convert in {WEIGHTS: column, TIME: _times, **dict.fromkeys(_CLUSTERS, as_column)}.items():
         if item := items.get(role):
             with blaming(item.label):
                 roles[role[1:]] = convert(item.value)
+    roles["cluster"] = _one_or_several([roles.pop(role[1:]) for role in _CLUSTERS if role in items])
     frame = Frame(table, sources, None, _offset([sources[label] for label in offsets]), **roles)
     if used is not None:
         if SUBSET in items:
             frame = leave_out(frame, ~_in_subset(items[SUBSET]), "the subset")
         frame = leave_out(frame, ~used[frame.in_table(slice(None))], "missing values")
     if frame.cluster is not None:
-        with blaming(items[CLUSTER].label):
-            _ = frame.clusters
+        with blaming(" or ".join(items[role].label for role in _CLUSTERS if role in items)):
+            _ = frame.clusterings
     if frame.weights is None:
         return frame
     if (negative := frame.weights < 0).any():

@@ -54,6 +54,11 @@ def assign_folds(folds: Any, frame: Frame, seed: int | np.random.Generator | Non
     if isinstance(folds, Real):
         if frame.cluster is None:
             return _deal(folds, len(frame), "rows", seed)
+        if len(frame.clusterings) > 1:
+            raise BetahatError(
+                "Random folds cannot keep the clusters of several variables whole. "
+                "Give each row's fold, or use a fit with one cluster variable."
+            )
         keys, codes = frame.clusters
         return _deal(folds, len(keys), "clusters", seed)[codes]
     frame.require_same_order("folds", folds)

@@ -13,7 +13,7 @@ from betahat.data.table import Table
 from betahat.design.expressions.plan import Plan
 from betahat.design.expressions.values import Value, take
 from betahat.design.variables import Encodable
-from betahat.errors import DataError
+from betahat.errors import BetahatError, DataError
 from betahat.support.arrays import Array, Floats, Ints, Mask, Rows
 from betahat.support.lazy import cached_property
 from betahat.support.text import count
@@ -36,6 +36,7 @@ class RowCounts:
     # How many rows were left out for each reason.
     left_out: Mapping[str, int]
     is_weighted: bool
+    # With several cluster variables, the fewest that any has.
     clusters: int | None
     # The variables of a matrix that have one value throughout.
     constants: tuple[str, ...] = ()
@@ -67,30 +68,39 @@ class Frame:
     offset: Floats | None = None
     response: Value | None = None
     weights: Floats | None = None
-    cluster: Column | None = None
+    # A tuple holds two or more cluster variables.
+    cluster: Column | tuple[Column, ...] | None = None
     # How many rows were left out for each reason.
     left_out: Mapping[str, int] = field(default_factory=dict)
     # How the response was computed, for rows that are to be scored.
     response_plan: Plan | None = None
     # Whether a bootstrap drew these rows, which the model's inputs then no longer describe.
     is_resample: bool = False
+    # What orders the rows for a HAC covariance.
+    time: Column | None = None
 
     def __len__(self) -> int:
         return self.table.height if self.rows is None else len(self.rows)
 
     @cached_property
     def counts(self) -> RowCounts:
-        clusters = None if self.cluster is None else len(self.clusters[0])
+        clusters = min((len(keys) for keys, _ in self.clusterings), default=None)
         return RowCounts(len(self), self.left_out, self.weights is not None, clusters)
 
     @cached_property
+    def clusterings(self) -> list[tuple[Array, Ints]]:
+        """For each cluster variable, its distinct numbers or labels, and each row's place among them."""
+        return [_coded(column) for column in each_of(self.cluster)]
+
+    @property
     def clusters(self) -> tuple[Array, Ints]:
-        """The distinct numbers or labels of the clusters, and each row's place among them."""
-        assert self.cluster is not None
-        if not isinstance(self.cluster, Factor):
-            return coded_numbers(self.cluster)
-        used, codes = coded_numbers(self.cluster.codes)
-        return np.array(self.cluster.levels, dtype=object)[used], codes
+        """The only clustering, for work that takes clusters to be independent of each other."""
+        if len(self.clusterings) > 1:
+            raise BetahatError(
+                "This resamples or leaves out whole clusters, but with several cluster variables no group of "
+                "rows is independent of the rest. Use a fit with one cluster variable."
+            )
+        return self.clusterings[0]
 
     def is_constant(self, label: str) -> bool:
         x = self.sources[label][..., self.in_table(slice(None))].reshape(-1)
@@ -127,13 +137,30 @@ class Frame:
 
     def subset(self, rows: Ints) -> "Frame":
         def part(values: Any) -> Any:
+            if type(values) is tuple:
+                return tuple(map(part, values))
             return None if values is None else take(values, rows)
 
         return replace(
             self,
             rows=rows if self.rows is None else self.rows[rows],
-            **{name: part(getattr(self, name)) for name in ("offset", "response", "weights", "cluster")},
+            **{
+                name: part(getattr(self, name))
+                for name in ("offset", "response", "weights", "cluster", "time")
+            },
         )
+
+
+def each_of(given: Any) -> tuple[Any, ...]:
+    """The members of an argument such as `cluster`, which is None, one value or a tuple of them."""
+    return given if isinstance(given, tuple) else () if given is None else (given,)
+
+
+def _coded(column: Column) -> tuple[Array, Ints]:
+    if not isinstance(column, Factor):
+        return coded_numbers(column)
+    used, codes = coded_numbers(column.codes)
+    return np.array(column.levels, dtype=object)[used], codes
 
 
 def leave_out(frame: Frame, rows: Mask, reason: str) -> Frame:

@@ -14,10 +14,10 @@ from betahat.data.table import Table
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, learn_frame, read_inputs
+from betahat.design.evaluation import Inputs, Serial, learn_frame, read_inputs
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
-from betahat.design.frame import Frame
+from betahat.design.frame import Frame, each_of
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream
@@ -49,6 +49,7 @@ def prepare(
     subset: Any = None,
     *,
     cluster: Any = None,
+    serial: Serial | None = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     most_columns: int = MAX_COLUMNS,
@@ -61,8 +62,6 @@ def prepare(
     `streams` allows a source, and `knots`, even if it is empty, allows smooths. The formula may have
     the `allowed` ones of `PARTS`.
     """
-    if isinstance(cluster, str) and cluster.startswith("~"):  # As R's sandwich writes it.
-        cluster = cluster[1:].strip()
     table: Table | Source
     if isinstance(formula, str | Updated):
         table = open_data(data) if streams else as_table(data)
@@ -79,7 +78,7 @@ def prepare(
     require_only(given.terms, allowed)
     if given.terms.response is None:
         raise FormulaError(f"The formula needs a response on its left, as in y {formula.strip()}.")
-    inputs = read_inputs(table, env, weights, cluster, subset)
+    inputs = read_inputs(table, env, weights, cluster, subset, serial)
     if given.response is not None or knots is not None:
         inputs = replace(inputs, response=given.response, knots=knots)
     return build(given, inputs, contrasts, most_columns)
@@ -155,12 +154,14 @@ def inherited(
             "This fit's response came from refit(), so a formula cannot change it. Refit instead."
         )
     per_row = {"weights": inputs.weights, "cluster": inputs.cluster, "subset": inputs.subset}
-    for name, given in per_row.items():
-        if data is not None and name not in changes and not isinstance(given, str | None):
+    serial = inputs.serial if changes.get("vcov", "HAC") == "HAC" else None
+    for name, given in (per_row | {"time": serial and serial.time}).items():
+        if data is not None and name not in changes and not all(isinstance(x, str) for x in each_of(given)):
             raise BetahatError(
                 f"This fit's {name} came as an array, which belongs to the old rows. Give {name}= again."
             )
-    return {"data": inputs.table if data is None else data, "env": inputs.env, **per_row}, inputs.response
+    arguments = {"data": inputs.table if data is None else data, "env": inputs.env, **per_row}
+    return arguments | (serial._asdict() if serial else {}), inputs.response
 
 
 def respecify(model: Model, formula: str | None, data: Any, changes: Mapping[str, Any]) -> dict[str, Any]:

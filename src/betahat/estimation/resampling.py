@@ -110,5 +110,6 @@ class CountedCases(Resampling):
 
 def of_cases(model: Model, refit: Callable[[Model], Any], *, weights_count_cases: bool) -> Resampling:
     frame = model.frame
+    model.inputs.require_independent_units("Resampling")
     is_table = weights_count_cases and frame.cluster is None and frame.weights is not None
     return (CountedCases if is_table and not np.any(np.asarray(frame.weights) % 1) else Cases)(model, refit)

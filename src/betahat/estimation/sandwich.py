@@ -2,19 +2,22 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from itertools import chain, combinations
 from typing import TypeAlias
 
 import numpy as np
 
+from betahat.data.factor import Factor, coded_numbers
+from betahat.design.frame import each_of
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.errors import BetahatError, DataError, choose, row_name, setting, spelled, warn, worded
 from betahat.estimation.absorbed_sandwich import absorbed_sandwich
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.linalg.low_rank import LowRank
-from betahat.support.arrays import Array, Floats, Mask
+from betahat.support.arrays import Array, Floats, Ints, Mask
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
 # How many sums of scores are held at once.
 _CLUSTER_SUMS = 1_000_000
 MAX_STREAMED_SUMS = 50_000_000
@@ -27,8 +30,10 @@ ByRow: TypeAlias = Callable[[Model], Floats]
 def check_kind(kind: str, model: Model) -> None:
     choose("vcov", kind, KINDS)
     if (clusters := model.counts.clusters) is None:
+        if kind == "HAC":
+            _check_series(model)
         return
-    if kind in ("HC2", "HC3"):
+    if kind in ("HC2", "HC3", "HAC"):
         raise BetahatError(
             f'With {worded("cluster=", "--cluster")}, {spelled("vcov")} may be "HC0" or "HC1", '
             f"but not {kind!r}."
@@ -40,6 +45,40 @@ def check_kind(kind: str, model: Model) -> None:
             f"On streamed data, clusters × columns may be {MAX_STREAMED_SUMS:,} at most, "
             f"but there are {clusters:,} × {model.design.width:,}."
         )
+
+
+def lag_of(model: Model) -> int:
+    """That of a HAC covariance. The default is Newey and West's (1994) rule for Bartlett's kernel."""
+    rows, serial = model.counts.rows, model.inputs.serial
+    if serial and serial.lag is not None:
+        return serial.lag
+    return min(int(4 * (rows / 100) ** (2 / 9)), rows - 1)
+
+
+def _check_series(model: Model) -> None:
+    for_panels = (
+        f"For a panel, leave out HAC and give the unit's column as {worded('cluster=', '--cluster')}."
+    )
+    if (lag := lag_of(model)) >= (rows := model.counts.rows):
+        raise BetahatError(f"{spelled('lag')} must be less than the {rows:,} rows used; got {lag:,}.")
+    if model.design.terms.absorbed and model.frame.time is None:
+        raise BetahatError(
+            f"With absorbed effects, HAC needs {worded('time=', '--time')}, to show that the rows are one "
+            f"series. {for_panels}"
+        )
+    places = _places_in_time(model)
+    if (is_repeated := np.bincount(places) > 1).any():
+        first, second = map(model.frame.position, np.flatnonzero(places == is_repeated.argmax())[:2].tolist())
+        raise DataError(
+            f"A time is repeated, in {row_name(first)} and {row_name(second)}, but HAC needs one series with "
+            f"a row for each time. {for_panels}"
+        )
+
+
+def _places_in_time(model: Model) -> Ints:
+    if (time := model.frame.time) is None:
+        return np.arange(len(model.frame))
+    return np.unique(time.codes if isinstance(time, Factor) else time, return_inverse=True)[1]
 
 
 def covariance(
@@ -62,24 +101,35 @@ def covariance(
             return np.full(len(slack), np.nan)
         return scores(part) / size / (np.sqrt(slack) if kind == "HC2" else slack)
 
-    correction = (rows - (clusters is not None)) / (rows - rank) if kind == "HC1" else 1.0
-    if predictor.low_rank and (compact := absorbed_sandwich(model, predictor.low_rank.scaled(size), scaled)):
+    is_corrected = kind == "HC1" or (kind == "HAC" and model.design.terms.absorbed)
+    correction = (rows - (clusters is not None)) / (rows - rank) if is_corrected else 1.0
+    low_rank = predictor.low_rank if model.inputs.has_independent_units else None
+    if low_rank and (compact := absorbed_sandwich(model, low_rank.scaled(size), scaled)):
         return compact.scaled(correction * (clusters / (clusters - 1) if clusters else 1.0))
-    if clusters is None:
+    if kind == "HAC":
+        meat = _over_time(model, predictor, scaled(model))
+    elif clusters is None:
         meat = model.over(lambda part: predictor.outer_products(part, scaled(part)), operator.add)
+    elif model.is_streamed:
+        meat = clusters / (clusters - 1) * _between_streamed_clusters(model, predictor, scaled)
     else:
-        meat = clusters / (clusters - 1) * _between_clusters(model, predictor, scaled)
+        meat = _between_clusters(model, predictor, scaled(model))
     bread = predictor.unscaled_covariance
     return np.asarray(correction * (bread * size) @ meat @ (bread * size))
 
 
 def is_nested(model: Model, grouping: Grouping) -> bool:
-    """Whether each of a grouping's levels lies in one cluster."""
-    if model.counts.clusters is None:
-        return False
+    """Whether each of a grouping's levels lies in one cluster, of any one cluster variable."""
+    return any(
+        _is_nested_in(model, grouping, way)
+        for way in range(len(each_of(model.inputs.cluster)))
+        if model.counts.clusters
+    )
 
+
+def _is_nested_in(model: Model, grouping: Grouping, way: int) -> bool:
     def work(part: Model) -> tuple[Array, Mask, bool]:
-        (keys, clusters), codes = part.frame.clusters, grouping.codes(part.frame)
+        (keys, clusters), codes = part.frame.clusterings[way], grouping.codes(part.frame)
         some = np.full(len(grouping), -1)
         some[codes] = clusters
         return keys[some], some >= 0, np.array_equal(some[codes], clusters)
@@ -89,6 +139,25 @@ def is_nested(model: Model, grouping: Grouping) -> bool:
         return np.where(one[1], one[0], other[0]), one[1] | other[1], one[2] and other[2] and agrees
 
     return model.over(work, merge)[2]
+
+
+def negative_part(robust: Floats, predictor: ParametricPredictor) -> Floats | None:
+    """What must be taken from a covariance to set its negative eigenvalues to zero; None if it has none.
+
+    The eigenvalues are those for the model's coefficients, as in Cameron, Gelbach and Miller (2011).
+    """
+    scale = predictor.unscaled_std_errors
+    is_used = predictor.has_variance & (scale > 0)
+    if not (is_used.any() and np.isfinite(robust).all()):
+        return None
+    scale = scale[is_used, None]
+    to_scaled = predictor.to_model(np.eye(len(robust)))[is_used] / scale
+    scaled = to_scaled @ robust @ to_scaled.T
+    if (sizes := np.linalg.eigvalsh(scaled))[0] >= -1e-10 * abs(sizes[-1]):
+        return None
+    sizes, axes = np.linalg.eigh(scale * scaled * scale.T)
+    directions = np.linalg.pinv(to_scaled) @ (axes / scale)
+    return np.asarray(directions * np.minimum(sizes, 0.0) @ directions.T)
 
 
 def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats:
@@ -103,7 +172,15 @@ def less_rounding(robust: Floats, unscaled: Floats, dispersion: float) -> Floats
 
 
 def rests_on_one_cluster(model: Model, predictor: ParametricPredictor, weights: Floats | None) -> Mask:
-    """The coefficients that could not be estimated without some one cluster, whose own noise is then missed.
+    """The coefficients that could not be estimated without some one cluster, whose noise is then missed."""
+    found = [_rests_on_one(model, predictor, weights, *clustering) for clustering in model.frame.clusterings]
+    return np.asarray(np.any(found, axis=0))
+
+
+def _rests_on_one(
+    model: Model, predictor: ParametricPredictor, weights: Floats | None, keys: Array, codes: Ints
+) -> Mask:
+    """For one cluster variable.
 
     Give each cluster a different number. A direction that moves only one cluster's rows is an eigenvector
     of the information weighted by those numbers, and over its rows they have no variance.
@@ -111,7 +188,6 @@ def rests_on_one_cluster(model: Model, predictor: ParametricPredictor, weights: 
     nothing = np.zeros(len(predictor.coefficients), dtype=bool)
     if len(nothing) > _MAX_SEARCHED_COLUMNS:
         return nothing
-    keys, codes = model.frame.clusters
     numbers = np.random.default_rng(0).permutation(len(keys))[codes] / len(keys)
     information, first, second = (
         predictor.outer_products(model, np.sqrt(numbers**power * (1.0 if weights is None else weights)))
@@ -133,23 +209,58 @@ def rests_on_one_cluster(model: Model, predictor: ParametricPredictor, weights: 
 def cluster_sums(model: Model, predictor: ParametricPredictor, scores: Floats) -> Iterator[Floats]:
     """The gradient of each cluster's log-likelihood, for one batch of the clusters after another."""
     keys, codes = model.frame.clusters
+    return _group_sums(model, predictor, scores, codes, len(keys))
+
+
+def _group_sums(
+    model: Model, predictor: ParametricPredictor, scores: Floats, codes: Ints, groups: int
+) -> Iterator[Floats]:
     batch = max(_CLUSTER_SUMS // len(predictor.unscaled_covariance), 1)
-    if len(keys) <= batch:
-        yield predictor.gradient(model, scores, codes, len(keys))
+    if groups <= batch:
+        yield predictor.gradient(model, scores, codes, groups)
         return
     batches = codes // batch
     # A stable sort of small integers is a radix sort.
-    order = np.argsort(batches.astype(np.min_scalar_type(len(keys) // batch)), kind="stable")
+    order = np.argsort(batches.astype(np.min_scalar_type(groups // batch)), kind="stable")
     runs = np.split(order, np.cumsum(np.bincount(batches)))
-    for first, rows in zip(range(0, len(keys), batch), runs, strict=False):
-        count = min(batch, len(keys) - first)
+    for first, rows in zip(range(0, groups, batch), runs, strict=False):
+        count = min(batch, groups - first)
         yield predictor.gradient(model.subset(rows), scores[..., rows], codes[rows] - first, count)
 
 
-def _between_clusters(model: Model, predictor: ParametricPredictor, scores: ByRow) -> Floats:
-    if not model.is_streamed:
-        return np.asarray(sum(sums.T @ sums for sums in cluster_sums(model, predictor, scores(model))))
+def _over_time(model: Model, predictor: ParametricPredictor, scores: Floats) -> Floats:
+    """Newey and West's (1987) meat.
 
+    Rows j apart share lag + 1 - j windows of lag + 1 rows, so squared window sums have Bartlett's weights.
+    """
+    window, width = lag_of(model) + 1, len(predictor.unscaled_covariance)
+    batches = _group_sums(model, predictor, scores, _places_in_time(model), len(model.frame))
+    meat, rows = np.zeros((width, width)), np.zeros((window, width))
+    for batch in chain(batches, [np.zeros((window, width))]):
+        rows = np.vstack([rows[-window:], batch])
+        running = np.cumsum(rows, axis=0)
+        sums = running[window:] - running[:-window]
+        meat += sums.T @ sums
+    return meat / window
+
+
+def _between_clusters(model: Model, predictor: ParametricPredictor, scores: Floats) -> Floats:
+    """Each pair of rows that share any cluster counts once, by inclusion and exclusion of the variables.
+
+    Each term is corrected by its number of clusters, as in vcovCL; with absorbed effects, by the fewest.
+    """
+    clusterings, meat = model.frame.clusterings, np.zeros_like(predictor.unscaled_covariance)
+    for size in range(1, len(clusterings) + 1):
+        for (keys, codes), *others in combinations(clusterings, size):
+            for more_keys, more_codes in others:
+                keys, codes = coded_numbers(codes.astype(np.int64) * len(more_keys) + more_codes)
+            count = (model.design.terms.absorbed and model.counts.clusters) or len(keys)
+            for sums in _group_sums(model, predictor, scores, codes, len(keys)):
+                meat -= (-1) ** size * count / (count - 1) * (sums.T @ sums)
+    return meat
+
+
+def _between_streamed_clusters(model: Model, predictor: ParametricPredictor, scores: ByRow) -> Floats:
     def work(part: Model) -> tuple[Array, Floats]:
         return part.frame.clusters[0], np.vstack(list(cluster_sums(part, predictor, scores(part))))
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat.data.table import read_vector
+from betahat.design.evaluation import read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, SeparationWarning, listing, setting, warn, worded
@@ -50,6 +51,8 @@ def glm(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     start: ArrayLike | None = None,
@@ -71,8 +74,10 @@ def glm(
         power: For Tweedie's variance φ μ^power, between 1 and 2. By default it is estimated.
         weights: Prior weights: a column, an expression or an array.
         subset: As in `lm`.
-        vcov: "classical", or a sandwich covariance from "HC0" to "HC3".
-        cluster: A column or an array of groups, within which responses may be correlated.
+        vcov: "classical", a sandwich covariance from "HC0" to "HC3", or Newey and West's "HAC".
+        cluster: A column or an array of groups, within which responses may be correlated; or a list of them.
+        lag: As in `lm`.
+        time: As in `lm`.
         contrasts: As in `lm`.
         env: As in `lm`.
         start: A first value for each coefficient, which is seldom needed.
@@ -94,6 +99,7 @@ def glm(
             weights,
             subset,
             cluster=cluster,
+            serial=read_serial(vcov, lag, time),
             contrasts=contrasts,
             env=env,
             streams=True,

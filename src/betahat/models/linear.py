@@ -162,7 +162,10 @@ class LinearPredictorFit(ParametricFit):
         if not self.family_instance.is_linear:
             return super().merits
         has_clusters = self.model.counts.clusters is not None
-        loocv = np.nan if has_clusters and self.model.is_streamed else self._total(self._left_out_squares)
+        is_undefined = has_clusters and (
+            self.model.is_streamed or isinstance(self.model.inputs.cluster, tuple)
+        )
+        loocv = np.nan if is_undefined else self._total(self._left_out_squares)
         return super().merits | {"rss": self.deviance, "loocv": loocv / self.nobs}
 
     def _left_out_squares(self, rows: FittedRows) -> float:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from betahat.design.evaluation import read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned, warn
@@ -31,6 +32,8 @@ def lm(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -43,8 +46,10 @@ def lm(
         weights: A column, an expression such as "1/x", or an array. A row's variance is σ² over its weight.
         subset: The rows to use: a condition such as "year > 2000", or a mask. As in R, knots and centres are
             learned from all the rows, and levels from these.
-        vcov: "classical", or a heteroscedasticity-consistent covariance from "HC0" to "HC3".
-        cluster: A column or an array of groups, within which errors may be correlated.
+        vcov: "classical", a heteroscedasticity-consistent "HC0" to "HC3", or Newey and West's "HAC".
+        cluster: A column or an array of groups, within which errors may be correlated; or a list of them.
+        lag: For "HAC", the most rows apart that errors are correlated. By default it is 4 (n / 100)^(2/9).
+        time: For "HAC", a column or an array that orders the rows. By default they are taken as they come.
         contrasts: For some factors, a coding: "treatment", "sum", "helmert" or "poly".
         env: Values and functions that the formula names, besides the data's columns.
         progress: Whether a long call shows a bar.
@@ -64,6 +69,7 @@ def lm(
             weights,
             subset,
             cluster=cluster,
+            serial=read_serial(vcov, lag, time),
             contrasts=contrasts,
             env=env,
             streams=True,

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import free_name
 from betahat.design.model import Model
-from betahat.errors import BetahatError, choose, generator, listing, whole_number, worded
+from betahat.errors import BetahatError, choose, generator, listing, warn, whole_number, worded
 from betahat.estimation import sandwich
 from betahat.estimation.effects import AbsorbedEffects, Effects
 from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
@@ -192,6 +192,28 @@ class ParametricFit(Fit):
         )
 
     @cached_property
+    def _negative_part(self) -> Floats | None:
+        """Only several cluster variables can give a covariance that is not positive semidefinite."""
+        if not isinstance(self.model.inputs.cluster, tuple) or (robust := self._robust_covariance) is None:
+            return None
+        return sandwich.negative_part(np.asarray(robust), self.predictor)
+
+    @property
+    def _indefinite_notes(self) -> list[str]:
+        if self._negative_part is None:
+            return []
+        outcome = (
+            "Its negative eigenvalues are set to zero"
+            if self.model.design.terms.absorbed
+            else "What has a negative variance gets no standard error or test"
+        )
+        return [
+            "The covariance from several cluster variables is not positive semidefinite, as happens with few "
+            f"clusters or a coefficient for each. {outcome}, and the standard errors may be far too small. "
+            "Compare them with those from each cluster variable alone."
+        ]
+
+    @cached_property
     def estimates(self) -> Estimates:
         predictor, dispersion, robust = self.predictor, self.dispersion, self._robust_covariance
         if robust is None:
@@ -201,6 +223,10 @@ class ParametricFit(Fit):
             robust = robust.less_rounding(predictor.low_rank, dispersion)
             std_errors = std_errors_from(robust.of_model().diagonal()[:-1], is_robust=True)
         else:
+            for note in self._indefinite_notes:
+                warn(note)
+            if self._negative_part is not None and self.model.design.terms.absorbed:
+                robust = robust - self._negative_part
             robust = sandwich.less_rounding(robust, predictor.unscaled_covariance, dispersion)
             variances = predictor.to_model(predictor.to_model(robust).T).diagonal()
             std_errors = std_errors_from(variances, is_robust=True)
@@ -220,7 +246,14 @@ class ParametricFit(Fit):
     @property
     def details(self) -> list[str]:
         clusters, kind = self.model.counts.clusters, self._vcov_kind
-        column = f" of {name}" if isinstance(name := self.model.inputs.cluster, str) else ""
+        inputs = self.model.inputs
+        if kind == "HAC":
+            order = f", in the order of {inputs.time}" if isinstance(inputs.time, str) else ""
+            return [f"Standard errors: HAC (Newey-West), with lag {sandwich.lag_of(self.model):,}{order}"]
+        if isinstance(inputs.cluster, tuple):
+            names = " and ".join(one if isinstance(one, str) else "an array" for one in inputs.cluster)
+            return [f"Standard errors: {kind}, clustered by {names}; the fewest clusters are {clusters:,}"]
+        column = f" of {inputs.cluster}" if isinstance(inputs.cluster, str) else ""
         over = "" if clusters is None else f", over {clusters:,} clusters{column}"
         return [] if kind == "classical" else [f"Standard errors: {kind}{over}"]
 
@@ -239,7 +272,7 @@ class ParametricFit(Fit):
 
     @property
     def notes(self) -> list[str]:
-        return self._zero_variance_notes + self._lone_cluster_notes
+        return (self._indefinite_notes or self._zero_variance_notes) + self._lone_cluster_notes
 
     @property
     def _zero_variance_notes(self) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import Table
+from betahat.design.evaluation import read_serial
 from betahat.design.folds import (
     LOST,
     FixedSeed,
@@ -62,6 +63,8 @@ def penalized(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -83,6 +86,8 @@ def penalized(
         subset: As in `lm`.
         vcov: As in `glm`.
         cluster: As in `glm`. Whole clusters are then left out to choose `lam`.
+        lag: As in `lm`.
+        time: As in `lm`.
         contrasts: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
@@ -105,7 +110,15 @@ def penalized(
         raise BetahatError('lam="validation" and validation=, a table or a share of the rows, go together.')
     with progress_bar.task("penalized", progress):
         model = prepare(
-            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+            formula,
+            data,
+            weights,
+            subset,
+            cluster=cluster,
+            serial=read_serial(vcov, lag, time),
+            contrasts=contrasts,
+            env=env,
+            streams=True,
         )
         settings = PenalizedSettings(
             chosen,

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.data.table import ColumnsTable
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs
+from betahat.design.evaluation import Inputs, Serial
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import ResponsePlan, RowCounts
 from betahat.design.model import Model
@@ -45,6 +45,10 @@ _PER_ROW = Codec(
     lambda given: given if isinstance(given, str | None) else True,
     lambda stored, sizes: np.empty(0) if stored is True else optional(TEXT).read(stored, sizes),
 )
+_CLUSTER = Codec(
+    lambda given: (sequence(_PER_ROW) if isinstance(given, tuple) else _PER_ROW).write(given),
+    lambda stored, sizes: (sequence(_PER_ROW) if isinstance(stored, list) else _PER_ROW).read(stored, sizes),
+)
 _DESIGN = record(
     SimpleNamespace,
     response=EXPRESSION,
@@ -63,7 +67,8 @@ _DESIGN = record(
     predictors=TEXTS,
     matrix_columns=optional(TEXTS),
     weights=_PER_ROW,
-    cluster=_PER_ROW,
+    cluster=_CLUSTER,
+    serial=optional(record(Serial, time=_PER_ROW, lag=optional(COUNT))),
     subset=_PER_ROW,
 )
 _ROW_COUNTS = record(
@@ -97,6 +102,7 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         matrix_columns=model.matrix_names,
         weights=model.inputs.weights,
         cluster=model.inputs.cluster,
+        serial=model.inputs.serial,
         subset=model.inputs.subset,
     )
     constants = [
@@ -151,6 +157,6 @@ def read_model(file: dict[str, Any], env: Environment) -> Model:
         design,
         Encoder(design),
         counts,
-        Inputs(table, env, stored.weights, stored.cluster, stored.subset),
+        Inputs(table, env, stored.weights, stored.cluster, stored.subset, serial=stored.serial),
         stored.matrix_columns,
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat.design.expressions.learning import is_builtin
 from betahat.design.expressions.user import Environment
+from betahat.design.frame import each_of
 from betahat.design.model import Model
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, worded
 from betahat.formula.parser import parse_expression, parse_formula
@@ -44,7 +45,7 @@ def _checksum(content: Any) -> str:
 def _users_functions(formula: str, model: Model) -> list[str]:
     parsed, inputs = parse_formula(formula), model.inputs
     parts: list[Expression | None] = [parsed.response, parsed.predictors]
-    for given in (inputs.weights, inputs.cluster, inputs.subset):
+    for given in (inputs.weights, *each_of(inputs.cluster), inputs.subset, inputs.time):
         if isinstance(given, str):
             with suppress(FormulaError):  # It is a column's name.
                 parts.append(parse_expression(given))
@@ -148,7 +149,7 @@ def _from_version_1(stored: Any) -> Any:
     if "rows_without_neighbours" in fields:  # A smoother, whose bands had no bias correction.
         fields["noise"] = None
     if "matrix_columns" in fields:
-        fields |= {"subset": None} | {
+        fields |= {"subset": None, "serial": None} | {
             key: [] for key in ("smooths", "absorbed", "instrumented", "instruments", "random")
         }
     if "left_out" in fields:

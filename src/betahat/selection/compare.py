@@ -75,6 +75,8 @@ def compare(
 def _clustered(models: Sequence[Model]) -> Model | None:
     """A model with clusters, if there is one. Every fit is then scored with those left out whole."""
     found = [model for model in models if model.counts.clusters is not None]
+    if several := [model for model in found if isinstance(model.inputs.cluster, tuple)]:
+        return several[0]  # It has no clusters to leave out, so there is no loocv, and folds must be given.
     for model in found[1:]:
         if not model.is_streamed:
             pairs = np.unique([model.frame.clusters[1], found[0].frame.clusters[1]], axis=1).shape[1]
@@ -86,6 +88,8 @@ def _clustered(models: Sequence[Model]) -> Model | None:
 def _merits(fit: Fit, clustered: Model | None) -> dict[str, float]:
     """The fit's figures. Its `loocv` leaves out whole clusters if any of the fits has them."""
     merits = fit.merits
+    if clustered is not None and isinstance(clustered.inputs.cluster, tuple):
+        return merits | {"loocv": np.nan}
     if clustered is None or "loocv" not in merits or fit.model.counts.clusters is not None:
         return merits
     if fit.model.is_streamed or not has_linear_predictor(fit):

@@ -16,6 +16,8 @@ _RENAMED = {
     "var_power": "power",
     "sample_weight var_weights": "weights",
     "groups": "cluster",
+    "maxlags": "lag",
+    "order_by": "time",
     "nvmax": "max_size",
     "size hidden_layer_sizes": "hidden",
     "maxit maxiter max_iter": "max_steps",
@@ -231,7 +233,14 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return f"Write level={1 - value:g}."
         case _, "cov_type" if "cluster" in known and word == "cluster":
             return _ADVICE["cluster"]["cov_kwds"]
-        case _, "cov_type" if "vcov" in known and word.upper() in ("HC0", "HC1", "HC2", "HC3", "NONROBUST"):
+        case _, "cov_type" if "vcov" in known and word.upper() in (
+            "HC0",
+            "HC1",
+            "HC2",
+            "HC3",
+            "HAC",
+            "NONROBUST",
+        ):
             return _write("vcov", word.upper().replace("NONROBUST", "classical"))
     return ""
 

@@ -124,6 +124,8 @@ def dependence(
     >>> bh.dependence(fit, "Murder")["slope"].round(3).to_list()
     [-0.328]
     """
+    if fitted := as_fit(fit, data, response):
+        fitted.model.inputs.require_independent_units("This test")
     subject = _subject(fit, data, response)
     names, rows = check_predictors(x, subject.predictors), len(subject.y)
     weights = np.ones(rows) if subject.weights is None else subject.weights

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from betahat.data.factor import Factor
+from betahat.design.evaluation import read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import (
@@ -56,6 +57,8 @@ def multinom(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -67,8 +70,10 @@ def multinom(
         data: As in `lm`.
         weights: How many cases each row stands for: a column, an expression or an array.
         subset: As in `lm`.
-        vcov: "classical", "HC0" or "HC1".
-        cluster: A column or an array of groups, within which responses may be correlated.
+        vcov: "classical", "HC0", "HC1" or "HAC".
+        cluster: A column or an array of groups, within which responses may be correlated; or a list of them.
+        lag: As in `lm`.
+        time: As in `lm`.
         contrasts: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
@@ -82,7 +87,15 @@ def multinom(
     """
     with progress_bar.task("multinom", progress):
         model = prepare(
-            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+            formula,
+            data,
+            weights,
+            subset,
+            cluster=cluster,
+            serial=read_serial(vcov, lag, time),
+            contrasts=contrasts,
+            env=env,
+            streams=True,
         )
         if model.design.terms.offsets:
             raise FormulaError(
@@ -102,6 +115,8 @@ def polr(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -116,8 +131,10 @@ def polr(
         link: "logit", "probit", "cloglog" or "cauchit".
         weights: How many cases each row stands for: a column, an expression or an array.
         subset: As in `lm`.
-        vcov: "classical", "HC0" or "HC1".
-        cluster: A column or an array of groups, within which responses may be correlated.
+        vcov: "classical", "HC0", "HC1" or "HAC".
+        cluster: A column or an array of groups, within which responses may be correlated; or a list of them.
+        lag: As in `lm`.
+        time: As in `lm`.
         contrasts: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
@@ -133,7 +150,15 @@ def polr(
     )
     with progress_bar.task("polr", progress):
         model = prepare(
-            formula, data, weights, subset, cluster=cluster, contrasts=contrasts, env=env, streams=True
+            formula,
+            data,
+            weights,
+            subset,
+            cluster=cluster,
+            serial=read_serial(vcov, lag, time),
+            contrasts=contrasts,
+            env=env,
+            streams=True,
         )
         if isinstance(value := model.response_as_given, Factor) and value.kind == "text":
             label, levels = model.response_label, listing(map(repr, value.occurring()))
@@ -170,7 +195,7 @@ class CategoricalSettings(NamedTuple):
             ) from None
 
     def fit(self, model: Model) -> Any:
-        sandwich.check_kind(choose("vcov", self.vcov, ("classical", "HC0", "HC1")), model)
+        sandwich.check_kind(choose("vcov", self.vcov, ("classical", "HC0", "HC1", "HAC")), model)
         weights = level_weights(model, self.levels)
         family = self.family(tuple(weights))
         if (count := self.result._size(model.design.width, len(weights) - 1)) > MAX_COEFFICIENTS:

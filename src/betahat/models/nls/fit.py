@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.data.opening import as_table
-from betahat.design.evaluation import read_inputs
+from betahat.design.evaluation import read_inputs, read_serial
 from betahat.design.expressions.values import Value
 from betahat.design.model import Model
 from betahat.design.preparing import inherited
@@ -61,6 +61,8 @@ def nls(
     subset: Any = None,
     vcov: str = "classical",
     cluster: Any = None,
+    lag: int | None = None,
+    time: Any = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> "NonlinearFit":
@@ -76,6 +78,8 @@ def nls(
         subset: As in `lm`.
         vcov: As in `lm`.
         cluster: As in `lm`.
+        lag: As in `lm`.
+        time: As in `lm`.
         env: As in `lm`.
         progress: Whether a long call shows a bar.
 
@@ -88,7 +92,10 @@ def nls(
     """
     with progress_bar.task("nls", progress):
         given = formula if isinstance(formula, _Updated) else _Updated(parse_formula(formula), None)
-        inputs = replace(read_inputs(as_table(data), env, weights, cluster, subset), response=given.response)
+        inputs = replace(
+            read_inputs(as_table(data), env, weights, cluster, subset, read_serial(vcov, lag, time)),
+            response=given.response,
+        )
         first = read_start(start, given.formula.predictors)
         binding, model = bind(given.formula, inputs, list(first))
         limits = read_bounds(bounds, binding.curve.parameters, binding.curve.vectors)
