@@ -146,3 +146,20 @@ def test_nothing_leaves_out_crossed_clusters():
 def test_refusals(more, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.lm(**{"formula": "y ~ x", "data": PANEL} | more)
+
+
+def test_checks_that_need_independence_are_left_out():
+    assert bh.checks(bh.lm("y ~ x", PANEL, vcov="HAC"))["test"].to_list() == ["durbin_watson"]
+    with pytest.raises(bh.BetahatError, match="No check applies"):
+        bh.checks(bh.lm("y ~ x", PANEL, cluster=TWO))
+
+
+def test_a_large_factor_by_brute_force():
+    random, row = np.random.default_rng(0), np.arange(1500)
+    firm, year, x, y = row // 5, row % 37, *random.normal(size=(2, 1500))
+    fit = bh.lm("y ~ x + factor(firm)", {"y": y, "x": x, "firm": firm}, vcov="HAC", lag=7)
+    within = x - np.bincount(firm, x)[firm] / 5
+    pulls = within * np.asarray(fit.residuals()) / (within @ within)
+    assert_close(fit.vcov[1, 1], pulls @ np.maximum(1 - np.abs(row - row[:, None]) / 8, 0) @ pulls)
+    terms = [np.sum(np.bincount(g, pulls) ** 2) * (g.max() + 1) / g.max() for g in (firm, year, row)]
+    assert_close(fit.update(vcov="HC0", cluster=[firm, year]).vcov[1, 1], terms[0] + terms[1] - terms[2])

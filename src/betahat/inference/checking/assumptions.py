@@ -49,7 +49,8 @@ def checks(fit: Fit) -> DataFrame:
     fit = require_leverage(fit, "checks")
     require_residuals(fit, "checks")
     hat, residuals, family = Hat(fit), fit.rows.residuals("pearson"), fit.family_instance
-    is_independent = fit.model.counts.clusters is None
+    is_series = fit.model.counts.clusters is None
+    is_independent = is_series and not fit.model.inputs.serial
     is_normal = is_independent and family.is_linear
     pearson = None
     if is_independent and family.distribution.is_discrete:
@@ -57,16 +58,19 @@ def checks(fit: Fit) -> DataFrame:
     has_distribution = is_normal or (pearson is not None and not family.is_quasi)
     tried = {
         "breusch_pagan": _breusch_pagan(hat, residuals, fit.df_model) if is_normal else None,
-        "durbin_watson": _durbin_watson(hat, residuals) if is_normal else None,
-        "reset": _reset(fit, hat) if hat.is_projection else None,
+        "durbin_watson": _durbin_watson(hat, residuals)
+        if is_series and family.is_linear and fit.model.frame.time is None
+        else None,
+        "reset": _reset(fit, hat) if hat.is_projection and fit.model.inputs.has_independent_units else None,
         "shapiro_wilk": _shapiro_wilk(fit, residuals) if is_normal else None,
         "outlier": _outlier(fit) if has_distribution else None,
         "dispersion": None if pearson is None or family.with_parameter else _dispersion(fit, pearson),
     }
     if not (found := {name: outcome for name, outcome in tried.items() if outcome}):
         raise BetahatError(
-            "No check applies to this fit: reset needs an unpenalised mean that could bend, and the others "
-            "need independent rows with normal errors or counts. Use plot.diagnostics."
+            "No check applies to this fit: reset needs an unpenalised mean that could bend, and "
+            "independent rows or clusters; the others need independent rows with normal errors or counts. "
+            "Use plot.diagnostics."
         )
     columns = dict(zip(Outcome._fields, np.array(list(found.values()), dtype=np.float64).T, strict=True))
     return make_table(fit.model.library, {"test": list(found), **columns})
