@@ -61,7 +61,7 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: bh.drop1(COUNTS, test="Rao"), "gets chi-square tests"),
         (lambda: bh.drop1(COUNTS.update(vcov="HC0"), test="LRT"), "gets Wald chi-square"),
         (lambda: bh.add1(COUNTS, "z", test="F"), r'family="quasipoisson\(log\)"'),
-        (lambda: bh.lm("y ~ s(x)", DATA), "natural spline"),
+        (lambda: bh.lm("y ~ s(x)", DATA), "Use gam"),
         (lambda: bh.lm("y ~ C(g, Treatment('b'))", DATA), "relevel"),
         (lambda: bh.wald(FIT, "x = 0, gb = 0"), "argument of its own"),
     ],

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 @pytest.mark.parametrize("name", CALLS)
 def test_random_formulas(name):
     random, fit, fitted = Random(name), base_fit(), 0
-    for _ in range(120):
+    # Few random expressions are linear in the coefficients, and a hypothesis is quickly refused.
+    for _ in range(2_000 if name == "wald" else 120):
         with suppress(bh.BetahatError):
             CALLS[name](text(random), fit)
             fitted += 1

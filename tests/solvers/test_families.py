@@ -44,7 +44,7 @@ def test_both_tails_keep_their_digits(name, law, eta):
 
 @pytest.mark.parametrize(("name", "link"), PAIRS)
 def test_derivatives_of_the_deviance(name, link):
-    family = read_family(name, link)
+    family = read_family(name, link).before_fitting
     y = np.array([0.0, 1.0, 0.3, 0.0, 1.0]) + (0.0 if family.distribution.is_discrete else 0.1)
     eta, weights = family.link.eta(MEANS), np.arange(1.0, 6.0)
 
