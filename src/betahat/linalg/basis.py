@@ -84,6 +84,12 @@ class Basis:
         model[0] -= self.shift @ working
         return model
 
+    def working_gradients(self, gradients: Floats) -> Floats:
+        """Rows times W: derivatives by the working coefficients, from those by the model's."""
+        working = gradients.copy()
+        working[:, self.replaced] = gradients @ self.recipes
+        return working - gradients[:, :1] * self.shift
+
     def response_in_working_columns(self) -> Floats:
         """What was taken from the last column to make its working column, in terms of the others."""
         taken: Floats = np.zeros(self.model.width)

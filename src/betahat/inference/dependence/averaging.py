@@ -103,7 +103,7 @@ class Averager:
             some = {name: column[start : start + step] for name, column in settings.items()}
             parts.append(self._batch(some, min(step, count - start)))
         totals, gradients = map(np.concatenate, zip(*parts, strict=True))
-        return np.column_stack([totals, gradients @ self._basis.matrix()])
+        return np.column_stack([totals, self._basis.working_gradients(gradients)])
 
     def _relabelled(self, settings: Mapping[str, Column], count: int) -> list[Block] | None:
         """The patterns' block under each setting, from one encoding, if a setting only shifts their cells."""

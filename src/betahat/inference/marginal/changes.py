@@ -181,4 +181,4 @@ def _derivatives(
             row[0] += np.sum(rates * slope)
         if is_curved:
             row[1:] += block.weighted_sums((rates * slope * bend)[None])[0]
-    return np.column_stack([sums[:, 0], sums[:, 1:] @ solution.basis.matrix()])
+    return np.column_stack([sums[:, 0], solution.basis.working_gradients(sums[:, 1:])])
