@@ -196,6 +196,10 @@ def _from_pandas(series: Any) -> Column:
         codes = getattr(series, "array", series).codes
         # pandas marks the bins of cut and qcut as ordered, where R's cut makes a plain factor.
         is_ordered = dtype.ordered and not isinstance(dtype.categories, pd.IntervalIndex)
+        if dtype.categories.inferred_type == "string":  # These are labels already, and distinct.
+            return Factor(
+                codes, tuple(map(str, np.asarray(dtype.categories))), "ordered" if is_ordered else "factor"
+            )
         return _from_categories(codes, dtype.categories.tolist(), is_ordered)
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa

@@ -47,6 +47,8 @@ class Grouping:
     levels: tuple[Array, ...]
     # The codes of all a table's rows, for as long as the table lives.
     _found: "WeakKeyDictionary[Table, Ints]" = field(default_factory=WeakKeyDictionary, init=False)
+    # The same for the rows that a frame uses.
+    _picked: "WeakKeyDictionary[Frame, Ints]" = field(default_factory=WeakKeyDictionary, init=False)
 
     def __len__(self) -> int:
         return len(self.levels[0])
@@ -93,7 +95,12 @@ class Grouping:
 
     def codes(self, frame: Frame, rows: slice = slice(None)) -> Ints:
         """Each row's level, or -1 if it has none that is known."""
-        picked = frame.in_table(rows)
+        if (codes := self._picked.get(frame)) is None:
+            self._picked[frame] = codes = self._pick(frame)
+        return codes[rows]
+
+    def _pick(self, frame: Frame) -> Ints:
+        picked = frame.in_table(slice(None))
         if (known := self._found.get(frame.table)) is not None:
             codes = known[picked]
             if codes.min(initial=0) > _UNCODED:

@@ -5,15 +5,19 @@ The largest factor is eliminated exactly. The rest are solved for by preconditio
 system is sparse enough to be factorised.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
+from betahat.linalg.kernels import add_round_trip
+from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel
 from betahat.support.lazy import cached_property
 
 _STEPS_BEFORE_FACTORISING = 80
@@ -21,6 +25,41 @@ _MOST_STEPS = 20_000
 _MOST_FACTOR_ENTRIES = 200_000_000
 # Up to this many levels besides the largest factor's, the rank is found exactly.
 _MOST_DENSE_LEVELS = 600
+_SLAB_ENTRIES = 250_000
+_FUSED_FROM_ENTRIES = 50_000
+
+
+def too_weakly_connected() -> ConvergenceError:
+    return ConvergenceError(
+        "The absorbed effects are too weakly connected to be told apart accurately: few rows, or rows of "
+        "very little weight, link their levels. Absorb fewer of them, or merge levels."
+    )
+
+
+class _Slab(NamedTuple):
+    """A run of the border's rows, for one thread."""
+
+    levels: slice
+    transposed: Any
+    # Each row over its total.
+    shares: Any
+    # What the run takes from the diagonal of the Schur complement.
+    taken: Floats
+
+    def round_trip(self, x: Floats) -> Floats:
+        """transposed @ shares @ x. The kernel does the same operations in the same order, in one pass."""
+        shares = self.shares
+        if shares.nnz < _FUSED_FROM_ENTRIES or not Kernel.is_compiling():
+            return np.asarray(self.transposed @ (shares @ x))
+        result = np.empty_like(x)
+        for start in range(0, x.shape[1], 4):
+            (four, out), some = np.zeros((2, len(x), 4)), x[:, start : start + 4]
+            four[:, : some.shape[1]] = some
+            add_round_trip(
+                out.ravel(), shares.indptr, shares.indices, shares.data, self.transposed.data, four.ravel()
+            )
+            result[:, start : start + 4] = out[:, : some.shape[1]]
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +73,6 @@ class Crossed:
     border: Any
     inner: Any
 
-    @staticmethod
-    def of(codes: Sequence[Ints], sizes: Sequence[int], weights: Floats) -> "Crossed":
-        totals: Any = np.concatenate(
-            [np.bincount(x, weights, size) for x, size in zip(codes, sizes, strict=True)]
-        )
-        if len(sizes) == 1:
-            return Crossed(tuple(sizes), totals, 0, 0)
-        from scipy.sparse import csr_array
-
-        rest = sum(sizes[1:])
-        others = [
-            x + start if start else x for x, start in zip(codes[1:], np.cumsum([0, *sizes[1:]]), strict=False)
-        ]
-        border, *more = (csr_array((weights, (codes[0], x)), shape=(sizes[0], rest)) for x in others)
-        inner = (csr_array((weights, pair), shape=(rest, rest)) for pair in combinations(others, 2))
-        return Crossed(tuple(sizes), totals, sum(more, border), sum(inner, csr_array((rest, rest))))
-
     def __add__(self, other: "Crossed") -> "Crossed":
         return Crossed(
             self.sizes, self.totals + other.totals, self.border + other.border, self.inner + other.inner
@@ -62,12 +84,36 @@ class Crossed:
         first = self.totals[: self.sizes[0], None]
         return 1 / np.where(first > 0, first, np.inf)
 
+    @cached_property
+    def _slabs(self) -> list[_Slab]:
+        from scipy.sparse import csc_array, csr_array
+
+        border, ends = self.border, self.border.indptr
+
+        def slab(levels: slice) -> _Slab:
+            its = ends[levels.start : levels.stop + 1]
+            data, pattern = border.data[its[0] : its[-1]], (border.indices[its[0] : its[-1]], its - its[0])
+            inverse, shape = self._inverse[levels, 0], (len(its) - 1, border.shape[1])
+            shares = data * inverse.repeat(np.diff(its))
+            transposed = csc_array((data, *pattern), shape=shape[::-1])
+            taken = csc_array((data * shares, *pattern), shape=shape[::-1]) @ np.ones(shape[0])
+            return _Slab(levels, transposed, csr_array((shares, *pattern), shape=shape), taken)
+
+        # A slab's product is a whole table, so it must be long enough to pay for one.
+        runs = parallel.runs(border.nnz, max(_SLAB_ENTRIES, 4 * border.shape[1]))
+        cuts = [*ends.searchsorted([run.start for run in runs]), self.sizes[0]]
+        return parallel.each(slab, [slice(*pair) for pair in pairwise(cuts)])
+
+    def _over_slabs(self, work: Callable[[_Slab], Floats]) -> Floats:
+        return parallel.fold(work, self._slabs, operator.iadd)
+
+    def _unreduced(self, x: Floats) -> Floats:
+        result = self.totals[self.sizes[0] :, None] * x
+        return result + self.inner @ x + self.inner.T @ x if self.inner.nnz else result
+
     def _product(self, x: Floats) -> Floats:
         """With the Schur complement S: what is left of the other factors once the first is taken out."""
-        result: Floats = self.totals[self.sizes[0] :, None] * x - self.border.T @ (
-            self._inverse * (self.border @ x)
-        )
-        return result + self.inner @ x + self.inner.T @ x if self.inner.nnz else result
+        return self._unreduced(x) - self._over_slabs(lambda slab: slab.round_trip(x))
 
     def _complement(self) -> Any:
         from scipy.sparse import diags_array
@@ -79,7 +125,7 @@ class Crossed:
     def _diagonal(self) -> Floats:
         """That of S. It is infinite at a level whose rows the first factor already singles out."""
         totals = self.totals[self.sizes[0] :]
-        left = totals - self.border.power(2).T @ self._inverse[:, 0]
+        left = totals - sum(slab.taken for slab in self._slabs)
         return np.where(left > 1e-13 * totals, left, np.inf)
 
     @cached_property
@@ -100,6 +146,25 @@ class Crossed:
         factor = linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
         return lambda x: scale[:, None] * factor.solve(scale[:, None] * x)
 
+    @property
+    def was_slow(self) -> bool:
+        """Whether the diagonal has failed as a preconditioner, which shows that S is ill-conditioned."""
+        return "_factorised" in vars(self)
+
+    def loses_links(self) -> bool:
+        """Whether a level that seems singled out has links to others, too light to survive rounding."""
+        starts, is_singled_out = np.cumsum([0, *self.sizes[1:]]), np.isinf(self._diagonal)
+        for start, stop in pairwise(starts):
+            if is_singled_out[start:stop].any():
+                cells = self.border[:, start:stop] > 0
+                if (cells.T @ (np.diff(cells.indptr) > 1))[is_singled_out[start:stop]].any():
+                    return True
+        return False
+
+    def explained(self, sums: Floats) -> Floats:
+        """A stand-in for the sums of squares of columns of which only the `sums` by level are known."""
+        return np.asarray(2 / np.where(self.totals > 0, self.totals, np.inf) @ (sums * sums))
+
     def solve(self, sums: Floats, squares: Floats, precision: float, start: Floats | None = None) -> Floats:
         """Effects as level × column, from columns' weighted `sums` at each level and their sums of `squares`.
 
@@ -109,28 +174,35 @@ class Crossed:
         means = self._inverse * first
         if not len(rest):
             return means
-        target = rest - self.border.T @ means
         left = np.maximum(squares - np.einsum("ij,ij->j", first, means), 1e-8 * squares)
-        x = np.zeros_like(target) if start is None else start[self.sizes[0] :].copy()
+        x = np.zeros_like(rest) if start is None else start[self.sizes[0] :].copy()
+
+        def first_effects(slab: _Slab) -> Floats:
+            return means[slab.levels] - slab.shares @ x if x.any() else means[slab.levels]
+
+        def residual() -> Floats:
+            return (
+                rest
+                - self._unreduced(x)
+                - self._over_slabs(lambda slab: slab.transposed @ first_effects(slab))
+            )
+
         # A diagonal preconditioner understates the error, by the condition number at worst.
         diagonal, enough = self._diagonal[:, None], precision**2 * left
-        if not self._iterate(x, target, lambda r: r / diagonal, 1e-4 * enough, _STEPS_BEFORE_FACTORISING):
+        steps = 0 if self.was_slow else _STEPS_BEFORE_FACTORISING
+        if not self._iterate(x, residual(), lambda r: r / diagonal, 1e-4 * enough, steps):
             if self._factorised:
-                is_solved = self._iterate(x, target, self._factorised, enough, _STEPS_BEFORE_FACTORISING)
+                is_solved = self._iterate(x, residual(), self._factorised, enough, _STEPS_BEFORE_FACTORISING)
             else:
-                is_solved = self._iterate(x, target, lambda r: r / diagonal, 1e-6 * enough, _MOST_STEPS)
+                is_solved = self._iterate(x, residual(), lambda r: r / diagonal, 1e-6 * enough, _MOST_STEPS)
             if not is_solved:
-                raise ConvergenceError(
-                    "The absorbed effects are too weakly connected to be told apart accurately. "
-                    "Absorb fewer of them, or merge levels."
-                )
-        return np.vstack([means - self._inverse * (self.border @ x), x])
+                raise too_weakly_connected()
+        return np.vstack([*parallel.each(first_effects, self._slabs), x])
 
     def _iterate(
-        self, x: Floats, target: Floats, precondition: Callable[[Floats], Floats], enough: Floats, most: int
+        self, x: Floats, residual: Floats, precondition: Callable[[Floats], Floats], enough: Floats, most: int
     ) -> bool:
         """Conjugate gradients on each column of x, in place."""
-        residual = target - self._product(x) if x.any() else target.copy()
         direction, earlier = np.zeros_like(x), np.full(x.shape[1], np.inf)
         for _ in range(most):
             scaled = precondition(residual)

@@ -55,3 +55,31 @@ def add_linear(out: Floats, table: Floats, starts: Ints, values: Floats) -> None
     for a in range(whole_fours, len(values)):
         for i in each_row(len(starts)):
             out[i] += pick(table, starts[i] + a) * values[a, i]
+
+
+@Kernel
+def subtract_cells(values: Floats, table: Floats, cells: Ints) -> None:
+    """For each row i, subtract the values of cell cells[i] from values[:, i]."""
+    for a in range(len(values)):
+        row = values[a]
+        for i in each_row(len(cells)):
+            row[i] -= pick(table, cells[i] * len(values) + a)
+
+
+@Kernel
+def add_round_trip(out: Floats, ends: Ints, cells: Ints, there: Floats, back: Floats, table: Floats) -> None:
+    """Add B' A table to out, for four columns. A and B are sparse by rows, with values `there` and `back`.
+
+    It has no whole-array form.
+    """
+    for row in range(len(ends) - 1):
+        a = b = c = d = 0.0
+        its = cells[ends[row] : ends[row + 1]]
+        for entry in range(len(its)):
+            at, value = 4 * its[entry], pick(there, ends[row] + entry)
+            a += value * pick(table, at)
+            b += value * pick(table, at + 1)
+            c += value * pick(table, at + 2)
+            d += value * pick(table, at + 3)
+        for entry in range(len(its)):
+            add_four_at(out, 4 * its[entry], pick(back, ends[row] + entry), (a, b, c, d))

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.estimation.response import Response
+from betahat.linalg.kernels import add_products, subtract_cells
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 
 _THREADS_FROM_ROWS = 100_000
+_LEAST_STRETCH = 250_000
+_PASSES_BEFORE_UNRAVELLING = 3
 PERFECT = "an absorbed effect that fits them perfectly"
 
 
@@ -33,13 +37,29 @@ class Groups:
         return [grouping.codes(frame, rows) for grouping in self.groupings]
 
     def split(self, table: Floats) -> list[Floats]:
-        return np.split(table, np.cumsum(self.sizes))[:-1]
+        return [table[start:stop] for start, stop in pairwise(accumulate(self.sizes, initial=0))]
 
     def sums(self, codes: Sequence[Ints], values: Floats | None) -> Floats:
         """D' values."""
         return np.concatenate(
             [np.bincount(x, values, size) for x, size in zip(codes, self.sizes, strict=True)]
         )
+
+    def stretches(self, rows: int) -> list[slice]:
+        """Runs of rows for threads, each long enough to pay for its own table by level."""
+        return parallel.runs(rows, max(_LEAST_STRETCH, 5 * sum(self.sizes)))
+
+    def add_sums(self, table: Floats, codes: Sequence[Ints], amounts: Floats, columns: Floats) -> None:
+        """Add D' (amounts × columns) to a table of level × column."""
+        width, start = len(columns), 0
+        for x, size in zip(codes, self.sizes, strict=True):
+            add_products(table[start:].reshape(-1), x * width, width, amounts[None], columns)
+            start += size
+
+    def subtract(self, columns: Floats, codes: Sequence[Ints], table: Floats) -> None:
+        """Take D table from the columns, in place."""
+        for its, x in zip(self.split(table), codes, strict=True):
+            subtract_cells(columns, its.reshape(-1), x)
 
     def spread(self, codes: Sequence[Ints], table: Floats) -> Floats:
         """D table."""
@@ -77,7 +97,10 @@ def learn_groups(response: Response) -> tuple[Groups, Response]:
 
     lost = np.zeros(sum(groups.sizes), dtype=bool)
     counts = model.over(partial(tally, lost, None), operator.add)
+    passes = 0
     while (newly := (counts[0] > 0) & ((counts[0] == 1) | (np.abs(counts[1]) == counts[0]))).any():
+        if (passes := passes + 1) > _PASSES_BEFORE_UNRAVELLING:
+            newly |= _unravelled(model, groups, lost, counts[0])
         counts = counts - model.over(partial(tally, lost, newly), operator.add)
         lost = lost | newly
     if not lost.any():
@@ -91,8 +114,39 @@ def learn_groups(response: Response) -> tuple[Groups, Response]:
     return Groups(tuple(sorted(kept, key=len, reverse=True))), response.on(model)
 
 
+def _unravelled(model: Model, groups: Groups, lost: Mask, counts: Floats) -> Mask:
+    """The levels that have one row, or come to have as such rows go. A chain of them takes just one pass.
+
+    It sums the codes of each level's rows. Once a level has one row left, those sums are that row's codes.
+    """
+    starts = list(accumulate(groups.sizes, initial=0))
+
+    def work(part: Model) -> Floats:
+        codes = groups.codes(part.frame)
+        is_left = ~_touches(groups, codes, lost)
+        return np.array(
+            [groups.sums(codes, (x + start) * is_left) for x, start in zip(codes, starts, strict=False)]
+        )
+
+    sums, left = model.over(work, operator.add).astype(np.int64).tolist(), counts.astype(np.int64).tolist()
+    lone = np.flatnonzero(counts == 1).tolist()
+    for level in lone:  # The list grows meanwhile.
+        row = [its[level] for its in sums] if left[level] else []
+        for member in row:
+            left[member] -= 1
+            for its, code in zip(sums, row, strict=True):
+                its[member] -= code
+            if left[member] == 1:
+                lone.append(member)
+    return np.bincount(lone, minlength=len(lost)) > 0
+
+
 def _touches(groups: Groups, codes: Sequence[Ints], levels: Mask) -> Mask:
-    return np.asarray(groups.spread(codes, levels))  # type: ignore[arg-type]
+    touches = np.zeros(len(codes[0]), dtype=bool)
+    for its, x in zip(groups.split(levels), codes, strict=True):  # type: ignore[arg-type]
+        if its.any():
+            touches |= its.take(x)  # type: ignore[arg-type]
+    return touches
 
 
 def _without(groups: Groups, lost: Mask, part: Model) -> Frame:

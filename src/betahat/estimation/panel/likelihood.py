@@ -1,18 +1,23 @@
 """A generalised linear model with absorbed effects: IRLS on the slopes and the effects together."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import BetahatError, ConvergenceError, listing
 from betahat.estimation.irls import IMPLICIT, Point, irls
+from betahat.estimation.least_squares import part
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.panel.groups import Groups
-from betahat.estimation.panel.within import Within, regress_within
+from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within, runs_in
 from betahat.estimation.response import Response
 from betahat.estimation.starts import first_step
+from betahat.linalg.block import add_all
 from betahat.linalg.crossed import Crossed
+from betahat.linalg.pairs import Tabulator, tabulator
+from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 
 # Newton's method corrects an inexact step, so the effects in one are found only roughly.
@@ -25,43 +30,77 @@ class _AbsorbedLikelihood(Likelihood):
 
     groups: Groups = field(kw_only=True)
     codes: list[Ints] = field(kw_only=True)
+    tabulate: Tabulator = field(kw_only=True)
     columns: Floats = field(kw_only=True)
     # The columns' latest projections, from which the next start.
     projections: Floats = field(kw_only=True)
 
-    def change(self, coefficients: Floats) -> Floats:
-        slopes, effects = np.split(coefficients, [len(self.columns)])
-        return slopes @ self.columns + self.groups.spread(self.codes, effects)
+    def change(self, coefficients: Floats, rows: slice) -> Floats:
+        slopes, effects = coefficients[: len(self.columns)], coefficients[len(self.columns) :]
+        change = self.groups.spread([x[rows] for x in self.codes], effects)
+        change += slopes @ self.columns[:, rows]
+        return change
+
+    def _eta(self, coefficients: Floats, rows: slice) -> Floats:
+        change, offset = self.change(coefficients, rows), self.model.frame.offset
+        return change if offset is None else change + offset[rows]
 
     def eta(self, coefficients: Floats) -> Floats:
-        return self.change(coefficients) + self.model.frame.full_offset
+        return self.model.by_row(partial(self._eta, coefficients))
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
-        family, y, prior = self.family, self.response.y, self.response.weights
-        mean = family.link.mean(eta := self.eta(coefficients))
-        deviance = family.deviance(y, prior, eta, mean)
-        if not (deviance < np.inf and family.accepts(eta, mean.value)):
+        family, response, width = self.family, self.response, len(self.columns)
+        weights = np.empty(len(response.y))
+
+        def work(stretch: slice) -> list[Floats]:
+            """The deviance, and the sums of [W X, score, W]: by level, and times each column."""
+            deviance, products = np.zeros(1), np.zeros((width + 2, width))
+            sums = np.zeros((len(self.projections), width + 2))
+            for run in runs_in(stretch, width + 2):
+                y, prior, columns = response.y[run], part(response.weights, run), self.columns[:, run]
+                mean = family.link.mean(eta := self._eta(coefficients, run))
+                deviance += (
+                    family.deviance(y, prior, eta, mean) if family.accepts(eta, mean.value) else np.inf
+                )
+                if not deviance[0] < np.inf:
+                    break
+                terms = np.empty((width + 2, len(y)))
+                terms[-2], terms[-1] = family.derivatives(y, prior, eta, mean)
+                if not family.is_canonical:
+                    terms[-1] = family.curvature(y, eta, mean) * (1.0 if prior is None else prior)
+                weights[run] = terms[-1]
+                np.multiply(columns, terms[-1], out=terms[:-2])
+                products += terms @ columns.T
+                self.groups.add_sums(sums, [x[run] for x in self.codes], np.ones(len(y)), terms)
+            return [deviance, sums, products]
+
+        (deviance,), sums, products = parallel.fold(work, self.groups.stretches(len(weights)), add_all)
+        if not deviance < np.inf:
             return Point(coefficients, np.inf, coefficients, None, 0.0)
-        score, weights = family.derivatives(y, prior, eta, mean)
-        if not family.is_canonical:
-            weights = family.curvature(y, eta, mean) * self.response.full_weights
-        total = np.append(self.columns @ score, self.groups.sums(self.codes, score))
-        return Point(coefficients, deviance, total, _Information(self, weights), float(weights.min()))
+        score, information = (
+            np.append(products[-2], sums[:, -2]),
+            _Information(self, weights, sums, products[:-2]),
+        )
+        return Point(coefficients, float(deviance), score, information, float(weights.min()))
 
 
 @dataclass(frozen=True, eq=False)
 class _Information:
     likelihood: _AbsorbedLikelihood
     weights: Floats
+    # By level: the weighted columns, the score and the weights.
+    sums: Floats
+    gram: Floats
 
     def solve(self, score: Floats) -> Floats | None:
         """Newton's step, with the effects eliminated."""
-        groups, codes, columns = self.likelihood.groups, self.likelihood.codes, self.likelihood.columns
-        of_slopes, of_effects = np.split(score, [len(columns)])
-        crossed, weighted = Crossed.of(codes, groups.sizes, self.weights), columns * self.weights
-        gram, start = weighted @ columns.T, self.likelihood.projections
-        sums = np.column_stack([*(groups.sums(codes, x) for x in weighted), of_effects])
-        pull = 2 * of_effects @ (of_effects / np.where(crossed.totals > 0, crossed.totals, np.inf))
+        likelihood, gram, start = self.likelihood, self.gram, self.likelihood.projections
+        of_slopes, of_effects = score[: len(gram)], score[len(gram) :]
+        crossed = Crossed(
+            likelihood.groups.sizes, self.sums[:, -1].copy(), *likelihood.tabulate(self.weights)
+        )
+        sums = np.column_stack([self.sums[:, :-2], of_effects])
+        pull = crossed.explained(of_effects)
         solved = crossed.solve(sums, np.append(gram.diagonal(), pull), _STEP_PRECISION, start)
         start[:, :-1] = projections = solved[:, :-1]
         try:
@@ -80,13 +119,22 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"does not. Use the {family.distribution.links[0]} link."
         )
     frame, average = model.frame, response.average
-    first = regress_within(model, groups, lambda _: first_step(response, average))
+    codes = groups.codes(frame)
+    preparations: list[Any] = [
+        partial(tabulator, codes, groups.sizes, is_reused=True),
+        partial(first_step, response, average),
+    ]
+    tabulate, guess = parallel.each(
+        lambda job: job(), preparations, threaded=len(groups.stretches(len(frame))) > 1
+    )
+    first = regress_within(model, groups, lambda _: guess, tabulate)
     solution = first.solution
     kept = np.flatnonzero(solution.decomposition.kept)[1:]
     rows = WorkingRows(replace(model, encoder=first.encoder), solution.basis, keeps=False)
     columns = model.by_row(lambda run: rows.block(run).dense[kept], (len(kept),))
     more: dict[str, Any] = {
-        "codes": groups.codes(frame),
+        "codes": codes,
+        "tabulate": tabulate,
         "projections": np.zeros((len(first.levels), len(kept) + 1)),
     }
     likelihood = _AbsorbedLikelihood(rows, response, groups=groups, columns=columns, **more)
@@ -104,7 +152,7 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
     optimum = irls(likelihood, start, IMPLICIT)
     if (
         family.distribution.has_mass_at_ends
-        and (moves := np.abs(likelihood.change(optimum.last.step))).max() > 0.1
+        and (moves := np.abs(model.by_row(partial(likelihood.change, optimum.last.step)))).max() > 0.1
     ):
         sizes = np.abs(optimum.last.step[: len(kept)]) * np.abs(columns).max(axis=1)
         names = [model.design.names[column] for column in kept[sizes > 1e-3]]
@@ -113,5 +161,9 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"{np.count_nonzero(moves > 0.1):,} rows fitted exactly. Merge levels, or drop those terms."
         )
     eta = likelihood.eta(optimum.coefficients)
-    target = eta - frame.full_offset, response.information(eta)
-    return regress_within(model, groups, lambda _: target), optimum.deviance
+    score, weights = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
+    if weights.max() < WIDE_WEIGHTS * weights.min():
+        # Working residuals change no coefficient at the maximum, and spare the passes that an exact fit takes.
+        eta += score / weights
+    target = eta - frame.full_offset, weights
+    return regress_within(model, groups, lambda _: target, tabulate), optimum.deviance

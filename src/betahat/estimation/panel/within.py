@@ -5,7 +5,8 @@ of rows, so the ordinary solver and covariances serve. The intercept stays, as t
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,18 @@ from betahat.design.model import Model
 from betahat.estimation.least_squares import Solution, Target, least_squares
 from betahat.estimation.panel.groups import Groups
 from betahat.linalg.block import Block, Layout, add_all
-from betahat.linalg.crossed import Crossed
+from betahat.linalg.crossed import Crossed, too_weakly_connected
+from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
 from betahat.support.arrays import Floats
 
 PRECISION = 1e-9
 # A column is aliased if the effects and the earlier columns leave this share of its spread.
 _ABSORBED_SHARE = 1e-7
+# Weights further apart than this let the heavy rows' rounding reach the light rows' effects.
+WIDE_WEIGHTS = 1e4
+_MOST_REFINEMENTS = 12
+_REFINEMENT_PRECISION = 1e-5
 
 
 class WithinEncoder(Encoder):
@@ -32,16 +38,14 @@ class WithinEncoder(Encoder):
         self, design: Design, groups: Groups, projections: Floats, mixing: Floats | None = None
     ) -> None:
         self._plain, self._mixing = Encoder(design), mixing
-        self.groups, self.projections = groups, projections
+        self.groups, self.projections = groups, np.ascontiguousarray(projections)
         width = design.width + 1 if mixing is None else mixing.shape[1]
         self.layout = Layout(width, np.arange(width), ())
-        self._chunk_rows = min(max(300_000 // (design.width + 1), 512), 32_768)
+        self._chunk_rows = _run_length(design.width + 1)
 
     def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
-        block = self._plain.encode(frame, rows, response)
-        columns = block.toarray() if block.cells else block.dense
-        if self.groups.sizes:
-            columns[1:-1] -= self.groups.spread(self.groups.codes(frame, rows), self.projections).T
+        columns = _dense(self._plain.encode(frame, rows, response))
+        self.groups.subtract(columns[1:-1], self.groups.codes(frame, rows), self.projections)
         return Block(self.layout, columns if self._mixing is None else self._mixing.T @ columns, ())
 
 
@@ -60,41 +64,114 @@ class _Tables(NamedTuple):
     crossed: Crossed
     sums: Floats
     squares: Floats
+    # The least and the greatest weight.
+    weights: tuple[float, float]
 
     def merged(self, other: "_Tables") -> "_Tables":
-        return _Tables(self.crossed + other.crossed, self.sums + other.sums, self.squares + other.squares)
+        weights = min(self.weights[0], other.weights[0]), max(self.weights[1], other.weights[1])
+        return _Tables(
+            self.crossed + other.crossed, self.sums + other.sums, self.squares + other.squares, weights
+        )
 
 
-def _tables(model: Model, groups: Groups, target: Target) -> _Tables:
-    (y, weights), codes = target(model), groups.codes(model.frame)
-    weights = np.ones(len(y)) if weights is None else weights
+def _tables(groups: Groups, target: Target, tabulate: Tabulator | None, model: Model) -> _Tables:
+    (y, given), codes = target(model), groups.codes(model.frame)
+    weights, width = np.ones(len(y)) if given is None else given, model.design.width + 1
 
-    def work(run: slice) -> list[Floats]:
-        block = model.block(run, y[run])
-        sums = [
-            block.group_sums(weights[run], x[run], size) for x, size in zip(codes, groups.sizes, strict=True)
-        ]
-        return [*sums, block.layout.scale(block.moments(weights[run])) ** 2]
+    def summed(stretch: slice) -> list[Floats]:
+        sums, squares = np.zeros((sum(groups.sizes), width)), np.zeros(width)
+        for run in runs_in(stretch, width):
+            columns = _dense(model.block(run, y[run]))
+            groups.add_sums(sums, [x[run] for x in codes], weights[run], columns)
+            squares += np.vecdot(columns, columns if given is None else columns * weights[run])
+        return [sums, squares]
 
-    *sums, squares = parallel.fold(work, model.encoder.chunks(len(y), 2 * groups.sizes[0]), add_all)
-    return _Tables(Crossed.of(codes, groups.sizes, weights), np.vstack(sums), squares)
+    stretches = groups.stretches(len(y))
+    jobs: list[Any] = [partial(tabulate or tabulator(codes, groups.sizes), weights)]
+    jobs += [partial(summed, stretch) for stretch in stretches]
+    pairs, *parts = parallel.each(lambda job: job(), jobs, threaded=len(stretches) > 1)
+    sums, squares = reduce(add_all, parts)
+    extremes = (1.0, 1.0) if given is None else (given.min(initial=np.inf), given.max(initial=0.0))
+    return _Tables(Crossed(groups.sizes, sums[:, 0].copy(), *pairs), sums, squares, extremes)
 
 
-def regress_within(model: Model, groups: Groups, target: Target, precision: float = PRECISION) -> Within:
+def _refine(
+    model: Model, groups: Groups, target: Target, tables: _Tables, means: Floats, projections: Floats
+) -> None:
+    """Iterative refinement in place, until no level's effect moves, however little its weight.
+
+    The weighted residuals cancel within a level, so they are summed in two parts. The leading parts are
+    multiples of one power of two, and add up exactly (Rump, Ogita and Oishi, 2008).
+    """
+    crossed, total = tables.crossed, tables.crossed.totals[: groups.sizes[0]].sum()
+    if crossed.loses_links():
+        raise too_weakly_connected()
+    typical = np.sqrt(tables.squares[1:] / total)
+    # By Cauchy's inequality, no sum of weighted residuals is greater.
+    bound = np.ldexp(4.0, np.frexp(total * typical)[1])[:, None]
+
+    def residual_sums(part: Model) -> list[Floats]:
+        (y, weights), codes = target(part), groups.codes(part.frame)
+
+        def work(stretch: slice) -> list[Floats]:
+            leading, trailing = np.zeros(projections.shape), np.zeros(projections.shape)
+            for run in runs_in(stretch, len(means)):
+                its, ones = [x[run] for x in codes], np.ones(run.stop - run.start)
+                residuals = _dense(part.block(run, y[run]))[1:] - means[1:, None]
+                groups.subtract(residuals, its, projections)
+                residuals *= 1.0 if weights is None else weights[run]
+                rounded = (residuals + bound) - bound
+                groups.add_sums(leading, its, ones, rounded)
+                groups.add_sums(trailing, its, ones, residuals - rounded)
+            return [leading, trailing]
+
+        return parallel.fold(work, groups.stretches(len(y)), add_all)
+
+    for _ in range(_MOST_REFINEMENTS):
+        sums = np.add(*model.over(residual_sums, add_all))
+        change = crossed.solve(sums, crossed.explained(sums), _REFINEMENT_PRECISION)
+        projections += change
+        allowed = PRECISION * (np.abs(projections).max(axis=0) + 1e-4 * typical)
+        if (np.abs(change) <= allowed).all():
+            return
+    raise too_weakly_connected()
+
+
+def _dense(block: Block) -> Floats:
+    return block.toarray() if block.cells else block.dense
+
+
+def runs_in(stretch: slice, width: int) -> list[slice]:
+    """Runs of rows that stay in the cache."""
+    step = _run_length(width)
+    return [
+        slice(start, min(start + step, stretch.stop)) for start in range(stretch.start, stretch.stop, step)
+    ]
+
+
+def _run_length(width: int) -> int:
+    return min(max(300_000 // width, 512), 32_768)
+
+
+def regress_within(model: Model, groups: Groups, target: Target, tabulate: Tabulator | None = None) -> Within:
+    """For rows in memory, a caller that has a way to `tabulate` their pairs of levels may pass it."""
     if not groups.sizes:
         encoder = WithinEncoder(model.design, groups, np.empty((0, 0)))
         return Within(encoder, least_squares(replace(model, encoder=encoder), target), np.empty(0), None)
     target = model.remembered(target)
-    crossed, sums, squares = model.over(lambda part: _tables(part, groups, target), _Tables.merged)
-    totals = sums[: groups.sizes[0]].sum(axis=0)
+    tables = model.over(partial(_tables, groups, target, tabulate), _Tables.merged)
+    crossed, sums, squares, (lightest, heaviest) = tables
+    totals = np.ones(groups.sizes[0]) @ sums[: groups.sizes[0]]
     means, centred = totals / totals[0], np.maximum(squares - totals**2 / totals[0], 1e-12 * squares)
-    projections = crossed.solve((sums - sums[:, :1] * means)[:, 1:], centred[1:], precision)
-    encoder = WithinEncoder(model.design, groups, np.ascontiguousarray(projections[:, :-1]))
+    projections = crossed.solve(sums[:, 1:] - sums[:, :1] @ means[None, 1:], centred[1:], PRECISION)
+    if len(groups.sizes) > 1 and (crossed.was_slow or heaviest > WIDE_WEIGHTS * lightest):
+        _refine(model, groups, target, tables, means, projections)
+    encoder = WithinEncoder(model.design, groups, projections[:, :-1])
     levels = projections[:, -1].copy()
 
     def within(part: Model) -> tuple[Floats, Floats | None]:
         y, weights = target(part)
-        return y - groups.spread(groups.codes(part.frame), levels), weights
+        return part.by_row(lambda run: y[run] - groups.spread(groups.codes(part.frame, run), levels)), weights
 
-    floor = np.append(max(_ABSORBED_SHARE, 10 * precision) * np.sqrt(centred[:-1]), 0.0)
+    floor = np.append(_ABSORBED_SHARE * np.sqrt(centred[:-1]), 0.0)
     return Within(encoder, least_squares(replace(model, encoder=encoder), within, floor), levels, crossed)
