@@ -66,6 +66,22 @@ def group_counts(rng, rows):
     return columns | {"y": rng.poisson(np.exp(1 + columns["y"] / 5))}
 
 
+def panel(rng, rows, workers, firms, staying):
+    """`workers` and `firms` are the rows of each. The share `staying` is in the worker's usual firm."""
+    workers, firms = rows // workers, rows // firms
+    g, h = rng.integers(workers, size=rows), rng.integers(firms, size=rows)
+    h = np.where(rng.random(rows) < staying, rng.integers(firms, size=workers)[g], h)
+    effect = 0.6 * rng.standard_normal(workers)[g] + 0.4 * rng.standard_normal(firms)[h]
+    w, x, z = rng.standard_normal((3, rows)) + 0.3 * effect
+    y = effect + 0.3 * w - 0.2 * x + rng.standard_normal(rows)
+    return {"y": y, "w": w, "x": x, "z": z, "g": Labels(g), "h": Labels(h)}
+
+
+def panel_counts(rng, rows):
+    columns = panel(rng, rows, workers=25, firms=500, staying=0.0)
+    return columns | {"y": rng.poisson(np.exp(1 + columns["y"] / 2))}
+
+
 def far_from_zero(rng, rows):
     x, w = rng.uniform(10, 20, rows), rng.standard_normal(rows)
     return {"y": np.sin(x) + w + rng.standard_normal(rows), "x": x, "w": w}
@@ -167,6 +183,7 @@ def additive(width):
 SPLINES = "y ~ ns(x, df = 6) * g + ns(z, df = 4) + h + w"
 # "absorbed" is the same model for the peers that can project a factor out instead of coding it.
 SPLINE_OPTIONS = {"absorbed": "y ~ ns(x, df = 6) + ns(x, df = 6):g + ns(z, df = 4) + w | g + h"}
+PANEL = "y ~ w + x + z | g + h"
 
 JOBS = {
     "lm-tiny": Job(partial(correlated, width=7), 50, additive(7), fewest_rows=50),
@@ -204,6 +221,8 @@ JOBS = {
         {"family": "poisson", "link": "log", "absorbed": "y ~ x + w | g"},
         50_000,
     ),
+    "absorb-lm": Job(partial(panel, workers=10, firms=200, staying=0.9), 2_000_000, PANEL),
+    "absorb-poisson": Job(panel_counts, 500_000, PANEL, "glm", {"family": "poisson", "link": "log"}),
     "refit": Job(replicates, 1_000, additive(10), "refit", fewest_rows=1_000),
     "subsets-40": subsets(40),
     "subsets-60": subsets(60),

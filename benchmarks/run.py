@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from jobs import JOBS, Labels
 
+# The contestants that read a bar in a formula as absorbed effects.
+ABSORBING = ("betahat", "fixest", "pyfixest")
 HERE = Path(__file__).resolve().parent
 OWN_WORKER = (sys.executable, str(HERE / "worker.py"))
 LIBRARIES = ("pandas", "polars", "pyarrow", "dict")
@@ -185,6 +187,8 @@ def main():
                 row, is_sound = alone(job, folder, args)
             else:
                 contestants = installed(job.task, workers)
+                if "|" in job.formula:
+                    contestants = {peer: found for peer, found in contestants.items() if peer in ABSORBING}
                 if args.peers:
                     wanted = {"betahat", *args.peers.split(",")}
                     contestants = {peer: found for peer, found in contestants.items() if peer in wanted}

@@ -15,7 +15,7 @@ import numpy as np
 
 from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.gram import gram_of, weighted_gram, weighted_rows
-from betahat.linalg.kernels import add_bilinear, add_linear, add_products
+from betahat.linalg.kernels import add_bilinear, add_linear, add_products, add_to_cells
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.lazy import cached_property
 
@@ -284,7 +284,7 @@ class Block:
         """The sum of amount × row over each of `count` groups of rows."""
         groups, dense = groups.astype(np.intp, copy=False), len(self.dense)
         table = np.zeros((count, dense))
-        add_products(table.reshape(-1), groups * dense, dense, amounts[None], self.dense)
+        add_to_cells(table.reshape(-1), groups, amounts, self.dense)
         if not self.cells:
             return table
         sums = np.empty((count, self.layout.width))

@@ -58,6 +58,23 @@ def add_linear(out: Floats, table: Floats, starts: Ints, values: Floats) -> None
 
 
 @Kernel
+def add_to_cells(table: Floats, cells: Ints, amounts: Floats, values: Floats) -> None:
+    """For each row i, add amounts[i] * values[:, i] to cell cells[i].
+
+    With no loop inside the one over rows, many reads from a large table can be under way at once.
+    """
+    width = len(values)
+    for a in range(0, width - width % 4, 4):
+        p, q, r, s = values[a], values[a + 1], values[a + 2], values[a + 3]
+        for i in each_row(len(cells)):
+            add_four_at(table, cells[i] * width + a, amounts[i], (p[i], q[i], r[i], s[i]))
+    for a in range(width - width % 4, width):
+        p = values[a]
+        for i in each_row(len(cells)):
+            add_at(table, cells[i] * width + a, amounts[i] * p[i])
+
+
+@Kernel
 def subtract_cells(values: Floats, table: Floats, cells: Ints) -> None:
     """For each row i, subtract the values of cell cells[i] from values[:, i]."""
     for a in range(len(values)):

@@ -12,7 +12,7 @@ from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.estimation.response import Response
-from betahat.linalg.kernels import add_products, subtract_cells
+from betahat.linalg.kernels import add_to_cells, subtract_cells
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
@@ -51,10 +51,8 @@ class Groups:
 
     def add_sums(self, table: Floats, codes: Sequence[Ints], amounts: Floats, columns: Floats) -> None:
         """Add D' (amounts × columns) to a table of level × column."""
-        width, start = len(columns), 0
-        for x, size in zip(codes, self.sizes, strict=True):
-            add_products(table[start:].reshape(-1), x * width, width, amounts[None], columns)
-            start += size
+        for its, x in zip(self.split(table), codes, strict=True):
+            add_to_cells(its.reshape(-1), x, amounts, columns)
 
     def subtract(self, columns: Floats, codes: Sequence[Ints], table: Floats) -> None:
         """Take D table from the columns, in place."""
@@ -125,7 +123,10 @@ def _unravelled(model: Model, groups: Groups, lost: Mask, counts: Floats) -> Mas
         codes = groups.codes(part.frame)
         is_left = ~_touches(groups, codes, lost)
         return np.array(
-            [groups.sums(codes, (x + start) * is_left) for x, start in zip(codes, starts, strict=False)]
+            [
+                groups.sums(codes, np.where(is_left, x + float(start), 0.0))
+                for x, start in zip(codes, starts, strict=False)
+            ]
         )
 
     sums, left = model.over(work, operator.add).astype(np.int64).tolist(), counts.astype(np.int64).tolist()
@@ -145,7 +146,7 @@ def _touches(groups: Groups, codes: Sequence[Ints], levels: Mask) -> Mask:
     touches = np.zeros(len(codes[0]), dtype=bool)
     for its, x in zip(groups.split(levels), codes, strict=True):  # type: ignore[arg-type]
         if its.any():
-            touches |= its.take(x)  # type: ignore[arg-type]
+            touches |= its.take(x)
     return touches
 
 

@@ -79,7 +79,7 @@ class _AbsorbedLikelihood(Likelihood):
             return Point(coefficients, np.inf, coefficients, None, 0.0)
         score, information = (
             np.append(products[-2], sums[:, -2]),
-            _Information(self, weights, sums, products[:-2]),
+            _Information(self, weights, sums, products[:-2], deviance),
         )
         return Point(coefficients, float(deviance), score, information, float(weights.min()))
 
@@ -91,6 +91,7 @@ class _Information:
     # By level: the weighted columns, the score and the weights.
     sums: Floats
     gram: Floats
+    deviance: float
 
     def solve(self, score: Floats) -> Floats | None:
         """Newton's step, with the effects eliminated."""
@@ -100,7 +101,8 @@ class _Information:
             likelihood.groups.sizes, self.sums[:, -1].copy(), *likelihood.tabulate(self.weights)
         )
         sums = np.column_stack([self.sums[:, :-2], of_effects])
-        pull = crossed.explained(of_effects)
+        # Near the maximum the score is mostly rounding, which no effects could match.
+        pull = crossed.explained(of_effects) + 1e-3 * likelihood.tolerances(self.deviance).noise
         solved = crossed.solve(sums, np.append(gram.diagonal(), pull), _STEP_PRECISION, start)
         start[:, :-1] = projections = solved[:, :-1]
         try:
@@ -163,7 +165,7 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
     eta = likelihood.eta(optimum.coefficients)
     score, weights = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
     if weights.max() < WIDE_WEIGHTS * weights.min():
-        # Working residuals change no coefficient at the maximum, and spare the passes that an exact fit takes.
+        # At the maximum, working residuals change no coefficient. An exact fit would take more passes.
         eta += score / weights
     target = eta - frame.full_offset, weights
     return regress_within(model, groups, lambda _: target, tabulate), optimum.deviance
