@@ -32,6 +32,7 @@ _MODULES = {
     "models.fit": "Fit",
     "models.linear": "LinearPredictorFit",
     "models.loading": "load",
+    "models.mixed.fit": "MixedFit",
     "models.parametric": "ParametricFit",
     "selection.compare": "compare",
     "selection.stepwise": "Selection eliminate step",
@@ -89,6 +90,9 @@ if TYPE_CHECKING:
     from betahat.models.linear import LinearPredictorFit as LinearPredictorFit
     from betahat.models.lm import LinearFit as LinearFit, lm as lm
     from betahat.models.loading import load as load
+    from betahat.models.mixed.fit import MixedFit as MixedFit
+    from betahat.models.mixed.glmer import GeneralizedMixedFit as GeneralizedMixedFit, glmer as glmer
+    from betahat.models.mixed.lmer import LinearMixedFit as LinearMixedFit, lmer as lmer
     from betahat.models.net.cross_validation import CrossValidation as CrossValidation, cv_glmnet as cv_glmnet
     from betahat.models.net.path import Path as Path, glmnet as glmnet
     from betahat.models.nls.fit import NonlinearFit as NonlinearFit, nls as nls

@@ -169,18 +169,28 @@ class Estimates:
         warn(PERFECT_FIT)
         return np.where(np.abs(statistic) > _BEYOND_ROUNDING**power, np.copysign(np.inf, statistic), np.nan)
 
+    @cached_property
+    def dfs(self) -> Floats | float:
+        """Those of each coefficient's t."""
+        if self.find_df is None:
+            return self.df
+        return np.where(
+            np.isnan(self.std_errors), np.nan, self.find_df(self.to_model(np.eye(len(self.covariance))))
+        )
+
     def tests(self) -> dict[str, Floats]:
         with np.errstate(all="ignore"):
             statistic = self.settled(self.values / self.std_errors)
         return {
             "estimate": self.values.copy(),
             "std_error": self.std_errors,
+            **({"df": np.array(self.dfs)} if self.find_df else {}),
             "statistic": statistic,
-            "p_value": two_sided_p(statistic, self.df),
+            "p_value": two_sided_p(statistic, self.dfs),
         }
 
     def limits(self, level: float) -> dict[str, Floats]:
-        margin = critical_value(level, self.df) * self.std_errors
+        margin = critical_value(level, self.dfs) * self.std_errors
         return {"conf_low": self.values - margin, "conf_high": self.values + margin}
 
     def joint_test(self, chi_square: ArrayLike, df: ArrayLike) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """What fits with coefficients add to the contract: a covariance, tests, bands and simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import inf, log
 from typing import Any, ClassVar
@@ -241,7 +241,13 @@ class ParametricFit(Fit):
             predictor.to_model,
             robust is not None,
             self._is_perfect,
+            self._find_df,
         )
+
+    @property
+    def _find_df(self) -> Callable[[Floats], Floats] | None:
+        """As in `Estimates`."""
+        return None
 
     @property
     def details(self) -> list[str]:

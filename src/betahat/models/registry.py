@@ -44,6 +44,8 @@ KINDS = {
         Kind("multinom", "categorical.fit", "MultinomialFit", {}),
         Kind("polr", "categorical.fit", "OrdinalFit", {}),
         Kind("rq", "rq", "QuantileFit"),
+        Kind("lmer", "mixed.lmer", "LinearMixedFit"),
+        Kind("glmer", "mixed.glmer", "GeneralizedMixedFit", _BINOMIAL),
         Kind("nls", "nls.fit", "NonlinearFit"),
         Kind("nnet", "nnet", "NetworkFit", {"output": "logistic"}),
         Kind("ksmooth", "ksmooth", "SmoothFit"),

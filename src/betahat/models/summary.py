@@ -25,12 +25,21 @@ def coefficients(
         return ["No coefficients.", ""]
     tests = {name: column[shown] for name, column in estimates.tests().items()}
     letter = "z" if estimates.df == np.inf else "t"
-    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
+    dfs = [[text.number(df)] for df in tests.pop("df")] if estimates.find_df else [[]] * len(names)
+    header = [
+        "",
+        "Estimate",
+        "Std. Error",
+        *["df"] * bool(estimates.find_df),
+        f"{letter} value",
+        f"Pr(>|{letter}|)",
+        "",
+    ]
     rows = (
-        [name, text.number(b, 5), text.number(se, 5), text.number(t), text.p_value(p), text.stars(p)]
-        for name, b, se, t, p in zip(names, *tests.values(), strict=True)
+        [name, text.number(b, 5), text.number(se, 5), *df, text.number(t), text.p_value(p), text.stars(p)]
+        for name, df, b, se, t, p in zip(names, dfs, *tests.values(), strict=True)
     )
-    parts: list[text.Part] = ["Coefficients:", text.Table(header, rows, words=(0, 5))]
+    parts: list[text.Part] = ["Coefficients:", text.Table(header, rows, words=(0, len(header) - 1))]
     if (tests["p_value"] < 0.1).any():
         parts.append("Marks: *** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1")
     if aliased := [

@@ -58,7 +58,8 @@ _INSTEAD = {
     "difftime": "Write I(end - start).",
     "matrix rbind": "Give the columns, as in cbind(c(2, -1, -1), c(0, 1, -1)).",
     "cluster": "Leave it out of the formula, and give the column as the fit's cluster.",
-    "Surv strata Error": "Survival models and error strata are not supported.",
+    "Error": "Use lmer. For Error(g) write (1 | g), and for Error(g/h) write (1 | g/h).",
+    "Surv strata": "Survival models are not supported.",
 }
 
 

@@ -1,0 +1,176 @@
+"""The linear mixed model's criterion, profiled over the fixed effects and the residual variance.
+
+One pass sums Z'WZ and Z'W[X y], and the search works on those tables alone (Bates and others, 2015). X is
+orthonormal and y is its least squares residual, so nothing cancels.
+"""
+
+from dataclasses import dataclass
+from math import log, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.errors import DataError
+from betahat.estimation.least_squares import Solution, least_squares
+from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution, orthonormal
+from betahat.estimation.mixed.random_effects import RandomEffects
+from betahat.estimation.mixed.search import covariance_root, minimise
+from betahat.linalg.block import add_all
+from betahat.linalg.blocked import Factor, Symmetric
+from betahat.linalg.factorize import invert_upper
+from betahat.support import parallel
+from betahat.support.arrays import Floats
+from betahat.support.lazy import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class LinearProblem:
+    random: RandomEffects
+    # Ordinary least squares, which shows the aliased columns.
+    structure: Solution
+    gram: Symmetric
+    # Each block's Z'W[X y].
+    sums: list[Floats]
+    rows: int
+    log_weights: float
+    reml: bool
+
+    @staticmethod
+    def of(model: Model, random: RandomEffects, *, reml: bool) -> "LinearProblem":
+        structure, pattern = least_squares(model), random.pattern
+        found = structure.decomposition
+        if len(model.data) <= found.rank or found.rss**0.5 <= 1e-15 * found.magnitude[-1]:
+            raise DataError("The fixed effects fit every row exactly, so there are no variances to estimate.")
+
+        def in_part(part: Model) -> list[Floats]:
+            y, frame = part.response_less_offset(), part.frame
+
+            def work(run: slice) -> list[Floats]:
+                weights = np.ones(run.stop - run.start) if frame.weights is None else frame.weights[run]
+                block, z = found.basis.convert(part.block(run, y[run])), random.rows(frame, run)
+                sums = (
+                    np.array([block.group_sums(column * weights, codes, count) for column in columns])
+                    for codes, columns, count in zip(z.codes, z.columns, pattern.levels, strict=True)
+                )
+                diagonals, links = z.gram(weights)
+                return [np.log(weights).sum(keepdims=True), *diagonals, *sums, *links.values()]
+
+            longest = max([*pattern.levels, *map(len, pattern.keys.values())])
+            return parallel.fold(work, part.encoder.chunks(len(y), 2 * longest), add_all)
+
+        (log_weights,), *tables = model.over(in_part, add_all)
+        count, turn = len(pattern.levels), np.column_stack([orthonormal(structure), found.inverse[:, -1]])
+        gram = Symmetric(tables[:count], dict(zip(pattern.keys, tables[2 * count :], strict=True)))
+        sums = [turn.T @ table.swapaxes(1, 2) for table in tables[count : 2 * count]]
+        return LinearProblem(random, structure, gram, sums, len(model.data), float(log_weights), reml)
+
+    @property
+    def df(self) -> int:
+        return self.rows - self.reml * self.structure.decomposition.rank
+
+    @cached_property
+    def constant(self) -> float:
+        found = self.structure.decomposition
+        of_columns = 2 * float(np.log(np.abs(found.factor.diagonal()[found.kept])).sum())
+        return self.df * (1 + log(2 * pi * found.rss / self.df)) - self.log_weights + self.reml * of_columns
+
+
+class LinearPoint:
+    def __init__(self, problem: LinearProblem, parameters: Floats) -> None:
+        self.problem, self.parameters, self.roots = problem, parameters, problem.random.roots(parameters)
+        self.factor = Factor(problem.random.pattern, problem.gram, self.roots)
+        self.solved = self.factor.solve(problem.sums)
+        triangle = np.linalg.cholesky(np.eye(len(self.solved.explained)) - self.solved.explained).T
+        # The fixed effects' covariance is the dispersion × root root'. `share` is of least squares' RSS.
+        self.root, self.share = invert_upper(triangle[:-1, :-1]), float(triangle[-1, -1] ** 2)
+        self.shift = self.root @ triangle[:-1, -1]
+        of_fixed = 2 * float(np.log(triangle.diagonal()[:-1]).sum())
+        self.value = self.factor.log_determinant + problem.reml * of_fixed + problem.df * log(self.share)
+
+    @cached_property
+    def _pulls(self) -> list[tuple[Floats, Floats]]:
+        """For each block, Z'V⁻¹ times the residuals of unit length, and times X root."""
+        residual = np.append(-self.shift, 1.0) / np.sqrt(self.share)
+        return [(residual @ its, self.root.T @ its[:, :-1]) for its in self.solved.pulls]
+
+    @cached_property
+    def _informations(self) -> list[Floats]:
+        pairs = zip(self.factor.inverse.informations, self._pulls, strict=True)
+        return [its - np.einsum("apl,bpl->abl", x, x) if self.problem.reml else its for its, (_, x) in pairs]
+
+    @cached_property
+    def _slopes(self) -> list[Floats]:
+        pairs = zip(self._informations, self._pulls, strict=True)
+        return [its.sum(axis=2) - self.problem.df * (r @ r.T) for its, (r, _) in pairs]
+
+    @cached_property
+    def gradient(self) -> Floats:
+        return self.problem.random.gradient(self.roots, self._slopes)
+
+    @cached_property
+    def curvature(self) -> Floats:
+        random = self.problem.random
+        traces = random.gradient(self.roots, [its.sum(axis=2) for its in self._informations])
+        return (
+            random.curvature(self.roots, self._slopes, self._informations)
+            - np.outer(traces, traces) / self.problem.df
+        )
+
+    def covariance_changes(self) -> Floats:
+        """For each parameter, the derivative of the fixed effects' covariance, relative to `root`."""
+        found = []
+        for changes, (r, x) in zip(self.problem.random.changes(self.roots), self._pulls, strict=True):
+            squares = x[:, None] @ x[None].swapaxes(2, 3)
+            of_dispersion = np.tensordot(changes, r @ r.T, 2)[:, None, None] * np.eye(len(self.root))
+            found.append(np.tensordot(changes, squares, 2) - of_dispersion)
+        return np.concatenate(found)
+
+
+class Satterthwaite(NamedTuple):
+    """How uncertain the fixed effects' covariance is (Giesbrecht and Burns, 1985)."""
+
+    # The working coefficients' covariance is the dispersion × root root'.
+    root: Floats
+    # Its relative changes for a standard error in each of the variances' independent directions.
+    changes: Floats
+    df_residual: float
+
+    def df(self, gradients: Floats) -> Floats:
+        """The degrees of freedom for each row of derivatives by the working coefficients."""
+        rows = gradients @ self.root
+        with np.errstate(all="ignore"):
+            relative = np.vecdot(rows @ self.changes, rows) / np.vecdot(rows, rows)
+        return np.asarray(2 / (2 / self.df_residual + np.square(relative).sum(axis=0)))
+
+
+class LinearEstimate(NamedTuple):
+    solution: Solution
+    blocks: list[FittedBlock]
+    dispersion: float
+    # -2 log-likelihood, or the REML criterion.
+    criterion: float
+    changes: Floats
+
+
+def estimate_linear(problem: LinearProblem) -> LinearEstimate:
+    random, rss = problem.random, problem.structure.decomposition.rss
+    # Weights set the scale of the residual variance, to which the others are relative.
+    start = 0.7 * random.identity / np.sqrt(problem.structure.total_weight / problem.rows)
+    best, hessian = minimise(
+        lambda x, _: LinearPoint(problem, x), LinearPoint(problem, start), 1e-13 * problem.rows
+    )
+    residual = np.append(-best.shift, 1.0) * np.sqrt(rss)
+    blocks = zip(
+        random.blocks, best.roots, best.solved.modes, best.factor.inverse.covariance.diagonals, strict=True
+    )
+    return LinearEstimate(
+        fixed_solution(problem.structure, best.shift * np.sqrt(rss), best.root),
+        [
+            FittedBlock.of(block, root, residual @ modes, conditional)
+            for block, root, modes, conditional in blocks
+        ],
+        rss * best.share / problem.df,
+        best.value + problem.constant,
+        np.tensordot(covariance_root(hessian).T, best.covariance_changes(), 1),
+    )

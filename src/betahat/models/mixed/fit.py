@@ -1,0 +1,278 @@
+"""What linear and generalised linear mixed models share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.data.results import DataFrame, make_table
+from betahat.design.grouping import Grouping
+from betahat.design.model import Model
+from betahat.design.new_data import UNSEEN
+from betahat.errors import listing
+from betahat.estimation.effects import Effects
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.mixed.estimate import FittedBlock, MixedPredictor, PopulationPredictor
+from betahat.estimation.mixed.random_effects import RandomBlock, varying_designs
+from betahat.estimation.penalized import PenalisedSolution
+from betahat.estimation.predictor import ParametricPredictor
+from betahat.models import saved, summary
+from betahat.models.parametric import ParametricFit
+from betahat.saving.codec import NUMBER, array, record, require, sequence
+from betahat.saving.groupings import grouping_codec
+from betahat.support import text
+from betahat.support.arrays import Floats
+from betahat.support.calls import public
+from betahat.support.lazy import cached_property
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedFit(ParametricFit):
+    """A fit with random effects. Its coefficients are the fixed effects."""
+
+    has_wald_tests = True
+    _unseen_choices = (*UNSEEN, "population")
+
+    _solution: Solution
+    _blocks: Sequence[FittedBlock]
+    # -2 log-likelihood, or the REML criterion.
+    _criterion: float
+    # Whether its predictions have the groups' effects.
+    _is_conditional: bool = field(default=True, kw_only=True)
+
+    @cached_property
+    def _fixed(self) -> PopulationPredictor:
+        return PopulationPredictor(self._solution, self._solution)
+
+    @cached_property
+    def predictor(self) -> ParametricPredictor:
+        return MixedPredictor(self._fixed, self._blocks) if self._is_conditional else self._fixed
+
+    @cached_property
+    def population(self) -> Self:
+        return replace(self, _is_conditional=False, known=self.known.copy())
+
+    @property
+    def structure(self) -> Solution:
+        return self._solution
+
+    @property
+    def effects(self) -> Effects:
+        return Effects.of(self._fixed, self.estimates)
+
+    @property
+    def rank(self) -> int:
+        """The number of fixed effects that are not aliased."""
+        return self._solution.decomposition.rank
+
+    @property
+    def df_model(self) -> int:
+        """The fixed effects, and the variances and correlations of the random ones."""
+        return self.rank + sum(len(one.block.directions) for one in self._blocks)
+
+    @property
+    def df_residual(self) -> float:
+        return self.nobs - self._parameters
+
+    @property
+    def _parameters(self) -> float:
+        return super()._parameters + self.family_instance.estimates_parameter
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, with the random effects integrated out. Under REML it is the restricted one."""
+        return -self._criterion / 2
+
+    @property
+    def test_deviance(self) -> float:
+        return self._criterion
+
+    def _variance_rows(self) -> list[tuple[str, str | None, str | None, float]]:
+        rows: list[tuple[str, str | None, str | None, float]] = []
+        for one in self._blocks:
+            group, names, covariance = (
+                one.block.grouping.name,
+                one.block.names,
+                one.covariance * self.dispersion,
+            )
+            spreads = np.sqrt(covariance.diagonal())
+            with np.errstate(all="ignore"):
+                correlations = (covariance / spreads / spreads[:, None]).clip(-1.0, 1.0)
+            for its in one.block.sets:
+                places = range(its.start, its.stop)
+                rows += [(group, names[a], None, spreads[a]) for a in places]
+                rows += [(group, names[a], names[b], correlations[a, b]) for a, b in combinations(places, 2)]
+        return rows + [("Residual", None, None, self.sigma)] * self.family_instance.estimates_dispersion
+
+    def variances(self) -> DataFrame:
+        """The random effects' standard deviations and correlations, and any residual standard deviation.
+
+        Returns:
+            A table with the columns `group term other estimate`. A row with `other` is a correlation.
+
+        >>> data = {"g": list("aabbcc"), "y": [1, 3, 5, 7, 9, 11]}
+        >>> bh.lmer("y ~ 1 + (1 | g)", data).variances()["estimate"].round(2).to_list()
+        [3.87, 1.41]
+        """
+        *labels, estimates = map(list, zip(*self._variance_rows(), strict=True))
+        columns: dict[str, Any] = dict(zip(("group", "term", "other"), labels, strict=True))
+        return make_table(self.model.library, columns | {"estimate": np.array(estimates)})
+
+    def ranef(self) -> DataFrame:
+        """The conditional modes of the random effects, and their standard deviations given the estimates.
+
+        Returns:
+            A table with the columns `group level term estimate std_error`.
+
+        >>> data = {"g": list("aabbcc"), "y": [1, 3, 5, 7, 12, 14]}
+        >>> bh.lmer("y ~ 1 + (1 | g)", data).ranef()["estimate"].round(2).to_list()
+        [-4.84, -0.97, 5.81]
+        """
+        labels: dict[str, Any] = {"group": [], "level": [], "term": []}
+        estimates, variances = [], []
+        for one in self._blocks:
+            grouping, names, whitening = one.block.grouping, one.block.names, one.block.whitening
+            labels["group"] += [grouping.name] * one.modes.size
+            labels["level"] += grouping.labels(":") * len(names)
+            labels["term"] += [name for name in names for _ in range(len(grouping))]
+            estimates.append((whitening @ one.modes).ravel())
+            variances.append(
+                np.einsum("ab,bcl,ac->al", whitening, one.conditional_covariance, whitening).ravel()
+            )
+        std_errors = np.sqrt(np.maximum(np.concatenate(variances), 0.0) * self.dispersion)
+        return make_table(
+            self.model.library, labels | {"estimate": np.concatenate(estimates), "std_error": std_errors}
+        )
+
+    @property
+    def singular(self) -> bool:
+        """Whether a variance is zero or a correlation is ±1, so that fewer effects would fit as well."""
+        return any(one.singular_sets for one in self._blocks)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for one in self._blocks:
+            for its in one.singular_sets:
+                names, variances = one.block.names[its], one.covariance.diagonal()[its]
+                if zeros := [name for name, variance in zip(names, variances, strict=True) if not variance]:
+                    what = f"the variance of {listing(zeros)} is zero"
+                else:
+                    what = f"the effects of {listing(names)} are perfectly " + (
+                        "correlated" if len(names) == 2 else "dependent"
+                    )
+                notes.append(
+                    f"The fit is singular: for {one.block.grouping.name}, {what}. That is the best fit "
+                    "to this data, and a model with fewer random effects may fit as well."
+                )
+        return notes + self.family_instance.notes + super().notes
+
+    @public
+    def predict(
+        self,
+        newdata: Any = None,
+        random: bool = True,
+        *,
+        scale: str = "response",
+        unseen: str = "error",
+        progress: bool = True,
+    ) -> Floats:
+        """The mean of the response in each row, in its own groups or in typical ones.
+
+        Args:
+            newdata: A table, a file's path, a record or a list of records. The default is the rows used.
+            random: Whether to add the groups' effects. Without them, new data needs no groups.
+            scale: "response", or "link" for the linear predictor.
+            unseen: For a group that the fit has never seen: "error"; "population", to give it effects of
+                zero; or "missing", to give its rows NaN.
+            progress: Whether a long call shows a bar.
+
+        Returns:
+            An array with a value for each row.
+
+        >>> fit = bh.lmer("y ~ 1 + (1 | g)", {"g": list("aabbcc"), "y": [1, 3, 5, 7, 9, 11]})
+        >>> fit.predict({"g": ["a", "z"]}, unseen="population").round(2)
+        array([2.25, 6.  ])
+        """
+        fit = self if random else self.population
+        return ParametricFit.predict(fit, newdata, scale=scale, unseen=unseen, progress=progress)
+
+    def _draw_links(self, random: np.random.Generator, nsim: int) -> Floats:
+        """Linear predictors with new random effects, as draw × row."""
+        frame, links = self.model.frame, np.tile(self.population.rows.link, (nsim, 1))
+        for one in self._blocks:
+            codes, columns = one.block.grouping.codes(frame), one.block.columns(frame, slice(0, len(frame)))
+            for column in self.sigma * one.root.T @ columns:
+                links += random.standard_normal((nsim, len(one.block.grouping))).take(codes, axis=1) * column
+        return links
+
+    def _draw(self, random: np.random.Generator, nsim: int) -> Floats:
+        family, response, links = self.family_instance, self.response, self._draw_links(random, nsim)
+        precision = response.full_weights / self.dispersion if response.trials is None else response.trials
+        return family.distribution.draw(random, family.inverse_link(links), precision, (nsim, self.nobs))
+
+    def _glance(self) -> dict[str, float]:
+        return self._named(
+            "sigma " * self.family_instance.estimates_dispersion + "loglik aic bic df_residual nobs"
+        )
+
+    def _variance_table(self) -> text.Table:
+        rows = (
+            [group, f"{term} with {other}" if other else term or "", *(["", shown] if other else [shown, ""])]
+            for group, term, other, estimate in self._variance_rows()
+            for shown in [text.number(estimate, 3 if other else 5)]
+        )
+        return text.Table(["Group", "Term", "Std. Dev.", "Correlation"], rows, words=(0, 1))
+
+    def _brief(self) -> list[text.Part]:
+        return [self.coef.table, "", self._variance_table()]
+
+    def _summary(self) -> list[text.Part]:
+        groups = ", ".join(f"{one.block.grouping.name} ({len(one.block.grouping):,})" for one in self._blocks)
+        return [
+            *self.details,
+            "",
+            "Random effects:",
+            self._variance_table(),
+            "",
+            *summary.coefficients(self.estimates),
+            *summary.polynomial_coding(self.model.design),
+            *summary.notes(self.notes),
+            f"Log-likelihood: {text.number(self.loglik, 6)}, AIC: {text.number(self.aic, 6)}",
+            f"Groups: {groups}",
+        ]
+
+
+def saved_fields(model: Model) -> saved.Fields:
+    """Those of a `MixedFit`, in order."""
+    designs = {":".join(group): tuple(its) for group, its in varying_designs(model.design).items()}
+
+    def block(grouping: Grouping, whitening: Floats) -> RandomBlock:
+        return RandomBlock(grouping, designs[grouping.name], whitening)
+
+    def fitted(**fields: Any) -> FittedBlock:
+        one = FittedBlock(**fields)
+        width, levels = len(one.block.names), len(one.block.grouping)
+        shapes = one.block.whitening.shape, one.root.shape, one.modes.shape, one.conditional_covariance.shape
+        require(
+            shapes == ((width, width), (width, width), (width, levels), (width, width, levels)),
+            "a random effect has the wrong shape",
+        )
+        return one
+
+    matrix = array("", "")
+    blocks = record(
+        fitted,
+        block=record(block, grouping=grouping_codec(model), whitening=matrix),
+        root=matrix,
+        modes=matrix,
+        conditional_covariance=array("", "", ""),
+    )
+    root = ("shrunk_root", array("columns", ""))
+    return {
+        "solution": ("_solution", saved.solution(model, PenalisedSolution, covariance_root=root)),
+        "blocks": ("_blocks", sequence(blocks)),
+        "criterion": ("_criterion", NUMBER),
+    }
