@@ -4,7 +4,7 @@ import pytest
 from r_answers import DATA
 
 import betahat as bh
-from betahat.formula.terms import read_terms, update_terms
+from betahat.formula.reading import read_terms, update_terms
 
 COLUMNS = tuple(DATA.columns)
 
@@ -63,7 +63,9 @@ def test_expansion_has_a_limit():
     [
         ("y ~ 2 * x", r"I\("),
         ("y ~ (x + z)^g", "whole number"),
-        ("y ~ x + (1 | g)", "not supported"),
+        ("y ~ x + (1 | g)", "needs lmer or glmer"),
+        ("y ~ x | g", "Only lm and glm take absorbed effects"),
+        ("y ~ x | g | h", "a bar too many"),
         ("y ~ g:offset(x)", "offset"),
     ],
 )

@@ -14,7 +14,7 @@ from betahat.design.evaluation import Inputs, learn_frame
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import Frame
 from betahat.errors import BetahatError
-from betahat.formula.terms import read_terms
+from betahat.formula.reading import read_terms
 from betahat.support.calls import public
 
 MAX_ENTRIES = 1_000_000_000

@@ -22,8 +22,10 @@ from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream
 from betahat.errors import BetahatError, DataError, FormulaError, row_name
+from betahat.formula.bars import PARTS
+from betahat.formula.reading import read_terms, require_only, update_terms
 from betahat.formula.syntax import Expression, Name, deparse
-from betahat.formula.terms import PARTS, Terms, read_terms, require_only, update_terms
+from betahat.formula.terms import Terms
 from betahat.support.arrays import Floats
 
 

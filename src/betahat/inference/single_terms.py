@@ -9,7 +9,8 @@ from betahat.design import preparing
 from betahat.design.model import Model
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, warn
 from betahat.estimation.estimates import joint_test
-from betahat.formula.terms import Term, Terms, label, merge_terms, update_terms
+from betahat.formula.reading import update_terms
+from betahat.formula.terms import Term, Terms, label, merge_terms
 from betahat.inference import robust
 from betahat.inference.requirements import require_submodels, require_terms, require_test
 from betahat.inference.term_moves import Walk

@@ -25,7 +25,7 @@ from betahat.design.expressions.values import column, numeric
 from betahat.design.frame import Frame
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, FormulaError, blaming, choose
-from betahat.formula.terms import read_terms
+from betahat.formula.reading import read_terms
 from betahat.plot import canvas, facets, marks, reading, summaries
 from betahat.plot.arguments import require_positive
 from betahat.plot.summaries import Band

@@ -16,8 +16,9 @@ from betahat.design.frame import ResponsePlan, RowCounts
 from betahat.design.model import Model
 from betahat.errors import DataError, already_warned
 from betahat.formula.parser import parse_expression
+from betahat.formula.reading import random_term
 from betahat.formula.syntax import deparse
-from betahat.formula.terms import Pin, Terms, random_term
+from betahat.formula.terms import Pin, Terms
 from betahat.saving.codec import (
     COUNT,
     FLAG,
