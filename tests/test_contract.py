@@ -15,6 +15,9 @@ from betahat.models.registry import FITS
 # By kind, with any variant after a space: the formula, and the options.
 CASES = {
     "lm": ("y ~ x + z", {}),
+    "lm absorbed": ("y ~ x + z | site", {"cluster": "site"}),
+    "lm instruments": ("y ~ z | x ~ grade", {}),
+    "glm absorbed": ("count ~ x + z | site", {"family": "poisson"}),
     "glm": ("count ~ x + z", {"family": "poisson"}),
     "glm firth": ("I(grade > 0) ~ x + z", {"family": "binomial", "firth": True}),
     "glm negative binomial": ("count ~ x + z", {"family": "negative_binomial"}),
@@ -34,7 +37,7 @@ x, z, noise = rng.normal(size=(3, 150))
 grade = np.digitize(x + noise, [-0.6, 0.6])
 DATA = pl.DataFrame(
     {"x": x, "z": z, "y": 5 + x + noise, "count": rng.poisson(np.exp(x / 2) * rng.gamma(2, size=150))}
-    | {"grade": grade, "label": np.array(["a", "b", "c"])[grade]}
+    | {"grade": grade, "label": np.array(["a", "b", "c"])[grade], "site": np.arange(150) % 10}
 )
 
 
@@ -75,7 +78,7 @@ def test_every_kind_has_a_case():
 def test_predictions_for_its_own_rows_are_the_fitted_values(fit):
     assert fit.predict(DATA).shape == ((150, len(fit.levels)) if fit.levels else (150,))
     np.testing.assert_allclose(fit.predict(DATA), fit.predict(), rtol=1e-9)
-    assert np.isnan(fit.predict({"x": [np.nan, 0], "z": [0, 0]})[0]).all()
+    assert np.isnan(fit.predict({"x": [np.nan, 0], "z": [0, 0], "site": [0, 0]})[0]).all()
 
 
 def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):

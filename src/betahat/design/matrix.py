@@ -64,4 +64,5 @@ def matrix_table(design: Design, encoder: Encoder, frame: Frame) -> DataFrame:
     for start in range(0, len(frame), step):
         rows = slice(start, min(start + step, len(frame)))
         matrix[:, rows] = encoder.encode(frame, rows).toarray()[:-1]
-    return frame.table.aligned(frame.rows, dict(zip(design.names, matrix, strict=True)))
+    first = bool(design.terms.absorbed)  # Absorbed effects take the intercept's place.
+    return frame.table.aligned(frame.rows, dict(zip(design.names[first:], matrix[first:], strict=True)))

@@ -86,6 +86,16 @@ def require_comparable(small: ParametricFit, large: ParametricFit) -> None:
 
 
 def require_nested(small: ParametricFit, large: ParametricFit) -> None:
+    inner, outer = small.model.design.terms, large.model.design.terms
+    if set(map(frozenset, inner.absorbed)) != set(map(frozenset, outer.absorbed)):
+        raise BetahatError(
+            "The models must have the same absorbed effects. To test some groups' effects, write them "
+            "before the bar, as in + factor(firm)."
+        )
+    if inner.has_bars or outer.has_bars:
+        if not repeats(large.model, small.model):
+            raise BetahatError("For a Wald test, the smaller model's terms must be among the larger one's.")
+        return
     if small.structure is not None and large.structure is not None:
         # A smooth's label does not settle its columns.
         is_repeated = not (has_smooths(small) or has_smooths(large)) and repeats(large.model, small.model)
@@ -134,7 +144,11 @@ def repeats(large: Model, small: Model) -> bool:
         return not large.inputs.env and set(other.names) <= set(one.names)
     present = set(map(columns, one.coded))
     rest = [term for term in other.coded if columns(term) in present or not is_line_of_curve(term)]
-    labels = {*other.terms.offsets, *(member.variable.label for term in rest for member in term)}
+    labels = {
+        *other.terms.offsets,
+        *other.terms.groupings,
+        *(member.variable.label for term in rest for member in term),
+    }
     return (
         one.terms.intercept >= other.terms.intercept
         and present.issuperset(map(columns, rest))

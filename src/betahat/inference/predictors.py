@@ -26,6 +26,22 @@ def factor_columns(fit: Fit) -> set[str]:
     return {argument.name for argument in (*arguments, *groupings) if isinstance(argument, Read)}
 
 
+def absorbed_columns(fit: Fit) -> set[str]:
+    design = fit.model.design
+    labels = (label for term in design.terms.absorbed for label in term)
+    return {name for label in labels for name in columns_read(design.variables[label].plan)}
+
+
+def require_unabsorbed(fit: Fit, names: object) -> None:
+    """For a predictor's name, or a list of them, between whose values the predictions are compared."""
+    given = names if isinstance(names, list | tuple) else [names]
+    if absorbed := sorted(name for name in absorbed_columns(fit) if name in given):
+        raise BetahatError(
+            f"The effects of {listing(absorbed)} are absorbed, so they have no standard errors. fixef() "
+            f"lists them. To compare them, write + factor({absorbed[0]}) before the bar instead."
+        )
+
+
 def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
     """The one or more names that a user gave, as a list."""
     wanted = [names] if isinstance(names, str) else list(names) if isinstance(names, list | tuple) else []

@@ -51,7 +51,16 @@ def require_terms(fit: object, caller: str) -> ParametricFit:
     return fit
 
 
+def require_no_bars(given: object, caller: str) -> None:
+    if isinstance(given, Fit) and given.model.design.terms.has_bars:
+        raise BetahatError(
+            f"{caller} does not take absorbed effects or instruments. anova, drop1 and wald test such a "
+            "fit's terms. Groups can also be written as a term, as in + factor(firm)."
+        )
+
+
 def require_submodels(given: object, caller: str) -> ParametricFit:
+    require_no_bars(given, caller)
     if not (fit := require_terms(given, caller)).has_submodels:
         raise BetahatError(
             f"{caller} compares likelihoods, which for a {fit.title.lower()} give no test. "

@@ -4,7 +4,13 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing, warn
-from betahat.inference.requirements import has_coefficients, has_linear_predictor, has_smooths, require_terms
+from betahat.inference.requirements import (
+    has_coefficients,
+    has_linear_predictor,
+    has_smooths,
+    require_no_bars,
+    require_terms,
+)
 from betahat.linalg.factorize import r_factor
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats
@@ -29,6 +35,7 @@ def vif(fit: Fit) -> DataFrame:
             "vif does not apply to an additive model, whose penalties change the variances. To see how "
             "far its terms overlap, take the vif of an lm with ns(x, 4) in place of each s(x)."
         )
+    require_no_bars(fit, "vif")
     fit = require_terms(fit, "vif")
     if not has_linear_predictor(fit):
         raise BetahatError("vif needs one linear predictor. The vif of an lm with the same terms is close.")

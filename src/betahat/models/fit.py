@@ -161,7 +161,7 @@ class Fit(Hinting):
 
     @property
     def population(self) -> "Fit":
-        """The fit whose predictions give marginal means: itself, less any random effects."""
+        """The fit whose predictions give marginal means: itself, with any groups' effects at their mean."""
         return self
 
     @property
@@ -195,6 +195,10 @@ class Fit(Hinting):
 
     def _influence(self, rows: FittedRows) -> dict[str, Floats]:
         return {} if rows.leverage is None else {"hat": rows.leverage.copy()}
+
+    @property
+    def _why_no_bands(self) -> str:
+        return f"A {self.title.lower()} has no covariance, and so no bands. Use predict."
 
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         """For the mean or, given their weights, for new responses."""
@@ -417,7 +421,7 @@ class Fit(Hinting):
         array([[71.55,  0.14, 69.83, 73.28]])
         """
         if not self.has_bands:
-            raise BetahatError(f"A {self.title.lower()} has no covariance, and so no bands. Use predict.")
+            raise BetahatError(self._why_no_bands)
         choose("kind", kind, ("confidence", "prediction", "empirical"))
         probability("level", level)
         whole, distribution = self.model, self.family_instance.distribution

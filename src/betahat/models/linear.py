@@ -23,38 +23,25 @@ from betahat.estimation.term_parts import contributions, term_parts
 from betahat.models import summary
 from betahat.models.parametric import ParametricFit
 from betahat.support import text
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Mask
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearPredictorFit(ParametricFit):
-    """A fit whose mean depends on the data through X b."""
+class TermsFit(ParametricFit):
+    """A fit whose link is a sum of terms, X b, and of any absorbed effects."""
 
     # R centres the terms of lm and glm, and mgcv leaves those of gam as they are.
     _centres_terms: ClassVar[bool] = True
 
     @property
-    def predictor(self) -> LinearPredictor:
-        raise NotImplementedError
+    def _column_coefficients(self) -> Floats:
+        """One for each of the design's columns."""
+        return self.predictor.coefficients
 
-    @property
-    def structure(self) -> Solution:
-        return self.predictor.structure
-
-    @property
-    def effects(self) -> Effects | AbsorbedEffects:
-        return linear_effects(self.predictor, self.estimates)
-
-    @property
-    def rank(self) -> int:
-        """The number of coefficients that are not aliased."""
-        return self.predictor.structure.decomposition.rank
-
-    @property
-    def df_model(self) -> float:
-        return self.rank
+    def _inestimable_rows(self, model: Model) -> Mask:
+        return np.isnan(self.predictor.link(model))
 
     @property
     def family(self) -> str:
@@ -127,7 +114,7 @@ class LinearPredictorFit(ParametricFit):
         """
         if not (parts := term_parts(self.model.design)):
             raise BetahatError("The model has no terms. Use predict.")
-        coefficients, centres, on = self.predictor.coefficients, self.term_centres, self._on(unseen)
+        coefficients, centres, on = self._column_coefficients, self.term_centres, self._on(unseen)
         names: list[str] = []
         for part in parts:  # Two smooths of the same variables share a label.
             names.append(free_name(part.name, names))
@@ -138,14 +125,43 @@ class LinearPredictorFit(ParametricFit):
 
         def on_new(table: Table) -> dict[str, Floats]:
             values = contributions(model := on(table), parts, coefficients, centres)
-            values[:, inestimable_rows(self.structure, model)] = np.nan
+            values[:, self._inestimable_rows(model)] = np.nan
             return dict(zip(names, model.frame.scatter(values), strict=True))
 
         if newdata is None:
             return self._table_by_row(on_used, [])
-        data = new_data.open_new(self.model, newdata)
+        data = new_data.open_new(self.model, newdata, self.predictor.plans(self.model))
         library = data.library if library_of(newdata) else self.model.library
         return new_data.table_by_rows(data, self.predictors, on_new, library)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearPredictorFit(TermsFit):
+    """A fit whose mean depends on the data through X b."""
+
+    @property
+    def predictor(self) -> LinearPredictor:
+        raise NotImplementedError
+
+    @property
+    def structure(self) -> Solution:
+        return self.predictor.structure
+
+    @property
+    def effects(self) -> Effects | AbsorbedEffects:
+        return linear_effects(self.predictor, self.estimates)
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self.predictor.structure.decomposition.rank
+
+    @property
+    def df_model(self) -> float:
+        return self.rank
+
+    def _inestimable_rows(self, model: Model) -> Mask:
+        return inestimable_rows(self.structure, model)
 
     @property
     def _width_notes(self) -> list[str]:

@@ -5,28 +5,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.data.factor import coded_numbers
 from betahat.data.results import DataFrame, make_table
+from betahat.design.grouping import Grouping
 from betahat.design.model import Model
+from betahat.design.streams.stream import Stream
 from betahat.errors import BetahatError, listing, setting, spelled, warn
 from betahat.estimation import sandwich
 from betahat.estimation.effects import Effects
 from betahat.estimation.least_squares import Solution, model_target
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.null import null_deviance
 from betahat.estimation.panel.groups import Groups, learn_groups
 from betahat.estimation.panel.instruments import two_stage
 from betahat.estimation.panel.likelihood import maximise_within
 from betahat.estimation.panel.predictor import PanelPredictor
 from betahat.estimation.panel.within import WithinEncoder, regress_within
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.resampling import Resampling
 from betahat.estimation.response import read_response
 from betahat.families.family import GAUSSIAN, Family
+from betahat.linalg.crossed import Crossed
 from betahat.models import saved, summary
-from betahat.models.parametric import ParametricFit
+from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
     COUNT,
     FLAG,
     NUMBER,
+    TEXT,
     Codec,
     array,
     converted,
@@ -38,7 +43,7 @@ from betahat.saving.codec import (
 from betahat.saving.groupings import grouping_codec
 from betahat.support import text
 from betahat.support.arrays import Floats, Ints
-from betahat.support.lazy import figure
+from betahat.support.lazy import cached_property, figure
 
 # Staiger and Stock's (1997) rule for a first stage's F.
 _WEAK = 10.0
@@ -54,10 +59,24 @@ class _Outcome(NamedTuple):
     tests: Floats | None
 
 
+def _rank_with_copies(model: Model, groups: Groups, copied: tuple[str, ...]) -> int:
+    """That of the effects if each copy of a cluster has its own. They come out equal, so one is fitted."""
+    keys, clusters = model.frame.clusters
+    split = (
+        coded_numbers(codes * len(keys) + clusters)[1] if one.name in copied else codes
+        for one, codes in zip(groups.groupings, groups.codes(model.frame), strict=True)
+    )
+    every = sorted(split, key=np.max, reverse=True)
+    crossed = Crossed.of(every, tuple(int(codes.max()) + 1 for codes in every), np.ones(len(clusters)))
+    return crossed.rank(tuple(crossed.components(0, place) for place in range(1, len(every))))
+
+
 class PanelSettings(NamedTuple):
     family: Family = GAUSSIAN
     vcov: str = "classical"
     is_from_glm: bool = False
+    # In a bootstrap's sample, the groupings that lie within the clusters that were drawn.
+    copied: tuple[str, ...] = ()
 
     def fit(self, model: Model) -> "PanelFit":
         family, terms = self.family, model.design.terms
@@ -70,6 +89,11 @@ class PanelSettings(NamedTuple):
             raise BetahatError(
                 f"With absorbed effects, give {spelled(*family.parameters)}, or use the Poisson family with "
                 "clusters, whose estimates hold whatever the variance."
+            )
+        if isinstance(model.data, Stream) and not family.is_linear:
+            raise BetahatError(
+                "A glm with absorbed effects needs all the rows in memory, but the data is read "
+                f"a part at a time. {model.data.source.remedy}"
             )
         with model.solving():
             groups, response = learn_groups(read_response(model, family))
@@ -91,6 +115,8 @@ class PanelSettings(NamedTuple):
                 else ()
             )
             absorbed = crossed.rank(components) if crossed else 0
+            if self.copied:
+                absorbed = _rank_with_copies(model, groups, self.copied)
             left = len(model.data) - solution.decomposition.rank - max(absorbed - 1, 0)
             tests = stages.diagnostics(len(model.data), left, terms.intercept) if stages else None
         predictor = PanelPredictor(
@@ -105,7 +131,7 @@ class PanelSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PanelFit(ParametricFit):
+class PanelFit(TermsFit):
     """The result of `lm` with absorbed effects or instruments. Its covariances follow fixest."""
 
     title = "Linear model"
@@ -131,18 +157,39 @@ class PanelFit(ParametricFit):
         return self.settings.family
 
     @property
-    def family(self) -> str:
-        """The name of the response's family."""
-        return self.family_instance.name
+    def theta(self) -> float | None:
+        """The negative binomial's theta, as it was given; None for another family."""
+        return self.family_instance.parameters.get("theta")
 
     @property
-    def link(self) -> str:
-        """The name of the link function."""
-        return self.family_instance.link.name
+    def power(self) -> float | None:
+        """The power of the mean in Tweedie's variance, as it was given; None for another family."""
+        return self.family_instance.parameters.get("power")
+
+    @property
+    def _column_coefficients(self) -> Floats:
+        return self._predictor.inner.coefficients
+
+    @cached_property
+    def population(self) -> "PanelFit":
+        if not self._groups.sizes:
+            return self
+        _ = self.estimates, self.loglik  # They come from the residuals, which need each row's own effects.
+        return replace(self, _predictor=self._predictor.averaged(self.model), known=self.known.copy())
+
+    @property
+    def resampling(self) -> Resampling:
+        nested = tuple(one.name for one in self._groups.groupings if sandwich.is_nested(self.model, one))
+        return replace(super().resampling, refit=self.settings._replace(copied=nested).fit)
 
     @property
     def _groups(self) -> Groups:
         return self._predictor.groups
+
+    @property
+    def _as_written(self) -> list[Grouping]:
+        names = list(map("^".join, self.model.design.terms.absorbed))
+        return sorted(self._groups.groupings, key=lambda one: names.index(one.name))
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -163,7 +210,7 @@ class PanelFit(ParametricFit):
     @property
     def rank(self) -> int:
         """The number of coefficients that are not aliased, without the absorbed effects."""
-        return self.structure.decomposition.rank - bool(self._groups.sizes)
+        return self.structure.decomposition.rank - bool(self.model.design.terms.absorbed)
 
     @property
     def df_model(self) -> int:
@@ -173,7 +220,11 @@ class PanelFit(ParametricFit):
     def _sandwich_rank(self) -> float:
         """Effects that are nested in clusters do not count, since the number of clusters allows for them."""
         groupings = self._groups.groupings
-        apart = [one for one in groupings if not sandwich.is_nested(self.model, one)]
+        apart = [
+            one
+            for one in groupings
+            if not (one.name in self.settings.copied or sandwich.is_nested(self.model, one))
+        ]
         if len(apart) == len(groupings):
             return self.df_model
         return self.rank + 1 + sum(len(one) - 1 for one in apart)
@@ -184,13 +235,9 @@ class PanelFit(ParametricFit):
         return self._outcome.deviance
 
     @figure
-    def null_deviance(self) -> float:
-        """The deviance with only the offset and the intercept."""
-        return null_deviance(self.response)
-
-    @property
-    def r_squared(self) -> float:
-        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+    def loglik(self) -> float:
+        """The log-likelihood; NaN for a quasi family or two-stage least squares, which maximise none."""
+        return np.nan if self._instrumented else float(self.response.loglik(np.array(self.deviance)))
 
     @property
     def adj_r_squared(self) -> float:
@@ -216,11 +263,8 @@ class PanelFit(ParametricFit):
         """
         if not self._groups.sizes:
             raise BetahatError("The model has no absorbed effects. They follow a bar, as in y ~ x | firm.")
-        found = {
-            one.name: (one, its)
-            for one, its in zip(self._groups.groupings, self._predictor.effects(), strict=True)
-        }
-        pairs = [found["^".join(term)] for term in self.model.design.terms.absorbed]
+        effects = dict(zip(self._groups.groupings, self._predictor.effects(), strict=True))
+        pairs = [(one, effects[one]) for one in self._as_written]
         columns: dict[str, Any] = {
             "group": [one.name for one, _ in pairs for _ in range(len(one))],
             "level": [label for one, _ in pairs for label in one.labels("_")],
@@ -254,20 +298,42 @@ class PanelFit(ParametricFit):
         """
         return make_table(self.model.library, self._instrument_tests())
 
-    def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
-        if self._groups.sizes:
+    @property
+    def has_bands(self) -> bool:  # type: ignore[override]
+        """Whether `interval` works, which it does not with absorbed effects."""
+        return not self._groups.sizes
+
+    @property
+    def _why_no_bands(self) -> str:
+        return (
+            "A band would need the standard errors of the absorbed effects, which are not found. emmeans "
+            "gives intervals at their mean. For a group's own, write it as a term, as in + factor(firm)."
+        )
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        raise BetahatError('Absorbed effects and instruments have no profile intervals. Use method="wald".')
+
+    def _draw(self, random: np.random.Generator, nsim: int) -> Floats:
+        if self._instrumented:
             raise BetahatError(
-                "A band would need the standard errors of the absorbed effects, which are not found. "
-                "For bands, write the groups as terms, as in + factor(firm)."
+                f"The model does not say how its errors depend on {listing(self._instrumented)}, "
+                "so it cannot be simulated. bootstrap resamples its rows."
             )
-        return super()._band(model, level, new_weights)
+        return super()._draw(random, nsim)
+
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        arguments, family = super()._arguments(formula, data, changes), self.family_instance
+        if changes.keys() & family.parameters.keys():
+            arguments["family"] = replace(family, estimates_parameter=True)
+        return arguments
 
     @property
     def _absorption_notes(self) -> list[str]:
         aliased = [name for name, b in self.coef.items() if b != b]
         if not (aliased and self._groups.sizes):
             return []
-        return [f"There is no estimate for {listing(aliased)}, which the absorbed effects determine."]
+        why = "which the absorbed effects and the earlier terms determine"
+        return [f"There is no estimate for {listing(aliased)}, {why}."]
 
     @property
     def _instrument_notes(self) -> list[str]:
@@ -286,8 +352,7 @@ class PanelFit(ParametricFit):
 
     @property
     def details(self) -> list[str]:
-        sizes = {one.name: len(one) for one in self._groups.groupings}
-        absorbed = [f"{name} ({sizes[name]:,})" for name in map("^".join, self.model.design.terms.absorbed)]
+        absorbed = [f"{one.name} ({len(one):,})" for one in self._as_written]
         return (
             [f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed)
             + [f"Two-stage least squares for {listing(self._instrumented)}"] * bool(self._instrumented)
@@ -310,7 +375,6 @@ class PanelFit(ParametricFit):
     def _summary(self) -> list[text.Part]:
         number, family, df = text.number, self.family_instance, f"on {self.df_residual:,} degrees of freedom"
         parts: list[text.Part] = [
-            *[f"Family: {self.family}, link: {self.link}"] * self.settings.is_from_glm,
             "",
             *summary.coefficients(self.estimates),
             *summary.polynomial_coding(self.model.design),
@@ -386,6 +450,7 @@ class PanelFit(ParametricFit):
         figures: saved.Fields = {
             "dispersion": NUMBER,
             "null_deviance": NUMBER,
+            "success": TEXT,
             "perfect": ("_is_perfect", FLAG),
         }
         return saved.form(opened, parts, figures | saved.PARAMETRIC)
@@ -398,3 +463,9 @@ class AbsorbedGeneralizedFit(PanelFit):
     title = "Generalised linear model"
     is_least_squares = False
     _default_residuals = "deviance"
+
+    @property
+    def details(self) -> list[str]:
+        given = "".join(f", {name}: {x:g}" for name, x in self.family_instance.parameters.items())
+        success = f"; the success is {self.success}" * bool(self.success)
+        return [f"Family: {self.family}, link: {self.link}{given}{success}", *super().details]

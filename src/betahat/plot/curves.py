@@ -14,6 +14,7 @@ from betahat.data.opening import as_table
 from betahat.design.design import INTERCEPT
 from betahat.design.expressions.values import as_factor
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
+from betahat.inference.predictors import absorbed_columns
 from betahat.inference.requirements import require_coefficients
 from betahat.models.fit import Fit
 from betahat.plot import arguments, canvas, categories, facets, marks, rates, reading, slices, summaries
@@ -183,6 +184,12 @@ def _legend_entries(scene: Scene, has_data: bool) -> list[tuple[Artist, str]]:
     return key
 
 
+def _as_asked(fit: Fit, names: Sequence[Any], facet: Any) -> Fit:
+    """Absorbed effects are held at their mean, unless the plot may tell their groups apart."""
+    absorbed = absorbed_columns(fit)
+    return fit.population if absorbed and facet is None and not any(one in names for one in absorbed) else fit
+
+
 def _bands(fits: Mapping[str, Fit], interval: Any) -> dict[str, str | None]:
     """The kind of band for each fit that is to have one."""
     given = interval if isinstance(interval, Mapping) else dict.fromkeys(fits, interval)
@@ -286,6 +293,7 @@ def effect(
     named = fit if isinstance(fit, Mapping) else {"": fit}
     if not (fits := {str(name): require_fit(given, "plot.effect") for name, given in named.items()}):
         raise BetahatError('There is no fit to draw. Give one, or a dict such as {"additive": fit}.')
+    fits = {name: _as_asked(one, [x, by, *(at or ())], facet) for name, one in fits.items()}
     bands = _bands(fits, interval)
     if any(one.levels for one in fits.values()):
         if data == "boxes":

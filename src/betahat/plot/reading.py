@@ -13,7 +13,6 @@ from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
 from betahat.inference.predictors import factor_columns
-from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats, Ints
 
@@ -72,7 +71,7 @@ def settings_of(table: DataFrame) -> dict[str, list[str]]:
 
 def term_columns(fit: Fit) -> list[tuple[list[str], Ints]]:
     """For each term, the predictors that it reads and its columns."""
-    if not has_linear_predictor(fit):
+    if not fit.predictor.is_additive:
         return []
     design, known = fit.model.design, set(fit.predictors)
     reads = {

@@ -14,7 +14,7 @@ from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Learned, Plan, columns_read, steps
 from betahat.design.response_scales import undo
 from betahat.formula.syntax import Call, Name
-from betahat.inference.predictors import factor_columns, plausible_grid
+from betahat.inference.predictors import absorbed_columns, factor_columns, plausible_grid
 from betahat.models.fit import Fit
 from betahat.plot import facets, rates, reading, summaries
 from betahat.plot.summaries import Band
@@ -86,9 +86,10 @@ def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] 
 
 
 def effective_predictors(fit: Fit) -> list[str]:
-    """The predictors other than exposures, unless it has no others."""
-    exposures = rates.exposures(fit)
-    return [name for name in fit.predictors if name not in exposures] or list(fit.predictors)
+    """The predictors whose effects are not absorbed, less exposures unless it has no others."""
+    exposures, absorbed = rates.exposures(fit), absorbed_columns(fit)
+    names = [name for name in fit.predictors if name not in absorbed]
+    return [name for name in names if name not in exposures] or names
 
 
 def typical(fit: Fit, name: str) -> Any:

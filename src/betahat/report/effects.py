@@ -108,7 +108,8 @@ def effects(fit: Fit) -> list[Block]:
         return [absent("Under complete separation many curves fit equally well, so none is drawn.")]
     words = "Each plot shows the prediction as one predictor changes"
     target = "each probability" if fit.levels else f"the {fit.family_instance.target}"
-    words += f", with a 95% confidence interval for {target}." if fit.has_bands else "."
+    words += f", with a 95% confidence interval for {target}." if fit.population.has_bands else "."
+    words += " The absorbed effects are at their mean." * bool(fit.model.design.terms.absorbed)
     if (response := fit.model.design.terms.response) and reading.logged(response) and not fit.levels:
         words += " The response is shown in its own units"
         words += ", in which that is a geometric mean." if target == "the mean" else "."

@@ -5,7 +5,7 @@ import numpy as np
 from betahat.design.design import INTERCEPT, contrast_of
 from betahat.errors import listing
 from betahat.inference.anova import anova
-from betahat.inference.requirements import has_coefficients, has_linear_predictor, is_aliased
+from betahat.inference.requirements import has_coefficients, is_aliased
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.plot import reading
@@ -23,7 +23,7 @@ _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
 
 def _is_linear(fit: Fit) -> bool:
     """Whether its coefficients multiply the model's columns, in one linear predictor or several."""
-    return has_linear_predictor(fit) or bool(fit.levels)
+    return fit.predictor.is_additive or bool(fit.levels)
 
 
 def _labels(fit: ParametricFit) -> dict[str, list[str]]:

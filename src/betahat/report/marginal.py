@@ -12,8 +12,8 @@ from betahat.errors import BetahatError, already_warned
 from betahat.inference.marginal.means import emmeans
 from betahat.inference.marginal.settings import used
 from betahat.inference.marginal.slopes import slopes
-from betahat.inference.predictors import factor_columns
-from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.inference.predictors import absorbed_columns, factor_columns
+from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.plot import canvas, reading, slices
 from betahat.report import numbers
@@ -29,7 +29,7 @@ _MOST_GRID_WORK = 2e7
 def _level_counts(fit: Fit) -> dict[str, int]:
     """For the predictors that are factors."""
     some, as_levels = fit.model.some_rows, factor_columns(fit)
-    columns = {name: used(some, name) for name in fit.predictors}
+    columns = {name: used(some, name) for name in fit.predictors if name not in absorbed_columns(fit)}
     return {
         name: len(np.unique(values.codes if isinstance(values, Factor) else values))
         for name, values in columns.items()
@@ -40,7 +40,7 @@ def _level_counts(fit: Fit) -> dict[str, int]:
 def _hard_to_read(fit: Fit, counts: dict[str, int]) -> list[str]:
     """All but those that enter a linear model in one term of their own, as a line or as levels."""
     names = slices.effective_predictors(fit)
-    if not (has_linear_predictor(fit) and fit.family_instance.link.name == "identity"):
+    if not (fit.predictor.is_additive and fit.family_instance.link.name == "identity"):
         return names
     partners, terms = reading.partners(fit), reading.term_columns(fit)
     widths = {name: sum(len(columns) for read, columns in terms if name in read) for name in names}

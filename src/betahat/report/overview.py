@@ -19,6 +19,7 @@ _FIGURES = {
     "explained": ("Deviance explained", number, "The share of the null deviance that is removed."),
     "r_squared": ("R²", number, "The share of the variation that the model accounts for."),
     "adj_r_squared": ("Adjusted R²", number, "The same, allowing for the number of coefficients."),
+    "within_r_squared": ("Within R²", number, "The share that the terms explain of what the effects leave."),
     "sigma": ("Residual standard error", number, "The typical distance of a row from the fit."),
     "statistic": ("F statistic", number, "Tests all the terms together."),
     "p_value": ("p-value of F", p_value, "Small if the terms together do better than chance."),

@@ -10,18 +10,21 @@ from betahat.saving.codec import TEXT, Codec, converted, record, require, sequen
 from betahat.support.arrays import Array
 
 
-def _read_numbers(values: Any, _: Any) -> Array:
+def _write_numbers(x: Array) -> list[Any]:
     """Long identifiers are written as text, because other readers of JSON round them."""
+    is_long = x.dtype.kind in "iu" and max(-int(x.min()), int(x.max())) >= 2**53
+    return list(map(str, x.tolist()) if is_long else x.tolist())
+
+
+def _read_numbers(values: Any, _: Any) -> Array:
     require(isinstance(values, list) and values, "a grouping has no levels")
-    return np.array(
-        list(map(int, values)) if isinstance(values[0], str) else values,
-        np.int64 if isinstance(values[0], str) else np.float64,
-    )
+    if not isinstance(values[0], str):
+        return np.array(values, np.float64)
+    numbers = list(map(int, values))
+    return np.array(numbers, np.int64 if max(numbers) < 2**63 else np.uint64)
 
 
-_NUMBERS = Codec(
-    lambda x: list(map(str, x.tolist())) if np.abs(x).max() >= 2**53 else x.tolist(), _read_numbers
-)
+_NUMBERS = Codec(_write_numbers, _read_numbers)
 
 
 def grouping_codec(model: Model) -> Codec:
@@ -31,7 +34,7 @@ def grouping_codec(model: Model) -> Codec:
             len(levels) == len(inputs) > 0 and len({x.shape for x in levels}) == 1,
             "a grouping has the wrong shape",
         )
-        require((np.diff(levels[0]) >= 0).all(), "a grouping's levels are out of order")
+        require((levels[0][1:] >= levels[0][:-1]).all(), "a grouping's levels are out of order")
         for variable, x in zip(variables, levels, strict=True):
             require(
                 variable.levels is None or 0 <= x.min() <= x.max() < len(variable.levels),

@@ -44,10 +44,8 @@ class PanelPredictor(ParametricPredictor):
 
     def plans(self, model: Model) -> Iterable[Plan]:
         terms = model.design.terms
-        return [
-            model.design.variables[label].plan
-            for label in (*terms.variables, *terms.offsets, *terms.groupings)
-        ]
+        labels = (*terms.variables, *terms.offsets, *(terms.groupings if self.groups.sizes else ()))
+        return [model.design.variables[label].plan for label in labels]
 
     def on(self, model: Model, table: Table) -> Model:
         terms = model.design.terms
@@ -121,3 +119,15 @@ class PanelPredictor(ParametricPredictor):
             its -= bases[sets[len(first) :]]
             first += bases[sets[: len(first)]]
         return [first, *others]
+
+    def averaged(self, model: Model) -> "PanelPredictor":
+        encoder = WithinEncoder(model.design, Groups(()), np.empty((0, 0)))
+        return _AveragedPredictor(self.inner, encoder, np.empty(0), ())
+
+
+class _AveragedPredictor(PanelPredictor):
+    """The effects are at their weighted mean. That is the working intercept, so variances are complete."""
+
+    @property
+    def shown(self) -> slice:
+        return slice(1, None)

@@ -20,7 +20,7 @@ from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.marginal.quantities import Estimated
 from betahat.inference.marginal.settings import read_values
-from betahat.inference.predictors import check_predictors, factor_columns, in_rows
+from betahat.inference.predictors import check_predictors, factor_columns, in_rows, require_unabsorbed
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar
@@ -146,6 +146,7 @@ def partial_dependence(
     is_streamed = fit and fit.model.is_streamed
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
         if fit:
+            require_unabsorbed(fit, x)
             subject: Subject = FitSubject.of(replace(fit, sample=fit.model.some_rows) if is_streamed else fit)
         else:
             subject = estimator = estimator_subject(given, data, response, is_refitted=False)

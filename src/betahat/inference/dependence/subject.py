@@ -20,7 +20,7 @@ from betahat.families.links import Mean
 from betahat.formula.terms import Terms
 from betahat.inference.held_out import held_out_link
 from betahat.inference.predictors import factor_columns, in_rows, plausible_grid
-from betahat.inference.requirements import has_coefficients
+from betahat.inference.requirements import has_coefficients, require_no_bars
 from betahat.models.fit import Fit
 from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
@@ -134,6 +134,7 @@ class FitSubject(Subject):
         return plausible_grid(self.fit, name, grid, values)
 
     def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
+        require_no_bars(self.fit, "Fitting again without a predictor")
         rest = _model_without(self.fit.model, names)
         # With no predictor left, a network or a smoother is just the mean.
         is_mean = self.is_flexible and not rest.design.terms.terms

@@ -18,7 +18,7 @@ from betahat.estimation.estimates import critical_value
 from betahat.inference.marginal.multiplicity import ADJUSTMENTS, adjusted
 from betahat.inference.marginal.quantities import Estimated, combined, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed
-from betahat.inference.predictors import check_predictors
+from betahat.inference.predictors import check_predictors, require_unabsorbed
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit, require_fit
 from betahat.support import text
@@ -72,6 +72,8 @@ def emmeans(
     [0.78, 0.22]
     """
     fit, level = require_fit(fit, "emmeans").population, probability("level", level)
+    for given in (variables, by, list(at) if isinstance(at, Mapping) else None):
+        require_unabsorbed(fit, given)
     predictors = Predictors(fit)
     if isinstance(variables, str) and "~" in variables and variables not in predictors.names:
         raise BetahatError('emmeans takes names, not a formula. For ~ a * b | c, give ["a", "b"], by="c".')
@@ -95,11 +97,7 @@ def _linked(fit: Fit, names: Sequence[str]) -> list[list[str]]:
     if not fit.predictor.is_additive:
         return [list(names)]
     design, sets = fit.model.design, [[name] for name in names]
-    for term in (
-        *design.terms.terms,
-        *design.terms.absorbed,
-        *((offset,) for offset in design.terms.offsets),
-    ):
+    for term in (*design.terms.terms, *((offset,) for offset in design.terms.offsets)):
         read = {name for label in term for name in columns_read(design.variables[label].plan)}
         if len(touched := [one for one in sets if read.intersection(one)]) > 1:
             sets = [one for one in sets if one not in touched] + [[name for one in touched for name in one]]
@@ -310,6 +308,7 @@ class MarginalMeans(text.Printable):
         is_hard_to_read = not (self.fit.levels or self.is_ratio or link == "identity")
         return [
             *([f"Averaged equally over {listing(averaged, 20)}."] if averaged else []),
+            *(["The absorbed effects are at their mean."] if self.fit.model.design.terms.absorbed else []),
             *([f"Held at {listing(held, 20)}."] if held else []),
             *([f"These means hide an interaction with {listing(mixed)}. See it with by."] if mixed else []),
             *([f"Contrasts are differences on the scale of the {link} link."] if is_hard_to_read else []),

@@ -17,7 +17,7 @@ from betahat.inference.dependence.averaging import patterns_of
 from betahat.inference.marginal.changes import Change, Changer, bend_scale
 from betahat.inference.marginal.quantities import Estimated, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed, used
-from betahat.inference.predictors import check_predictors
+from betahat.inference.predictors import absorbed_columns, check_predictors, require_unabsorbed
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit, require_fit
 from betahat.support import progress as progress_bar
@@ -84,6 +84,7 @@ def slopes(
     [-0.55]
     """
     fit, level = require_fit(fit, "slopes"), probability("level", level)
+    require_unabsorbed(fit, variables)
     predictors = Predictors(fit)
     names = _in_terms(fit) if variables is None else check_predictors(variables, predictors.names)
     if not names:
@@ -155,13 +156,14 @@ def slopes(
 
 
 def _in_terms(fit: Fit) -> list[str]:
-    """The predictors, less those that only an offset reads."""
+    """The predictors, less those that only an offset reads, and those whose effects are absorbed."""
     design = fit.model.design
     offsets, terms = (
         {name for label in labels for name in columns_read(design.variables[label].plan)}
         for labels in (design.terms.offsets, design.terms.variables)
     )
-    return [name for name in fit.predictors if name in terms or name not in offsets]
+    left_out = (offsets - terms) | absorbed_columns(fit)
+    return [name for name in fit.predictors if name not in left_out]
 
 
 def _contrasts(predictors: Predictors, change: Change) -> list[str]:
