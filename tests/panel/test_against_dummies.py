@@ -50,7 +50,9 @@ def test_any_terms(seed, terms, absorbed, dummies):
     assert repr(fits[0].summary())
 
 
-@pytest.mark.parametrize("absorbed", ["firm + period", "firm + state", "state + period + firm", "year + shift + period"])
+@pytest.mark.parametrize(
+    "absorbed", ["firm + period", "firm + state", "state + period + firm", "year + shift + period"]
+)
 def test_degrees_of_freedom_of_disconnected_groups(absorbed):
     data = DATA.with_columns(period=pl.col("year") + 10 * (pl.col("state") % 3))
     dummies = " + ".join(f"factor({name})" for name in absorbed.split(" + "))
@@ -58,7 +60,9 @@ def test_degrees_of_freedom_of_disconnected_groups(absorbed):
 
 
 def test_no_prediction_across_disconnected_groups():
-    fit = bh.lm("y ~ x | firm + period", DATA.with_columns(period=pl.col("year") + 10 * (pl.col("firm") > 15)))
+    fit = bh.lm(
+        "y ~ x | firm + period", DATA.with_columns(period=pl.col("year") + 10 * (pl.col("firm") > 15))
+    )
     with pytest.warns(bh.BetahatWarning, match="Nothing connects"):
         found = fit.predict({"x": [0, 0], "firm": [1, 1], "period": [2003, 2013]})
     assert np.isnan(found).tolist() == [False, True]
@@ -78,6 +82,7 @@ IDENTIFIERS = {
     "text": "firm " + pl.col("firm").cast(pl.String),
     "categories": pl.col("firm").cast(pl.String).cast(pl.Categorical),
     "dates": pl.lit(datetime.date(2020, 1, 1)) + pl.duration(days=pl.col("firm")),
+    "times": pl.lit(datetime.datetime(2020, 1, 1, 9, 30)) + pl.duration(hours=pl.col("firm")),
     "long": pl.col("firm") + 2**60,
     "unsigned": pl.col("firm").cast(pl.UInt64) + pl.lit(2**63, pl.UInt64),
     "fractions": pl.col("firm") / -10,
@@ -102,7 +107,7 @@ def test_identifiers(kind, crossed, has_gaps, tmp_path):
     for copy in (fit, bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
         assert_close(copy.predict(data, unseen="missing"), expected.predict(data, unseen="missing"))
         assert copy.fixef().equals(fit.fixef())
-    if kind in ("dates", "long") and not crossed:
+    if kind in ("dates", "times", "long") and not crossed:
         assert fit.fixef()["level"][0] == str(data["id"].min())
 
 
@@ -141,7 +146,9 @@ def test_effects(pair):
     assert_table(bh.slopes(fit), bh.slopes(dummies, ["f", "x"]).to_dict(as_series=False), 1e-6)
     curve = bh.partial_dependence(dummies, "x", [-1, 2])
     assert_table(bh.partial_dependence(fit, "x", [-1, 2]), curve.to_dict(as_series=False))
-    assert_table(*(bh.emmeans(fit, "f").contrast(), bh.emmeans(dummies, "f").contrast().to_dict(as_series=False)))
+    assert_table(
+        *(bh.emmeans(fit, "f").contrast(), bh.emmeans(dummies, "f").contrast().to_dict(as_series=False))
+    )
     # At the effects' mean over the rows, a marginal mean of a linear model is its partial dependence.
     means = bh.partial_dependence(dummies, "f").select("estimate", "std_error", "conf_low")
     assert_table(bh.emmeans(fit, "f").tidy(), means.to_dict(as_series=False))
@@ -174,4 +181,6 @@ def test_copies_of_a_cluster_are_groups_of_their_own():
         found = resampling.fit(sample)
         assert found.df_residual == expected.df_residual
         assert_table(found.tidy(), expected.tidy().to_dict(as_series=False), 1e-7)
-    assert bh.bootstrap(fit, reps=200, seed=1).tidy()["std_error"][0] == pytest.approx(fit.tidy()["std_error"][0], rel=0.2)
+    assert bh.bootstrap(fit, reps=200, seed=1).tidy()["std_error"][0] == pytest.approx(
+        fit.tidy()["std_error"][0], rel=0.2
+    )

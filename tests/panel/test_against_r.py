@@ -18,7 +18,9 @@ FIGURES = "list(table = unname(as.matrix(fixest::coeftable(m))[, 1:4, drop = FAL
 
 
 def fixest(call, formula, more, answer=FIGURES):
-    return f"m <- fixest::{call}({formula}, data = {IN_R}, fixef.tol = 1e-11, notes = FALSE, {more}); {answer}"
+    return (
+        f"m <- fixest::{call}({formula}, data = {IN_R}, fixef.tol = 1e-11, notes = FALSE, {more}); {answer}"
+    )
 
 
 def assert_same(fit, expected, rtol):
@@ -57,13 +59,17 @@ def test_least_squares(r, formula, errors):
 )
 def test_generalised(r, formula, family, errors):
     options, vcov = ERRORS[errors]
+    # The classical covariance is that of R's glm, which fixest by default multiplies by (n - 1) / (n - k).
+    vcov += ", ssc = fixest::ssc(K.adj = FALSE)" * (errors == "classical")
     expected = r(fixest("feglm", formula, f'family = "{family}", glm.tol = 1e-12, vcov = {vcov}'))
     assert_same(bh.glm(formula, FIRMS, family, **options), expected, 1e-5)
 
 
 def test_shares_and_effects(r):
     formula = "y ~ x + p | firm + year"
-    answer = 'list(unname(fixest::r2(m, c("r2", "ar2", "wr2"))), unname(unlist(fixest::fixef(m))), c(logLik(m)))'
+    answer = (
+        'list(unname(fixest::r2(m, c("r2", "ar2", "wr2"))), unname(unlist(fixest::fixef(m))), c(logLik(m)))'
+    )
     shares, effects, loglik = r(fixest("feols", formula, 'vcov = "iid"', answer))
     fit = bh.lm(formula, FIRMS)
     assert_close([fit.r_squared, fit.adj_r_squared, fit.within_r_squared], shares)
@@ -92,20 +98,20 @@ def test_shares_and_effects(r):
 @pytest.mark.filterwarnings("ignore:The instruments of f")
 def test_two_stages_and_their_diagnostics(r, ours, theirs, weights):
     found = r(
-        f"s <- summary(AER::ivreg({theirs}, data = {IN_R}, weights = {weights or 'NULL'}), diagnostics = TRUE); "
-        "list(rownames(coef(s)), unname(coef(s)), unname(s$diagnostics), s$sigma)"
+        f"s <- summary(AER::ivreg({theirs}, data = {IN_R}, weights = {weights or 'NULL'}), "
+        "diagnostics = TRUE); list(rownames(coef(s)), unname(coef(s)), unname(s$diagnostics), s$sigma)"
     )
     fit, tests = bh.lm(ours, FIRMS, weights=weights), np.array(found[2], float)
     table = np.array(found[1])[[found[0].index(name) for name in fit.coef]]
     assert_table(fit.tidy(), {"estimate": table[:, 0], "std_error": table[:, 1]})
     assert fit.sigma == pytest.approx(found[3])
-    # With weights, ivreg's Sargan statistic can be negative. The next test covers it.
-    rows = slice(-1 if weights else None)
+    # Without an intercept, ivreg's Sargan statistic can be negative. The next test covers it.
+    rows = slice(-1 if "0 +" in ours else None)
     expected = {"df": tests[rows, 0], "statistic": tests[rows, 2], "p_value": tests[rows, 3]}
     assert_table(fit.instruments()[rows], expected, 1e-6)
 
 
-def test_sargan_with_weights_is_the_rows_times_r_squared():
-    fit = bh.lm("y ~ x | p ~ z1 + z2 + z3", FIRMS, weights="w")
-    auxiliary = bh.lm("y ~ x + z1 + z2 + z3", FIRMS, weights="w").refit(fit.residuals())
+def test_sargan_is_the_rows_times_r_squared():
+    fit = bh.lm("y ~ 0 + x | p ~ z1 + z2 + z3", FIRMS, weights="w")
+    auxiliary = bh.lm("y ~ 0 + x + z1 + z2 + z3", FIRMS, weights="w").refit(fit.residuals())
     assert fit.instruments()["statistic"][-1] == pytest.approx(fit.nobs * auxiliary.r_squared)

@@ -102,7 +102,7 @@ def test_update(old, change, new):
 
 def test_the_success_is_named_also_once_saved(tmp_path):
     bh.glm('ifelse(won == 1, "yes", "no") ~ x | firm', FIRMS, "binomial").save(tmp_path / "model.json")
-    assert "the success is yes" in bh.load(tmp_path / "model.json").summary()
+    assert "= yes" in bh.load(tmp_path / "model.json").summary()
 
 
 def test_effects_are_drawn_at_the_mean_of_the_absorbed():

@@ -14,7 +14,7 @@ from betahat.data.factor import MISSING, coded_numbers
 from betahat.data.table import Table
 from betahat.design.evaluation import new_frame
 from betahat.design.expressions.learners import treating_unseen, unseen_levels
-from betahat.design.expressions.plan import Evaluator
+from betahat.design.expressions.plan import Evaluator, Read
 from betahat.design.expressions.values import as_factor, is_na
 from betahat.design.frame import Frame
 from betahat.design.model import Model
@@ -37,6 +37,14 @@ def _coded(columns: Sequence[Array]) -> tuple[tuple[Array, ...], Ints]:
         pairs, codes = coded_numbers(codes * len(values) + inner)
         levels = [*(earlier[pairs // len(values)] for earlier in levels), values[pairs % len(values)]]
     return tuple(levels), codes
+
+
+def _labels(variable: Variable, x: Array) -> Iterable[str]:
+    if variable.levels is not None:
+        return np.array(variable.levels, dtype=object)[x.astype(np.intp)]
+    if isinstance(plan := variable.plan, Read) and plan.clock and plan.clock.is_moment:
+        return plan.clock.labels(plan.clock.days(x)).labels()
+    return as_factor(x).labels()
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +132,7 @@ class Grouping:
         return codes
 
     def labels(self, joint: str) -> list[str]:
-        parts = (
-            as_factor(x).labels()
-            if one.levels is None
-            else np.array(one.levels, dtype=object)[x.astype(np.intp)]
-            for one, x in zip(self.inputs, self.levels, strict=True)
-        )
+        parts = (_labels(one, x) for one, x in zip(self.inputs, self.levels, strict=True))
         return list(map(joint.join, zip(*parts, strict=True)))
 
 

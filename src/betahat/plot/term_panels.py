@@ -276,7 +276,9 @@ def terms(
     >>> bh.plot.terms(fit).axes[0].get_title("left")
     's(Murder), edf 1.0'
     """
-    if not has_linear_predictor(fit := require_fit(fit, "plot.terms")):
+    if (fit := require_fit(fit, "plot.terms")).model.design.terms.has_bars:
+        raise BetahatError("plot.terms does not take absorbed effects or instruments. Use plot.effects.")
+    if not has_linear_predictor(fit):
         raise BetahatError(f"A {fit.title.lower()} is not one sum of terms. Use plot.effects.")
     probability("level", level)
     fit.model.require_rows()

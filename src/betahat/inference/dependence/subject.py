@@ -134,7 +134,7 @@ class FitSubject(Subject):
         return plausible_grid(self.fit, name, grid, values)
 
     def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
-        require_no_bars(self.fit, "Fitting again without a predictor")
+        require_no_bars(self.fit, "A comparison with the fit that lacks a predictor")
         rest = _model_without(self.fit.model, names)
         # With no predictor left, a network or a smoother is just the mean.
         is_mean = self.is_flexible and not rest.design.terms.terms
