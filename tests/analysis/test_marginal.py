@@ -89,7 +89,7 @@ def test_every_kind_of_fit(case):
     formula, options = CASES[case]
     fit = getattr(bh, case.split()[0])(formula, PLAIN, **options)
     means = bh.emmeans(fit, "x", at={"x": [-1, 0, 1]})
-    expected = fit.predict({"x": [-1, 0, 1], "z": [PLAIN["z"].mean()] * 3}).T
+    expected = fit.population.predict({"x": [-1, 0, 1], "z": [PLAIN["z"].mean()] * 3}).T
     assert_close(means.tidy()["estimate"], expected.ravel())
     assert "Marginal means" in repr(means)
     scale = fit.family_instance.link.name if means.is_ratio else ""

@@ -113,6 +113,12 @@ def test_effects_are_drawn_at_the_mean_of_the_absorbed():
     assert len(bh.plot.effect(FIT, "x", by="year", data=None).axes[0].lines) == 6
 
 
+def test_the_report_tests_the_instruments(tmp_path):
+    bh.report.write(TWO_STAGE, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert f">{TWO_STAGE.instruments()['statistic'][0]:.4g}<" in page
+
+
 def test_the_command_line(tmp_path, capfd):
     FIRMS.write_csv(path := tmp_path / "firms.csv")
     formula = "y ~ x | firm | p ~ z1 + z2"

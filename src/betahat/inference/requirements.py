@@ -13,6 +13,7 @@ from betahat.support.arrays import Mask
 
 if TYPE_CHECKING:
     from betahat.models.gam import AdditiveFit
+    from betahat.models.panel import PanelFit
 
 
 def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
@@ -29,6 +30,10 @@ def is_gam(fit: object) -> TypeGuard["AdditiveFit"]:
 
 def has_smooths(fit: Fit) -> TypeGuard["AdditiveFit"]:
     return any(variable.inputs for variable in fit.model.design.variables.values())
+
+
+def has_instruments(fit: Fit) -> TypeGuard["PanelFit"]:
+    return bool(fit.model.design.terms.instrumented)
 
 
 def require_coefficients(given: object, caller: str) -> ParametricFit:

@@ -25,6 +25,7 @@ from betahat.estimation.resampling import Resampling
 from betahat.estimation.response import read_response
 from betahat.families.family import GAUSSIAN, Family
 from betahat.linalg.crossed import Crossed
+from betahat.linalg.pairs import tabulator
 from betahat.models import saved, summary
 from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
@@ -67,7 +68,8 @@ def _rank_with_copies(model: Model, groups: Groups, copied: tuple[str, ...]) -> 
         for one, codes in zip(groups.groupings, groups.codes(model.frame), strict=True)
     )
     every = sorted(split, key=np.max, reverse=True)
-    crossed = Crossed.of(every, tuple(int(codes.max()) + 1 for codes in every), np.ones(len(clusters)))
+    sizes, totals = tuple(int(codes.max()) + 1 for codes in every), np.hstack(list(map(np.bincount, every)))
+    crossed = Crossed(sizes, totals.astype(np.float64), *tabulator(every, sizes)(np.ones(len(clusters))))
     return crossed.rank(tuple(crossed.components(0, place) for place in range(1, len(every))))
 
 
