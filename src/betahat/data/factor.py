@@ -115,7 +115,8 @@ def coded_numbers(values: Floats | Ints) -> tuple[Array, Ints]:
     is_narrow = high - low <= len(values) and abs(low) < 2**52
     if is_narrow and (values.dtype.kind != "f" or np.array_equal(values, np.rint(values))):
         # Counting is several times faster than sorting.
-        codes = values.astype(np.intp) - int(low)
+        codes = values.astype(np.intp)
+        codes -= int(low)
         seen = np.bincount(codes) > 0
         distinct = np.flatnonzero(seen) + int(low)
         codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]

@@ -42,8 +42,12 @@ def _index_type(count: int, shape: _Shape) -> type:
 def _unsorted(rows: Ints, columns: Ints, shape: _Shape) -> Callable[[Floats], Any]:
     from scipy.sparse import csr_array
 
-    kind = _index_type(len(rows), shape)
-    return lambda weights: csr_array((weights, (rows.astype(kind), columns.astype(kind))), shape=shape)
+    def table(weights: Floats) -> Any:
+        kind = _index_type(len(rows), shape)
+        summed = csr_array((weights, (rows.astype(kind), columns.astype(kind))), shape=shape)
+        return csr_array((summed.data.astype(np.float64), summed.indices, summed.indptr), shape=shape)
+
+    return table
 
 
 def _presorted(rows: Ints, columns: Ints, shape: _Shape) -> Callable[[Floats], Any]:

@@ -41,8 +41,10 @@ class Groups:
 
     def sums(self, codes: Sequence[Ints], values: Floats | None) -> Floats:
         """D' values."""
+        pairs = list(zip(codes, self.sizes, strict=True))
+        is_large = len(codes[0]) >= _THREADS_FROM_ROWS
         return np.concatenate(
-            [np.bincount(x, values, size) for x, size in zip(codes, self.sizes, strict=True)]
+            parallel.each(lambda pair: np.bincount(pair[0], values, pair[1]), pairs, threaded=is_large)
         )
 
     def stretches(self, rows: int) -> list[slice]:

@@ -163,7 +163,12 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"{np.count_nonzero(moves > 0.1):,} rows fitted exactly. Merge levels, or drop those terms."
         )
     eta = likelihood.eta(optimum.coefficients)
-    score, weights = family.derivatives(response.y, response.weights, eta, family.link.mean(eta))
+
+    def derivatives(run: slice) -> Floats:
+        prior, mean = part(response.weights, run), family.link.mean(eta[run])
+        return np.array(family.derivatives(response.y[run], prior, eta[run], mean))
+
+    score, weights = model.by_row(derivatives, (2,))
     if weights.max() < WIDE_WEIGHTS * weights.min():
         # At the maximum, working residuals change no coefficient. An exact fit would take more passes.
         eta += score / weights

@@ -76,13 +76,15 @@ class _Tables(NamedTuple):
 
 def _tables(groups: Groups, target: Target, tabulate: Tabulator | None, model: Model) -> _Tables:
     (y, given), codes = target(model), groups.codes(model.frame)
-    weights, width = np.ones(len(y)) if given is None else given, model.design.width + 1
+    # Counts take half the memory of weights.
+    weights: Any = np.ones(len(y), np.uint32) if given is None else given
+    width = model.design.width + 1
 
     def summed(stretch: slice) -> list[Floats]:
         sums, squares = np.zeros((sum(groups.sizes), width)), np.zeros(width)
         for run in runs_in(stretch, width):
             columns = _dense(model.block(run, y[run]))
-            groups.add_sums(sums, [x[run] for x in codes], weights[run], columns)
+            groups.add_sums(sums, [x[run] for x in codes], np.asarray(weights[run], np.float64), columns)
             squares += np.vecdot(columns, columns if given is None else columns * weights[run])
         return [sums, squares]
 
