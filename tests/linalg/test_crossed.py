@@ -102,3 +102,16 @@ def test_a_long_tail_of_singletons_is_left_out(family):
     fit = bh.glm("y ~ x | g + h", {name: np.append(core[name], tail[name]) for name in core}, family)
     assert fit.nobs == 1_500
     assert fit.coef["x"] == pytest.approx(bh.glm("y ~ x | g + h", core, family).coef["x"], rel=1e-10)
+
+
+def test_a_streamed_chain_is_exact_and_loses_its_tail():
+    pl = pytest.importorskip("polars")
+    data, slope, _, firms = chain(300, 8)
+    steps = np.arange(2_000)
+    tail = {name: np.ones(len(steps)) for name in data} | {"g": 300 + steps // 2, "h": 300 + (steps + 1) // 2}
+    table = pl.LazyFrame({name: np.append(data[name], tail[name]) for name in data})
+    fit = bh.lm("y ~ x | g + h", table, weights="w")
+    found = np.asarray(fit.fixef()["estimate"])[300:]
+    assert fit.model.is_streamed
+    assert fit.coef["x"] == pytest.approx(slope, rel=1e-10)
+    np.testing.assert_allclose(found - found[0], firms, rtol=0, atol=1e-8)
