@@ -18,7 +18,12 @@ def assert_same(absorbed, dummies, data):
     rows = [list(dummies.coef).index(name) for name in absorbed.coef]
     assert (absorbed.nobs, absorbed.df_residual) == (dummies.nobs, dummies.df_residual)
     assert_close(absorbed.coef, np.asarray(dummies.coef)[rows], 1e-7)
-    assert_close(absorbed.vcov, dummies.vcov[np.ix_(rows, rows)], 1e-6)
+    # A GLM's classical covariance has fixest's small-sample correction.
+    is_linear = (absorbed.family, absorbed.link) == ("gaussian", "identity")
+    correction = (
+        1 if is_linear or absorbed.estimates.is_robust else (absorbed.nobs - 1) / absorbed.df_residual
+    )
+    assert_close(absorbed.vcov, correction * dummies.vcov[np.ix_(rows, rows)], 1e-6)
     assert_close(absorbed.fitted, dummies.fitted, 1e-7)
     assert_close(absorbed.predict(data), dummies.predict(data), 1e-7)
     for name in ("deviance", "null_deviance", "aic", "dispersion"):

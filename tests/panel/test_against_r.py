@@ -59,8 +59,6 @@ def test_least_squares(r, formula, errors):
 )
 def test_generalised(r, formula, family, errors):
     options, vcov = ERRORS[errors]
-    # The classical covariance is that of R's glm, which fixest by default multiplies by (n - 1) / (n - k).
-    vcov += ", ssc = fixest::ssc(K.adj = FALSE)" * (errors == "classical")
     expected = r(fixest("feglm", formula, f'family = "{family}", glm.tol = 1e-12, vcov = {vcov}'))
     assert_same(bh.glm(formula, FIRMS, family, **options), expected, 1e-5)
 

@@ -467,6 +467,13 @@ class AbsorbedGeneralizedFit(PanelFit):
     _default_residuals = "deviance"
 
     @property
+    def _classical_scale(self) -> float:
+        """With fixest's small-sample correction."""
+        if self.family_instance.is_linear or self.df_residual <= 0:
+            return self.dispersion
+        return self.dispersion * (self.nobs - 1) / self.df_residual
+
+    @property
     def details(self) -> list[str]:
         given = "".join(f", {name}: {x:g}" for name, x in self.family_instance.parameters.items())
         success = f"; the success is {self.success}" * bool(self.success)

@@ -183,12 +183,17 @@ class ParametricFit(Fit):
             lambda part: np.asarray(self._rows_in(part).leverage),
         )
 
+    @property
+    def _classical_scale(self) -> float:
+        """What multiplies the inverse information."""
+        return self.dispersion
+
     def _classical_covariance(self) -> Floats | LowRank:
         compact = self.predictor.low_rank
         return (
-            compact.scaled(self.dispersion)
+            compact.scaled(self._classical_scale)
             if compact
-            else self.dispersion * self.predictor.unscaled_covariance
+            else self._classical_scale * self.predictor.unscaled_covariance
         )
 
     @cached_property
@@ -217,7 +222,7 @@ class ParametricFit(Fit):
     def estimates(self) -> Estimates:
         predictor, dispersion, robust = self.predictor, self.dispersion, self._robust_covariance
         if robust is None:
-            std_errors = self.sigma * predictor.unscaled_std_errors
+            std_errors = np.sqrt(self._classical_scale) * predictor.unscaled_std_errors
         elif isinstance(robust, LowRank):
             assert predictor.low_rank
             robust = robust.less_rounding(predictor.low_rank, dispersion)
