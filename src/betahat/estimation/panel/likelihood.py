@@ -37,9 +37,9 @@ class _AbsorbedLikelihood(Likelihood):
 
     def change(self, coefficients: Floats, rows: slice) -> Floats:
         slopes, effects = coefficients[: len(self.columns)], coefficients[len(self.columns) :]
-        change = self.groups.spread([x[rows] for x in self.codes], effects)
-        change += slopes @ self.columns[:, rows]
-        return change
+        negated = -slopes @ self.columns[:, rows]
+        self.groups.subtract(negated[None], [x[rows] for x in self.codes], effects)
+        return np.negative(negated, out=negated)
 
     def _eta(self, coefficients: Floats, rows: slice) -> Floats:
         change, offset = self.change(coefficients, rows), self.model.frame.offset
