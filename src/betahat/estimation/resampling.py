@@ -108,6 +108,23 @@ class CountedCases(Resampling):
         return replace(self.model.frame, weights=sample.astype(np.float64)).subset(np.flatnonzero(sample))
 
 
+@dataclass(frozen=True, eq=False)
+class Simulated(Resampling):
+    """The parametric bootstrap, which keeps the rows in their groups, however those nest or cross."""
+
+    simulate: Callable[[np.random.Generator], Array]
+    with_response: Callable[[Array], Model]
+
+    def __str__(self) -> str:
+        return "simulating new random effects and responses"
+
+    def draw(self, random: np.random.Generator) -> Array:
+        return self.simulate(random)
+
+    def frame(self, sample: Array) -> Frame:
+        return self.with_response(sample).frame
+
+
 def of_cases(model: Model, refit: Callable[[Model], Any], *, weights_count_cases: bool) -> Resampling:
     frame = model.frame
     model.inputs.require_independent_units("Resampling")

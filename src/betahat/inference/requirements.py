@@ -13,6 +13,7 @@ from betahat.support.arrays import Mask
 
 if TYPE_CHECKING:
     from betahat.models.gam import AdditiveFit
+    from betahat.models.mixed.fit import MixedFit
     from betahat.models.panel import PanelFit
 
 
@@ -34,6 +35,10 @@ def has_smooths(fit: Fit) -> TypeGuard["AdditiveFit"]:
 
 def has_instruments(fit: Fit) -> TypeGuard["PanelFit"]:
     return bool(fit.model.design.terms.instrumented)
+
+
+def has_random_effects(fit: Fit) -> TypeGuard["MixedFit"]:
+    return bool(fit.model.design.terms.random)
 
 
 def require_coefficients(given: object, caller: str) -> ParametricFit:

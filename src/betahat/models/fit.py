@@ -98,9 +98,10 @@ class Fit(Hinting):
     is_least_squares: ClassVar[bool] = True
     # Whether a row stands for as many cases as its weight, also in averages over the rows.
     weights_count_cases: ClassVar[bool] = False
+    # What `unseen=` may be.
+    unseen_choices: ClassVar[tuple[str, ...]] = new_data.UNSEEN
     _rows_class: ClassVar[type[FittedRows]] = FittedRows
     _default_residuals: ClassVar[str] = "response"
-    _unseen_choices: ClassVar[tuple[str, ...]] = new_data.UNSEEN
 
     model: Model
     settings: Settings
@@ -247,7 +248,7 @@ class Fit(Hinting):
 
     def _on(self, unseen: str) -> Callable[[Table], Model]:
         """Gives the model in the rows of new data."""
-        choose("unseen", unseen, self._unseen_choices)
+        choose("unseen", unseen, self.unseen_choices)
         predictor, model = self.predictor, self.model
 
         def on(table: Table) -> Model:

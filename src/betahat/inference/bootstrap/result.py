@@ -36,6 +36,8 @@ def bootstrap(
 ) -> "Bootstrap":
     """Fit the model again to resamples of its rows or, if it has them, of its clusters.
 
+    A mixed model is fitted again to responses that it simulates, with new random effects.
+
     Args:
         fit: A fit whose rows are in memory.
         statistic: A function of a fit that returns a number, an array, a mapping, or a table with the column

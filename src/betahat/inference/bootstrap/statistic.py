@@ -32,7 +32,8 @@ class Values:
 
     @property
     def names(self) -> list[str]:
-        return [" ".join(key) for key, _ in self.keys]
+        rows = zip(*self.labels.values(), strict=True)
+        return [" ".join(str(label) for label in row if label is not None) for row in rows]
 
     def in_order_of(self, original: "Values") -> Floats:
         """With NaN for any that are absent, as is the row of a group that was not drawn."""
@@ -67,7 +68,9 @@ def read_values(result: Any) -> Values:
 
 
 def _as_list(column: Any) -> list[Any]:
-    return list(column.to_pylist() if library_of(column) == "pyarrow" else column.to_list())
+    if (library := library_of(column)) == "pandas":
+        column = column.astype(object).where(column.notna(), None)
+    return list(column.to_pylist() if library == "pyarrow" else column.to_list())
 
 
 def _numbers(values: Any) -> Floats:

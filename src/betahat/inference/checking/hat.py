@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import BetahatError
-from betahat.inference.requirements import has_coefficients, has_linear_predictor
+from betahat.inference.requirements import has_coefficients, has_linear_predictor, has_random_effects
 from betahat.linalg.block import Block, Layout, add_all
 from betahat.models.fit import require_fit
 from betahat.models.parametric import ParametricFit
@@ -25,6 +25,11 @@ _MOST_DENSE_COLUMNS = 100
 
 def require_leverage(given: object, caller: str) -> ParametricFit:
     fit = require_fit(given, caller)
+    if has_random_effects(fit):
+        raise BetahatError(
+            f"{caller} assumes independent rows, which a mixed model does not have. "
+            "Use plot.diagnostics, plot.simulated_residuals and plot.ranef, or validate on other rows."
+        )
     if not has_coefficients(fit) or fit.rows.leverage is None:
         lacking = "hat matrix" if has_coefficients(fit) else "coefficients"
         raise BetahatError(
@@ -37,7 +42,7 @@ def require_leverage(given: object, caller: str) -> ParametricFit:
 def require_residuals(fit: ParametricFit, caller: str) -> None:
     if fit.df_residual < 2 or fit.estimates.is_perfect or not fit.deviance > 0:
         raise BetahatError(
-            f"{caller} needs residuals that vary, with and at least two degrees of freedom for them."
+            f"{caller} needs residuals that vary, and at least two degrees of freedom for them."
         )
 
 

@@ -56,7 +56,7 @@ def _weights(fit: Fit, given: Weights) -> str | None:
 
 def score(fit: Fit, data: Any, weights: Weights, unseen: str, column: str | None = None) -> Scored:
     model, predictor, family, label = fit.model, fit.predictor, fit.family_instance, fit.model.response_label
-    choose("unseen", unseen, new_data.UNSEEN)
+    choose("unseen", unseen, fit.unseen_choices)
     if (plan := model.response_plan) is None:
         raise DataError(f"The model cannot compute its response, {label}, for new rows. Fit it by a formula.")
     inputs = replace(model.inputs, weights=_weights(fit, weights))
@@ -119,6 +119,7 @@ def validate(fit: Fit, data: Any, *, weights: Weights = None, unseen: str = "err
         data: A table or a file's path, with the response and the predictors.
         weights: A column, an expression, or 1 for none. By default they are computed as the fit's were.
         unseen: For a level that the fit has never seen, "error", or "missing" to leave its rows out.
+            A mixed model also takes "population", which gives a new group effects of zero.
 
     Returns:
         A table of one row: `nobs deviance rmse mae`, and `auc` for a binary response. For a response of

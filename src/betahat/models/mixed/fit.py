@@ -18,6 +18,7 @@ from betahat.estimation.mixed.estimate import FittedBlock, MixedPredictor, Popul
 from betahat.estimation.mixed.random_effects import RandomBlock, varying_designs
 from betahat.estimation.penalized import PenalisedSolution
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.resampling import Resampling, Simulated
 from betahat.models import saved, summary
 from betahat.models.parametric import ParametricFit
 from betahat.saving.codec import NUMBER, array, record, require, sequence
@@ -33,7 +34,7 @@ class MixedFit(ParametricFit):
     """A fit with random effects. Its coefficients are the fixed effects."""
 
     has_wald_tests = True
-    _unseen_choices = (*UNSEEN, "population")
+    unseen_choices = (*UNSEEN, "population")
 
     _solution: Solution
     _blocks: Sequence[FittedBlock]
@@ -88,6 +89,17 @@ class MixedFit(ParametricFit):
     @property
     def test_deviance(self) -> float:
         return self._criterion
+
+    @property
+    def resampling(self) -> Resampling:
+        return Simulated(
+            self.model, self.settings.fit, lambda random: self._draw(random, 1)[0], self.response.replaced
+        )
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """The number of levels of each grouping."""
+        return {one.block.grouping.name: len(one.block.grouping) for one in self._blocks}
 
     def _variance_rows(self) -> list[tuple[str, str | None, str | None, float]]:
         rows: list[tuple[str, str | None, str | None, float]] = []
@@ -230,7 +242,7 @@ class MixedFit(ParametricFit):
         return [self.coef.table, "", self._variance_table()]
 
     def _summary(self) -> list[text.Part]:
-        groups = ", ".join(f"{one.block.grouping.name} ({len(one.block.grouping):,})" for one in self._blocks)
+        groups = ", ".join(f"{name} ({levels:,})" for name, levels in self.groups.items())
         return [
             *self.details,
             "",
