@@ -27,6 +27,8 @@ CASES = {
     "multinom": ("label ~ x + z", {}),
     "polr": ("grade ~ x + z", {"link": "probit"}),
     "rq": ("y ~ x + z", {"tau": 0.3}),
+    "lmer": ("y ~ x + z + (1 | site)", {}),
+    "glmer": ("count ~ x + z + (1 | site)", {"family": "poisson"}),
     "nls": ("y ~ a + b * x + c * z", {"start": {"a": 1, "b": 1, "c": 1}}),
     "nnet": ("y ~ x + z", {"hidden": 2, "seed": 0, "decay": 0.1, "validation": None}),
     "ksmooth": ("y ~ x", {"bandwidth": 1}),

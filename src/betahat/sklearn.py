@@ -171,15 +171,17 @@ class _FormulaEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _mean(self, features: Any) -> Floats:
         check_is_fitted(self, "fit_")
+        # Cross-validation holds out groups, for which a typical group's prediction is the best there is.
+        unseen = "population" if "population" in self.fit_.unseen_choices else "error"
         if isinstance(features, Mapping) and _is_table(features):  # It may be one record.
-            return self.fit_.predict(features)
+            return self.fit_.predict(features, unseen=unseen)
         table = _table(features)
         if not _is_table(features) and len(table.names) != self.n_features_in_:
             raise DataError(
                 f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return self.fit_.predict(table)
+        return self.fit_.predict(table, unseen=unseen)
 
 
 class FormulaRegressor(RegressorMixin, _FormulaEstimator):  # type: ignore[misc]

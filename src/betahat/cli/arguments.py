@@ -117,7 +117,7 @@ def _add_model(parser: ArgumentParser) -> Any:
     add(
         "--model",
         choices=list(FITS),
-        help="the kind of model (default: glm with --family or --link, otherwise lm)",
+        help="the kind of model (default: lm, or glm with --family or --link; given (1 | g), lmer or glmer)",
     )
     add("--family", type=_family, metavar="F", help=", ".join(FAMILIES))
     add("--link", help="the family's link, such as log or probit")
@@ -229,7 +229,12 @@ def _predict(parser: ArgumentParser, _: Iterable[str]) -> None:
     )
     add("--level", type=_share, help="the interval's coverage (default: 0.95)")
     add("--weights", metavar="W", help="the new rows' weights, for a prediction interval")
-    add("--unseen", choices=["error", "missing"], help="what a level that the model never saw gives")
+    add(
+        "--unseen",
+        choices=["error", "missing", "population"],
+        help="what a level that the model never saw gives; population is for a mixed model's groups",
+    )
+    add("--no-random", action="store_true", help="for a mixed model: predict for a typical group")
     add("--back-transform", action="store_true", help="undo a log or sqrt around the response")
     add("--lam", type=_number_or_word, help="for a lasso: 1se (the default), min, or a lambda of its path")
     add("-o", "--output", metavar="FILE", help=".csv .tsv .xlsx .parquet .html .tex .md (default: print CSV)")

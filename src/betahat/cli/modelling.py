@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,9 @@ from betahat.cli.printing import (
     tests_table,
 )
 from betahat.data.paths import files_named
-from betahat.errors import UsageError, spelled
+from betahat.errors import FormulaError, UsageError, spelled
+from betahat.formula.parser import parse_formula
+from betahat.formula.reading import names_random_effects
 from betahat.models.registry import FITS
 
 _SEARCH_OPTIONS = {
@@ -46,10 +49,21 @@ def _shared_options(invocation: Invocation) -> dict[str, Any]:
     return options
 
 
-def _fitter(invocation: Invocation, can_test: Callable[[str], bool] | None = None) -> "partial[Any]":
+def _default_kind(formula: str, *, has_family: bool) -> str:
+    with suppress(FormulaError):  # It is reported once the other arguments have been checked.
+        if names_random_effects(parse_formula(formula).predictors):
+            return "glmer" if has_family else "lmer"
+    return "glm" if has_family else "lm"
+
+
+def _fitter(
+    invocation: Invocation, formula: str, can_test: Callable[[str], bool] | None = None
+) -> "partial[Any]":
     """The fitting function with its options, which then takes a formula and data."""
     shared = _shared_options(invocation)
-    kind = invocation.given("model").get("model") or ("glm" if shared.keys() & {"family", "link"} else "lm")
+    kind = invocation.given("model").get("model") or _default_kind(
+        formula, has_family=bool(shared.keys() & {"family", "link"})
+    )
     if can_test and not can_test(kind):
         tested = ", ".join(filter(can_test, FITS))
         raise UsageError(f"the terms of {kind} cannot be tested; here, --model is one of {tested}")
@@ -88,7 +102,7 @@ def _write_files(invocation: Invocation, model: Any, result: Any, **details: Any
 
 
 def fit_formula(invocation: Invocation) -> Any:
-    arguments, fitter = invocation.arguments, _fitter(invocation)
+    arguments, fitter = invocation.arguments, _fitter(invocation, invocation.arguments.formula)
     texts = (os.path.expanduser(value) for value in fitter.keywords.values() if isinstance(value, str))
     tables = [path for text in texts if os.path.exists(text) for path in files_named(text)]
     return fitter(arguments.formula, _data_for(invocation, arguments.formula, inputs=tables))
@@ -107,11 +121,12 @@ def fit(invocation: Invocation) -> str:
 
 
 def anova(invocation: Invocation) -> str:
-    arguments, fitter = invocation.arguments, _fitter(invocation, has_anova)
+    arguments = invocation.arguments
+    fitters = [partial(_fitter(invocation, formula, has_anova), formula) for formula in arguments.formulas]
     if len(arguments.formulas) > 1:
         invocation.refuse(["type"], "to a comparison of several formulas")
     data = _data_for(invocation, *arguments.formulas)
-    fits = [fitter(formula, data) for formula in arguments.formulas]
+    fits = [fitter(data) for fitter in fitters]
     tests = bh.anova(*fits, type=arguments.type or 1).to_dicts()
     if len(fits) > 1:
         tests = [{"model": fitted.formula} | row for fitted, row in zip(fits, tests, strict=True)]
@@ -149,7 +164,7 @@ def select(invocation: Invocation) -> str:
 
 
 def _stepwise(invocation: Invocation) -> Any:
-    arguments, fitter = invocation.arguments, _fitter(invocation, has_tests)
+    arguments, fitter = invocation.arguments, _fitter(invocation, invocation.arguments.formula, has_tests)
     if arguments.method == "eliminate":
         level = 0.05 if arguments.criterion is None else arguments.criterion
         if not (isinstance(level, float) and 0 < level < 1):

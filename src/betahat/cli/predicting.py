@@ -11,7 +11,8 @@ from betahat.design.expressions.plan import require_columns
 from betahat.design.model import Model
 from betahat.design.new_data import open_new, weight_columns
 from betahat.design.response_scales import undo
-from betahat.errors import BetahatError, UsageError, in_part
+from betahat.errors import BetahatError, DataError, UsageError, in_part, listing
+from betahat.inference.requirements import has_random_effects
 from betahat.models.fit import Fit
 from betahat.support import progress
 from betahat.support.arrays import Floats
@@ -30,6 +31,10 @@ def predict(invocation: Invocation) -> str:
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
     saved = bh.load(arguments.model)
+    if not (isinstance(saved, Fit) and has_random_effects(saved)):
+        invocation.refuse(["no_random"], "to this model, which has no random effects")
+    elif arguments.no_random:
+        saved = saved.population
     if isinstance(saved, Fit):
         invocation.refuse(["lam"], "to this model, which is not a lasso")
         model, names, has_bands = saved.model, saved.predictors, saved.has_bands
@@ -46,6 +51,13 @@ def predict(invocation: Invocation) -> str:
     if isinstance(saved, Fit) and saved.levels:
         work = _with_class(work if arguments.interval else _chances(means, saved), means)
     data = open_new(model, invocation.open_data(), plans)
+    if isinstance(saved, Fit) and has_random_effects(saved):
+        require_columns(saved.population.predictors, data)
+        if absent := [name for name in names if name not in data]:
+            raise DataError(
+                f"The data lacks {listing(absent)}, which the random effects need. "
+                "To predict for a typical group, add --no-random."
+            )
     require_columns(names, data)
     write(_predicted(data, [*names, *weight_columns(arguments.weights, data)], work))
     return ""

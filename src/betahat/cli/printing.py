@@ -9,7 +9,7 @@ import numpy as np
 
 import betahat as bh
 from betahat.data.results import make_table
-from betahat.inference.requirements import has_coefficients, has_smooths
+from betahat.inference.requirements import has_coefficients, has_random_effects, has_smooths
 from betahat.models.fit import Fit
 from betahat.support import text
 
@@ -39,7 +39,12 @@ def as_json(content: dict[str, Any]) -> str:
 def coefficients_and_figures(fit: Fit) -> dict[str, Any]:
     coefficients = fit.tidy().to_dicts() if has_coefficients(fit) else []
     smooths = {"smooths": fit.smooths().to_dicts(), "lam": fit.lam} if has_smooths(fit) else {}
-    return {"coefficients": coefficients, **smooths, "fit": fit.glance().to_dicts()[0]}
+    random = (
+        {"variances": fit.variances().to_dicts(), "groups": fit.groups, "singular": fit.singular}
+        if has_random_effects(fit)
+        else {}
+    )
+    return {"coefficients": coefficients, **smooths, **random, "fit": fit.glance().to_dicts()[0]}
 
 
 def _tests_title(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> list[str]:

@@ -14,6 +14,7 @@ from betahat.formula.syntax import (
     Call,
     Expression,
     Number,
+    Sum,
     call,
     deparse,
     names_in,
@@ -33,6 +34,16 @@ def _after_warnings(terms: Terms, warnings: list[str]) -> Terms:
 
 def _is_random(node: Expression) -> bool:
     return isinstance(node, Call) and node.function == "("
+
+
+def names_random_effects(node: Expression) -> bool:
+    """Whether a right side has a term such as (1 | g). It needs no data."""
+    match node:
+        case Call("(", (Call("|" | "||"),)):
+            return True
+        case Call("(", parts) | Sum(parts):
+            return any(map(names_random_effects, parts))
+    return False
 
 
 def random_term(node: Expression) -> RandomTerm:

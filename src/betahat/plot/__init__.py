@@ -1,5 +1,6 @@
 """Figures of fits and of data. Each function returns a matplotlib `Figure`, which pyplot does not hold."""
 
+from betahat.plot.caterpillar import ranef
 from betahat.plot.checks import diagnostics, histogram, qq, residuals, simulated_residuals
 from betahat.plot.curves import coefficients, effect, effects
 from betahat.plot.exploring import basis, binned
@@ -25,6 +26,7 @@ __all__ = [
     "partial_residuals",
     "path",
     "qq",
+    "ranef",
     "residuals",
     "simulated_residuals",
     "slopes",

@@ -15,7 +15,7 @@ from betahat.design.design import INTERCEPT
 from betahat.design.expressions.values import as_factor
 from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
 from betahat.inference.predictors import absorbed_columns
-from betahat.inference.requirements import require_coefficients
+from betahat.inference.requirements import has_random_effects, require_coefficients
 from betahat.models.fit import Fit
 from betahat.plot import arguments, canvas, categories, facets, marks, rates, reading, slices, summaries
 from betahat.plot.arguments import require_fit
@@ -185,9 +185,19 @@ def _legend_entries(scene: Scene, has_data: bool) -> list[tuple[Artist, str]]:
 
 
 def _as_asked(fit: Fit, names: Sequence[Any], facet: Any) -> Fit:
-    """Absorbed effects are held at their mean, unless the plot may tell their groups apart."""
-    absorbed = absorbed_columns(fit)
-    return fit.population if absorbed and facet is None and not any(one in names for one in absorbed) else fit
+    """Absorbed effects are at their mean and random ones at zero, unless the plot names their groups."""
+    grouped = absorbed_columns(fit) | set(fit.predictors) - set(fit.population.predictors)
+    if not grouped:
+        return fit
+    names = [*names, *facets.read_facet(facet, fit.rows.frame.table.names)[0]]
+    named, groupings = {name for name in grouped if name in names}, reading.random_groupings(fit)
+    for name in sorted(named):
+        if (its := [one - named for one in groupings if name in one]) and all(its):
+            raise BetahatError(
+                f"{name} makes a group only together with {listing(sorted(min(its, key=len)))}. "
+                "Name that too, in at, by or facet."
+            )
+    return fit if named else fit.population
 
 
 def _bands(fits: Mapping[str, Fit], interval: Any) -> dict[str, str | None]:
@@ -218,6 +228,16 @@ def _with_axes(scene: Scene, log: str | None, xlim: Any, has_data: bool) -> Scen
     if scene.is_log:
         arguments.require_positive(scene.name, scene.x)
     return replace(scene, span=arguments.limits("xlim", xlim, scene.is_log, scene.clock))
+
+
+def _groups_note(scene: Scene) -> str:
+    """Which random effects the curves leave out."""
+    named = {scene.name, *scene.held, *(split.name for split in scene.facets.every)}
+    mixed = [fit for fit in scene.fits.values() if has_random_effects(fit)]
+    if not any(map(reading.group_columns, mixed)):
+        return "In a typical group" * bool(mixed)
+    unnamed = {name for fit in mixed for name in reading.group_columns(fit)} - named
+    return f"For a typical {listing(sorted(unnamed))}" if unnamed else ""
 
 
 def _caption(scene: Scene, bands: Mapping[str, str | None]) -> str:
@@ -256,6 +276,7 @@ def effect(
 
     A model with an offset is drawn as a rate, such as claims / holders. A response of categories gets
     a colour for each level's probability or, with `by`, a panel, and its data is the observed shares.
+    A mixed model's random effects are zero, but for the groups that `x`, `by`, `facet` or `at` name.
 
     Args:
         fit: A fitted model, or a dict of fits with the same response.
@@ -311,7 +332,7 @@ def effect(
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
     _draw(axes, scene, data, bands, probability("level", level), heights)
     facets.label_outer(axes, x, scene.response.name)
-    if caption := ". ".join(filter(None, [_caption(scene, bands), note])):
+    if caption := ". ".join(filter(None, [_caption(scene, bands), _groups_note(scene), note])):
         inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
         caption = canvas.plain(caption, int(14 * inches))
         (axes[0].set_title if is_single else figure.suptitle)(
@@ -340,7 +361,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     >>> [ax.get_xlabel() for ax in bh.plot.effects(fit).axes]
     ['Murder', 'Frost']
     """
-    fit = require_fit(fit, "plot.effects")
+    fit = require_fit(fit, "plot.effects").population
     if not (names := slices.effective_predictors(fit)):
         raise BetahatError("The model has no predictor, so there is no effect to draw. Add one.")
     if len(names) == 1:
@@ -364,6 +385,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
         canvas.legend(figure, entries, scene.outcomes.name)
     part = f" (the first {len(shown)} of {len(names):,} are shown)" * (len(shown) < len(names))
     caption = f"Other predictors at their median or commonest level{part}"
+    caption += ", in a typical group" * has_random_effects(fit)
     if any(partners[name] for name in shown):
         caption += "\nA titled panel hides an interaction. To see it, use effect with by or facet"
     figure.suptitle(caption, fontsize=canvas.SMALL, color=canvas.GREY)

@@ -71,7 +71,7 @@ def settings_of(table: DataFrame) -> dict[str, list[str]]:
 
 def term_columns(fit: Fit) -> list[tuple[list[str], Ints]]:
     """For each term, the predictors that it reads and its columns."""
-    if not fit.predictor.is_additive:
+    if not fit.population.predictor.is_additive:
         return []
     design, known = fit.model.design, set(fit.predictors)
     reads = {
@@ -91,6 +91,21 @@ def partners(fit: Fit) -> dict[str, list[str]]:
         for name in read:
             found[name] |= dict.fromkeys(other for other in read if other != name)
     return {name: list(others) for name, others in found.items()}
+
+
+def random_groupings(fit: Fit) -> list[set[str]]:
+    """For each grouping with random effects, the columns that make it and are not fixed predictors too."""
+    design, fixed = fit.model.design, fit.population.predictors
+    return [
+        {name for label in group for name in columns_read(design.variables[label].plan)}
+        & {name for name in fit.predictors if name not in fixed}
+        for term in design.terms.random
+        for group in term.groups
+    ]
+
+
+def group_columns(fit: Fit) -> set[str]:
+    return set[str]().union(*random_groupings(fit))
 
 
 def clock_of(fit: Fit, name: str) -> Clock | None:

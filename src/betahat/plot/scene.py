@@ -178,10 +178,12 @@ def read_scene(
         clock = reading.clock_of(owners.get(column, first), column)
         return facets.split(column, values, at.get(column), is_level=is_level, clock=clock)
 
-    held = {}
+    held, groups = {}, {column for fit in fits.values() for column in reading.group_columns(fit)}
+    groups -= {column for fit in fits.values() for column in {*fit.predictors} - reading.group_columns(fit)}
     for column in (column for column in owners if column not in varied):
         if column not in at:
-            held[column] = slices.typical(owners[column], column)
+            if column not in groups:
+                held[column] = slices.typical(owners[column], column)
             continue
         settings = split(column, reading.values_of(owners[column], column)).settings
         if len(settings) > 1:

@@ -86,9 +86,9 @@ def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] 
 
 
 def effective_predictors(fit: Fit) -> list[str]:
-    """The predictors whose effects are not absorbed, less exposures unless it has no others."""
+    """The predictors with effects that are not absorbed or random, less exposures unless it has no others."""
     exposures, absorbed = rates.exposures(fit), absorbed_columns(fit)
-    names = [name for name in fit.predictors if name not in absorbed]
+    names = [name for name in fit.population.predictors if name not in absorbed]
     return [name for name in names if name not in exposures] or names
 
 
@@ -159,16 +159,21 @@ def predicted(
     """
     given = as_table(newdata)
     clocks = {name: reading.clock_of(fit, name) for name in given.names}
-    table = ColumnsTable({name: given.column(name) for name in given.names}, given.height, clocks=clocks)
+    values = {name: given.column(name) for name in given.names}
+    # A group that the plot does not name is left missing, and so has effects of zero.
+    unnamed = dict.fromkeys(reading.group_columns(fit) - set(values), np.full(given.height, np.nan))
+    table = ColumnsTable(values | unnamed, given.height, clocks=clocks)
+    unseen = "population" if unnamed else "error"
     if outcome is not None:
         if interval is None:
             return Band(x, fit.predict(table)[:, outcome])
         names = (f"{part}_{fit.levels[outcome]}" for part in ("fit", "lower", "upper"))
         return Band(x, *reading.numbers(fit.interval(table, interval, level), *names))
     if interval is None or not fit.has_bands:
-        columns = [fit.predict(table)]
+        columns = [fit.predict(table, unseen=unseen)]
     else:
-        columns = reading.numbers(fit.interval(table, interval, level), "fit", "lower", "upper")
+        band = fit.interval(table, interval, level, unseen=unseen)
+        columns = reading.numbers(band, "fit", "lower", "upper")
     if is_rate:
         offset = rates.offset_in(fit, table)
         columns = [rates.without(fit, values, offset) for values in columns]

@@ -20,7 +20,7 @@ from betahat.design.variations import only_columns
 from betahat.errors import BetahatError, already_warned, listing, probability
 from betahat.estimation.estimates import critical_value
 from betahat.estimation.term_parts import TermPart, contributions, term_parts
-from betahat.inference.requirements import has_linear_predictor, has_smooths
+from betahat.inference.requirements import has_linear_predictor, has_random_effects, has_smooths
 from betahat.models.fit import Fit
 from betahat.models.linear import LinearPredictorFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
@@ -278,6 +278,8 @@ def terms(
     """
     if (fit := require_fit(fit, "plot.terms")).model.design.terms.has_bars:
         raise BetahatError("plot.terms does not take absorbed effects or instruments. Use plot.effects.")
+    if has_random_effects(fit):
+        raise BetahatError("plot.terms does not take a mixed model. Use plot.effects and plot.ranef.")
     if not has_linear_predictor(fit):
         raise BetahatError(f"A {fit.title.lower()} is not one sum of terms. Use plot.effects.")
     probability("level", level)

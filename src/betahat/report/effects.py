@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.errors import BetahatError, already_warned, listing, warn
-from betahat.inference.requirements import has_linear_predictor
+from betahat.inference.requirements import has_linear_predictor, has_random_effects
 from betahat.models.fit import Fit
 from betahat.plot import canvas, categories, marks, rates, reading, sampling, slices
 from betahat.plot.curves import effect
@@ -110,6 +110,7 @@ def effects(fit: Fit) -> list[Block]:
     target = "each probability" if fit.levels else f"the {fit.family_instance.target}"
     words += f", with a 95% confidence interval for {target}." if fit.population.has_bands else "."
     words += " The absorbed effects are at their mean." * bool(fit.model.design.terms.absorbed)
+    words += " It is for a typical group, whose random effects are zero." * has_random_effects(fit)
     if (response := fit.model.design.terms.response) and reading.logged(response) and not fit.levels:
         words += " The response is shown in its own units"
         words += ", in which that is a geometric mean." if target == "the mean" else "."

@@ -23,7 +23,7 @@ _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
 
 def _is_linear(fit: Fit) -> bool:
     """Whether its coefficients multiply the model's columns, in one linear predictor or several."""
-    return fit.predictor.is_additive or bool(fit.levels)
+    return fit.population.predictor.is_additive or bool(fit.levels)
 
 
 def _labels(fit: ParametricFit) -> dict[str, list[str]]:
@@ -107,6 +107,7 @@ def coefficients(fit: Fit) -> list[Block]:
         return [absent("The model has no coefficients.")]
     table = {key: x[: len(names)] for key, x in (fit.estimates.tests() | fit.estimates.limits(0.95)).items()}
     rows = _shown(fit, table["statistic"])
+    dfs = [table.pop("df")[rows]] if "df" in table else []
     estimate, error, statistic, p, low, high = (values[rows] for values in table.values())
     labels = _labels(fit)
     for row in np.flatnonzero(is_aliased(fit)):
@@ -117,7 +118,8 @@ def coefficients(fit: Fit) -> list[Block]:
         column("Standard error", error, is_minor=True),
         column("95% from", low),
         column("95% to", high),
-        column("t" if np.isfinite(fit.estimates.df) else "z", statistic, is_minor=True),
+        *(column("df", df, is_minor=True) for df in dfs),
+        column("t" if dfs or np.isfinite(fit.estimates.df) else "z", statistic, is_minor=True),
         column("p-value", p, p_value),
     ]
     hints: list[str] = _reading_hints(fit, "Outcome" in labels) if _is_linear(fit) and fit.terms else []
@@ -168,10 +170,12 @@ def tests(fit: ParametricFit) -> list[Block]:
     terms = list(table["term"]) if fit.takes_smooths else fit.terms
     rows = numbers.first_rows(found[-1, : len(terms)])
     df, *fall, statistic, p = found[:, rows]
+    denominators = reading.numbers(table, *{"df_denominator"}.intersection(reading.column_names(table)))
     is_f, is_wald = fit.family_instance.estimates_dispersion, fit.estimates.is_robust or not fit.has_submodels
     columns = [
         Column("Term", [terms[row] for row in rows]),
         column("Degrees of freedom", df, amount),
+        *(column("Denominator df", values[rows], is_minor=True) for values in denominators),
         *(column("Deviance" if is_glm else "Sum of squares", values) for values in fall),
         # The statistic of a likelihood-ratio test is the deviance itself.
         *([column("F" if is_f else "Chi-square", statistic)] if is_f or is_wald else []),

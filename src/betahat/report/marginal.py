@@ -29,7 +29,8 @@ _MOST_GRID_WORK = 2e7
 def _level_counts(fit: Fit) -> dict[str, int]:
     """For the predictors that are factors."""
     some, as_levels = fit.model.some_rows, factor_columns(fit)
-    columns = {name: used(some, name) for name in fit.predictors if name not in absorbed_columns(fit)}
+    names = (name for name in fit.population.predictors if name not in absorbed_columns(fit))
+    columns = {name: used(some, name) for name in names}
     return {
         name: len(np.unique(values.codes if isinstance(values, Factor) else values))
         for name, values in columns.items()
@@ -40,7 +41,7 @@ def _level_counts(fit: Fit) -> dict[str, int]:
 def _hard_to_read(fit: Fit, counts: dict[str, int]) -> list[str]:
     """All but those that enter a linear model in one term of their own, as a line or as levels."""
     names = slices.effective_predictors(fit)
-    if not (fit.predictor.is_additive and fit.family_instance.link.name == "identity"):
+    if not (fit.population.predictor.is_additive and fit.family_instance.link.name == "identity"):
         return names
     partners, terms = reading.partners(fit), reading.term_columns(fit)
     widths = {name: sum(len(columns) for read, columns in terms if name in read) for name in names}
@@ -105,7 +106,7 @@ def _splitter(fit: Fit, name: str, counts: dict[str, int]) -> str | None:
 
 def _all_means(fit: Fit, names: list[str], counts: dict[str, int]) -> list[Block]:
     cells = prod(counts.values()) * (len(fit.levels) or 1)
-    if not fit.predictor.is_additive and cells * fit.df_model * len(names) > _MOST_GRID_WORK:
+    if not fit.population.predictor.is_additive and cells * fit.df_model * len(names) > _MOST_GRID_WORK:
         return [absent("With so many combinations of levels, they would take too long here. See emmeans.")]
     # A large factor is always shown, since the plots and the table of coefficients may cut it.
     shown = [

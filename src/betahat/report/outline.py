@@ -4,11 +4,21 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from betahat.errors import BetahatError
-from betahat.inference.requirements import has_coefficients, has_instruments, has_smooths
+from betahat.inference.requirements import has_coefficients, has_instruments, has_random_effects, has_smooths
 from betahat.models.fit import Fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
-from betahat.report import estimates, instruments, marginal, nets, overview, rows, searches, smooths
+from betahat.report import (
+    estimates,
+    instruments,
+    marginal,
+    nets,
+    overview,
+    random_effects,
+    rows,
+    searches,
+    smooths,
+)
 from betahat.report.blocks import Section, section
 from betahat.report.diagnostics import diagnostics
 from betahat.report.effects import effects
@@ -35,6 +45,8 @@ def _of_fit(fit: Fit, search: Section | None = None) -> Outline:
     ]
     if has_instruments(fit):
         sections.append(section("Instruments", partial(instruments.tests, fit)))
+    if has_random_effects(fit):
+        sections.append(section("Random effects", partial(random_effects.variances_and_plots, fit)))
     if has_smooths(fit):
         sections.append(section("Smooths", partial(smooths.table, fit)))
         sections.append(section("Shapes of the smooths", partial(smooths.plots, fit)))

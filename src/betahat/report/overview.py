@@ -6,7 +6,12 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import listing
-from betahat.inference.requirements import has_coefficients, has_linear_predictor, is_aliased
+from betahat.inference.requirements import (
+    has_coefficients,
+    has_linear_predictor,
+    has_random_effects,
+    is_aliased,
+)
 from betahat.models.fit import Fit
 from betahat.plot import reading
 from betahat.report.blocks import Block, Fact, Facts, Text, absent
@@ -51,8 +56,11 @@ def data_facts(model: Model) -> list[Fact]:
 
 
 def model(fit: Fit) -> list[Block]:
-    facts = [Fact("Response", fit.model.response_label), Fact("Predictors", amount(len(fit.predictors)))]
+    predictors = set(fit.predictors) - reading.group_columns(fit)
+    facts = [Fact("Response", fit.model.response_label), Fact("Predictors", amount(len(predictors)))]
     facts += data_facts(fit.model)
+    if has_random_effects(fit):
+        facts += [Fact(f"Groups by {name}", amount(levels)) for name, levels in fit.groups.items()]
     if has_linear_predictor(fit) and not fit.is_least_squares:
         facts += [Fact("Family", fit.family), Fact("Link", fit.link)]
         facts += [Fact("A success is", fit.success)] if fit.success else []
@@ -81,6 +89,10 @@ def figures(fit: Fit) -> list[Block]:
         labels[name] = label, write, meaning
     if fit.levels:  # Nothing is shrunk, so `edf` is a plain count.
         labels["edf"] = ("Coefficients", amount, "How many were estimated.")
+    if has_random_effects(fit):
+        # Each test has degrees of freedom of its own.
+        values.pop("df_residual", None)
+        labels["aic"] = (*labels["aic"][:2], f"{_LOWER} Under REML they need the same fixed effects too.")
     if fit.is_least_squares:
         labels["deviance"] = ("Residual sum of squares", *labels["deviance"][1:])
     facts = [

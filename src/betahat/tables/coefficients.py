@@ -1,4 +1,4 @@
-"""What a table shows of one fit: its coefficients, base levels, smooths and figures."""
+"""What a table shows of one fit: its coefficients, base levels, smooths, variances and figures."""
 
 import math
 from collections.abc import Iterable
@@ -9,12 +9,13 @@ import numpy as np
 from betahat.data.table import free_name
 from betahat.design.contrasts import contrast
 from betahat.design.design import Design
-from betahat.inference.requirements import has_smooths
+from betahat.inference.requirements import has_random_effects, has_smooths
 from betahat.models.parametric import ParametricFit
 from betahat.tables.frames import columns_of
 
 # The outcome, which is "" unless the fit has several, and the term.
 Key: TypeAlias = tuple[str, str]
+_VARIANCE_COLUMNS = ("group", "term", "other", "estimate")
 
 
 class Line(NamedTuple):
@@ -63,6 +64,21 @@ def smooth_lines(fit: ParametricFit) -> dict[Key, Line]:
         ("", f"{term}, edf"): Line(_number(edf), p_value=_number(p_value))
         for term, edf, p_value in zip(smooths["term"], smooths["edf"], smooths["p_value"], strict=True)
     }
+
+
+def variance_lines(fit: ParametricFit) -> dict[Key, Line]:
+    """A mixed model's standard deviations and correlations."""
+    if not has_random_effects(fit):
+        return {}
+    lines, table = {}, columns_of(fit.variances())
+    for group, term, other, estimate in zip(*map(table.__getitem__, _VARIANCE_COLUMNS), strict=True):
+        label = f"Correlation of {term} and {other}" if other else f"SD of {term}"
+        lines["", f"{label} by {group}" if term else "Residual SD"] = Line(_number(estimate))
+    return lines
+
+
+def groups_of(fit: ParametricFit) -> dict[str, int]:
+    return fit.groups if has_random_effects(fit) else {}
 
 
 def figures_of(fit: ParametricFit) -> dict[str, float]:

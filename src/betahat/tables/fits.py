@@ -8,7 +8,16 @@ from betahat.errors import BetahatError, listing
 from betahat.models.parametric import ParametricFit
 from betahat.support import text
 from betahat.support.lazy import cached_property
-from betahat.tables.coefficients import Key, Line, coefficient_lines, figures_of, merged_keys, smooth_lines
+from betahat.tables.coefficients import (
+    Key,
+    Line,
+    coefficient_lines,
+    figures_of,
+    groups_of,
+    merged_keys,
+    smooth_lines,
+    variance_lines,
+)
 from betahat.tables.grid import Cell, Grid, Row, number_cell, require_size
 
 _USUAL_FIGURES = ("nobs", "r_squared", "adj_r_squared", "aic")
@@ -38,13 +47,13 @@ class SideBySide:
 
     @cached_property
     def _sections(self) -> list[list[dict[Key, Line]]]:
-        """The coefficients and then the smooths, of each fit."""
+        """The coefficients, the smooths and the variances of each fit."""
         fits = self.fits.values()
         coefficients = [
             coefficient_lines(fit, self.level, self.exponentiate, self.base_levels) for fit in fits
         ]
         require_size(len(set().union(*coefficients)), len(Line._fields) * len(fits))
-        return [coefficients, list(map(smooth_lines, fits))]
+        return [coefficients, list(map(smooth_lines, fits)), list(map(variance_lines, fits))]
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -71,6 +80,11 @@ class SideBySide:
             (_FIGURE_LABELS.get(name, name), [cell(name, figures.get(name, math.nan)) for figures in found])
             for name in (_USUAL_FIGURES if self.figures is None else self.figures)
         ]
+        groups = list(map(groups_of, self.fits.values()))
+        rows = [
+            (f"Groups by {name}", [cell("nobs", counts.get(name, math.nan)) for counts in groups])
+            for name in dict.fromkeys(name for counts in groups for name in counts)
+        ] + rows
         responses = [Cell(fit.model.response_label) for fit in self.fits.values()]
         rows = [("Response", responses)] * (len(set(responses)) > 1) + rows
         return [(label, cells) for label, cells in rows if any(cell.text for cell in cells)]
@@ -79,7 +93,13 @@ class SideBySide:
     def _notes(self) -> list[str]:
         lines = [line for lines in self._sections[0] for line in lines.values()]
         notes = ["Estimates and limits are exponentiated."] * self.exponentiate
+        if self.exponentiate and any(self._sections[-1]):
+            notes.append("Standard deviations and correlations are not.")
         notes += ["NA: cannot be estimated."] * any(math.isnan(line.estimate) for line in lines)
+        if len(self.fits) > 1 and any(fit.settings._asdict().get("reml") for fit in self.fits.values()):
+            notes.append(
+                "Under REML, likelihoods and AICs compare only REML fits with the same fixed effects."
+            )
         owners: dict[str, list[str]] = {}
         for name, fit in self.fits.items():
             for note in (*fit.details, *fit.notes):

@@ -20,7 +20,7 @@ from betahat.families.links import Mean
 from betahat.formula.terms import Terms
 from betahat.inference.held_out import held_out_link
 from betahat.inference.predictors import factor_columns, in_rows, plausible_grid
-from betahat.inference.requirements import has_coefficients, require_no_bars
+from betahat.inference.requirements import has_coefficients, has_random_effects, require_no_bars
 from betahat.models.fit import Fit
 from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
@@ -135,6 +135,11 @@ class FitSubject(Subject):
 
     def without(self, names: Sequence[str], fold: Ints | None) -> Reduced:
         require_no_bars(self.fit, "A comparison with the fit that lacks a predictor")
+        if has_random_effects(self.fit):
+            raise BetahatError(
+                "In a mixed model, the groups' effects would take up part of a predictor that is left out, "
+                "so the residuals would understate it. Use drop1, or plot.residuals against it."
+            )
         rest = _model_without(self.fit.model, names)
         # With no predictor left, a network or a smoother is just the mean.
         is_mean = self.is_flexible and not rest.design.terms.terms
