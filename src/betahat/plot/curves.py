@@ -192,9 +192,9 @@ def _as_asked(fit: Fit, names: Sequence[Any], facet: Any) -> Fit:
     names = [*names, *facets.read_facet(facet, fit.rows.frame.table.names)[0]]
     named, groupings = {name for name in grouped if name in names}, reading.random_groupings(fit)
     for name in sorted(named):
-        if (its := [one - named for one in groupings if name in one]) and all(its):
+        if (its := [sorted(one - named) for one in groupings if name in one]) and all(its):
             raise BetahatError(
-                f"{name} makes a group only together with {listing(sorted(min(its, key=len)))}. "
+                f"{name} makes a group only together with {listing(its[0])}. "
                 "Name that too, in at, by or facet."
             )
     return fit if named else fit.population
