@@ -6,6 +6,7 @@ others, 2015). One that is nested in all the later ones costs time in proportion
 first that is not, but what it leaves is dense. The inverse follows backward (Takahashi and others, 1973).
 
 Arrays hold a small matrix for each level, or for each pair of levels that share a row, on their last axis.
+The dense matrix is held once, as the upper triangle of an array: the lower one, to LAPACK.
 """
 
 from collections.abc import Sequence
@@ -16,13 +17,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.support.arrays import Floats, Ints
+from betahat.support.jit import Kernel, add_at, each_row, pick
 from betahat.support.lazy import cached_property
 
 Pair: TypeAlias = tuple[int, int]
 
 # A table of levels by levels is held whole if it is this small, or if this share of it is filled.
 _SMALL, _FILLED = 100_000, 0.06
-_PRODUCTS_AT_ONCE = 1_000_000
+# So many entries, and the rows of the dense matrix that they reach, stay in the cache.
+_ENTRIES_AT_ONCE = 4_096
+_LEVELS_AT_ONCE = 256
 
 
 def times(left: Floats, right: Floats) -> Floats:
@@ -31,6 +35,13 @@ def times(left: Floats, right: Floats) -> Floats:
 
 def _turned(blocks: Floats) -> Floats:
     return blocks.swapaxes(0, 1)
+
+
+def _between(left: Floats, blocks: Floats, right: Floats) -> Floats:
+    """left @ block @ right, for each block."""
+    both = (left[:, None, :, None] * right.T[:, None]).reshape(len(left) * right.shape[1], -1)
+    flat = blocks.reshape(both.shape[1], -1)
+    return (both * flat if both.size == 1 else both @ flat).reshape(len(left), right.shape[1], -1)
 
 
 def _gathered(blocks: Floats, places: Ints, count: int) -> Floats:
@@ -123,56 +134,123 @@ class Pattern:
         )
 
 
+@Kernel
+def _add_pairs(
+    dense: Floats, starts: Ints, entries: Ints, counts: Ints, columns: Ints, left: Floats, right: Floats
+) -> None:
+    """For each entry e of a `_Band`, and f from e on in its row, add left × right[f] at their columns."""
+    for gap in range(len(counts)):
+        for i in each_row(counts[gap]):
+            other = entries[i] + gap
+            add_at(dense, starts[i] + columns[other], left[i] * pick(right, other))
+
+
+@Kernel
+def _add_sampled(
+    out: Floats,
+    dense: Floats,
+    starts: Ints,
+    entries: Ints,
+    counts: Ints,
+    columns: Ints,
+    values: Floats,
+    firsts: Floats,
+    sums: Floats,
+) -> None:
+    """For the same pairs but e = f, add to each entry the other's value × dense at their columns.
+
+    `firsts` are the values of the band's entries, and `sums` is a zero for each.
+    """
+    for gap in range(1, len(counts)):
+        for i in each_row(counts[gap]):
+            other = entries[i] + gap
+            shared = pick(dense, starts[i] + columns[other])
+            sums[i] += shared * pick(values, other)
+            add_at(out, other, shared * firsts[i])
+    for i in each_row(len(entries)):
+        add_at(out, entries[i], sums[i])
+
+
+class _Band(NamedTuple):
+    """The entries of a sparse matrix in a few columns. Those with most others after them come first."""
+
+    # Where the dense matrix's row for each entry's column starts.
+    starts: Ints
+    entries: Ints
+    # How many of them have at least 0, 1, 2, ... others after them in their row.
+    counts: Ints
+
+
 class _Crossing:
     """The links of `last_sparse` with the later blocks, as one matrix B."""
 
     def __init__(self, rows: Ints, columns: Ints, shape: Pair, shapes: list[tuple[int, ...]]) -> None:
-        self._order = np.argsort(rows * shape[1] + columns)
-        self._rows, self._columns, self._shape, self._shapes = (
-            rows[self._order],
-            columns[self._order],
-            shape,
-            shapes,
-        )
+        self._order = np.argsort(rows * shape[1] + columns, kind="stable")
+        self._rows, self._columns = rows[self._order], columns[self._order]
+        self._shape, self._shapes = shape, shapes
         self._starts = self._rows.searchsorted(np.arange(shape[0] + 1))
         self._is_full = shape[0] * shape[1] <= max(_SMALL, len(rows) / _FILLED)
 
+    def _values(self, links: Sequence[Floats]) -> Floats:
+        return np.concatenate([link.ravel() for link in links]).take(self._order)
+
     def matrix(self, links: Sequence[Floats]) -> Any:
-        values = np.concatenate([link.ravel() for link in links])[self._order]
         if not self._is_full:
             from scipy.sparse import csr_array
 
-            return csr_array((values, self._columns, self._starts), shape=self._shape)
+            return csr_array((self._values(links), self._columns, self._starts), shape=self._shape)
         matrix = np.zeros(self._shape)
-        matrix[self._rows, self._columns] = values
+        matrix[self._rows, self._columns] = self._values(links)
         return matrix
 
-    def product(self, one: Any, other: Any) -> Floats:
-        """one' other, as an array."""
-        product = one.T @ other
-        return np.asarray(product if self._is_full else product.toarray())
+    @cached_property
+    def _short_columns(self) -> Any:
+        """NumPy sorts short integers by radix, and they leave room in the cache."""
+        return self._columns.astype(np.promote_types(np.uint16, np.min_scalar_type(self._shape[1])))
 
     @cached_property
-    def _alike(self) -> list[Ints]:
-        """The entries of rows that have equally many, as row × entry."""
-        found: list[Ints] = []
-        counts = np.diff(self._starts)
-        for count in np.unique(counts).tolist():
-            entries = self._starts[:-1][counts == count, None] + np.arange(count)
-            found += np.array_split(entries, min(entries.size * count // _PRODUCTS_AT_ONCE + 1, len(entries)))
-        return found
+    def _bands(self) -> list[_Band]:
+        by_column, bands = self._short_columns.argsort(kind="stable"), []
+        for entries in np.array_split(by_column, len(by_column) // _ENTRIES_AT_ONCE + 1):
+            after = self._starts[self._rows[entries] + 1] - 1 - entries
+            ranked = entries[after.astype(self._short_columns.dtype).argsort(kind="stable")[::-1]]
+            counts = np.bincount(after)[::-1].cumsum()[::-1].copy()
+            bands.append(_Band(self._columns[ranked] * self._shape[1], ranked, counts))
+        return bands
 
-    def sampled(self, matrix: Any, dense: Floats) -> list[Floats]:
-        """matrix @ dense where the matrix has entries, as links."""
-        values = np.empty(len(self._order))
+    def product(self, one: Sequence[Floats], other: Sequence[Floats]) -> Floats:
+        """At least the upper triangle of one' other."""
         if self._is_full:
-            values[self._order] = (matrix @ dense)[self._rows, self._columns]
-        for entries in () if self._is_full else self._alike:
-            columns = self._columns[entries]
-            among = dense.take(columns[:, :, None] * len(dense) + columns[:, None, :])
-            values[self._order[entries]] = (among @ matrix.data[entries][:, :, None])[:, :, 0]
-        pieces = np.split(values, np.cumsum([np.prod(shape) for shape in self._shapes]))
+            return np.asarray(self.matrix(one).T @ self.matrix(other))
+        dense, left, right = np.zeros((self._shape[1],) * 2), self._values(one), self._values(other)
+        for band in self._bands:
+            _add_pairs(dense.ravel(), *band, self._short_columns, left.take(band.entries), right)
+        return dense
+
+    def sampled(self, links: Sequence[Floats], dense: Floats) -> list[Floats]:
+        """The links times a symmetric matrix, at the links' own places."""
+        if self._is_full:
+            found = _symmetric_times(dense, self.matrix(links).T)[self._columns, self._rows]
+        else:
+            values = self._values(links)
+            found = values * dense.diagonal().copy().take(self._columns)
+            for band in self._bands:
+                firsts, sums = values.take(band.entries), np.zeros(len(band.entries))
+                _add_sampled(found, dense.ravel(), *band, self._short_columns, values, firsts, sums)
+        in_order = np.empty_like(found)
+        in_order[self._order] = found
+        pieces = np.split(in_order, np.cumsum([np.prod(shape) for shape in self._shapes]))
         return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=False)]
+
+
+def _symmetric_times(upper: Floats, columns: Floats) -> Floats:
+    from scipy.linalg.blas import dsymm
+
+    return np.asarray(dsymm(1.0, upper.T, columns, lower=True))
+
+
+def _symmetric_at(upper: Floats, rows: Ints, columns: Ints) -> Floats:
+    return np.asarray(upper[np.minimum(rows, columns), np.maximum(rows, columns)])
 
 
 class Solved(NamedTuple):
@@ -201,13 +279,9 @@ class Factor:
         # log|V| + log|W|
         self.log_determinant = 0.0
         for k, root in enumerate(roots[: pattern.last_sparse + 1]):
-            both = np.kron(root, root)
-            shape = diagonals[k].shape
-            inner = (both.T @ diagonals[k].reshape(len(both), -1)).reshape(shape) + np.eye(len(root))[
-                :, :, None
-            ]
+            inner = _between(root.T, diagonals[k], root) + np.eye(len(root))[:, :, None]
             inverse, log_determinant = _inverted(inner)
-            self._given.append(given := (both @ inverse.reshape(len(both), -1)).reshape(shape))
+            self._given.append(given := _between(root, inverse, root.T))
             self.log_determinant += log_determinant
             for j in pattern.later(k) if k < pattern.last_sparse else ():
                 half = times(given, links[k, j])
@@ -221,24 +295,38 @@ class Factor:
         if pattern.spans:
             self._factorise_the_rest()
 
-    def _factorise_the_rest(self) -> None:
-        from scipy.linalg import cholesky
-
-        pattern, (diagonals, links), k = self.pattern, self._left, self.pattern.last_sparse
-        crossing = pattern.crossing
-        self._crossed = crossing.matrix([links[k, j] for j in pattern.spans])
-        halves = [
-            times(self._given[k].take(pattern.pairs[k, j][0], axis=2), links[k, j]) for j in pattern.spans
+    def _rooted_links(self, roots: Sequence[Floats]) -> list[Floats]:
+        k = self.pattern.last_sparse
+        return [
+            _between(np.eye(len(roots[k])), self._left.links[k, j], roots[j]) for j in self.pattern.spans
         ]
-        self._rest = rest = crossing.product(self._crossed, crossing.matrix([-half for half in halves]))
+
+    def _rest(self, roots: Sequence[Floats]) -> Floats:
+        """L' R L, where R is what the sparse blocks leave of Z'WZ."""
+        pattern, (diagonals, links), k = self.pattern, self._left, self.pattern.last_sparse
+        crossed, taken = self._rooted_links(roots), -self._given[k]
+        halves = [
+            times(taken.take(pattern.pairs[k, j][0], axis=2), its)
+            for j, its in zip(pattern.spans, crossed, strict=True)
+        ]
+        rest = pattern.crossing.product(crossed, halves)
         for j in pattern.spans:
-            rest[pattern.places(j, j)] += diagonals[j]
-            for i in range(k + 1, j):
-                rest[pattern.places(i, j)] += links[i, j]
-                rest.T[pattern.places(i, j)] += links[i, j]
-        inner = self._rooted(self._rooted(rest.copy(), turned=True).T, turned=True)
-        inner[np.diag_indices_from(inner)] += 1.0
-        self._triangle = cholesky(inner, lower=True, overwrite_a=True, check_finite=False)
+            for i in range(k + 1, j + 1):
+                its = diagonals[j] if i == j else links[i, j]
+                rest[pattern.places(i, j)] += _between(roots[i].T, its, roots[j])
+        return rest
+
+    def _factorise_the_rest(self) -> None:
+        from scipy.linalg.lapack import dpotrf
+
+        pattern, inner = self.pattern, self._rest(self._roots)
+        self._crossed = pattern.crossing.matrix(
+            [self._left.links[pattern.last_sparse, j] for j in pattern.spans]
+        )
+        inner.ravel()[:: len(inner) + 1] += 1.0
+        self._triangle, failed = dpotrf(inner.T, lower=True, clean=False, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.log_determinant += 2 * float(np.log(self._triangle.diagonal()).sum())
 
     def _rooted(self, rows: Floats, *, turned: bool = False) -> Floats:
@@ -274,42 +362,67 @@ class Factor:
                 cho_solve((self._triangle, True), self._rooted(rest.copy(), turned=True), check_finite=False)
             )
             explained += rest.T @ found
-            rest -= self._rest @ found
             left[last] = left[last] - self._by_level(self._crossed @ found, last)
             for j, span in pattern.spans.items():
-                modes[j], pulls[j] = self._by_level(found[span], j), self._by_level(rest[span], j)
+                modes[j] = self._by_level(found[span], j)
         for k in range(last, -1, -1):
             for j in pattern.later(k) if k < last else ():
                 left[k] = left[k] - times(links[k, j], modes[j].take(pattern.pairs[k, j][1], axis=2))
             modes[k] = times(self._given[k], left[k])
             pulls[k] = left[k] - times(diagonals[k], modes[k])
+        if pattern.spans:
+            through_last = self._crossed.T @ _flat(modes[last])
+            for j, span in pattern.spans.items():
+                pulls[j] = left[j] - times(diagonals[j], modes[j]) - self._by_level(through_last[span], j)
+            for i, j in combinations(pattern.spans, 2):
+                one, other = pattern.pairs[i, j]
+                there, back = links[i, j], _turned(links[i, j])
+                pulls[i] -= _gathered(times(there, modes[j].take(other, axis=2)), one, pattern.levels[i])
+                pulls[j] -= _gathered(times(back, modes[i].take(one, axis=2)), other, pattern.levels[j])
         return Solved(modes, pulls, explained)
 
-    def _invert_the_rest(self, inverse: Inverse) -> list[Floats]:
+    def _informations_near_zero(self, block: int, spherical: Floats) -> Floats:
+        """The diagonal of R - R L spherical L' R, which does not divide by the variances."""
+        pattern, width = self.pattern, self.pattern.widths[block]
+        rest, span = self._rest([np.eye(one) for one in pattern.widths]), pattern.spans[block]
+        lost, step = [], _LEVELS_AT_ONCE * width
+        for start in range(span.start, span.stop, step):
+            some = np.arange(start, min(start + step, span.stop))
+            columns = self._rooted(_symmetric_at(rest, np.arange(len(rest))[:, None], some), turned=True)
+            both = (x.reshape(len(rest), -1, width) for x in (columns, _symmetric_times(spherical, columns)))
+            lost.append(np.einsum("nla,nlb->abl", *both))
+        return _symmetric_at(rest, *pattern.places(block, block)) - np.concatenate(lost, axis=2)
+
+    def _invert_the_rest(self, inverse: Inverse, *, overwrite: bool) -> list[Floats]:
         """Fill in the dense blocks, and give the links of `last_sparse` times their covariance."""
         from scipy.linalg.lapack import dpotri
 
-        pattern, (covariance, informations) = self.pattern, inverse
-        dense = dpotri(self._triangle, lower=True)[0]
-        dense += np.tril(dense, -1).T
-        spherical = {j: dense[pattern.places(j, j)] for j in pattern.spans}
-        dense = self._rooted(self._rooted(dense).T)
-        for j, span in pattern.spans.items():
-            covariance.diagonals[j] = dense[pattern.places(j, j)]
-            covariance.links.update({(i, j): dense[pattern.places(i, j)] for i in pattern.spans if i < j})
-            root, taken = self._roots[j], np.eye(pattern.widths[j])[:, :, None] - spherical[j]
+        pattern, (covariance, informations), roots = self.pattern, inverse, self._roots
+        dense = dpotri(self._triangle, lower=True, overwrite_c=overwrite)[0].T
+        if overwrite:
+            del self._triangle
+        for j in pattern.spans:
+            spherical = _symmetric_at(dense, *pattern.places(j, j))
+            covariance.diagonals[j] = _between(roots[j], spherical, roots[j].T)
+            for i in range(pattern.last_sparse + 1, j):
+                covariance.links[i, j] = _between(roots[i], dense[pattern.places(i, j)], roots[j].T)
+            taken = np.eye(pattern.widths[j])[:, :, None] - spherical
             if np.linalg.eigvalsh(taken.mean(axis=2))[0] > 1e-5:
-                unroot = np.linalg.inv(root)
-                informations[j] = np.einsum("ba,bcl,cd->adl", unroot, taken, unroot)
-            else:  # That quick way divides by the variances.
-                rows = self._rest[span]
-                shape = (pattern.levels[j], len(root), -1)
-                lost = np.einsum("lan,lbn->abl", (rows @ dense).reshape(shape), rows.reshape(shape))
-                informations[j] = self._rest[pattern.places(j, j)] - lost
-        return pattern.crossing.sampled(self._crossed, np.ascontiguousarray(dense))
+                unroot = np.linalg.inv(roots[j])
+                informations[j] = _between(unroot.T, taken, unroot)
+            else:
+                informations[j] = self._informations_near_zero(j, dense)
+        spread = pattern.crossing.sampled(self._rooted_links(roots), dense)
+        return [
+            _between(np.eye(len(its)), its, roots[j].T) for j, its in zip(pattern.spans, spread, strict=True)
+        ]
 
     @cached_property
     def inverse(self) -> Inverse:
+        return self.invert(overwrite=False)
+
+    def invert(self, *, overwrite: bool) -> Inverse:
+        """To `overwrite` saves a dense matrix, but then the factor can solve no more."""
         pattern, (diagonals, links), last = self.pattern, self._left, self.pattern.last_sparse
         inverse = Inverse(Symmetric(list(diagonals), {}), list(diagonals))
         covariance = inverse.covariance
@@ -327,7 +440,7 @@ class Factor:
         for k in range(last, -1, -1):
             later, given = pattern.later(k), self._given[k]
             if k == last and later:
-                spread = self._invert_the_rest(inverse)
+                spread = self._invert_the_rest(inverse, overwrite=overwrite)
             else:
                 spread = [
                     np.sum([times(links[k, i], between(k, i, j)) for i in later], axis=0) for j in later

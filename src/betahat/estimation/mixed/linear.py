@@ -4,6 +4,7 @@ One pass sums Z'WZ and Z'W[X y], and the search works on those tables alone (Bat
 orthonormal and y is its least squares residual, so nothing cancels.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from math import log, pi
 from typing import NamedTuple
@@ -79,14 +80,16 @@ class LinearProblem:
 class LinearPoint:
     def __init__(self, problem: LinearProblem, parameters: Floats) -> None:
         self.problem, self.parameters, self.roots = problem, parameters, problem.random.roots(parameters)
-        self.factor = Factor(problem.random.pattern, problem.gram, self.roots)
-        self.solved = self.factor.solve(problem.sums)
+        factor = Factor(problem.random.pattern, problem.gram, self.roots)
+        self.solved = factor.solve(problem.sums)
         triangle = np.linalg.cholesky(np.eye(len(self.solved.explained)) - self.solved.explained).T
         # The fixed effects' covariance is the dispersion × root root'. `share` is of least squares' RSS.
         self.root, self.share = invert_upper(triangle[:-1, :-1]), float(triangle[-1, -1] ** 2)
         self.shift = self.root @ triangle[:-1, -1]
         of_fixed = 2 * float(np.log(triangle.diagonal()[:-1]).sum())
-        self.value = self.factor.log_determinant + problem.reml * of_fixed + problem.df * log(self.share)
+        self.value = factor.log_determinant + problem.reml * of_fixed + problem.df * log(self.share)
+        # Nearly every point needs it, and then none has to keep a dense matrix.
+        self.inverse = factor.invert(overwrite=True)
 
     @cached_property
     def _pulls(self) -> list[tuple[Floats, Floats]]:
@@ -96,7 +99,7 @@ class LinearPoint:
 
     @cached_property
     def _informations(self) -> list[Floats]:
-        pairs = zip(self.factor.inverse.informations, self._pulls, strict=True)
+        pairs = zip(self.inverse.informations, self._pulls, strict=True)
         return [its - np.einsum("apl,bpl->abl", x, x) if self.problem.reml else its for its, (_, x) in pairs]
 
     @cached_property
@@ -116,6 +119,29 @@ class LinearPoint:
             random.curvature(self.roots, self._slopes, self._informations)
             - np.outer(traces, traces) / self.problem.df
         )
+
+    def scored(self) -> Floats:
+        """The parameters after a step of Fisher scoring on the covariances, and not on their roots.
+
+        In a balanced design it reaches the optimum from anywhere. No variance falls below a tenth.
+        """
+        random = self.problem.random
+        # At roots of I / 2, a covariance changes as its parameters do.
+        halves = [np.eye(len(root)) / 2 for root in self.roots]
+        traces = random.gradient(halves, [its.sum(axis=2) for its in self._informations])
+        information = random.curvature(halves, [0 * half for half in halves], self._informations)
+        information -= np.outer(traces, traces) / self.problem.df
+        step = np.linalg.lstsq(information, -random.gradient(halves, self._slopes))[0]
+        parameters = []
+        for block, root, change in zip(random.blocks, self.roots, random.roots(step), strict=True):
+            moved = np.zeros_like(root)
+            for its in block.sets:
+                before = (root @ root)[its, its]
+                variances, axes = np.linalg.eigh(before + change[its, its])
+                least = np.vecdot(axes.T @ before, axes.T) / 10
+                moved[its, its] = axes * np.sqrt(np.maximum(variances, least)) @ axes.T
+            parameters.append(moved[np.triu(block.directions).nonzero()[1:]])
+        return np.concatenate(parameters)
 
     def covariance_changes(self) -> Floats:
         """For each parameter, the derivative of the fixed effects' covariance, relative to `root`."""
@@ -153,16 +179,22 @@ class LinearEstimate(NamedTuple):
     changes: Floats
 
 
+def _start(problem: LinearProblem) -> LinearPoint:
+    # Weights set the scale of the residual variance, to which the others are relative.
+    scale = 0.7 / np.sqrt(problem.structure.total_weight / problem.rows)
+    guess = LinearPoint(problem, scale * problem.random.identity)
+    with suppress(np.linalg.LinAlgError):  # The step was too long.
+        if (scored := LinearPoint(problem, guess.scored())).value < guess.value:
+            return scored
+    return guess
+
+
 def estimate_linear(problem: LinearProblem) -> LinearEstimate:
     random, rss = problem.random, problem.structure.decomposition.rss
-    # Weights set the scale of the residual variance, to which the others are relative.
-    start = 0.7 * random.identity / np.sqrt(problem.structure.total_weight / problem.rows)
-    best, hessian = minimise(
-        lambda x, _: LinearPoint(problem, x), LinearPoint(problem, start), 1e-13 * problem.rows
-    )
+    best, hessian = minimise(lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows)
     residual = np.append(-best.shift, 1.0) * np.sqrt(rss)
     blocks = zip(
-        random.blocks, best.roots, best.solved.modes, best.factor.inverse.covariance.diagonals, strict=True
+        random.blocks, best.roots, best.solved.modes, best.inverse.covariance.diagonals, strict=True
     )
     return LinearEstimate(
         fixed_solution(problem.structure, best.shift * np.sqrt(rss), best.root),
