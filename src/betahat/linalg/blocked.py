@@ -297,9 +297,7 @@ class Factor:
 
     def _rooted_links(self, roots: Sequence[Floats]) -> list[Floats]:
         k = self.pattern.last_sparse
-        return [
-            _between(np.eye(len(roots[k])), self._left.links[k, j], roots[j]) for j in self.pattern.spans
-        ]
+        return [_between(np.eye(len(roots[k])), self._left.links[k, j], roots[j]) for j in self.pattern.spans]
 
     def _rest(self, roots: Sequence[Floats]) -> Floats:
         """L' R L, where R is what the sparse blocks leave of Z'WZ."""

@@ -24,6 +24,9 @@ from betahat.support import parallel
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
+# Scoring goes on while the criterion falls by more than this.
+_WORTH_SCORING, _MOST_SCORINGS = 3.0, 4
+
 
 @dataclass(frozen=True, eq=False)
 class LinearProblem:
@@ -48,7 +51,7 @@ class LinearProblem:
             y, frame = part.response_less_offset(), part.frame
 
             def work(run: slice) -> list[Floats]:
-                weights = np.ones(run.stop - run.start) if frame.weights is None else frame.weights[run]
+                weights = np.ones(1) if frame.weights is None else frame.weights[run]
                 block, z = found.basis.convert(part.block(run, y[run])), random.rows(frame, run)
                 sums = (
                     np.array([block.group_sums(column * weights, codes, count) for column in columns])
@@ -182,20 +185,22 @@ class LinearEstimate(NamedTuple):
 def _start(problem: LinearProblem) -> LinearPoint:
     # Weights set the scale of the residual variance, to which the others are relative.
     scale = 0.7 / np.sqrt(problem.structure.total_weight / problem.rows)
-    guess = LinearPoint(problem, scale * problem.random.identity)
-    with suppress(np.linalg.LinAlgError):  # The step was too long.
-        if (scored := LinearPoint(problem, guess.scored())).value < guess.value:
-            return scored
-    return guess
+    best = LinearPoint(problem, scale * problem.random.identity)
+    with suppress(np.linalg.LinAlgError):  # A step was too long.
+        for _ in range(_MOST_SCORINGS):
+            scored = LinearPoint(problem, best.scored())
+            if (gain := best.value - scored.value) > 0:
+                best = scored
+            if not gain > _WORTH_SCORING:
+                break
+    return best
 
 
 def estimate_linear(problem: LinearProblem) -> LinearEstimate:
     random, rss = problem.random, problem.structure.decomposition.rss
     best, hessian = minimise(lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows)
     residual = np.append(-best.shift, 1.0) * np.sqrt(rss)
-    blocks = zip(
-        random.blocks, best.roots, best.solved.modes, best.inverse.covariance.diagonals, strict=True
-    )
+    blocks = zip(random.blocks, best.roots, best.solved.modes, best.inverse.covariance.diagonals, strict=True)
     return LinearEstimate(
         fixed_solution(problem.structure, best.shift * np.sqrt(rss), best.root),
         [
