@@ -157,9 +157,19 @@ cv_glmnet <- function(data, formula, options) {
   )
 }
 
+mixed_lme4 <- function(data, formula, options) {
+  formula <- as.formula(formula)
+  family <- options$family
+  list(
+    fit = function() if (is.null(family)) lme4::lmer(formula, data) else lme4::glmer(formula, data, family),
+    answer = function(model) as.numeric(logLik(model))
+  )
+}
+
 tasks <- list(
   lm = list(R = lm_base, speedglm = lm_speedglm, fixest = lm_fixest),
   glm = list(R = glm_through(glm), speedglm = glm_through(speedglm::speedglm), fixest = glm_fixest),
+  mixed = list(lme4 = mixed_lme4),
   refit = list(R = refit_base),
   subsets = list(leaps = subsets_leaps),
   step = list(R = step_base),

@@ -9,7 +9,7 @@ The answer to "lm" is the weighted residual sum of squares and the standard erro
 answer to "refit" is the mean and the standard deviation of that coefficient over the refits. The answer to
 "subsets" is each size's least sum of squares, and to "step" the chosen model's deviance and rank. The answer
 to "nls" is the sum of squares and the midpoint, to "ksmooth" the spread of the fitted values, and to
-"dependence" the two ends of the curve.
+"dependence" the two ends of the curve. The answer to "mixed" is the log-likelihood, by REML if it is linear.
 
 "path" and "cv" are given arrays in place of a table. The answer to "path" is the elastic net's objective
 at the last lambda, and to "cv" the mean held-out squared error there.
@@ -205,6 +205,17 @@ def spread(values):
     return np.mean(values), np.std(values, ddof=1)
 
 
+def mixed_betahat(data, formula, family=None, **_):
+    import betahat as bh
+
+    def fit():
+        model = bh.glmer(formula, data, family) if family else bh.lmer(formula, data)
+        model.tidy()
+        return model
+
+    return fit, lambda model: [model.loglik]
+
+
 def refit_betahat(data, formula):
     import betahat as bh
 
@@ -376,6 +387,7 @@ TASKS = {
         "pyfixest": glm_pyfixest,
         "rustystats": glm_rustystats,
     },
+    "mixed": {"betahat": mixed_betahat},
     "refit": {"betahat": refit_betahat, "statsmodels": refit_statsmodels},
     "subsets": {"betahat": subsets_betahat},
     "step": {"betahat": step_betahat},

@@ -82,6 +82,19 @@ def panel_counts(rng, rows):
     return columns | {"y": rng.poisson(np.exp(1 + columns["y"] / 2))}
 
 
+def varying_slopes(rng, rows):
+    levels = rows // 50
+    g, (w, x, z) = rng.integers(levels, size=rows), rng.standard_normal((3, rows))
+    intercept, slope = rng.standard_normal((2, levels))[:, g]
+    y = 0.6 * intercept + 0.3 * (1 + slope) * w - 0.2 * x + rng.standard_normal(rows)
+    return {"y": y, "w": w, "x": x, "z": z, "g": Labels(g)}
+
+
+def panel_events(rng, rows):
+    columns = panel(rng, rows, workers=50, firms=500, staying=0.0)
+    return columns | {"y": columns["y"] > 0}
+
+
 def far_from_zero(rng, rows):
     x, w = rng.uniform(10, 20, rows), rng.standard_normal(rows)
     return {"y": np.sin(x) + w + rng.standard_normal(rows), "x": x, "w": w}
@@ -184,6 +197,7 @@ SPLINES = "y ~ ns(x, df = 6) * g + ns(z, df = 4) + h + w"
 # "absorbed" is the same model for the peers that can project a factor out instead of coding it.
 SPLINE_OPTIONS = {"absorbed": "y ~ ns(x, df = 6) + ns(x, df = 6):g + ns(z, df = 4) + w | g + h"}
 PANEL = "y ~ w + x + z | g + h"
+CROSSED = "y ~ w + x + z + (1 | g) + (1 | h)"
 
 JOBS = {
     "lm-tiny": Job(partial(correlated, width=7), 50, additive(7), fewest_rows=50),
@@ -223,6 +237,9 @@ JOBS = {
     ),
     "absorb-lm": Job(partial(panel, workers=10, firms=200, staying=0.9), 2_000_000, PANEL),
     "absorb-poisson": Job(panel_counts, 500_000, PANEL, "glm", {"family": "poisson", "link": "log"}),
+    "lmer-slopes": Job(varying_slopes, 500_000, "y ~ w + x + z + (w | g)", "mixed"),
+    "lmer-crossed": Job(partial(panel, workers=25, firms=75, staying=0.0), 75_000, CROSSED, "mixed"),
+    "glmer": Job(panel_events, 50_000, CROSSED, "mixed", {"family": "binomial"}, 5_000),
     "refit": Job(replicates, 1_000, additive(10), "refit", fewest_rows=1_000),
     "subsets-40": subsets(40),
     "subsets-60": subsets(60),

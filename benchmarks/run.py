@@ -187,7 +187,7 @@ def main():
                 row, is_sound = alone(job, folder, args)
             else:
                 contestants = installed(job.task, workers)
-                if "|" in job.formula:
+                if "|" in job.formula and job.task != "mixed":
                     contestants = {peer: found for peer, found in contestants.items() if peer in ABSORBING}
                 if args.peers:
                     wanted = {"betahat", *args.peers.split(",")}

@@ -389,7 +389,8 @@ class Factor:
             columns = self._rooted(_symmetric_at(rest, np.arange(len(rest))[:, None], some), turned=True)
             both = (x.reshape(len(rest), -1, width) for x in (columns, _symmetric_times(spherical, columns)))
             lost.append(np.einsum("nla,nlb->abl", *both))
-        return _symmetric_at(rest, *pattern.places(block, block)) - np.concatenate(lost, axis=2)
+        diagonal = _symmetric_at(rest, *pattern.places(block, block))
+        return np.asarray(diagonal - np.concatenate(lost, axis=2))
 
     def _invert_the_rest(self, inverse: Inverse, *, overwrite: bool) -> list[Floats]:
         """Fill in the dense blocks, and give the links of `last_sparse` times their covariance."""
