@@ -10,12 +10,15 @@ The dense matrix is held once, as the upper triangle of an array: the lower one,
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 from betahat.support.jit import Kernel, add_at, each_row, pick
 from betahat.support.lazy import cached_property
@@ -27,6 +30,8 @@ _SMALL, _FILLED = 100_000, 0.06
 # So many entries, and the rows of the dense matrix that they reach, stay in the cache.
 _ENTRIES_AT_ONCE = 4_096
 _LEVELS_AT_ONCE = 256
+# A smaller dense matrix gains little from BLAS's threads, and loses much if a core is busy.
+_THREADED = 2_000
 
 
 def times(left: Floats, right: Floats) -> Floats:
@@ -115,6 +120,13 @@ class Pattern:
     @property
     def dense_size(self) -> int:
         return max((span.stop for span in self.spans.values()), default=0)
+
+    def blas_threads(self) -> AbstractContextManager[None]:
+        """The limit on BLAS's threads that suits the dense matrix."""
+        if not self.spans:
+            return nullcontext()
+        import_module("scipy.linalg")  # A limit reaches SciPy's BLAS only once that is loaded.
+        return parallel.serial_blas if self.dense_size < _THREADED else nullcontext()
 
     def places(self, k: int, j: int) -> tuple[Ints, Ints]:
         """The row and column of each entry of a diagonal or a link, from `last_sparse` on."""

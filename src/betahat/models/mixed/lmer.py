@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.estimation.mixed.linear import LinearProblem, Satterthwaite, estimate_linear
@@ -60,9 +62,13 @@ class LinearMixedSettings(NamedTuple):
     def fit(self, model: Model) -> "LinearMixedFit":
         with model.solving():
             random = learn_random_effects(model, has_residual=True)
-            solution, blocks, dispersion, criterion, changes = estimate_linear(
-                LinearProblem.of(model, random, reml=self.reml)
-            )
+            problem = LinearProblem.of(model, random, reml=self.reml)
+        # A large dense matrix needs BLAS's threads, however few the fixed columns are.
+        with (
+            np.errstate(all="ignore"),
+            random.pattern.blas_threads() if random.pattern.spans else model.solving(),
+        ):
+            solution, blocks, dispersion, criterion, changes = estimate_linear(problem)
         return LinearMixedFit(
             model, self, solution, blocks, criterion, changes, known={"dispersion": dispersion}
         )
