@@ -220,7 +220,7 @@ def test_names_cannot_command_the_terminal(run, command):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--cluster sex --cluster age",
+        "--vcov HC1 --vcov HC3",
         "--family gaussian --family poisson",
         "--stream --no-stream",
         "--contrasts sex=sum --contrasts sex=poly",

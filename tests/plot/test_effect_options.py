@@ -92,3 +92,8 @@ def test_basis_of_a_users_function():
 def test_errors(draw, message):
     with pytest.raises(bh.BetahatError, match=message):
         draw()
+
+
+def test_a_negative_binomial_mean_is_not_called_a_probability():
+    fit = bh.glm("n ~ x", {"x": [1, 2, 3, 4, 5], "n": [1, 0, 7, 3, 12]}, "negative_binomial", theta=2)
+    assert bh.plot.effect(fit, "x").axes[0].get_ylabel() == "n"

@@ -48,7 +48,7 @@ def response_name(fit: Fit) -> str:
     name = reading.display_name(fit.model.design.terms.response or Name("y"))
     if fit.levels:
         return f"P({reading.outcome_name(fit)})"
-    if not fit.family_instance.name.endswith("binomial"):
+    if fit.family_instance.distribution.high != 1:
         return name
     response = fit.model.some_rows.frame.response
     if isinstance(response, Factor) and response.kind != "logical":
@@ -62,9 +62,7 @@ def response_name(fit: Fit) -> str:
 def target_name(fit: Fit) -> str:
     """The same, but it says of a number whether its mean or a quantile is predicted."""
     family, name = fit.family_instance, response_name(fit)
-    return (
-        name if fit.levels or family.name.endswith("binomial") else f"{family.target.capitalize()} of {name}"
-    )
+    return name if fit.levels or family.distribution.high == 1 else f"{family.target.capitalize()} of {name}"
 
 
 def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:
