@@ -205,7 +205,9 @@ class _LaplacePoint:
         from scipy.linalg import block_diag
 
         problem, factor, weighted = self.problem, self.expected.factor, self.problem.x * self.expected.weights
-        of_fixed = 2 * (weighted @ problem.x.T - factor.solve(problem.z.sums(weighted)).explained)
+        of_fixed = 2 * weighted @ problem.x.T
+        if len(of_fixed):
+            of_fixed -= 2 * factor.solve(problem.z.sums(weighted)).explained
         of_variances = problem.random.curvature(self.roots, self._slopes, factor.inverse.informations)
         return np.asarray(block_diag(of_variances, of_fixed, np.diag(self._by_position[1])))
 
@@ -216,6 +218,20 @@ class LaplaceEstimate(NamedTuple):
     family: Family
     # -2 log-likelihood.
     criterion: float
+
+
+def _refuse_separating_groups(response: Response, random: RandomEffects, z: RandomRows) -> None:
+    """Laplace's approximation has a maximum there, but it is an artefact: the likelihood has none."""
+    y = response.y
+    if response.family.name != "binomial" or ((y > 0) & (y < 1)).any():
+        return
+    for block, codes in reversed(list(zip(random.blocks, z.codes, strict=True))):
+        name, sizes, events = block.grouping.name, np.bincount(codes), np.bincount(codes, y)
+        if "(Intercept)" in block.names and sizes.max() > 1 and ((events == 0) | (events == sizes)).all():
+            raise ConvergenceError(
+                f"There is separation: the response never varies within a level of {name}, so the variance "
+                f"for {name} would be infinite. Use glm, on one row for each level."
+            )
 
 
 def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstimate:
@@ -231,6 +247,7 @@ def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstima
     x = model.by_row(lambda run: basis.convert(model.block(run)).dot(span), (span.shape[1],))
     eta = plain.likelihood.eta(plain.optimum.coefficients)
     problem = _Problem(random, plain.likelihood, random.rows(frame, slice(0, len(frame))), x, eta)
+    _refuse_separating_groups(response, random, problem.z)
     position = (
         [family.with_parameter.position] if family.estimates_parameter and family.with_parameter else []
     )

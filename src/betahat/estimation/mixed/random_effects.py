@@ -24,6 +24,8 @@ from betahat.support.lazy import cached_property
 MAX_CROSSED_EFFECTS = 25_000
 MAX_VARYING_COLUMNS = 30
 _SAMPLE_ROWS = 2_000
+# A column is aliased if the earlier ones leave less than this share of its length.
+_ALIASED = 1e-11
 
 
 def varying_designs(design: Design) -> dict[Term, list[Design]]:
@@ -197,15 +199,30 @@ class RandomEffects:
         return hessian
 
 
-def _whitened(block: RandomBlock, sample: Frame) -> RandomBlock:
-    columns, whitening = block.columns(sample, slice(0, len(sample))), block.whitening.copy()
+def _whitened(block: RandomBlock, model: Model, sample: Frame) -> RandomBlock:
+    def triangle_of(frame: Frame, its: slice) -> Floats:
+        return r_factor(block.columns(frame, slice(0, len(frame)))[its].T)
+
+    def aliased(triangle: Floats) -> list[int]:
+        pivots = np.append(np.abs(triangle.diagonal()), np.zeros(triangle.shape[1] - len(triangle)))
+        return np.flatnonzero(pivots <= _ALIASED * np.linalg.norm(triangle, axis=0)).tolist()
+
+    def whitening(its: slice) -> Floats:
+        triangle = triangle_of(sample, its) / np.sqrt(len(sample))
+        if aliased(triangle):  # The sample may have missed a rare level.
+            triangle = model.over(lambda part: triangle_of(part.frame, its), lambda *both: r_factor(np.vstack(both)))
+            triangle = triangle / np.sqrt(len(model.data))
+        if places := aliased(triangle):
+            raise DataError(
+                f"{block.names[its][places[0]]} is zero or a combination of the other terms that vary by "
+                f"{block.grouping.name}, so it has no variance to estimate. Take it out of that random effect."
+            )
+        return invert_upper(triangle * np.sign(triangle.diagonal())[:, None])
+
+    whole = block.whitening.copy()
     for its in block.sets:
-        sizes = np.sqrt(np.mean(columns[its] ** 2, axis=1))
-        whitening[its, its] = np.diag(1 / np.where(sizes > 0, sizes, 1.0))
-        triangle = r_factor(columns[its].T) / np.sqrt(len(sample))
-        if len(triangle) == len(sizes) and (np.abs(triangle.diagonal()) > 1e-10 * sizes).all():
-            whitening[its, its] = invert_upper(triangle * np.sign(triangle.diagonal())[:, None])
-    return replace(block, whitening=whitening)
+        whole[its, its] = whitening(its)
+    return replace(block, whitening=whole)
 
 
 def _check(block: RandomBlock, rows: int, *, has_residual: bool) -> None:
@@ -213,7 +230,7 @@ def _check(block: RandomBlock, rows: int, *, has_residual: bool) -> None:
     if levels < 2:
         raise DataError(f"{name} has only one level in the rows used, so it has no variance to estimate.")
     if len(set(names)) < len(names):
-        twice = listing({one for one in names if names.count(one) > 1})
+        twice = listing(dict.fromkeys(one for one in names if names.count(one) > 1))
         raise FormulaError(
             f"{name} has the random effect {twice} twice. To leave out an intercept, write (0 + x | {name})."
         )
@@ -251,7 +268,7 @@ def learn_random_effects(model: Model, *, has_residual: bool) -> RandomEffects:
             Grouping.learn(model, group, ":"), tuple(designs), np.eye(sum(one.width for one in designs))
         )
         _check(block, rows, has_residual=has_residual)
-        blocks.append(_whitened(block, sample))
+        blocks.append(_whitened(block, model, sample))
     blocks.sort(key=lambda block: -len(block.grouping))
     groupings, pairs = [block.grouping for block in blocks], list(combinations(range(len(blocks)), 2))
 
@@ -273,6 +290,12 @@ def learn_random_effects(model: Model, *, has_residual: bool) -> RandomEffects:
         tuple(len(block.names) for block in blocks),
         dict(zip(pairs, keys, strict=True)),
     )
+    for (k, j), links in pattern.keys.items():
+        if len(links) == pattern.levels[j] and set(blocks[k].names) & set(blocks[j].names):
+            raise DataError(
+                f"{groupings[k].name} and {groupings[j].name} put the rows in the same groups, so their "
+                "variances cannot be told apart. Keep one of them."
+            )
     if pattern.dense_size > MAX_CROSSED_EFFECTS:
         raise BetahatError(
             f"{listing(groupings[j].name for j in pattern.spans)} would have {pattern.dense_size:,} "

@@ -6,6 +6,7 @@ differences of the gradient, shows a minimum with nothing left to gain.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +19,13 @@ _MOST_STEPS, _MOST_HALVINGS = 500, 40
 _NEAR, _ENOUGH = 3.0, 1e-8
 # A curvature below this share of its parameters' own is taken as none.
 _FLAT = 1e-5
+# The steps for forward differences, and for central ones where rounding would swamp those.
+_SHORT, _LONG = 3e-4, 2e-2
+_MOST_ROUNDING = 1e-3
+_FAILED = (
+    "The search for the variances did not converge. The likelihood may have no maximum, as when the "
+    "random effects fit every row exactly, or all but exactly. Let fewer terms vary."
+)
 
 
 class Evaluated(Protocol):
@@ -65,16 +73,28 @@ def _convex(hessian: Floats) -> Floats:
     return np.asarray(axes / np.maximum(np.abs(curvatures), _FLAT) @ axes.T)
 
 
-def _hessian(evaluate: Evaluate[Point], here: Point) -> Floats:
+def _differences(evaluate: Evaluate[Point], here: Point, length: float) -> tuple[Floats, float]:
+    """The Hessian from steps of `length` standard errors, and the rounding that they show in the criterion."""
     x = here.parameters
-    steps = np.minimum(
-        3e-4 / np.sqrt(np.abs(here.curvature.diagonal()) + 1e-12), 1e-4 * np.maximum(np.abs(x), 1.0)
-    )
-    rows = (
-        np.array([evaluate(x + step, here).gradient - here.gradient for step in np.diag(steps)])
-        / steps[:, None]
-    )
-    return np.asarray((rows + rows.T) / 2)
+    sizes = length * np.minimum(1 / np.sqrt(np.abs(here.curvature.diagonal()) + 1e-12), np.maximum(abs(x), 1) / 3)
+    rows, rounding = [], 0.0
+    for size, step in zip(sizes, np.diag(sizes), strict=True):
+        there = evaluate(x + step, here)
+        rows.append((there.gradient - here.gradient) / size)
+        # Over a short step the trapezoid rule is exact, but for rounding.
+        rounding = max(rounding, abs(there.value - here.value - (there.gradient + here.gradient) @ step / 2))
+    return (np.array(rows) + np.transpose(rows)) / 2, rounding
+
+
+def _hessian(evaluate: Evaluate[Point], here: Point, noise: float) -> tuple[Floats, float]:
+    """With the criterion's noise, which is larger than expected where a variance dwarfs the residual's."""
+    hessian, rounding = _differences(evaluate, here, _SHORT)
+    if rounding <= max(noise, _ENOUGH / 10):
+        return hessian, noise
+    if rounding > _MOST_ROUNDING:
+        raise ConvergenceError(_FAILED)
+    ahead, behind = (_differences(evaluate, here, length)[0] for length in (_LONG, -_LONG))
+    return (ahead + behind) / 2, 30 * rounding
 
 
 def _along(evaluate: Evaluate[Point], here: Point, step: Floats, slack: float, most: int) -> Point | None:
@@ -91,7 +111,14 @@ def _along(evaluate: Evaluate[Point], here: Point, step: Floats, slack: float, m
 
 def minimise(evaluate: Evaluate[Point], here: Point, noise: float) -> Minimum[Point]:
     """`noise` is how far rounding can move the criterion."""
-    inverse, is_checked = _convex(here.curvature), False
+    with suppress(np.linalg.LinAlgError):
+        if found := _descend(evaluate, here, noise):
+            return found
+    raise ConvergenceError(_FAILED)
+
+
+def _descend(evaluate: Evaluate[Point], here: Point, expected_noise: float) -> Minimum[Point] | None:
+    inverse, is_checked, noise = _convex(here.curvature), False, expected_noise
     for _ in range(_MOST_STEPS):
         step = -inverse @ here.gradient
         gain, trial = -float(here.gradient @ step) / 2, None
@@ -99,17 +126,19 @@ def minimise(evaluate: Evaluate[Point], here: Point, noise: float) -> Minimum[Po
             longest = np.max(
                 np.abs(step) / (3 + 3 * np.abs(here.parameters)) * (np.abs(inverse.diagonal()) > 1)
             )
-            trial = _along(evaluate, here, step / max(longest, 1.0), noise, _MOST_HALVINGS)
+            # Close to the minimum, a step that must be cut often shows a poor Hessian, or rounding.
+            halvings = _MOST_HALVINGS if is_checked or gain > _MOST_ROUNDING else 3
+            trial = _along(evaluate, here, step / max(longest, 1.0), noise, halvings)
         if trial is None:
             if is_checked:
                 break
-            hessian, is_checked = _hessian(evaluate, here), True
+            (hessian, noise), is_checked = _hessian(evaluate, here, expected_noise), True
             inverse, (curvatures, axes) = _convex(hessian), _axes(hessian)
             if curvatures[0] < -_FLAT:  # A saddle, as where a variance of zero should grow.
                 way = axes[:, 0] * (-1 if here.gradient @ axes[:, 0] > 0 else 1)
                 trial = _along(evaluate, here, way / max(np.abs(way).max(), 1.0), -_ENOUGH - noise, 12)
             if trial is None:
-                if here.gradient @ inverse @ here.gradient / 2 <= _ENOUGH:
+                if here.gradient @ inverse @ here.gradient / 2 <= max(_ENOUGH, noise**2):
                     return Minimum(here, hessian)
                 continue
             gain = np.inf
@@ -122,7 +151,4 @@ def minimise(evaluate: Evaluate[Point], here: Point, noise: float) -> Minimum[Po
         else:
             inverse = 2 * inverse
         here, is_checked = trial, False
-    raise ConvergenceError(
-        "The search for the variances did not converge. The likelihood may have no maximum, as when the "
-        "random effects fit every row exactly. Let fewer terms vary."
-    )
+    return None
