@@ -83,7 +83,7 @@ def test_glmer(r, data, formula, in_r, options):
     # lme4's own differences are so short that rounding can reach the third digit of a standard error.
     hessian = (
         "p <- unlist(lme4::getME(m, c('theta', 'beta'))); m@optinfo$derivs$Hessian <-"
-        " optimHess(p, update(m, devFunOnly = TRUE), control = list(ndeps = rep(2e-3, length(p))))"
+        " optimHess(p, update(m, devFunOnly = TRUE), control = list(ndeps = rep(1e-2, length(p))))"
     )
     expected = r(f"D <- {ROWS}; m <- {call}; {hessian}; {ANSWERS}")
     if "theta" in options:  # lme4 counts theta as estimated even where it is given.
@@ -100,3 +100,33 @@ def test_theta_is_at_the_maximum_of_lme4s_likelihood(r, data):
     fit = bh.glmer("k ~ x + (1 | g)", data, "negative_binomial")
     assert fit.theta == pytest.approx(best["maximum"], rel=1e-3)
     assert fit.loglik == pytest.approx(best["objective"], abs=1e-6)
+
+
+def test_a_better_optimum_of_lower_rank_is_found(r):
+    def numbers(text):
+        return [float(word) for word in text.split()]
+
+    data = {
+        "y": numbers(
+            "10.29 1.3 18.54 9.01 0.16 -3.03 0.7 -16.1 6.5 -4.06 5.88 17.56 11.42 -4.55 -4.34 -3.51 "
+            "-19.29 19.89 -1.72 2.37 2.22 0.65 1.53 -0.15 -2.81 3.87 -17.98 -5.66 16.44 "
+        ),
+        "g": numbers(
+            "0 1 2 3 4 5 6 7 4 7 4 2 0 7 7 7 7 2 7 7 5 2 2 5 7 6 3 3 0 "
+        ),
+        "x": numbers(
+            "2.66 1.3 2.63 2.11 1.48 2.68 0.85 1.45 1.62 0.86 4.44 1.49 2.35 3.25 1.23 1.42 0.99 2 2.09 "
+            "2.36 1.83 2.62 3.42 3.15 1.78 2.32 1.17 3.97 3.64 "
+        ),
+        "z": numbers(
+            "-1.92 0.46 -0.13 -0.47 0.31 0.03 2.12 -1.68 -0.41 -0.14 -0.18 -1.26 0.82 0.7 -0.49 -0.25 "
+            "0.71 2.05 0.44 1.21 -0.11 -0.96 0.09 -1.09 0.65 1.38 0.26 1.23 0.46 "
+        ),
+        "w": numbers(
+            "0.35 2.86 1.86 0.86 2.08 0.79 0.96 0.5 2.35 0.52 1.22 5.42 0.32 0.71 0.66 0.45 0.06 1.41 "
+            "0.64 0.44 1.89 0.99 1.21 1.71 2.05 1.62 6.2 1.13 0.34 "
+        ),
+    }
+    in_r = ", ".join(f"{name} = c{tuple(values)}" for name, values in data.items())
+    expected = r(f"c(logLik(lme4::lmer(y ~ x + (x + z | g), data.frame({in_r}), weights = w)))")
+    assert bh.lmer("y ~ x + (x + z | g)", data, weights="w").loglik > expected - 5e-7

@@ -17,7 +17,8 @@ from betahat.formula.syntax import (
 # What a formula may have besides terms and offsets, each with the message for a model that cannot take it.
 PARTS = {
     "absorbed": "Only lm and glm take absorbed effects, as in y ~ x | g, and Firth's method does not. "
-    "Add the group as a term with + factor(g), or write I(a | b) for a logical or.",
+    "Add the group as a term with + factor(g), or write I(a | b) for a logical or. "
+    "A random effect in lmer or glmer needs parentheses, as in y ~ x + (1 | g).",
     "instrumented": "Only lm takes instruments.",
     "random": "A random effect, as in (1 | g), needs lmer or glmer. For a fixed effect of each group, write "
     "+ factor(g), or absorb it in lm or glm with y ~ x | g. A logical or is I(a | b).",

@@ -61,6 +61,9 @@ class FittedBlock:
     def covariance(self) -> Floats:
         """That of the effects of the block's own columns."""
         half = self.block.whitening @ self.root
+        # What is left of a zero variance would have a correlation of ±1 with the others.
+        sizes = np.square(np.linalg.inv(self.block.whitening)).sum(axis=0)
+        half[np.vecdot(half, half) * sizes < SINGULAR / 2] = 0.0
         return half @ half.T
 
     @property

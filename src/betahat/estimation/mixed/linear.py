@@ -123,6 +123,19 @@ class LinearPoint:
             - np.outer(traces, traces) / self.problem.df
         )
 
+    def require_information(self) -> None:
+        """REML says nothing of effects that the fixed ones can imitate, so any variance would do for them."""
+        for block, left, whole in zip(
+            self.problem.random.blocks, self._informations, self.inverse.informations, strict=True
+        ):
+            for its in block.sets:
+                shares = np.linalg.solve(whole.sum(axis=2)[its, its], left.sum(axis=2)[its, its])
+                if np.linalg.eigvals(shares).real.min() < 1e-7:
+                    raise DataError(
+                        f"The fixed effects already fit each level of {block.grouping.name}, so its variance "
+                        "cannot be estimated. Let each term be either fixed for each level or random, not both."
+                    )
+
     def scored(self) -> Floats:
         """The parameters after a step of Fisher scoring on the covariances, and not on their roots.
 
@@ -183,9 +196,8 @@ class LinearEstimate(NamedTuple):
 
 
 def _start(problem: LinearProblem) -> LinearPoint:
-    # Weights set the scale of the residual variance, to which the others are relative.
-    scale = 0.7 / np.sqrt(problem.structure.total_weight / problem.rows)
-    best = LinearPoint(problem, scale * problem.random.identity)
+    best = LinearPoint(problem, 0.7 * problem.random.identity)
+    best.require_information()
     with suppress(np.linalg.LinAlgError):  # A step was too long.
         for _ in range(_MOST_SCORINGS):
             scored = LinearPoint(problem, best.scored())
@@ -198,7 +210,7 @@ def _start(problem: LinearProblem) -> LinearPoint:
 
 def estimate_linear(problem: LinearProblem) -> LinearEstimate:
     random, rss = problem.random, problem.structure.decomposition.rss
-    best, hessian = minimise(lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows)
+    best, hessian = minimise(lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows, random.faces)
     residual = np.append(-best.shift, 1.0) * np.sqrt(rss)
     blocks = zip(random.blocks, best.roots, best.solved.modes, best.inverse.covariance.diagonals, strict=True)
     return LinearEstimate(

@@ -1,6 +1,6 @@
 """A model's random effects: their groupings, the columns that vary in each, and their covariance's form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
@@ -26,6 +26,7 @@ MAX_VARYING_COLUMNS = 30
 _SAMPLE_ROWS = 2_000
 # A column is aliased if the earlier ones leave less than this share of its length.
 _ALIASED = 1e-11
+_FEW_EFFECTS, _NEGLIGIBLE_ROOT = 500, 1e-3
 
 
 def varying_designs(design: Design) -> dict[Term, list[Design]]:
@@ -169,6 +170,20 @@ class RandomEffects:
             for span, block in zip(self.spans, self.blocks, strict=True)
         ]
 
+    def faces(self, parameters: Floats) -> Iterator[Floats]:
+        """The parameters with each covariance in turn one rank lower, where a small sample can have a second optimum."""
+        if np.dot(self.pattern.levels, self.pattern.widths) > _FEW_EFFECTS:
+            return
+        for block, span, root in zip(self.blocks, self.spans, self.roots(parameters), strict=True):
+            for its in block.sets:
+                sizes, axes = np.linalg.eigh(root[its, its])
+                if np.abs(sizes).max() > _NEGLIGIBLE_ROOT:
+                    sizes[np.where(np.abs(sizes) > _NEGLIGIBLE_ROOT, np.abs(sizes), np.inf).argmin()] = 0.0
+                    lower, face = root.copy(), parameters.copy()
+                    lower[its, its] = axes * sizes @ axes.T
+                    face[span] = lower[np.triu(block.directions).nonzero()[1:]]
+                    yield face
+
     def changes(self, roots: Sequence[Floats]) -> list[Floats]:
         """The derivatives of each block's covariance by its parameters."""
         return [
@@ -199,7 +214,7 @@ class RandomEffects:
         return hessian
 
 
-def _whitened(block: RandomBlock, model: Model, sample: Frame) -> RandomBlock:
+def _whitened(block: RandomBlock, model: Model, sample: Frame, weight: float) -> RandomBlock:
     def triangle_of(frame: Frame, its: slice) -> Floats:
         return r_factor(block.columns(frame, slice(0, len(frame)))[its].T)
 
@@ -222,7 +237,7 @@ def _whitened(block: RandomBlock, model: Model, sample: Frame) -> RandomBlock:
     whole = block.whitening.copy()
     for its in block.sets:
         whole[its, its] = whitening(its)
-    return replace(block, whitening=whole)
+    return replace(block, whitening=whole / np.sqrt(weight))
 
 
 def _check(block: RandomBlock, rows: int, *, has_residual: bool) -> None:
@@ -262,13 +277,15 @@ def learn_random_effects(model: Model, *, has_residual: bool) -> RandomEffects:
             if rows <= _SAMPLE_ROWS
             else model.frame.subset(np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS))
         )
+    # Variances are relative to the residual's, whose scale the weights set. This makes it a typical row's.
+    weight = float(sample.weights.mean()) if has_residual and sample.weights is not None else 1.0
     blocks = []
     for group, designs in varying_designs(model.design).items():
         block = RandomBlock(
             Grouping.learn(model, group, ":"), tuple(designs), np.eye(sum(one.width for one in designs))
         )
         _check(block, rows, has_residual=has_residual)
-        blocks.append(_whitened(block, model, sample))
+        blocks.append(_whitened(block, model, sample, weight))
     blocks.sort(key=lambda block: -len(block.grouping))
     groupings, pairs = [block.grouping for block in blocks], list(combinations(range(len(blocks)), 2))
 

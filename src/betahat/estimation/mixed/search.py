@@ -5,7 +5,7 @@ minimum. Scoring steps come first, and BFGS refines them. The search ends only w
 differences of the gradient, shows a minimum with nothing left to gain.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -22,6 +22,8 @@ _FLAT = 1e-5
 # The steps for forward differences, and for central ones where rounding would swamp those.
 _SHORT, _LONG = 3e-4, 2e-2
 _MOST_ROUNDING = 1e-3
+# A rival is searched from if it is within three standard errors.
+_PLAUSIBLE = 9.0
 _FAILED = (
     "The search for the variances did not converge. The likelihood may have no maximum, as when the "
     "random effects fit every row exactly, or all but exactly. Let fewer terms vary."
@@ -109,12 +111,23 @@ def _along(evaluate: Evaluate[Point], here: Point, step: Floats, slack: float, m
     return None
 
 
-def minimise(evaluate: Evaluate[Point], here: Point, noise: float) -> Minimum[Point]:
-    """`noise` is how far rounding can move the criterion."""
+def minimise(
+    evaluate: Evaluate[Point], here: Point, noise: float, rivals: Callable[[Floats], Iterable[Floats]] = lambda _: ()
+) -> Minimum[Point]:
+    """`noise` is how far rounding can move the criterion. `rivals` says where a minimum may have another."""
+    best = None
     with suppress(np.linalg.LinAlgError):
-        if found := _descend(evaluate, here, noise):
-            return found
-    raise ConvergenceError(_FAILED)
+        best = _descend(evaluate, here, noise)
+    if best is None:
+        raise ConvergenceError(_FAILED)
+    first, hessian = best
+    for start in rivals(first.parameters):
+        if (start - first.parameters) @ hessian @ (start - first.parameters) / 2 < _PLAUSIBLE:
+            with suppress(ConvergenceError, np.linalg.LinAlgError):
+                found = _descend(evaluate, evaluate(start, first), noise)
+                if found and found.point.value < best.point.value - 10 * max(_ENOUGH, noise):
+                    best = found
+    return best
 
 
 def _descend(evaluate: Evaluate[Point], here: Point, expected_noise: float) -> Minimum[Point] | None:
