@@ -76,7 +76,9 @@ def design(seed, family, link):
         y = random.binomial(w, 1 / (1 + np.exp(-eta))) / w
     else:
         y = random.poisson(np.exp(eta.clip(max=6)))
-    data = pl.DataFrame({"y": y, "x": x, "z": z, "f": np.array(list("abc"))[f], "g": g, "s": s, "h": h, "w": w})
+    data = pl.DataFrame(
+        {"y": y, "x": x, "z": z, "f": np.array(list("abc"))[f], "g": g, "s": s, "h": h, "w": w}
+    )
     case = {"formula": f"y ~ x + {terms}", "family": family, "link": link, "reml": random.random() < 0.5}
     return case, data
 

@@ -116,9 +116,12 @@ def test_the_gradient_is_the_criterions(monkeypatch, fitter, response, options, 
         pass
 
     def check(evaluate, start, *_, **__):
-        here = evaluate(start.parameters + np.random.default_rng(3).normal(0, 0.2, len(start.parameters)), start)
+        here = evaluate(
+            start.parameters + np.random.default_rng(3).normal(0, 0.2, len(start.parameters)), start
+        )
         differences = [
-            (evaluate(here.parameters + step, here).value - evaluate(here.parameters - step, here).value) / 2e-4
+            (evaluate(here.parameters + step, here).value - evaluate(here.parameters - step, here).value)
+            / 2e-4
             for step in 1e-4 * np.eye(len(here.parameters))
         ]
         assert_close(here.gradient, differences, 1e-6)

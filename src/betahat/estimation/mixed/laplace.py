@@ -255,7 +255,10 @@ def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstima
     def search(problem: _Problem, start: Floats) -> tuple[_LaplacePoint, Floats]:
         noise = 1e-9 + 10 * problem.likelihood.tolerances(plain.optimum.deviance).noise
         return minimise(
-            lambda at, near: _LaplacePoint(problem, at, near), _LaplacePoint(problem, start, None), noise, random.faces
+            lambda at, near: _LaplacePoint(problem, at, near),
+            _LaplacePoint(problem, start, None),
+            noise,
+            random.faces,
         )
 
     best, hessian = search(problem, np.concatenate([0.6 * random.identity, np.zeros(len(x)), position]))

@@ -133,7 +133,7 @@ class LinearPoint:
                 if np.linalg.eigvals(shares).real.min() < 1e-7:
                     raise DataError(
                         f"The fixed effects already fit each level of {block.grouping.name}, so its variance "
-                        "cannot be estimated. Let each term be either fixed for each level or random, not both."
+                        "cannot be estimated. Make each term fixed for each level or random, not both."
                     )
 
     def scored(self) -> Floats:
@@ -210,7 +210,9 @@ def _start(problem: LinearProblem) -> LinearPoint:
 
 def estimate_linear(problem: LinearProblem) -> LinearEstimate:
     random, rss = problem.random, problem.structure.decomposition.rss
-    best, hessian = minimise(lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows, random.faces)
+    best, hessian = minimise(
+        lambda x, _: LinearPoint(problem, x), _start(problem), 1e-13 * problem.rows, random.faces
+    )
     residual = np.append(-best.shift, 1.0) * np.sqrt(rss)
     blocks = zip(random.blocks, best.roots, best.solved.modes, best.inverse.covariance.diagonals, strict=True)
     return LinearEstimate(

@@ -171,7 +171,7 @@ class RandomEffects:
         ]
 
     def faces(self, parameters: Floats) -> Iterator[Floats]:
-        """The parameters with each covariance in turn one rank lower, where a small sample can have a second optimum."""
+        """With each covariance in turn one rank lower, where a small sample can have a second optimum."""
         if np.dot(self.pattern.levels, self.pattern.widths) > _FEW_EFFECTS:
             return
         for block, span, root in zip(self.blocks, self.spans, self.roots(parameters), strict=True):
@@ -225,12 +225,14 @@ def _whitened(block: RandomBlock, model: Model, sample: Frame, weight: float) ->
     def whitening(its: slice) -> Floats:
         triangle = triangle_of(sample, its) / np.sqrt(len(sample))
         if aliased(triangle):  # The sample may have missed a rare level.
-            triangle = model.over(lambda part: triangle_of(part.frame, its), lambda *both: r_factor(np.vstack(both)))
+            triangle = model.over(
+                lambda part: triangle_of(part.frame, its), lambda *both: r_factor(np.vstack(both))
+            )
             triangle = triangle / np.sqrt(len(model.data))
         if places := aliased(triangle):
             raise DataError(
                 f"{block.names[its][places[0]]} is zero or a combination of the other terms that vary by "
-                f"{block.grouping.name}, so it has no variance to estimate. Take it out of that random effect."
+                f"{block.grouping.name}, so it has no variance to estimate. Take it out of them."
             )
         return invert_upper(triangle * np.sign(triangle.diagonal())[:, None])
 

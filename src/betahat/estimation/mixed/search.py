@@ -76,9 +76,11 @@ def _convex(hessian: Floats) -> Floats:
 
 
 def _differences(evaluate: Evaluate[Point], here: Point, length: float) -> tuple[Floats, float]:
-    """The Hessian from steps of `length` standard errors, and the rounding that they show in the criterion."""
+    """The Hessian from steps of `length` standard errors, and the rounding seen in the criterion."""
     x = here.parameters
-    sizes = length * np.minimum(1 / np.sqrt(np.abs(here.curvature.diagonal()) + 1e-12), np.maximum(abs(x), 1) / 3)
+    sizes = length * np.minimum(
+        1 / np.sqrt(np.abs(here.curvature.diagonal()) + 1e-12), np.maximum(abs(x), 1) / 3
+    )
     rows, rounding = [], 0.0
     for size, step in zip(sizes, np.diag(sizes), strict=True):
         there = evaluate(x + step, here)
@@ -112,7 +114,10 @@ def _along(evaluate: Evaluate[Point], here: Point, step: Floats, slack: float, m
 
 
 def minimise(
-    evaluate: Evaluate[Point], here: Point, noise: float, rivals: Callable[[Floats], Iterable[Floats]] = lambda _: ()
+    evaluate: Evaluate[Point],
+    here: Point,
+    noise: float,
+    rivals: Callable[[Floats], Iterable[Floats]] = lambda _: (),
 ) -> Minimum[Point]:
     """`noise` is how far rounding can move the criterion. `rivals` says where a minimum may have another."""
     best = None
