@@ -33,7 +33,9 @@ def test_every_kind_is_fitted_to_the_rows_drawn(case):
     assert (result.tidy()["std_error"] > 0).all()
     assert result.tidy()["estimate"].equals(bh.slopes(fit, "x")["estimate"])
     if case != "gam":  # Its basis would be learned afresh.
-        again = fit.update(data=DATA[seen[-1].model.frame.rows])
+        last, is_simulated = seen[-1], case in ("lmer", "glmer")
+        drawn = DATA.with_columns(y=last.rows.y, count=last.rows.y) if is_simulated else None
+        again = fit.update(data=drawn if is_simulated else DATA[last.model.frame.rows])
         np.testing.assert_allclose(result.draws[-1], bh.slopes(again, "x")["estimate"], rtol=1e-4)
     if fit.estimates is None:
         with pytest.raises(bh.BetahatError, match="no coefficients"):

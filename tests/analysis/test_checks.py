@@ -21,7 +21,7 @@ def test_every_kind_answers_or_says_why_not(case, tmp_path):
     fit = getattr(bh, case.split()[0])(CASES[case][0], EVERY, **CASES[case][1])
     if fit.estimates is None or fit.rows.leverage is None:
         for function in (bh.influence, bh.dfbetas, bh.checks, bh.boxcox):
-            with pytest.raises(bh.BetahatError, match=r"has no (hat matrix|coefficients)"):
+            with pytest.raises(bh.BetahatError, match=r"has no (hat matrix|coefficients)|a mixed model"):
                 function(fit)
     else:
         assert np.isfinite(bh.influence(fit).to_numpy()).all()

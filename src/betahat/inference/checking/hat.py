@@ -28,7 +28,7 @@ def require_leverage(given: object, caller: str) -> ParametricFit:
     if has_random_effects(fit):
         raise BetahatError(
             f"{caller} assumes independent rows, which a mixed model does not have. "
-            "Use plot.diagnostics, plot.simulated_residuals and plot.ranef, or validate on other rows."
+            "Use plot.diagnostics, or validate on other rows. plot.ranef shows the groups that stand out."
         )
     if not has_coefficients(fit) or fit.rows.leverage is None:
         lacking = "hat matrix" if has_coefficients(fit) else "coefficients"
