@@ -171,16 +171,17 @@ class RandomEffects:
         ]
 
     def faces(self, parameters: Floats) -> Iterator[Floats]:
-        """With each covariance in turn one rank lower, where a small sample can have a second optimum."""
+        """With each axis of each covariance in turn made zero. A small sample can have an optimum there."""
         if np.dot(self.pattern.levels, self.pattern.widths) > _FEW_EFFECTS:
             return
         for block, span, root in zip(self.blocks, self.spans, self.roots(parameters), strict=True):
             for its in block.sets:
                 sizes, axes = np.linalg.eigh(root[its, its])
-                if np.abs(sizes).max() > _NEGLIGIBLE_ROOT:
-                    sizes[np.where(np.abs(sizes) > _NEGLIGIBLE_ROOT, np.abs(sizes), np.inf).argmin()] = 0.0
+                for size, axis in zip(sizes, axes.T, strict=True):
+                    if abs(size) < _NEGLIGIBLE_ROOT:
+                        continue
                     lower, face = root.copy(), parameters.copy()
-                    lower[its, its] = axes * sizes @ axes.T
+                    lower[its, its] -= size * np.outer(axis, axis)
                     face[span] = lower[np.triu(block.directions).nonzero()[1:]]
                     yield face
 
