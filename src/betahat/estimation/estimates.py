@@ -129,6 +129,14 @@ class Estimates:
         """Those of t, for each row of derivatives by the working coefficients."""
         return np.full(len(gradients), float(self.df)) if self.find_df is None else self.find_df(gradients)
 
+    def joint_df(self, gradients: Floats) -> float:
+        """F's denominator for several rows, from their principal components (Fai and Cornelius, 1996)."""
+        dfs = self.df_of(np.linalg.eigh(gradients @ self.covariance @ gradients.T)[1].T @ gradients)
+        if np.ptp(dfs) <= 1e-3 * dfs.min():
+            return float(dfs.mean())
+        # It matches the mean of F, which is infinite from 2 down.
+        return 2.0 if dfs.min() <= 2 else float(2 + 1 / np.mean(1 / (dfs - 2)))
+
     @cached_property
     def compact_covariance(self) -> Floats | LowRank:
         """That of the working coefficients, in which nothing cancels badly. Rows can be multiplied by it."""

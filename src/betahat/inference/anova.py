@@ -10,9 +10,10 @@ from betahat.data.results import DataFrame, degrees_column, make_table
 from betahat.errors import BetahatError, already_warned, choose, listing, setting
 from betahat.estimation.submodels import Gain, Submodels
 from betahat.formula.terms import contains
-from betahat.inference import additive, robust
+from betahat.inference import additive, mixed, robust
 from betahat.inference.nesting import reading_both, require_comparable
 from betahat.inference.requirements import (
+    has_random_effects,
     has_smooths,
     is_gam,
     require_coefficients,
@@ -37,7 +38,9 @@ def anova(
     """Test each term of one fit, or each of several nested fits against the one before it.
 
     A fit with a robust or cluster covariance gets Wald tests. So does a `gam`, which has no sequential
-    table: as in mgcv, type 1 tests each of its terms after all the others.
+    table: as in mgcv, type 1 tests each of its terms after all the others. The terms of an `lmer` get
+    F tests with Satterthwaite's `df_denominator`, and those of a `glmer` Wald's chi-square. Several mixed
+    models get likelihood-ratio tests, for which REML fits are fitted again by maximum likelihood.
 
     Args:
         fit: A fit with terms, or the first of the fits to compare.
@@ -65,6 +68,8 @@ def anova(
     with progress_bar.task("anova", progress), np.errstate(divide="ignore", invalid="ignore"):
         if others:
             fits = [_comparable(one) for one in (fit, *others)]
+            if any(map(has_random_effects, fits)):
+                return mixed.comparison(fits, test)
             require_test(min(fits, key=lambda one: one.df_residual), test)
             return additive.comparison(fits) if any(map(has_smooths, fits)) else _compare(fits)
         if is_gam(fit):
@@ -95,13 +100,17 @@ def _after_non_relatives(models: Submodels) -> list[Gain]:
     return gains
 
 
-def _sum_coded(fit: Tested) -> Tested:
-    design = fit.model.design
-    if aliased := design.named(~structure_of(fit).decomposition.kept[:-1]):
+def _require_unaliased(fit: ParametricFit) -> None:
+    if aliased := fit.model.design.named(~structure_of(fit).decomposition.kept[:-1]):
         raise BetahatError(
             f"Type 3 tests are not defined where columns are aliased ({listing(aliased)}). "
             f"Use {setting('type', 2)}."
         )
+
+
+def _sum_coded(fit: Tested) -> Tested:
+    _require_unaliased(fit)
+    design = fit.model.design
     factors = [label for label, variable in design.variables.items() if variable.levels is not None]
     with already_warned():
         return (
@@ -112,6 +121,10 @@ def _sum_coded(fit: Tested) -> Tested:
 
 
 def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
+    if has_random_effects(fit):
+        if kind == 3:
+            _require_unaliased(fit)
+        return mixed.terms_table(fit, kind)
     tested = _sum_coded(fit) if kind == 3 else fit
     if not fit.has_submodels:
         return robust.table(fit, fit.terms, *robust.of_terms(tested, kind))

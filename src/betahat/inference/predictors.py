@@ -42,6 +42,19 @@ def require_unabsorbed(fit: Fit, names: object) -> None:
         )
 
 
+def without_random_effects(fit: Fit, *names: object) -> Fit:
+    """A mixed model's effects are those in a typical group, to which its covariance applies."""
+    if not fit.model.design.terms.random:
+        return fit
+    given = [name for one in names for name in (one if isinstance(one, list | tuple) else [one])]
+    if random := [name for name in fit.predictors if name in given and name not in fit.population.predictors]:
+        raise BetahatError(
+            f"{listing(random)} is only in the random effects, so it has no effect in a typical group. "
+            "ranef() lists the groups' effects."
+        )
+    return fit.population
+
+
 def check_predictors(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
     """The one or more names that a user gave, as a list."""
     wanted = [names] if isinstance(names, str) else list(names) if isinstance(names, list | tuple) else []

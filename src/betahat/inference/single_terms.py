@@ -11,8 +11,8 @@ from betahat.errors import BetahatError, FormulaError, already_warned, listing, 
 from betahat.estimation.estimates import joint_test
 from betahat.formula.reading import update_terms
 from betahat.formula.terms import Term, Terms, label, merge_terms
-from betahat.inference import robust
-from betahat.inference.requirements import require_submodels, require_terms, require_test
+from betahat.inference import mixed, robust
+from betahat.inference.requirements import has_random_effects, require_submodels, require_terms, require_test
 from betahat.inference.term_moves import Walk
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
@@ -46,6 +46,7 @@ def drop1(
 
     Returns:
         A table with a first row `<none>`, and for each term its `df`, `aic`, `statistic` and `p_value`.
+        An `lmer` has `df_denominator` in place of `aic`.
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.drop1(fit)["aic"].round(1).to_list()
@@ -63,6 +64,9 @@ def drop1(
                 f"The model has no term {listing(absent)}. Its terms are: {listing(terms.labels)}."
             )
         dropped = [present[frozenset(term)] for term in wanted]
+    if has_random_effects(fit):
+        with progress_bar.task("drop1", progress):
+            return mixed.dropping_table(fit, dropped)
     if not fit.has_submodels:
         return robust.dropping_table(fit, dropped)
     with progress_bar.task("drop1", progress):

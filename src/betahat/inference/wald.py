@@ -1,13 +1,14 @@
 """Wald tests of linear hypotheses about the coefficients."""
 
 import re
+from typing import Any
 
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.design.labels import matching, spacing_pattern
 from betahat.errors import BetahatError, FormulaError, did_you_mean, listing
-from betahat.estimation.estimates import wald_distance
+from betahat.estimation.estimates import joint_test, wald_distance
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse
 from betahat.inference.marginal.quantities import Solutions
@@ -31,6 +32,7 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
 
     Returns:
         One row with `df statistic p_value`. The statistic is F, or chi-square where the dispersion is fixed.
+        An `lmer` adds Satterthwaite's `df_denominator`.
 
     >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
     >>> bh.wald(fit, "Murder = 50 * Frost")["p_value"].round(2).item()
@@ -41,10 +43,24 @@ def wald(fit: Fit, *hypotheses: str) -> DataFrame:
         raise BetahatError(
             'wald needs one or more hypotheses as strings, as in wald(fit, "x1 = x2", "x3 = 0").'
         )
-    df, chi_square = _of_large_factor(fit, hypotheses) or _in_general(fit, hypotheses)
-    statistic, p_value = fit.estimates.joint_test(chi_square, df)
-    figures = {"df": df, "statistic": statistic, "p_value": p_value}
+    found = _of_large_factor(fit, hypotheses)
+    figures = _figures(fit, *found) if found else _in_general(fit, hypotheses)
     return make_table(fit.model.library, {name: np.array([value]) for name, value in figures.items()})
+
+
+def _figures(fit: ParametricFit, df: int, chi_square: float) -> dict[str, Any]:
+    statistic, p_value = fit.estimates.joint_test(chi_square, df)
+    return {"df": df, "statistic": statistic, "p_value": p_value}
+
+
+def tested(fit: ParametricFit, weights: Floats, departure: Floats) -> dict[str, Any]:
+    """The figures of the test, with arguments as for `chi_square_of`."""
+    estimates, df, chi_square = fit.estimates, len(weights), chi_square_of(fit, weights, departure)
+    if estimates.find_df is None:
+        return _figures(fit, df, chi_square)
+    denominator = estimates.joint_df(estimates.working_gradients(weights))
+    statistic, p_value = joint_test(chi_square, df, denominator)
+    return {"df": df, "df_denominator": denominator, "statistic": statistic, "p_value": p_value}
 
 
 def _of_large_factor(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[int, float] | None:
@@ -67,7 +83,7 @@ def _without_zero(hypothesis: str) -> str:
     return re.sub(r"\s*==?\s*0$", "", hypothesis.strip())
 
 
-def _in_general(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[int, float]:
+def _in_general(fit: ParametricFit, hypotheses: tuple[str, ...]) -> dict[str, Any]:
     rows = np.vstack([_restrictions(fit, hypothesis) for hypothesis in hypotheses])
     weights, constants = rows[:, :-1], rows[:, -1]
     solutions = Solutions.of(fit, used := np.asarray(weights.any(axis=0)))
@@ -81,7 +97,7 @@ def _in_general(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[int, f
         )
 
     with np.errstate(over="ignore", invalid="ignore"):  # A hypothesis may lie any distance away.
-        return len(rows), chi_square_of(fit, weights, weights[:, used] @ estimates[used] + constants)
+        return tested(fit, weights, weights[:, used] @ estimates[used] + constants)
 
 
 def chi_square_of(fit: ParametricFit, weights: Floats, departure: Floats) -> float:

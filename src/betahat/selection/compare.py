@@ -32,7 +32,8 @@ def compare(
     """Set fits of any kinds side by side, with their criteria and held-out errors.
 
     The errors are weighted means of the family's own loss: squared error, deviance or the check loss.
-    If a fit has clusters, whole clusters are left out.
+    If a fit has clusters, whole clusters are left out. A REML fit's `aic` and `bic` are those of its fit by
+    maximum likelihood, and a held-out row whose group is in no other fold gets no random effect.
 
     Args:
         fits: Fits to the same rows, by name.

@@ -20,7 +20,13 @@ from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.marginal.quantities import Estimated
 from betahat.inference.marginal.settings import read_values
-from betahat.inference.predictors import check_predictors, factor_columns, in_rows, require_unabsorbed
+from betahat.inference.predictors import (
+    check_predictors,
+    factor_columns,
+    in_rows,
+    require_unabsorbed,
+    without_random_effects,
+)
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar
@@ -147,6 +153,7 @@ def partial_dependence(
     with progress_bar.task("partial dependence", progress), np.errstate(all="ignore"):
         if fit:
             require_unabsorbed(fit, x)
+            fit = without_random_effects(fit, x)
             subject: Subject = FitSubject.of(replace(fit, sample=fit.model.some_rows) if is_streamed else fit)
         else:
             subject = estimator = estimator_subject(given, data, response, is_refitted=False)

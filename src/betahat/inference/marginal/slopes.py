@@ -17,7 +17,12 @@ from betahat.inference.dependence.averaging import patterns_of
 from betahat.inference.marginal.changes import Change, Changer, bend_scale
 from betahat.inference.marginal.quantities import Estimated, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed, used
-from betahat.inference.predictors import absorbed_columns, check_predictors, require_unabsorbed
+from betahat.inference.predictors import (
+    absorbed_columns,
+    check_predictors,
+    require_unabsorbed,
+    without_random_effects,
+)
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit, require_fit
 from betahat.support import progress as progress_bar
@@ -85,6 +90,7 @@ def slopes(
     """
     fit, level = require_fit(fit, "slopes"), probability("level", level)
     require_unabsorbed(fit, variables)
+    fit = without_random_effects(fit, variables, by)
     predictors = Predictors(fit)
     names = _in_terms(fit) if variables is None else check_predictors(variables, predictors.names)
     if not names:

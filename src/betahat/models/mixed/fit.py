@@ -12,7 +12,6 @@ from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.design.new_data import UNSEEN
 from betahat.errors import listing
-from betahat.estimation.effects import Effects
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.mixed.estimate import FittedBlock, MixedPredictor, PopulationPredictor
 from betahat.estimation.mixed.random_effects import RandomBlock, varying_designs
@@ -60,8 +59,9 @@ class MixedFit(ParametricFit):
         return self._solution
 
     @property
-    def effects(self) -> Effects:
-        return Effects.of(self._fixed, self.estimates)
+    def by_maximum_likelihood(self) -> Self:
+        """The fit whose likelihood can be compared with that of other fixed effects: not one by REML."""
+        return self
 
     @property
     def rank(self) -> int:

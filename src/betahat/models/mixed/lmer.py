@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
+from betahat.errors import already_warned
 from betahat.estimation.mixed.linear import LinearProblem, Satterthwaite, estimate_linear
 from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.models import saved
@@ -16,6 +17,7 @@ from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
+from betahat.support.lazy import cached_property
 
 
 @public
@@ -88,6 +90,20 @@ class LinearMixedFit(MixedFit):
     def _find_df(self) -> Callable[[Floats], Floats]:
         left = self.nobs - self.settings.reml * self.rank
         return Satterthwaite(self._solution.root, self._changes, left).df
+
+    @cached_property
+    def by_maximum_likelihood(self) -> "LinearMixedFit":
+        if not self.settings.reml:
+            return self
+        with already_warned():
+            return LinearMixedSettings(reml=False).fit(self.model)
+
+    @property
+    def merits(self) -> dict[str, float]:
+        """By maximum likelihood, since REML's criterion changes with the coding of the fixed effects."""
+        if not self.settings.reml:
+            return super().merits
+        return self.by_maximum_likelihood.merits if self.model.has_rows else {"df": self.df_model}
 
     @property
     def details(self) -> list[str]:
