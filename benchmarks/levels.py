@@ -372,6 +372,27 @@ DEPENDENCE = {
     "boosting": (curved, of_estimator(GradientBoostingRegressor(n_estimators=30, learning_rate=0.3)), 100),
 }
 
+
+def grouped(rng: Random, groups: int, spread: float) -> Errors:
+    """Unbalanced groups, with an intercept each. No term has an effect."""
+    g = np.repeat(np.arange(groups), 2 + np.arange(groups) % 7)
+    effects, data = spread * rng.normal(size=groups + 1), {"g": g, "x": rng.normal(size=len(g))}
+    data |= {"a": np.array(["a", "b", "c"])[g % 3], "y": effects[g] + rng.normal(size=len(g))}
+    fit, new = bh.lmer("y ~ a + x + (1 | g)", data), {"g": [1, groups], "x": [1.0, 1.0], "a": ["b", "b"]}
+    means, table = effects[[1, groups]], bh.anova(fit, type=3)
+    seen, unseen = misses(fit.interval(new, unseen="population"), means)
+    responses = misses(fit.interval(new, "prediction", unseen="population"), means + rng.normal(size=2))
+    return {
+        "between": rejects(table, "a"),
+        "within": rejects(table, "x"),
+        "typical group": misses(fit.interval(new, random=False), 0.0, 0),
+        "seen group": seen,
+        "new group": unseen,
+        "response in a seen group": responses[0],
+        "response in a new group": responses[1],
+    }
+
+
 SCENARIOS = {
     **{
         f"{family} {errors}": Scenario(partial(regression, family=family, errors=errors), 500)
@@ -395,6 +416,12 @@ SCENARIOS = {
     **{
         f"nls {errors}": Scenario(partial(nonlinear, errors=errors), 500)
         for errors in ("robust", "clustered")
+    },
+    **{
+        f"lmer {groups} groups of spread {spread}": Scenario(
+            partial(grouped, groups=groups, spread=spread), 500
+        )
+        for groups, spread in ((12, 1.0), (12, 0.5), (40, 0.5))
     },
     **{f"curve {model}": Scenario(partial(curve, model=model), 500) for model in CURVES},
     **{

@@ -158,5 +158,5 @@ def test_effects_are_those_of_a_typical_group():
             call(fit, "g")
     fit = fit.update("y ~ x + (x | g)")
     curve = bh.partial_dependence(fit, "x")
-    band = fit.population.interval(curve.select("x"))
-    assert_table(curve, {"estimate": band["fit"].to_list(), "std_error": band["std_error"].to_list()})
+    band = fit.interval(curve.select("x"), random=False)
+    assert_table(curve, {"estimate": band["fit"].to_list(), "conf_low": band["lower"].to_list()})

@@ -99,10 +99,11 @@ def of_terms(fit: ParametricFit, kind: int) -> list[Floats]:
         return [_of_marginal_means(design, term) for term in design.coded]
     if kind == 1:
         return [after(fit, term, terms[:place]) for place, term in enumerate(terms)]
-    numeric = dict(zip(terms, map(_numeric, design.coded), strict=True))
+    bases = {label for label, one in design.variables.items() if one.curve or len(one.suffixes) > 1}
+    numeric = {term: _numeric(coded) - bases for term, coded in zip(terms, design.coded, strict=True)}
 
     def of_type_2(term: Term) -> Floats:
-        # As in lmerTest and SAS, an interaction contains a term only if it adds nothing but factors.
+        # As in lmerTest, an interaction contains a term only if it adds nothing but factors and bases.
         relatives = [other for other in terms if contains(other, term) and numeric[other] == numeric[term]]
         rest = [other for other in terms if other != term and other not in relatives]
         return after(fit, term, rest) if relatives else last(fit, term)

@@ -368,6 +368,10 @@ class ParametricFit(Fit):
                 limits = self._profile_limits(level)
         return self._table(limits)
 
+    def _link_variance(self, model: Model, new_weights: Floats | float | None) -> tuple[Floats, Any]:
+        """That of each row's link, and the degrees of freedom of its band."""
+        return self.predictor.variance_by(model, self.estimates.compact_covariance), self.estimates.df
+
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         """By the delta method. It is built on the link scale, so it stays within the range of the mean."""
         family, estimates = self.family_instance, self.estimates
@@ -379,20 +383,17 @@ class ParametricFit(Fit):
                     "Use --interval confidence for the mean.",
                 )
             )
-        eta, critical = self.predictor.link(model), critical_value(level, estimates.df)
-        variance = np.where(
-            np.isfinite(eta), self.predictor.variance_by(model, estimates.compact_covariance), np.nan
-        )
+        eta, (variance, df) = self.predictor.link(model), self._link_variance(model, new_weights)
+        variance = np.where(np.isfinite(eta), variance, np.nan)
+        sides = np.array([[-1.0], [1.0]]) * critical_value(level, df)
         std_error = std_errors_from(variance, is_robust=estimates.is_robust)
-        fit, ends = family.checked_means(eta), eta + np.outer([-critical, critical], std_error)
+        fit, ends = family.checked_means(eta), eta + sides * std_error
         if not family.is_linear:
             with np.errstate(all="ignore"):
                 std_error = std_error * np.abs(family.link.mean(eta).slope)
                 ends = family.limits_of_mean(eta, ends)
         if new_weights is not None:
-            ends = fit + np.outer(
-                [-critical, critical], np.sqrt(std_error**2 + self.dispersion / new_weights)
-            )
+            ends = fit + sides * np.sqrt(std_error**2 + self.dispersion / new_weights)
         return {"fit": fit, "std_error": std_error, "lower": ends[0], "upper": ends[1]}
 
     def _influence(self, rows: FittedRows) -> dict[str, Floats]:

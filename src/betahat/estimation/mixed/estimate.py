@@ -144,6 +144,19 @@ class MixedPredictor(ParametricPredictor):
         return None
 
 
+class NewGroupsPredictor(MixedPredictor):
+    """X b alone, in rows that have the varying columns too, for the variance of their groups' effects."""
+
+    def plans(self, model: Model) -> Iterable[Plan]:
+        return [model.design.variables[label].plan for label in self._labels(model)]
+
+    def on(self, model: Model, table: Table) -> Model:
+        return on_grouped(model, table, self._labels(model), (), "population")
+
+    def _random_part(self, model: Model) -> Floats:
+        return np.zeros(len(model.frame))
+
+
 class PopulationPredictor(LinearPredictor):
     """X b alone, which needs no groups in new data."""
 

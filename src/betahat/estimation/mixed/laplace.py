@@ -147,6 +147,9 @@ class _LaplacePoint:
         if len(self._position):
             self.value -= 2 * float(self.response.loglik(np.zeros(())))
 
+    def at(self, parameters: Floats) -> "_LaplacePoint":
+        return _LaplacePoint(self.problem, parameters, self)
+
     @property
     def family(self) -> Family:
         return self.response.family
@@ -218,6 +221,7 @@ class LaplaceEstimate(NamedTuple):
     family: Family
     # -2 log-likelihood.
     criterion: float
+    best: _LaplacePoint
 
 
 def _refuse_separating_groups(response: Response, random: RandomEffects, z: RandomRows) -> None:
@@ -280,5 +284,5 @@ def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstima
     )
     solution = fixed_solution(structure, problem.split(best.parameters)[1], root)
     return LaplaceEstimate(
-        solution, [FittedBlock.of(*parts) for parts in blocks], final, best.value + constant
+        solution, [FittedBlock.of(*parts) for parts in blocks], final, best.value + constant, best
     )

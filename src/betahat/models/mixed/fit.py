@@ -11,21 +11,29 @@ from betahat.data.results import DataFrame, make_table
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.design.new_data import UNSEEN
-from betahat.errors import listing
+from betahat.errors import BetahatError, listing
+from betahat.estimation.estimates import critical_value
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.mixed.estimate import FittedBlock, MixedPredictor, PopulationPredictor
+from betahat.estimation.mixed.estimate import (
+    FittedBlock,
+    MixedPredictor,
+    NewGroupsPredictor,
+    PopulationPredictor,
+)
+from betahat.estimation.mixed.prediction_error import GroupSums, PredictionError, of_fixed, with_new_groups
+from betahat.estimation.mixed.profile import Surface, Variance
 from betahat.estimation.mixed.random_effects import RandomBlock, varying_designs
 from betahat.estimation.penalized import PenalisedSolution
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.estimation.resampling import Resampling, Simulated
 from betahat.models import saved, summary
 from betahat.models.parametric import ParametricFit
-from betahat.saving.codec import NUMBER, array, record, require, sequence
+from betahat.saving.codec import NUMBER, array, converted, record, require, sequence
 from betahat.saving.groupings import grouping_codec
-from betahat.support import text
+from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
-from betahat.support.lazy import cached_property
+from betahat.support.lazy import cached_property, figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +49,8 @@ class MixedFit(ParametricFit):
     _criterion: float
     # Whether its predictions have the groups' effects.
     _is_conditional: bool = field(default=True, kw_only=True)
+    # Without them, whether its bands are for rows in new groups, and not for the mean over the groups.
+    _is_in_new_groups: bool = field(default=False, kw_only=True)
 
     @cached_property
     def _fixed(self) -> PopulationPredictor:
@@ -48,11 +58,14 @@ class MixedFit(ParametricFit):
 
     @cached_property
     def predictor(self) -> ParametricPredictor:
+        if self._is_in_new_groups:
+            return NewGroupsPredictor(self._fixed, self._blocks)
         return MixedPredictor(self._fixed, self._blocks) if self._is_conditional else self._fixed
 
     @cached_property
     def population(self) -> Self:
-        return replace(self, _is_conditional=False, known=self.known.copy())
+        known = {name: x for name, x in self.known.items() if name != "_residual_quantiles"}
+        return replace(self, _is_conditional=False, known=known)
 
     @property
     def structure(self) -> Solution:
@@ -118,11 +131,46 @@ class MixedFit(ParametricFit):
                 rows += [(group, names[a], names[b], correlations[a, b]) for a, b in combinations(places, 2)]
         return rows + [("Residual", None, None, self.sigma)] * self.family_instance.estimates_dispersion
 
-    def variances(self) -> DataFrame:
+    def _surface(self) -> Surface:
+        """The likelihood around its maximum."""
+        raise NotImplementedError
+
+    def _profile_limits(self, level: float) -> dict[str, Floats]:
+        critical = critical_value(level, np.inf)
+        self.model.require_rows()
+        with self.model.solving():
+            low, high = self._surface().of_fixed(self._names, critical)
+        return {"conf_low": low, "conf_high": high}
+
+    def _variance_limits(self, level: float) -> dict[str, Floats]:
+        critical = critical_value(level, np.inf)
+        self.model.require_rows()
+        places = {
+            (one.block.grouping.name, name): (k, a)
+            for k, one in enumerate(self._blocks)
+            for a, name in enumerate(one.block.names)
+        }
+        wanted = {}
+        for group, term, other, _ in self._variance_rows():
+            found = [places[group, name] for name in (term, other) if name]
+            which = Variance(found[0][0], tuple(a for _, a in found)) if found else Variance()
+            wanted[which] = f"the {'correlation' if other else 'variance'} for {group}"
+        with self.model.solving():
+            low, high = self._surface().of_variances(wanted, critical)
+        return {"conf_low": low, "conf_high": high}
+
+    @public
+    def variances(self, level: float | None = None, *, progress: bool = True) -> DataFrame:
         """The random effects' standard deviations and correlations, and any residual standard deviation.
 
+        Args:
+            level: The confidence level of profile intervals, if they are wanted. As in lme4, they are from
+                the likelihood, also for a fit by REML.
+            progress: Whether a long call shows a bar.
+
         Returns:
-            A table with the columns `group term other estimate`. A row with `other` is a correlation.
+            A table with the columns `group term other estimate`, and with `level`, `conf_low conf_high`. A
+            row with `other` is a correlation.
 
         >>> data = {"g": list("aabbcc"), "y": [1, 3, 5, 7, 9, 11]}
         >>> bh.lmer("y ~ 1 + (1 | g)", data).variances()["estimate"].round(2).to_list()
@@ -130,7 +178,9 @@ class MixedFit(ParametricFit):
         """
         *labels, estimates = map(list, zip(*self._variance_rows(), strict=True))
         columns: dict[str, Any] = dict(zip(("group", "term", "other"), labels, strict=True))
-        return make_table(self.model.library, columns | {"estimate": np.array(estimates)})
+        with progress_bar.task("variances", progress):
+            limits = {} if level is None else self._variance_limits(level)
+        return make_table(self.model.library, columns | {"estimate": np.array(estimates)} | limits)
 
     def ranef(self) -> DataFrame:
         """The conditional modes of the random effects, and their standard deviations given the estimates.
@@ -211,6 +261,87 @@ class MixedFit(ParametricFit):
         fit = self if random else self.population
         return ParametricFit.predict(fit, newdata, scale=scale, unseen=unseen, progress=progress)
 
+    @figure
+    def _group_sums(self) -> GroupSums:
+        self.model.require_rows()
+        return GroupSums.of(
+            self.model, self._solution, self._blocks, lambda part: self._rows_in(part).working_weights
+        )
+
+    @cached_property
+    def _prediction_error(self) -> PredictionError:
+        return PredictionError(
+            self._group_sums, self._blocks, self._solution, self.estimates, self.dispersion
+        )
+
+    def _link_variance(self, model: Model, new_weights: Floats | float | None) -> tuple[Floats, Any]:
+        if self._is_conditional:
+            spread = self._prediction_error.spread(model)
+        else:
+            spread = of_fixed(model, self._solution, self.estimates)
+            for one in self._blocks if self._is_in_new_groups else ():
+                spread = with_new_groups(spread, model, one, self.dispersion)
+        whole = (
+            spread if new_weights is None else spread.plus(self.dispersion / new_weights, self.df_residual)
+        )
+        return spread.variance, whole.df
+
+    @public
+    def interval(
+        self,
+        newdata: Any = None,
+        kind: str = "confidence",
+        level: float = 0.95,
+        *,
+        random: bool = True,
+        back_transform: bool = False,
+        weights: Any = None,
+        unseen: str = "error",
+        progress: bool = True,
+    ) -> DataFrame:
+        """A prediction with a band around it, for each row.
+
+        Args:
+            newdata: As in `predict`.
+            kind: "confidence" for the mean; "prediction" for a new response with normal errors; or
+                "empirical" for a new response, from the quantiles of the residuals.
+            level: The share of cases that the band is to cover.
+            random: Whether the band is for the row's own groups. If not, a confidence band is for a typical
+                group, and the others are for a response in a new group.
+            back_transform: Whether to undo a log or sqrt that is written around the response.
+            weights: The new rows' weights, for a prediction band, as for `lm`.
+            unseen: As in `predict`. With "population", the band has the variance between groups too.
+            progress: Whether a long call shows a bar.
+
+        Returns:
+            A table with the columns `fit`, `std_error` (of `fit`, as a guess at the groups' mean), `lower`
+            and `upper`.
+
+        >>> fit = bh.lmer("y ~ 1 + (1 | g)", {"g": list("aabbcc"), "y": [1, 3, 5, 7, 9, 11]})
+        >>> fit.interval({"g": "a"})["std_error"].round(2).item()
+        0.98
+        """
+        fit = self if random else self.population
+        if not (random and self._is_conditional):
+            if kind == "prediction":
+                fit = replace(fit, _is_in_new_groups=True)
+        elif kind == "empirical" and unseen == "population":
+            raise BetahatError(
+                "The residuals within groups would give too narrow a band in a new one. Use random=False."
+            )
+        else:  # A worker on streamed rows cannot start the pass that this needs.
+            _ = self._prediction_error
+        return ParametricFit.interval(
+            fit,
+            newdata,
+            kind,
+            level,
+            back_transform=back_transform,
+            weights=weights,
+            unseen=unseen,
+            progress=progress,
+        )
+
     def _draw_links(self, random: np.random.Generator, nsim: int) -> Floats:
         """Linear predictors with new random effects, as draw × row."""
         frame, links = self.model.frame, np.tile(self.population.rows.link, (nsim, 1))
@@ -255,6 +386,17 @@ class MixedFit(ParametricFit):
             f"Log-likelihood: {text.number(self.loglik, 6)}, AIC: {text.number(self.aic, 6)}",
             f"Groups: {groups}",
         ]
+
+
+_TABLES = sequence(array("", "", ""))
+_KEYS = sequence(converted(array(""), lambda keys: keys, lambda keys: keys.astype(np.intp)))
+SAVED_FIGURES: saved.Fields = {
+    "group_sums": (
+        "_group_sums",
+        record(GroupSums, keys=_KEYS, diagonals=_TABLES, links=_TABLES, fixed=_TABLES),
+    ),
+    **saved.QUANTILES,
+}
 
 
 def saved_fields(model: Model) -> saved.Fields:

@@ -8,11 +8,12 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError
 from betahat.estimation.mixed.laplace import estimate_laplace
+from betahat.estimation.mixed.profile import Surface, laplace_surface
 from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.estimation.response import read_response
 from betahat.families.family import Family, read_family
 from betahat.models import saved
-from betahat.models.mixed.fit import MixedFit, saved_fields
+from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
 from betahat.saving.codec import NUMBER, Codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.calls import public
@@ -78,7 +79,7 @@ class GeneralizedMixedSettings(NamedTuple):
         response = read_response(model, self.family)
         with model.solving():
             random = learn_random_effects(response.model, has_residual=False)
-            solution, blocks, family, criterion = estimate_laplace(response, random)
+            solution, blocks, family, criterion, _ = estimate_laplace(response, random)
         return GeneralizedMixedFit(
             response.model, GeneralizedMixedSettings(family), solution, blocks, criterion
         )
@@ -113,6 +114,9 @@ class GeneralizedMixedFit(MixedFit):
         """The negative binomial's theta, given or estimated; None for another family."""
         return self.family_instance.parameters.get("theta")
 
+    def _surface(self) -> Surface:
+        return laplace_surface(self.response, learn_random_effects(self.model, has_residual=False))
+
     @property
     def details(self) -> list[str]:
         theta = "" if self.theta is None else f", theta: {text.number(self.theta)}"
@@ -126,4 +130,4 @@ class GeneralizedMixedFit(MixedFit):
             return cls(model, GeneralizedMixedSettings(family), solution, blocks, criterion, known=known)
 
         parts: saved.Fields = {"family": ("family_instance", saved.FAMILY), **saved_fields(model)}
-        return saved.form(opened, parts, {"deviance": NUMBER, **saved.QUANTILES})
+        return saved.form(opened, parts, {"deviance": NUMBER, **SAVED_FIGURES})

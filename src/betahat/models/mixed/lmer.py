@@ -10,9 +10,10 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned
 from betahat.estimation.mixed.linear import LinearProblem, Satterthwaite, estimate_linear
+from betahat.estimation.mixed.profile import Surface, linear_surface
 from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.models import saved
-from betahat.models.mixed.fit import MixedFit, saved_fields
+from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
@@ -105,6 +106,14 @@ class LinearMixedFit(MixedFit):
             return super().merits
         return self.by_maximum_likelihood.merits if self.model.has_rows else {"df": self.df_model}
 
+    def _surface(self) -> Surface:
+        if self.settings.reml:
+            return self.by_maximum_likelihood._surface()
+        problem = LinearProblem.of(
+            self.model, learn_random_effects(self.model, has_residual=True), reml=False
+        )
+        return linear_surface(problem, self._solution, self._blocks)
+
     @property
     def details(self) -> list[str]:
         how = "REML" if self.settings.reml else "maximum likelihood"
@@ -125,4 +134,4 @@ class LinearMixedFit(MixedFit):
             **saved_fields(model),
             "changes": ("_changes", changes),
         }
-        return saved.form(opened, parts, {"dispersion": NUMBER, "deviance": NUMBER, **saved.QUANTILES})
+        return saved.form(opened, parts, {"dispersion": NUMBER, "deviance": NUMBER, **SAVED_FIGURES})

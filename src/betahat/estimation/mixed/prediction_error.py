@@ -1,0 +1,197 @@
+"""The error of a prediction that has the groups' effects in it (Henderson, 1975).
+
+With C the effects' conditional covariance and V the fixed effects', a row's variance is z'Cz + u'Vu, where
+u = x - X'WZ C z is the part of the fixed columns that the groups' effects do not make up for.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.design.model import Model
+from betahat.estimation.estimates import Estimates
+from betahat.estimation.least_squares import Solution
+from betahat.estimation.mixed.estimate import FittedBlock
+from betahat.estimation.mixed.random_effects import RandomEffects, learn_random_effects
+from betahat.linalg.block import add_all
+from betahat.linalg.blocked import Factor, Pair, Pattern, Symmetric
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
+
+_SOLVED_AT_ONCE = 2_000_000
+# Near a variance of zero, Satterthwaite's df go to zero, and a band would have no bounds.
+_FEWEST_DF = 2.0
+
+
+class GroupSums(NamedTuple):
+    """Z'WZ as in `Symmetric`, at the `Pattern`'s keys, and each block's Z'WX for the working columns."""
+
+    keys: Sequence[Ints]
+    diagonals: Sequence[Floats]
+    links: Sequence[Floats]
+    fixed: Sequence[Floats]
+
+    @staticmethod
+    def of(
+        model: Model,
+        solution: Solution,
+        blocks: Sequence[FittedBlock],
+        weights_in: Callable[[Model], Floats | None],
+    ) -> "GroupSums":
+        pattern, count = learn_random_effects(model, has_residual=False).pattern, len(blocks)
+        random = RandomEffects(tuple(one.block for one in blocks), pattern)
+
+        def in_part(part: Model) -> list[Floats]:
+            frame, every = part.frame, weights_in(part)
+
+            def work(run: slice) -> list[Floats]:
+                weights = np.ones(run.stop - run.start) if every is None else every[run]
+                block, z = solution.basis.convert(part.block(run)), random.rows(frame, run)
+                sums = (
+                    np.array([block.group_sums(column * weights, codes, levels).T for column in columns])
+                    for codes, columns, levels in zip(z.codes, z.columns, pattern.levels, strict=True)
+                )
+                diagonals, links = z.gram(weights)
+                return [*diagonals, *sums, *links.values()]
+
+            longest = max([*pattern.levels, *map(len, pattern.keys.values())])
+            return parallel.fold(work, part.encoder.chunks(len(frame), 2 * longest), add_all)
+
+        tables = model.over(in_part, add_all)
+        keys = list(pattern.keys.values())
+        return GroupSums(keys, tables[:count], tables[2 * count :], tables[count : 2 * count])
+
+
+class Spread(NamedTuple):
+    """Each row's variance, and the variance of its estimate as a sum of variance / √df over its parts.
+
+    That takes the parts' estimates to rise and fall together, as they do when one variance drives them.
+    """
+
+    variance: Floats
+    uncertainty: Floats
+
+    def plus(self, variance: Floats | float, df: Floats | float) -> "Spread":
+        uncertainty = np.where(np.greater(variance, 0), variance / np.sqrt(df), 0.0)
+        return Spread(self.variance + variance, self.uncertainty + uncertainty)
+
+    @property
+    def df(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.where(self.uncertainty > 0, (self.variance / self.uncertainty) ** 2, np.inf)
+
+
+def _form(left: Floats, middle: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("ai,abi,bi->i", left, middle, right))
+
+
+def _df(one: FittedBlock) -> float:
+    """Of a block's variances: a level counts by the square of the share that its rows settle."""
+    levels, prior = len(one.block.grouping), float(np.sum(one.root**2))
+    settled = 1 - np.trace(one.conditional_covariance) / prior if prior else 0.0
+    return max((levels - 1) * float(np.mean(settled**2)), min(levels - 1, _FEWEST_DF))
+
+
+def of_fixed(
+    model: Model, solution: Solution, estimates: Estimates, made_up: Callable[[slice], Floats] | None = None
+) -> Spread:
+    """Of x'b, or of u'b if given x - u for some rows."""
+    each = np.eye(len(solution.working))
+
+    def work(run: slice) -> Floats:
+        gradients = (solution.basis.convert(model.block(run)).dot(each) - (made_up(run) if made_up else 0)).T
+        return np.array([estimates.delta(gradients) ** 2, estimates.df_of(gradients)])
+
+    return Spread(np.zeros(()), np.zeros(())).plus(*model.by_row(work, (2,)))
+
+
+def with_new_groups(
+    spread: Spread, model: Model, one: FittedBlock, dispersion: float, is_new: Floats | float = 1.0
+) -> Spread:
+    """With a block's own variance added in the rows that are in new groups."""
+    columns = one.root.T @ one.block.columns(model.frame, slice(0, len(model.frame)))
+    return spread.plus(dispersion * is_new * np.sum(columns**2, axis=0), _df(one))
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionError:
+    sums: GroupSums
+    blocks: Sequence[FittedBlock]
+    solution: Solution
+    estimates: Estimates
+    dispersion: float
+
+    @cached_property
+    def _factor(self) -> Factor:
+        sums, pairs = self.sums, list(combinations(range(len(self.blocks)), 2))
+        widths, levels = zip(*(one.modes.shape for one in self.blocks), strict=True)
+        pattern = Pattern(levels, widths, dict(zip(pairs, sums.keys, strict=True)))
+        gram = Symmetric(list(sums.diagonals), dict(zip(pairs, sums.links, strict=True)))
+        return Factor(pattern, gram, [one.root for one in self.blocks])
+
+    @cached_property
+    def _made_up(self) -> list[Floats]:
+        """C Z'WX"""
+        return self._factor.solve(self.sums.fixed).modes
+
+    def _between(self, pair: Pair, ones: Ints, others: Ints) -> Floats:
+        """The conditional covariance of two blocks' effects, at these levels of each."""
+        factor, (k, j) = self._factor, pair
+        pattern, wanted = factor.pattern, ones * factor.pattern.levels[j] + others
+        places = pattern.keys[pair].searchsorted(wanted).clip(max=len(pattern.keys[pair]) - 1)
+        found = factor.inverse.covariance.links[pair].take(places, axis=2)
+        # The inverse has only the levels that share a row. Others need their columns of C.
+        apart = np.flatnonzero(pattern.keys[pair][places] != wanted)
+        needed, width = np.unique(others[apart]), pattern.widths[j]
+        step = max(_SOLVED_AT_ONCE // (width * int(np.dot(pattern.widths, pattern.levels))), 1)
+        for start in range(0, len(needed), step):
+            levels = needed[start : start + step]
+            units = [
+                np.zeros((q, width * len(levels), count))
+                for q, count in zip(pattern.widths, pattern.levels, strict=True)
+            ]
+            effects, numbers = np.divmod(columns := np.arange(width * len(levels)), len(levels))
+            units[j][effects, columns, levels[numbers]] = 1.0
+            solved = factor.solve(units).modes[k].reshape(pattern.widths[k], width, len(levels), -1)
+            rows = apart[np.isin(others[apart], levels)]
+            found[:, :, rows] = solved[:, :, levels.searchsorted(others[rows]), ones[rows]]
+        return found
+
+    def spread(self, model: Model) -> Spread:
+        frame, blocks = model.frame, self.blocks
+        codes = [one.block.grouping.codes(frame) for one in blocks]
+        # An unseen group has no fitted effect, so its columns count as zero here.
+        z = [
+            one.block.columns(frame, slice(0, len(frame))) * (its >= 0)
+            for one, its in zip(blocks, codes, strict=True)
+        ]
+
+        def made_up(run: slice) -> Floats:
+            parts = (
+                np.einsum("ai,api->pi", columns[:, run], modes.take(its[run], axis=2))
+                for columns, modes, its in zip(z, self._made_up, codes, strict=True)
+            )
+            return np.asarray(sum(parts))
+
+        conditional = np.zeros(len(frame))
+        for one, columns, its in zip(blocks, z, codes, strict=True):
+            conditional += _form(columns, one.conditional_covariance.take(its, axis=2), columns)
+        for k, j in combinations(range(len(blocks)), 2):
+            rows = np.flatnonzero((codes[k] >= 0) & (codes[j] >= 0))
+            between = self._between((k, j), codes[k][rows], codes[j][rows])
+            conditional[rows] += 2 * _form(z[k][:, rows], between, z[j][:, rows])
+        spread = of_fixed(model, self.solution, self.estimates, made_up)
+        # The more a group's effect is shrunk, the more its variance rests on the few groups, not the rows.
+        prior = sum(
+            np.sum((one.root.T @ columns) ** 2, axis=0) for one, columns in zip(blocks, z, strict=True)
+        )
+        shrunk = np.divide(conditional, prior, out=np.zeros(len(frame)), where=prior > 0)
+        spread = spread.plus(self.dispersion * conditional * shrunk, min(map(_df, blocks)))
+        spread = spread.plus(self.dispersion * conditional * (1 - shrunk), self.estimates.df)
+        for one, its in zip(blocks, codes, strict=True):
+            spread = with_new_groups(spread, model, one, self.dispersion, (its < 0) * 1.0)
+        return spread
