@@ -9,7 +9,11 @@ import pytest
 from support import assert_close
 
 import betahat as bh
+from betahat.design.contrasts import contrast
+from betahat.estimation.profile import _Profile
+from betahat.estimation.restricted import Restrictions
 from betahat.linalg.block import Layout
+from betahat.linalg.recoding import Recoding
 
 LEVELS = 330
 
@@ -153,3 +157,70 @@ def test_wald_of_the_factor(monkeypatch, errors):
 def test_a_factor_past_the_limit_is_told_to_be_absorbed():
     with pytest.raises(bh.BetahatError, match=r"y ~ x \| id"):
         bh.lm("y ~ factor(id)", {"id": np.arange(10_001), "y": np.ones(10_001)})
+
+
+def recoded(fit, data, path):
+    is_eliminated = fit.model.encoder.layout.recoded.absorbable is not None
+    assert (fit._solution.basis.recoding is not None) == is_eliminated
+    fit.save(path / "m.json")
+    copies = fit, bh.load(path / "m.json"), pickle.loads(pickle.dumps(fit))
+    tables = [fit.glance(), bh.drop1(fit), bh.slopes(fit, "x"), bh.partial_dependence(fit, "h")]
+    tables += [bh.anova(fit, type=kind) for kind in (1, 2, 3)]
+    tables += [bh.wald(fit, "g3 + x = g7"), bh.wald(fit, "(Intercept) = 1")]
+    return tables + [x for its in copies for x in (its.tidy(), its.vcov, its.interval(data[:400]))]
+
+
+@pytest.mark.parametrize("coding", ["sum", "helmert"])
+@pytest.mark.parametrize("errors", [{}, {"vcov": "HC3"}, {"cluster": "g"}, {"cluster": "many"}])
+def test_other_codings(monkeypatch, tmp_path, coding, errors):
+    data = sample(8).with_columns(many=np.random.default_rng(0).integers(900, size=6 * LEVELS))
+    options = {"weights": "w", "contrasts": {"g": coding}, **errors}
+    both_ways(monkeypatch, lambda: recoded(bh.lm("y ~ x + g + h", data, **options), data, tmp_path))
+
+
+@pytest.mark.parametrize(("coding", "vcov"), [("sum", "classical"), ("helmert", "HC0")])
+def test_other_codings_in_glm(monkeypatch, tmp_path, coding, vcov):
+    data, options = sample(9), {"contrasts": {"g": coding}, "vcov": vcov}
+    both_ways(
+        monkeypatch, lambda: recoded(bh.glm("n ~ x + g + h", data, "poisson", **options), data, tmp_path)
+    )
+
+
+@pytest.mark.parametrize("coding", ["sum", "helmert"])
+def test_other_codings_where_the_order_of_columns_matters(monkeypatch, coding):
+    data, options = sample(10), {"contrasts": {"g": coding}}
+    zeros = data.with_columns(n=pl.when(pl.col("g") == "s7").then(0).otherwise("n"))
+
+    def work():
+        fit, robust = (bh.lm("y ~ g + x", data, vcov=kind, **options) for kind in ("classical", "HC1"))
+        counts = bh.glm("n ~ g + x", data, "poisson", **options)
+        return [
+            fit._solution.decomposition.triangle.factor,
+            fit._solution.decomposition.spread,
+            fit.submodels.deviance(np.arange(1, LEVELS + 1)),
+            robust.effects.beyond(np.arange(9)),
+            bh.anova(bh.lm("y ~ within + I(2 * x)", data, vcov="HC1"), robust),
+            bh.vif(fit),
+            fit.augment(),
+            [_Profile(Restrictions.of(counts._maximum), 3).deviance(0.05)],
+            bh.glm("n ~ x + g", data, "gamma", link="log", cluster="h", **options).tidy(),
+            bh.partial_dependence(counts, "g"),
+            bh.lm("y ~ within + g", data, **options).tidy(),
+            bh.glm("n ~ x + g", zeros, "poisson", **options).tidy(),
+        ]
+
+    both_ways(monkeypatch, work)
+
+
+@pytest.mark.parametrize("coding", ["sum", "helmert"])
+def test_a_recoding_multiplies_as_its_contrast_matrix(coding):
+    recoding, matrix = Recoding(np.arange(1, 7), coding == "helmert"), contrast(coding, 7).toarray()
+    assert_close(recoding.effects(np.eye(6)), matrix.T)
+    assert_close(recoding.sums(np.eye(7)), matrix)
+
+
+def test_a_recoded_start_for_a_mixed_model(monkeypatch):
+    data = sample(11)[: 3 * LEVELS]
+    both_ways(
+        monkeypatch, lambda: [bh.glmer("n ~ x + g + (1 | h)", data, "poisson", contrasts={"g": "sum"}).tidy()]
+    )

@@ -7,7 +7,7 @@ Every block has one more dense column than the model, for the response.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -19,6 +19,7 @@ from betahat.design.frame import Frame
 from betahat.design.variables import Encodable, Variable
 from betahat.errors import BetahatError
 from betahat.linalg.block import Block, Cells, Layout, Part, row_products
+from betahat.linalg.recoding import Recoding
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 
@@ -45,10 +46,30 @@ def _mixing(variable: Variable, coded: Coded | None) -> Entries:
 
 
 def _make_part(
-    host: Sequence[Variable], guests: Mapping[range, Sequence[Coded]], picks: Mapping[range, Ints]
+    host: Sequence[Variable],
+    guests: Mapping[range, Sequence[Coded]],
+    picks: Mapping[range, Ints],
+    intercept: bool,
 ) -> Part:
     """The part whose raw values are the products of `host`'s, the first variable varying fastest."""
     cells, values = (prod(sizes) for sizes in zip(*(variable.extent for variable in host), strict=True))
+    columns = np.array([column for span in guests for column in span])
+    mixing = partial(_part_mixing, host, guests, picks, cells, values)
+    if intercept and len(host) == 1 and cells * len(columns) > _MOST_DENSE_MIXING:
+        ((member,), *_) = guests.values()
+        if host[0].levels and member.contrast in ("sum", "helmert") and len(columns) == cells - 1:
+            # Helmert's mixing takes the square of the levels, and a recoded fit does without it.
+            return Part(cells, values, columns, mixing, Recoding(columns, member.contrast == "helmert"))
+    return Part(cells, values, columns, mixing())
+
+
+def _part_mixing(
+    host: Sequence[Variable],
+    guests: Mapping[range, Sequence[Coded]],
+    picks: Mapping[range, Ints],
+    cells: int,
+    values: int,
+) -> Any:
     pieces, width = [], 0
     for columns, term in guests.items():
         members = {member.variable.label: member for member in term}
@@ -70,14 +91,11 @@ def _make_part(
         width += len(columns)
     row, column, amount = map(np.concatenate, zip(*pieces, strict=True))
     entries = Entries(row, column, amount, (cells * values, width))
-    mixing: Any
     if prod(entries.shape) <= max(_MOST_DENSE_MIXING, 8 * len(amount)):
-        mixing = entries.toarray()
-    else:
-        from scipy.sparse import csr_array
+        return entries.toarray()
+    from scipy.sparse import csr_array
 
-        mixing = csr_array((amount, (row, column)), shape=entries.shape)
-    return Part(cells, values, np.array([column for columns in guests for column in columns]), mixing)
+    return csr_array((amount, (row, column)), shape=entries.shape)
 
 
 class Encoder:
@@ -105,7 +123,7 @@ class Encoder:
         ]
         dense_columns = [0] * self._intercept + [c for columns in reversed(dense) for c in columns]
         self._check_size(len(dense_columns))
-        parts = tuple(_make_part(host, hosts[host], picks) for host in self._hosts)
+        parts = tuple(_make_part(host, hosts[host], picks, self._intercept) for host in self._hosts)
         self.layout = Layout(design.width + 1, np.array([*dense_columns, design.width]), parts)
         numbers = self.layout.numbers_per_row
         rows = (_CHUNK_NUMBERS if parts else _DENSE_CHUNK_NUMBERS) // numbers

@@ -17,7 +17,9 @@ from betahat.support.arrays import Floats
 def absorbed_sandwich(model: Model, bread: LowRank, scores: Callable[[Model], Floats]) -> LowRank | None:
     """Over rows or clusters, with no correction. None if the clusters' sums are better taken in batches."""
     width = len(bread)
-    basis = Basis(model.encoder.layout, bread.shift, np.empty(0, np.intp), np.empty((width, 0)))
+    basis = Basis(
+        model.encoder.layout, bread.shift, np.empty(0, np.intp), np.empty((width, 0)), bread.recoding
+    )
     if (clusters := model.counts.clusters) is None:
 
         def moments(part: Model) -> list[Floats]:

@@ -97,6 +97,11 @@ class AbsorbedEffects(NamedTuple):
 
     def beyond(self, columns: Ints) -> tuple[int, float]:
         tested = np.setdiff1d(np.arange(self.gram.width - 1), columns)
+        is_tested = np.isin(self.gram.levels, tested)
+        if self.covariance.recoding and not is_tested.all() and (is_tested.any() or 0 in tested):
+            # This hypothesis depends on the coding.
+            rows = self.covariance.working_gradients(np.equal.outer(tested, np.arange(self.gram.width)) * 1.0)
+            return len(tested), wald_distance(rows @ self.values, rows @ self.covariance @ rows.T)
         values = self.values.copy()
         values[0] -= self.covariance.shift @ values
         return len(tested), _chi_square(values, self.covariance.of_model(), tested)

@@ -161,7 +161,7 @@ class Estimates:
     def working_gradients(self, gradients: Floats) -> Floats:
         """Rows of derivatives by the working coefficients, from those by the model's."""
         if isinstance(compact := self.compact_covariance, LowRank):
-            return np.pad(gradients, ((0, 0), (0, 1))) - gradients[:, :1] * compact.shift
+            return compact.working_gradients(np.pad(gradients, ((0, 0), (0, 1))))
         return gradients @ self.to_model(np.eye(len(self.covariance)))
 
     def delta(self, gradients: Floats) -> Floats:

@@ -64,7 +64,9 @@ class Solution:
         root, diagonal = self.halves
         if not isinstance(diagonal, np.ndarray):
             return None
-        return LowRank(gram.levels, self.basis.shift, diagonal, root, np.eye(root.shape[1]))
+        return LowRank(
+            gram.levels, self.basis.shift, diagonal, root, np.eye(root.shape[1]), recoding=self.basis.recoding
+        )
 
     @cached_property
     def unscaled_covariance(self) -> Floats:
@@ -75,8 +77,10 @@ class Solution:
 
     @property
     def unscaled_variances(self) -> Floats:
-        """Those of the model's coefficients. The basis leaves an absorbed factor's columns as they are."""
+        """Those of the model's coefficients. Only a recoding changes an absorbed factor's columns."""
         root, diagonal = self.halves
+        if self.basis.recoding and isinstance(diagonal, np.ndarray):
+            diagonal = self.basis.recoding.variances(diagonal)
         root = self.basis.to_model(root)
         return np.asarray(np.vecdot(root, root) + diagonal)[:-1]
 
@@ -116,8 +120,10 @@ class _Blocks:
         return self._model.over(on_part, add_all)
 
 
-def least_squares(model: Model, target: Target = model_target, floor: Floats | float = 0.0) -> Solution:
-    """A column is aliased also if the earlier ones leave less of it than its `floor`."""
+def least_squares(
+    model: Model, target: Target = model_target, floor: Floats | float = 0.0, *, recode: bool = False
+) -> Solution:
+    """A column is aliased also if the earlier ones leave less of it than its `floor`. See `decompose`."""
     total_weight = 0.0
 
     def one_pass(basis: Basis) -> list[Floats]:
@@ -134,7 +140,7 @@ def least_squares(model: Model, target: Target = model_target, floor: Floats | f
     try:
         with model.solving():
             blocks = _Blocks(model, target)
-            found = decompose(one_pass, blocks.centring, rows, floor)
+            found = decompose(one_pass, blocks.centring, rows, floor, recode=recode)
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None

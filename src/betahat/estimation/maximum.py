@@ -111,7 +111,7 @@ def search(response: Response, start: Floats | None = None) -> Maximum:
             likelihood = Likelihood(WorkingRows(model, sampled.structure.basis), response)
             if (point := likelihood.at(sampled.optimum.coefficients, observed=True)).deviance < np.inf:
                 return _search(likelihood, sampled.structure, point)
-        likelihood, structure = set_up(response)
+        likelihood, structure = set_up(response, recode=True)
         if start is None:
             return _best_search(likelihood, structure)
         given = np.where(structure.decomposition.kept, np.append(start, 0.0), 0.0)
@@ -136,7 +136,7 @@ def from_sample(response: Response) -> Maximum | None:
     """The fit to a sample of a large model's rows, if it determines every coefficient."""
     if (sample := first_sample(response.model, sample_share(response))) is None:
         return None
-    likelihood, structure = set_up(response.on(sample))
+    likelihood, structure = set_up(response.on(sample), recode=True)
     if structure.decomposition.rank < sample.design.width:
         return None
     try:

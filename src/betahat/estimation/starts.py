@@ -29,9 +29,11 @@ class NoValidStart(ConvergenceError):
     """No coefficients were found that give every row a valid mean."""
 
 
-def set_up(response: Response) -> tuple[Likelihood, Solution]:
+def set_up(response: Response, *, recode: bool = False) -> tuple[Likelihood, Solution]:
     average = response.average
-    structure = least_squares(response.model, lambda part: first_step(response.on(part), average))
+    structure = least_squares(
+        response.model, lambda part: first_step(response.on(part), average), recode=recode
+    )
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 

@@ -145,7 +145,7 @@ class LinearSubmodels(Submodels):
         self._latest: tuple[bytes, Triangle] | None = None
 
     def within(self, model: Model) -> Submodels:
-        return linear_submodels(model, least_squares(model))
+        return linear_submodels(model, least_squares(model, recode=True))
 
     @cached_property
     def _whole(self) -> Triangle:
@@ -212,7 +212,9 @@ class AbsorbedSubmodels(LinearSubmodels):
         return self._without.rounding
 
     def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
-        if 0 < (levels := int(np.isin(columns, self._levels).sum())) < len(self._levels):
+        levels = int(np.isin(columns, self._levels).sum())
+        # Codings span the same space only together with the intercept.
+        if levels and (levels < len(self._levels) or (self._solution.basis.recoding and 0 not in columns)):
             return super().deviance(columns)
         others = np.flatnonzero(np.isin(self._others, columns))
         triangle = (self._with if levels else self._without).select(others)
@@ -222,7 +224,11 @@ class AbsorbedSubmodels(LinearSubmodels):
         return Submodels.bounds(self, columns, drops, adds)
 
     def last(self, columns: Ints) -> Gain:
-        if np.isin(columns, self._levels).any():
+        solution = self._solution
+        if solution.basis.recoding and np.array_equal(columns, [0]):
+            fall = solution.coefficients[0] ** 2 / solution.unscaled_variances[0]
+            return Gain(1, float(fall), self.design.width, self._with.rss)
+        if np.isin(columns, self._levels).any() or (solution.basis.recoding and 0 in columns):
             return Submodels.last(self, columns)
         df, rise = self._with.dropping([np.searchsorted(self._others, columns)])
         return Gain(int(df[0]), float(rise[0]), self.design.width, self._with.rss)

@@ -3,6 +3,9 @@
 The working columns are U = A W, for a unit upper triangular W, so the first j of them span what
 the first j model columns span. Most are a model column minus a constant. The few that nearly
 depend on earlier ones are replaced by their residuals on those, computed in extended precision.
+
+Only with a `recoding` is W not triangular. No column is then replaced or aliased, and the spans agree at
+the end of each term.
 """
 
 from dataclasses import dataclass
@@ -12,6 +15,7 @@ import numpy as np
 from betahat.linalg import extended
 from betahat.linalg.block import Block, Layout, Part
 from betahat.linalg.factorize import invert_upper
+from betahat.linalg.recoding import Recoding
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 
@@ -24,6 +28,7 @@ class Basis:
     replaced: Ints
     # For each replaced column, its column of W: the combination of model columns that takes its place.
     recipes: Floats
+    recoding: Recoding | None = None
 
     @staticmethod
     def centring(sample: Block, weights: Floats | None, intercept: bool) -> "Basis":
@@ -53,7 +58,7 @@ class Basis:
     def layout(self) -> Layout:
         """The layout of the working columns, among which the replaced ones are dense."""
         if not len(self.replaced):
-            return self.model
+            return self.model.recoded if self.recoding else self.model
         parts = []
         for part in self.model.parts:
             keep = np.flatnonzero(~np.isin(part.columns, self.replaced))
@@ -65,7 +70,7 @@ class Basis:
         dense = block.dense
         if not len(self.replaced):
             dense -= self.shift[self.model.dense, None]
-            return block
+            return Block(self.layout, dense, block.cells) if self.recoding else block
         leading, correction = extended.product(self.recipes[self.model.dense].T, dense)
         working = np.empty((len(self.layout.dense), len(block)))
         working[np.searchsorted(self.layout.dense, self.model.dense)] = (
@@ -82,11 +87,11 @@ class Basis:
             model[self.replaced] = 0.0
             model += self.recipes @ working[self.replaced]
         model[0] -= self.shift @ working
-        return model
+        return self.recoding.to_model(model) if self.recoding else model
 
     def working_gradients(self, gradients: Floats) -> Floats:
         """Rows times W: derivatives by the working coefficients, from those by the model's."""
-        working = gradients.copy()
+        working = self.recoding.working_gradients(gradients) if self.recoding else gradients.copy()
         working[:, self.replaced] = gradients @ self.recipes
         return working - gradients[:, :1] * self.shift
 
@@ -106,7 +111,7 @@ class Basis:
         """The inverse of `to_model`."""
         if len(self.replaced):
             return invert_upper(self.matrix()) @ model
-        working = model.copy()
+        working = self.recoding.to_working(model) if self.recoding else model.copy()
         working[0] += self.shift @ model
         return working
 
@@ -114,4 +119,6 @@ class Basis:
         """`factor` times the inverse of W: the model columns' triangle, from the working columns'."""
         if len(self.replaced):
             return factor @ invert_upper(self.matrix())
+        if self.recoding:
+            return factor @ self.to_working(np.eye(self.model.width))
         return factor + factor[:, :1] * self.shift

@@ -16,6 +16,7 @@ import numpy as np
 from betahat.linalg.absorbed import Absorbed
 from betahat.linalg.gram import gram_of, weighted_gram, weighted_rows
 from betahat.linalg.kernels import add_bilinear, add_linear, add_products, add_to_cells
+from betahat.linalg.recoding import Recoding
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.lazy import cached_property
 
@@ -27,8 +28,14 @@ class Part:
     cells: int
     values: int
     columns: Ints
-    # (cells * values) × columns: an array, or a SciPy sparse array when it is large.
-    mixing: Any
+    # (cells * values) × columns: an array, or a SciPy sparse array when it is large, or a function
+    # that makes one.
+    source: Any
+    recoding: Recoding | None = None
+
+    @cached_property
+    def mixing(self) -> Any:
+        return self.source() if callable(self.source) else self.source
 
     @property
     def size(self) -> int:
@@ -41,6 +48,14 @@ class Part:
     @cached_property
     def _squared(self) -> Any:
         return self.transposed**2
+
+    def mix(self, table: Floats) -> Floats:
+        """Sums by the model's columns, from rows of sums by the raw ones."""
+        return self.recoding.sums(table) if self.recoding else table @ self.mixing
+
+    def unmix(self, coefficients: Floats) -> Floats:
+        """The transpose of mixing · coefficients."""
+        return self.recoding.effects(coefficients.T) if self.recoding else (self.mixing @ coefficients).T
 
     def squares(self, blocks: Floats) -> Floats:
         """The diagonal of `mix_diagonal`, but for the products of a cell's different values."""
@@ -91,9 +106,29 @@ class Layout:
     @cached_property
     def absorbable(self) -> Part | None:
         """The widest large factor whose columns share no row, which `Absorbed` can eliminate first."""
-        large = (part for part in self.parts if part.values == 1 and not isinstance(part.mixing, np.ndarray))
+        factors = (part for part in self.parts if part.values == 1 and not part.recoding)
+        large = (part for part in factors if not isinstance(part.mixing, np.ndarray))
         disjoint = (part for part in large if np.diff(part.mixing.indptr).max() <= 1)
         return max(disjoint, key=lambda part: len(part.columns), default=None)
+
+    @cached_property
+    def recoding(self) -> Recoding | None:
+        """If no factor is absorbable, that of the widest which would be so in treatment coding."""
+        found = [part.recoding for part in self.parts if part.recoding]
+        return max(found, key=lambda one: one.levels) if found and not self.absorbable else None
+
+    @cached_property
+    def recoded(self) -> "Layout":
+        """With that factor in treatment coding."""
+        from scipy.sparse import eye_array
+
+        parts = (
+            Part(part.cells, 1, part.columns, eye_array(part.cells, part.cells - 1, k=-1, format="csr"))
+            if part.recoding and part.recoding is self.recoding
+            else part
+            for part in self.parts
+        )
+        return Layout(self.width, self.dense, tuple(parts))
 
     def _gram_blocks(
         self, moments: Sequence[Floats], apart: Part | None
@@ -262,7 +297,7 @@ class Block:
     def add_parts_dot(self, out: Floats, coefficients: Floats) -> Floats:
         """Add the parts' share of `dot` to `out`."""
         for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
-            raw = np.ascontiguousarray(np.atleast_2d((part.mixing @ coefficients[part.columns]).T))
+            raw = np.ascontiguousarray(np.atleast_2d(part.unmix(coefficients[part.columns])))
             for row, table in zip(np.atleast_2d(out), raw, strict=True):
                 add_linear(row, table, starts, values)
         return out
@@ -277,7 +312,7 @@ class Block:
             else:
                 table = np.zeros((len(amounts), part.size))
                 add_products(table.reshape(-1), starts, part.size, np.ascontiguousarray(amounts), values)
-            sums[:, part.columns] = table @ part.mixing
+            sums[:, part.columns] = part.mix(table)
         return sums
 
     def group_sums(self, amounts: Floats, groups: Ints, count: int) -> Floats:
@@ -292,7 +327,7 @@ class Block:
         for part, (starts, values) in zip(self.layout.parts, self.cells, strict=True):
             table = np.zeros((count, part.size))
             add_products(table.reshape(-1), groups * part.size + starts, part.size, amounts[None], values)
-            sums[:, part.columns] = table @ part.mixing
+            sums[:, part.columns] = part.mix(table)
         return sums
 
     def toarray(self) -> Floats:

@@ -62,15 +62,20 @@ class Decomposition:
 
     @cached_property
     def factor(self) -> Floats:
+        """A root of the Gram matrix. Under a recoding it is turned so that `triangle` is still triangular."""
         if not (gram := self.absorbed):
             return np.asarray(self.system)
+        if self.basis.recoding:
+            root = np.linalg.cholesky(np.asarray(gram)).T
+            turn, upper = np.linalg.qr(self.basis.model_factor(root))
+            return np.asarray((turn * np.sign(upper.diagonal())).T @ root)
         if not len(gram.aliased):
             return np.linalg.cholesky(np.asarray(gram)).T
         return ordered_cholesky(np.asarray(gram), np.append(np.where(self.kept[:-1], 0.0, np.inf), 0.0))
 
     @cached_property
     def inverse(self) -> Floats:
-        return invert_upper(self.factor)
+        return np.linalg.inv(self.factor) if self.basis.recoding else invert_upper(self.factor)
 
     @cached_property
     def kept(self) -> Mask:
@@ -124,6 +129,8 @@ class Decomposition:
             predictors = replace(gram, aliased=np.flatnonzero(~self.kept[:-1])).without_response()
             if _is_sound(predictors, sizes, _RESOLUTION * sizes, rows):
                 return replace(self, system=predictors)
+        if self.basis.recoding:
+            return None
         gram = np.array(gram)
         gram[-1] = gram[:, -1] = 0.0
         gram[-1, -1] = 1.0
@@ -134,7 +141,8 @@ class Decomposition:
 
     @cached_property
     def triangle(self) -> Triangle:
-        return Triangle(self.basis.model_factor(self.factor), self.tolerance[:-1])
+        factor = self.basis.model_factor(self.factor)
+        return Triangle(np.triu(factor) if self.basis.recoding else factor, self.tolerance[:-1])
 
 
 def is_cheap(rows: float, width: int) -> bool:
@@ -161,19 +169,49 @@ def _is_sound(gram: Absorbed, scale: Floats, floor: Floats, rows: float) -> bool
     )
 
 
-def decompose(one_pass: Pass, basis: Basis, rows: int, least: Floats | float = 0.0) -> Decomposition:
-    """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased."""
+def _sizes(basis: Basis, scale: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
+    """The spread and magnitude, from the centred columns' norms and any products with the intercept."""
+    spread = scale
+    if sums is not None:  # The shift came from a sample, and may be far from the mean.
+        spread = np.sqrt(np.abs(scale**2 - (sums / scale[0]) ** 2))
+        spread[0] = scale[0]
+    return spread, scale + np.abs(basis.shift) * scale[0]
+
+
+def _recoded(moments: list[Floats], basis: Basis, rows: int, least: Floats | float) -> Decomposition | None:
+    """With a large factor eliminated in treatment coding, unless any column is weak or aliased."""
+    if (recoding := basis.model.recoding) is None:
+        return None
+    basis = replace(basis, recoding=recoding)
+    gram, scale = basis.layout.compact_gram(moments), basis.layout.scale(moments)
+    if not (isinstance(gram, Absorbed) and np.isfinite(scale.sum())):
+        return None
+    norms, sums = scale.copy(), gram[0].copy()
+    weights = np.append(max(sums[0] - gram.level_squares.sum(), 0.0), gram.level_squares)
+    sums[gram.levels], norms[gram.levels] = recoding.sums(weights), np.sqrt(recoding.squares(weights))
+    spread, magnitude = _sizes(basis, norms, sums)
+    tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
+    is_sound = _is_sound(gram, scale, np.maximum(tolerance, _RESOLUTION * scale), rows)
+    return Decomposition(basis, gram, tolerance, spread, magnitude) if is_sound else None
+
+
+def decompose(
+    one_pass: Pass, basis: Basis, rows: int, least: Floats | float = 0.0, *, recode: bool = False
+) -> Decomposition:
+    """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased.
+
+    `recode` allows a basis whose determinant is not one, so it does not suit REML or Jeffreys's prior.
+    """
     aliased = np.zeros(basis.model.width, dtype=bool)
     for attempt in range(_MOST_PASSES):
         moments = one_pass(basis)
+        if recode and attempt == 0 and (found := _recoded(moments, basis, rows, least)):
+            return found
         gram, scale = basis.layout.compact_gram(moments), basis.layout.scale(moments)
         if not np.isfinite(scale.sum()):
             raise Overflow(int(np.argmin(np.isfinite(scale))))
         if attempt == 0:
-            spread, magnitude = scale, scale + np.abs(basis.shift) * scale[0]
-            if basis.shift.any():  # The shift came from a sample, and may be far from the mean.
-                spread = np.sqrt(np.abs(scale**2 - (gram[0] / scale[0]) ** 2))
-                spread[0] = scale[0]
+            spread, magnitude = _sizes(basis, scale, gram[0] if basis.shift.any() else None)
         tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
         resolution = _RESOLUTION * scale
         floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.absorbed import Absorbed
+from betahat.linalg.recoding import Recoding
 from betahat.support.arrays import Floats, Ints
 
 
@@ -25,6 +26,7 @@ class LowRank:
     core: Floats
     # C: a SciPy COO array with a row for each cluster, if there are clusters.
     shared: Any = None
+    recoding: Recoding | None = None
 
     # So that an array times this comes to `__rmatmul__`.
     __array_ufunc__ = None
@@ -53,10 +55,25 @@ class LowRank:
         return np.asarray(self.outside_sides + np.vecdot(self.sides @ self.core, self.sides))
 
     def of_model(self) -> "LowRank":
-        """That of the model's coefficients, of which only the intercept is not a working one."""
+        """That of the model's coefficients, but for any recoding: only the intercept changes."""
         sides = self.sides.copy()
         sides[0] -= self.shift @ sides
         return replace(self, sides=sides)
+
+    def model_variances(self) -> Floats:
+        uncentred = self.of_model()
+        if not self.recoding:
+            return uncentred.diagonal()
+        sides, rest = (
+            self.recoding.to_model(uncentred.sides),
+            self.recoding.variances(self.separate, self.shared),
+        )
+        return np.asarray(rest + np.vecdot(sides @ self.core, sides))
+
+    def working_gradients(self, gradients: Floats) -> Floats:
+        """As `Basis.working_gradients`."""
+        working = self.recoding.working_gradients(gradients) if self.recoding else gradients
+        return working - gradients[:, :1] * self.shift
 
     def bordered(self) -> Absorbed:
         """Without the covariances of two levels, which no single row needs."""
@@ -74,7 +91,8 @@ class LowRank:
         ratios = self.diagonal()[variances > 0] / variances[variances > 0]
         amount = 1e-12 * np.fmax.reduce(ratios, initial=dispersion)
         core = self.core - amount * np.pad(bread.core, (0, len(self.core) - len(bread.core)))
-        return replace(self, separate=self.separate - amount * bread.separate, core=core)
+        separate = self.separate - amount * bread.separate
+        return replace(bread, separate=separate, sides=self.sides, core=core, shared=self.shared)
 
     def around(self, meat: Absorbed) -> "LowRank":
         """The sandwich with this as its bread."""

@@ -88,7 +88,7 @@ class LinearSettings(NamedTuple):
 
     def fit(self, model: Model) -> "LinearFit":
         sandwich.check_kind(self.vcov, model)
-        fit = LinearFit(model, self, least_squares(model))
+        fit = LinearFit(model, self, least_squares(model, recode=True))
         for note in fit._width_notes:
             warn(note)
         return fit

@@ -226,7 +226,7 @@ class ParametricFit(Fit):
         elif isinstance(robust, LowRank):
             assert predictor.low_rank
             robust = robust.less_rounding(predictor.low_rank, dispersion)
-            std_errors = std_errors_from(robust.of_model().diagonal()[:-1], is_robust=True)
+            std_errors = std_errors_from(robust.model_variances()[:-1], is_robust=True)
         else:
             for note in self._indefinite_notes:
                 warn(note)

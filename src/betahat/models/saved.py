@@ -95,7 +95,7 @@ def _absorbed(levels: Ints, level_squares: Floats, border: Floats, aliased: Ints
     return gram
 
 
-def _low_rank(levels: Ints, shift: Floats, shared: dict[str, Any] | None, **fields: Floats) -> LowRank:
+def _low_rank(levels: Ints, shift: Floats, shared: dict[str, Any] | None, **fields: Any) -> LowRank:
     require(bool((levels < len(shift)).all()), "a column is out of range")
     if shared is None:
         return LowRank(levels, shift, **fields)
@@ -119,8 +119,13 @@ def solution(model: Model, make: Callable[..., Solution] = Solution, **more: Any
         recipes = recipes.reshape(len(shift), len(replaced))
         return Basis(model.encoder.layout, shift, np.array(replaced, np.intp), recipes)
 
+    def decomposed(basis: Basis, system: Floats | Absorbed, **sizes: Floats) -> Decomposition:
+        """A factor in sum or Helmert coding can have been eliminated only by recoding it."""
+        recoding = basis.model.recoding if isinstance(system, Absorbed) else None
+        return Decomposition(replace(basis, recoding=recoding), system, **sizes)
+
     decomposition = record(
-        Decomposition,
+        decomposed,
         basis=record(basis, shift=EACH, replaced=sequence(COUNT), recipes=array("columns", "")),
         triangle=("system", _compact_or(upper_triangle("columns"), Absorbed, _ABSORBED)),
         tolerance=EACH,

@@ -32,7 +32,9 @@ class _Projection:
 
     def __init__(self, model: Model, weights: Floats) -> None:
         # Only the decomposition is needed, so any response will do.
-        solution = least_squares(model, lambda _: (np.arange(len(weights), dtype=np.float64) % 2, weights))
+        solution = least_squares(
+            model, lambda _: (np.arange(len(weights), dtype=np.float64) % 2, weights), recode=True
+        )
         self._model, self._weights, self._solution = model, weights, solution
         self._root, diagonal = solution.halves
         self._diagonal = np.broadcast_to(diagonal, len(self._root))
