@@ -5,7 +5,7 @@ orthonormal and y is its least squares residual, so nothing cancels.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log, pi
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution, ortho
 from betahat.estimation.mixed.random_effects import RandomEffects
 from betahat.estimation.mixed.search import covariance_root, minimise
 from betahat.linalg.block import add_all
-from betahat.linalg.blocked import Factor, Symmetric
+from betahat.linalg.blocked import Factor, Pattern, Symmetric
 from betahat.linalg.factorize import invert_upper
 from betahat.support import parallel
 from betahat.support.arrays import Floats
@@ -26,6 +26,8 @@ from betahat.support.lazy import cached_property
 
 # Scoring goes on while the criterion falls by more than this.
 _WORTH_SCORING, _MOST_SCORINGS = 3.0, 4
+# From this many crossed effects, a closer guess costs less than the step that it saves.
+_COSTLY_DENSE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,12 @@ class LinearProblem:
         gram = Symmetric(tables[:count], dict(zip(pattern.keys, tables[2 * count :], strict=True)))
         sums = [turn.T @ table.swapaxes(1, 2) for table in tables[count : 2 * count]]
         return LinearProblem(random, structure, gram, sums, len(model.data), float(log_weights), reml)
+
+    def of_block(self, k: int) -> "LinearProblem":
+        """With the effects of one grouping alone."""
+        whole, one = self.random.pattern, slice(k, k + 1)
+        random = RandomEffects(self.random.blocks[one], Pattern(whole.levels[one], whole.widths[one], {}))
+        return replace(self, random=random, gram=Symmetric(self.gram.diagonals[one], {}), sums=self.sums[one])
 
     @property
     def df(self) -> int:
@@ -114,14 +122,21 @@ class LinearPoint:
     def gradient(self) -> Floats:
         return self.problem.random.gradient(self.roots, self._slopes)
 
+    def _curvature(self, roots: list[Floats], slopes: list[Floats]) -> Floats:
+        """Fisher's information, less what the dispersion and the fixed effects take up as they follow."""
+        random, df = self.problem.random, self.problem.df
+        traces = random.gradient(roots, [its.sum(axis=2) for its in self._informations])
+        curvature = random.curvature(roots, slopes, self._informations) - np.outer(traces, traces) / df
+        pairs = zip(random.changes(roots), self._pulls, strict=True)
+        shifts = np.concatenate([np.einsum("kab,apb->kp", changes, x @ r.T) for changes, (r, x) in pairs])
+        taken = 2 * df * shifts @ shifts.T
+        # Far from the optimum the fixed effects could take it all, and leave a step without bounds.
+        share = float((taken.diagonal() / (np.abs(curvature.diagonal()) + 1e-300)).sum())
+        return np.asarray(curvature - taken / max(1.0, 10 * share))
+
     @cached_property
     def curvature(self) -> Floats:
-        random = self.problem.random
-        traces = random.gradient(self.roots, [its.sum(axis=2) for its in self._informations])
-        return (
-            random.curvature(self.roots, self._slopes, self._informations)
-            - np.outer(traces, traces) / self.problem.df
-        )
+        return self._curvature(self.roots, self._slopes)
 
     def require_information(self) -> None:
         """REML says nothing of effects that the fixed ones can imitate, so any variance would do for them."""
@@ -144,9 +159,7 @@ class LinearPoint:
         random = self.problem.random
         # At roots of I / 2, a covariance changes as its parameters do.
         halves = [np.eye(len(root)) / 2 for root in self.roots]
-        traces = random.gradient(halves, [its.sum(axis=2) for its in self._informations])
-        information = random.curvature(halves, [0 * half for half in halves], self._informations)
-        information -= np.outer(traces, traces) / self.problem.df
+        information = self._curvature(halves, [0 * half for half in halves])
         step = np.linalg.lstsq(information, -random.gradient(halves, self._slopes))[0]
         parameters = []
         for block, root, change in zip(random.blocks, self.roots, random.roots(step), strict=True):
@@ -195,8 +208,19 @@ class LinearEstimate(NamedTuple):
     changes: Floats
 
 
+def _guess(problem: LinearProblem) -> Floats:
+    random = problem.random
+    if random.pattern.dense_size < _COSTLY_DENSE:
+        return 0.7 * random.identity
+    # A block alone needs no dense matrix. The others' effects then count as residual.
+    alone = [_start(problem.of_block(k)) for k in range(len(random.blocks))]
+    shares = np.array([point.share for point in alone])
+    residual = max(1 - (1 - shares).sum(), shares.min() / 10)
+    return np.concatenate([point.parameters * np.sqrt(point.share / residual) for point in alone])
+
+
 def _start(problem: LinearProblem) -> LinearPoint:
-    best = LinearPoint(problem, 0.7 * problem.random.identity)
+    best = LinearPoint(problem, _guess(problem))
     best.require_information()
     with suppress(np.linalg.LinAlgError):  # A step was too long.
         for _ in range(_MOST_SCORINGS):
