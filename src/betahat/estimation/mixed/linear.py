@@ -4,6 +4,7 @@ One pass sums Z'WZ and Z'W[X y], and the search works on those tables alone (Bat
 orthonormal and y is its least squares residual, so nothing cancels.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import log, pi
@@ -24,8 +25,8 @@ from betahat.support import parallel
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
-# Scoring goes on while the criterion falls by more than this.
-_WORTH_SCORING, _MOST_SCORINGS = 3.0, 4
+# Scoring goes on while it promises to lower the criterion by more than this.
+_WORTH_SCORING, _MOST_SCORINGS = 0.1, 4
 # From this many crossed effects, a closer guess costs less than the step that it saves.
 _COSTLY_DENSE = 400
 
@@ -122,7 +123,7 @@ class LinearPoint:
     def gradient(self) -> Floats:
         return self.problem.random.gradient(self.roots, self._slopes)
 
-    def _curvature(self, roots: list[Floats], slopes: list[Floats]) -> Floats:
+    def _curvature(self, roots: Sequence[Floats], slopes: Sequence[Floats]) -> Floats:
         """Fisher's information, less what the dispersion and the fixed effects take up as they follow."""
         random, df = self.problem.random, self.problem.df
         traces = random.gradient(roots, [its.sum(axis=2) for its in self._informations])
@@ -151,16 +152,18 @@ class LinearPoint:
                         "cannot be estimated. Make each term fixed for each level or random, not both."
                     )
 
-    def scored(self) -> Floats:
-        """The parameters after a step of Fisher scoring on the covariances, and not on their roots.
+    def scored(self) -> tuple[Floats, float]:
+        """The parameters after a step of Fisher scoring on the covariances, and the gain that it promises.
 
-        In a balanced design it reaches the optimum from anywhere. No variance falls below a tenth.
+        Unlike a step on their roots, in a balanced design it reaches the optimum from anywhere. No variance
+        falls below a tenth.
         """
         random = self.problem.random
         # At roots of I / 2, a covariance changes as its parameters do.
         halves = [np.eye(len(root)) / 2 for root in self.roots]
         information = self._curvature(halves, [0 * half for half in halves])
-        step = np.linalg.lstsq(information, -random.gradient(halves, self._slopes))[0]
+        downhill = -random.gradient(halves, self._slopes)
+        step = np.linalg.lstsq(information, downhill)[0]
         parameters = []
         for block, root, change in zip(random.blocks, self.roots, random.roots(step), strict=True):
             moved = np.zeros_like(root)
@@ -170,7 +173,7 @@ class LinearPoint:
                 least = np.vecdot(axes.T @ before, axes.T) / 10
                 moved[its, its] = axes * np.sqrt(np.maximum(variances, least)) @ axes.T
             parameters.append(moved[np.triu(block.directions).nonzero()[1:]])
-        return np.concatenate(parameters)
+        return np.concatenate(parameters), float(downhill @ step) / 2
 
     def covariance_changes(self) -> Floats:
         """For each parameter, the derivative of the fixed effects' covariance, relative to `root`."""
@@ -224,11 +227,12 @@ def _start(problem: LinearProblem) -> LinearPoint:
     best.require_information()
     with suppress(np.linalg.LinAlgError):  # A step was too long.
         for _ in range(_MOST_SCORINGS):
-            scored = LinearPoint(problem, best.scored())
-            if (gain := best.value - scored.value) > 0:
-                best = scored
-            if not gain > _WORTH_SCORING:
+            parameters, gain = best.scored()
+            if not (
+                gain > _WORTH_SCORING and (scored := LinearPoint(problem, parameters)).value < best.value
+            ):
                 break
+            best = scored
     return best
 
 

@@ -20,7 +20,8 @@ from betahat.linalg.factorize import invert_upper, r_factor
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 
-# Of the effects that are crossed with the largest grouping's. Three square matrices of this size take 15 GB.
+# Of the effects that are crossed with the largest grouping's. A square matrix of this size takes 5 GB.
+# lmer holds one, or two if a variance is near zero. glmer holds several.
 MAX_CROSSED_EFFECTS = 25_000
 MAX_VARYING_COLUMNS = 30
 _SAMPLE_ROWS = 2_000

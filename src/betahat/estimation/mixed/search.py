@@ -75,24 +75,42 @@ def _convex(hessian: Floats) -> Floats:
     return np.asarray(axes / np.maximum(np.abs(curvatures), _FLAT) @ axes.T)
 
 
-def _differences(evaluate: Evaluate[Point], here: Point, length: float) -> tuple[Floats, float]:
+class _Secant(NamedTuple):
+    """A step, and the change in the gradient over it."""
+
+    moved: Floats
+    turned: Floats
+
+
+def _differences(
+    evaluate: Evaluate[Point], here: Point, length: float, last: _Secant | None = None
+) -> tuple[Floats, float]:
     """The Hessian from steps of `length` standard errors, and the rounding seen in the criterion."""
     x = here.parameters
     sizes = length * np.minimum(
         1 / np.sqrt(np.abs(here.curvature.diagonal()) + 1e-12), np.maximum(abs(x), 1) / 3
     )
-    rows, rounding = [], 0.0
-    for size, step in zip(sizes, np.diag(sizes), strict=True):
-        there = evaluate(x + step, here)
-        rows.append((there.gradient - here.gradient) / size)
+    steps, turns, rounding, needed = np.diag(sizes), np.empty((len(x),) * 2), 0.0, list(range(len(x)))
+    # The search's last step serves as one difference, if it is about as short. The others show the rounding.
+    if last and len(x) > 1 and (abs(last.moved) <= np.maximum(sizes, length * abs(x) / 3)).all():
+        shares = abs(last.moved) / sizes
+        if shares[i := int(shares.argmax())] > 0.3:
+            steps[i], turns[i] = last
+            needed.remove(i)
+    for i in needed:
+        there = evaluate(x + (step := steps[i]), here)
+        turns[i] = there.gradient - here.gradient
         # Over a short step the trapezoid rule is exact, but for rounding.
         rounding = max(rounding, abs(there.value - here.value - (there.gradient + here.gradient) @ step / 2))
-    return (np.array(rows) + np.transpose(rows)) / 2, rounding
+    rows = np.linalg.solve(steps / sizes, turns) / sizes[:, None]
+    return (rows + rows.T) / 2, rounding
 
 
-def _hessian(evaluate: Evaluate[Point], here: Point, noise: float) -> tuple[Floats, float]:
+def _hessian(
+    evaluate: Evaluate[Point], here: Point, noise: float, last: _Secant | None
+) -> tuple[Floats, float]:
     """With the criterion's noise, which is larger than expected where a variance dwarfs the residual's."""
-    hessian, rounding = _differences(evaluate, here, _SHORT)
+    hessian, rounding = _differences(evaluate, here, _SHORT, last)
     if rounding <= max(noise, _ENOUGH / 10):
         return hessian, noise
     if rounding > _MOST_ROUNDING:
@@ -137,6 +155,7 @@ def minimise(
 
 def _descend(evaluate: Evaluate[Point], here: Point, expected_noise: float) -> Minimum[Point] | None:
     inverse, is_checked, noise = _convex(here.curvature), False, expected_noise
+    last = None
     for _ in range(_MOST_STEPS):
         step = -inverse @ here.gradient
         gain, trial = -float(here.gradient @ step) / 2, None
@@ -150,7 +169,7 @@ def _descend(evaluate: Evaluate[Point], here: Point, expected_noise: float) -> M
         if trial is None:
             if is_checked:
                 break
-            (hessian, noise), is_checked = _hessian(evaluate, here, expected_noise), True
+            (hessian, noise), is_checked = _hessian(evaluate, here, expected_noise, last), True
             inverse, (curvatures, axes) = _convex(hessian), _axes(hessian)
             if curvatures[0] < -_FLAT:  # A saddle, as where a variance of zero should grow.
                 way = axes[:, 0] * (-1 if here.gradient @ axes[:, 0] > 0 else 1)
@@ -160,7 +179,7 @@ def _descend(evaluate: Evaluate[Point], here: Point, expected_noise: float) -> M
                     return Minimum(here, hessian)
                 continue
             gain = np.inf
-        moved, turned = trial.parameters - here.parameters, trial.gradient - here.gradient
+        moved, turned = last = _Secant(trial.parameters - here.parameters, trial.gradient - here.gradient)
         if gain > _NEAR:
             inverse = _convex(trial.curvature)
         elif (product := moved @ turned) > 0:
