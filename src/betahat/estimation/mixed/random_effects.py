@@ -139,6 +139,13 @@ class RandomRows(NamedTuple):
         )
 
 
+def _places(keys: Ints, wanted: Ints) -> Ints:
+    """Searches in order are several times faster, even with the sort."""
+    order, places = wanted.argsort(), np.empty(len(wanted), np.intp)
+    places[order] = keys.searchsorted(wanted[order])
+    return places
+
+
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
     blocks: tuple[RandomBlock, ...]
@@ -149,7 +156,7 @@ class RandomEffects:
         links = {
             (k, j): codes[k]
             if len(keys) == pattern.levels[k]
-            else keys.searchsorted(codes[k] * pattern.levels[j] + codes[j])
+            else _places(keys, codes[k] * pattern.levels[j] + codes[j])
             for (k, j), keys in pattern.keys.items()
         }
         return RandomRows(pattern, codes, [block.columns(frame, rows) for block in self.blocks], links)

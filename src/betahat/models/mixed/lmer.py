@@ -18,7 +18,7 @@ from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
-from betahat.support.lazy import cached_property
+from betahat.support.lazy import cached_property, figure
 
 
 @public
@@ -86,6 +86,11 @@ class LinearMixedFit(MixedFit):
     settings: LinearMixedSettings
     # Those of `Satterthwaite`.
     _changes: Floats
+
+    @figure
+    def _is_perfect(self) -> bool:
+        # A model that fits every row exactly is refused, so this needs no pass over the rows.
+        return False
 
     @property
     def _find_df(self) -> Callable[[Floats], Floats]:
