@@ -123,8 +123,6 @@ class Pattern:
 
     def blas_threads(self) -> AbstractContextManager[None]:
         """The limit on BLAS's threads that suits the dense matrix."""
-        if not self.spans:
-            return nullcontext()
         import_module("scipy.linalg")  # A limit reaches SciPy's BLAS only once that is loaded.
         return parallel.serial_blas if self.dense_size < _THREADED else nullcontext()
 

@@ -1,6 +1,7 @@
 """A model's random effects: their groupings, the columns that vary in each, and their covariance's form."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
@@ -150,6 +151,15 @@ def _places(keys: Ints, wanted: Ints) -> Ints:
 class RandomEffects:
     blocks: tuple[RandomBlock, ...]
     pattern: Pattern
+
+    @contextmanager
+    def solving(self, model: Model) -> Iterator[None]:
+        """The setting for the search. With crossed effects, their dense matrix decides BLAS's threads."""
+        with (
+            np.errstate(all="ignore"),
+            self.pattern.blas_threads() if self.pattern.spans else model.solving(),
+        ):
+            yield
 
     def rows(self, frame: Frame, rows: slice) -> RandomRows:
         codes, pattern = [block.grouping.codes(frame, rows) for block in self.blocks], self.pattern

@@ -79,6 +79,7 @@ class GeneralizedMixedSettings(NamedTuple):
         response = read_response(model, self.family)
         with model.solving():
             random = learn_random_effects(response.model, has_residual=False)
+        with random.solving(model):
             solution, blocks, family, criterion, _ = estimate_laplace(response, random)
         return GeneralizedMixedFit(
             response.model, GeneralizedMixedSettings(family), solution, blocks, criterion

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned
@@ -66,11 +64,7 @@ class LinearMixedSettings(NamedTuple):
         with model.solving():
             random = learn_random_effects(model, has_residual=True)
             problem = LinearProblem.of(model, random, reml=self.reml)
-        # A large dense matrix needs BLAS's threads, however few the fixed columns are.
-        with (
-            np.errstate(all="ignore"),
-            random.pattern.blas_threads() if random.pattern.spans else model.solving(),
-        ):
+        with random.solving(model):
             solution, blocks, dispersion, criterion, changes = estimate_linear(problem)
         return LinearMixedFit(
             model, self, solution, blocks, criterion, changes, known={"dispersion": dispersion}
