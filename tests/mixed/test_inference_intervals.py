@@ -56,6 +56,14 @@ def test_band_of_a_typical_group_has_satterthwaites_df():
         fit.interval(NEW, "empirical", unseen="population")
 
 
+def test_singular_fit_does_not_take_its_groups_for_identical():
+    fit = bh.lmer("y ~ 1 + (1 | g)", {"g": np.repeat(np.arange(8), 4), "y": np.tile([1.0, 2, 4, 7], 8)})
+    assert fit.singular
+    # An estimate of zero has a standard error of sqrt(2 / groups) / rows in each, times the dispersion.
+    expected = fit.sigma * np.sqrt(1 / 32 + np.sqrt(2 / 8) / 4)
+    assert_close(fit.interval({"g": 9}, unseen="population")["std_error"][0], expected, 1e-6)
+
+
 def test_bands_of_glmer(tmp_path):
     fit = bh.glmer("k ~ 1 + (1 | g)", DATA, "poisson")
     fit.save(tmp_path / "fit.json")

@@ -5,7 +5,7 @@ u = x - X'WZ C z is the part of the fixed columns that the groups' effects do no
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -117,21 +117,45 @@ def with_new_groups(
     return spread.plus(dispersion * is_new * np.sum(columns**2, axis=0), _df(one))
 
 
+def _raised(one: FittedBlock, gram: Floats) -> Floats:
+    """The root, with each variance at least the standard error that an estimate of zero would have.
+
+    The data cannot show that a variance is smaller, and a band that took it for zero would be far too narrow.
+    """
+    root = np.zeros_like(one.root)
+    for its in one.block.sets:
+        sizes, axes = np.linalg.eigh(one.root[its, its])
+        informations = np.einsum("ak,abl,bk->kl", axes, gram[its, its], axes)
+        least = np.sqrt(2 / np.vecdot(informations, informations))
+        root[its, its] = axes * np.sqrt(np.maximum(sizes**2, least)) @ axes.T
+    return root
+
+
 @dataclass(frozen=True, eq=False)
 class PredictionError:
     sums: GroupSums
-    blocks: Sequence[FittedBlock]
+    fitted: Sequence[FittedBlock]
     solution: Solution
     estimates: Estimates
     dispersion: float
 
     @cached_property
+    def _roots(self) -> list[Floats]:
+        return list(map(_raised, self.fitted, self.sums.diagonals))
+
+    @cached_property
     def _factor(self) -> Factor:
-        sums, pairs = self.sums, list(combinations(range(len(self.blocks)), 2))
-        widths, levels = zip(*(one.modes.shape for one in self.blocks), strict=True)
+        sums, pairs = self.sums, list(combinations(range(len(self.fitted)), 2))
+        widths, levels = zip(*(one.modes.shape for one in self.fitted), strict=True)
         pattern = Pattern(levels, widths, dict(zip(pairs, sums.keys, strict=True)))
         gram = Symmetric(list(sums.diagonals), dict(zip(pairs, sums.links, strict=True)))
-        return Factor(pattern, gram, [one.root for one in self.blocks])
+        return Factor(pattern, gram, self._roots)
+
+    @cached_property
+    def blocks(self) -> list[FittedBlock]:
+        """As the bands take them."""
+        parts = zip(self.fitted, self._roots, self._factor.inverse.covariance.diagonals, strict=True)
+        return [replace(one, root=root, conditional_covariance=its) for one, root, its in parts]
 
     @cached_property
     def _made_up(self) -> list[Floats]:

@@ -157,16 +157,17 @@ class Surface:
     def of_variances(self, wanted: dict[Variance, str], critical: float) -> Floats:
         """The same for standard deviations and correlations, each of which follows its two deviations."""
         found: dict[Variance, Floats] = {}
+        ends = np.array([-1.0, 1.0])
         with progress.task("profile") as task:
             for done, (which, name) in enumerate(wanted.items()):
                 task.show(done, len(wanted))
                 is_correlation = len(which.places) == 2
                 if is_correlation and any(found[Variance(which.block, (a,))][0] == 0 for a in which.places):
-                    found[which] = np.array([-1.0, 1.0])  # With no variance, any correlation fits as well.
+                    found[which] = ends  # With no variance, any correlation fits as well.
                     continue
                 limits = self._limits(lambda x, which=which: self._value(which, x), critical)  # type: ignore[misc]
                 if is_correlation:
-                    found[which] = np.where(np.abs(limits) > 1 - _ZERO, np.sign(limits), limits)
+                    found[which] = np.where(np.abs(limits - ends) < _ZERO, ends, limits)
                 else:
                     found[which] = np.sqrt(np.where(limits < _ZERO * limits[1], 0.0, limits))
                 if np.isnan(limits).any():

@@ -264,8 +264,12 @@ class MixedFit(ParametricFit):
     @figure
     def _group_sums(self) -> GroupSums:
         self.model.require_rows()
+        conditional = replace(self, _is_conditional=True, _is_in_new_groups=False)
         return GroupSums.of(
-            self.model, self._solution, self._blocks, lambda part: self._rows_in(part).working_weights
+            self.model,
+            self._solution,
+            self._blocks,
+            conditional._for_parts(lambda rows: rows.working_weights),
         )
 
     @cached_property
@@ -279,7 +283,7 @@ class MixedFit(ParametricFit):
             spread = self._prediction_error.spread(model)
         else:
             spread = of_fixed(model, self._solution, self.estimates)
-            for one in self._blocks if self._is_in_new_groups else ():
+            for one in self._prediction_error.blocks if self._is_in_new_groups else ():
                 spread = with_new_groups(spread, model, one, self.dispersion)
         whole = (
             spread if new_weights is None else spread.plus(self.dispersion / new_weights, self.df_residual)
@@ -324,7 +328,8 @@ class MixedFit(ParametricFit):
         fit = self if random else self.population
         if not (random and self._is_conditional):
             if kind == "prediction":
-                fit = replace(fit, _is_in_new_groups=True)
+                known = fit.known | {"_group_sums": self._group_sums}
+                fit = replace(fit, _is_in_new_groups=True, known=known)
         elif kind == "empirical" and unseen == "population":
             raise BetahatError(
                 "The residuals within groups would give too narrow a band in a new one. Use random=False."
