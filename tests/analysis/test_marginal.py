@@ -97,7 +97,8 @@ def test_every_kind_of_fit(case):
     change = values[..., 1:] / values[..., :1] if scale else values[..., 1:] - values[..., :1]
     assert_close(means.contrast("control")["estimate"], change.ravel())
     found = bh.slopes(fit, "x")
-    assert_close(found["estimate"], mean_slope(fit, PLAIN, "x"), 1e-6)
+    typical = fit.population if fit.model.design.terms.random else fit
+    assert_close(found["estimate"], mean_slope(typical, PLAIN, "x"), 1e-6)
     if fit.estimates is None:
         with pytest.raises(bh.BetahatError, match="needs a fit with coefficients"):
             bh.delta(fit, "x")
