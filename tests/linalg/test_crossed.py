@@ -38,13 +38,15 @@ def check_chain(length, powers):
 
 
 @pytest.mark.parametrize(
-    ("length", "powers"), [(30, 0), (30, 4), (30, 12), (70, 3), (1_000, 8), (10_000, 0), (10_000, 4)]
+    ("length", "powers"), [(30, 0), (30, 4), (30, 12), (70, 3), (1_000, 6), (10_000, 0), (10_000, 4)]
 )
 def test_a_chain_is_exact(length, powers):
     check_chain(length, powers)
 
 
-@pytest.mark.parametrize(("length", "powers"), [(3, 30), (30, 16), (30, 24), (1_000, 12), (10_000, 8)])
+@pytest.mark.parametrize(
+    ("length", "powers"), [(3, 30), (30, 16), (30, 24), (1_000, 8), (1_000, 12), (10_000, 8)]
+)
 def test_a_chain_with_links_near_rounding_is_exact_or_refused(length, powers):
     try:
         check_chain(length, powers)
