@@ -7,13 +7,15 @@ import numpy as np
 
 from betahat.data.columns import Column, plain_arrow
 from betahat.data.factor import Factor
-from betahat.data.results import Columns, DataFrame, make_table
+from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
 from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
 from betahat.data.table import Table, as_result
 from betahat.errors import DataError
 from betahat.support.arrays import Ints
+from betahat.support.lazy import cached_property
 
 _FEW_CELLS = 50_000
+_USUAL_NUMBERS = {np.dtype(np.float64), np.dtype(np.int64)}
 # A table up to this size is copied whole, so that not even writing to its memory can reach a fit.
 _COPIED_CELLS = 2_000_000
 # Copying a shorter column takes less time than finding out whether it must be copied.
@@ -21,12 +23,6 @@ _LONG_COLUMN = 50_000
 # The rows watched for overwriting are 8 runs of 8. Picking single rows would first join a column's chunks.
 _WATCHED_RUNS = 8
 _WATCHED_COLUMNS = 200
-
-
-def _is_pandas_3() -> bool:
-    import pandas as pd
-
-    return int(pd.__version__.partition(".")[0]) >= 3
 
 
 class _FrameTable(Table):
@@ -73,6 +69,13 @@ def _same(one: Any, other: Any) -> bool:
     return np.array_equal(one, other, equal_nan=True)
 
 
+def _is_bare(frame: Any) -> bool:
+    """Whether a pandas frame is no more than its values and labels."""
+    import pandas as pd
+
+    return type(frame) is pd.DataFrame and not frame.attrs and frame.flags.allows_duplicate_labels
+
+
 class PandasTable(_FrameTable):
     library = "pandas"
 
@@ -80,13 +83,24 @@ class PandasTable(_FrameTable):
         self._labels, height = frame.columns.tolist(), len(frame)
         cells = height * len(self._labels)
         # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
-        self._is_private = is_unshared or cells <= _COPIED_CELLS or not _is_pandas_3()
+        self._is_private = is_unshared or cells <= _COPIED_CELLS or not is_pandas_3()
         is_checked = not self._is_private and height >= _LONG_COLUMN
         self._guarded = guarded_by_pandas(frame) if is_checked else set()
-        super().__init__(frame if is_unshared else frame.copy(deep=self._is_private), self._labels, height)
-        self.index = self._native.index
+        super().__init__(frame, self._labels, height)
         self._dtypes = frame.dtypes.values.tolist()
         kinds = [dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes]
+        # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
+        if cells <= _FEW_CELLS and not self._repeated and set(kinds) <= {"f", "i"}:
+            columns = np.array(frame.to_numpy(np.float64).T, order="C")
+            if "i" not in kinds or not (np.abs(columns) >= 2**53).any():
+                self._columns = dict(zip(self.names, columns, strict=True))
+        if self._columns and set(self._dtypes) <= _USUAL_NUMBERS and _is_bare(frame):
+            # Those columns are a full copy already, from which `_native` is made if it is ever wanted.
+            self.index, self._header = frame.index.view(), frame.columns.copy(deep=True)
+            del self._native
+            return
+        self._native = frame if is_unshared else frame.copy(deep=self._is_private)
+        self.index = self._native.index
         if not self._is_private:
             if any(
                 dtype.kind in "fiuMm" and at not in self._guarded for at, dtype in enumerate(self._dtypes)
@@ -96,11 +110,13 @@ class PandasTable(_FrameTable):
             for place, dtype in enumerate(self._dtypes):
                 if hasattr(dtype, "pyarrow_dtype"):  # Even a deep copy shares Arrow's memory.
                     self._native.isetitem(place, series_copy(frame.iloc[:, place]).array)
-        # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
-        if cells <= _FEW_CELLS and not self._repeated and set(kinds) <= {"f", "i"}:
-            columns = np.array(frame.to_numpy(np.float64).T, order="C")
-            if "i" not in kinds or not (np.abs(columns) >= 2**53).any():
-                self._columns = dict(zip(self.names, columns, strict=True))
+
+    @cached_property
+    def _native(self) -> Any:
+        import pandas as pd
+
+        columns = map(np.ndarray.astype, self._columns.values(), self._dtypes)
+        return pd.DataFrame(dict(enumerate(columns)), index=self.index).set_axis(self._header, axis=1)
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
         import pandas as pd

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +14,53 @@ DataFrame: TypeAlias = Any
 # Arrays of numbers, and lists of text.
 Columns: TypeAlias = Mapping[str, Array | Sequence[str | None]]
 
+# Up to this many rows, pandas spends longer on inferring a table's types than on copying its values.
+_FEW_ROWS = 200
+
 
 def degrees_column(df: Floats) -> Array:
     """Degrees of freedom as integers, unless some are effective ones, or NaN, which no integer can be."""
     return df.astype(np.int64) if np.isfinite(df).all() and (df == np.rint(df)).all() else df
+
+
+@cache
+def is_pandas_3() -> bool:
+    import pandas as pd
+
+    return int(pd.__version__.partition(".")[0]) >= 3
+
+
+@lru_cache(maxsize=64)
+def _pandas_labels(labels: tuple[str, ...], _storage: str) -> Any:
+    import pandas as pd
+
+    return pd.Index(labels, dtype="str")
+
+
+def _from_blocks(columns: Columns, height: int) -> DataFrame | None:
+    """A pandas table of plain numbers and text, with nothing left to infer. None for any other columns."""
+    import pandas as pd
+
+    if not (is_pandas_3() and pd.get_option("future.infer_string")):
+        return None
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    storage = pd.get_option("mode.string_storage")
+    blocks, numbers, places = [], [], []
+    for place, (name, values) in enumerate(columns.items()):
+        if type(name) is not str or len(values) != height:
+            return None
+        if type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64:
+            numbers.append(values)
+            places.append(place)
+        elif type(values) is list and set(map(type, values)) == {str}:
+            blocks.append((_pandas_labels(tuple(values), storage).array.copy(), np.array([place])))
+        else:
+            return None
+    if numbers:
+        blocks.append((np.array(numbers), np.array(places)))
+    header = _pandas_labels(tuple(columns), storage).copy(deep=True)
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex.from_range(range(height)), header)
 
 
 def make_table(library: str, columns: Columns) -> DataFrame:
@@ -28,6 +72,8 @@ def make_table(library: str, columns: Columns) -> DataFrame:
             return pd.DataFrame(
                 {k: pd.Series(v, dtype=str if isinstance(v, list) else None) for k, v in columns.items()}
             )
+        if height <= _FEW_ROWS and (table := _from_blocks(columns, height)) is not None:
+            return table
         # Given its index and copies of the columns, pandas has less to infer and to rearrange.
         copies = {name: copy(values) for name, values in columns.items()}
         return pd.DataFrame(copies, index=pd.RangeIndex(height), copy=False)

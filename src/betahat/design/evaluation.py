@@ -156,6 +156,8 @@ def read_inputs(
     subset: Any = None,
     serial: Serial | None = None,
 ) -> Inputs:
+    if weights is None and cluster is None and subset is None and serial is None:
+        return Inputs(table, Environment(env))
     if len(variables := _cluster_variables(cluster, table)) > MAX_CLUSTER_VARIABLES:
         raise BetahatError(
             f"cluster takes {MAX_CLUSTER_VARIABLES} variables at most; got {len(variables):,}."

@@ -25,6 +25,7 @@ from betahat.formula.terms import Terms
 from betahat.linalg.block import Block
 from betahat.support import parallel
 from betahat.support.arrays import Array, Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 Result = TypeVar("Result")
 
@@ -139,9 +140,14 @@ class Model:
     def block(self, rows: slice, response: Floats | None = None) -> Block:
         return self.encoder.encode(self.frame, rows, response)
 
+    @cached_property
+    def _chunks(self) -> list[slice]:
+        return self.encoder.chunks(len(self.frame))
+
     def fold(self, work: Callable[[slice], Result], merge: Callable[[Result, Result], Result]) -> Result:
         """Do `work` on each chunk of rows, on several threads, and merge the results in order."""
-        return parallel.fold(work, self.encoder.chunks(len(self.frame)), merge)
+        chunks = self._chunks
+        return work(chunks[0]) if len(chunks) == 1 else parallel.fold(work, chunks, merge)
 
     def total(self, work: Callable[[slice], Array]) -> Array:
         """The sum of the arrays that `work` gives for each chunk."""

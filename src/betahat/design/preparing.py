@@ -1,7 +1,8 @@
 """From a caller's formula and data, or matrix and response, to a model; and from one model to the next."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -12,21 +13,25 @@ from betahat.data.opening import as_table, open_data, table_of_matrix
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.contrasts import read_contrasts
-from betahat.design.design import MAX_COLUMNS, make_design
+from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, Serial, learn_frame, read_inputs
+from betahat.design.expressions.plan import Read
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
 from betahat.design.frame import Frame, each_of
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream
+from betahat.design.variables import Variables
 from betahat.errors import BetahatError, DataError, FormulaError, row_name
 from betahat.formula.bars import PARTS
 from betahat.formula.reading import read_terms, require_only, update_terms
 from betahat.formula.syntax import Expression, Name, deparse
 from betahat.formula.terms import Terms
 from betahat.support.arrays import Floats
+
+_MOST_REMEMBERED_VARIABLES = 100
 
 
 class Updated(NamedTuple):
@@ -107,8 +112,37 @@ def build(
 
         variables = {**variables, **learn_smooths(smooths, variables, rows, inputs)}
     codings = {**given.contrasts, **read_contrasts(contrasts, variables)}
-    design = make_design(terms, variables, codings, most_columns)
-    return Model(design, Encoder(design), rows, inputs, given.matrix_names)
+    if not codings and _are_plain_numbers(variables):
+        design, encoder = _numeric_design(_NumericTerms(id(terms), terms, variables), most_columns)
+    else:
+        encoder = Encoder(design := make_design(terms, variables, codings, most_columns))
+    return Model(design, encoder, rows, inputs, given.matrix_names)
+
+
+def _are_plain_numbers(variables: Variables) -> bool:
+    """Whether they are a few columns of numbers, about which the data had nothing else to teach."""
+    return len(variables) <= _MOST_REMEMBERED_VARIABLES and all(
+        isinstance(plan := variable.plan, Read)
+        and plan.kind == "number"
+        and not (plan.missing or plan.clock)
+        and variable.suffixes == ("",)
+        for variable in variables.values()
+    )
+
+
+@dataclass(frozen=True)
+class _NumericTerms:
+    """Terms in plain numbers. A formula that is read again gives the same object, which is the key."""
+
+    identity: int
+    terms: Terms = field(compare=False)
+    variables: Variables = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _numeric_design(given: _NumericTerms, most_columns: int) -> tuple[Design, Encoder]:
+    design = make_design(given.terms, given.variables, {}, most_columns)
+    return design, Encoder(design)
 
 
 def with_response(model: Model, y: Any) -> Model:

@@ -14,6 +14,7 @@ from betahat.families.family import Family
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, add_all
 from betahat.support.arrays import Floats
+from betahat.support.lazy import cached_property
 
 Result = TypeVar("Result")
 
@@ -98,7 +99,8 @@ class Likelihood:
     def over(
         self, work: Callable[["Likelihood"], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return self.model.over(lambda part: work(self.on(part)), merge)
+        model = self.response.model
+        return model.over(lambda part: work(self.on(part)), merge) if model.is_streamed else work(self)
 
     def largest(self, rule: Callable[["Likelihood"], Floats]) -> float:
         return self.model.largest(lambda part: rule(self.on(part)))
@@ -140,11 +142,11 @@ class Likelihood:
 
         return self.model.fold(work, _merge)
 
-    @property
+    @cached_property
     def signal(self) -> float:
         return self.response.totals.signal
 
-    @property
+    @cached_property
     def unit(self) -> float:
         """For counts, a change in deviance that the lightest row would notice."""
         return min(self.response.totals.lightest, self.signal / max(len(self.model.data), 1))

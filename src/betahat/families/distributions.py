@@ -159,10 +159,11 @@ class Binomial(Distribution):
         return mean.slope / mean.value - mean.slope / mean.complement
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        if y @ (1 - y):
-            return y_log_ratio(y, mean.value) + y_log_ratio(1 - y, mean.complement)
+        failures = 1 - y
+        if y.dot(failures):
+            return y_log_ratio(y, mean.value) + y_log_ratio(failures, mean.complement)
         # Each row is all successes or all failures, so one logarithm serves.
-        return -np.log(y * mean.value + (1 - y) * mean.complement)
+        return -np.log(y * mean.value + failures * mean.complement)
 
     def loglik_sums(self, y: Floats, weights: Floats, trials: Floats) -> Sums:
         mixed = np.flatnonzero(y * (1 - y))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +116,7 @@ class Family:
         """Whether the deviance is a sum of squares of a linear model's residuals."""
         return self.name == "gaussian" and self.link.name == "identity"
 
-    @property
+    @cached_property
     def estimates_dispersion(self) -> bool:
         return self.is_quasi or not self.distribution.is_discrete
 
@@ -300,6 +301,11 @@ def _read_text(family: object, link: str | None) -> tuple[Family, str | None]:
             f'family must be text, such as "poisson" or "binomial(probit)"; got a {type(family).__name__}. '
             "It comes after the data, as in glm(formula, data, family)."
         )
+    return _read_call(family, link if link is None else str(link))
+
+
+@lru_cache(maxsize=64)
+def _read_call(family: str, link: str | None) -> tuple[Family, str | None]:
     name, inner, parameters = read_call(family, link)
     if name in ("logit", "logistic", "probit"):
         binomial = f"binomial({name.replace('logistic', 'logit')})"
