@@ -96,7 +96,7 @@ class PandasTable(_FrameTable):
                 self._columns = dict(zip(self.names, columns, strict=True))
         if self._columns and set(self._dtypes) <= _USUAL_NUMBERS and _is_bare(frame):
             # Those columns are a full copy already, from which `_native` is made if it is ever wanted.
-            self.index, self._header = frame.index.view(), frame.columns.copy(deep=True)
+            self.index, self._header = frame.index.view(), frame.columns.view()
             del self._native
             return
         self._native = frame if is_unshared else frame.copy(deep=self._is_private)

@@ -15,6 +15,9 @@ from betahat.errors import DataError, listing
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.text import count, printable
 
+# Up to this many rows, checking columns together is quicker than checking each.
+_SHORT_TABLE = 2_000
+
 
 class Place(NamedTuple):
     """Where a part of streamed data lies: in which file or partition, and from which row of it."""
@@ -61,7 +64,23 @@ class Table(ABC):
 
     def clock(self, name: str) -> Clock | None:
         """What a column's numbers mean, if they were read from times."""
-        return self._clocks.get(name) if name in self and not isinstance(self.column(name), Factor) else None
+        is_numbers = name in self._places and not isinstance(self.column(name), Factor)
+        return self._clocks.get(name) if is_numbers else None
+
+    def finite_numbers(self, names: Iterable[str]) -> list[Array] | None:
+        """Columns of a short table, if all hold numbers that are finite and are not times."""
+        if self.height > _SHORT_TABLE:
+            return None
+        columns = []
+        for name in names:
+            try:
+                column = self.column(name) if name in self._places else None
+            except DataError:  # The caller's general route says in which term.
+                return None
+            if not isinstance(column, np.ndarray) or self.clock(name):
+                return None
+            columns.append(column)
+        return columns if columns and np.isfinite(np.concatenate(columns)).all() else None
 
     def clocks(self, names: Iterable[str]) -> dict[str, Clock | None]:
         return {name: self.clock(name) for name in names}

@@ -121,6 +121,10 @@ class Encoder:
             ([self._dense_member(member) for member in term], picks.get(columns, slice(None)))
             for columns, term in reversed(dense.items())
         ]
+        # Where each term is one column of numbers, encoding only copies them.
+        copied = [term[0].variable for term in design.coded if len(term) == 1]
+        is_copy = len(copied) == len(spans) and not picks and all(one.is_one_number for one in copied)
+        self._copied = [variable.label for variable in copied] if is_copy else None
         dense_columns = [0] * self._intercept + [c for columns in reversed(dense) for c in columns]
         self._check_size(len(dense_columns))
         parts = tuple(_make_part(host, hosts[host], picks, self._intercept) for host in self._hosts)
@@ -159,6 +163,14 @@ class Encoder:
     def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
         """The model's columns for a run of the frame's rows, and `response` or zeros after them."""
         picked, count = frame.in_table(rows), rows.stop - rows.start
+        if self._copied is not None:
+            dense = np.empty((self.layout.width, count))
+            dense[0] = 1.0
+            for place, label in enumerate(self._copied, self._intercept):
+                x = frame.sources[label]
+                dense[place] = x[..., picked] if isinstance(picked, slice) else x.take(picked, axis=-1)
+            dense[-1] = 0.0 if response is None else response
+            return Block(self.layout, dense, ())
         located: dict[Variable, tuple[Ints | None, Floats | None]] = {}
 
         def source_of(label: str) -> Encodable:

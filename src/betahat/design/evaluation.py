@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from betahat.data.streams.source import Source
 from betahat.data.table import Table, is_single
 from betahat.design.expressions.learners import known_levels
 from betahat.design.expressions.learning import Learner
-from betahat.design.expressions.plan import Constant, Evaluator, Plan, columns_read
+from betahat.design.expressions.plan import Constant, Evaluator, Plan, Read, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_column, column, is_na, length, take, unusable_rows
 from betahat.design.frame import Frame, ResponsePlan, each_of, leave_out, require_some_rows
@@ -83,6 +84,11 @@ class Inputs:
     @property
     def time(self) -> Any:
         return self.serial.time if self.serial else None
+
+    @property
+    def is_table_alone(self) -> bool:
+        """Whether no argument has a value for each row."""
+        return self.weights is self.cluster is self.subset is self.response is self.serial is None
 
     @property
     def has_independent_units(self) -> bool:
@@ -368,6 +374,13 @@ def _offset(values: Sequence[Value]) -> Floats | None:
     return np.asarray(sum(map(column, values))) if values else None
 
 
+@lru_cache(maxsize=64)
+def _bare_variables(labels: tuple[str, ...], names: tuple[str, ...]) -> tuple[Plan, Variables]:
+    """The response's plan and the variables, where each is a column of numbers."""
+    response, *plans = (Read(name, "number") for name in names)
+    return response, dict(zip(labels, map(Variable, labels, plans), strict=True))
+
+
 def learn_frame(terms: Terms, inputs: Inputs, allowed: Mask | None = None) -> tuple[Variables, Frame]:
     """Evaluate a model on its training data, or on the rows of it that are `allowed`.
 
@@ -377,6 +390,11 @@ def learn_frame(terms: Terms, inputs: Inputs, allowed: Mask | None = None) -> tu
     assert isinstance(table, Table)
     if not table.height:
         raise DataError("The data has no rows.")
+    is_bare = allowed is None and inputs.is_table_alone and not table.declared_missing
+    if is_bare and (columns := table.finite_numbers(terms.bare_columns)):
+        plan, bare = _bare_variables(terms.variables, terms.bare_columns)
+        numbers = dict(zip(bare, columns[1:], strict=True))
+        return dict(bare), Frame(table, numbers, None, response=columns[0], response_plan=plan)
     learner = Learner(table, inputs.env)
     with np.errstate(all="ignore"):
         items = _learn_all(terms, inputs, learner)
@@ -448,6 +466,9 @@ def assemble(
 
 def new_frame(variables: Variables, offsets: Sequence[str], table: Table, env: Environment) -> Frame:
     """Evaluate learned variables on new data, keeping the rows in which all can be computed."""
+    names = [name for variable in variables.values() if (name := variable.bare_column)]
+    if len(names) == len(variables) and not offsets and (columns := table.finite_numbers(names)):
+        return Frame(table, dict(zip(variables, columns, strict=True)), None)
     evaluator = Evaluator(table, env)
     unusable = np.zeros(table.height, dtype=bool)
     sources = {}

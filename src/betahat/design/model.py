@@ -1,7 +1,7 @@
 """A model ready to be fitted: its design, its rows, and the way to any run of them as a block."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -66,7 +66,7 @@ class Model:
         assert isinstance(self.data, Stream)
         raise self.data.source.not_in_memory()
 
-    @property
+    @cached_property
     def is_streamed(self) -> bool:
         return isinstance(self.data, Stream)
 
@@ -131,11 +131,10 @@ class Model:
                 return self.design.columns([term])
         return np.empty(0, np.intp)
 
-    @contextmanager
-    def solving(self) -> Iterator[None]:
+    def solving(self) -> AbstractContextManager[None]:
         """The setting for a solver, which looks for overflow and undefined values itself."""
-        with np.errstate(all="ignore"), parallel.blas_for(len(self.data), self.design.width):
-            yield
+        threads = parallel.blas_for(len(self.data), self.design.width)
+        return np.errstate(all="ignore") if isinstance(threads, nullcontext) else _quietly(threads)
 
     def block(self, rows: slice, response: Floats | None = None) -> Block:
         return self.encoder.encode(self.frame, rows, response)
@@ -245,6 +244,12 @@ class Model:
 
     def with_columns(self, columns: Ints) -> "Model":
         return self.recoded(pinned_terms(self.design, columns))
+
+
+@contextmanager
+def _quietly(threads: AbstractContextManager[None]) -> Iterator[None]:
+    with np.errstate(all="ignore"), threads:
+        yield
 
 
 def _on_frame(model: Model, change: Callable[[Model], Frame], frame: Frame) -> Frame:

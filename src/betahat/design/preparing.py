@@ -16,7 +16,6 @@ from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
 from betahat.design.evaluation import Inputs, Serial, learn_frame, read_inputs
-from betahat.design.expressions.plan import Read
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
 from betahat.design.frame import Frame, each_of
@@ -112,22 +111,12 @@ def build(
 
         variables = {**variables, **learn_smooths(smooths, variables, rows, inputs)}
     codings = {**given.contrasts, **read_contrasts(contrasts, variables)}
-    if not codings and _are_plain_numbers(variables):
+    is_few = len(variables) <= _MOST_REMEMBERED_VARIABLES
+    if is_few and not codings and all(variable.bare_column for variable in variables.values()):
         design, encoder = _numeric_design(_NumericTerms(id(terms), terms, variables), most_columns)
     else:
         encoder = Encoder(design := make_design(terms, variables, codings, most_columns))
     return Model(design, encoder, rows, inputs, given.matrix_names)
-
-
-def _are_plain_numbers(variables: Variables) -> bool:
-    """Whether they are a few columns of numbers, about which the data had nothing else to teach."""
-    return len(variables) <= _MOST_REMEMBERED_VARIABLES and all(
-        isinstance(plan := variable.plan, Read)
-        and plan.kind == "number"
-        and not (plan.missing or plan.clock)
-        and variable.suffixes == ("",)
-        for variable in variables.values()
-    )
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from betahat.data.factor import Factor
 from betahat.design.bases.public import Curve
 from betahat.design.contrasts import Contrast, Entries, contrast
 from betahat.design.expressions.learners import known_levels
-from betahat.design.expressions.plan import Apply, Constant, Evaluator, Plan, steps
+from betahat.design.expressions.plan import Apply, Constant, Evaluator, Plan, Read, steps
 from betahat.design.expressions.values import Expansion, NamedColumns, Value, is_na, is_number, numeric
 from betahat.errors import BetahatError, DataError, blaming, listing
 from betahat.support.arrays import Array, Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 # Plain text with more distinct values than this is checked for being numbers in disguise.
 _FEW_LEVELS = 20
@@ -42,6 +43,18 @@ class Variable:
     def stem(self) -> str:
         """What its columns' names start with."""
         return self.label
+
+    @cached_property
+    def is_one_number(self) -> bool:
+        return self.levels is None and self.curve is None and not self.inputs and self.suffixes == ("",)
+
+    @cached_property
+    def bare_column(self) -> str | None:
+        """The column of numbers that it is, if the data had nothing else to teach about it."""
+        plan = self.plan
+        if self.is_one_number and isinstance(plan, Read) and not (plan.missing or plan.clock):
+            return plan.name if plan.kind == "number" else None
+        return None
 
     # In a block, each row lies in one cell (a level, or an interval between knots) and has a few raw
     # values there. The model's columns are linear combinations of the raw values.

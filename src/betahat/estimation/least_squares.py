@@ -43,7 +43,8 @@ class Solution:
 
     @cached_property
     def basis(self) -> Basis:
-        return self.decomposition.basis.only(self.decomposition.kept)
+        basis = self.decomposition.basis
+        return basis.only(self.decomposition.kept) if len(basis.replaced) else basis
 
     @property
     def root(self) -> Floats:
@@ -146,10 +147,12 @@ def least_squares(
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None
     _refuse_underflow(model, found, blocks)
     slopes = found.slopes
-    coefficients = found.basis.to_model(np.append(slopes[:-1], -1.0))
+    residual = slopes.copy()
+    residual[-1] = -1.0
+    coefficients = found.basis.to_model(residual)
     working = slopes + found.basis.response_in_working_columns()
-    layout = model.encoder.layout
-    if not layout.parts and is_cheap(rows, layout.width) and found.kept[found.basis.replaced].any():
+    layout, replaced = model.encoder.layout, found.basis.replaced
+    if len(replaced) and not layout.parts and is_cheap(rows, layout.width) and found.kept[replaced].any():
         coefficients = _refined(found, coefficients, blocks)
     coefficients[-1] = 0.0
     return Solution(found, working, coefficients, float(total_weight))
@@ -184,7 +187,7 @@ def _refined(found: Decomposition, coefficients: Floats, blocks: _Blocks) -> Flo
 def _refuse_underflow(model: Model, found: Decomposition, blocks: _Blocks) -> None:
     """Tell a column that is too small to square from one that is zero."""
     dense = model.encoder.layout.dense
-    if (suspect := found.magnitude[dense] < _SMALLEST).any():
+    if np.count_nonzero(suspect := found.magnitude[dense] < _SMALLEST):
         nonzero = blocks.totals(lambda block, _: [np.count_nonzero(block.dense[suspect], axis=1)])[0] > 0
         if nonzero.any():
             names = [

@@ -48,7 +48,8 @@ class WorkingRows:
         if block is None:
             block = self.basis.convert(self.model.block(rows))
             if rows.stop <= len(memory):
-                block = kept[rows.start] = block.moved_to(memory[rows])
+                is_whole = len(block) == len(memory) and not self.is_large
+                block = kept[rows.start] = block if is_whole else block.moved_to(memory[rows])
         return block
 
     @property
@@ -79,11 +80,11 @@ class Likelihood:
     # The weight of a logarithmic barrier that keeps eta off the family's edges.
     barrier: float = 0.0
 
-    @property
+    @cached_property
     def model(self) -> Model:
         return self.response.model
 
-    @property
+    @cached_property
     def family(self) -> Family:
         return self.response.family
 
@@ -99,7 +100,7 @@ class Likelihood:
     def over(
         self, work: Callable[["Likelihood"], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        model = self.response.model
+        model = self.model
         return model.over(lambda part: work(self.on(part)), merge) if model.is_streamed else work(self)
 
     def largest(self, rule: Callable[["Likelihood"], Floats]) -> float:
@@ -153,9 +154,9 @@ class Likelihood:
 
     def dispersion_near(self, deviance: float) -> float:
         """A rough dispersion, as the unit in which changes of deviance are judged."""
-        estimated = (
-            abs(deviance) / max(len(self.model.data), 1) if self.family.estimates_dispersion else np.inf
-        )
+        if not self.family.estimates_dispersion:
+            return self.unit
+        estimated = abs(deviance) / max(len(self.model.data), 1)
         return min(estimated, self.unit) if self.family.distribution.is_discrete else estimated
 
     def tolerances(self, deviance: float) -> Tolerances:

@@ -69,9 +69,7 @@ class Maximum:
                 point = self.expected or likelihood.at(optimum.coefficients, observed=False)
             model = basis.to_model(optimum.coefficients)
             if found := self.structure.decomposition.reweighted(point.information, rows):
-                solution = replace(
-                    self.structure, decomposition=found, working=optimum.coefficients, coefficients=model
-                )
+                solution = Solution(found, optimum.coefficients, model, self.structure.total_weight)
             else:
                 solution = _weighted_anew(likelihood, optimum.coefficients, 0.0)
         return solution
@@ -172,10 +170,9 @@ def _climb(
     can_share = len(likelihood.model.data) > 100_000 and family.is_self_concordant and not family.is_canonical
 
     def lands(last: Iterate) -> bool:
-        enough = likelihood.tolerances(last.point.deviance).enough
-        return can_share and 0 < last.gain * last.ratio**2 <= 1e-4 * enough
+        return 0 < last.gain * last.ratio**2 <= 1e-4 * likelihood.tolerances(last.point.deviance).enough
 
-    optimum = irls(likelihood, start, subspace, lambda last: watch(last) or lands(last))
+    optimum = irls(likelihood, start, subspace, lambda last: watch(last) or (can_share and lands(last)))
     if optimum.last.converged or watch.found:
         return optimum, None
     point = likelihood.at(optimum.coefficients, observed=False)

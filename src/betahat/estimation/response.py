@@ -235,11 +235,11 @@ def _checked(response: Response) -> tuple[Totals, bool]:
     y, family, totals = response.y, response.family, response.totals_here()
     distribution = family.distribution
     is_binomial = isinstance(distribution, Binomial)
-    if distribution.outside(np.array([totals.low, totals.high])).any():
+    if np.count_nonzero(distribution.outside(np.array([totals.low, totals.high]))):
         remedy = " Code it 0/1, make it a factor, or write cbind(successes, failures)." if is_binomial else ""
         rule = f"must be {distribution.support} for the {family.name} family"
         _require(distribution.outside(y), y, response.model, rule, remedy)
-    if family.estimates_dispersion or (y == np.rint(y)).all():
+    if family.estimates_dispersion or not np.count_nonzero(y != np.rint(y)):
         return totals, False
     trials = response.weights if response.trials is None else response.trials
     counts = y * trials if is_binomial and trials is not None else y

@@ -44,10 +44,15 @@ def first_step(response: Response, average: float) -> tuple[Floats, Floats | Non
         return y if offset is None else y - offset, response.weights
     link = family.link
     eta = link.eta(family.distribution.first_guess(y, response.full_weights, average))
-    if (unusable := ~np.isfinite(eta) | (link.needs_positive_eta & (eta == 0))).any():
+    unusable = ~np.isfinite(eta)
+    if link.needs_positive_eta:
+        unusable |= eta == 0
+    if np.count_nonzero(unusable):
         eta = np.where(unusable, link.eta(np.array([np.abs(y).mean() / 10 or 1.0])), eta)
     score, information = family.derivatives(y, response.weights, eta, link.mean(eta))
-    working = eta + np.where(unusable, 0.0, score / information)
+    step = score / information
+    step[unusable] = 0.0
+    working = eta + step
     return working if offset is None else working - offset, information
 
 

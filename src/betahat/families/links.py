@@ -44,11 +44,14 @@ class Link:
     tail: Callable[[Floats], tuple[Floats, Floats, Floats]] | None = None
 
     def mean(self, eta: Floats) -> Mean:
-        if self.reach is None or (
-            self.reach[0] <= eta.min(initial=0.0) and eta.max(initial=0.0) <= self.reach[1]
-        ):
+        if self.reach is None:
             return self.near_mean(eta)
-        within = eta.clip(*self.reach)
+        low, high = self.reach
+        # On few rows the norm is the quickest bound, and it usually settles the matter.
+        is_near = eta.size < 1_000 and np.vdot(eta, eta) < min(-low, high) ** 2
+        if is_near or (low <= eta.min(initial=0.0) and eta.max(initial=0.0) <= high):
+            return self.near_mean(eta)
+        within = eta.clip(low, high)
         return self.near_mean(within)._replace(excess=eta - within)
 
     def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:

@@ -10,6 +10,7 @@ from betahat.formula.syntax import (
     Call,
     Expression,
     Formula,
+    Name,
     Number,
     Sum,
     call,
@@ -98,6 +99,13 @@ class Terms:
     def variables(self) -> tuple[str, ...]:
         used = {variable for term in self.terms for variable in term}
         return tuple(variable for variable in self.expressions if variable in used)
+
+    @cached_property
+    def bare_columns(self) -> tuple[str, ...]:
+        """The names of the response and the `variables`, if the formula holds nothing else."""
+        nodes = [self.response, *self.expressions.values()]
+        names = tuple(node.name for node in nodes if isinstance(node, Name))
+        return names if len(names) == len(nodes) == len(self.variables) + 1 and not self.parts else ()
 
     def with_terms(self, terms: Iterable[Term]) -> "Terms":
         return replace(self, terms=tuple(sorted(terms, key=len)))

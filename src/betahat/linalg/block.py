@@ -93,7 +93,7 @@ class Layout:
         """Whether the part's values, rather than the dense ones, should fill the vector registers."""
         return part.values % 4 == 0 and len(self.dense) % 4 != 0
 
-    @property
+    @cached_property
     def numbers_per_row(self) -> int:
         return len(self.dense) + sum(part.values + 1 for part in self.parts)
 
@@ -172,6 +172,8 @@ class Layout:
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
+        if not self.parts:
+            return np.sqrt(moments[0].diagonal())
         squares = np.empty(self.width)
         squares[self.dense] = moments[0].diagonal()
         place = 1
@@ -182,6 +184,9 @@ class Layout:
 
     def quadratic_form(self, matrix: Floats | Absorbed) -> list[Floats]:
         """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
+
+        if not self.parts and isinstance(matrix, np.ndarray) and len(matrix) == self.width:
+            return [matrix.copy()]
 
         def entries(rows: Ints, columns: Ints) -> Floats:
             if isinstance(matrix, Absorbed):
@@ -274,6 +279,8 @@ class Block:
             weighted = weighted_rows(dense, weights, score) if self.cells else None
             gram = weighted_gram(dense, weights, score, signed=signed, weighted=weighted)
         moments: list[Floats] = [gram]
+        if not self.cells:
+            return moments
         for shape, starts, step, left, right in self._products(
             weights, dense if weighted is None else weighted
         ):
@@ -292,6 +299,8 @@ class Block:
 
     def dot(self, coefficients: Floats) -> Floats:
         """X b; for a matrix B, the transpose of X B."""
+        if len(coefficients) == len(self.dense) and not self.cells:
+            return coefficients.T @ self.dense
         return self.add_parts_dot(coefficients[self.layout.dense].T @ self.dense, coefficients)
 
     def add_parts_dot(self, out: Floats, coefficients: Floats) -> Floats:

@@ -18,7 +18,7 @@ _SMALL = 48
 def invert_upper(triangle: Floats) -> Floats:
     """The inverse of an upper triangle. Rows and columns with a zero on the diagonal come out zero."""
     size = len(triangle)
-    if not triangle.diagonal().all():
+    if np.count_nonzero(triangle.diagonal()) < size:
         kept = np.flatnonzero(triangle.diagonal())
         inverse = np.zeros((size, size))
         inverse[kept[:, None], kept] = invert_upper(triangle[kept[:, None], kept])
@@ -39,7 +39,7 @@ def ordered_cholesky(gram: Floats, floor: Floats) -> Floats:
     size = len(gram)
     with suppress(np.linalg.LinAlgError):
         lower = np.linalg.cholesky(gram)
-        if (lower.diagonal() > floor).all():
+        if np.count_nonzero(lower.diagonal() > floor) == size:
             return lower.T
     triangle = np.zeros((size, size))
     if (gram.diagonal() > floor**2).any() and size > 1:

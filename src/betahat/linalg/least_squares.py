@@ -9,6 +9,7 @@ only to the columns that need it, so that factors and splines stay sparse.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import TypeAlias
 
 import numpy as np
@@ -134,9 +135,11 @@ class Decomposition:
         gram = np.array(gram)
         gram[-1] = gram[:, -1] = 0.0
         gram[-1, -1] = 1.0
-        factor = ordered_cholesky(gram, np.append(np.where(self.kept, _RESOLUTION * scale, np.inf)[:-1], 0.0))
-        found = replace(self, basis=self.basis.only(self.kept), system=factor)
-        is_sound = factor.diagonal()[self.kept].all() and not _is_weak(found.inverse, scale, rows).any()
+        floor = np.where(self.kept, _RESOLUTION * scale, np.inf)
+        floor[-1] = 0.0
+        basis, factor = self.basis.only(self.kept), ordered_cholesky(gram, floor)
+        found = Decomposition(basis, factor, self.tolerance, self.spread, self.magnitude)
+        is_sound = found.rank == self.rank and not np.count_nonzero(_is_weak(found.inverse, scale, rows))
         return found if is_sound else None
 
     @cached_property
@@ -208,10 +211,10 @@ def decompose(
         if recode and attempt == 0 and (found := _recoded(moments, basis, rows, least)):
             return found
         gram, scale = basis.layout.compact_gram(moments), basis.layout.scale(moments)
-        if not np.isfinite(scale.sum()):
+        if not isfinite(sum(scale.tolist())):
             raise Overflow(int(np.argmin(np.isfinite(scale))))
         if attempt == 0:
-            spread, magnitude = _sizes(basis, scale, gram[0] if basis.shift.any() else None)
+            spread, magnitude = _sizes(basis, scale, gram[0] if np.count_nonzero(basis.shift) else None)
         tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
         resolution = _RESOLUTION * scale
         floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))
@@ -224,7 +227,7 @@ def decompose(
 
         skipped = factor.diagonal() == 0
         weak = _is_weak(result.inverse, scale, rows)
-        if skipped.any():
+        if np.count_nonzero(skipped):
             aliased |= skipped & (resolution <= tolerance)
             aliased[-1] = False
             weak |= skipped & ~aliased & (resolution > tolerance)
@@ -232,7 +235,7 @@ def decompose(
             weak[basis.replaced[basis.recipes[aliased].any(axis=0) & ~aliased[basis.replaced]]] = True
         # No float64 coefficients could bring the response's residual below its rounding.
         weak[-1] &= scale[-1] > 32 * tolerance[-1]
-        if not weak.any():
+        if not np.count_nonzero(weak):
             return result
         columns = np.flatnonzero(weak)
         recipes = result.annihilators(columns)

@@ -50,7 +50,8 @@ def forwarding(
 
         @wraps(function)
         def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            check_keywords(function.__name__, kwargs, defaults)
+            if kwargs:
+                check_keywords(function.__name__, kwargs, defaults)
             return blas.restoring(lambda: function(*args, **kwargs), cores.cap())
 
         return checked
