@@ -115,7 +115,7 @@ class PandasTable(_FrameTable):
     def _native(self) -> Any:
         import pandas as pd
 
-        columns = map(np.ndarray.astype, self._columns.values(), self._dtypes)
+        columns = map(np.array, self._columns.values(), self._dtypes)
         return pd.DataFrame(dict(enumerate(columns)), index=self.index).set_axis(self._header, axis=1)
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:

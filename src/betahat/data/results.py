@@ -37,15 +37,20 @@ def _pandas_labels(labels: tuple[str, ...], _storage: str) -> Any:
     return pd.Index(labels, dtype="str")
 
 
+@cache
+def _block_constructor() -> Any:
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    return create_dataframe_from_blocks
+
+
 def _from_blocks(columns: Columns, height: int) -> DataFrame | None:
     """A pandas table of plain numbers and text, with nothing left to infer. None for any other columns."""
     import pandas as pd
 
-    if not (is_pandas_3() and pd.get_option("future.infer_string")):
+    # The caller's options decide how pandas stores text.
+    if not (is_pandas_3() and (storage := getattr(pd.api.types.pandas_dtype("str"), "storage", None))):
         return None
-    from pandas.api.internals import create_dataframe_from_blocks
-
-    storage = pd.get_option("mode.string_storage")
     blocks, numbers, places = [], [], []
     for place, (name, values) in enumerate(columns.items()):
         if type(name) is not str or len(values) != height:
@@ -60,7 +65,7 @@ def _from_blocks(columns: Columns, height: int) -> DataFrame | None:
     if numbers:
         blocks.append((np.array(numbers), np.array(places)))
     header = _pandas_labels(tuple(columns), storage).copy(deep=True)
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex.from_range(range(height)), header)
+    return _block_constructor()(blocks, pd.RangeIndex.from_range(range(height)), header)
 
 
 def make_table(library: str, columns: Columns) -> DataFrame:

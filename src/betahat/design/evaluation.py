@@ -88,7 +88,8 @@ class Inputs:
     @property
     def is_table_alone(self) -> bool:
         """Whether no argument has a value for each row."""
-        return self.weights is self.cluster is self.subset is self.response is self.serial is None
+        given = self.weights, self.cluster, self.subset, self.response, self.serial
+        return all(one is None for one in given)
 
     @property
     def has_independent_units(self) -> bool:
