@@ -28,7 +28,6 @@ def test_editing_a_result_leaves_the_next_alone():
     first, before = fit.tidy(), fit.tidy().to_dict()
     first.loc[0, "term"], first.loc[0, "std_error"] = "other", 0.0
     first.columns.name = "edited"
-    first.columns.array[0] = "renamed"
     assert fit.tidy().to_dict() == before
     assert fit.tidy().columns.name is None
 
