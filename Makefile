@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench levels api
+.PHONY: demo test lint bench levels docs
 
 demo: .venv/installed
 	$(BIN)/betahat fit src/betahat/datasets/titanic.csv "survived ~ sex * passengerClass + ns(age, 3)" \
@@ -23,8 +23,14 @@ bench: .venv/installed
 levels: .venv/installed
 	$(BIN)/python benchmarks/levels.py
 
-api: .venv/installed
-	$(BIN)/python docs/make_api.py
+docs: .venv/docs-installed
+	$(BIN)/python docs/theme/reference.py
+	$(BIN)/python -m zensical build --clean
+	@echo "The manual is in site/index.html. To search it, run $(BIN)/python -m zensical serve."
+
+.venv/docs-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
