@@ -176,7 +176,7 @@ def test_what_cannot_be_pickled_in_env_is_no_obstacle_if_unused():
 def test_results_for_rows_line_up_with_a_pandas_index():
     data = DATA.assign(z=DATA.z.where(DATA.x > -1)).set_axis(range(39, -1, -1))
     fit = bh.lm("y ~ x + z", data)
-    assert_close(data.assign(own=fit.interval(data)["fit"]).own, fit.predict(data))
+    assert_close(data.assign(predicted=fit.interval(data)["fit"]).predicted, fit.predict(data))
     for result in (fit.interval(), fit.model_matrix(), bh.partial_residuals(fit, "x"), fit.augment()):
         assert result.index.equals(data.dropna().index)
 

@@ -90,8 +90,8 @@ def test_intervals(fit, ask, kind):
     assert band.columns == ["fit", "std_error", "lower", "upper"]
     assert_close(band, expected)
     assert_close(fit.predict(NEW), band["fit"])
-    own = fit.interval(kind=kind)["fit", "lower", "upper"]
-    assert_close(digest(own), ask(f"digest(predict(m, interval = '{kind}'))"))
+    of_fitted = fit.interval(kind=kind)["fit", "lower", "upper"]
+    assert_close(digest(of_fitted), ask(f"digest(predict(m, interval = '{kind}'))"))
 
 
 def test_empirical_interval(fit, ask):

@@ -52,7 +52,7 @@ def mutate(content, random):
     elif isinstance(old, list) and kind < 0.7:
         node[key] = copy.deepcopy(random.choice([[], old[1:], old[:-1], old[::-1], old + old[-1:]]))
     else:
-        alike = [own[at] for own, at in every if old is None or type(own[at]) is type(old)]
+        alike = [holder[at] for holder, at in every if old is None or type(holder[at]) is type(old)]
         node[key] = copy.deepcopy(random.choice(alike))
     return key, old, None if kind < 0.05 else node[key]
 

@@ -87,7 +87,7 @@ def test_separation(parquet, formula):
 def test_a_long_search_starts_from_a_sample(tmp_path):
     data = make(120_000)
     path = write_parts(data, tmp_path, "parquet", (0, 50_000))
-    streamed, held = (bh.glm("won ~ x + z", own, "binomial") for own in (path, data))
+    streamed, held = (bh.glm("won ~ x + z", given, "binomial") for given in (path, data))
     assert_close(streamed.coef, held.coef)
     assert streamed.iterations <= 4
 
@@ -132,14 +132,14 @@ def test_stepwise_search(source):
 
 def test_stepwise_search_of_a_glm(parquet):
     streamed, held = (
-        bh.step(bh.glm("won ~ x + z + g + noise + flag", own, "binomial")) for own in (parquet, DATA)
+        bh.step(bh.glm("won ~ x + z + g + noise + flag", given, "binomial")) for given in (parquet, DATA)
     )
     assert_same_table(streamed.history, held.history)
     assert_same_fit(streamed.fit, held.fit)
 
 
 def test_best_subsets(parquet):
-    streamed, held = (bh.regsubsets("y ~ x + z + g + noise", own, weights="w") for own in (parquet, DATA))
+    streamed, held = (bh.regsubsets("y ~ x + z + g + noise", given, weights="w") for given in (parquet, DATA))
     assert_same_table(streamed.tidy(), held.tidy())
     assert_same_fit(streamed.best(), held.best())
 
@@ -154,7 +154,7 @@ def test_penalised_models(parquet, family, lam):
     }
     path = parquet if family == "gaussian" else DATA.lazy()
     streamed, held = (
-        bh.penalized("count ~ z + school", own, family=family, **options) for own in (path, DATA)
+        bh.penalized("count ~ z + school", given, family=family, **options) for given in (path, DATA)
     )
     assert_close(streamed.edf, held.edf, 1e-3)
     assert_close(streamed.coef, held.coef, 1e-4)
@@ -174,7 +174,7 @@ def test_a_share_of_streamed_rows_is_held_out(parquet):
 @pytest.mark.parametrize("folds", ["fold", DATA["fold"].to_numpy()], ids=["column", "array"])
 def test_the_elastic_net(source, folds):
     streamed, held = (
-        bh.cv_glmnet("y ~ ns(x, df = 4) + z + g", own, folds=folds, weights="w") for own in (source, DATA)
+        bh.cv_glmnet("y ~ ns(x, df = 4) + z + g", given, folds=folds, weights="w") for given in (source, DATA)
     )
     assert_same_table(streamed.tidy(), held.tidy())
     assert_close(streamed.path.coefs, held.path.coefs)
@@ -192,19 +192,22 @@ def test_random_folds_follow_their_seed(parquet):
 def test_partial_dependence(parquet, x):
     formula = "won ~ ns(x, df = 3) * flag + z * g + factor(dose)"
     assert_same_table(
-        *(bh.partial_dependence(bh.glm(formula, own, "binomial"), x) for own in (parquet, DATA))
+        *(bh.partial_dependence(bh.glm(formula, given, "binomial"), x) for given in (parquet, DATA))
     )
 
 
 def test_partial_dependence_with_aliased_columns(source):
     assert_same_table(
-        *(bh.partial_dependence(bh.lm("y ~ x + z + I(2 * z)", own), "x", [1, 2]) for own in (source, DATA))
+        *(
+            bh.partial_dependence(bh.lm("y ~ x + z + I(2 * z)", given), "x", [1, 2])
+            for given in (source, DATA)
+        )
     )
 
 
 def test_rows_stay_lazy(source):
     streamed, held = (
-        bh.glm("cost ~ x + z + g", own, "gamma", link="log", vcov="HC1") for own in (source, DATA)
+        bh.glm("cost ~ x + z + g", given, "gamma", link="log", vcov="HC1") for given in (source, DATA)
     )
     for ask in (lambda fit: fit.augment(), lambda fit: fit.interval(kind="empirical")):
         table = ask(streamed)
@@ -237,7 +240,7 @@ def test_updates_and_pickles(source):
 
 def test_users_functions(parquet):
     env = {"bend": lambda x: np.log1p(x), "centre": lambda x: x - x.mean()}
-    assert_same_fit(*(bh.lm("y ~ ns(bend(x), df = 3)", own, env=env) for own in (parquet, DATA)))
+    assert_same_fit(*(bh.lm("y ~ ns(bend(x), df = 3)", given, env=env) for given in (parquet, DATA)))
     with pytest.raises(bh.BetahatError, match="centre gives for a row depends on the other rows"):
         bh.lm("y ~ centre(x)", parquet, env=env)
 

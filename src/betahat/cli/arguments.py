@@ -9,10 +9,8 @@ from betahat.cli.model_flags import add_flags, has_anova, has_tests
 from betahat.errors import BetahatError
 from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
-from betahat.support.spellings import ANOVA_TYPES
+from betahat.support.spellings import ANOVA_TYPES, CONTRAST_KINDS
 
-# Each kind of contrast, with its default adjustment.
-COMPARISONS = {"pairwise": "tukey", "control": "dunnett", "consecutive": "none"}
 _OPERANDS = {"anova": "DATA FORMULA [FORMULA ...]", "predict": "MODEL.json DATA"}
 _EXAMPLES = {
     "fit": """\
@@ -204,7 +202,7 @@ def _effects(parser: ArgumentParser, kinds: Iterable[str]) -> None:
     add("--at", action="append", metavar="COL=V,V", help="set a predictor to each of these values")
     add(
         "--compare",
-        choices=list(COMPARISONS),
+        choices=list(CONTRAST_KINDS),
         help="contrast the means: all pairs, each against the first, or each against the one before",
     )
     add(

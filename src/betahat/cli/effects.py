@@ -4,7 +4,6 @@ import csv
 from typing import Any
 
 import betahat as bh
-from betahat.cli.arguments import COMPARISONS
 from betahat.cli.invocation import Invocation
 from betahat.cli.modelling import fit_formula, write_table
 from betahat.cli.printing import as_json
@@ -12,6 +11,7 @@ from betahat.data.factor import Factor
 from betahat.errors import UsageError
 from betahat.inference.predictors import check_predictors
 from betahat.models.fit import Fit
+from betahat.support.spellings import CONTRAST_KINDS
 
 
 def effects(invocation: Invocation) -> str:
@@ -35,7 +35,7 @@ def effects(invocation: Invocation) -> str:
         means = bh.emmeans(fit, arguments.means, **options)
         found["means"] = means.tidy(), f"Marginal means of {response}", means.notes + notes
         if kind := arguments.compare:
-            adjust = arguments.adjust or COMPARISONS[kind]
+            adjust = arguments.adjust or CONTRAST_KINDS[kind]
             title = f"{'Ratios' if means.is_ratio else 'Differences'} between marginal means of {response}"
             more = [f"Adjustment of p-values and intervals for many comparisons: {adjust}."]
             is_odds = means.is_ratio and fit.family_instance.link.name == "logit"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat.design.labels import matching
-from betahat.errors import did_you_mean, probability, warn
+from betahat.errors import BetahatError, did_you_mean, probability, warn
 from betahat.linalg.low_rank import LowRank
 from betahat.support import text
 from betahat.support.arrays import Array, Floats, read_only
@@ -80,6 +80,16 @@ def critical_value(level: float, df: Floats | float) -> Any:
 
     tail = (1 - probability("level", level)) / 2
     return -(special.ndtri(tail) if _is_infinite(df) else special.stdtrit(df, tail))
+
+
+def logit_limits(chances: Floats, rest: Floats, margin: Floats) -> tuple[Floats, Floats]:
+    """Limits for probabilities that are symmetric on the logit scale, and so within 0 and 1.
+
+    `rest` is 1 - `chances`, which a caller may know to more digits. `margin` is on the scale of `chances`.
+    """
+    with np.errstate(all="ignore"):
+        stretch = np.exp(margin / (chances * rest))
+        return chances / (chances + rest * stretch), chances / (chances + rest / stretch)
 
 
 def joint_test(chi_square: ArrayLike, df: ArrayLike, df_residual: ArrayLike) -> tuple[Floats, Floats]:
@@ -200,6 +210,12 @@ class Estimates:
     def limits(self, level: float) -> dict[str, Floats]:
         margin = critical_value(level, self.dfs) * self.std_errors
         return {"conf_low": self.values - margin, "conf_high": self.values + margin}
+
+    def profile_critical_value(self, level: float) -> float:
+        """The signed root of the scaled deviance at the ends of a profile interval."""
+        if self.is_robust:
+            raise BetahatError('A profile interval cannot use a robust covariance. Use method="wald".')
+        return float(critical_value(level, self.df))
 
     def joint_test(self, chi_square: ArrayLike, df: ArrayLike) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):

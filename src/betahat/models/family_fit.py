@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.support import text
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FamilyFit(LinearPredictorFit):
-    """A fit of X b under any of `glm`'s families."""
-
-    is_least_squares = False
-    _default_residuals = "deviance"
+class FamilyParameters(ParametricFit):
+    """A fit whose function takes `theta` or `power`."""
 
     @property
     def theta(self) -> float | None:
@@ -27,6 +24,21 @@ class FamilyFit(LinearPredictorFit):
     @property
     def _parameters(self) -> float:
         return super()._parameters + self.family_instance.estimates_parameter
+
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        """A parameter that is changed to None is estimated."""
+        arguments, family = super()._arguments(formula, data, changes), self.family_instance
+        if changes.keys() & family.parameters.keys():
+            arguments["family"] = replace(family, estimates_parameter=True)
+        return arguments
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FamilyFit(LinearPredictorFit, FamilyParameters):
+    """A fit of X b under any of `glm`'s families."""
+
+    is_least_squares = False
+    _default_residuals = "deviance"
 
     @property
     def test_deviance(self) -> float:
@@ -57,10 +69,3 @@ class FamilyFit(LinearPredictorFit):
 
     def _glance(self) -> dict[str, float]:
         return super()._glance() | self.family_instance.parameters
-
-    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
-        """A parameter that is changed to None is estimated."""
-        arguments, family = super()._arguments(formula, data, changes), self.family_instance
-        if changes.keys() & family.parameters.keys():
-            arguments["family"] = replace(family, estimates_parameter=True)
-        return arguments

@@ -20,7 +20,7 @@ from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
 from betahat.saving.codec import COUNT, NUMBER, Codec
 from betahat.support import text
-from betahat.support.arrays import Floats, read_only
+from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
 
@@ -120,11 +120,7 @@ class FirthFit(LinearPredictorFit):
 
     @cached_property
     def estimates(self) -> Estimates:
-        covariance, predictor = self.known["_covariance"], self.predictor
-        variances = predictor.to_model(predictor.to_model(covariance).T).diagonal()
-        std_errors = read_only(np.sqrt(np.where(predictor.has_variance, variances, np.nan)))
-        values = predictor.coefficients
-        return Estimates(self._names, values, std_errors, np.inf, lambda: covariance, predictor.to_model)
+        return self._estimates_with(self.known["_covariance"], np.inf)
 
     @property
     def submodels(self) -> Submodels:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, SeparationWarning, listing, setting, warn, worded
 from betahat.estimation import sandwich
-from betahat.estimation.estimates import Coefficients, critical_value
+from betahat.estimation.estimates import Coefficients
 from betahat.estimation.family_parameter import maximise_with_parameter
 from betahat.estimation.irls import EDGE_NOTE
 from betahat.estimation.least_squares import Solution
@@ -36,6 +36,9 @@ from betahat.support.arrays import Floats
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
+if TYPE_CHECKING:
+    from betahat.models.panel import PanelFit
+
 
 @public
 def glm(
@@ -57,7 +60,7 @@ def glm(
     env: Mapping[str, Any] | None = None,
     start: ArrayLike | None = None,
     progress: bool = True,
-) -> "GeneralizedLinearFit | FirthFit":
+) -> "GeneralizedLinearFit | FirthFit | PanelFit":
     """Fit a generalised linear model by maximum likelihood, as R's `glm` does.
 
     Args:
@@ -110,7 +113,7 @@ def glm(
 
             if start is not None:
                 raise BetahatError("A model with absorbed effects takes no start.")
-            return cast("GeneralizedLinearFit", PanelSettings(settings.family, vcov, True).fit(model))
+            return PanelSettings(settings.family, vcov, True).fit(model)
         if start is None:
             return fitter.fit(model)
         first = read_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")
@@ -244,9 +247,7 @@ class GeneralizedLinearFit(FamilyFit):
         return self.settings.at(maximise_again(self._maximum, response) if is_alike else maximise(response))  # type: ignore[return-value]
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
-        if self.estimates.is_robust:
-            raise BetahatError('A profile interval cannot use a robust covariance. Use method="wald".')
-        critical = critical_value(level, self.estimates.df)
+        critical = self.estimates.profile_critical_value(level)
         low, high = profile_limits(self._maximum, self.estimates.std_errors, critical, self.dispersion)
         return {"conf_low": low, "conf_high": high}
 

@@ -44,16 +44,6 @@ class TermsFit(ParametricFit):
         return np.isnan(self.predictor.link(model))
 
     @property
-    def family(self) -> str:
-        """The name of the response's family."""
-        return self.family_instance.name
-
-    @property
-    def link(self) -> str:
-        """The name of the link function."""
-        return self.family_instance.link.name
-
-    @property
     def r_squared(self) -> float:
         return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
 
@@ -71,6 +61,23 @@ class TermsFit(ParametricFit):
     def success(self) -> str:
         """The level of a binomial response that counts as 1, or else an empty string."""
         return self.response.success
+
+    def _family_line(self, parameters: str = "") -> str:
+        success = f"; the success is {self.success}" * bool(self.success)
+        return f"Family: {self.family}, link: {self.link}{parameters}{success}"
+
+    def _deviance_lines(self, *of_null: str) -> list[str]:
+        """The end of a summary."""
+        family, df = self.family_instance, text.degrees(self.df_residual)
+        dispersion = (
+            f"{text.number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
+        )
+        return [
+            f"Dispersion: {dispersion}",
+            *of_null,
+            f"Residual deviance: {text.number(self.deviance, 5)} on {df} degrees of freedom",
+            *([] if family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
+        ]
 
     def model_matrix(self) -> DataFrame:
         """The model's columns in the rows used.
@@ -201,19 +208,13 @@ class LinearPredictorFit(TermsFit):
         return summary.coefficients(self.estimates, self._tabulated)
 
     def _summary(self) -> list[text.Part]:
-        family, success, df = self.family_instance, self.success, text.degrees(self.df_residual)
-        dispersion = (
-            f"{text.number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
-        )
+        null = f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom"
         return [
-            f"Family: {self.family}, link: {self.link}" + (f"; the success is {success}" if success else ""),
+            self._family_line(),
             "",
             *self._coefficient_tables(),
             *summary.polynomial_coding(self.model.design),
             *summary.notes(self.notes),
             *self.details,
-            f"Dispersion: {dispersion}",
-            f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",
-            f"Residual deviance: {text.number(self.deviance, 5)} on {df} degrees of freedom",
-            *([] if family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
+            *self._deviance_lines(null),
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from betahat.support.arrays import Floats
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
+if TYPE_CHECKING:
+    from betahat.models.panel import PanelFit
+
 
 @public
 def lm(
@@ -37,7 +40,7 @@ def lm(
     contrasts: Mapping[str, Any] | None = None,
     env: Mapping[str, Any] | None = None,
     progress: bool = True,
-) -> "LinearFit":
+) -> "LinearFit | PanelFit":
     """Fit a linear model by least squares, as R's `lm` does.
 
     Args:
@@ -55,7 +58,7 @@ def lm(
         progress: Whether a long call shows a bar.
 
     Returns:
-        The fit.
+        The fit, which with absorbed effects or instruments is a `PanelFit`.
 
     >>> bh.lm("Life.Exp ~ Murder + HS.Grad", bh.datasets.load("states")).coef
     (Intercept)    70.2971
@@ -78,8 +81,7 @@ def lm(
         if model.design.terms.parts:
             from betahat.models.panel import PanelSettings
 
-            # It has the members of a linear fit that a formula with these parts can have.
-            return cast("LinearFit", PanelSettings(vcov=vcov).fit(model))
+            return PanelSettings(vcov=vcov).fit(model)
         return LinearSettings(vcov).fit(model)
 
 

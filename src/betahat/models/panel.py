@@ -27,6 +27,7 @@ from betahat.families.family import GAUSSIAN, Family
 from betahat.linalg.crossed import Crossed
 from betahat.linalg.pairs import tabulator
 from betahat.models import saved, summary
+from betahat.models.family_fit import FamilyParameters
 from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
     COUNT,
@@ -133,7 +134,7 @@ class PanelSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PanelFit(TermsFit):
+class PanelFit(TermsFit, FamilyParameters):
     """The result of `lm` with absorbed effects or instruments. Its covariances follow fixest."""
 
     title = "Linear model"
@@ -157,16 +158,6 @@ class PanelFit(TermsFit):
     @property
     def family_instance(self) -> Family:
         return self.settings.family
-
-    @property
-    def theta(self) -> float | None:
-        """The negative binomial's theta, as it was given; None for another family."""
-        return self.family_instance.parameters.get("theta")
-
-    @property
-    def power(self) -> float | None:
-        """The power of the mean in Tweedie's variance, as it was given; None for another family."""
-        return self.family_instance.parameters.get("power")
 
     @property
     def _column_coefficients(self) -> Floats:
@@ -323,12 +314,6 @@ class PanelFit(TermsFit):
             )
         return super()._draw(random, nsim)
 
-    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
-        arguments, family = super()._arguments(formula, data, changes), self.family_instance
-        if changes.keys() & family.parameters.keys():
-            arguments["family"] = replace(family, estimates_parameter=True)
-        return arguments
-
     @property
     def _absorption_notes(self) -> list[str]:
         aliased = [name for name, b in self.coef.items() if b != b]
@@ -390,16 +375,7 @@ class PanelFit(TermsFit):
             parts += ["Instruments:", text.Table(["", "Statistic", "df", "p-value"], rows), ""]
         parts += [*summary.notes(self.notes), *self.details]
         if not family.is_linear:
-            dispersion = (
-                f"{number(self.dispersion)}, estimated" if family.estimates_dispersion else "1, fixed"
-            )
-            aic = [] if family.is_quasi else [f"AIC: {number(self.aic, 5)}"]
-            return [
-                *parts,
-                f"Dispersion: {dispersion}",
-                f"Residual deviance: {number(self.deviance, 5)} {df}",
-                *aic,
-            ]
+            return [*parts, *self._deviance_lines()]
         within = f", within: {number(self.within_r_squared)}" * bool(self._groups.sizes)
         return [
             *parts,
@@ -476,5 +452,4 @@ class AbsorbedGeneralizedFit(PanelFit):
     @property
     def details(self) -> list[str]:
         given = "".join(f", {name}: {x:g}" for name, x in self.family_instance.parameters.items())
-        success = f"; the success is {self.success}" * bool(self.success)
-        return [f"Family: {self.family}, link: {self.link}{given}{success}", *super().details]
+        return [self._family_line(given), *super().details]

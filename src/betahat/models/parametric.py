@@ -93,6 +93,16 @@ class ParametricFit(Fit):
         return Coefficients(self._names, self.predictor.coefficients)
 
     @property
+    def family(self) -> str:
+        """The name of the response's family."""
+        return self.family_instance.name
+
+    @property
+    def link(self) -> str:
+        """The name of the link function."""
+        return self.family_instance.link.name
+
+    @property
     def vcov(self) -> Floats:
         """The covariance matrix of `coef`."""
         return self.estimates.vcov
@@ -247,6 +257,15 @@ class ParametricFit(Fit):
             robust is not None,
             self._is_perfect,
             self._find_df,
+        )
+
+    def _estimates_with(self, covariance: Floats, df: float, *, is_robust: bool = False) -> Estimates:
+        """For a kind that finds the covariance of its working coefficients in a way of its own."""
+        predictor, to_model = self.predictor, self.predictor.to_model
+        variances = to_model(to_model(covariance).T).diagonal()
+        std_errors = read_only(np.sqrt(np.where(predictor.has_variance, variances, np.nan)))
+        return Estimates(
+            self._names, predictor.coefficients, std_errors, df, lambda: covariance, to_model, is_robust
         )
 
     @property

@@ -21,7 +21,7 @@ from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, record
 from betahat.solvers.quantile.simplex import Vertex
 from betahat.support import progress as progress_bar, text
-from betahat.support.arrays import Floats, read_only
+from betahat.support.arrays import Floats
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
@@ -233,19 +233,9 @@ class QuantileFit(LinearPredictorFit):
 
     @cached_property
     def estimates(self) -> Estimates:
-        predictor, covariance = self.predictor, self._covariance
-        if np.isnan(covariance).any():
+        if np.isnan(self._covariance).any():
             warn(_NO_ERRORS)
-        variances = predictor.to_model(predictor.to_model(covariance).T).diagonal()
-        return Estimates(
-            self._names,
-            predictor.coefficients,
-            read_only(np.sqrt(np.where(predictor.has_variance, variances, np.nan))),
-            self.df_residual,
-            lambda: covariance,
-            predictor.to_model,
-            is_robust=True,
-        )
+        return self._estimates_with(self._covariance, self.df_residual, is_robust=True)
 
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         if new_weights is not None:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from betahat.errors import did_you_mean, listing
 
 ANOVA_TYPES = {"I": 1, "II": 2, "III": 3, "1": 1, "2": 2, "3": 3}
+# Each kind of contrast, with its default adjustment.
+CONTRAST_KINDS = {"pairwise": "tukey", "control": "dunnett", "consecutive": "none"}
 
 # Each key lists their names. These arguments take the same value under ours: the first that a function has.
 _RENAMED = {

@@ -14,7 +14,7 @@ from betahat.data.results import DataFrame, make_table
 from betahat.data.table import as_result, free_name
 from betahat.design.model import Model
 from betahat.errors import BetahatError, already_warned, blaming, probability, warn
-from betahat.estimation.estimates import critical_value
+from betahat.estimation.estimates import critical_value, logit_limits
 from betahat.inference.dependence.averaging import Averager, Moving, is_plain
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
@@ -195,8 +195,7 @@ def _level_averages(fit: Fit, averages: Floats, level: float) -> dict[str, Float
     # Summing the other levels keeps the digits that 1 - p would lose.
     estimate, rest = chances.ravel(), (chances @ (1 - np.eye(len(fit.levels)))).ravel()
     std_error = fit.estimates.delta(averages[..., 1:].reshape(len(estimate), -1))
-    stretch = np.exp(critical_value(level, fit.estimates.df) * std_error / (estimate * rest))
-    low, high = estimate / (estimate + rest * stretch), estimate / (estimate + rest / stretch)
+    low, high = logit_limits(estimate, rest, critical_value(level, fit.estimates.df) * std_error)
     return {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
 
 

@@ -14,7 +14,7 @@ from betahat.data.table import read_vector
 from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.values import is_number
 from betahat.errors import BetahatError, already_warned, choose, listing, probability
-from betahat.estimation.estimates import critical_value
+from betahat.estimation.estimates import critical_value, logit_limits
 from betahat.inference.marginal.multiplicity import ADJUSTMENTS, adjusted
 from betahat.inference.marginal.quantities import Estimated, combined, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed
@@ -24,11 +24,11 @@ from betahat.models.fit import Fit, require_fit
 from betahat.support import text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
+from betahat.support.spellings import CONTRAST_KINDS
 
 MAX_GRID_ROWS = 5_000_000
 MAX_CONTRASTS = 20_000
 MAX_COMPARED = 5_000
-_KINDS = {"pairwise": "tukey", "control": "dunnett", "consecutive": "none"}
 _R_KINDS = {"trt.vs.ctrl": "control", "consec": "consecutive"}
 _RESULTS = (
     "contrast",
@@ -173,9 +173,8 @@ class MarginalMeans(text.Printable):
         estimate, std_error, critical = found.estimate, found.std_error, critical_value(self.level, found.df)
         limits: Floats
         with np.errstate(all="ignore"):
-            if self.fit.levels:  # Symmetric on the logit scale, so within 0 and 1.
-                stretch = np.exp(np.outer([1, -1], critical * std_error / (estimate * (1 - estimate))))
-                limits = estimate / (estimate + (1 - estimate) * stretch)
+            if self.fit.levels:
+                limits = np.array(logit_limits(estimate, 1 - estimate, critical * std_error))
             else:
                 limits = family.limits_of_mean(estimate, found.limits(critical))
                 std_error = std_error * np.abs(family.link.mean(estimate).slope)
@@ -257,8 +256,10 @@ class MarginalMeans(text.Printable):
         """
         if not isinstance(kind, str | Mapping):
             raise BetahatError('A contrast\'s weights need a name, as in {"a against b": [1, -1, 0]}.')
-        name = "" if isinstance(kind, Mapping) else choose("kind", _R_KINDS.get(str(kind), kind), _KINDS)
-        adjust = choose("adjust", _KINDS.get(name, "none") if adjust is None else adjust, ADJUSTMENTS)
+        name = (
+            "" if isinstance(kind, Mapping) else choose("kind", _R_KINDS.get(str(kind), kind), CONTRAST_KINDS)
+        )
+        adjust = choose("adjust", CONTRAST_KINDS.get(name, "none") if adjust is None else adjust, ADJUSTMENTS)
         if adjust == "tukey" and name != "pairwise":
             raise BetahatError('Tukey\'s adjustment is for all pairs. "dunnett" is exact for any contrasts.')
         labels, weights = self._weights(name or kind)

@@ -25,7 +25,7 @@ from betahat.errors import (
     worded,
 )
 from betahat.estimation import sandwich
-from betahat.estimation.estimates import critical_value, std_errors_from
+from betahat.estimation.estimates import critical_value, logit_limits, std_errors_from
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.submodels import RefittedSubmodels, Submodels
 from betahat.families.categorical import BaselineLogits, CategoricalFamily, CumulativeLinks, Multinomial
@@ -264,11 +264,6 @@ class CategoricalFit(ParametricFit):
         return tuple(map(":".join, zip(*self._labels().values(), strict=True)))
 
     @property
-    def link(self) -> str:
-        """The name of the link function."""
-        return self.settings.link
-
-    @property
     def iterations(self) -> int:
         """The number of Newton steps taken on all the rows."""
         return self._maximum.iterations
@@ -329,9 +324,7 @@ class CategoricalFit(ParametricFit):
         ]
         std_error = std_errors_from(np.array(variances), is_robust=estimates.is_robust)
         rest = np.array([np.delete(chances, k, axis=0).sum(axis=0) for k in range(len(chances))])
-        with np.errstate(all="ignore"):
-            stretch = np.exp(critical_value(level, estimates.df) * std_error / (chances * rest))
-            lower, upper = chances / (chances + rest * stretch), chances / (chances + rest / stretch)
+        lower, upper = logit_limits(chances, rest, critical_value(level, estimates.df) * std_error)
         return {"fit": chances, "std_error": std_error, "lower": lower, "upper": upper}
 
     def _empirical_margins(self, level: float) -> Floats:

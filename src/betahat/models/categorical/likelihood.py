@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -28,7 +28,6 @@ class Layout(ABC):
     family: CategoricalFamily
     # Least squares on the model, which gives the working columns and shows the aliased ones.
     structure: Solution
-    takes_offset: ClassVar[bool]
 
     @property
     def links(self) -> int:
@@ -96,7 +95,6 @@ class MultinomialLayout(Layout):
     """The slopes of one outcome after another."""
 
     family: BaselineLogits
-    takes_offset = False
 
     @property
     def free(self) -> Ints:
@@ -179,7 +177,6 @@ class OrdinalLayout(Layout):
     """The slopes, and then the thresholds. Those take the place of the intercept, which stays zero."""
 
     family: CumulativeLinks
-    takes_offset = True
 
     @property
     def free(self) -> Ints:

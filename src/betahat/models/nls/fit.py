@@ -15,7 +15,7 @@ from betahat.design.model import Model
 from betahat.design.preparing import inherited
 from betahat.errors import BetahatError, DataError, listing, row_name, warn
 from betahat.estimation import sandwich
-from betahat.estimation.estimates import Coefficients, critical_value
+from betahat.estimation.estimates import Coefficients
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Formula, call, deparse, names_in, substitute
 from betahat.models import saved, summary
@@ -230,9 +230,7 @@ class NonlinearFit(ParametricFit):
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         estimates, model = self.estimates, self.model
-        if estimates.is_robust:
-            raise BetahatError('A profile interval cannot use a robust covariance. Use method="wald".')
-        rows, critical = self.settings.binding.rows(model), critical_value(level, estimates.df)
+        critical, rows = estimates.profile_critical_value(level), self.settings.binding.rows(model)
         if self._is_perfect or not self.dispersion > 0:
             return estimates.limits(level)
         with np.errstate(all="ignore"), parallel.blas_for(rows.count, self.df_model + 1):
