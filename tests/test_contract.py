@@ -1,8 +1,9 @@
-"""What every kind of fit can do. A new kind joins by a line in `CASES`."""
+"""What every kind of fit can do. A new kind joins by a line in `CASES` or `PATHS`."""
 
 import html
 import json
 import pickle
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import pytest
 
 import betahat as bh
 from betahat.cli.main import main
-from betahat.models.registry import FITS
+from betahat.models.registry import KINDS, kind_of
 
 # By kind, with any variant after a space: the formula, and the options.
 CASES = {
@@ -33,6 +34,8 @@ CASES = {
     "nnet": ("y ~ x + z", {"hidden": 2, "seed": 0, "decay": 0.1, "validation": None}),
     "ksmooth": ("y ~ x", {"bandwidth": 1}),
 }
+# The kinds that hold a fit for each lambda: the options of their function.
+PATHS = {"glmnet": {}, "cv_glmnet": {"seed": 0}}
 
 rng = np.random.default_rng(0)
 x, z, noise = rng.normal(size=(3, 150))
@@ -55,10 +58,15 @@ def case(request):
     return request.param
 
 
+@cache
+def result_of(case):
+    formula, options = CASES.get(case) or ("y ~ x + z", PATHS[case])
+    return getattr(bh, case.split()[0])(formula, DATA, **options)
+
+
 @pytest.fixture(scope="module")
 def fit(case):
-    formula, options = CASES[case]
-    return getattr(bh, case.split()[0])(formula, DATA, **options)
+    return result_of(case)
 
 
 @pytest.fixture
@@ -74,7 +82,26 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 def test_every_kind_has_a_case():
-    assert {case.split()[0] for case in CASES} == set(FITS)
+    for cases, is_fit in ((CASES, True), (PATHS, False)):
+        covered = {kind_of(result_of(case)).name for case in cases}
+        assert covered == {name for name, kind in KINDS.items() if kind.is_fit == is_fit}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_path_is_saved_pickled_reported_and_used_by_the_command_line(name, run, tmp_path):
+    result = result_of(name)
+    lam = float(result.path.lambdas[10])
+    intercept, *slopes = result.coef(lam).values()
+    expected = intercept + DATA["x", "z"].to_numpy() @ slopes
+    result.save("model.json")
+    for copy in (result, bh.load("model.json"), pickle.loads(pickle.dumps(result))):
+        assert kind_of(copy).name == name
+        assert repr(copy) == repr(result)
+        np.testing.assert_allclose(copy.predict(DATA, lam), expected, rtol=1e-9)
+    table = pl.read_csv(run("predict", "model.json", "data.csv", "--lam", str(lam)).encode())
+    np.testing.assert_allclose(table["fit"], expected, rtol=1e-6)
+    bh.report.write(result, "page.html")
+    assert "Lasso" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_predictions_for_its_own_rows_are_the_fitted_values(fit):
@@ -87,6 +114,7 @@ def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):
     fit.save(tmp_path / "model.json")
     np.testing.assert_allclose(fit.update(data=DATA).predict(DATA), fit.predict(DATA), rtol=1e-7)
     for copy in (bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        assert type(copy) is type(fit)
         np.testing.assert_allclose(copy.predict(DATA), fit.predict(DATA), rtol=1e-9)
         assert repr(copy.summary()) == repr(fit.summary())
 

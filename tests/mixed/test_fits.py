@@ -112,7 +112,7 @@ def test_a_variance_of_zero_gives_least_squares():
         ("(t || g)", U[EVEN], "for g, the variance of t is zero"),
         ("(t | g)", U[EVEN], "for g, the variance of t is zero"),
         ("(t | g)", U[EVEN] * TIME, "for g, the variance of (Intercept) is zero"),
-        ("(t | g)", 0, "of (Intercept), t "),
+        ("(t | g)", 0, "for g, the variances of (Intercept), t are zero"),
         ("(t | g)", U[EVEN] * (1 + TIME), "for g, the effects of (Intercept), t are perfectly correlated"),
         ("(1 | s/g)", U[EVEN // 2], "for s:g, the variance of (Intercept) is zero"),
     ],
@@ -121,6 +121,25 @@ def test_a_singular_fit_names_the_variance(terms, effects, note):
     fit = bh.lmer(f"y ~ t + {terms}", {"g": EVEN, "s": EVEN // 2, "t": TIME, "y": WITHIN + effects})
     assert fit.singular
     assert [note in one.replace("g:s", "s:g") for one in fit.notes] == [True]
+
+
+def test_groups_that_separate_the_outcomes_get_a_note(tmp_path):
+    fit = bh.glmer("b ~ x + (1 | g)", changed(b=X + U[G] > 0))
+    assert spreads(fit)[0] >= 100
+    assert ["the groups of g all but separate" in note for note in fit.notes] == [True]
+    fit.save(tmp_path / "fit.json")
+    assert bh.load(tmp_path / "fit.json").notes == fit.notes
+
+
+def test_a_slope_in_small_units_is_not_taken_for_separation():
+    fit = bh.glmer("b ~ x + (0 + x | g)", changed(x=X / 1e4, b=2 * V[G] * X > NOISE))
+    assert spreads(fit)[0] >= 100
+    assert not fit.notes
+
+
+def test_an_update_estimates_a_theta_that_was_given():
+    given = bh.glmer("k ~ x + (1 | g)", DATA, "negative_binomial", theta=50)
+    assert_same(given.update(theta=None), bh.glmer("k ~ x + (1 | g)", DATA, "negative_binomial"))
 
 
 @pytest.mark.parametrize(("fitter", "y"), [(bh.lmer, "y"), (bh.glmer, "b")])

@@ -110,6 +110,9 @@ class Frame:
     def full_offset(self) -> Floats:
         return np.zeros(len(self)) if self.offset is None else self.offset
 
+    def plus_offset(self, values: Floats, rows: slice = slice(None)) -> Floats:
+        return values if self.offset is None else values + self.offset[rows]
+
     @property
     def mask(self) -> Mask | None:
         """Which of the table's rows are in use, or None for all."""

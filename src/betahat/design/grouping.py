@@ -141,7 +141,7 @@ def on_grouped(
 ) -> Model:
     """The model in new data, of which it reads these variables and the groupings' inputs.
 
-    A row stays although its group is missing or, unless that is an error, unseen.
+    A row whose group is missing or unseen is left out, unless that is an error or it joins the "population".
     """
     design, env, is_error = model.design, model.inputs.env, unseen_levels.get() == "error"
     with treating_unseen("missing" if unseen_levels.get() == "missing" else "error"):
@@ -166,4 +166,8 @@ def on_grouped(
                 f"{count(int(unseen.sum()), 'row')} in all. Drop those rows, fit again with them, or predict "
                 f"with {setting('unseen', remedy)}."
             )
-    return model.with_frame(frame)
+    new = model.with_frame(frame)
+    if unseen_levels.get() == "population":
+        return new
+    is_known = np.all([grouping.codes(new.frame) >= 0 for grouping in groupings], axis=0)
+    return new if is_known.all() else new.subset(np.flatnonzero(is_known))

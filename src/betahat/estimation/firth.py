@@ -128,11 +128,11 @@ class FirthLikelihood(Likelihood):
             return _Augmented(add_all(total.moments, more.moments), heavy[:, heaviest(heavy[0])])
 
         def sums(local: Likelihood) -> _Augmented:
-            y, weights, offset = local.response.y, local.response.weights, local.model.frame.offset
+            y, weights, frame = local.response.y, local.response.weights, local.model.frame
 
             def work(rows: slice) -> _Augmented:
                 block = local.rows.block(rows)
-                mean = link.mean(block.dot(coefficients) + (0.0 if offset is None else offset[rows]))
+                mean = link.mean(frame.plus_offset(block.dot(coefficients), rows))
                 trials = 1.0 if weights is None else weights[rows]
                 weight, tilt = trials * mean.slope, 1 - 2 * mean.value
                 leverage = weight * np.maximum(block.quadratic(form), 0.0)

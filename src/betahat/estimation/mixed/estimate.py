@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.data.table import Table
-from betahat.design.expressions.learners import unseen_levels
 from betahat.design.expressions.plan import Plan
 from betahat.design.grouping import on_grouped
 from betahat.design.model import Model
@@ -93,11 +92,7 @@ class MixedPredictor(ParametricPredictor):
 
     def on(self, model: Model, table: Table) -> Model:
         groupings = [one.block.grouping for one in self.blocks]
-        new = on_grouped(model, table, self._labels(model), groupings, "population")
-        if unseen_levels.get() == "population" or not groupings:
-            return new
-        is_known = np.all([grouping.codes(new.frame) >= 0 for grouping in groupings], axis=0)
-        return new if is_known.all() else new.subset(np.flatnonzero(is_known))
+        return on_grouped(model, table, self._labels(model), groupings, "population")
 
     def _random_part(self, model: Model) -> Floats:
         frame = model.frame

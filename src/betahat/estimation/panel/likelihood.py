@@ -42,8 +42,7 @@ class _AbsorbedLikelihood(Likelihood):
         return np.negative(negated, out=negated)
 
     def _eta(self, coefficients: Floats, rows: slice) -> Floats:
-        change, offset = self.change(coefficients, rows), self.model.frame.offset
-        return change if offset is None else change + offset[rows]
+        return self.model.frame.plus_offset(self.change(coefficients, rows), rows)
 
     def eta(self, coefficients: Floats) -> Floats:
         return self.model.by_row(partial(self._eta, coefficients))

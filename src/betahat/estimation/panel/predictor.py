@@ -49,9 +49,7 @@ class PanelPredictor(ParametricPredictor):
 
     def on(self, model: Model, table: Table) -> Model:
         terms = model.design.terms
-        new = on_grouped(model, table, (*terms.variables, *terms.offsets), self.groups.groupings, "missing")
-        is_known = np.all([codes >= 0 for codes in self.groups.codes(new.frame)], axis=0)
-        return new if is_known.all() else new.subset(np.flatnonzero(is_known))
+        return on_grouped(model, table, (*terms.variables, *terms.offsets), self.groups.groupings, "missing")
 
     @property
     def coefficients(self) -> Floats:

@@ -200,11 +200,11 @@ class SmoothingProblem(RidgeProblem):
         form = self.likelihood.rows.basis.layout.quadratic_form(self.span @ sensitivity @ self.span.T)
 
         def in_part(piece: Likelihood) -> Floats:
-            offset, response = piece.model.frame.offset, piece.response
+            frame, response = piece.model.frame, piece.response
 
             def work(rows: slice) -> Floats:
                 block, y, weights = piece.rows.block(rows), response.y[rows], part(response.weights, rows)
-                eta = block.dot(working) + (0.0 if offset is None else offset[rows])
+                eta = frame.plus_offset(block.dot(working), rows)
                 slopes = family.information_slope(y, weights, eta, observed=self._method is REML)
                 return block.weighted_sums((slopes * block.quadratic(form))[None]).reshape(-1)
 

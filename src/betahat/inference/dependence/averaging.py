@@ -132,7 +132,7 @@ class Averager:
             return totals, gradients
         moved, patterns = self._settings(settings, count, self._first), len(self._first)
         shifts = moved.by_row(lambda run: moved.block(run).dot(self._slopes))
-        shifts = moved.frame.scatter(shifts + (0.0 if moved.frame.offset is None else moved.frame.offset))
+        shifts = moved.frame.scatter(moved.frame.plus_offset(shifts))
         totals, gradients, slope_sums = self._sums(shifts.reshape(count, patterns))
         used = moved.frame.in_table(slice(None))
         amounts, setting = slope_sums.reshape(-1)[used], np.repeat(np.arange(count), patterns)[used]

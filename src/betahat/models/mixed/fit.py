@@ -91,10 +91,6 @@ class MixedFit(ParametricFit):
         return self.nobs - self._parameters
 
     @property
-    def _parameters(self) -> float:
-        return super()._parameters + self.family_instance.estimates_parameter
-
-    @property
     def loglik(self) -> float:
         """The log-likelihood, with the random effects integrated out. Under REML it is the restricted one."""
         return -self._criterion / 2
@@ -220,7 +216,11 @@ class MixedFit(ParametricFit):
             for its in one.singular_sets:
                 names, variances = one.block.names[its], one.covariance.diagonal()[its]
                 if zeros := [name for name, variance in zip(names, variances, strict=True) if not variance]:
-                    what = f"the variance of {listing(zeros)} is zero"
+                    what = (
+                        f"the variance of {zeros[0]} is zero"
+                        if len(zeros) == 1
+                        else f"the variances of {listing(zeros)} are zero"
+                    )
                 else:
                     what = f"the effects of {listing(names)} are perfectly " + (
                         "correlated" if len(names) == 2 else "dependent"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError
@@ -13,10 +15,14 @@ from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.estimation.response import read_response
 from betahat.families.family import Family, read_family
 from betahat.models import saved
+from betahat.models.family_fit import FamilyParameters
 from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
 from betahat.saving.codec import NUMBER, Codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.calls import public
+
+# With a standard deviation this large on the link scale, nearly every group's probability is 0 or 1.
+_SEPARATING = 100.0
 
 
 @public
@@ -87,7 +93,7 @@ class GeneralizedMixedSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedMixedFit(MixedFit):
+class GeneralizedMixedFit(MixedFit, FamilyParameters):
     """The result of `glmer`."""
 
     title = "Generalised linear mixed model"
@@ -100,21 +106,6 @@ class GeneralizedMixedFit(MixedFit):
     def family_instance(self) -> Family:
         return self.settings.family
 
-    @property
-    def family(self) -> str:
-        """The name of the response's family."""
-        return self.family_instance.name
-
-    @property
-    def link(self) -> str:
-        """The name of the link function."""
-        return self.family_instance.link.name
-
-    @property
-    def theta(self) -> float | None:
-        """The negative binomial's theta, given or estimated; None for another family."""
-        return self.family_instance.parameters.get("theta")
-
     def _surface(self) -> Surface:
         return laplace_surface(self.response, learn_random_effects(self.model, has_residual=False))
 
@@ -122,6 +113,18 @@ class GeneralizedMixedFit(MixedFit):
     def details(self) -> list[str]:
         theta = "" if self.theta is None else f", theta: {text.number(self.theta)}"
         return [f"Family: {self.family}, link: {self.link}{theta}; fitted by Laplace's approximation"]
+
+    @property
+    def notes(self) -> list[str]:
+        # A block's columns are whitened, so the size of its root does not depend on their units.
+        spreads = {one.block.grouping.name: float(np.linalg.norm(one.root)) for one in self._blocks}
+        return [
+            f"With the other terms, the groups of {name} all but separate the outcomes: their effects have a "
+            f"standard deviation of {text.number(spread, 3)} on the link scale. The estimates and tests mean "
+            "little. Drop terms, or merge levels."
+            for name, spread in spreads.items()
+            if self.family == "binomial" and spread >= _SEPARATING
+        ] + super().notes
 
     @classmethod
     def _saved_form(cls, model: Model) -> Codec:

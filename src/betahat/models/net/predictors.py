@@ -159,7 +159,7 @@ class FormulaPredictors(Predictors):
     ) -> Any:
         def of(model: Model) -> Floats:
             link = model.by_row(lambda run: model.block(run).dot(np.append(coefficients, 0.0)))
-            return mean(link if model.frame.offset is None else link + model.frame.offset)
+            return mean(model.frame.plus_offset(link))
 
         if newdata is None:
             return self.model.joined(of)
