@@ -125,7 +125,7 @@ def test_a_matrix_is_read_as_its_columns_would_be():
     [
         (lambda: bh.lm("y ~ x", DATA, weights=np.arange(1, 41)).update(data=DATA[::-1]), "old rows"),
         (lambda: bh.lm("y ~ I(1:40)", DATA).predict(DATA), "own rows"),
-        (lambda: bh.lm("y ~ x", DATA, cluster="k + z"), "one column"),
+        (lambda: bh.lm("y ~ x", DATA, cluster="k * z"), "one column"),
         (lambda: bh.lm('y ~ I(x == "big")', DATA), "big"),
         (lambda: bh.lm("y ~ round(x, 400)", DATA), "digits"),
         (lambda: bh.lm("y ~ x", DATA).simulate(seed=-1), "seed"),

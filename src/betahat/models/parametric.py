@@ -447,7 +447,7 @@ class ParametricFit(Fit):
         return self._draw(generator(seed), whole_number("nsim", nsim))
 
     def _draw(self, random: np.random.Generator, nsim: int) -> Floats:
-        family, rows = self.family_instance, self.rows
+        family = self.family_instance
         if family.is_quasi:
             raise BetahatError(
                 f"The {family.name} family gives only a mean and a variance, so it cannot be simulated. "
@@ -455,9 +455,13 @@ class ParametricFit(Fit):
             )
         if not self.dispersion > 0:
             raise BetahatError("The fit leaves no estimate of the dispersion, so it cannot be simulated.")
-        response, shape = rows.response, (nsim, len(rows.frame))
+        response, shape = self.rows.response, (nsim, len(self.rows.frame))
         precision = response.full_weights / self.dispersion if response.trials is None else response.trials
-        return family.distribution.draw(random, rows.means, precision, shape)
+        return family.distribution.draw(random, self._means_to_draw(random, nsim), precision, shape)
+
+    def _means_to_draw(self, random: np.random.Generator, nsim: int) -> Floats:
+        """Those of the simulated responses, by row or as draw × row."""
+        return self.rows.means
 
     def _brief(self) -> list[text.Part]:
         return [self.coef.table]

@@ -347,19 +347,14 @@ class MixedFit(ParametricFit):
             progress=progress,
         )
 
-    def _draw_links(self, random: np.random.Generator, nsim: int) -> Floats:
-        """Linear predictors with new random effects, as draw × row."""
+    def _means_to_draw(self, random: np.random.Generator, nsim: int) -> Floats:
+        """Each draw has new random effects."""
         frame, links = self.model.frame, np.tile(self.population.rows.link, (nsim, 1))
         for one in self._blocks:
             codes, columns = one.block.grouping.codes(frame), one.block.columns(frame, slice(0, len(frame)))
             for column in self.sigma * one.root.T @ columns:
                 links += random.standard_normal((nsim, len(one.block.grouping))).take(codes, axis=1) * column
-        return links
-
-    def _draw(self, random: np.random.Generator, nsim: int) -> Floats:
-        family, response, links = self.family_instance, self.response, self._draw_links(random, nsim)
-        precision = response.full_weights / self.dispersion if response.trials is None else response.trials
-        return family.distribution.draw(random, family.inverse_link(links), precision, (nsim, self.nobs))
+        return self.family_instance.inverse_link(links)
 
     def _glance(self) -> dict[str, float]:
         return self._named(
