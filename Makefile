@@ -26,7 +26,7 @@ levels: .venv/installed
 docs: .venv/docs-installed
 	$(BIN)/python docs/theme/reference.py
 	$(BIN)/python -m zensical build --clean
-	@echo "The manual is in site/index.html. To search it, run $(BIN)/python -m zensical serve."
+	@echo "The manual is in site/index.html. To search it, run $(BIN)/python -m zensical serve"
 
 .venv/docs-installed: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[docs]"

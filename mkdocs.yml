@@ -35,7 +35,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [griffe_inherited_docstrings, docs/theme/doctests.py]
+            extensions: [griffe_inherited_docstrings, docs/theme/docstrings.py]
             docstring_section_style: list
             docstring_options:
               returns_multiple_items: false
@@ -43,7 +43,6 @@ plugins:
               # `read` lists its **options by name.
               warn_missing_types: false
               warn_unknown_params: false
-            inherited_members: true
             line_length: 88
             separate_signature: true
             show_bases: false

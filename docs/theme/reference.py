@@ -33,7 +33,9 @@ CONTRACT = {
     *("rows", "submodels", "details", "notes", "merits", "search", "influence", "title", "has_submodels"),
     *("effects", "is_least_squares", "has_wald_tests", "structure", "owners", "test_deviance"),
     *("nested_deviance", "likelihood_name", "is_of_matrix", "min_index", "one_se_index", "steps"),
-    "candidates",
+    *("candidates", "population", "resampling", "takes_smooths", "unseen_choices", "weights_count_cases"),
+    *("test_dispersion", "test_df_residual", "by_maximum_likelihood", "term_centres", "smooth_terms"),
+    *("smooth_tests", "vanishing_smooths", "cell_labels", "is_ratio", "spreads"),
 }
 PUBLIC = {
     getattr(module, name): f"{module.__name__.replace('betahat', 'bh')}.{name}"
@@ -65,6 +67,19 @@ def link(item: Callable) -> str:
     return f"[`{PUBLIC[item]}`][{path(item)}]"
 
 
+def is_inherited(kind: type, name: str, bases: list[type]) -> bool:
+    """A method that takes other arguments than its base's counts as new."""
+    member = getattr(kind, name, None)
+    for base in bases:
+        if hasattr(base, name):
+            return not inspect.isfunction(member) or parameters(member) == parameters(getattr(base, name))
+    return False
+
+
+def parameters(method: Callable) -> list[str]:
+    return list(inspect.signature(method).parameters)
+
+
 def members(kind: type, public_bases: list[type]) -> list[str]:
     """Those that betahat defines for users, apart from the ones listed under a base class."""
     names = {name for base in kind.__mro__ if base.__module__.startswith("betahat") for name in vars(base)}
@@ -73,7 +88,7 @@ def members(kind: type, public_bases: list[type]) -> list[str]:
     return [
         name
         for name in sorted(names - CONTRACT)
-        if not name.startswith(("_", "get_", "set_")) and not any(hasattr(b, name) for b in public_bases)
+        if not name.startswith(("_", "get_", "set_")) and not is_inherited(kind, name, public_bases)
     ]
 
 
@@ -82,7 +97,8 @@ def entry(item: Callable) -> str:
     bases = []
     if inspect.isclass(item):
         bases = [base for base in item.__mro__[1:] if base in PUBLIC]
-        options["members"] = members(item, bases)
+        # An empty list would mean every member.
+        options["members"] = options["inherited_members"] = members(item, bases) or False
         # Users construct only the scikit-learn estimators.
         options["merge_init_into_class"] = PUBLIC[item].startswith("bh.sklearn")
     text = f"::: {path(item)}\n    options: {json.dumps(options)}\n\n"
