@@ -155,3 +155,25 @@ def test_the_digits_do_not_depend_on_what_ran_before(monkeypatch):
         monkeypatch.setattr(Kernel, "seconds_uncompiled", seconds)
         fitted.append(bh.ksmooth("y ~ x", {"x": x, "y": y}, bandwidth=float(np.ptp(x))).fitted)
     np.testing.assert_array_equal(*fitted)
+
+
+@pytest.mark.parametrize("kernel", ["box", "tricube"])
+def test_windows_found_in_one_pass_hold_the_same_points(kernel, monkeypatch):
+    monkeypatch.setattr(neighbours, "_TARGETS_WORTH_MERGING", 0)
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(60, size=200) / 4, rng.normal(size=200)
+    fit = bh.ksmooth("y ~ x", {"x": x, "y": y}, kernel=kernel, bandwidth=1, scale="unit")
+    assert_each_close(fit.fitted, smoother_matrix(x, np.ones(200), x, kernel, 1, 0) @ y)
+
+
+def test_a_large_sample_is_tuned_on_the_criterion_of_its_own_rows():
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=8000).round(4), rng.uniform(1, 3, 8000)
+    data = {"x": x, "y": 5 + np.sin(3 * x) + rng.normal(size=8000)}
+    fit = bh.ksmooth("y ~ x", data, bandwidth="gcv", weights=w)
+    given = [
+        bh.ksmooth("y ~ x", data, bandwidth=fit.bandwidth * times, weights=w).tuning["criterion"][0]
+        for times in (1, 0.1, 0.5, 0.95, 1.05, 2, 10)
+    ]
+    assert given[0] == min(given)
+    assert min(fit.tuning["criterion"]) == pytest.approx(given[0], rel=1e-12)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.solvers.smoothing.shapes import Shape
-from betahat.solvers.smoothing.sweep import add_sums_below, workspace
+from betahat.solvers.smoothing.sweep import add_sums_below, count_below, workspace
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, Mask, Rows
 
@@ -18,6 +18,7 @@ from betahat.support.arrays import Floats, Ints, Mask, Rows
 FEW_PAIRS = 50_000
 _PAIRS_AT_ONCE = 32_768
 _TARGETS_WORTH_THREADS = 10_000
+_TARGETS_WORTH_MERGING = 100_000
 # The sweep's result stands where cancellation magnifies its rounding by less than this.
 _MOST_CANCELLATION = 3e4
 _SIMILAR_WEIGHTS = 100.0
@@ -61,7 +62,11 @@ def _side(points: Points, targets: Floats, window: Window, targets_are_points: b
     if not window.shape.includes_edge:
         np.nextafter(edges, np.inf, out=edges, where=targets - edges >= window.reach)
     stops = np.arange(len(targets)) if targets_are_points else points.x.searchsorted(targets)
-    return _Side(points, targets, np.minimum(points.x.searchsorted(edges), stops), stops)
+    if len(targets) < _TARGETS_WORTH_MERGING:
+        starts = points.x.searchsorted(edges)
+    else:
+        count_below.compiled(starts := np.empty_like(stops), points.x, edges)
+    return _Side(points, targets, np.minimum(starts, stops, out=starts), stops)
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

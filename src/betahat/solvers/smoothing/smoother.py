@@ -45,6 +45,11 @@ class Sample:
             distinct, self._pooled(self.weights / totals[self.point_of_row] * self.y), totals
         )
 
+    def ascending(self) -> "Sample":
+        """The same rows in the order of x, so that going from points to rows reads memory in order."""
+        order = np.argsort(self.point_of_row, kind="stable")
+        return Sample(self.points.x[self.point_of_row[order]], self.y[order], self.weights[order])
+
     def _pooled(self, values: Floats) -> Floats:
         return np.bincount(self.point_of_row, values).astype(np.float64, copy=False)
 
@@ -116,8 +121,9 @@ class Smooth:
 
     @cached_property
     def leverage(self) -> Floats:
-        local = self._local
-        each = 1 / local[0] if len(local) == 2 else 1 / local[0] - _share_slope(local) * local[2]
+        each = 1 / (self._around[0] + self._sample.points.weights)
+        if len(self._around) > 2:
+            each -= _share_slope(self._local) * self._local[2]
         return np.asarray(self._sample.weights * each[self._sample.point_of_row])
 
     @cached_property

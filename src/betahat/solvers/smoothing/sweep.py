@@ -64,6 +64,18 @@ def _add_sums(out: Floats, i: int, terms: Floats, moments: Floats, s: float) -> 
         out[6, i] += dot(terms, moments[half + 1 : half + 1 + count]) + s * of_y
 
 
+@Kernel
+def count_below(out: Ints, x: Floats, edges: Floats) -> None:
+    """Set `out` to x.searchsorted(edges), in one pass over both if the edges all but ascend."""
+    count = 0
+    for i in range(len(edges)):
+        while count < len(x) and x[count] < edges[i]:
+            count += 1
+        while count > 0 and x[count - 1] >= edges[i]:
+            count -= 1
+        out[i] = count
+
+
 def workspace(out: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
     """The last two arguments of `add_sums_below`."""
     terms = np.zeros((len(coefficients) + 3) // 4 * 4)

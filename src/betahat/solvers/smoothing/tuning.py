@@ -46,6 +46,7 @@ def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> di
 
     is_large = len(sample.points.x) >= _MANY_POINTS
     step, most_dips, tolerance = (1.0, 2, 2e-3) if is_large else (0.15, 4, 1e-5)
+    sample = sample.ascending() if is_large else sample
     grid = _log_reaches(sample, step) - log(window_for(1.0).reach)
     tried: dict[float, tuple[float, float]] = {}
     with progress.task("ksmooth") as task:
@@ -61,6 +62,10 @@ def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> di
         dips = np.flatnonzero((on_grid <= around[:-2]) & (on_grid < around[2:]))
         ceiling = on_grid[on_grid < np.inf].max(initial=0.0)
         for dip in dips[np.argsort(on_grid[dips])][:most_dips]:
+            # A smooth dip falls no further between the grid's points than its higher side rises.
+            floor = 2 * on_grid[dip] - on_grid[max(dip - 1, 0) : dip + 2].max()
+            if is_large and floor > min(value for _, value in tried.values()):
+                continue
             minimize_scalar(
                 lambda power: min(criterion(power), ceiling),
                 bounds=edges[[dip, dip + 2]],
