@@ -91,7 +91,7 @@ class PandasTable(_FrameTable):
         kinds = [dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes]
         # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
         if cells <= _FEW_CELLS and not self._repeated and set(kinds) <= {"f", "i"}:
-            columns = np.array(frame.to_numpy(np.float64).T, order="C")
+            columns = np.array(frame.values.T, np.float64, order="C")
             if "i" not in kinds or not (np.abs(columns) >= 2**53).any():
                 self._columns = dict(zip(self.names, columns, strict=True))
         if self._columns and set(self._dtypes) <= _USUAL_NUMBERS and _is_bare(frame):

@@ -80,7 +80,10 @@ class Table(ABC):
             if not isinstance(column, np.ndarray) or self.clock(name):
                 return None
             columns.append(column)
-        return columns if columns and np.isfinite(np.concatenate(columns)).all() else None
+        if not columns:
+            return None
+        is_finite = np.isfinite(np.concatenate(columns))
+        return columns if np.count_nonzero(is_finite) == len(is_finite) else None
 
     def clocks(self, names: Iterable[str]) -> dict[str, Clock | None]:
         return {name: self.clock(name) for name in names}

@@ -84,7 +84,7 @@ class Frame:
 
     @cached_property
     def counts(self) -> RowCounts:
-        clusters = min((len(keys) for keys, _ in self.clusterings), default=None)
+        clusters = None if self.cluster is None else min(len(keys) for keys, _ in self.clusterings)
         return RowCounts(len(self), self.left_out, self.weights is not None, clusters)
 
     @cached_property

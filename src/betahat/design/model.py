@@ -57,7 +57,7 @@ class Model:
                 "Fit it to them again with update(data=...)."
             )
 
-    @property
+    @cached_property
     def frame(self) -> Frame:
         """The rows, for work that needs them all at once. Other work goes through `over`."""
         if isinstance(self.data, Frame):
@@ -114,6 +114,8 @@ class Model:
                 f"In the response {self.response_label}, numbers are needed, but there are two categories: "
                 f"{listing(map(repr, levels.levels))}. For a logistic regression, use the binomial family."
             )
+        if isinstance(values := self.frame.response, np.ndarray) and values.ndim == 1:
+            return values.astype(np.float64, copy=False)
         with blaming(f"the response {self.response_label}"):
             return column(self.frame.response)
 
@@ -140,12 +142,12 @@ class Model:
         return self.encoder.encode(self.frame, rows, response)
 
     @cached_property
-    def _chunks(self) -> list[slice]:
+    def chunks(self) -> list[slice]:
         return self.encoder.chunks(len(self.frame))
 
     def fold(self, work: Callable[[slice], Result], merge: Callable[[Result, Result], Result]) -> Result:
         """Do `work` on each chunk of rows, on several threads, and merge the results in order."""
-        chunks = self._chunks
+        chunks = self.chunks
         return work(chunks[0]) if len(chunks) == 1 else parallel.fold(work, chunks, merge)
 
     def total(self, work: Callable[[slice], Array]) -> Array:

@@ -99,7 +99,8 @@ class Subspace:
         if isinstance(span, np.ndarray) and span.ndim == 2:
             matrix, score = span.T @ information @ span, point.score @ span
         else:
-            matrix, score = information[span][:, span].copy(), point.score[span]
+            square = information[span, span] if isinstance(span, slice) else information[span][:, span]
+            matrix, score = square.copy(), point.score[span]
         # A ridge the size of rounding keeps a direction that has lost its information solvable.
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal *= 1 + 1e-14
@@ -172,7 +173,7 @@ def iterates(objective: Objective, point: Point, subspace: Subspace) -> Iterator
         if step is None:  # Fisher scoring always points downhill, but converges only linearly.
             step = subspace.solve(objective.at(point.coefficients, observed=False), check=False)
             enough *= 1e-7
-        if step is None or not (gain := abs(float(point.score @ step))) < np.inf:
+        if step is None or not (gain := abs(float(point.score.dot(step)))) < np.inf:
             return
         # 2. The test. Near the maximum each ratio is the square of the last, which tells what will be left.
         ratio = gain / earlier

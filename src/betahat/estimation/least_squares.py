@@ -101,7 +101,7 @@ class _Blocks:
         self._model, self._target = model, model.remembered(target)
         first = model.some_rows
         (y, weights), rows = self._target(first), len(first.frame)
-        is_small = first is model and len(model.encoder.chunks(rows)) == 1
+        is_small = first is model and len(model.chunks) == 1
         run = slice(0, rows if is_small else min(rows, _SAMPLE_ROWS))
         sample = first.block(run, y[run])
         # So that a small model is not encoded twice.

@@ -100,8 +100,7 @@ class Likelihood:
     def over(
         self, work: Callable[["Likelihood"], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        model = self.model
-        return model.over(lambda part: work(self.on(part)), merge) if model.is_streamed else work(self)
+        return self.model.over(lambda part: work(self.on(part)), merge)
 
     def largest(self, rule: Callable[["Likelihood"], Floats]) -> float:
         return self.model.largest(lambda part: rule(self.on(part)))
@@ -116,7 +115,11 @@ class Likelihood:
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
         barrier = self.barrier
-        deviance, moments, least = self.over(lambda rows: rows.sums(coefficients, observed, barrier), _merge)
+        deviance, moments, least = (
+            self.over(lambda rows: rows.sums(coefficients, observed, barrier), _merge)
+            if self.model.is_streamed
+            else self.sums(coefficients, observed, barrier)
+        )
         gram = self.rows.basis.layout.compact_gram(moments) if moments else np.empty((1, 0))
         return Point(coefficients, deviance, gram[-1], gram, least)
 
@@ -138,7 +141,7 @@ class Likelihood:
                 weight, room = barrier * (family.escapes(y) == 0), inward * (eta - edge)
                 deviance -= 2 * float(weight @ np.log(room))
                 score, information = score + inward * weight / room, information + weight / room**2
-            least = float(information.min(initial=np.inf))
+            least = information.item(information.argmin()) if len(y) else np.inf
             return _Sums(deviance, block.moments(information, score, signed=least < 0), least)
 
         return self.model.fold(work, _merge)

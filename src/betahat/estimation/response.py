@@ -83,7 +83,7 @@ class Response:
         if isinstance(self.family.distribution, Binomial):
             if isinstance(value, Factor):
                 return (value.codes == 1).astype(np.float64), None
-            if len(counts := np.atleast_2d(numeric(value))) == 2:
+            if (counts := numeric(value)).ndim == 2 and len(counts) == 2:
                 least, trials = counts.min(axis=0), counts.sum(axis=0)
                 _require(least < 0, least, self.model, "must hold counts of successes and failures")
                 return counts[0] / np.where(trials > 0, trials, 1.0), trials
@@ -115,8 +115,8 @@ class Response:
             float(sums[1]),
             self.family.distribution.signal(y, self.full_weights),
             1.0 if weights is None else float(weights.min(initial=np.inf)),
-            float(y.min(initial=np.inf)),
-            float(y.max(initial=-np.inf)),
+            y.item(y.argmin()) if len(y) else np.inf,
+            y.item(y.argmax()) if len(y) else -np.inf,
         )
 
     @cached_property

@@ -200,7 +200,7 @@ class Family:
 
     def deviance(self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean) -> float:
         halves = self.half_deviances(y, eta, mean)
-        return 2 * float(halves.sum() if weights is None else halves @ weights)
+        return 2 * float(np.add.reduce(halves, None) if weights is None else halves @ weights)
 
     def derivatives(
         self, y: Floats, weights: Floats | None, eta: Floats, mean: Mean, *, observed: bool = False

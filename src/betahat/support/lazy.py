@@ -13,13 +13,13 @@ else:
         """As in Python 3.12. That of 3.11 holds one lock for all instances, which can hang a forked child."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
-            self._compute = compute
+            self._compute, self._name = compute, compute.__name__
             self.__doc__ = compute.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+            return instance.__dict__.setdefault(self._name, self._compute(instance))
 
     class figure(cached_property):
         """Something small that a fit finds from its rows, and keeps in `known` for pickles and files."""
@@ -27,6 +27,6 @@ else:
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            if (name := self._compute.__name__) not in instance.known:
+            if (name := self._name) not in instance.known:
                 instance.known[name] = self._compute(instance)
             return instance.known[name]
