@@ -1,17 +1,18 @@
 """Tables that hold a pandas, polars or pyarrow frame."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from betahat.data.columns import Column, plain_arrow
 from betahat.data.factor import Factor
-from betahat.data.results import Columns, DataFrame, is_pandas_3, make_table
+from betahat.data.results import Columns, DataFrame, is_pandas_from, make_table
 from betahat.data.sharing import arrow_copy, guarded_by_pandas, series_copy
 from betahat.data.table import Table, as_result
 from betahat.errors import DataError
-from betahat.support.arrays import Ints
+from betahat.support.arrays import Array, Ints
 from betahat.support.lazy import cached_property
 
 _FEW_CELLS = 50_000
@@ -83,17 +84,19 @@ class PandasTable(_FrameTable):
         self._labels, height = frame.columns.tolist(), len(frame)
         cells = height * len(self._labels)
         # From pandas 3 on, a write to the caller's frame copies first, so a large one can be shared.
-        self._is_private = is_unshared or cells <= _COPIED_CELLS or not is_pandas_3()
+        self._is_private = is_unshared or cells <= _COPIED_CELLS or not is_pandas_from(3)
         is_checked = not self._is_private and height >= _LONG_COLUMN
         self._guarded = guarded_by_pandas(frame) if is_checked else set()
         super().__init__(frame, self._labels, height)
         self._dtypes = frame.dtypes.values.tolist()
-        kinds = [dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes]
+        kinds = {dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes}
+        self._is_finite = False
         # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
-        if cells <= _FEW_CELLS and not self._repeated and set(kinds) <= {"f", "i"}:
+        if cells <= _FEW_CELLS and not self._repeated and kinds <= {"f", "i"}:
             columns = np.array(frame.values.T, np.float64, order="C")
             if "i" not in kinds or not (np.abs(columns) >= 2**53).any():
-                self._columns = dict(zip(self.names, columns, strict=True))
+                self._columns = {name: columns[place] for name, place in self._places.items()}
+                self._is_finite = np.count_nonzero(np.isfinite(columns)) == cells
         if self._columns and set(self._dtypes) <= _USUAL_NUMBERS and _is_bare(frame):
             # Those columns are a full copy already, from which `_native` is made if it is ever wanted.
             self.index, self._header = frame.index.view(), frame.columns.view()
@@ -117,6 +120,11 @@ class PandasTable(_FrameTable):
 
         columns = map(np.array, self._columns.values(), self._dtypes)
         return pd.DataFrame(dict(enumerate(columns)), index=self.index).set_axis(self._header, axis=1)
+
+    def finite_numbers(self, names: Sequence[str]) -> list[Array] | None:
+        if self._is_finite and self._places.keys() >= set(names):
+            return [self.column(name) for name in names] or None
+        return super().finite_numbers(names)
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
         import pandas as pd

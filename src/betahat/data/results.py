@@ -24,17 +24,17 @@ def degrees_column(df: Floats) -> Array:
 
 
 @cache
-def is_pandas_3() -> bool:
+def is_pandas_from(*version: int) -> bool:
     import pandas as pd
 
-    return int(pd.__version__.partition(".")[0]) >= 3
+    return tuple(map(int, pd.__version__.split(".")[:2])) >= version
 
 
 @lru_cache(maxsize=64)
 def _pandas_labels(labels: tuple[str, ...], _storage: str) -> Any:
     import pandas as pd
 
-    return pd.Index(labels, dtype="str")
+    return pd.Index(labels, dtype=pd.StringDtype(na_value=np.nan))
 
 
 @cache
@@ -48,9 +48,9 @@ def _from_blocks(columns: Columns, height: int) -> DataFrame | None:
     """A pandas table of plain numbers and text, with nothing left to infer. None for any other columns."""
     import pandas as pd
 
-    # The caller's options decide how pandas stores text.
-    if not (is_pandas_3() and (storage := getattr(pd.api.types.pandas_dtype("str"), "storage", None))):
+    if not is_pandas_from(3):
         return None
+    storage = pd.StringDtype(na_value=np.nan).storage  # The caller's options decide it.
     blocks, numbers, places = [], [], []
     for place, (name, values) in enumerate(columns.items()):
         if type(name) is not str or len(values) != height:
@@ -64,7 +64,9 @@ def _from_blocks(columns: Columns, height: int) -> DataFrame | None:
             return None
     if numbers:
         blocks.append((np.array(numbers), np.array(places)))
-    header = _pandas_labels(tuple(columns), storage).copy(deep=True)
+    header = _pandas_labels(tuple(columns), storage)
+    # Tables may share only a header that cannot be written to.
+    header = header.view() if storage == "pyarrow" and is_pandas_from(3, 1) else header.copy(deep=True)
     return _block_constructor()(blocks, pd.RangeIndex.from_range(range(height)), header)
 
 

@@ -67,7 +67,7 @@ class Table(ABC):
         is_numbers = name in self._places and not isinstance(self.column(name), Factor)
         return self._clocks.get(name) if is_numbers else None
 
-    def finite_numbers(self, names: Iterable[str]) -> list[Array] | None:
+    def finite_numbers(self, names: Sequence[str]) -> list[Array] | None:
         """Columns of a short table, if all hold numbers that are finite and are not times."""
         if self.height > _SHORT_TABLE:
             return None

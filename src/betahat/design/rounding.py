@@ -42,12 +42,12 @@ def _levelled(constants: Mapping[_Place, float], frame: Frame) -> Frame:
 def without_rounding(data: Frame | Stream) -> Frame | Stream:
     """Otherwise centring or standardising would turn that noise into a predictor."""
     some = data if isinstance(data, Frame) else data.frame(data.level_sample)
-    ends = slice(None, None, max(len(some) - 1, 1))
+    ends, is_single = slice(None, None, max(len(some) - 1, 1)), len(some) == 1
     suspects = [
         (label, column)
         for label, x in _numbers(some).items()
         for column in range(1 if x.ndim == 1 else len(x))
-        if len(some) == 1
+        if is_single
         or may_be_rounding(x if x.ndim == 1 and some.rows is None else _column(some, (label, column), ends))
     ]
     if isinstance(data, Stream):  # A pass is dear, so the few rows at hand must give grounds for one.

@@ -134,7 +134,8 @@ def least_squares(
             weight = np.array([len(block) if weights is None else weights.sum()], dtype=np.float64)
             return [weight, *basis.convert(block).moments(weights)]
 
-        (total_weight,), *moments = blocks.totals(work)
+        weight, *moments = blocks.totals(work)
+        total_weight = weight.item()
         return moments
 
     rows = len(model.data)
@@ -155,7 +156,7 @@ def least_squares(
     if len(replaced) and not layout.parts and is_cheap(rows, layout.width) and found.kept[replaced].any():
         coefficients = _refined(found, coefficients, blocks)
     coefficients[-1] = 0.0
-    return Solution(found, working, coefficients, float(total_weight))
+    return Solution(found, working, coefficients, total_weight)
 
 
 def compressed(model: Model) -> Triangle:

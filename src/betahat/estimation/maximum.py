@@ -159,7 +159,7 @@ def _best_search(likelihood: Likelihood, structure: Solution, *, rough: bool = F
             failure = error
     if failure and not found:
         raise failure
-    return min(found, key=lambda one: one.finite.optimum.deviance)
+    return found[0] if len(found) == 1 else min(found, key=lambda one: one.finite.optimum.deviance)
 
 
 def _climb(

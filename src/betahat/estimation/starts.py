@@ -91,6 +91,8 @@ def starts(likelihood: Likelihood, coefficients: Floats) -> list[Point]:
             for level in _level_starts(likelihood)
         )
         points.append(min(levels, key=lambda point: point.deviance))
+    elif points[0].deviance < np.inf:
+        return points
     points = sorted((point for point in points if point.deviance < np.inf), key=lambda point: point.deviance)
     family = likelihood.family
     if not points:

@@ -159,7 +159,7 @@ class Binomial(Distribution):
         return mean.slope / mean.value - mean.slope / mean.complement
 
     def half_deviance(self, y: Floats, mean: Mean) -> Floats:
-        failures = 1 - y
+        failures = 1.0 - y
         if y.dot(failures):
             return y_log_ratio(y, mean.value) + y_log_ratio(failures, mean.complement)
         # Each row is all successes or all failures, so one logarithm serves.

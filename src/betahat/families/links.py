@@ -65,7 +65,7 @@ def _log(eta: Floats) -> Mean:
 
 def _logit(eta: Floats) -> Mean:
     odds = np.exp(eta)
-    rest = np.reciprocal(odds + 1)
+    rest = np.reciprocal(odds + 1.0)
     mean = odds * rest
     return Mean(mean, mean * rest, rest)
 
@@ -129,7 +129,7 @@ LINKS = {
         Link("log", np.log, _log, lambda eta, mu: 1.0, (0.0, None), (-_FAR, _FAR)),
         Link(
             "logit",
-            lambda mu: np.log(mu / (1 - mu)),
+            lambda mu: np.log(mu / (1.0 - mu)),
             _logit,
             lambda eta, mu: 1 - 2 * mu,
             _PROBABILITY,

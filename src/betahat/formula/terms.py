@@ -69,7 +69,7 @@ class Terms:
     instruments: tuple[Term, ...] = ()
     random: tuple[RandomTerm, ...] = ()
 
-    @property
+    @cached_property
     def parts(self) -> list[str]:
         """Those of `PARTS` that it has."""
         return [part for part in PARTS if getattr(self, part)]

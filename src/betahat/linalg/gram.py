@@ -62,7 +62,7 @@ def weighted_rows(rows: Floats, weights: Floats, last: Floats | None) -> Floats:
 
 
 def _suits_tiles(rows: Floats) -> bool:
-    is_shaped = len(rows) <= _MOST_TILED and rows.shape[1] >= _LONG and rows.strides[1] == rows.itemsize
+    is_shaped = rows.shape[1] >= _LONG and len(rows) <= _MOST_TILED and rows.strides[1] == rows.itemsize
     return is_shaped and blas.multiplies_in_place()
 
 

@@ -66,7 +66,8 @@ def cap() -> int | None:
     if chosen := _caps[-1].count:
         return chosen
     # OpenMP takes a list, with a number for each level of nesting.
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if not (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()):
+        return _quota()
     return min(filter(None, [asked.isdecimal() and int(asked), _quota()]), default=None)
 
 
