@@ -123,7 +123,7 @@ class PandasTable(_FrameTable):
 
     def finite_numbers(self, names: Sequence[str]) -> list[Array] | None:
         if self._is_finite and self._places.keys() >= set(names):
-            return [self.column(name) for name in names] or None
+            return [np.asarray(self._columns[name]) for name in names] or None
         return super().finite_numbers(names)
 
     def _copy_of(self, runs: list[slice]) -> _FrameTable:
