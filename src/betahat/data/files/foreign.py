@@ -18,7 +18,8 @@ def read_foreign(path: str, kind: Format) -> Cells:
     try:
         frame, labels = _by_rdata(path) if kind == "RDS" else _by_readstat(path, _READERS[kind])
     except ImportError:
-        raise DataError(f"{path} is in {kind} format. To read it: pip install 'betahat[formats]'.") from None
+        package = "rdata" if kind == "RDS" else "pyreadstat"
+        raise DataError(f"{path} is in {kind} format. To read it: pip install {package} pandas.") from None
     except MemoryError:
         raise
     except Exception as error:  # The parsers raise errors of every class for a damaged file.
