@@ -15,8 +15,8 @@ from betahat.errors import DataError, listing
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.text import count, printable
 
-# Up to this many rows, checking columns together is quicker than checking each.
-_SHORT_TABLE = 2_000
+# Up to this many cells, checking columns together is quicker than checking each.
+_CHECKED_TOGETHER = 20_000
 
 
 class Place(NamedTuple):
@@ -68,8 +68,8 @@ class Table(ABC):
         return self._clocks.get(name) if is_numbers else None
 
     def finite_numbers(self, names: Sequence[str]) -> list[Array] | None:
-        """Columns of a short table, if all hold numbers that are finite and are not times."""
-        if self.height > _SHORT_TABLE:
+        """Columns of a small table, if all hold numbers that are finite and are not times."""
+        if self.height * len(names) > _CHECKED_TOGETHER:
             return None
         columns = []
         for name in names:
