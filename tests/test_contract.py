@@ -157,3 +157,30 @@ def test_a_quantile_fit_is_described_in_its_own_words(tmp_path):
     assert "Deviance" not in page
     with pytest.raises(bh.BetahatError, match="vif needs the covariance of lm or glm"):
         bh.vif(fit)
+
+
+def test_a_glm_has_at_most_four_base_classes():
+    assert len(type(result_of("glm")).__mro__[1:-1]) <= 4
+
+
+@pytest.mark.parametrize("name", ["lmer", "glmer"])
+def test_a_mixed_model_has_its_fixed_terms(name):
+    fit, columns = result_of(name), DATA["x", "z"]
+    assert fit.model_matrix().equals(bh.model_matrix("~ x + z", DATA))
+    expected = (columns.to_numpy() - columns.to_numpy().mean(axis=0)) * [fit.coef["x"], fit.coef["z"]]
+    for new in (None, DATA, columns):
+        np.testing.assert_allclose(fit.predict_terms(new).to_numpy(), expected, atol=1e-12)
+    assert not hasattr(fit, "null_deviance")
+    assert hasattr(fit, "theta") == (name == "glmer")
+
+
+@pytest.mark.parametrize("name", ["multinom", "polr", "nls"])
+def test_a_fit_that_is_no_sum_of_terms_says_so(name):
+    fit = result_of(name)
+    with pytest.raises(bh.BetahatError, match="sum of terms"):
+        fit.predict_terms()
+    if name == "nls":
+        with pytest.raises(bh.BetahatError, match="no model matrix"):
+            fit.model_matrix()
+    else:
+        assert fit.model_matrix().equals(bh.model_matrix("~ x + z", DATA))

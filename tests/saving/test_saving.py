@@ -81,7 +81,8 @@ def test_what_needs_the_rows_points_to_update(name):
         lambda: bh.partial_dependence(loaded, "x"),
         lambda: bh.compare({"one": loaded, "other": loaded}),
     ]
-    calls += [getattr(loaded, method) for method in ("simulate", "model_matrix") if hasattr(loaded, method)]
+    calls += [loaded.simulate] if hasattr(loaded, "simulate") else []
+    calls += [loaded.model_matrix] if getattr(loaded, "structure", None) else []
     calls += [loaded.interval] if loaded.has_bands else []
     if name == "glm-gamma":
         calls += [lambda: loaded.confint(method="profile"), lambda: bh.anova(loaded), lambda: bh.step(loaded)]

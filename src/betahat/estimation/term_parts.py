@@ -1,14 +1,17 @@
 """The linear predictor taken apart: what each term adds to it."""
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from betahat.data.results import DataFrame
+from betahat.data.table import free_name
 from betahat.design.design import Design
 from betahat.design.model import Model
 from betahat.design.variables import Variable
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints, Mask
 
 if TYPE_CHECKING:
     from betahat.design.smooths.smooth import SmoothTerm
@@ -46,3 +49,37 @@ def contributions(model: Model, parts: Sequence[TermPart], coefficients: Floats,
     values -= (centres @ slopes[:-1])[:, None]
     values[[bool(np.isinf(coefficients[part.columns]).any()) for part in parts]] = np.nan
     return values
+
+
+def column_means(model: Model) -> Floats:
+    """Unweighted, as R centres terms."""
+
+    def sums(part: Model) -> Floats:
+        return part.total(lambda run: (block := part.block(run)).weighted_sums(np.ones((1, len(block)))))
+
+    return np.asarray(model.over(sums, operator.add)[0, :-1] / model.counts.rows)
+
+
+class TermValues(NamedTuple):
+    """Gives the `contributions` as named columns."""
+
+    parts: Sequence[TermPart]
+    coefficients: Floats
+    centres: Floats
+
+    def _named(self, values: Floats) -> dict[str, Floats]:
+        columns: dict[str, Floats] = {}
+        for part, column in zip(self.parts, values, strict=True):
+            # Two smooths of the same variables share a label.
+            columns[free_name(part.name, list(columns))] = column
+        return columns
+
+    def table(self, model: Model) -> DataFrame:
+        """In the rows used."""
+        return model.frame.table.aligned(model.frame.rows, self._named(contributions(model, *self)))
+
+    def scattered(self, model: Model, inestimable: Mask) -> dict[str, Floats]:
+        """In every row of new data, with NaN where there is no prediction."""
+        values = contributions(model, *self)
+        values[:, inestimable] = np.nan
+        return self._named(model.frame.scatter(values))

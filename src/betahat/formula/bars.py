@@ -20,8 +20,9 @@ PARTS = {
     "Add the group as a term with + factor(g), or write I(a | b) for a logical or. "
     "A random effect in lmer or glmer needs parentheses, as in y ~ x + (1 | g).",
     "instrumented": "Only lm takes instruments.",
-    "random": "A random effect, as in (1 | g), needs lmer or glmer. For a fixed effect of each group, write "
-    "+ factor(g), or absorb it in lm or glm with y ~ x | g. A logical or is I(a | b).",
+    "random": "A random effect, as in (1 | g), needs lmer or glmer. "
+    'In gam, it is s(g, bs = "re"). For a fixed effect of each group, write + factor(g), '
+    "or absorb it in lm or glm with y ~ x | g. A logical or is I(a | b).",
 }
 
 

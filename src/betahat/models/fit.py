@@ -40,7 +40,7 @@ from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, read_only
 from betahat.support.calls import check_keywords, defaults_of, public
 from betahat.support.lazy import cached_property, figure
-from betahat.support.spellings import Hinting
+from betahat.support.spellings import hinted_member
 
 if TYPE_CHECKING:
     from betahat.estimation.submodels import Submodels
@@ -80,7 +80,7 @@ class Search(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Hinting):
+class Fit:
     """A fitted model. It never changes; `refit` and `update` return new ones.
 
     `has_bands` says whether `interval` works.
@@ -109,6 +109,9 @@ class Fit(Hinting):
     known: dict[str, Any] = field(default_factory=dict, kw_only=True)
     # Some of a streamed fit's rows, which then stand for all in `rows`, as plots need.
     sample: Model | None = field(default=None, kw_only=True)
+
+    if not TYPE_CHECKING:  # A type checker would take any name for a member.
+        __getattr__ = hinted_member
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what can be computed again."""

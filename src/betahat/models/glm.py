@@ -27,9 +27,9 @@ from betahat.estimation.separation import Separation
 from betahat.estimation.starts import NoValidStart
 from betahat.estimation.submodels import RefittedSubmodels, Submodels
 from betahat.families.family import Family, read_family
-from betahat.models import saved
-from betahat.models.family_fit import FamilyFit
+from betahat.models import family_parameters, saved
 from betahat.models.firth import FirthFit, firth_settings, takes_firth
+from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import COUNT, FLAG, NUMBER, Codec, optional, record
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
@@ -164,11 +164,15 @@ class GeneralizedSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedLinearFit(FamilyFit):
+class GeneralizedLinearFit(LinearPredictorFit):
     """The result of `glm`."""
 
     title = "Generalised linear model"
     has_submodels = True
+    is_least_squares = False
+    _default_residuals = "deviance"
+    theta = cached_property(family_parameters.theta)
+    power = cached_property(family_parameters.power)
 
     settings: GeneralizedSettings
     # A loaded fit has none, and knows the figures that would come from it.

@@ -1,47 +1,24 @@
 """What the fits share whose mean depends on the data through X b."""
 
-import operator
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import numpy as np
 
-from betahat.data.columns import library_of
-from betahat.data.results import DataFrame
-from betahat.data.table import Table, free_name
-from betahat.design import new_data
 from betahat.design.folds import left_out_shifts
-from betahat.design.matrix import matrix_table
-from betahat.design.model import Model
-from betahat.errors import BetahatError
 from betahat.estimation.effects import AbsorbedEffects, Effects, linear_effects
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.linear_predictor import LinearPredictor, inestimable_rows
+from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.null import null_deviance
-from betahat.estimation.term_parts import contributions, term_parts
 from betahat.models import summary
 from betahat.models.parametric import ParametricFit
 from betahat.support import text
-from betahat.support.arrays import Floats, Mask
-from betahat.support.calls import public
-from betahat.support.lazy import cached_property, figure
+from betahat.support.lazy import figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TermsFit(ParametricFit):
-    """A fit whose link is a sum of terms, X b, and of any absorbed effects."""
-
-    # R centres the terms of lm and glm, and mgcv leaves those of gam as they are.
-    _centres_terms: ClassVar[bool] = True
-
-    @property
-    def _column_coefficients(self) -> Floats:
-        """One for each of the design's columns."""
-        return self.predictor.coefficients
-
-    def _inestimable_rows(self, model: Model) -> Mask:
-        return np.isnan(self.predictor.link(model))
+    """A fit of X b, and of any absorbed effects, whose deviance is measured against the null model's."""
 
     @property
     def r_squared(self) -> float:
@@ -79,68 +56,6 @@ class TermsFit(ParametricFit):
             *([] if family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
         ]
 
-    def model_matrix(self) -> DataFrame:
-        """The model's columns in the rows used.
-
-        Returns:
-            A table with a column for each coefficient.
-
-        >>> bh.lm("y ~ g", {"g": ["a", "b", "b"], "y": [2, 4, 7]}).model_matrix().columns
-        ['(Intercept)', 'gb']
-        """
-        return matrix_table(self.model.design, self.model.encoder, self.model.frame)
-
-    @cached_property
-    def term_centres(self) -> Floats:
-        """What `predict_terms` takes from each column: its unweighted mean, or zero."""
-        if not (self._centres_terms and self.model.design.terms.intercept):
-            return np.zeros(self.model.design.width)
-
-        def sums(part: Model) -> Floats:
-            return part.total(lambda run: (block := part.block(run)).weighted_sums(np.ones((1, len(block)))))
-
-        return np.asarray(self.model.over(sums, operator.add)[0, :-1] / self.nobs)
-
-    @public
-    def predict_terms(self, newdata: Any = None, *, unseen: str = "error") -> DataFrame:
-        """What each term adds to the linear predictor, as R's `predict(type = "terms")`.
-
-        With an intercept, each term is centred at its mean in the rows used; those of a `gam` are not.
-
-        Args:
-            newdata: As in `predict`.
-            unseen: As in `predict`.
-
-        Returns:
-            A table with a column for each term, and for each level's curve of a smooth. Its rows sum to
-            the linear predictor, less a constant and any offset.
-
-        >>> fit = bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]})
-        >>> fit.predict_terms({"x": [0, 4]})["x"].round(2).to_list()
-        [-5.0, 5.0]
-        """
-        if not (parts := term_parts(self.model.design)):
-            raise BetahatError("The model has no terms. Use predict.")
-        coefficients, centres, on = self._column_coefficients, self.term_centres, self._on(unseen)
-        names: list[str] = []
-        for part in parts:  # Two smooths of the same variables share a label.
-            names.append(free_name(part.name, names))
-
-        def on_used(rows: FittedRows) -> DataFrame:
-            values = contributions(rows.model, parts, coefficients, centres)
-            return rows.frame.table.aligned(rows.frame.rows, dict(zip(names, values, strict=True)))
-
-        def on_new(table: Table) -> dict[str, Floats]:
-            values = contributions(model := on(table), parts, coefficients, centres)
-            values[:, self._inestimable_rows(model)] = np.nan
-            return dict(zip(names, model.frame.scatter(values), strict=True))
-
-        if newdata is None:
-            return self._table_by_row(on_used, [])
-        data = new_data.open_new(self.model, newdata, self.predictor.plans(self.model))
-        library = data.library if library_of(newdata) else self.model.library
-        return new_data.table_by_rows(data, self.predictors, on_new, library)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearPredictorFit(TermsFit):
@@ -167,8 +82,32 @@ class LinearPredictorFit(TermsFit):
     def df_model(self) -> float:
         return self.rank
 
-    def _inestimable_rows(self, model: Model) -> Mask:
-        return inestimable_rows(self.structure, model)
+    @property
+    def test_deviance(self) -> float:
+        """Deviances under different values of the family's parameter cannot be compared."""
+        return -2 * self.loglik if self.family_instance.estimates_parameter else self.deviance
+
+    @property
+    def test_dispersion(self) -> float:
+        return 1.0 if self.family_instance.estimates_parameter else self.dispersion
+
+    @property
+    def details(self) -> list[str]:
+        family = self.family_instance
+        how = "estimated" if family.estimates_parameter else "given"
+        return [
+            f"{name.capitalize()}: "
+            + (
+                f"infinite, {how}: the fit is the Poisson's"
+                if value == float("inf")
+                else f"{text.number(value)}, {how}"
+            )
+            for name, value in family.parameters.items()
+        ] + super().details
+
+    @property
+    def notes(self) -> list[str]:
+        return self.family_instance.notes + super().notes
 
     @property
     def _width_notes(self) -> list[str]:
@@ -202,7 +141,8 @@ class LinearPredictorFit(TermsFit):
         return float(weights @ (residuals + shifts) ** 2)
 
     def _glance(self) -> dict[str, float]:
-        return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
+        figures = self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
+        return figures | self.family_instance.parameters
 
     def _coefficient_tables(self) -> list[text.Part]:
         return summary.coefficients(self.estimates, self._tabulated)

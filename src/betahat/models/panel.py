@@ -26,8 +26,7 @@ from betahat.estimation.response import read_response
 from betahat.families.family import GAUSSIAN, Family
 from betahat.linalg.crossed import Crossed
 from betahat.linalg.pairs import tabulator
-from betahat.models import saved, summary
-from betahat.models.family_fit import FamilyParameters
+from betahat.models import family_parameters, saved, summary
 from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
     COUNT,
@@ -44,7 +43,7 @@ from betahat.saving.codec import (
 )
 from betahat.saving.groupings import grouping_codec
 from betahat.support import text
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property, figure
 
 # Staiger and Stock's (1997) rule for a first stage's F.
@@ -134,12 +133,14 @@ class PanelSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PanelFit(TermsFit, FamilyParameters):
+class PanelFit(TermsFit):
     """The result of `lm` with absorbed effects or instruments. Its covariances follow fixest."""
 
     title = "Linear model"
     has_wald_tests = True
     _cluster_correction = "HC1"
+    theta = cached_property(family_parameters.theta)
+    power = cached_property(family_parameters.power)
 
     settings: PanelSettings
     _predictor: PanelPredictor
@@ -162,6 +163,9 @@ class PanelFit(TermsFit, FamilyParameters):
     @property
     def _column_coefficients(self) -> Floats:
         return self._predictor.inner.coefficients
+
+    def _inestimable_rows(self, model: Model) -> Mask:
+        return np.isnan(self.predictor.link(model))
 
     @cached_property
     def population(self) -> "PanelFit":

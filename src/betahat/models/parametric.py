@@ -1,14 +1,17 @@
 """What fits with coefficients add to the contract: a covariance, tests, bands and simulation."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, log
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from betahat.data.columns import library_of
 from betahat.data.results import DataFrame, make_table
-from betahat.data.table import free_name
+from betahat.data.table import Table, free_name
+from betahat.design import new_data
+from betahat.design.matrix import matrix_table
 from betahat.design.model import Model
 from betahat.errors import BetahatError, choose, generator, listing, warn, whole_number, worded
 from betahat.estimation import sandwich
@@ -16,11 +19,13 @@ from betahat.estimation.effects import AbsorbedEffects, Effects
 from betahat.estimation.estimates import Coefficients, Estimates, critical_value, std_errors_from
 from betahat.estimation.fitted_rows import FittedRows
 from betahat.estimation.least_squares import Solution
+from betahat.estimation.linear_predictor import inestimable_rows
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.estimation.term_parts import TermValues, column_means, term_parts
 from betahat.linalg.low_rank import LowRank
 from betahat.models.fit import Fit
 from betahat.support import progress as progress_bar, text
-from betahat.support.arrays import Floats, Ints, read_only
+from betahat.support.arrays import Floats, Ints, Mask, read_only
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
@@ -34,6 +39,8 @@ class ParametricFit(Fit):
     likelihood_name: ClassVar[str] = "the likelihood"
     # The correction of a cluster covariance, unless `vcov` names one.
     _cluster_correction: ClassVar[str] = "HC0"
+    # R centres the terms of lm and glm, and mgcv leaves those of gam as they are.
+    _centres_terms: ClassVar[bool] = True
 
     @property
     def predictor(self) -> ParametricPredictor:
@@ -139,7 +146,15 @@ class ParametricFit(Fit):
 
     @property
     def _parameters(self) -> float:
-        return self.df_model + self.family_instance.estimates_dispersion
+        family = self.family_instance
+        return self.df_model + family.estimates_dispersion + family.estimates_parameter
+
+    def _arguments(self, formula: str | None, data: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        """A parameter that is changed to None is estimated."""
+        arguments, family = super()._arguments(formula, data, changes), self.family_instance
+        if changes.keys() & family.parameters.keys():
+            arguments["family"] = replace(family, estimates_parameter=True)
+        return arguments
 
     @property
     def aic(self) -> float:
@@ -154,6 +169,75 @@ class ParametricFit(Fit):
     @property
     def merits(self) -> dict[str, float]:
         return {"df": self.df_model, "aic": self.aic, "bic": self.bic}
+
+    # Terms
+
+    @property
+    def _sum_of_terms(self) -> Self:
+        """The fit whose link `predict_terms` takes apart. A kind that has none raises an error."""
+        return self
+
+    @property
+    def _column_coefficients(self) -> Floats:
+        """One for each of the design's columns."""
+        return self.predictor.coefficients
+
+    def _inestimable_rows(self, model: Model) -> Mask:
+        assert self.structure is not None
+        return inestimable_rows(self.structure, model)
+
+    def model_matrix(self) -> DataFrame:
+        """The model's columns in the rows used.
+
+        Returns:
+            A table with a column for each of them. Random and absorbed effects have none.
+
+        >>> bh.lm("y ~ g", {"g": ["a", "b", "b"], "y": [2, 4, 7]}).model_matrix().columns
+        ['(Intercept)', 'gb']
+        """
+        model = self.model
+        if self.structure is None:
+            raise BetahatError("The model has parameters in place of terms, and so no model matrix.")
+        return matrix_table(model.design, model.encoder, model.frame)
+
+    @cached_property
+    def term_centres(self) -> Floats:
+        """What `predict_terms` takes from each column: its unweighted mean, or zero."""
+        fit = self._sum_of_terms
+        is_centred = self._centres_terms and fit.model.design.terms.intercept
+        return column_means(fit.model) if is_centred else np.zeros(fit.model.design.width)
+
+    @public
+    def predict_terms(self, newdata: Any = None, *, unseen: str = "error") -> DataFrame:
+        """What each term adds to the linear predictor, as R's `predict(type = "terms")`.
+
+        With an intercept, each term is centred at its mean in the rows used; those of a `gam` are not.
+
+        Args:
+            newdata: As in `predict`.
+            unseen: As in `predict`.
+
+        Returns:
+            A table with a column for each term, and for each level's curve of a smooth. Its rows sum to
+            the linear predictor, less a constant and any offset, random effects or absorbed effects.
+
+        >>> fit = bh.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]})
+        >>> fit.predict_terms({"x": [0, 4]})["x"].round(2).to_list()
+        [-5.0, 5.0]
+        """
+        fit = self._sum_of_terms
+        if not (parts := term_parts(fit.model.design)):
+            raise BetahatError("The model has no terms. Use predict.")
+        terms, on = TermValues(parts, fit._column_coefficients, fit.term_centres), fit._on(unseen)
+        if newdata is None:
+            return fit._table_by_row(lambda rows: terms.table(rows.model), [])
+
+        def on_new(table: Table) -> dict[str, Floats]:
+            return terms.scattered(model := on(table), fit._inestimable_rows(model))
+
+        data = new_data.open_new(fit.model, newdata, fit.predictor.plans(fit.model))
+        library = data.library if library_of(newdata) else fit.model.library
+        return new_data.table_by_rows(data, fit.predictors, on_new, library)
 
     # Covariance
 

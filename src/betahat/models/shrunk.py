@@ -12,8 +12,8 @@ from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.penalized import PenalisedSolution, RidgeProblem, Shrunk
 from betahat.families.family import Family
-from betahat.models import saved
-from betahat.models.family_fit import FamilyFit
+from betahat.models import family_parameters, saved
+from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, optional, record
 from betahat.support.lazy import cached_property
 
@@ -45,8 +45,13 @@ def saved_fields(model: Model, lam: Codec) -> saved.Fields:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ShrunkFit(FamilyFit):
+class ShrunkFit(LinearPredictorFit):
     """A fit with a quadratic penalty S. Its covariance is the Bayesian one: dispersion × (X'WX + S)⁻¹."""
+
+    is_least_squares = False
+    _default_residuals = "deviance"
+    theta = cached_property(family_parameters.theta)
+    power = cached_property(family_parameters.power)
 
     settings: Any
     _solution: Solution

@@ -267,15 +267,18 @@ def function_hint(name: str) -> str:
     return f". Write {ours}." if ours else ""
 
 
+def hinted_member(result: object, name: str) -> object:
+    """A `__getattr__` that says what to write for a member that the result has under another name."""
+    if not name.startswith("_") and not hasattr(type(result), name):
+        heads = [head for head in _MEMBERS if hasattr(type(result), head) or head in vars(result)]
+        if ours := _first(name.replace(".", "_"), _MEMBERS, heads):
+            # Without a name, Python adds no guess of its own.
+            raise AttributeError(f"{type(result).__name__} has no {name!r}. Write {ours}.", name=None)
+    return object.__getattribute__(result, name)
+
+
 class Hinting:
-    """A result that says what to write for a member that it has under another name."""
+    """A result whose missing members get hints."""
 
     if not TYPE_CHECKING:  # A type checker would take any name for a member.
-
-        def __getattr__(self, name: str) -> object:
-            if not name.startswith("_") and not hasattr(type(self), name):
-                heads = [head for head in _MEMBERS if hasattr(type(self), head) or head in vars(self)]
-                if ours := _first(name.replace(".", "_"), _MEMBERS, heads):
-                    # Without a name, Python adds no guess of its own.
-                    raise AttributeError(f"{type(self).__name__} has no {name!r}. Write {ours}.", name=None)
-            return object.__getattribute__(self, name)
+        __getattr__ = hinted_member

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from math import log
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -235,6 +235,13 @@ class CategoricalFit(ParametricFit):
     @staticmethod
     def _size(columns: int, links: int) -> int:
         raise NotImplementedError
+
+    @property
+    def _sum_of_terms(self) -> NoReturn:
+        raise BetahatError(
+            "A model of categories has a linear predictor for each level or cut point, and not one sum of "
+            'terms. Use predict with scale="link", or plot.effects.'
+        )
 
     @cached_property
     def predictor(self) -> CategoricalPredictor:

@@ -68,6 +68,10 @@ class MixedFit(ParametricFit):
         return replace(self, _is_conditional=False, known=known)
 
     @property
+    def _sum_of_terms(self) -> Self:
+        return self.population
+
+    @property
     def structure(self) -> Solution:
         return self._solution
 

@@ -14,12 +14,12 @@ from betahat.estimation.mixed.profile import Surface, laplace_surface
 from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.estimation.response import read_response
 from betahat.families.family import Family, read_family
-from betahat.models import saved
-from betahat.models.family_fit import FamilyParameters
+from betahat.models import family_parameters, saved
 from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
 from betahat.saving.codec import NUMBER, Codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.calls import public
+from betahat.support.lazy import cached_property
 
 # With a standard deviation this large on the link scale, nearly every group's probability is 0 or 1.
 _SEPARATING = 100.0
@@ -93,12 +93,14 @@ class GeneralizedMixedSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedMixedFit(MixedFit, FamilyParameters):
+class GeneralizedMixedFit(MixedFit):
     """The result of `glmer`."""
 
     title = "Generalised linear mixed model"
     is_least_squares = False
     _default_residuals = "deviance"
+    theta = cached_property(family_parameters.theta)
+    power = cached_property(family_parameters.power)
 
     settings: GeneralizedMixedSettings
 

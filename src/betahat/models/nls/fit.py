@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -205,6 +205,13 @@ class NonlinearFit(ParametricFit):
     @property
     def _names(self) -> tuple[str, ...]:
         return tuple(self.settings.binding.curve.parameters)
+
+    @property
+    def _sum_of_terms(self) -> NoReturn:
+        raise BetahatError(
+            "A nonlinear model is one curve in its parameters, and not a sum of terms. "
+            "Use predict, or plot.effects."
+        )
 
     @property
     def formula(self) -> str:
