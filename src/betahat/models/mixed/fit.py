@@ -209,6 +209,11 @@ class MixedFit(ParametricFit):
         )
 
     @property
+    def r_squared(self) -> float:
+        """NaN, since no one share is right: it depends on whether the groups' effects count as explaining."""
+        return np.nan
+
+    @property
     def singular(self) -> bool:
         """Whether a variance is zero or a correlation is ±1, so that fewer effects would fit as well."""
         return any(one.singular_sets for one in self._blocks)
