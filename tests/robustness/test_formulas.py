@@ -56,7 +56,7 @@ def test_extreme_formulas_meet_a_stated_limit(name):
 
 
 def test_work_is_counted_over_the_whole_formula(monkeypatch):
-    monkeypatch.setattr("betahat.formula.terms._MOST_WORK", 1000)
+    monkeypatch.setattr("betahat.formula.algebra._MOST_WORK", 1000)
     assert bh.lm("y ~ (x + z + id)^3", DATA).nobs
     with pytest.raises(bh.FormulaError, match="too often"):
         bh.lm("y ~ " + " + ".join(["(x + z + id)^3"] * 100), DATA)

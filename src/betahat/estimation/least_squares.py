@@ -105,18 +105,16 @@ class _Blocks:
         run = slice(0, rows if is_small else min(rows, _SAMPLE_ROWS))
         sample = first.block(run, y[run])
         # So that a small model is not encoded twice.
-        self._spare = [sample] if is_small else []
+        self._spare = [(sample, weights)] if is_small else []
         self.centring = Basis.centring(sample, part(weights, run), model.design.terms.intercept)
 
     def totals(self, work: Callable[[Block, Floats | None], list[Floats]]) -> list[Floats]:
+        if self._spare:
+            return work(*self._spare.pop())
+
         def on_part(model: Model) -> list[Floats]:
             y, weights = self._target(model)
-            return model.fold(
-                lambda run: work(
-                    self._spare.pop() if self._spare else model.block(run, y[run]), part(weights, run)
-                ),
-                add_all,
-            )
+            return model.fold(lambda run: work(model.block(run, y[run]), part(weights, run)), add_all)
 
         return self._model.over(on_part, add_all)
 

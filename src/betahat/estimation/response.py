@@ -109,7 +109,7 @@ class Response:
 
     def totals_here(self) -> Totals:
         y, weights = self.y, self.weights
-        sums = (len(y), y.sum()) if weights is None else (weights.sum(), weights @ y)
+        sums = (len(y), np.add.reduce(y)) if weights is None else (weights.sum(), weights @ y)
         return Totals(
             float(sums[0]),
             float(sums[1]),

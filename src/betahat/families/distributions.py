@@ -70,7 +70,7 @@ class Distribution(ABC):
 
     def signal(self, y: Floats, weights: Floats) -> float:
         """About the weighted sum of y² / variance, against which the deviance is rounded."""
-        return float(weights.sum())
+        return float(np.add.reduce(weights))
 
     @abstractmethod
     def variance(self, mean: Mean) -> Floats: ...

@@ -160,7 +160,7 @@ def _most_amplification(rows: float, width: int) -> float:
 
 def _is_weak(inverse: Floats, scale: Floats, rows: float) -> Mask:
     """The columns that amplify rounding too much."""
-    return np.asarray((scale * scale) @ (inverse * inverse) > _most_amplification(rows, len(scale)))
+    return np.asarray((scale * scale).dot(inverse * inverse) > _most_amplification(rows, len(scale)))
 
 
 def _is_sound(gram: Absorbed, scale: Floats, floor: Floats, rows: float) -> bool:
@@ -176,7 +176,7 @@ def _sizes(basis: Basis, scale: Floats, sums: Floats | None) -> tuple[Floats, Fl
     """The spread and magnitude, from the centred columns' norms and any products with the intercept."""
     spread = scale
     if sums is not None:  # The shift came from a sample, and may be far from the mean.
-        spread = np.sqrt(np.abs(scale**2 - (sums / scale[0]) ** 2))
+        spread = np.sqrt(np.abs(np.square(scale) - np.square(sums / scale[0])))
         spread[0] = scale[0]
     return spread, scale + np.abs(basis.shift) * scale[0]
 
@@ -217,7 +217,8 @@ def decompose(
             spread, magnitude = _sizes(basis, scale, gram[0] if np.count_nonzero(basis.shift) else None)
         tolerance = np.maximum(_tolerance(basis, spread, magnitude), least)
         resolution = _RESOLUTION * scale
-        floor = np.where(aliased, np.inf, np.maximum(tolerance, resolution))
+        floor = np.maximum(tolerance, resolution)
+        floor[aliased] = np.inf
         if attempt == 0 and isinstance(gram, Absorbed):
             gram = gram.with_aliases()
             if _is_sound(gram, scale, floor, rows):
