@@ -74,7 +74,7 @@ def test_other_programs_files_fail_plainly(write, stream, monkeypatch):
     with pytest.raises(DataError, match="cannot be read as Stata"):
         bh.read(path := write("<stata_dta> cut short"), stream=stream)
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    with pytest.raises(DataError, match=r"betahat\[formats\]"):
+    with pytest.raises(DataError, match="pip install pyreadstat"):
         bh.read(path, stream=stream)
 
 
