@@ -31,28 +31,29 @@ def predict(invocation: Invocation) -> str:
     write = export.writer(arguments.output)
     invocation.check_outputs("output", inputs=[arguments.model])
     saved = bh.load(arguments.model)
-    if not (isinstance(saved, Fit) and has_random_effects(saved)):
+    fit = saved if isinstance(saved, Fit) else None
+    is_mixed = fit is not None and has_random_effects(fit)
+    if not is_mixed:
         invocation.refuse(["no_random"], "to this model, which has no random effects")
-    elif arguments.no_random:
-        saved = saved.population
-    if isinstance(saved, Fit):
+    if fit:
         invocation.refuse(["lam"], "to this model, which is not a lasso")
-        model, names, has_bands = saved.model, saved.predictors, saved.has_bands
-        plans, means = saved.predictor.plans(model), saved.predict
+        fit = fit.population if arguments.no_random else fit
+        model, names, has_bands = fit.model, fit.predictors, fit.has_bands
+        plans, means = fit.predictor.plans(model), fit.predict
     else:
         model, names, has_bands = saved.path.model, saved.path.predictors, False
         plans, means = None, partial(saved.predict, lam=_lambda(saved, arguments.lam))
-    if arguments.back_transform and isinstance(saved, Fit) and saved.levels:
+    if arguments.back_transform and fit and fit.levels:
         raise UsageError("--back-transform does not apply to a model of categories")
     if arguments.interval and not has_bands:
         raise BetahatError("This kind of model has no intervals. Leave out --interval.")
     means = partial(means, **invocation.given("unseen"))
-    work = _band(invocation, saved) if arguments.interval else _means(means, model, arguments.back_transform)
-    if isinstance(saved, Fit) and saved.levels:
-        work = _with_class(work if arguments.interval else _chances(means, saved), means)
+    work = _band(invocation, fit) if arguments.interval else _means(means, model, arguments.back_transform)
+    if fit and fit.levels:
+        work = _with_class(work if arguments.interval else _chances(means, fit), means)
     data = open_new(model, invocation.open_data(), plans)
-    if isinstance(saved, Fit) and has_random_effects(saved):
-        require_columns(saved.population.predictors, data)
+    if fit and is_mixed:
+        require_columns(fit.population.predictors, data)
         if absent := [name for name in names if name not in data]:
             raise DataError(
                 f"The data lacks {listing(absent)}, which the random effects need. "
