@@ -187,7 +187,6 @@ def _structure(first: Solution, penalty: Floats) -> Solution:
     stacked = np.vstack([found.triangle.factor, np.column_stack([rows, np.zeros(len(rows))])])
     tolerance = np.maximum(found.tolerance[:-1], 1e-10 * np.linalg.norm(rows, axis=0))
     factor = Triangle(stacked, tolerance).select(np.arange(len(penalty))).factor
-    layout = found.basis.model
-    plain = Basis(layout, np.zeros(layout.width), np.empty(0, np.intp), np.empty((layout.width, 0)))
+    plain = Basis.identity(found.basis.model)
     whole = Decomposition(plain, factor, found.tolerance, found.spread, found.magnitude)
     return replace(first, decomposition=whole)

@@ -31,6 +31,11 @@ class Basis:
     recoding: Recoding | None = None
 
     @staticmethod
+    def identity(layout: Layout) -> "Basis":
+        """That in which the working columns are the model's own."""
+        return Basis(layout, np.zeros(layout.width), np.empty(0, np.intp), np.empty((layout.width, 0)))
+
+    @staticmethod
     def centring(sample: Block, weights: Floats | None, intercept: bool) -> "Basis":
         """Centre the dense columns at their means in `sample`, if an intercept can make up for it."""
         layout = sample.layout

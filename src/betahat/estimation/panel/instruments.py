@@ -102,7 +102,7 @@ def two_stage(model: Model, groups: Groups) -> TwoStage:
     projections = first.encoder.projections
     encoder = WithinEncoder(design, groups, projections[:, columns[1:] - 1] if groups.sizes else projections)
     width = design.width + 1
-    plain = Basis(encoder.layout, np.zeros(width), np.empty(0, np.intp), np.empty((width, 0)))
+    plain = Basis.identity(encoder.layout)
     whole = Decomposition(
         plain, second.factor, found.tolerance[places], found.spread[places], found.magnitude[places]
     )
