@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import polars as pl
-from survey import sample
+from survey_calls import sample
 
 import betahat
 

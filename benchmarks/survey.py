@@ -1,121 +1,28 @@
-"""Time every public function at three sizes, beside R, and print Markdown. See docs/performance.md."""
+"""Time every public function beside R, and print Markdown. See docs/performance.md."""
 
 import argparse
+import compileall
 import json
+import os
+import pickle
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
-import numpy as np
-import polars as pl
+from survey_calls import CALLS, FITS, TOO_SLOW_IN_R, sample
 
 import betahat as bh
 
-MODEL = "y ~ ns(x, 4) + z + w + g"
-LOGIT = "event ~ ns(x, 4) + z + w + g"
-NUMERIC = "y ~ x + z + w + u + v"
-CURVE = "rate ~ SSmicmen(x, Vm, K)"
-FITS = {
-    "fit": (f"lm('{MODEL}', d)", f"lm({MODEL}, d)"),
-    "small": ("lm('y ~ x + g', d)", "lm(y ~ x + g, d)"),
-    "logit": (f"glm('{LOGIT}', d, 'binomial')", f"glm({LOGIT}, binomial, d)"),
-    "curve": (f"nls('{CURVE}', d)", f"nls({CURVE}, d)"),
-    "path": (f"glmnet('{NUMERIC}', d)", "glmnet(X, d$y)"),
-}
-# betahat's call and R's. A fit that a call names is made afresh for it, off the clock.
-CALLS = {
-    "lm": (f"lm('{MODEL}', d).tidy()", f"coef(summary(lm({MODEL}, d)))"),
-    "lm, weights and gaps": (
-        "lm('y ~ gap + g', d, weights='u').tidy()",
-        "coef(summary(lm(y ~ gap + g, d, weights=u)))",
-    ),
-    "lm, three-way": ("lm('y ~ x * g * h', d).tidy()", "coef(summary(lm(y ~ x * g * h, d)))"),
-    "lm, poly": ("lm('y ~ poly(x, 8)', d).tidy()", "coef(summary(lm(y ~ poly(x, 8), d)))"),
-    "lm, HC3": (f"lm('{NUMERIC}', d, vcov='HC3').tidy()", f"coeftable(feols({NUMERIC}, d, vcov='HC3'))"),
-    "lm, clusters": (
-        f"lm('{NUMERIC}', d, cluster='site').tidy()",
-        f"coeftable(feols({NUMERIC}, d, cluster=~site))",
-    ),
-    "glm": (f"glm('{LOGIT}', d, 'binomial').tidy()", f"coef(summary(glm({LOGIT}, binomial, d)))"),
-    "model_matrix": (f"model_matrix('{MODEL}', d)", f"model.matrix({MODEL}, d)"),
-    "ns": ("ns(d['x'], 6)", "ns(d$x, 6)"),
-    "bs": ("bs(d['x'], 6)", "bs(d$x, 6)"),
-    "poly": ("poly(d['x'], 4)", "poly(d$x, 4)"),
-    "summary": ("fit.summary()", "capture.output(summary(fit))"),
-    "glance": ("fit.glance()", "glance(fit)"),
-    "augment": ("fit.augment()", "augment(fit)"),
-    "predict": ("fit.predict(d)", "predict(fit, d)"),
-    "interval": ("fit.interval(d, 'prediction')", "predict(fit, d, interval='prediction')"),
-    "interval, glm": ("logit.interval(d)", "predict(logit, d, se.fit=TRUE)"),
-    "residuals, glm": ("logit.residuals()", "residuals(logit)"),
-    "simulate": ("logit.simulate(10)", "simulate(logit, 10)"),
-    "confint, profile": ("logit.confint(method='profile')", "suppressMessages(confint(logit))"),
-    "refit": ("fit.refit(d['v']).coef", "lm.fit(model.matrix(fit), d$v)"),
-    "update": ("fit.update('. ~ . - w')", "update(fit, . ~ . - w)"),
-    "save and load": ("(fit.save(file), load(file))", "{saveRDS(fit, file, compress=FALSE); readRDS(file)}"),
-    "anova": ("anova(fit)", "anova(fit)"),
-    "anova, type 2": ("anova(fit, type=2)", "Anova(fit)"),
-    "anova, two fits": ("anova(small, fit)", "anova(small, fit)"),
-    "anova, glm": ("anova(logit)", "anova(logit)"),
-    "drop1": ("drop1(fit)", "drop1(fit, test='F')"),
-    "add1": ("add1(fit, '~ . + u + v')", "add1(fit, ~ . + u + v, test='F')"),
-    "wald": ("wald(fit, 'z = w')", "linearHypothesis(fit, 'z = w')"),
-    "vif": ("vif(fit)", "vif(fit)"),
-    "step": ("step(fit)", "step(fit, trace=0)"),
-    "eliminate": ("eliminate(fit)", None),
-    "regsubsets": (f"regsubsets('{NUMERIC}', d).tidy()", f"summary(regsubsets({NUMERIC}, d))"),
-    "compare": ("compare({'a': small, 'b': fit}, folds=5)", None),
-    "penalized": (
-        f"penalized('{NUMERIC}', d, penalty=[0] + [1] * 5, lam='gcv')",
-        f"lm.ridge({NUMERIC}, d, lambda=2^(-10:20))",
-    ),
-    "glmnet": (f"glmnet('{NUMERIC}', d)", "glmnet(X, d$y)"),
-    "glmnet, logistic": (
-        "glmnet('event ~ x + z + w + u + v', d, 'binomial')",
-        "glmnet(X, d$event, 'binomial')",
-    ),
-    "glmnet, many levels": (
-        "glmnet('y ~ x + z + area', d)",
-        "glmnet(sparse.model.matrix(~ x + z + area, d)[, -1], d$y)",
-    ),
-    "glmnet, both": (
-        "glmnet('event ~ x + z + area', d, 'binomial')",
-        "glmnet(sparse.model.matrix(~ x + z + area, d)[, -1], d$event, 'binomial')",
-    ),
-    "cv_glmnet": (f"cv_glmnet('{NUMERIC}', d)", "cv.glmnet(X, d$y)"),
-    "predict, glmnet": ("path.predict(d, 0.01)", "predict(path, X, 0.01)"),
-    "nls": (f"nls('{CURVE}', d).tidy()", f"coef(summary(nls({CURVE}, d)))"),
-    "predict, nls": ("curve.predict(d)", "predict(curve, d)"),
-    "nnet": (
-        "nnet('y ~ x + z', d, hidden=4, seed=0)",
-        "nnet(y ~ x + z, d, size=4, linout=TRUE, trace=FALSE)",
-    ),
-    "ksmooth": (
-        "ksmooth('y ~ x', d, bandwidth=0.5).fitted",
-        "ksmooth(d$x, d$y, 'normal', 0.5, x.points=d$x)",
-    ),
-    "ksmooth, cv": ("ksmooth('y ~ x', d)", None),
-    "partial_dependence": ("partial_dependence(fit, 'x')", None),
-    "partial_residuals": ("partial_residuals(fit, 'x')", None),
-    "dependence": ("dependence(fit, 'x')", None),
-    "plot.diagnostics": (
-        "plot.diagnostics(fit).savefig(picture)",
-        "{png(file, 1000, 800); par(mfrow=c(2, 2)); plot(fit); dev.off()}",
-    ),
-    "plot.effect": ("plot.effect(fit, 'x', by='g').savefig(picture)", None),
-    "plot.partial_residuals": ("plot.partial_residuals(fit, 'x').savefig(picture)", None),
-    "plot.path": ("plot.path(path).savefig(picture)", "{png(file, 640, 480); plot(path); dev.off()}"),
-}
-# Its time grows as the square of the rows, or it fits a hundred models, or it draws every point.
-TOO_SLOW_IN_R = {"ksmooth", "confint, profile", "plot.diagnostics"}
-
 R_SCRIPT = """
-packages <- c('splines', 'MASS', 'nnet', 'broom', 'car', 'fixest', 'glmnet', 'leaps', 'jsonlite')
+packages <- c('splines', 'MASS', 'mgcv', 'nnet', 'broom', 'car', 'fixest', 'glmnet', 'leaps', 'logistf',
+              'lmerTest', 'ordinal', 'quantreg', 'emmeans', 'marginaleffects', 'jsonlite')
 for (name in packages) suppressMessages(library(name, character.only=TRUE))
 task <- fromJSON(commandArgs(TRUE)[1])
 d <- data.table::fread(task$data, data.table=FALSE)
+gam_for_size <- function(...) if (nrow(d) > 5000) bam(..., discrete=TRUE) else gam(..., method='REML')
 X <- as.matrix(d[c('x', 'z', 'w', 'u', 'v')])
 file <- tempfile()
 for (name in names(task$fits)) eval(bquote(delayedAssign(.(name), .(str2lang(task$fits[[name]])))))
@@ -132,27 +39,40 @@ best <- function(text) {
 }
 cat(toJSON(lapply(task$calls, best), auto_unbox=TRUE, digits=NA))
 """
+# A script that holds its table already, and then imports betahat and makes one call, again and again.
+NEW_PROCESS = """
+import pickle, sys, time, warnings
+d, times = pickle.load(open(sys.argv[1], 'rb')), []
+warnings.simplefilter('ignore')
+while len(times) < 2 or (len(times) < 4 and sum(times) < 3):
+    start = time.perf_counter()
+    import betahat
+    eval('betahat.' + sys.argv[2])
+    times.append(time.perf_counter() - start)
+print(times[0], min(times[1:]))
+"""
 
 
-def sample(rows):
-    random = np.random.default_rng(rows)
-    x, (z, w, v, noise) = random.gamma(4, size=rows), random.normal(size=(4, rows))
-    g, h = np.arange(rows) % 5, np.arange(rows) // 5 % 4
-    y = np.log(x) + z / 2 + g / 5 + noise
-    columns = {"y": y, "event": 1 * (y + random.logistic(size=rows) > 1.7), "x": x, "z": z, "w": w, "v": v}
-    columns |= {"u": random.uniform(1, 3, rows), "gap": np.where(v < 1.5, x, np.nan)}
-    columns |= {"rate": 9 * x / (2 + x) + noise / 2, "site": random.integers(rows // 5, size=rows)}
-    columns |= {"g": np.array(list("abcde"))[g], "h": np.array(list("pqrs"))[h]}
-    columns |= {"area": np.char.add("a", (random.permutation(rows) % min(rows // 20, 2_000)).astype(str))}
-    return pl.DataFrame(columns).fill_nan(None)
+def is_from_data(name):
+    """Whether the call takes the data as a table, and needs no earlier fit."""
+    return ", d" in CALLS[name][0] and CALLS[name][0].partition("(")[2].startswith("'")
+
+
+def as_input(kind, data, folder):
+    if kind == "pandas":
+        return data.to_pandas()
+    if kind == "polars":
+        return data
+    getattr(data, f"write_{kind}")(path := folder / f"input.{kind}")
+    return path
 
 
 def ours(call, data, folder, seconds):
     code, times = compile(call, "call", "eval"), []
-    names = {name: getattr(bh, name) for name in bh.__all__} | {"d": data, "plot": bh.plot}
+    names = {name: getattr(bh, name) for name in [*bh.__all__, "plot", "report"]} | {"d": data}
     names |= {"file": folder / "model.json", "picture": folder / "plot.png"}
     deadline = time.perf_counter() + seconds
-    while (len(times) < 3 and sum(times) < 3) or time.perf_counter() < deadline:
+    while (len(times) < 3 and sum(times[1:]) < 1) or time.perf_counter() < deadline:
         names |= {name: eval(FITS[name][0], names) for name in code.co_names if name in FITS}
         start = time.perf_counter()
         eval(code, names)
@@ -178,28 +98,60 @@ def theirs(rscript, calls, data, folder, seconds):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) or {}
 
 
+def milliseconds(seconds):
+    return f"{1e3 * seconds:,.{2 - (seconds > 1e-3) - (seconds > 1e-2)}f}"
+
+
+def repeated_calls(options, data, folder):
+    """For each call, its time from each input, and R's time over the slowest from a table in memory."""
+    inputs, setting = (
+        {kind: as_input(kind, data, folder) for kind in options.inputs},
+        (folder, options.seconds),
+    )
+    peer = theirs(options.rscript, options.calls, data, *setting) if options.rscript else {}
+    for name in options.calls:
+        kinds = [kind for kind in inputs if is_from_data(name) or not isinstance(inputs[kind], Path)]
+        times = {kind: ours(CALLS[name][0], inputs[kind], *setting) for kind in kinds}
+        slowest = max(times.get("pandas", 0), times.get("polars", 0))
+        ratio = f"{peer[name] / slowest:,.1f}" if name in peer and slowest else ""
+        yield name, [" / ".join(map(milliseconds, times.values())), ratio]
+
+
+def first_calls(options, data, folder):
+    """For each fit, what a new process pays beyond a repeated call: with kernels on disk, and with none."""
+    compileall.compile_dir(Path(bh.__file__).parent, quiet=1)  # As pip does when it installs.
+    (folder / "table").write_bytes(pickle.dumps(as_input(options.inputs[0], data, folder)))
+    for name in filter(is_from_data, options.calls):
+        command = [sys.executable, "-c", NEW_PROCESS, folder / "table", CALLS[name][0]]
+        with tempfile.TemporaryDirectory() as kernels:
+            env = os.environ | {"NUMBA_CACHE_DIR": kernels}
+            runs = [list(map(float, subprocess.check_output(command, env=env).split())) for _ in range(3)]
+        firsts, repeated = [first for first, _ in runs], min(later for _, later in runs)
+        extra = [min(firsts[1:]) - repeated, firsts[0] - repeated]
+        yield name, [milliseconds(repeated), " / ".join(f"{1e3 * one:,.0f}" for one in extra)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", default=list(CALLS), help="by default, all")
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000, 1_000_000])
-    parser.add_argument("--rscript", help="an Rscript that has broom, car, fixest, glmnet and leaps")
+    kinds = ["pandas", "polars", "parquet", "csv"]
+    parser.add_argument("--inputs", nargs="+", choices=kinds, default=kinds[:3])
+    parser.add_argument("--rscript", help="an Rscript that has the packages that R_SCRIPT lists")
     parser.add_argument("--seconds", type=float, default=0.1, help="repeat each call for this long")
+    parser.add_argument("--first-call", action="store_true", help="time each fit in a new process")
     options, cells = parser.parse_args(), {}
+    measure, heading = (first_calls, "First call adds") if options.first_call else (repeated_calls, "Ratio")
     warnings.simplefilter("ignore", bh.BetahatWarning)
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as folder:
         for data in map(sample, options.rows):
-            frames, setting = (data.to_pandas(), data), (Path(name), options.seconds)
-            peer = theirs(options.rscript, options.calls, data, *setting) if options.rscript else {}
-            for call in options.calls:
-                times = [ours(CALLS[call][0], frame, *setting) for frame in frames]
-                ratio = f"{peer[call] / max(times):,.1f}" if call in peer else ""
-                cells.setdefault(call, []).extend(
-                    [" / ".join(f"{1e3 * own:,.{2 - (own > 1e-3) - (own > 1e-2)}f}" for own in times), ratio]
-                )
-    print("| Call |", *(f"{rows:,} rows | Ratio |" for rows in options.rows))
+            for name, measured in measure(options, data, Path(folder)):
+                print(f"{len(data):,} rows:", name, *measured, sep="  ", file=sys.stderr)
+                cells.setdefault(name, []).extend(measured)
+    print("| Call |", *(f"{rows:,} rows | {heading} |" for rows in options.rows))
     print("|---|" + "---:|---:|" * len(options.rows))
-    for call, own in cells.items():
-        print(f"| {call} |", *(f"{cell} |" for cell in own))
+    for name, row in cells.items():
+        print(f"| {name} |", *(f"{cell} |" for cell in row))
 
 
 if __name__ == "__main__":
