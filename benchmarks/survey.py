@@ -90,7 +90,7 @@ def theirs(rscript, calls, data, folder, seconds):
         "calls": {
             name: CALLS[name][1]
             for name in calls
-            if CALLS[name][1] and not (name in TOO_SLOW_IN_R and len(data) > 100_000)
+            if CALLS[name][1] and not (name in TOO_SLOW_IN_R and len(data) >= 100_000)
         },
     }
     (folder / "task.json").write_text(json.dumps(task))

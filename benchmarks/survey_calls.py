@@ -177,7 +177,7 @@ CALLS = {
     ),
     "report": ("report.page(fit)", None),
 }
-# These take R minutes on more than 100,000 rows.
+# These take R minutes from 100,000 rows.
 TOO_SLOW_IN_R = {"ksmooth", "confint, profile", "plot.diagnostics", "slopes", "bootstrap", "bootstrap, glm"}
 TOO_SLOW_IN_R |= {"glm, Firth", "glmer", "nls", "nnet", "multinom"}
 
