@@ -29,6 +29,12 @@ def r(request, r_session):
 
 
 @pytest.fixture(autouse=True)
+def _kernels_switch_together(monkeypatch):
+    """So that `Kernel.seconds_uncompiled` alone decides how they run."""
+    monkeypatch.setattr("betahat.support.jit.SECONDS_EACH", 0.0)
+
+
+@pytest.fixture(autouse=True)
 def _repeatable(monkeypatch):
     """Calls without a seed still differ from each other, but are the same in every run."""
     original, seeds = np.random.default_rng, itertools.count()

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 import betahat as bh
-from betahat.support.jit import Kernel
+from betahat.support import jit
 
 _K = np.arange(110_000.0)
 _X = (_K * 0.6180339887) % 1 * 9
@@ -37,7 +37,7 @@ JOBS["sparse"] = sparse_net
 
 
 def run(name):
-    Kernel.seconds_uncompiled = np.inf
+    jit.Kernel.seconds_uncompiled, jit.SECONDS_EACH = np.inf, 0.0
     return JOBS[name]()
 
 

@@ -93,3 +93,32 @@ def test_a_terminal_is_told_of_compiling_but_not_of_loading(monkeypatch, capsys,
         assert ("compiling" in capsys.readouterr().err) == wanted
         first_call()
         assert not capsys.readouterr().err
+
+
+def test_a_kernel_that_is_barely_used_is_not_compiled(monkeypatch):
+    monkeypatch.setattr(jit.Kernel, "seconds_uncompiled", np.inf)
+    monkeypatch.setattr(jit, "SECONDS_EACH", 0.01)
+    ticks = iter(np.arange(100) * 0.004)
+    monkeypatch.setattr(jit, "perf_counter", lambda: next(ticks))
+    kernel, values, modes = jit.Kernel(double), np.ones(1), []
+    for _ in range(5):
+        modes.append(kernel.runs_compiled)
+        kernel(values)
+    assert modes == [False, False, False, True, True]
+    assert values[0] == 32
+
+
+def test_every_kernel_runs_from_disk_without_the_compiler():
+    script = (
+        "import sys; from robustness import jobs\n"
+        "print([float(abs(jobs.run(name)).sum()) for name in jobs.JOBS], 'numba.np.arraymath' in sys.modules)"
+    )
+    path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, text=True
+        )
+        for _ in range(2)
+    )
+    assert second.endswith("False\n")
+    assert first.partition("]")[0] == second.partition("]")[0]

@@ -88,8 +88,8 @@ def _share_out(
         return stack[:count], visited
 
     while len(tasks):
-        threads = min(parallel.thread_count(), len(tasks)) if Kernel.is_compiling() else 1
-        budget = turn if Kernel.is_compiling() else _UNCOMPILED_TURN
+        threads = min(parallel.thread_count(), len(tasks)) if search.runs_compiled else 1
+        budget = turn if search.runs_compiled else _UNCOMPILED_TURN
         copies = [best, *(deepcopy(best) for _ in range(threads - 1))]
         results = parallel.each(work, [(copies[k], tasks[k::threads]) for k in range(threads)])
         for other in copies[1:]:

@@ -1,9 +1,9 @@
 """Kernels that are written once, and run by NumPy until compiling them would pay.
 
-Loading Numba costs about half a second, which is longer than most fits. So a kernel starts as
-plain Python, in which `each_row` yields one slice and every statement acts on whole arrays. Once
-kernels have used `PAYBACK_SECONDS` that way, Numba compiles the same source, and `each_row` yields
-integers. Both do the same operations in the same order, so the results agree to the last bit.
+Loading Numba takes longer than most fits. So a kernel starts as plain Python, in which `each_row`
+yields one slice and every statement acts on whole arrays. Once that has cost enough time, Numba
+compiles the same source, and `each_row` yields integers. Both do the same operations in the same
+order, so the results agree to the last bit.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,10 @@ __all__ = ["Kernel", "add_at", "add_four_at", "dot", "each_row", "helper", "pick
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-PAYBACK_SECONDS = 0.2
+# What all kernels together spend uncompiled before Numba is loaded.
+PAYBACK_SECONDS = 0.15
+# And what each must have spent itself, so that one brief use never waits for the compiler.
+SECONDS_EACH = 0.01
 
 
 class Kernel(Generic[Arguments, Result]):
@@ -27,7 +30,7 @@ class Kernel(Generic[Arguments, Result]):
     seconds_uncompiled: ClassVar[float] = 0.0
 
     def __init__(self, source: Callable[Arguments, Result]) -> None:
-        self.source = source
+        self.source, self._seconds = source, 0.0
         self._compiled: Callable[Arguments, Result] | None = None
         update_wrapper(self, source)
 
@@ -43,10 +46,15 @@ class Kernel(Generic[Arguments, Result]):
     def is_compiling() -> bool:
         return Kernel.seconds_uncompiled >= PAYBACK_SECONDS
 
+    @property
+    def runs_compiled(self) -> bool:
+        return Kernel.seconds_uncompiled >= PAYBACK_SECONDS and self._seconds >= SECONDS_EACH
+
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if Kernel.is_compiling():
+        if self.runs_compiled:
             return self.compiled(*args, **kwargs)
         start = perf_counter()
         result = self.source(*args, **kwargs)
-        Kernel.seconds_uncompiled += perf_counter() - start
+        Kernel.seconds_uncompiled += (seconds := perf_counter() - start)
+        self._seconds += seconds
         return result

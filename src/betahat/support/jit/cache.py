@@ -14,6 +14,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 from betahat.errors import BetahatError
 from betahat.support import atomic
@@ -65,10 +66,20 @@ class _Files:
             file.write(self._checksum(key, content) + content)
 
 
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's first readies the whole compiler, which takes longer than its own import.
+
+        Machine code needs only the symbols of the runtime.
+        """
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def cache_for(source: Callable[..., Any]) -> Any:
     """None if no folder is writable, or if the package changed under this process."""
     try:
-        cache: Any = caching.FunctionCache(source)
+        cache: Any = _Cache(source)
         texts = _sources(Path(source.__code__.co_filename))
         if any(path.stat().st_ctime > primitives.IMPORTED_AT for path in texts):
             return None
