@@ -1,8 +1,8 @@
 """The model frame: the rows that a model uses, and its variables' values in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from betahat.errors import BetahatError, DataError
 from betahat.support.arrays import Array, Floats, Ints, Mask, Rows
 from betahat.support.lazy import cached_property
 from betahat.support.text import count
+
+Result = TypeVar("Result")
 
 
 class ResponsePlan(NamedTuple):
@@ -101,6 +103,10 @@ class Frame:
                 "rows is independent of the rest. Use a fit with one cluster variable."
             )
         return self.clusterings[0]
+
+    def fold(self, work: Callable[["Frame"], Result], _merge: Callable[[Result, Result], Result]) -> Result:
+        """As a stream's, with a single part."""
+        return work(self)
 
     def is_constant(self, label: str) -> bool:
         x = self.sources[label][..., self.in_table(slice(None))].reshape(-1)

@@ -61,7 +61,7 @@ def without_rounding(data: Frame | Stream) -> Frame | Stream:
     def merged(one: list[Floats], other: list[Floats]) -> list[Floats]:
         return [few_distinct(np.append(a, b)) for a, b in zip(one, other, strict=True)]
 
-    found = distinct(data) if isinstance(data, Frame) else data.fold(distinct, merged) or []
+    found = data.fold(distinct, merged) or []
     constants = {
         place: float(np.median(values))
         for place, values in zip(suspects, found, strict=False)

@@ -21,7 +21,7 @@ from betahat.linalg.least_squares import (
 )
 from betahat.linalg.low_rank import LowRank
 from betahat.linalg.triangle import Triangle
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Mask
 from betahat.support.lazy import cached_property
 
 _SAMPLE_ROWS = 64
@@ -120,7 +120,12 @@ class _Blocks:
 
 
 def least_squares(
-    model: Model, target: Target = model_target, floor: Floats | float = 0.0, *, recode: bool = False
+    model: Model,
+    target: Target = model_target,
+    floor: Floats | float = 0.0,
+    *,
+    recode: bool = False,
+    held: Mask | None = None,
 ) -> Solution:
     """A column is aliased also if the earlier ones leave less of it than its `floor`. See `decompose`."""
     total_weight = 0.0
@@ -140,7 +145,7 @@ def least_squares(
     try:
         with model.solving():
             blocks = _Blocks(model, target)
-            found = decompose(one_pass, blocks.centring, rows, floor, recode=recode)
+            found = decompose(one_pass, blocks.centring, rows, floor, recode=recode, held=held)
     except Overflow as error:
         name = (*model.design.names, model.response_label)[error.column]
         raise DataError(f"The values of {name} are too large to be squared. Rescale it.") from None

@@ -11,7 +11,7 @@ from betahat.estimation.irls import Point
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.response import Response
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Mask
 
 # A large model starts from its fit to a sample: this share of the rows, but enough for each column.
 _SAMPLE_SHARE = 1 / 24
@@ -29,10 +29,12 @@ class NoValidStart(ConvergenceError):
     """No coefficients were found that give every row a valid mean."""
 
 
-def set_up(response: Response, *, recode: bool = False) -> tuple[Likelihood, Solution]:
+def set_up(
+    response: Response, *, recode: bool = False, held: Mask | None = None
+) -> tuple[Likelihood, Solution]:
     average = response.average
     structure = least_squares(
-        response.model, lambda part: first_step(response.on(part), average), recode=recode
+        response.model, lambda part: first_step(response.on(part), average), recode=recode, held=held
     )
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 

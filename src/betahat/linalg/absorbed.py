@@ -77,6 +77,11 @@ class Absorbed:
                 aliased = np.append(aliased, self.levels[~is_empty].max())
         return replace(self, aliased=aliased)
 
+    def plus_diagonal(self, amounts: Floats) -> "Absorbed":
+        border = self.border.copy()
+        border[np.arange(len(border)), self.others] += amounts[self.others]
+        return replace(self, level_squares=self.level_squares + amounts[self.levels], border=border)
+
     def keeping(self, kept: Mask) -> "Absorbed | None":
         """With only the `kept` columns and the response. None unless all that go are levels."""
         if not kept[self.others[:-1]].all():

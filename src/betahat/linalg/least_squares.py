@@ -32,6 +32,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 # A Gram matrix cannot measure a residual below this share of its column.
 _RESOLUTION = 3e-5
 _MOST_PASSES = 40
+_SLIGHT_RIDGE = 0.01
 
 # Sums `Block.moments` over all rows, in the working columns of a basis.
 Pass: TypeAlias = Callable[[Basis], list[Floats]]
@@ -199,11 +200,19 @@ def _recoded(moments: list[Floats], basis: Basis, rows: int, least: Floats | flo
 
 
 def decompose(
-    one_pass: Pass, basis: Basis, rows: int, least: Floats | float = 0.0, *, recode: bool = False
+    one_pass: Pass,
+    basis: Basis,
+    rows: int,
+    least: Floats | float = 0.0,
+    *,
+    recode: bool = False,
+    held: Mask | None = None,
 ) -> Decomposition:
     """Repeat `one_pass` until the working columns are well conditioned, or known to be aliased.
 
     `recode` allows a basis whose determinant is not one, so it does not suit REML or Jeffreys's prior.
+    A penalty will determine the `held` columns, so they may be given a slight ridge if a large factor can
+    then be eliminated.
     """
     aliased = np.zeros(basis.model.width, dtype=bool)
     for attempt in range(_MOST_PASSES):
@@ -220,9 +229,13 @@ def decompose(
         floor = np.maximum(tolerance, resolution)
         floor[aliased] = np.inf
         if attempt == 0 and isinstance(gram, Absorbed):
-            gram = gram.with_aliases()
-            if _is_sound(gram, scale, floor, rows):
-                return Decomposition(basis, gram, tolerance, spread, magnitude)
+            tried = gram.with_aliases()
+            if held is not None and (len(tried.aliased) or not _is_sound(tried, scale, floor, rows)):
+                tried = gram.plus_diagonal(
+                    _SLIGHT_RIDGE * held * np.where(scale, scale**2, 1.0)
+                ).with_aliases()
+            if _is_sound(tried, scale, floor, rows):
+                return Decomposition(basis, tried, tolerance, spread, magnitude)
         factor = ordered_cholesky(np.asarray(gram), floor)
         result = Decomposition(basis, factor, tolerance, spread, magnitude)
 

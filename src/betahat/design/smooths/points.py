@@ -1,7 +1,7 @@
 """What the rows used tell a smooth: its distinct points, and its columns' means. Each takes a pass."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from betahat.design.streams.stream import Stream
 from betahat.linalg.block import add_all, row_products
 from betahat.support import parallel
 from betahat.support.arrays import Array, Floats
-
-Result = TypeVar("Result")
 
 # A stream's variable with more distinct values than this is known by its ends and a sample of this size.
 MOST_STREAMED_VALUES = 1_000_000
@@ -41,14 +39,6 @@ class Points(NamedTuple):
     @property
     def typical(self) -> Floats:
         return self.centres if self.rows is None else self.rows
-
-
-def _over(
-    rows: Frame | Stream, work: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
-) -> Result:
-    found = work(rows) if isinstance(rows, Frame) else rows.fold(work, merge)
-    assert found is not None
-    return found
 
 
 def _sources(frame: Frame, labels: Sequence[str], rows: slice = slice(None)) -> list[Array]:
@@ -97,7 +87,7 @@ def find_points(rows: Frame | Stream, groups: Sequence[tuple[str, ...]]) -> list
         both = None if one.rows is None or other.rows is None else np.hstack([one.rows, other.rows])
         return Points(_distinct(np.hstack([one.distinct, other.distinct]), most), both)
 
-    return _over(rows, work, lambda these, those: list(map(merged, these, those))) if groups else []
+    return (rows.fold(work, lambda these, those: list(map(merged, these, those))) or []) if groups else []
 
 
 def column_means(
@@ -120,4 +110,4 @@ def column_means(
             add_all,
         )
 
-    return [total / len(rows) for total in _over(rows, work, add_all)] if products else []
+    return [total / len(rows) for total in rows.fold(work, add_all) or []] if products else []

@@ -7,10 +7,9 @@ trust region makes each round a descent.
 """
 
 import operator
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from math import copysign, exp, inf, log
+from math import exp, inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +25,7 @@ from betahat.estimation.smoothing.criteria import REML, Criterion, Quadratic, So
 from betahat.estimation.smoothing.newton import NOT_CONVERGED, minimum, noise, rival_minimum
 from betahat.estimation.smoothing.posterior import Posterior
 from betahat.linalg.factorize import invert_upper
+from betahat.solvers.scalar import minimise
 from betahat.support.arrays import Floats
 
 _MOST_ROUNDS = 300
@@ -36,7 +36,6 @@ _LEAST_LEFT, _LEAST_TAKEN = 1e-9, 1e-12
 # Past this log theta, the criterion may be too flat to show the way.
 _PLATEAU = 5.0
 _FIRST_STRIDE, _POSITION_PRECISION = 0.1, 1e-4
-_MOST_PARABOLAS = 6
 # A last step that moves no row's linear predictor by more than this leaves the information as it was.
 _UNMOVED = 1e-8
 
@@ -57,27 +56,6 @@ class Smoothed(NamedTuple):
     # For every penalty.
     lams: Floats
     posterior: Posterior
-
-
-def _settles(value: Callable[[float], float], tried: Collection[float], low: float, high: float) -> bool:
-    """Whether parabolas find the minimum. Unlike Brent's search, they use the points already `tried`."""
-    for _ in range(_MOST_PARABOLAS * (len(tried) > 2)):
-        best = min(tried, key=value)
-        positions = np.array(list(tried))
-        one, other = positions[np.argsort(np.abs(positions - best))[1:3]].tolist()
-        first, second = ((value(near) - value(best)) / (near - best) for near in (one, other))
-        if not (curvature := (first - second) / (one - other)) > 0:
-            break
-        step = (one - best - first / curvature) / 2
-        # The vertex is out by less than the product of the neighbours' distances.
-        is_sure = abs((one - best) * (other - best)) <= 2 * _POSITION_PRECISION
-        if is_sure and abs(step) <= _POSITION_PRECISION / 2:
-            return True
-        target = best + (step if is_sure else copysign(max(abs(step), 10 * _POSITION_PRECISION), step))
-        if not low < target < high:
-            break
-        value(target)
-    return False
 
 
 class SmoothingProblem(RidgeProblem):
@@ -221,17 +199,15 @@ class SmoothingProblem(RidgeProblem):
             ) if response.family.estimates_parameter else 0.0
         if self._method is not REML or response.saturated_loglik is None:
             return size, 0.0
-        from scipy.optimize import minimize_scalar
-
         saturated, guess = response.saturated_loglik, misfit / size
 
         def profile(shift: float) -> float:
             dispersion = guess * exp(shift)
             return misfit / dispersion - self._free * log(2 * np.pi * dispersion) - 2 * saturated(dispersion)
 
-        best = minimize_scalar(profile, bracket=(-0.2, 0.0))
-        size *= exp(-best.x)
-        return size, best.fun - size * log(misfit)
+        shift, least = minimise(profile, {one: profile(one) for one in (-0.2, -0.1, 0.0)}, -30, 30, 1e-7)
+        size *= exp(-shift)
+        return size, least - size * log(misfit)
 
     def descend(self, fitted: _Fitted) -> _Fitted:
         radius = inf
@@ -274,10 +250,10 @@ class SmoothingProblem(RidgeProblem):
             while (end := min(max(start + stride, lowest), highest)) != start and value(start) > value(end):
                 start, stride = end, 2 * stride
             ends.append(end)
-        if start != highest and not _settles(value, tried, *sorted(ends)):
-            from scipy.optimize import minimize_scalar
-
-            minimize_scalar(value, bounds=sorted(ends), options={"xatol": _POSITION_PRECISION})
+        if start != highest:
+            if len(tried) < 3:
+                value(sum(ends) / 2)
+            minimise(value, {one: value(one) for one in tried}, min(ends), max(ends), _POSITION_PRECISION)
         best = min(tried, key=value)
         if distribution.limit is not None and best > _PLATEAU and value(highest) <= value(best) + 1e-6:
             best = highest
