@@ -42,7 +42,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
 def _is_record(data: Any) -> bool:
     """A dict, a named tuple, or a row of a pandas table."""
     is_row = library_of(data) == "pandas" and hasattr(data, "to_dict") and data.ndim == 1
-    return is_row or isinstance(data, Mapping) or hasattr(data, "_asdict")
+    return is_row or isinstance(data, Mapping) or hasattr(type(data), "_asdict")
 
 
 def _fields(record: Any) -> dict[Any, Any]:

@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 
 # One number for each of more streamed rows than this would fill 2 GB.
 MAX_JOINED_ROWS = 250_000_000
+_MOST_KEPT_NUMBERS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,19 @@ class Model:
         return np.errstate(all="ignore") if isinstance(threads, nullcontext) else _quietly(threads)
 
     def block(self, rows: slice, response: Floats | None = None) -> Block:
-        return self.encoder.encode(self.frame, rows, response)
+        """A run of rows, with `response` or zeros in the last column. The caller may overwrite `dense`."""
+        if (small := self._small_block) is None or rows != self.chunks[0]:
+            return self.encoder.encode(self.frame, rows, response)
+        dense = small.dense.copy()
+        if response is not None:
+            dense[-1] = response
+        return Block(small.layout, dense, small.cells)
+
+    @cached_property
+    def _small_block(self) -> Block | None:
+        """All the rows, if they are so few that encoding them takes longer than any work on them."""
+        is_small = len(self.frame) * self.encoder.layout.numbers_per_row <= _MOST_KEPT_NUMBERS
+        return self.encoder.encode(self.frame, self.chunks[0]) if is_small else None
 
     @cached_property
     def chunks(self) -> list[slice]:

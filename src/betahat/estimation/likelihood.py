@@ -52,6 +52,13 @@ class WorkingRows:
                 block = kept[rows.start] = block if is_whole else block.moved_to(memory[rows])
         return block
 
+    @cached_property
+    def only_block(self) -> Block | None:
+        """For sums and products, if there are so few rows that they make one block."""
+        if not self._keeps or self.is_large or len(chunks := self.model.chunks) > 1:
+            return None
+        return self.block(chunks[0]).dense_if_small() if self.basis.layout.parts else None
+
     @property
     def is_large(self) -> bool:
         return self._store[1].size > _NUMBERS_AT_REST
@@ -128,7 +135,8 @@ class Likelihood:
         every_y, every_weight = self.response.y, self.response.weights
 
         def work(rows: slice) -> _Sums:
-            block, y, weights = self.rows.block(rows), every_y[rows], part(every_weight, rows)
+            block = self.rows.block(rows) if (only := self.rows.only_block) is None else only
+            y, weights = every_y[rows], part(every_weight, rows)
             eta = block.dot(coefficients)
             if offset is not None:
                 eta += offset[rows]

@@ -84,11 +84,12 @@ class LinearPredictor(ParametricPredictor):
 
     def variance_by(self, model: Model, covariance: Floats | LowRank) -> Floats:
         basis = self.solution.basis
-        form = basis.layout.quadratic_form(
-            covariance.bordered() if isinstance(covariance, LowRank) else covariance
-        )
+        layout = basis.layout.for_rows(len(model.frame))
+        form = layout.quadratic_form(covariance.bordered() if isinstance(covariance, LowRank) else covariance)
         with np.errstate(over="ignore", invalid="ignore"):
-            return model.by_row(lambda rows: basis.convert(model.block(rows)).quadratic(form))
+            return model.by_row(
+                lambda rows: basis.convert(model.block(rows)).laid_out(layout).quadratic(form)
+            )
 
     def gradient(self, model: Model, amounts: Floats, groups: Ints, count: int) -> Floats:
         basis = self.solution.basis

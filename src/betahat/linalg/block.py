@@ -20,6 +20,9 @@ from betahat.linalg.recoding import Recoding
 from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.lazy import cached_property
 
+# Up to this many multiplications, BLAS takes less time over a block's zeros than it takes to skip them.
+_FEW_PRODUCTS = 2_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -103,6 +106,13 @@ class Layout:
         crossed = sum(one.size * other.size for one, other in combinations(self.parts, 2))
         return crossed + sum(part.size * (part.values + len(self.dense)) for part in self.parts)
 
+    def for_rows(self, count: int) -> "Layout":
+        """Itself or, for few rows, the layout in which every column is dense."""
+        raw = sum(part.size for part in self.parts)
+        if not raw or count * self.width * (self.width + raw) > _FEW_PRODUCTS or self.absorbable:
+            return self
+        return Layout(self.width, np.arange(self.width), ())
+
     @cached_property
     def absorbable(self) -> Part | None:
         """The widest large factor whose columns share no row, which `Absorbed` can eliminate first."""
@@ -146,8 +156,8 @@ class Layout:
                 yield part.columns, other.columns, part.transposed @ next(tables) @ other.mixing
 
     def gram(self, moments: Sequence[Floats]) -> Floats:
-        """X'WX from the sums of `Block.moments`."""
-        if not self.parts:
+        """X'WX from the sums of `Block.moments`. A lone table is that already."""
+        if len(moments) == 1:
             return moments[0]
         gram = np.empty((self.width, self.width))
         for rows, columns, values in self._gram_blocks(moments, None):
@@ -156,7 +166,7 @@ class Layout:
 
     def compact_gram(self, moments: Sequence[Floats]) -> Floats | Absorbed:
         """The same, without the zeros of a large factor if there is one."""
-        if (part := self.absorbable) is None:
+        if len(moments) == 1 or (part := self.absorbable) is None:
             return self.gram(moments)
         others = np.delete(np.arange(self.width), part.columns)
         border = np.empty((len(others), self.width))
@@ -172,7 +182,7 @@ class Layout:
 
     def scale(self, moments: Sequence[Floats]) -> Floats:
         """The size against which each column's sums are rounded: its norm, had nothing cancelled in it."""
-        if not self.parts:
+        if len(moments) == 1:
             return np.sqrt(moments[0].diagonal())
         squares = np.empty(self.width)
         squares[self.dense] = moments[0].diagonal()
@@ -184,7 +194,6 @@ class Layout:
 
     def quadratic_form(self, matrix: Floats | Absorbed) -> list[Floats]:
         """A symmetric matrix over the model's columns, as the tables that `Block.quadratic` reads."""
-
         if not self.parts and isinstance(matrix, np.ndarray) and len(matrix) == self.width:
             return [matrix.copy()]
 
@@ -245,6 +254,14 @@ class Block:
             return place.reshape(array.shape)
 
         return Block(self.layout, moved(self.dense), tuple(Cells(*map(moved, cells)) for cells in self.cells))
+
+    def dense_if_small(self) -> "Block":
+        """In `Layout.for_rows`. Its `moments` may then not be added to those of other blocks."""
+        return self.laid_out(self.layout.for_rows(len(self))) if self.cells else self
+
+    def laid_out(self, layout: Layout) -> "Block":
+        """In its own layout, or in one without parts."""
+        return Block(layout, self.toarray(), ()) if self.cells and not layout.parts else self
 
     def _products(self, weights: Floats | None, weighted_dense: Floats) -> Iterator[_Product]:
         parts, dense = self.layout.parts, len(self.dense)

@@ -132,11 +132,11 @@ def _b_splines(breaks: Floats, knots: Floats, degree: int) -> Floats:
     which = np.arange(degree + 1)[:, None]
     values = np.zeros((len(span), degree + 1, degree + 1))
     values[..., 0] = 1.0
+    near = knots[span + np.arange(-degree, degree)]
+    arguments = np.where(which > which.T, breaks[1:, None, None], breaks[:-1, None, None])
     for step in range(1, degree + 1):
-        at = np.where(which >= step, breaks[1:, None, None], breaks[:-1, None, None])
-        after = span + np.arange(step)
-        low = knots[after - step]
-        passed_on = values[..., :step] * ((at - low) / (knots[after] - low))
+        low, high = near[..., degree - step : degree], near[..., degree : degree + step]
+        passed_on = values[..., :step] * ((arguments[..., step - 1 : step] - low) / (high - low))
         values[..., :step] -= passed_on
         values[..., 1 : step + 1] += passed_on
     table = np.zeros((len(span), degree + 1, len(knots) - degree - 1))
