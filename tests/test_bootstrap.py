@@ -8,7 +8,7 @@ import pytest
 from test_contract import CASES, DATA
 
 import betahat as bh
-from betahat.inference.bootstrap import intervals, linear
+from betahat.inference.bootstrap import intervals, weighted
 
 quietly = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 ROWS = DATA.with_columns(firm=np.arange(150) ** 2 % 37, w=1 + np.arange(150) % 3, far=pl.col("x") + 1e6)
@@ -48,11 +48,47 @@ def test_every_kind_is_fitted_to_the_rows_drawn(case):
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "subset": "z > -1"}, {"cluster": "firm"}])
 @pytest.mark.parametrize("formula", ["y ~ far + I(2 * far) + label + offset(z)", "y ~ 0 + ns(x, 3) + z"])
 def test_the_products_give_the_draws_of_fitting_again(formula, options, kept, monkeypatch):
-    monkeypatch.setattr(linear, "_KEPT_PRODUCTS", kept)
-    monkeypatch.setattr(linear, "_RUN_PRODUCTS", 1000)
+    monkeypatch.setattr(weighted, "_KEPT_PRODUCTS", kept)
+    monkeypatch.setattr(weighted, "_RUN_PRODUCTS", 1000)
     fit = bh.lm(formula, ROWS, **options)
     quick, general = (bh.bootstrap(fit, how, reps=70, seed=2).draws for how in (None, coefficients))
     np.testing.assert_allclose(quick, general, rtol=1e-7, atol=1e-10)
+
+
+@quietly
+@pytest.mark.parametrize("columns", [0, 40])
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("y ~ ns(x, 3) + far + label", "gaussian", {"weights": "w"}),
+        ("I(y > median(y)) ~ ns(x, 3) + label + I(2 * z) + z", "binomial", {"cluster": "firm"}),
+        ("cbind(count, w) ~ far + offset(z)", "quasibinomial(cloglog)", {"weights": "w"}),
+        ("I(count + 0.1) ~ x + z", "gamma", {}),
+        ("count ~ x + z", "poisson(identity)", {}),
+        ("count ~ x + z", "tweedie", {"power": 1.5}),
+        ("count ~ x + z", "negative_binomial", {"theta": 2}),
+        ("count ~ x + z", "negative_binomial", {}),
+        ("I(count > 1) ~ x + z", "binomial", {"firth": True}),
+    ],
+)
+def test_weights_give_the_draws_of_fitting_again(formula, family, options, columns, monkeypatch):
+    monkeypatch.setattr(weighted, "_MOST_PRODUCT_COLUMNS", columns)
+    fit = bh.glm(formula, ROWS, family, **options)
+    quick, general = (bh.bootstrap(fit, how, reps=20, seed=2).draws for how in (None, coefficients))
+    np.testing.assert_allclose(quick, general, rtol=1e-7, atol=1e-9)
+
+
+@quietly
+@pytest.mark.parametrize("far", [0, 30])
+@pytest.mark.parametrize("family", ["binomial", "binomial(probit)", "poisson"])
+def test_separated_resamples_have_infinite_draws(family, far):
+    """Far out, the rare level's rows are fitted so well that their likelihood is all but flat."""
+    data = {"y": [0, 1] * 20, "g": ["a"] * 38 + ["b"] * 2, "o": [0] * 38 + [-far, far * (family != "poisson")]}
+    fit = bh.glm("y ~ g + offset(o)", data, family)
+    quick, general = (bh.bootstrap(fit, how, reps=40, seed=2).draws for how in (None, coefficients))
+    assert np.isinf(general[:, 1]).sum() > 5
+    np.testing.assert_array_equal(np.isinf(quick), np.isinf(general))
+    np.testing.assert_allclose(quick[:, 0], general[:, 0], atol=1e-7)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -60,7 +96,7 @@ def test_threads_do_not_change_the_draws(family):
     fit, draws, callers = bh.glm("count ~ x + z", pl.concat([DATA] * 120), family), [], set()
     for count in (1, 3):
         with bh.threads(count):
-            draws.append(bh.bootstrap(fit, reps=70 if family == "gaussian" else 10, seed=3).draws)
+            draws.append(bh.bootstrap(fit, reps=70, seed=3).draws)
             bh.bootstrap(fit, lambda _: callers.add(threading.get_ident()) or 1, reps=3)
     np.testing.assert_array_equal(*draws)
     assert callers == {threading.get_ident()}

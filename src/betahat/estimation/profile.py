@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.errors import ConvergenceError, warn
 from betahat.estimation.irls import Optimum
+from betahat.estimation.joint_profile import joint_limits
 from betahat.estimation.linear_predictor import reported
 from betahat.estimation.maximum import Maximum
 from betahat.estimation.restricted import Restrictions
@@ -16,9 +17,6 @@ from betahat.support.arrays import Floats
 _MOST_DOUBLINGS = 12
 _MOST_HALVINGS = 12
 _MOST_CHALLENGES = 5
-_MOST_PARABOLAS = 6
-# A parabola's error is cubic in its step, so a step of this share of the interval's arm need not be checked.
-_SHORT_STEP = 1e-4
 
 # From a maximum along a span, the best that other starts reach.
 Challenge = Callable[[Optimum, Floats], Optimum]
@@ -39,7 +37,11 @@ def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, disper
     finite = whole if maximum.overlap is None else Restrictions.of(maximum.overlap)
     values = reported(maximum.coefficients, maximum.structure, maximum.separation)
     scales = std_errors if maximum.finite.is_plain else None
-    return limits_within(whole, finite, values, maximum.finite.optimum.deviance, scales, critical, dispersion)
+    with maximum.likelihood.model.solving():
+        limits = joint_limits(maximum, dispersion * critical**2)
+    # An infinite estimate or limit, or one near an edge, takes a search with brackets.
+    rest, least = np.where(np.isnan(limits).any(axis=0), values, np.nan), maximum.finite.optimum.deviance
+    return np.where(np.isnan(rest), limits, limits_within(whole, finite, rest, least, scales, critical, dispersion))
 
 
 def limits_within(
@@ -56,7 +58,7 @@ def limits_within(
 
     If the likelihood may have several maxima, each limit must stand up to `challenge`.
     """
-    kept, model = np.flatnonzero(whole.structure.decomposition.kept), whole.likelihood.model
+    kept, model = np.flatnonzero(~np.isnan(values)), whole.likelihood.model
     limits = np.full((2, len(values)), np.nan)
     highest = least_deviance + dispersion * critical**2
     with progress.task("profile") as task, model.solving():
@@ -72,9 +74,7 @@ def limits_within(
 
             scale = profile.unit if std_errors is None else std_errors[column]
             try:
-                is_regular = std_errors is not None and challenge is None and np.isfinite(value)
-                found = profile.by_parabolas(highest, critical * scale) if is_regular else None
-                limits[:, column] = found or _limits(excess, value, critical * scale, profile)
+                limits[:, column] = _limits(excess, value, critical * scale, profile)
                 for side, stride in enumerate((-critical * scale, critical * scale) if challenge else ()):
                     for _ in range(_MOST_CHALLENGES):
                         limit = limits[side, column]
@@ -106,58 +106,15 @@ class _Profile:
     def __init__(self, restrictions: Restrictions, column: int) -> None:
         structure, whole = restrictions.structure, restrictions.whole
         found = structure.decomposition
-        others = np.flatnonzero(found.kept)
-        span = restrictions.span(others[others != column])
-        held_column = restrictions.columns[:, column]
+        kept = np.flatnonzero(found.kept)
+        self._restrictions, self._others = restrictions, kept[kept != column]
+        self._span, self._held_column = restrictions.span(self._others), restrictions.columns[:, column]
         # The other coefficients follow this one as they would in a linear model.
-        self._slope = held_column - restrictions.nearest(held_column, span, whole)
-        self._restrictions, self._span, self._held_column, self._others = (
-            restrictions,
-            span,
-            held_column,
-            others[others != column],
-        )
+        self._slope = self._held_column - restrictions.nearest(self._held_column, self._span, whole)
         start = structure.working if whole is None else whole.coefficients
         self.origin = float(structure.basis.to_model(start)[column])
         self.unit = float(1 / np.linalg.norm(found.factor[:-1] @ self._slope))
         self._solved = {self.origin: start}
-
-    def by_parabolas(self, highest: float, arm: float) -> list[float] | None:
-        """Both limits, from Wald's, which lie `arm` either way. None if they need a search with brackets."""
-        start = self._solved[self.origin] - arm * self._slope
-        if not (lower := self._follow(highest, self.origin - arm, start, -arm)):
-            return None
-        # To second order, both limits and their fits differ from Wald's by the same amount.
-        upper = self._follow(highest, lower[0] + 2 * arm, lower[1] + 2 * arm * self._slope, arm)
-        return [lower[0], upper[0]] if upper else None
-
-    def _follow(self, highest: float, held: float, start: Floats, arm: float) -> tuple[float, Floats] | None:
-        """The value and the fit at which the deviance rises to `highest`, on the side of `arm`.
-
-        Each fit's score and information give the profile's parabola (Venzon and Moolgavkar, 1988).
-        """
-        restrictions = self._restrictions
-        # An edge of the valid means can cut a parabola short anywhere.
-        short = 1e-8 if restrictions.likelihood.family.is_constrained else _SHORT_STEP
-        for _ in range(_MOST_PARABOLAS):
-            if not (optimum := restrictions.quickly(start, self._span)):
-                break
-            point = optimum.last.point
-            information = np.asarray(point.information)
-            pull = point._replace(score=information @ self._held_column, information=information)
-            if (others := restrictions.subspace(self._span).solve(pull, check=False)) is None:
-                break
-            tangent = arm * (self._held_column - others)
-            rate, curvature = -float(point.score @ tangent), float(tangent @ information @ tangent)
-            room = highest - optimum.deviance
-            if not (rate > 0 and (square := rate * rate + curvature * room) > 0):
-                break
-            if abs(step := room / (rate + square**0.5)) > 0.5:
-                break
-            held, start = held + step * arm, optimum.coefficients + step * tangent
-            if abs(step) < short:
-                return held, start
-        return None
 
     def finds_below(self, highest: float, held: float, challenge: Challenge) -> bool:
         """Whether some fit with this value has a deviance below `highest`. Later fits then start there."""

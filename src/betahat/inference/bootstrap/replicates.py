@@ -10,8 +10,8 @@ import numpy as np
 from betahat.design.expressions.plan import UserCall, steps
 from betahat.errors import BetahatError, already_warned
 from betahat.estimation.resampling import Resampling
-from betahat.inference.bootstrap.linear import RowProducts
 from betahat.inference.bootstrap.statistic import Values, read_values
+from betahat.inference.bootstrap.weighted import WeightedFits
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit
 from betahat.support import parallel, progress
@@ -19,8 +19,8 @@ from betahat.support.arrays import Array, Floats, Mask
 
 # This many samples come from each random stream, which is too costly to start for every one.
 _STREAM = 8
-# The rows' products are multiplied by up to this many streams' counts at once, or this many bytes of them.
-_BATCH_STREAMS, _BATCH_BYTES = 8, 32_000_000
+# The most bytes of counts in one batch of weighted fits.
+_BATCH_BYTES = 32_000_000
 # Rows times columns. Smaller fits hold the interpreter lock, and larger ones use the threads themselves.
 _THREADED_CELLS = range(50_000, 2_000_000)
 _SHIFTED = "A level or a column was lost, which changed the meaning of other coefficients."
@@ -53,17 +53,17 @@ class Replicator:
                 yield self.resampling.draw(random)
 
     def bootstrap(self, reps: int) -> Iterator[Outcome]:
-        products = None if self.statistic else RowProducts.of(self.fit, self.resampling)
-        if products is None:
+        weighted = None if self.statistic else WeightedFits.of(self.fit, self.resampling)
+        if weighted is None:
             return self._by_fitting(self._samples(0, reps), reps)
-        batch = _STREAM * min(max(_BATCH_BYTES // (_STREAM * self.fit.nobs), 1), _BATCH_STREAMS)
+        batch = min(_STREAM * max(_BATCH_BYTES // (_STREAM * self.fit.nobs), 1), weighted.batch)
 
         def work(first: int) -> list[Outcome]:
             # The chance that a case is drawn 256 times is below 1e-500.
             counts = np.array([x.astype(np.uint8) for x in self._samples(first, min(first + batch, reps))])
             return [
                 self._outcome(self._fitted(sample)) if is_doubtful else Outcome(numbers)
-                for sample, numbers, is_doubtful in zip(counts, *products.coefficients(counts), strict=True)
+                for sample, numbers, is_doubtful in zip(counts, *weighted.coefficients(counts), strict=True)
             ]
 
         with parallel.serial_blas:
@@ -108,7 +108,7 @@ class Replicator:
         shifted = _shifted(self.fit, replicate)
         if self.statistic is None:
             assert has_coefficients(replicate)
-            return Outcome(np.where(shifted, np.nan, replicate.predictor.coefficients), None, warning)
+            return Outcome(np.where(shifted, np.nan, np.asarray(replicate.coef)), None, warning)
         if shifted.any():
             return self._failed(_SHIFTED)
         try:
@@ -126,7 +126,7 @@ def _shifted(fit: Fit, replicate: Fit) -> Mask:
     """
     if not (has_coefficients(fit) and has_coefficients(replicate)):
         return np.zeros(1, dtype=bool)
-    is_absent = np.isnan(replicate.predictor.coefficients)
+    is_absent = np.isnan(np.asarray(replicate.coef))
     is_lost = is_absent & ~np.isnan(fit.predictor.coefficients)
     if not is_lost.any() or replicate.structure is None:
         return np.zeros_like(is_lost)
