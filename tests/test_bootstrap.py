@@ -83,7 +83,11 @@ def test_weights_give_the_draws_of_fitting_again(formula, family, options, colum
 @pytest.mark.parametrize("family", ["binomial", "binomial(probit)", "poisson"])
 def test_separated_resamples_have_infinite_draws(family, far):
     """Far out, the rare level's rows are fitted so well that their likelihood is all but flat."""
-    data = {"y": [0, 1] * 20, "g": ["a"] * 38 + ["b"] * 2, "o": [0] * 38 + [-far, far * (family != "poisson")]}
+    data = {
+        "y": [0, 1] * 20,
+        "g": ["a"] * 38 + ["b"] * 2,
+        "o": [0] * 38 + [-far, far * (family != "poisson")],
+    }
     fit = bh.glm("y ~ g + offset(o)", data, family)
     quick, general = (bh.bootstrap(fit, how, reps=40, seed=2).draws for how in (None, coefficients))
     assert np.isinf(general[:, 1]).sum() > 5

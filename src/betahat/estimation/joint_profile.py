@@ -65,7 +65,9 @@ def _deviances_and_scores(likelihood: Likelihood, coefficients: Floats) -> Float
             mean = family.link.mean(eta)
             deviances[some] = 2 * (family.half_deviances(y, eta, mean) @ weights)
             if family.is_constrained:
-                deviances[some][[not family.accepts(*one) for one in zip(eta, mean.value, strict=True)]] = np.nan
+                deviances[some][[not family.accepts(*one) for one in zip(eta, mean.value, strict=True)]] = (
+                    np.nan
+                )
             np.multiply(family.derivatives(y, None, eta, mean).score, weights, out=table[some])
         return np.column_stack([deviances, block.weighted_sums(table)])
 

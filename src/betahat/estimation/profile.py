@@ -41,7 +41,9 @@ def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, disper
         limits = joint_limits(maximum, dispersion * critical**2)
     # An infinite estimate or limit, or one near an edge, takes a search with brackets.
     rest, least = np.where(np.isnan(limits).any(axis=0), values, np.nan), maximum.finite.optimum.deviance
-    return np.where(np.isnan(rest), limits, limits_within(whole, finite, rest, least, scales, critical, dispersion))
+    return np.where(
+        np.isnan(rest), limits, limits_within(whole, finite, rest, least, scales, critical, dispersion)
+    )
 
 
 def limits_within(

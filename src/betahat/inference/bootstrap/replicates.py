@@ -127,7 +127,7 @@ def _shifted(fit: Fit, replicate: Fit) -> Mask:
     if not (has_coefficients(fit) and has_coefficients(replicate)):
         return np.zeros(1, dtype=bool)
     is_absent = np.isnan(np.asarray(replicate.coef))
-    is_lost = is_absent & ~np.isnan(fit.predictor.coefficients)
+    is_lost: Mask = is_absent & ~np.isnan(fit.predictor.coefficients)
     if not is_lost.any() or replicate.structure is None:
         return np.zeros_like(is_lost)
     found, columns = replicate.structure.decomposition, np.unique(replicate.owners[is_lost])

@@ -1,4 +1,4 @@
-"""The coefficients of `lm` or `glm` in many resamples at once. A resample is the fit's own rows, with weights.
+"""The coefficients of `lm` or `glm` in many resamples at once, each as the fit's own rows with weights.
 
 Newton's method starts from the fit, and for least squares its first step is exact. It works in columns that
 are orthonormal in the fit, so each resample's equations are near the identity and lose no digits. A resample
@@ -58,7 +58,9 @@ class WeightedFits:
         if not (resampling.repeats_rows and has_linear_predictor(fit) and fit.has_submodels):
             return None
         family, predictor, width = fit.family_instance, fit.predictor, fit.model.design.width
-        is_plain = fit.likelihood_name == LinearPredictorFit.likelihood_name and not family.estimates_parameter
+        is_plain = (
+            fit.likelihood_name == LinearPredictorFit.likelihood_name and not family.estimates_parameter
+        )
         is_finite = predictor.kept.any() and np.array_equal(predictor.kept, predictor.has_variance)
         if not (is_plain and is_finite and family.is_concave) or width > _MOST_COLUMNS:
             return None
@@ -88,7 +90,7 @@ class WeightedFits:
 
     def _steps(self, counts: Array, changes: Floats | None) -> Floats:
         """Newton's, from the fit plus any `changes`. NaN where there is none to trust."""
-        family, sums = self._family, []
+        family, sums = self._family, list[Floats]()
         for place, run in enumerate(self._runs):
             block = self._on(place)
             eta = self._link[run] if changes is None else self._link[run] + self._moves(block, changes)
