@@ -8,7 +8,7 @@ from r_answers import DATA, digest
 from support import assert_close
 
 import betahat as bh
-from betahat.design.expressions.learning import match_arguments
+from betahat.design.expressions.functions import match_arguments
 from betahat.design.expressions.plan import apply
 from betahat.formula.parser import parse_expression
 from betahat.models.nls.derivatives import partials

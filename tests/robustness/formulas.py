@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import betahat as bh
-from betahat.design.expressions.learning import _FUNCTIONS
+from betahat.design.expressions.functions import FUNCTIONS
 
 _K = np.arange(40.0)
 DATA = {
@@ -23,7 +23,7 @@ NAMES = ["x", "x", "x", "z", "g", "t", "id", "y", "k", "m", "none", "p", "q", ".
 NUMBERS = ["0", "1", "2", "3", "0.5", "-1", "99", "2000", "1e6", "1e15", "1e19", "1e308", "1e999", "1e-320"]
 VALUES = [*NUMBERS, "NA", "NaN", "NULL", "TRUE", "Inf", "'a'", "''", "'2'", "'2020-01-01'", "c()", "1:40"]
 OPERATORS = ["+", "+", "-", "*", ":", "/", "^", "%in%", "%%", "%/%", "<", "==", "&", "|"]
-FUNCTIONS = [name for name in _FUNCTIONS if name[0].isalpha()] + ["f", "SSlogis", "C"]
+FUNCTIONS = [name for name in FUNCTIONS if name[0].isalpha()] + ["f", "SSlogis", "C"]
 FUNCTIONS += ["I", "cbind", "c", "ns", "bs", "poly", "cut", "factor", "ifelse", "scale", "seq"] * 3
 KEYWORDS = "df knots degree raw levels labels breaks ref by length.out probs Boundary.knots intercept x"
 SHAPES = [

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design.expressions.learning import is_builtin
+from betahat.design.expressions.functions import is_builtin
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import each_of
 from betahat.design.model import Model

@@ -1,10 +1,8 @@
 """Evaluate an expression on the training data, and keep what it learns there as a plan."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,9 +12,9 @@ from betahat.data.factor import Factor, logical
 from betahat.design.bases.numbers import HeldNumbers, Numbers, finite
 from betahat.design.contrasts import Contrast, ContrastMatrix, from_columns, in_full, named_contrast
 from betahat.design.expressions.advice import instead_of
+from betahat.design.expressions.functions import FORMS, FUNCTIONS, builtin_name, match_arguments
 from betahat.design.expressions.learners import (
     LEARNERS,
-    SUMMARIES,
     Arranged,
     Categorize,
     Contrasted,
@@ -39,9 +37,19 @@ from betahat.design.expressions.plan import (
     kind_of,
     unknown_column,
 )
+from betahat.design.expressions.results import (
+    CALENDAR,
+    LABELLING,
+    Result,
+    categorized,
+    constant,
+    in_one_unit,
+    on_calendar,
+    recounted,
+)
 from betahat.design.expressions.rowwise import COMPARISONS, OF_CONSTANTS, ROWWISE, column_names
 from betahat.design.expressions.text import OF_LABELS
-from betahat.design.expressions.times import CHOOSING, Recount, common_clocks, resulting_clock
+from betahat.design.expressions.times import resulting_clock
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import (
     Value,
@@ -51,8 +59,6 @@ from betahat.design.expressions.values import (
     flag,
     is_na,
     is_number,
-    is_text,
-    labels,
     length,
     numeric,
     scalar,
@@ -78,33 +84,6 @@ from betahat.support.arrays import Floats
 # The limit on the values in all of a formula's constants, such as seq(1, 1e6).
 MAX_CONSTANT_VALUES = 10_000_000
 
-_LABELLING = ("factor", "as.factor", "ordered", "as.character", "droplevels", *OF_LABELS)
-_CALENDAR = ("as.Date", "format", "weekdays", "months")
-# Arguments on the scale of the function's first argument, so dates if that holds dates.
-_ON_SCALE_OF_X = ("table", "knots", "boundary_knots", "breaks", "center")
-_PREFIXES = ("np.", "numpy.", "bh.", "splines::", "stats::", "base::")
-_SPELLINGS = {
-    "format.Date": "format",
-    "as.ordered": "ordered",
-    "as.double": "as.numeric",
-    "ceil": "ceiling",
-    "arcsin": "asin",
-    "arccos": "acos",
-    "arctan": "atan",
-    "arcsinh": "asinh",
-    "minimum": "pmin",
-    "maximum": "pmax",
-    "where": "ifelse",
-    "power": "^",
-    "isnan": "is.na",
-}
-# The arguments of the functions that `Learner` works out itself, as some of them are words and not values.
-_FORMS: dict[str, Callable[..., None]] = {
-    "C": lambda object, contr=None, how_many=None, *, base=None, levels=None: None,
-    "reorder": lambda x, by, fun=None, *, na_rm=None, order=None, decreasing=None: None,
-    "polym": lambda x, *others, degree=None, raw=None: None,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {**ROWWISE, **OF_CONSTANTS, **SUMMARIES, **LEARNERS, **_FORMS}
 _KEYWORDS: dict[str, Value] = {
     "TRUE": logical(np.array([True])),
     "FALSE": logical(np.array([False])),
@@ -119,129 +98,9 @@ CONSTANTS: dict[str, Value] = {
 }
 
 
-class Result(NamedTuple):
-    """A learned expression: its plan, its value on the training rows and, for times, their unit."""
-
-    plan: Plan
-    value: Value
-    clock: Clock | None = None
-
-
-def _constant(value: Value, clock: Clock | None = None) -> Result:
-    return Result(Constant(value), value, clock)
-
-
-def _categorized(x: Result, learned: Categorize | LevelNumbers) -> Result:
-    value = learned(x.value)
-    return _constant(value) if isinstance(x.plan, Constant) else Result(Learned(learned, x.plan, ""), value)
-
-
 def _word(node: Expression) -> str:
     """An argument that names a function, with or without quotes."""
     return node.value if isinstance(node, Text) else deparse(node)
-
-
-def _recounted(result: Result, clock: Clock) -> Result:
-    if result.clock == clock:
-        return result
-    value = (recount := Recount(result.clock, clock))(result.value)
-    is_constant = isinstance(result.plan, Constant)
-    return Result(Constant(value) if is_constant else Learned(recount, result.plan, ""), value, clock)
-
-
-def _in_one_unit(function: str, results: Sequence[Result], names: Sequence[str]) -> Sequence[Result]:
-    """Convert the times among some arguments to one unit and zone. Text is read as a time beside one."""
-    first = next(result.clock for result in results if result.clock)
-    if function in LEARNERS or function == "%in%":
-        if function in _LABELLING or not (first := results[0].clock):  # type: ignore[assignment]
-            return results
-        return [
-            _recounted(result, first)
-            if result.clock or (is_text(result.value) and name in _ON_SCALE_OF_X)
-            else result
-            for result, name in zip(results, names, strict=True)
-        ]
-    if function not in (*COMPARISONS, *CHOOSING, "+", "-", "/", "%%", "%/%"):
-        return results
-    timed = [result.clock for result in results if result.clock]
-    if (
-        function in (*COMPARISONS, "c", "ifelse", "pmin", "pmax")
-        and len({clock.is_moment for clock in timed}) > 1
-    ):
-        raise DataError("dates cannot stand beside durations or times of day")
-    columns = [result for result in results if not isinstance(result.plan, Constant)] or results
-    zones = [result.clock.zone for result in columns if result.clock]
-    clocks = common_clocks([result.clock for result in results], zones)
-    for_text = None if function == "ifelse" else next(filter(None, clocks))
-    return [
-        _recounted(result, target)
-        if (target := clock or (for_text if is_text(result.value) else None))
-        else result
-        for result, clock in zip(results, clocks, strict=True)
-    ]
-
-
-def _on_calendar(function: str, results: Sequence[Result], names: Sequence[str]) -> Result:
-    """The first argument of a calendar function, as days in its zone or in the one that `tz` names."""
-    x = results[0]
-    if function == "as.Date" and x.clock is None:
-        return x
-    if x.clock == Clock("time") and function == "format" and "format" in names:
-        return _recounted(x, Clock("days"))
-    if x.clock is None or not x.clock.is_moment:
-        raise DataError("dates or timestamps are needed. For text, use as.Date first")
-    if "tz" in names and x.clock.kind == "timestamp":
-        zone = "".join(labels(results[names.index("tz")].value)) or x.clock.zone
-        return _recounted(x._replace(clock=Clock("timestamp", x.clock.zone or "UTC")), Clock("date", zone))
-    return _recounted(x, x.clock.as_dates())
-
-
-def builtin_name(function: str) -> str:
-    for prefix in _PREFIXES:
-        function = function.removeprefix(prefix)
-    return _SPELLINGS.get(function, function)
-
-
-@cache
-def _signature(function: str) -> inspect.Signature:
-    signature = inspect.signature(_FUNCTIONS[function])
-    parameters = [p for p in signature.parameters.values() if p.name[0] != "_"]
-    return signature.replace(parameters=parameters)
-
-
-def is_builtin(function: str) -> bool:
-    return builtin_name(function) in ("cbind", *_FUNCTIONS)
-
-
-def match_arguments(function: str, node: Call) -> list[tuple[str, Expression]]:
-    """Pair arguments with parameters as R does: by name or its unique start, then by position."""
-    parameters = _signature(function).parameters
-    spelt = {name.rstrip("_"): name for name, p in parameters.items() if p.kind != p.VAR_POSITIONAL}
-    named: dict[str, Expression] = {}
-    for given, argument in zip(node.names, node.arguments, strict=True):
-        if given:
-            key = "by" if (function, given) == ("reorder", "X") else given.lower().replace(".", "_")
-            fits = [key] if key in spelt else [name for name in spelt if name.startswith(key)]
-            if len(fits) != 1 or spelt[fits[0]] in named:
-                raise FormulaError(
-                    f"{given} is not an argument, or is given twice. There are: {listing(spelt)}"
-                )
-            named[spelt[fits[0]]] = argument
-    unnamed = [argument for given, argument in zip(node.names, node.arguments, strict=True) if not given]
-    matched: list[tuple[str, Expression]] = []
-    for name, parameter in parameters.items():
-        if parameter.kind == parameter.VAR_POSITIONAL:
-            matched, unnamed = [("", argument) for argument in (*(a for _, a in matched), *unnamed)], []
-        elif name in named:
-            matched.append((name, named[name]))
-        elif unnamed and parameter.kind != parameter.KEYWORD_ONLY:
-            matched.append((name, unnamed.pop(0)))
-        elif parameter.default is parameter.empty:
-            raise FormulaError(f"the argument {name.rstrip('_')} is missing")
-    if unnamed:
-        raise FormulaError(f"the argument {deparse(unnamed[0])} is one too many")
-    optional = {name for name, parameter in parameters.items() if parameter.default is None}
-    return [(name, value) for name, value in matched if name not in optional or value != Keyword("NULL")]
 
 
 def present_values(evaluator: Evaluator, plan: Plan, value: Value) -> Floats:
@@ -290,13 +149,13 @@ class Learner(Evaluator):
             case Name(name):
                 return self._name(name, setting)
             case Number(value):
-                return _constant(np.array([value]))
+                return constant(np.array([value]))
             case Text(text):
-                return _constant(Factor(np.zeros(1, np.intp), (text,), "text", is_literal=True))
+                return constant(Factor(np.zeros(1, np.intp), (text,), "text", is_literal=True))
             case Keyword(word):
                 if word not in _KEYWORDS:
                     raise FormulaError(f"{word} is not a value")
-                return _constant(_KEYWORDS[word])
+                return constant(_KEYWORDS[word])
         with blaming(deparse(node)):
             if isinstance(node, Sum):
                 return self._sum([self.learn(part, setting=setting) for part in node.parts], node.signs)
@@ -308,7 +167,7 @@ class Learner(Evaluator):
         # A step at a time, since the unit may change on the way.
         total = parts[0]
         for sign, part in zip(signs[1:], parts[1:], strict=True):
-            total = self._rowwise(sign, _in_one_unit(sign, [total, part], ("x", "y")), ("x", "y"))
+            total = self._rowwise(sign, in_one_unit(sign, [total, part], ("x", "y")), ("x", "y"))
         return total
 
     def _name(self, name: str, setting: bool) -> Result:
@@ -325,7 +184,7 @@ class Learner(Evaluator):
             missing = self.table.declared_missing if name in self.table else ()
             return Result(Read(name, kind, missing, clock) if is_column else Constant(value), value, clock)
         if name in CONSTANTS:
-            return _constant(CONSTANTS[name])
+            return constant(CONSTANTS[name])
         raise unknown_column(name, self.table)
 
     def _has_time_of_day(self, name: str, clock: Clock) -> bool:
@@ -353,10 +212,10 @@ class Learner(Evaluator):
                 name or (argument.name if isinstance(argument, Name) else "") for name, argument in pairs
             ]
             return self._rowwise(function, [self.learn(argument) for argument in node.arguments], names)
-        if function not in _FUNCTIONS:
+        if function not in FUNCTIONS:
             raise FormulaError(
                 f"There is no function named {node.function!r}."
-                f"{instead_of(function, [*_FUNCTIONS, *self.env])} "
+                f"{instead_of(function, [*FUNCTIONS, *self.env])} "
                 + worded(
                     f"Supply your own with env={{{node.function!r}: function}}.",
                     "Your own functions need Python.",
@@ -367,10 +226,10 @@ class Learner(Evaluator):
         if function == "polym" or (function == "poly" and self._has_several_variables(node)):
             return self._polym(match_arguments("polym", node))
         matched = match_arguments(function, node)
-        if function in _FORMS:
+        if function in FORMS:
             return (self._contrasted if function == "C" else self._reordered)(dict(matched))
         names = [name for name, _ in matched]
-        has_settings = function in LEARNERS or function in ("%in%", "quantile", *_CALENDAR)
+        has_settings = function in LEARNERS or function in ("%in%", "quantile", *CALENDAR)
         results = [
             self.learn(argument, setting=setting or function in OF_CONSTANTS or (has_settings and place > 0))
             for place, (_, argument) in enumerate(matched)
@@ -379,18 +238,18 @@ class Learner(Evaluator):
         for (_, argument), result in zip(matched[fixed:], results[fixed:], strict=True):
             if not isinstance(result.plan, Constant):
                 raise FormulaError(f"{deparse(argument)} must be a constant, not a column")
-        if function in _CALENDAR:
-            result = self._rowwise(function, [_on_calendar(function, results, names), *results[1:]], names)
+        if function in CALENDAR:
+            result = self._rowwise(function, [on_calendar(function, results, names), *results[1:]], names)
             return result._replace(clock=Clock("date") if function == "as.Date" else None)
         if any(result.clock for result in results):
-            results = list(_in_one_unit(function, results, names))
-            if function in _LABELLING:
+            results = list(in_one_unit(function, results, names))
+            if function in LABELLING:
                 results = [self._labelled(result) for result in results]
         elif function in (*COMPARISONS, "%in%"):
             _refuse_words_beside_numbers(results)
         if function in OF_LABELS:
             results = [
-                _categorized(result, Categorize(ordered=False))
+                categorized(result, Categorize(ordered=False))
                 if name in ("", "x") and not isinstance(result.value, Factor)
                 else result
                 for name, result in zip(names, results, strict=True)
@@ -405,7 +264,7 @@ class Learner(Evaluator):
         ]
         if function == "c":
             self._make_room(sum(size(result.value) for result in results))
-        found = call_with(_FUNCTIONS[function], given)
+        found = call_with(FUNCTIONS[function], given)
         if isinstance(found, Cut) and (clock := results[1].clock) and clock.is_moment:
             # As in R, an interval of dates includes its start, and is named after it.
             starts = tuple(map(clock.text, clock.days(np.array(found.breaks[:-1]))))
@@ -420,7 +279,7 @@ class Learner(Evaluator):
             found = np.trunc(numeric(value)) if function == "as.integer" else value
         if function != "c":
             self._make_room(size(found))
-        return _constant(found, resulting_clock(function, [result.clock for result in results]))
+        return constant(found, resulting_clock(function, [result.clock for result in results]))
 
     def _setting(self, node: Expression) -> Value:
         result = self.learn(node, setting=True)
@@ -445,8 +304,8 @@ class Learner(Evaluator):
         if not len(chosen) or (chosen < 0).any():
             raise DataError("the places must be all positive or all negative, and leave something")
         if is_entry:
-            return _constant(take(x.value, chosen.astype(np.intp) - 1), x.clock)
-        return self._rowwise("[", [x, *map(_constant, chosen[:, None])], [""] * (len(chosen) + 1))
+            return constant(take(x.value, chosen.astype(np.intp) - 1), x.clock)
+        return self._rowwise("[", [x, *map(constant, chosen[:, None])], [""] * (len(chosen) + 1))
 
     def _has_several_variables(self, node: Call) -> bool:
         """In poly(x, 2), the second argument is the degree."""
@@ -489,7 +348,7 @@ class Learner(Evaluator):
             contrast = from_columns(levels, np.atleast_2d(numeric(matrix)), column_names(matrix))
         if kept is not None or isinstance(contrast, ContrastMatrix):
             contrast = in_full(contrast, levels).resized(kept or len(levels) - 1)
-        return _categorized(x, Contrasted(is_ordered(x.value), contrast=contrast))
+        return categorized(x, Contrasted(is_ordered(x.value), contrast=contrast))
 
     def _numbered_contrast(self, node: Call, levels: tuple[str, ...]) -> Contrast:
         """A call such as contr.treatment(3, base = 2), which names its columns by number."""
@@ -516,19 +375,19 @@ class Learner(Evaluator):
             for name in ("na_rm", "order", "decreasing")
             if name in given
         }
-        places = _categorized(x, LevelNumbers(levels))
+        places = categorized(x, LevelNumbers(levels))
         by = places if summary == "length" else self.learn(given["by"])
         column(by.value)  # A matrix is refused.
         pairs = self.training(self._rowwise("cbind", [places, by], ["", ""]), "")
         scores = level_scores(pairs, len(levels), summary, skip_missing=flags.get("na_rm", False))
         ranks = np.argsort(-scores if flags.get("decreasing") else scores, kind="stable")
         order = tuple(levels[rank] for rank in ranks)
-        return _categorized(x, Arranged(flags.get("order", is_ordered(x.value)), order=order))
+        return categorized(x, Arranged(flags.get("order", is_ordered(x.value)), order=order))
 
     def _labelled(self, result: Result) -> Result:
         """Dates and times of day as the text that names their levels."""
         if result.clock and result.clock.is_moment:
-            return self._rowwise("format.Date", [_recounted(result, result.clock.as_dates())], [""])
+            return self._rowwise("format.Date", [recounted(result, result.clock.as_dates())], [""])
         return self._rowwise("format.hms", [result], [""]) if result.clock == Clock("time") else result
 
     def training(self, result: Result, name: str) -> Training:
@@ -558,7 +417,7 @@ class Learner(Evaluator):
             if isinstance(result.value, Factor) and result.value.kind == "ordered":
                 places = LevelNumbers(as_factor(self.training(result, "").with_every_level()).levels)
                 return [
-                    _constant(places(side))
+                    constant(places(side))
                     if isinstance(plan, Constant)
                     else Result(Learned(places, plan, ""), places(side))
                     for plan, side, _ in results
@@ -574,7 +433,7 @@ class Learner(Evaluator):
         value, curves = function.run(None)
         if length(value) != self.table.height or all(isinstance(step, Constant) for step in plan.arguments):
             # Anything but a value for each row is a summary, such as a choice of knots.
-            return _constant(value)
+            return constant(value)
         return Result(replace(plan, curves=curves, rowwise=function.is_rowwise(value, curves)), value)
 
 

@@ -26,8 +26,9 @@ from betahat.design.evaluation import (
     wanted,
 )
 from betahat.design.expressions.learners import Training
-from betahat.design.expressions.learning import Learner, Result, present_values
+from betahat.design.expressions.learning import Learner, present_values
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, Read, UserCall, columns_read
+from betahat.design.expressions.results import Result
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_factor, column, is_na
 from betahat.design.frame import RowCounts, require_some_rows

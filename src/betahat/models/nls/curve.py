@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.design.expressions.advice import instead_of
-from betahat.design.expressions.learning import builtin_name, is_builtin, match_arguments
+from betahat.design.expressions.functions import builtin_name, is_builtin, match_arguments
 from betahat.design.expressions.plan import apply
 from betahat.design.expressions.rowwise import ROWWISE
 from betahat.design.expressions.user import UserFunction

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from betahat.design.expressions.functions import builtin_name
 from betahat.design.expressions.learners import LEARNERS, SUMMARIES, Training
-from betahat.design.expressions.learning import Learner, Result, builtin_name
+from betahat.design.expressions.learning import Learner
 from betahat.design.expressions.plan import Constant
+from betahat.design.expressions.results import Result
 from betahat.design.expressions.values import take
 from betahat.errors import FormulaError
 from betahat.formula.syntax import Call, Expression, names_in, walk
