@@ -101,7 +101,7 @@ class QuantileProblem:
     def solve(self, tau: float, near: Vertex | None = None) -> Optimum:
         """`near` is the optimum at a tau close to this one."""
         if not self._rows.width:
-            return Optimum(Vertex(np.empty(0), np.empty(0), 0.0, np.empty((0, 0))), self._y, self._y < 0)
+            return Optimum(Vertex(np.empty(0,np.intp), np.empty(0), np.empty(0), 0.0, np.empty((0, 0))), self._y, self._y < 0)
         if self._held < len(self._y):
             return self._from_pilot(tau, near or self._pilot(tau))
         x, y, _, weights, lengths = self._whole
@@ -158,7 +158,7 @@ class QuantileProblem:
 
         That is a small linear program, to which the tied rows are added as they are found to matter.
         """
-        edges = optimum.vertex.flat_edges / np.linalg.norm(optimum.vertex.flat_edges, axis=0)
+        edges = optimum.vertex.flat_edges.T / np.linalg.norm(optimum.vertex.flat_edges, axis=1)
         if not (count := edges.shape[1]):
             return True
         if len(tied := np.flatnonzero(optimum.residuals == 0)) <= self._rows.width:

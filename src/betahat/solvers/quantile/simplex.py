@@ -5,6 +5,7 @@ dual values lies between (tau - 1) and tau times its weight (Koenker, 2005, theo
 as if an infinitesimal multiple of a random `jitter` were added to the response, so no step stalls.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ import numpy as np
 from betahat.support.arrays import Floats, Ints, Mask
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
+# Far below any residual that is not a tie, and far enough above underflow to be divided by.
+_INFINITESIMAL = 1e-200
+# After this many steps, the updated edges and residuals are computed afresh.
+_MOST_UPDATES = 50
 
 
 class Program(NamedTuple):
@@ -26,12 +31,13 @@ class Program(NamedTuple):
 
 
 class Vertex(NamedTuple):
+    basis: Ints
     coefficients: Floats
     # Those that fit the jitter in the same rows.
     jitter_coefficients: Floats
     # A bound on the rounding of a fitted value, for a row of length one.
     rounding: float
-    # A column for each edge along which the loss does not rise, unless a tied row resists.
+    # An array row for each edge along which the loss does not rise, unless a tied row resists.
     flat_edges: Floats
 
     def settled(self, residuals: Floats, lengths: Floats) -> Floats:
@@ -59,67 +65,83 @@ def nearest_basis(program: Program, coefficients: Floats) -> Ints:
     return basis
 
 
-def _weighted_select(steps: Floats, rises: Floats, needed: float) -> int:
-    """The place at which the `rises`, in the order of their `steps`, add up to `needed`."""
-    count = 256
+def _entering(residuals: Floats, moves: Floats, weights: Floats, descent: float) -> int:
+    """The row at which the loss stops falling, as `moves` times a growing step is added to the residuals.
+
+    Each row that crosses zero takes its weighted move from the rate of `descent`.
+    """
+    # Negative in the rows that cross, and the more so the sooner.
+    rates, count = moves / residuals, 256
     while True:
-        first = np.argpartition(steps, count)[:count] if count < len(steps) else np.arange(len(steps))
-        first = first[steps[first].argsort()]
-        place = int(rises[first].cumsum().searchsorted(needed))
-        if place < len(first) or len(first) == len(steps):
-            return int(first[min(place, len(first) - 1)])
+        if count < len(rates):
+            first = rates.argpartition(count)[:count]
+            first = first[rates[first].argsort()]
+        else:
+            first = rates.argsort()
+        place = np.add.accumulate(np.abs(moves[first] * weights[first])).searchsorted(descent)
+        if place < len(first) and rates[first[place]] < 0:
+            return int(first[place])
+        if (crossing := np.count_nonzero(rates[first] < 0)) < len(first):  # Rounding has left some descent.
+            return int(first[crossing - 1])
         count *= 8
 
 
-def _entering(residuals: Floats, is_tied: Mask, moves: Floats, weights: Floats, descent: float) -> int:
-    """The row at which the loss stops falling along an edge. A tied row's residual is its jitter's."""
-    crossing = np.flatnonzero(np.sign(residuals) * moves > 0)
-    rises, first = weights[crossing] * np.abs(moves[crossing]), is_tied[crossing]
-    if first.any():
-        if (at_once := rises[first].sum()) < descent and not first.all():
-            descent, first = descent - at_once, ~first
-        crossing, rises = crossing[first], rises[first]
-    return int(crossing[_weighted_select(residuals[crossing] / moves[crossing], rises, descent)])
+def _corner(program: Program, basis: Ints, precision: float) -> tuple[Vertex, Floats, Floats]:
+    """The vertex, its residuals with ties broken, and its edges: each moves one row of the basis by 1."""
+    x, y, jitter, _, lengths = program
+    corner, exact = x[:, basis], y[basis]
+    edges = np.linalg.inv(corner)
+    coefficients = exact.dot(edges)
+    coefficients += (exact - coefficients.dot(corner)).dot(edges)
+    errors = lengths[basis].dot(np.abs(edges))
+    rounding = precision * sqrt(errors.dot(errors)) * sqrt(coefficients.dot(coefficients))
+    vertex = Vertex(basis, coefficients, jitter[basis].dot(edges), rounding, edges[:0])
+    residuals = vertex.settled(y - coefficients.dot(x), lengths)
+    residuals[basis] = np.inf  # So that no edge crosses them.
+    if np.count_nonzero(residuals) < len(y):
+        ties = _INFINITESIMAL * (jitter - vertex.jitter_coefficients.dot(x))
+        residuals = np.where(residuals == 0, ties, residuals)
+    return vertex, residuals, edges
 
 
 def simplex(program: Program, tau: float, basis: Ints) -> tuple[Vertex, Mask]:
     """The optimal vertex, and the rows that count as below it."""
-    x, y, jitter, weights, lengths = program
-    basis, precision = basis.copy(), _ROUNDING
-    visited: set[bytes] = set()
-    pull_rounding = _ROUNDING * (weights @ lengths)
+    x, _, _, weights, lengths = program
+    basis, coarseness = basis.copy(), 1.0
+    visited: set[frozenset[int]] = set()
+    # The check loss of r is (tau - 1/2) r + |r| / 2. The first part pulls alike at every vertex.
+    steady_pull, pull_rounding = (tau - 0.5) * x.dot(weights), _ROUNDING * weights.dot(lengths)
     while True:
-        if (key := np.sort(basis).tobytes()) in visited:
+        if (key := frozenset(basis.tolist())) in visited:
             # Only residuals on the verge of counting as ties can lead back to a vertex.
-            precision *= 8
+            coarseness *= 8
             visited.clear()
         visited.add(key)
-        corner = x[:, basis].T
-        edges = np.linalg.inv(corner)
-        coefficients = edges @ y[basis]
-        coefficients += edges @ (y[basis] - corner @ coefficients)
-        errors = np.abs(edges) @ lengths[basis]
-        rounding = precision * float(np.linalg.norm(errors) * np.linalg.norm(coefficients))
-        vertex = Vertex(coefficients, edges @ jitter[basis], rounding, edges[:, :0])
+        vertex, residuals, edges = _corner(program, basis, coarseness * _ROUNDING)
+        halves = weights / 2
+        resistances, halves[basis] = halves[basis], 0.0
+        for updates in range(_MOST_UPDATES):
+            # The loss falls at these rates if a row leaves the basis, on the side to which it is pulled.
+            pulls = edges.dot(steady_pull + x.dot(np.copysign(halves, residuals)))
+            descents, sizes = np.abs(pulls) - resistances, np.sqrt(np.vecdot(edges, edges))
+            noise = (coarseness * pull_rounding) * sizes + (coarseness * 2e-11) * resistances
+            leaving = ((descents - noise) / sizes).argmax()
+            if descents[leaving] <= noise[leaving]:
+                if updates:  # Only a vertex that was computed afresh is proved optimal.
+                    break
+                is_below = residuals < 0
+                is_below[basis] = pulls >= 0
+                ways = np.where(pulls < 0, -1.0, 1.0)[:, None] * edges
+                return vertex._replace(flat_edges=ways[descents >= -noise]), is_below
+            edge = edges[leaving] * (-1.0 if pulls[leaving] > 0 else 1.0)
+            moves = edge.dot(x)
+            entering = _entering(residuals, moves, weights, descents[leaving] - noise[leaving] / 2)
 
-        residuals = vertex.settled(y - coefficients @ x, lengths)
-        is_tied = residuals == 0
-        is_tied[basis] = False
-        if is_tied.any():
-            residuals = np.where(is_tied, jitter - vertex.jitter_coefficients @ x, residuals)
-        residuals[basis] = 0.0
-        pulls = weights * (tau - (is_below := residuals < 0))
-        pulls[basis] = 0.0
-
-        # Each row of the basis can leave it upward or downward. The loss falls at these rates if it does.
-        duals, basis_weights = -(x @ pulls) @ edges, weights[basis]
-        upward, downward = duals - tau * basis_weights, (tau - 1) * basis_weights - duals
-        descents, edges = np.maximum(upward, downward), edges * np.where(upward > downward, -1.0, 1.0)
-        sizes = np.linalg.norm(edges, axis=0)
-        noise = precision / _ROUNDING * (pull_rounding * sizes + 1e-11 * basis_weights)
-        if (descents <= noise).all():
-            is_below[basis] = upward <= downward
-            return vertex._replace(flat_edges=edges[:, descents >= -noise]), is_below
-        leaving = np.where(descents > noise, descents / sizes, 0.0).argmax()
-        descent = descents[leaving] - noise[leaving] / 2
-        basis[leaving] = _entering(residuals, is_tied, edges[:, leaving] @ x, weights, descent)
+            left, basis[leaving] = basis[leaving], entering
+            halves[left], resistances[leaving], halves[entering] = resistances[leaving], halves[entering], 0.0
+            residuals[left] = 0.0
+            residuals -= residuals[entering] / moves[entering] * moves
+            residuals[entering] = np.inf
+            edge /= moves[entering]
+            edges -= edges.dot(x[:, entering])[:, None] * edge
+            edges[leaving] = edge
