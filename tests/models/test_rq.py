@@ -47,6 +47,8 @@ def tied_problem(seed, rows):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_loss_is_the_optimum_of_the_linear_program(seed, is_preprocessed, monkeypatch):
     formula, data, tau = tied_problem(seed, 600 if is_preprocessed else 40 + seed)
+    if seed % 4 == 3:  # By the interior point method.
+        monkeypatch.setattr(preprocessing, "_FEW_COLUMNS", 0)
     if is_preprocessed:
         monkeypatch.setattr(preprocessing, "rows_held", lambda rows, width: 16 * width)
     fit = bh.rq(formula, data, tau=tau, weights="w")

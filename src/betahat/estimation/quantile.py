@@ -1,6 +1,6 @@
 """Quantile regression for a model: its exact coefficients, and their sandwich covariance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -8,12 +8,11 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import DataError
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.linalg.block import Block
+from betahat.estimation.likelihood import WorkingRows
+from betahat.linalg.block import add_all
 from betahat.solvers.quantile.preprocessing import Optimum, QuantileProblem, rows_held
 from betahat.solvers.quantile.simplex import Vertex
 from betahat.support.arrays import Floats, Ints
-from betahat.support.lazy import cached_property
 
 MAX_COLUMNS = 1_000
 # The rows of one linear program are dense, and this many numbers fill 1 GB.
@@ -41,47 +40,37 @@ def hall_sheather(tau: float, rows: int) -> float:
     return bandwidth
 
 
-@dataclass(frozen=True, eq=False)
 class OrthonormalRows:
     """A model's columns that are not aliased, in the coordinates that least squares has found."""
 
-    model: Model
-    structure: Solution
-
-    @cached_property
-    def root(self) -> Floats:
-        """It takes coefficients of these columns to those of the working ones."""
-        return self.structure.root[:, self.structure.decomposition.kept[:-1]]
-
-    @property
-    def width(self) -> int:
-        return len(self.root.T)
-
-    def _block(self, model: Model, run: slice) -> Block:
-        return self.structure.basis.convert(model.block(run))
+    def __init__(self, model: Model, structure: Solution) -> None:
+        self.model, self._working = model, WorkingRows(model, structure.basis)
+        # It takes coefficients of these columns to those of the working ones.
+        self.root = structure.root[:, structure.decomposition.kept[:-1]]
+        self.width = self.root.shape[1]
 
     def take(self, rows: Ints) -> Floats:
-        some, root = self.model if len(rows) == len(self.model.frame) else self.model.subset(rows), self.root
-        return some.by_row(lambda run: self._block(some, run).dot(root), (self.width,))
+        some = self._working
+        if len(rows) < len(self.model.frame):
+            some = WorkingRows(self.model.subset(rows), some.basis, keeps=False)
+        return some.model.by_row(lambda run: some.block(run).dot(self.root), (self.width,))
 
     def dot(self, coefficients: Floats) -> Floats:
-        working = self.root @ coefficients
-        return self.model.by_row(lambda run: self._block(self.model, run).dot(working))
+        return self._working.dot(self.root @ coefficients)
 
     def sums(self, amounts: Floats) -> Floats:
-        model = self.model
-        return model.total(lambda run: self._block(model, run).weighted_sums(amounts[:, run])) @ self.root
+        return (
+            self.model.total(lambda run: self._working.block(run).weighted_sums(amounts[:, run])) @ self.root
+        )
 
     def lengths(self) -> Floats:
-        squares = LinearPredictor(self.structure, self.structure).variance(
-            self.model, self.root @ self.root.T
-        )
-        return np.sqrt(np.maximum(squares, 0.0))
+        form = self._working.basis.layout.quadratic_form(self.root @ self.root.T)
+        return np.sqrt(np.maximum(self._working.quadratic(form), 0.0))
 
-    def gram(self, amounts: Floats) -> Floats:
-        """X' diag(amounts²) X."""
-        working = LinearPredictor(self.structure, self.structure).outer_products(self.model, amounts)
-        return self.root.T @ working @ self.root
+    def gram(self, weights: Floats) -> Floats:
+        """X' diag(weights) X."""
+        sums = self.model.fold(lambda run: self._working.block(run).moments(weights[run]), add_all)
+        return self.root.T @ self._working.basis.layout.gram(sums) @ self.root
 
 
 class QuantileRegression:
@@ -111,10 +100,10 @@ class QuantileRegression:
         bandwidth = hall_sheather(tau, len(rows.model.frame))
         gaps = self.problem.gaps(tau - bandwidth, tau + bandwidth, vertex)
         densities = np.where(gaps > 0, 2 * bandwidth / gaps, 0.0)
-        information = rows.gram(np.sqrt(densities if weights is None else densities * weights))
+        information = rows.gram(densities if weights is None else densities * weights)
         values, axes = np.linalg.eigh(information)
         if len(values) and not values[0] > 1e-13 * values[-1]:
             return np.full((len(root), len(root)), np.nan)
         bread = root @ (axes / values) @ axes.T
-        meat = np.eye(rows.width) if weights is None else rows.gram(weights)
+        meat = np.eye(rows.width) if weights is None else rows.gram(weights**2)
         return np.asarray(tau * (1 - tau) * bread @ meat @ bread.T)

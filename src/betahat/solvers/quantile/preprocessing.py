@@ -14,8 +14,8 @@ from betahat.solvers.quantile.simplex import Program, Vertex, nearest_basis, sim
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.lazy import cached_property
 
-# With no more columns than this, the simplex method is quicker alone.
-_FEW_COLUMNS = 12
+# With no more columns than this, a rough start is quicker than the interior point method's.
+_FEW_COLUMNS = 32
 # Where the jitter needs a size, it is this share of the usual residual.
 _JITTER = 1e-7
 
@@ -58,12 +58,29 @@ def _usual_size(residuals: Floats) -> float:
     return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 1.0
 
 
+def _by_subgradients(program: Program, tau: float, start: Floats) -> Floats:
+    """Coefficients near the optimum, by steps that cost far less than the simplex method's.
+
+    In orthonormal columns the expected Hessian is about the identity times the residuals' density. So
+    Newton's step is a multiple of the gradient, which a secant gives (Barzilai and Borwein, 1988).
+    """
+    x, y, _, weights, _ = program
+    coefficients, stride, earlier = start, 3 * _usual_size(y - start.dot(x)), None
+    from_above = tau * x.dot(weights)
+    for _ in range(len(x) + 2):
+        pull = from_above - x.dot(weights * (y < coefficients.dot(x)))
+        if earlier is not None:
+            stride /= max(1 - pull.dot(earlier) / (earlier.dot(earlier) or 1.0), 0.5)
+        coefficients, earlier = coefficients + stride * pull, pull
+    return coefficients
+
+
 def _solve(program: Program, tau: float, start: Floats) -> tuple[Vertex, Mask]:
     x, y, jitter, weights, _ = program
-    if len(x) > _FEW_COLUMNS:
-        program = program._replace(y=y + _JITTER * _usual_size(y - start @ x) * jitter)
-        start = interior_point(x, program.y, weights, tau, start)
-    return simplex(program._replace(y=y), tau, nearest_basis(program, start))
+    if len(x) <= _FEW_COLUMNS:
+        return simplex(program, tau, nearest_basis(program, _by_subgradients(program, tau, start)))
+    untied = program._replace(y=y + _JITTER * _usual_size(y - start @ x) * jitter)
+    return simplex(program, tau, nearest_basis(untied, interior_point(x, untied.y, weights, tau, start)))
 
 
 def _smallest(values: Floats, count: int) -> Ints:
@@ -84,12 +101,12 @@ class QuantileProblem:
 
     @cached_property
     def _lengths(self) -> Floats:
-        return self._rows.lengths()
+        return self._rows.lengths() if self._held < len(self._y) else self._whole.lengths
 
     @cached_property
     def _whole(self) -> Program:
         x = self._rows.take(np.arange(len(self._y)))
-        return Program(x, self._y, self._jitter, self._weights, np.linalg.norm(x, axis=0))
+        return Program(x, self._y, self._jitter, self._weights, np.sqrt(np.vecdot(x, x, axis=0)))
 
     def _program(self, rows: Ints) -> Program:
         by_row = self._y, self._jitter, self._weights, self._lengths
@@ -101,7 +118,7 @@ class QuantileProblem:
     def solve(self, tau: float, near: Vertex | None = None) -> Optimum:
         """`near` is the optimum at a tau close to this one."""
         if not self._rows.width:
-            return Optimum(Vertex(np.empty(0,np.intp), np.empty(0), np.empty(0), 0.0, np.empty((0, 0))), self._y, self._y < 0)
+            return Optimum(Vertex(np.empty(0), np.empty(0), 0.0, np.empty((0, 0))), self._y, self._y < 0)
         if self._held < len(self._y):
             return self._from_pilot(tau, near or self._pilot(tau))
         x, y, _, weights, lengths = self._whole
@@ -158,11 +175,11 @@ class QuantileProblem:
 
         That is a small linear program, to which the tied rows are added as they are found to matter.
         """
-        edges = optimum.vertex.flat_edges.T / np.linalg.norm(optimum.vertex.flat_edges, axis=1)
-        if not (count := edges.shape[1]):
+        if not (count := len(flat := optimum.vertex.flat_edges)):
             return True
         if len(tied := np.flatnonzero(optimum.residuals == 0)) <= self._rows.width:
             return False
+        edges = flat.T / np.linalg.norm(flat, axis=1)
         signs = np.where(optimum.is_below[tied], -1.0, 1.0) / np.maximum(self._lengths[tied], 1e-300)
         mixture, cuts = np.full(count, 1 / count), np.empty((0, count))
         while (crossings := signs * self._rows.dot(edges @ mixture)[tied]).max() > 1e-8:

@@ -31,7 +31,6 @@ class Program(NamedTuple):
 
 
 class Vertex(NamedTuple):
-    basis: Ints
     coefficients: Floats
     # Those that fit the jitter in the same rows.
     jitter_coefficients: Floats
@@ -47,12 +46,15 @@ class Vertex(NamedTuple):
 
 
 def nearest_basis(program: Program, coefficients: Floats) -> Ints:
-    """Independent rows with small residuals, by Gram-Schmidt with pivoting."""
-    x, squares = program.x, program.lengths**2
-    distances = np.abs(program.y - coefficients @ x)
+    """Independent rows with small residuals: the smallest, or else by Gram-Schmidt with pivoting."""
+    x = program.x
+    distances = np.abs(program.y - coefficients.dot(x))
+    basis = distances.argpartition(len(x) - 1)[: len(x)]
+    if abs(np.linalg.det(x[:, basis] / program.lengths[basis])) > 1e-6:
+        return basis
     nearness = 1 / (distances / (distances.mean() or 1.0) + 1e-12) ** 2
-    unexplained = squares * (1 - 1e-10)
-    axes, basis = np.zeros((len(x), len(x))), np.empty(len(x), np.intp)
+    unexplained = program.lengths**2 * (1 - 1e-10)
+    axes = np.zeros((len(x), len(x)))
     for place in range(len(x)):
         scores = unexplained * nearness
         scores[basis[:place]] = -np.inf
@@ -95,7 +97,7 @@ def _corner(program: Program, basis: Ints, precision: float) -> tuple[Vertex, Fl
     coefficients += (exact - coefficients.dot(corner)).dot(edges)
     errors = lengths[basis].dot(np.abs(edges))
     rounding = precision * sqrt(errors.dot(errors)) * sqrt(coefficients.dot(coefficients))
-    vertex = Vertex(basis, coefficients, jitter[basis].dot(edges), rounding, edges[:0])
+    vertex = Vertex(coefficients, jitter[basis].dot(edges), rounding, edges[:0])
     residuals = vertex.settled(y - coefficients.dot(x), lengths)
     residuals[basis] = np.inf  # So that no edge crosses them.
     if np.count_nonzero(residuals) < len(y):
