@@ -90,11 +90,42 @@ def test_validation_on_new_groups(fit):
 
 
 @pytest.mark.parametrize(
-    "tool", [bh.influence, bh.checks, bh.dfbetas, bh.plot.terms, lambda fit: bh.partial_residuals(fit, "x")]
+    "tool", [bh.influence, bh.checks, bh.dfbetas, lambda fit: bh.partial_residuals(fit, "x")]
 )
 def test_tools_for_independent_rows_refuse(tool, fit):
     with pytest.raises(bh.BetahatError, match="mixed model"):
         tool(fit)
+
+
+def test_fixed_terms_have_satterthwaites_bands_over_the_residuals_within_groups():
+    fit = bh.lmer("y ~ x + (x | g)", DATA)
+    (ax,) = bh.plot.terms(fit, level=0.9).axes
+    grid, curve = ax.lines[0].get_data()
+    slope = fit.tidy(0.9).row(1, named=True)
+    assert_allclose(curve, (grid - x.mean()) * slope["estimate"])
+    outline = ax.collections[0].get_paths()[0].vertices
+    upper = [outline[outline[:, 0] == point, 1].max() for point in grid]
+    assert_allclose(upper - curve, np.abs(grid - x.mean()) * (slope["conf_high"] - slope["estimate"]))
+    partial = (x - x.mean()) * slope["estimate"] + DATA["y"].to_numpy() - fit.fitted
+    assert_allclose(ax.collections[1].get_offsets()[:, 1], partial)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + x:factor(h > 1) + (1 | g)", "y ~ factor(h) * x + (1 | g)"])
+def test_every_band_of_a_fixed_term_is_finite(formula):
+    for ax in bh.plot.terms(bh.lmer(formula, DATA), residuals=False).axes:
+        assert all(np.isfinite(path.vertices).all() for mark in ax.collections for path in mark.get_paths())
+        assert all(mark.get_paths() for mark in ax.collections)
+
+
+def test_plots_of_a_generalised_fit_name_what_they_draw():
+    fit = bh.glmer("cbind(wins, 8 - wins) ~ x + (1 | g)", DATA, "binomial")
+    (ax,) = bh.plot.terms(fit).axes
+    grid, curve = ax.lines[0].get_data()
+    assert_allclose(curve, fit.predict_terms({"x": grid})["x"])
+    assert ax.get_ylabel() == "Effect on the logit scale"
+    histogram = bh.plot.diagnostics(fit).axes[3]
+    assert histogram.patches[0].get_x() == pytest.approx(fit.residuals("deviance").min())
+    assert histogram.get_xlabel() == "Deviance residual"
 
 
 def test_a_table_has_variances_and_groups(fit):

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
@@ -119,6 +120,15 @@ def test_small_ticks_share_a_power_of_ten():
     canvas.ticks(ax.xaxis)
     assert "0.000" not in "".join(ticks(ax))
     assert "10^{" in ax.xaxis.get_offset_text().get_text()
+
+
+def test_a_title_stays_clear_of_a_power_of_ten():
+    figure = plot.diagnostics(bh.lm("I(y / 1e8) ~ x", DATA))
+    figure.draw_without_rendering()
+    (title,) = figure.findobj(lambda part: isinstance(part, Text) and "against fitted" in part.get_text())
+    power = figure.axes[0].yaxis.get_offset_text()
+    assert power.get_text()
+    assert not title.get_window_extent().padded(-1).overlaps(power.get_window_extent())
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])

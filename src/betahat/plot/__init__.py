@@ -1,11 +1,12 @@
 """Figures of fits and of data. Each function returns a matplotlib `Figure`, which pyplot does not hold."""
 
-from betahat.plot.caterpillar import ranef
 from betahat.plot.checks import diagnostics, histogram, qq, residuals, simulated_residuals
-from betahat.plot.curves import coefficients, effect, effects
+from betahat.plot.curves import effect, effects
+from betahat.plot.dependence import partial_dependence
+from betahat.plot.estimates import coefficients, ranef
 from betahat.plot.exploring import basis, binned
 from betahat.plot.marginal import contrasts, means, slopes
-from betahat.plot.partial import added_variable, partial_dependence, partial_residuals
+from betahat.plot.partial import added_variable, partial_residuals
 from betahat.plot.selection import path, steps, subsets, tuning
 from betahat.plot.term_panels import terms
 from betahat.plot.validation import calibration

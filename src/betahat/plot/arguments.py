@@ -8,27 +8,39 @@ from betahat.data.clock import Clock
 from betahat.data.columns import read_times
 from betahat.errors import BetahatError, blaming
 from betahat.models import fit as contract
-from betahat.models.net.cross_validation import CrossValidation
-from betahat.models.net.path import Path
-from betahat.selection.stepwise import Selection
-from betahat.selection.subsets_result import Subsets
 
 Limits = tuple[float, float]
 
-# The function that draws each result that is not a fit, and how to get a fit from it.
-_DRAWN_BY: dict[type, tuple[str, str]] = {
-    Path: ("plot.path", ""),
-    CrossValidation: ("plot.path", ""),
-    Subsets: ("plot.subsets", ", or take a fit from its best()"),
-    Selection: ("plot.steps", ", or take its fit from .fit"),
-}
+
+def _drawn_by(given: object) -> tuple[str, str] | None:
+    """The function that draws a result that is not a fit, and how to get a fit from it."""
+    if isinstance(given, contract.Fit):  # The figures of fits are spared these imports.
+        return None
+    from betahat.models.net.cross_validation import CrossValidation
+    from betahat.models.net.path import Path
+    from betahat.selection.stepwise import Selection
+    from betahat.selection.subsets_result import Subsets
+
+    functions: dict[type, tuple[str, str]] = {
+        Path: ("plot.path", ""),
+        CrossValidation: ("plot.path", ""),
+        Subsets: ("plot.subsets", ", or take a fit from its best()"),
+        Selection: ("plot.steps", ", or take its fit from .fit"),
+    }
+    return functions.get(type(given))
 
 
 def refuse_other_results(given: object, caller: str) -> None:
     """Name the right function for a result that has one of its own."""
-    function, other_way = _DRAWN_BY.get(type(given), (caller, ""))
+    function, other_way = _drawn_by(given) or (caller, "")
     if function != caller:
         raise BetahatError(f"{caller} cannot draw a {type(given).__name__}. Use {function}{other_way}.")
+
+
+def require_result(given: object, caller: str, makers: str) -> None:
+    refuse_other_results(given, caller)
+    if not _drawn_by(given):
+        raise BetahatError(f"{caller} takes the result of {makers}; got {type(given).__name__}.")
 
 
 def require_fit(given: object, caller: str) -> contract.Fit:

@@ -14,7 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from betahat.data.clock import Clock, time_zone
 from betahat.errors import BetahatError
@@ -113,7 +113,7 @@ def colours(count: int, *, is_ordered: bool = False) -> list[str]:
         return list(PALETTE[:count])
     # The yellow end is too faint for a level that may be the one of most interest.
     end = 0.8 if is_ordered else 0.9
-    return [to_hex(colormaps["viridis"](end * k / (count - 1))) for k in range(count)]
+    return list(map(to_hex, colormaps["viridis"]([end * k / (count - 1) for k in range(count)])))
 
 
 def legible(words: str) -> str:
@@ -135,11 +135,30 @@ def shortened(words: str, width: int = 44) -> str:
     return words.replace("$", r"\$")
 
 
-def label(ax: Axes, x: str, y: str, title: str = "") -> None:
-    ax.set_xlabel(plain(x, 40), fontsize=SMALL + 1)
+def label(ax: Axes, x: str, y: str, *, width: int = 40) -> None:
+    ax.set_xlabel(plain(x, width), fontsize=SMALL + 1)
     ax.set_ylabel(plain(y, 34), fontsize=SMALL + 1)
-    if title:
-        ax.set_title(plain(title), fontsize=SMALL + 1, loc="left")
+
+
+def title(ax: Axes, words: str, width: int = 48) -> None:
+    """Name a panel, once its data is drawn and its ticks are set."""
+    if words:
+        ax.set_title(plain(words, width), fontsize=SMALL + 1, loc="left", y=_title_height(ax))
+
+
+def _title_height(ax: Axes) -> float | None:
+    """None has matplotlib search for a clear place in every pass, which only a power of ten calls for."""
+    formatter = ax.yaxis.get_major_formatter()
+    formatter.format_ticks(list(ax.get_yticks()))
+    return 1.0 if isinstance(ax.figure, Sheet) and not formatter.get_offset() else None
+
+
+def headnote(owner: Axes | Figure, words: str) -> None:
+    """Small print above the panels, if there is any. The words must be `plain`."""
+    if words and isinstance(owner, Axes):
+        owner.set_title(words, fontsize=SMALL, color=GREY, y=_title_height(owner))
+    elif words and isinstance(owner, Figure):
+        owner.suptitle(words, fontsize=SMALL, color=GREY)
 
 
 def footnote(owner: Axes | Figure, words: str) -> None:
@@ -198,7 +217,7 @@ def ticks(axis: Axis, clock: Clock | None = None) -> None:
     if axis.get_scale() == "log":
         steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 30 * low else (1.0, 2.0, 5.0)
         axis.set_major_locator(LogLocator(subs=steps, numticks=7) if high > 6 * low else MaxNLocator(5))
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(FuncFormatter(_compact))
         return
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], min_n_ticks=3))
@@ -244,3 +263,9 @@ def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
         )
     ax.set_xlim(-0.6, len(names) - 0.4)
     ax.grid(False, axis="x")
+
+
+def row_ticks(ax: Axes, names: Sequence[str]) -> None:
+    """Name the positions 0, 1, ... from the top down. The names must be `shortened`."""
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(len(names) - 0.4, -0.6)

@@ -30,6 +30,15 @@ class Series(NamedTuple):
     name: str
 
 
+def _require_residuals(given: object, caller: str) -> Fit:
+    if (fit := require_fit(given, caller)).levels:
+        raise BetahatError(
+            f"{caller} needs one residual for each row, and a response of categories has one for each "
+            "level. Use plot.diagnostics, or plot.effect for the observed shares along a predictor."
+        )
+    return fit
+
+
 def _pearson(fit: Fit) -> Series:
     """Under the model Pearson residuals have mean zero everywhere, which deviance residuals have not."""
     weighted = "Residual" if fit.rows.weights is None else "Weighted residual"
@@ -78,20 +87,13 @@ def residuals(fit: Fit, against: str | None = None, *, ax: Axes | None = None) -
     >>> bh.plot.residuals(fit, "Area").axes[0].get_xlabel()
     'Area'
     """
-    fit, ax = require_fit(fit, "plot.residuals"), canvas.panel(ax)
-    categories.refuse(fit, "plot.residuals")
+    fit, ax = _require_residuals(fit, "plot.residuals"), canvas.panel(ax)
     (x, name, clock), residual = _horizontal(ax, fit, against), _pearson(fit)
     x = x if against is None else reading.as_modelled(fit, against, x)
     marks.scatter_with_trend(ax, x, residual.values, clock=clock, averaged=fit.rows.misses)
     marks.zero_line(ax)
     canvas.label(ax, name, residual.name)
     return canvas.figure_of(ax)
-
-
-def _draw_qq(ax: Axes, residual: Series) -> Floats:
-    ordered = marks.normal_quantiles(ax, residual.values)
-    canvas.label(ax, "Normal quantile", residual.name)
-    return ordered
 
 
 @public
@@ -110,9 +112,8 @@ def qq(fit: Fit, *, ax: Axes | None = None) -> Figure:
     >>> bh.plot.qq(fit).axes[0].get_ylabel()
     'Standardised residual'
     """
-    fit, ax = require_fit(fit, "plot.qq"), canvas.panel(ax, 4.4)
-    categories.refuse(fit, "plot.qq")
-    _draw_qq(ax, _standardized(fit, fit.influence))
+    fit, ax = _require_residuals(fit, "plot.qq"), canvas.panel(ax, 4.4)
+    marks.normal_quantiles(ax, *_standardized(fit, fit.influence))
     return canvas.figure_of(ax)
 
 
@@ -133,8 +134,7 @@ def histogram(fit: Fit, *, bins: int | None = None, ax: Axes | None = None) -> F
     >>> len(bh.plot.histogram(fit, bins=8).axes[0].patches)
     8
     """
-    fit, ax = require_fit(fit, "plot.histogram"), canvas.panel(ax)
-    categories.refuse(fit, "plot.histogram")
+    fit, ax = _require_residuals(fit, "plot.histogram"), canvas.panel(ax)
     values = fit.residuals("deviance")
     count = int(np.clip(2.5 * len(values) ** (1 / 3), 5, 80)) if bins is None else whole_number("bins", bins)
     heights, edges = np.histogram(values, summaries.bin_edges(values, count), density=True)
@@ -170,8 +170,8 @@ def _draw_leverage(ax: Axes, leverage: Floats, residual: Series, coefficients: f
         if height[-1] < np.abs(ax.get_ylim()).max():
             ax.plot(hat, height, hat, -height, color=BLUE, linewidth=0.8, linestyle=style)
             contours.append(f"{distance:g}")
-    title = f"Leverage, with Cook's distance {' and '.join(contours)}" if contours else "Leverage"
-    canvas.label(ax, "Leverage", residual.name, title)
+    canvas.label(ax, "Leverage", residual.name)
+    canvas.title(ax, "Leverage" + f", with Cook's distance {' and '.join(contours)}" * bool(contours))
 
 
 class Diagnosis:
@@ -202,25 +202,27 @@ class Diagnosis:
         marks.scatter_with_trend(ax, x.values, residual.values, averaged=self._fit.rows.misses)
         marks.zero_line(ax)
         marks.name_points(ax, x.values[rows], residual.values[rows], self._names(rows))
-        canvas.label(ax, x.name, residual.name, "Residuals against fitted")
+        canvas.label(ax, x.name, residual.name)
+        canvas.title(ax, "Residuals against fitted")
 
     def quantiles(self, ax: Axes) -> None:
-        ordered, extremes = _draw_qq(ax, self.standard), self.standard.values[self._extremes]
+        ordered, extremes = marks.normal_quantiles(ax, *self.standard), self.standard.values[self._extremes]
         scores = summaries.normal_scores(np.searchsorted(ordered, extremes), len(ordered))
         marks.name_points(ax, scores, extremes, self._names(self._extremes))
-        canvas.label(ax, "Normal quantile", self.standard.name, "Normal Q–Q")
+        canvas.title(ax, "Normal Q–Q")
 
     def spread(self, ax: Axes) -> None:
         x, root, rows = self._x, np.sqrt(np.abs(self.standard.values)), self._extremes
         marks.scatter_with_trend(ax, x.values, root)
         marks.name_points(ax, x.values[rows], root[rows], self._names(rows))
-        canvas.label(ax, x.name, "√|Standardised residual|", "Scale and location")
+        canvas.label(ax, x.name, "√|Standardised residual|")
+        canvas.title(ax, "Scale and location")
 
     def leverage_or_histogram(self, ax: Axes) -> None:
         fit, hat = self._fit, self.leverage
         if hat is None or not has_coefficients(fit):
             histogram(fit, ax=ax)
-            canvas.label(ax, self._residual.name, "Density", "Distribution")
+            canvas.title(ax, "Distribution")
             return
         with np.errstate(all="ignore"):
             residual = self._residual.values / np.sqrt(fit.dispersion * np.where(hat < 1, 1 - hat, np.nan))
@@ -236,18 +238,6 @@ def names_of_rows(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
         return [""] * len(rows)
     frame = fit.rows.frame
     return reading.row_names(frame.table, rows if frame.rows is None else frame.rows[rows], labels)
-
-
-def _category_diagnostics(fit: Fit) -> Figure:
-    panels = categories.panels(fit)
-    axes = canvas.panels(len(panels))
-    for panel, ax in zip(panels, axes, strict=True):
-        panel.draw(ax)
-    figure = canvas.figure_of(axes[0])
-    if len(fit.levels) > categories.MOST_CHECKED:
-        note = f"The {categories.MOST_CHECKED} commonest of the {len(fit.levels)} levels"
-        figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
-    return figure
 
 
 @public
@@ -274,20 +264,18 @@ def diagnostics(fit: Fit, *, labels: str | None = None) -> Figure:
     if fit.levels:
         if labels is not None:
             raise BetahatError("The panels for a response of categories name no rows. Leave out labels.")
-        return _category_diagnostics(fit)
-    diagnosis = Diagnosis(fit, lambda rows: names_of_rows(fit, rows, labels))
-    first, second, third, fourth = canvas.panels(4)
-    diagnosis.against_fitted(first)
-    diagnosis.quantiles(second)
-    diagnosis.spread(third)
-    diagnosis.leverage_or_histogram(fourth)
-    figure = canvas.figure_of(first)
-    if diagnosis.separated:
+        drawers, most = [panel.draw for panel in categories.panels(fit)], categories.MOST_CHECKED
+        note = f"The {most} commonest of the {len(fit.levels)} levels" * (len(fit.levels) > most)
+    else:
+        found = Diagnosis(fit, lambda rows: names_of_rows(fit, rows, labels))
+        drawers = [found.against_fitted, found.quantiles, found.spread, found.leverage_or_histogram]
         note = (
-            f"Separated rows ({diagnosis.separated:,} of {len(fit.rows.frame):,}) are fitted exactly, "
+            f"Separated rows ({found.separated:,} of {len(fit.rows.frame):,}) are fitted exactly, "
             "and not in the left panels"
-        )
-        figure.suptitle(note, fontsize=canvas.SMALL, color=GREY)
+        ) * bool(found.separated)
+    for draw, ax in zip(drawers, canvas.panels(len(drawers)), strict=True):
+        draw(ax)
+    canvas.headnote(figure := canvas.figure_of(ax), note)
     return figure
 
 
@@ -328,12 +316,8 @@ def simulated_residuals(
     >>> bh.plot.simulated_residuals(fit, seed=1).axes[0].get_ylabel()
     'Residual, smoothed'
     """
-    fit, nsim, random = (
-        require_fit(fit, "plot.simulated_residuals"),
-        whole_number("nsim", nsim),
-        generator(seed),
-    )
-    categories.refuse(fit, "plot.simulated_residuals")
+    fit = _require_residuals(fit, "plot.simulated_residuals")
+    nsim, random = whole_number("nsim", nsim), generator(seed)
     if not has_coefficients(fit):
         raise BetahatError("This fit has no distribution to simulate from. Use plot.residuals.")
     ax = canvas.panel(ax)

@@ -1,4 +1,4 @@
-"""Figures of what a fit estimates: its curves over the data, and its coefficients."""
+"""Figures of a fit's predictions along one predictor, over the data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,12 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from betahat.data.opening import as_table
-from betahat.design.design import INTERCEPT
-from betahat.design.expressions.values import as_factor
-from betahat.errors import BetahatError, choose, did_you_mean, listing, probability
+from betahat.errors import BetahatError, choose, listing, probability
 from betahat.inference.predictors import absorbed_columns
-from betahat.inference.requirements import has_random_effects, require_coefficients
+from betahat.inference.requirements import has_random_effects
 from betahat.models.fit import Fit
 from betahat.plot import arguments, canvas, categories, facets, marks, rates, reading, slices, summaries
 from betahat.plot.arguments import require_fit
@@ -27,7 +24,6 @@ from betahat.support.calls import public
 
 _MOST_EFFECTS = 12
 _MOST_BOXES = 40
-_MOST_COEFFICIENTS = 50
 _DASHES: Final = ("-", "--", ":", "-.")
 _MARKERS = "os^D"
 
@@ -64,12 +60,18 @@ def _positions(scene: Scene, cell: Cell) -> Floats:
 
 def _draw_shares(axes: Sequence[Axes], scene: Scene, cells: Sequence[Cell]) -> None:
     weights, count = scene.weights, scene.facets.colour_count
+    # Cells that differ only in the outcome have the same rows, which are binned once.
+    alike: dict[tuple[Any, ...], dict[Any, Cell]] = {}
     for cell in cells:
-        hits = 1.0 * (scene.response.values[cell.rows] == scene.outcome(cell))
-        band = categories.shares(scene.x[cell.rows], hits, weights[cell.rows], is_level=bool(scene.levels))
-        # At a level, the share stands just beside its estimates.
-        shift = marks.dodge(cell.colour, count) + 0.33 / count if scene.levels else 0.0
-        marks.rings(axes[cell.panel], band.x + shift, band.y, scene.colours[cell.colour])
+        alike.setdefault(tuple(scene.settings(cell).values()), {})[scene.outcome(cell)] = cell
+    for outcomes in alike.values():
+        rows = next(iter(outcomes.values())).rows
+        x, y = scene.x[rows], scene.response.values[rows]
+        bands = categories.shares(x, y, weights[rows], list(outcomes), is_level=bool(scene.levels))
+        for cell, band in zip(outcomes.values(), bands, strict=True):
+            # At a level, the share stands just beside its estimates.
+            shift = marks.dodge(cell.colour, count) + 0.33 / count if scene.levels else 0.0
+            marks.rings(axes[cell.panel], band.x + shift, band.y, scene.colours[cell.colour])
 
 
 def _within(scene: Scene, ylim: arguments.Limits | None) -> tuple[Scene, str]:
@@ -113,30 +115,23 @@ def _draw_fits(ax: Axes, scene: Scene, cell: Cell, bands: Mapping[str, str | Non
             continue
         colour, style = (scene.colours[cell.colour], k) if scene.facets.by else (scene.colours[k], 0)
         rows = scene.rows[key] if key in scene.rows else np.ones(len(scene.x), dtype=bool)
-        settings, outcome = scene.settings(cell), scene.outcome(cell)
+        settings = scene.settings(cell)
         if scene.levels is None:
             # A curve spans the rows of its cell, unless they have fewer than two values.
             seen = scene.x[cell.rows[rows[cell.rows]]]
             seen = seen[np.isfinite(seen)]
             seen = seen if len(seen) and np.ptp(seen) else scene.x[rows]
             settings[scene.name] = x = slices.grid_over(fit, scene.name, seen, scene.is_log, ends=scene.span)
-            marks.curve(
-                ax,
-                slices.predicted(fit, settings, x, bands.get(key), level, is_rate, outcome),
-                colour,
-                _DASHES[style],
-            )
         else:
             places = np.arange(len(scene.levels.labels))
             places = places[np.isin(places, scene.x[rows])] if key in scene.rows else places
             x = places + marks.dodge(cell.colour * count + k, scene.facets.colour_count * count)
             settings[scene.name] = [scene.levels.settings[j] for j in places.tolist()]
-            marks.bars(
-                ax,
-                slices.predicted(fit, settings, x, bands.get(key), level, is_rate, outcome),
-                colour,
-                _MARKERS[style],
-            )
+        band = slices.predicted(fit, settings, x, bands.get(key), level, is_rate, scene.outcome(cell))
+        if scene.levels is None:
+            marks.curve(ax, band, colour, _DASHES[style])
+        else:
+            marks.bars(ax, band, colour, _MARKERS[style])
 
 
 def _draw(
@@ -332,14 +327,12 @@ def effect(
     figure, is_single = canvas.figure_of(axes[0]), not scene.facets.splits
     _draw(axes, scene, data, bands, probability("level", level), heights)
     facets.label_outer(axes, x, scene.response.name)
-    if caption := ". ".join(filter(None, [_caption(scene, bands), _groups_note(scene), note])):
-        inches = axes[0].get_position().width * figure.get_figwidth() if is_single else figure.get_figwidth()
-        caption = canvas.plain(caption, int(14 * inches))
-        (axes[0].set_title if is_single else figure.suptitle)(
-            caption, fontsize=canvas.SMALL, color=canvas.GREY
-        )
+    caption = ". ".join(filter(None, [_caption(scene, bands), _groups_note(scene), note]))
+    inches = figure.get_figwidth() * (axes[0].get_position().width if is_single else 1)
+    owner = axes[0] if is_single else figure
+    canvas.headnote(owner, canvas.plain(caption, int(14 * inches)))
     if key := _legend_entries(scene, data is not None):
-        canvas.legend(axes[0] if is_single else figure, key, scene.facets.by.name if scene.facets.by else "")
+        canvas.legend(owner, key, scene.facets.by.name if scene.facets.by else "")
     return figure
 
 
@@ -388,66 +381,5 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
     caption += ", in a typical group" * has_random_effects(fit)
     if any(partners[name] for name in shown):
         caption += "\nA titled panel hides an interaction. To see it, use effect with by or facet"
-    figure.suptitle(caption, fontsize=canvas.SMALL, color=canvas.GREY)
+    canvas.headnote(figure, caption)
     return figure
-
-
-@public
-def coefficients(
-    fit: Fit, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
-) -> Figure:
-    """Plot estimates with their Wald intervals. Of more than fifty, the most significant are shown.
-
-    Args:
-        fit: A fit that has `coef`.
-        terms: The names of the coefficients. The default is all but intercepts and thresholds.
-        level: The confidence level of the intervals.
-        ax: The axes to draw in. The default is a new figure.
-
-    Returns:
-        The figure.
-
-    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
-    >>> bh.plot.coefficients(fit, level=0.9).axes[0].get_xlabel()
-    'Estimate and 90% interval'
-    """
-    arguments.refuse_other_results(fit, "plot.coefficients")
-    fit = require_coefficients(fit, "plot.coefficients")
-    tidy = fit.tidy(level)
-    # The columns of smooths come last, and mean nothing singly.
-    names = list(fit.coef)[: len(tidy)]
-    table = np.array(reading.numbers(tidy, "estimate", "conf_low", "conf_high", "statistic"))
-    if terms is None:
-        columns = [fit.model.design.names[k] for k in fit.owners] if fit.levels else names
-        terms = [name for name, column in zip(names, columns, strict=True) if column != INTERCEPT] or names
-    terms = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [str(terms)]
-    places = {name: place for place, name in enumerate(names)}
-    for name in terms:
-        if name not in places:
-            raise BetahatError(f"There is no coefficient {name!r}.{did_you_mean(str(name), names)}")
-    rows, title = np.array([places[name] for name in terms], dtype=np.intp), ""
-    if not len(rows):
-        raise BetahatError("There is no coefficient to draw. Name at least one.")
-    if len(rows) > _MOST_COEFFICIENTS:
-        title = f"The {_MOST_COEFFICIENTS} most significant of {len(rows):,}"
-        rows = np.sort(rows[np.argsort(-np.abs(table[3, rows]))[:_MOST_COEFFICIENTS]])
-    (estimate, low, high, _), heights = table[:, rows], np.arange(len(rows))
-    labels = [canvas.shortened(names[row]) for row in rows]
-    ax = canvas.panel(ax, 4.4 + 0.06 * max(map(len, labels)), 1.2 + 0.22 * len(rows))
-    ax.axvline(0, color="black", linewidth=0.7, linestyle=":")
-    groups = [(heights, canvas.BLUE)]
-    if "outcome" in reading.column_names(tidy):
-        outcomes = as_factor(as_table(tidy).column("outcome")).with_levels(fit.levels).codes[rows]
-        groups = [(heights[outcomes == k], categories.colours(fit)[k]) for k in np.unique(outcomes).tolist()]
-        title = title or f"Log odds against {fit.levels[0]}"
-    for group, colour in groups:
-        ax.hlines(group, low[group], high[group], color=colour, linewidth=1.4)
-        finite = np.where(np.isinf(estimate), np.nan, estimate)[group]
-        ax.plot(finite, group, "o", color=colour, markersize=4.5)
-    for k in np.flatnonzero(~np.isfinite(estimate)).tolist():
-        labels[k] += " (aliased)" if np.isnan(estimate[k]) else " (+∞)" if estimate[k] > 0 else " (−∞)"
-    ax.set_yticks(heights, labels)
-    ax.set_ylim(len(rows) - 0.4, -0.6)
-    canvas.ticks(ax.xaxis)
-    canvas.label(ax, f"Estimate and {100 * level:g}% interval", "", title)
-    return canvas.figure_of(ax)

@@ -216,7 +216,8 @@ def basis(
     if len(knots):
         ax.vlines(knots, 0, 0.04, transform=ax.get_xaxis_transform(), color="black", linewidth=1.5)
     canvas.ticks(ax.xaxis, clock)
-    canvas.label(ax, name, "Basis function", variable.label)
+    canvas.label(ax, name, "Basis function")
+    canvas.title(ax, variable.label)
     if len(lines) <= 16:
         canvas.legend(ax, [(line, str(k + 1)) for k, line in enumerate(lines)], "Column")
     return canvas.figure_of(ax)

@@ -26,6 +26,7 @@ from betahat.support.calls import public
 _MOST_ROWS = 60
 _MOST_PANELS = 12
 _MOST_APART = 6
+_LABEL_WIDTH = 52
 
 
 def _tick(name: str) -> str:
@@ -34,11 +35,6 @@ def _tick(name: str) -> str:
     if len(name) <= 44 or not 1 < len(parts) <= 7:
         return canvas.shortened(name)
     return "".join(canvas.shortened(part, 24) for part in parts)
-
-
-def _label(ax: Axes, x: str, y: str = "", title: str = "") -> None:
-    canvas.label(ax, "", y, title)
-    ax.set_xlabel(canvas.plain(x, 52))
 
 
 class _Intervals(NamedTuple):
@@ -102,35 +98,32 @@ def _read(fit: Fit, table: DataFrame, naming: int) -> _Intervals:
     )
 
 
-def _draw_rows(ax: Axes, found: _Intervals, null: float | None) -> str:
-    """Draw a row of intervals for each name, and return a sentence on any that are left out."""
+def _draw_rows(ax: Axes, found: _Intervals, null: float | None) -> None:
+    """A row of intervals for each name, under a title that counts any that are left out."""
     names = found.names
     places = {name: place for place, name in enumerate(names[:_MOST_ROWS])}
     found = found.where([row in places for row in found.rows])
     if null is not None:
-        ax.axvline(null, color="black", linewidth=0.7, linestyle=":")
+        ax.axvline(null, **marks.DOTTED)
     for place, (group, colour) in enumerate(found.colours.items()):
         part = found.where([one == group for one in found.groups])
         heights = np.array([places[row] for row in part.rows]) + marks.dodge(place, len(found.colours))
         # The axis cannot hold an infinite limit, or a ratio of zero, so words stand in for it.
         is_shown = np.isfinite(ax.xaxis.get_transform().transform(part.figures.ravel())).reshape(3, -1)
         is_shown &= (part.figures > 0) | (ax.get_xscale() != "log")
-        estimate, low, high = np.where(is_shown, part.figures, np.nan)
-        ax.hlines(heights, low, high, color=colour, linewidth=1.4)
-        ax.plot(estimate, heights, "o", color=colour, markersize=4.5)
+        marks.ranges(ax, heights, np.where(is_shown, part.figures, np.nan), colour)
         style: dict[str, Any] = {"color": colour, "fontsize": canvas.SMALL - 1.5, "va": "center"}
         for k in np.flatnonzero(~is_shown.all(axis=0) & ~(is_shown[0] & np.isnan(part.figures[1]))).tolist():
             words = "cannot be estimated" if np.isnan(part.figures[0, k]) else "unbounded"
             words = canvas.shortened(f"{group}: " * bool(group) + words)
             ax.text(0.01, heights[k], words, transform=ax.get_yaxis_transform(), **style)
-    ax.set_yticks(range(len(places)), [_tick(name) for name in places])
-    ax.set_ylim(len(places) - 0.45, -0.55)
+    canvas.row_ticks(ax, [_tick(name) for name in places])
     if len(found.colours) > 1:  # A line through the middle of a row would seem to belong to one colour.
         ax.grid(False, axis="y")
         for place in range(1, len(places), 2):
             ax.axhspan(place - 0.5, place + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
     canvas.ticks(ax.xaxis)
-    return f"The first {len(places)} of {len(names):,} rows" * (len(places) < len(names))
+    canvas.title(ax, f"The first {len(places)} of {len(names):,} rows" * (len(places) < len(names)))
 
 
 def _add_legend(owner: Axes | Figure, found: _Intervals) -> None:
@@ -183,13 +176,12 @@ def means(result: MarginalMeans, *, ax: Axes | None = None) -> Figure:
     words, notes = _with_interval(slices.target_name(fit), found, result.level), result.notes
     if (x := _along(result, table, found)) is None:
         ax = canvas.panel(ax, found.width, 1.5 + found.inches)
-        _label(ax, words, ", ".join(found.naming), _draw_rows(ax, found, None))
+        _draw_rows(ax, found, None)
+        canvas.label(ax, words, ", ".join(found.naming), width=_LABEL_WIDTH)
     else:
-        ax = canvas.panel(ax)
-        for group, colour in found.colours.items():
-            rows = np.flatnonzero([one == group for one in found.groups])
-            rows = rows[np.argsort(x[rows])]
-            marks.curve(ax, Band(x[rows], *found.figures[:, rows]), colour)
+        ax, whole = canvas.panel(ax), Band(x, *found.figures)
+        bands = [whole.at(np.flatnonzero(np.array(found.groups) == group)) for group in found.colours]
+        marks.estimates(ax, bands, list(found.colours.values()), at_levels=False)
         canvas.ticks(ax.xaxis, as_table(table).clock(reading.column_names(table)[0]))
         canvas.ticks(ax.yaxis)
         canvas.label(ax, result.variables[0], words)
@@ -234,9 +226,9 @@ def contrasts(
         words = "Difference in probability"
     else:
         words = "Difference" + f" on the {link} scale" * (link != "identity")
-    cut = _draw_rows(ax, found, float(result.is_ratio))
+    _draw_rows(ax, found, float(result.is_ratio))
     naming = ", ".join([*result.variables, *found.naming[1:]])
-    _label(ax, _with_interval(words, found, result.level), naming, cut)
+    canvas.label(ax, _with_interval(words, found, result.level), naming, width=_LABEL_WIDTH)
     if result.notes:
         canvas.footnote(ax, " ".join(result.notes))
     _add_legend(ax, found)
@@ -283,9 +275,9 @@ def slopes(
     else:
         parts, axes = [found], [canvas.panel(ax)]
     for panel, part in zip(axes, parts, strict=True):
-        canvas.label(panel, "", "", _draw_rows(panel, part, 0.0))
+        _draw_rows(panel, part, 0.0)
     words = f"Average change in {slices.response_name(fit)}"
-    _label(axes[-1], _with_interval(words, found, level))
+    canvas.label(axes[-1], _with_interval(words, found, level), "", width=_LABEL_WIDTH)
     if ax is None and len(names) > _MOST_PANELS:
         canvas.footnote(axes[-1], f"The first {_MOST_PANELS} of {len(names):,} predictors")
     _add_legend(ax or canvas.figure_of(axes[0]), found)

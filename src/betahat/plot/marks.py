@@ -13,11 +13,12 @@ from betahat.data.factor import Factor
 from betahat.plot import canvas, summaries
 from betahat.plot.canvas import BLUE, GREY, RED
 from betahat.plot.summaries import Band
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, Ints
 
 MOST_POINTS = 5_000
 # The darkest is light enough for a coloured line to show on it.
 _GREYS = LinearSegmentedColormap.from_list("density", ["#dedede", "#606060"])
+DOTTED: dict[str, Any] = {"color": "black", "linewidth": 0.7, "linestyle": ":"}
 
 
 def points(ax: Axes, x: Floats, y: Floats, total: int, colour: str = GREY) -> None:
@@ -92,18 +93,44 @@ def bars(ax: Axes, band: Band, colour: str = BLUE, marker: str = "o") -> Line2D:
     return ax.plot(band.x, band.y, marker, color=colour, markersize=5.5, mec="white", mew=0.5, zorder=3)[0]
 
 
+def estimates(ax: Axes, bands: Sequence[Band], colours: Sequence[str], at_levels: bool) -> list[Line2D]:
+    """Each group's curve or, at levels or a lone value, its bars."""
+    lines = []
+    for k, (band, colour) in enumerate(zip(bands, colours, strict=True)):
+        if at_levels:
+            lines.append(bars(ax, band._replace(x=band.x + dodge(k, len(bands), 0.6)), colour))
+        else:
+            lines.append((curve if np.ptp(band.x) else bars)(ax, band.at(band.x.argsort()), colour))
+    return lines
+
+
+def ranges(ax: Axes, heights: Floats | Ints, figures: Floats, colour: str) -> None:
+    """Bars that lie across the panel. `figures` holds the estimates, their lower limits and upper ones."""
+    estimate, low, high = figures
+    ax.hlines(heights, low, high, color=colour, linewidth=1.4)
+    ax.plot(np.where(np.isinf(estimate), np.nan, estimate), heights, "o", color=colour, markersize=4.5)
+
+
+def surface(ax: Axes, x: Floats, y: Floats, heights: Floats, name: str = "", **colouring: Any) -> None:
+    """Filled contours, with their scale beside them."""
+    scale = canvas.figure_of(ax).colorbar(ax.contourf(x, y, heights, levels=12, **colouring), ax=ax)
+    scale.set_label(canvas.plain(name, 34), fontsize=canvas.SMALL + 1)
+    scale.ax.tick_params(labelsize=canvas.SMALL)
+
+
 def rings(ax: Axes, x: Floats, y: Floats, colour: str) -> Line2D:
     """Observed shares, which are hollow so as not to pass for estimates."""
     return ax.plot(x, y, "o", color=colour, markersize=4.5, mfc="none", mew=0.9, alpha=0.8, zorder=2.5)[0]
 
 
-def normal_quantiles(ax: Axes, values: Floats) -> Floats:
+def normal_quantiles(ax: Axes, values: Floats, name: str) -> Floats:
     """Draw the values against normal quantiles, with the line y = x, and return them in order."""
     ordered = np.sort(values[np.isfinite(values)])
     ranks = summaries.ranks_to_draw(len(ordered))
     scores = summaries.normal_scores(ranks, len(ordered))
     points(ax, scores, ordered[ranks], min(len(ranks), 300))
     ax.plot(scores[[0, -1]], scores[[0, -1]], color=RED, linewidth=1.2)
+    canvas.label(ax, "Normal quantile", name)
     return ordered
 
 
@@ -113,7 +140,7 @@ def dodge(place: int, count: int, width: float = 0.7) -> float:
 
 
 def zero_line(ax: Axes) -> None:
-    ax.axhline(0, color="black", linewidth=0.7, linestyle=":")
+    ax.axhline(0, **DOTTED)
 
 
 def rug(ax: Axes, x: Floats) -> None:
@@ -166,6 +193,8 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
     ax.scatter(x, y, s=22, facecolors="none", edgecolors="black", linewidths=0.7, zorder=4)
     ax.autoscale_view()
     shares = ax.transLimits.transform(np.column_stack([x, y]))
+    # The line ends under the name and at the point's centre. Cutting it short would take a slow search.
+    leader = {"arrowstyle": "-", "linewidth": 0.4, "patchA": None, "shrinkA": 0, "shrinkB": 0}
     taken: list[tuple[float, float]] = []
     for k in np.argsort(-np.abs(shares[:, 1] - 0.5)):
         if not (names[k] and np.isfinite(shares[k]).all()):
@@ -186,5 +215,6 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
             va="center",
             bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.6},
             fontsize=canvas.SMALL - 1,
-            arrowprops={"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "relpos": (int(is_right), 0.5)},
+            arrowprops=leader | {"relpos": (int(is_right), 0.5)},
+            in_layout=False,
         )

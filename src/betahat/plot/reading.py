@@ -1,5 +1,7 @@
 """What the figures read from a fit, whatever its kind."""
 
+from typing import Any
+
 import numpy as np
 
 from betahat.data.clock import Clock
@@ -25,6 +27,16 @@ def numbers(table: DataFrame, *names: str) -> list[Floats]:
 
 def column_names(table: DataFrame) -> tuple[str, ...]:
     return as_table(table).names
+
+
+def result_column(result: Table, name: str, clock: Clock | None) -> Floats | Factor:
+    """With any times counted as `clock` counts them."""
+    return clock.adopt(result.column(name), result.clock(name)) if clock else result.column(name)
+
+
+def data_of(fit: Fit | None, options: dict[str, Any]) -> Table:
+    """A fit's own or, for an estimator, that which was given."""
+    return fit.rows.frame.table if fit else as_table(options["data"])
 
 
 def _named_column(table: Table, name: str) -> Floats | Factor:

@@ -12,9 +12,10 @@ from betahat.data.factor import Factor
 from betahat.errors import BetahatError, did_you_mean, listing
 from betahat.inference.predictors import factor_columns
 from betahat.models.fit import Fit
-from betahat.plot import canvas, categories, facets, rates, reading, slices
+from betahat.plot import canvas, facets, rates, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
 from betahat.support.arrays import Floats, Mask
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,14 @@ class Scene:
             for cell in cells
         ]
 
-    @property
+    @cached_property
     def colours(self) -> list[str]:
         if self.outcomes and self.facets.by is self.outcomes:
             fit = next(iter(self.fits.values()))
-            if len(self.outcomes.labels) == len(fit.levels):
-                return [categories.colours(fit)[place] for place in self.outcomes.settings]
-            return canvas.colours(len(self.outcomes.labels), is_ordered=fit.family_instance.is_ordered)
+            colours = canvas.colours(len(self.outcomes.labels), is_ordered=fit.family_instance.is_ordered)
+            # If all the levels are drawn, each keeps its colour in whatever order they were named.
+            is_whole = len(colours) == len(fit.levels)
+            return [colours[place] for place in self.outcomes.settings] if is_whole else colours
         return canvas.colours(self.facets.colour_count if self.facets.by else len(self.fits))
 
     def lacks_level(self, key: str, cell: Cell) -> bool:

@@ -1,6 +1,6 @@
 """Figures for choosing a model: a penalty, a bandwidth, a subset, or when to stop training."""
 
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,16 +9,18 @@ from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import BetahatError, choose
 from betahat.models.fit import Fit, Search
-from betahat.models.net.cross_validation import CrossValidation
-from betahat.models.net.path import Path
 from betahat.plot import canvas, marks, reading
-from betahat.plot.arguments import refuse_other_results, require_fit
+from betahat.plot.arguments import require_fit, require_result
 from betahat.plot.canvas import BLUE, GREY, PALETTE, RED
 from betahat.plot.summaries import Band
-from betahat.selection.stepwise import Selection
-from betahat.selection.subsets_result import Subset, Subsets
 from betahat.support.arrays import Floats, Ints
 from betahat.support.calls import public
+
+if TYPE_CHECKING:
+    from betahat.models.net.cross_validation import CrossValidation
+    from betahat.models.net.path import Path
+    from betahat.selection.stepwise import Selection
+    from betahat.selection.subsets_result import Subset, Subsets
 
 _MOST_STEPS = 30
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}
@@ -57,7 +59,7 @@ def _draw_coefficients(ax: Axes, lambdas: Floats, coefs: Floats, names: tuple[st
 
 
 @public
-def path(result: Path | CrossValidation, *, standardize: bool = False, ax: Axes | None = None) -> Figure:
+def path(result: "Path | CrossValidation", *, standardize: bool = False, ax: Axes | None = None) -> Figure:
     """Plot an elastic net's coefficients, or its cross-validated error, against λ.
 
     Args:
@@ -73,9 +75,7 @@ def path(result: Path | CrossValidation, *, standardize: bool = False, ax: Axes 
     >>> bh.plot.path(net).axes[0].get_ylabel()
     'Coefficient'
     """
-    refuse_other_results(result, "plot.path")
-    if not isinstance(result, Path | CrossValidation):
-        raise BetahatError(f"path takes the result of glmnet or cv_glmnet; got {type(result).__name__}.")
+    require_result(result, "plot.path", "glmnet or cv_glmnet")
     net = result.path
     if standardize and result is not net:
         raise BetahatError("This plot shows errors. For coefficients, give it the result's .path.")
@@ -88,7 +88,7 @@ def path(result: Path | CrossValidation, *, standardize: bool = False, ax: Axes 
         coefs = net.coefs[shown, 1:] * (net.spreads if standardize else 1.0)
         _draw_coefficients(ax, lambdas, coefs, net.names[1:])
     else:
-        result = cast(CrossValidation, result)
+        result = cast("CrossValidation", result)
         error, margin = result.estimate[shown], result.std_error[shown]
         key = [(marks.curve(ax, Band(lambdas, error, error - margin, error + margin)), "Mean ± 1 SE")]
         for name, lam, style in (("Least", result.lam_min, "--"), ("1 SE rule", result.lam_1se, ":")):
@@ -104,7 +104,7 @@ def path(result: Path | CrossValidation, *, standardize: bool = False, ax: Axes 
 class Ranking(NamedTuple):
     """The subsets among which a criterion chooses, in order of size."""
 
-    found: tuple[Subset, ...]
+    found: tuple["Subset", ...]
     sizes: Ints
     values: Floats
     # The positions of the best subset of each size, and of the best of all.
@@ -113,7 +113,7 @@ class Ranking(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, result: Subsets, criterion: str) -> "Ranking":
+    def of(cls, result: "Subsets", criterion: str) -> "Ranking":
         name = CRITERIA[choose("criterion", criterion, CRITERIA)]
         found, figures = result.candidates
         values, sizes = figures[criterion], np.array([len(subset.units) for subset in found])
@@ -132,7 +132,7 @@ class Ranking(NamedTuple):
 
 
 @public
-def subsets(result: Subsets, criterion: str = "bic") -> Figure:
+def subsets(result: "Subsets", criterion: str = "bic") -> Figure:
     """Plot the best subset of each size: its criterion above, and its members below. The best is red.
 
     Args:
@@ -146,9 +146,7 @@ def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     >>> bh.plot.subsets(found, "aic").axes[0].get_ylabel()
     'AIC'
     """
-    refuse_other_results(result, "plot.subsets")
-    if not isinstance(result, Subsets):
-        raise BetahatError(f"subsets takes the result of regsubsets; got {type(result).__name__}.")
+    require_result(result, "plot.subsets", "regsubsets")
     found, sizes, _, leaders, best, _ = ranking = Ranking.of(result, criterion)
     # In order of first entry, so that the members form a staircase.
     members = list(dict.fromkeys(unit.label for k in (*leaders, best) for unit in found[k].units))
@@ -159,15 +157,14 @@ def subsets(result: Subsets, criterion: str = "bic") -> Figure:
     for k in {*leaders[sizes[leaders] != sizes[best]].tolist(), best}:
         rows = [members.index(unit.label) for unit in found[k].units]
         below.plot([sizes[k]] * len(rows), rows, "s", color=RED if k == best else BLUE, markersize=7)
-    below.set_yticks(range(len(members)), labels)
-    below.set_ylim(len(members) - 0.4, -0.6)
+    canvas.row_ticks(below, labels)
     above.set_xlabel("")
     canvas.label(below, "Size of subset", "")
     return canvas.figure_of(above)
 
 
 @public
-def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
+def steps(result: "Selection", *, ax: Axes | None = None) -> Figure:
     """Plot, from the top down, the criterion after each move of a search, or each dropped term's p-value.
 
     Args:
@@ -181,9 +178,7 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
     >>> [name.get_text() for name in bh.plot.steps(search).axes[0].get_yticklabels()]
     ['Start', '− Area']
     """
-    refuse_other_results(result, "plot.steps")
-    if not isinstance(result, Selection):
-        raise BetahatError(f"steps takes the result of step or eliminate; got {type(result).__name__}.")
+    require_result(result, "plot.steps", "step or eliminate")
     history, is_step = result.steps, "criterion" in result.steps
     if len(terms := history["term"]) <= is_step:
         raise BetahatError("The search kept the model that it started from, so there are no steps to draw.")
@@ -202,9 +197,8 @@ def steps(result: Selection, *, ax: Axes | None = None) -> Figure:
         ax.set_xlim(0, 1.03)
     ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     name = result.title.rpartition(" by ")[2] if is_step else "p-value when dropped"
-    canvas.label(
-        ax, name if name.isupper() or not is_step else "Criterion", "Step" * (len(names) > _MOST_STEPS)
-    )
+    across = name if name.isupper() or not is_step else "Criterion"
+    canvas.label(ax, across, "Step" * (len(names) > _MOST_STEPS))
     return canvas.figure_of(ax)
 
 

@@ -25,6 +25,9 @@ class Band(NamedTuple):
     lower: Floats | None = None
     upper: Floats | None = None
 
+    def at(self, rows: Ints) -> "Band":
+        return Band(*(values[rows] for values in self if values is not None))
+
 
 def finite(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     usable = np.isfinite(x) & np.isfinite(y)
@@ -42,6 +45,22 @@ def few_values(values: Floats, most: int) -> Floats | None:
         return None
     distinct = np.unique(values)
     return distinct if len(distinct) <= most else None
+
+
+def commonest(codes: Floats | Ints, weights: Floats | None, levels: int, count: int) -> Ints:
+    """The places of the `count` levels that have the most cases, in the levels' order."""
+    cases = np.bincount(codes.astype(np.intp), weights, levels)
+    return np.sort(np.argsort(-cases, kind="stable")[:count])
+
+
+def equal_bins(x: Floats, weights: Floats, count: int) -> Ints:
+    """Each row's bin, from zero, in up to `count` of about equal weight. Equal values stay together."""
+    if (distinct := few_values(x, count)) is not None:
+        return np.searchsorted(distinct, x)
+    codes = np.unique(x, return_inverse=True)[1]
+    totals = np.bincount(codes, weights)
+    middles = (totals.cumsum() - totals / 2) / totals.sum()
+    return np.unique(np.minimum(middles * count, count - 1).astype(np.intp), return_inverse=True)[1][codes]
 
 
 def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:

@@ -20,9 +20,9 @@ from betahat.design.variations import only_columns
 from betahat.errors import BetahatError, already_warned, listing, probability
 from betahat.estimation.estimates import critical_value
 from betahat.estimation.term_parts import TermPart, contributions, term_parts
-from betahat.inference.requirements import has_linear_predictor, has_random_effects, has_smooths
+from betahat.inference.requirements import has_coefficients, has_smooths, structure_of
 from betahat.models.fit import Fit
-from betahat.models.linear import LinearPredictorFit
+from betahat.models.parametric import ParametricFit
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.arguments import require_fit
 from betahat.plot.sampling import sampling
@@ -70,7 +70,7 @@ def _axis(fit: Fit, variable: Variable) -> _Axis:
 
 @dataclass(frozen=True)
 class Panel:
-    fit: LinearPredictorFit
+    fit: ParametricFit
     part: TermPart
     title: str
     # Numbers come before factors.
@@ -136,11 +136,18 @@ class Panel:
         model = fit.model.with_design(only_columns(fit.model.design, columns))
         block = model.with_frame(Frame(table, sources, None)).block(slice(0, count))
         matrix = block.toarray()[:-1].T - fit.term_centres[columns]
-        kept = fit.predictor.kept[columns]
+        kept = structure_of(fit).decomposition.kept[columns]
         matrix, columns = matrix[:, kept], columns[kept]
         values = matrix @ fit.predictor.coefficients[columns]
         variances = np.vecdot(matrix @ fit.vcov[np.ix_(columns, columns)], matrix)
-        margins = critical_value(level, fit.estimates.df) * np.sqrt(np.maximum(variances, 0.0))
+        df: Floats | float = fit.estimates.df
+        if fit.estimates.find_df:
+            gradients = np.zeros((count, fit.model.design.width))
+            gradients[:, columns] = matrix
+            # Where a centred term crosses zero it has no variance, and so no degrees of freedom.
+            df = np.ones(count)
+            df[variances > 0] = fit.estimates.df_of(fit.estimates.working_gradients(gradients[variances > 0]))
+        margins = critical_value(level, df) * np.sqrt(np.maximum(variances, 0.0))
         return np.array([values, values - margins, values + margins])
 
     def _partial_residuals(self) -> Floats:
@@ -156,6 +163,7 @@ class Panel:
         ax.plot(ends, effects.mean() + effects.std() * ends, color=canvas.GREY, linewidth=1)
         canvas.label(ax, "Normal quantile", "Random effect")
         canvas.ticks(ax.xaxis)
+        canvas.ticks(ax.yaxis)
 
     def _draw_surface(self, ax: Axes) -> None:
         from scipy.spatial import KDTree
@@ -168,9 +176,8 @@ class Panel:
         distances = KDTree(seen.T / spans, balanced_tree=False).query(points.T / spans)[0]
         surface = np.where(distances > _TOO_FAR, np.nan, self._band(list(points), 0.95)[0])
         if min(mesh.shape[1:]) > 1:
-            heights = surface.reshape(mesh.shape[1:])
-            filled = ax.contourf(*mesh, heights, levels=12, cmap="RdBu_r", norm=CenteredNorm())
-            canvas.figure_of(ax).colorbar(filled, ax=ax).ax.tick_params(labelsize=canvas.SMALL)
+            across, up = mesh
+            marks.surface(ax, across, up, surface.reshape(up.shape), cmap="RdBu_r", norm=CenteredNorm())
         across, up = seen[:, :: seen.shape[1] // 1_000 + 1]
         ax.scatter(across, up, s=2, color="black", alpha=0.35, linewidths=0)
         ax.grid(False)
@@ -179,13 +186,9 @@ class Panel:
     def _draw_curves(self, ax: Axes, level: float, residuals: bool) -> None:
         first, *others = self.axes
         x, labels = self._grid(first, _CURVE_POINTS), others[0].levels if others else ("",)
-        lines = []
-        for k, colour in enumerate(canvas.colours(len(labels))):
-            band = self._band([x, *[np.full(len(x), k)] * len(others)], level)
-            if first.levels:
-                lines.append(marks.bars(ax, Band(x + marks.dodge(k, len(labels), 0.6), *band), colour))
-            else:
-                lines.append(marks.curve(ax, Band(x, *band), colour))
+        settings = ([x, *[np.full(len(x), k)] * len(others)] for k in range(len(labels)))
+        bands = [Band(x, *self._band(one, level)) for one in settings]
+        lines = marks.estimates(ax, bands, canvas.colours(len(labels)), bool(first.levels))
         if others:
             canvas.legend(ax, list(zip(lines, labels, strict=True)), others[0].name)
         seen, is_multiplied = first.values[self._rows], self.by is not None and not self.by.levels
@@ -199,35 +202,35 @@ class Panel:
         elif not first.levels:
             marks.rug(ax, seen)
         marks.zero_line(ax)
-        link = self.fit.link
-        name = "Effect" if link == "identity" else f"Effect on the {link} scale"
-        canvas.label(
-            ax, first.name, name + (f", per unit of {self.by.label}" if self.by and is_multiplied else "")
-        )
+        link = self.fit.family_instance.link.name
+        name = "Effect" + f" on the {link} scale" * (link != "identity")
+        name += f", per unit of {self.by.label}" if self.by and is_multiplied else ""
+        canvas.label(ax, first.name, name)
 
-    def draw(self, ax: Axes, level: float = 0.95, residuals: bool | None = None) -> None:
-        ax.set_title(canvas.plain(self.title, 36), fontsize=canvas.SMALL + 1, loc="left")
-        if self.is_random:
-            self._draw_random(ax)
-            canvas.ticks(ax.yaxis)
-            return
+    def _draw_fixed(self, ax: Axes, level: float, residuals: bool) -> None:
         first, last = self.axes[0], self.axes[-1]
         if is_surface := last is not first and not last.levels:
             self._draw_surface(ax)
         else:
             if first.column and reading.on_log_axis(self.fit, first.column, first.values):
                 ax.set_xscale("log")
-            self._draw_curves(
-                ax, level, self.fit.family_instance.is_linear if residuals is None else residuals
-            )
+            self._draw_curves(ax, level, residuals)
         canvas.ticks(ax.yaxis, last.clock if is_surface else None)
         if first.levels:
             canvas.level_ticks(ax, first.levels)
         else:
             canvas.ticks(ax.xaxis, first.clock)
 
+    def draw(self, ax: Axes, level: float = 0.95, residuals: bool | None = None) -> None:
+        if self.is_random:
+            self._draw_random(ax)
+        else:
+            is_linear = self.fit.family_instance.is_linear
+            self._draw_fixed(ax, level, is_linear if residuals is None else residuals)
+        canvas.title(ax, self.title, 36)
 
-def panel_of(fit: LinearPredictorFit, part: TermPart) -> Panel:
+
+def panel_of(fit: ParametricFit, part: TermPart) -> Panel:
     variables, by, title = list(part.variables), None, part.name
     if part.smooth and has_smooths(fit):
         by = variables.pop() if part.smooth.variable.smooth.has_by else None
@@ -260,7 +263,8 @@ def terms(
 ) -> Figure:
     """Plot what each term adds to the linear predictor, as R's `termplot` and mgcv's `plot` do.
 
-    A term in two numbers is a contour map, blank far from the data. A random effect is a Q-Q plot.
+    A term in two numbers is a contour map, blank far from the data. A random smooth is a Q-Q plot.
+    A mixed model has its fixed terms drawn, over the residuals within groups.
 
     Args:
         fit: A fit that has `predict_terms`.
@@ -278,9 +282,7 @@ def terms(
     """
     if (fit := require_fit(fit, "plot.terms")).model.design.terms.has_bars:
         raise BetahatError("plot.terms does not take absorbed effects or instruments. Use plot.effects.")
-    if has_random_effects(fit):
-        raise BetahatError("plot.terms does not take a mixed model. Use plot.effects and plot.ranef.")
-    if not has_linear_predictor(fit):
+    if not (has_coefficients(fit) and fit.population.predictor.is_additive):
         raise BetahatError(f"A {fit.title.lower()} is not one sum of terms. Use plot.effects.")
     probability("level", level)
     fit.model.require_rows()
@@ -302,7 +304,5 @@ def terms(
         panel.draw(one, level, residuals)
     drawn = {panel.part.name for panel in shown}
     if ax is None and (left := [part.name for part in parts if part.name not in drawn]):
-        figure.suptitle(
-            canvas.plain(f"Not drawn: {listing(left, 4)}", 80), size=canvas.SMALL, color=canvas.GREY
-        )
+        canvas.headnote(figure, canvas.plain(f"Not drawn: {listing(left, 4)}", 80))
     return figure

@@ -13,12 +13,12 @@ from betahat.design.expressions.values import is_na
 from betahat.errors import BetahatError, DataError, whole_number
 from betahat.inference.checking.validation import Scored, Weights, score
 from betahat.models.fit import Fit
-from betahat.plot import canvas, rates
+from betahat.plot import canvas, marks, rates, reading, summaries
 from betahat.plot.arguments import require_fit
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
-MOST_LEVELS = 40
+_MOST_LEVELS = 40
 _MOST_OUTCOMES = len(canvas.PALETTE)
 
 
@@ -75,10 +75,14 @@ def calibration(
         exposure, name = np.exp(rows.offset), rates.rate_name(fit, name)
     x, levels = _axis(rows, against)
     outcomes = _outcomes(fit, rows)
-    ax, key = canvas.panel(ax), list[tuple[Artist, str]]()
-    for (outcome, (y, means)), colour in zip(outcomes.items(), canvas.colours(len(outcomes)), strict=True):
+    # The panel is wide enough to name every level.
+    ax, key = canvas.panel(ax, max(canvas.WIDTH, len(levels) / 4.5)), list[tuple[Artist, str]]()
+    for k, (outcome, (y, means)) in enumerate(outcomes.items()):
+        colour = canvas.PALETTE[k]
         along = means / exposure if x is None else x
         groups = _grouped(fit, rows, y, means, exposure, along, len(along) if levels else bins)
+        if levels:
+            groups = groups._replace(places=groups.places + marks.dodge(k, len(outcomes)))
         line = "-" if x is not None and not levels else "none"
         shade = colour if fit.levels else canvas.GREY
         ends = groups.expected + np.outer([-1, 1], groups.margins)
@@ -89,12 +93,10 @@ def calibration(
         key += [(actual, outcome)] if fit.levels else [(actual, "Actual"), (expected, "Expected")]
     if x is None:
         ax.axline((groups.places[0], groups.places[0]), slope=1, color=canvas.GREY, linewidth=0.8)
-    name = f"share of {name}" if fit.levels else name
+    name = f"share of {reading.outcome_name(fit)}" if fit.levels else name
     canvas.label(ax, against or f"Expected {name}", name if against else f"Actual {name}")
     if levels:
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(levels)) > 30 else {}
-        ax.set_xticks(range(len(levels)), [canvas.shortened(level, 20) for level in levels], **slant)
-        ax.set_xlim(-0.5, len(levels) - 0.5)
+        canvas.level_ticks(ax, levels)
     else:
         canvas.ticks(ax.xaxis, rows.clock)
     if fit.levels or against:
@@ -112,9 +114,9 @@ def _axis(rows: Scored, against: str | None) -> tuple[Floats | None, tuple[str, 
         raise DataError(f"{against} is missing in all the rows, so there is nothing to draw by it.")
     if not isinstance(values, Factor):
         return np.asarray(values, dtype=np.float64), ()
-    if len(levels := values.occurring()) > MOST_LEVELS:
+    if len(levels := values.occurring()) > _MOST_LEVELS:
         raise BetahatError(
-            f"{against} has {len(levels):,} levels, and the limit is {MOST_LEVELS}. Merge some."
+            f"{against} has {len(levels):,} levels, and the limit is {_MOST_LEVELS}. Merge some."
         )
     return np.where(values.missing, np.nan, values.with_levels(levels).codes), levels
 
@@ -123,37 +125,23 @@ def _outcomes(fit: Fit, rows: Scored) -> dict[str, tuple[Floats, Floats]]:
     """The response and its prediction: for categories, of each of the commonest."""
     if not fit.levels:
         return {"": (rows.y, rows.means)}
-    cases = np.bincount(rows.y.astype(np.intp), rows.weights, len(fit.levels))
-    chosen = np.sort(np.argsort(-cases, kind="stable")[:_MOST_OUTCOMES])
+    chosen = summaries.commonest(rows.y, rows.weights, len(fit.levels), _MOST_OUTCOMES)
     return {fit.levels[k]: (1.0 * (rows.y == k), rows.means[k]) for k in chosen}
-
-
-def _bins(x: Floats, sizes: Floats, count: int) -> Ints:
-    """Groups of about equal size, from zero. Equal values stay together."""
-    distinct, codes = np.unique(x, return_inverse=True)
-    if len(distinct) <= count:
-        return codes
-    totals = np.bincount(codes, sizes)
-    middles = (totals.cumsum() - totals / 2) / totals.sum()
-    return np.unique(np.minimum(middles * count, count - 1).astype(np.intp), return_inverse=True)[1][codes]
 
 
 def _grouped(
     fit: Fit, rows: Scored, y: Floats, means: Floats, exposure: Floats, x: Floats, count: int
 ) -> _Groups:
     family, weights, known = fit.family_instance, rows.weights, np.isfinite(x)
-    codes = _bins(x[known], (weights * exposure)[known], count)
+    codes = summaries.equal_bins(x[known], (weights * exposure)[known], count)
 
     def total(values: Floats) -> Floats:
         return np.asarray(np.bincount(codes, values[known]), dtype=np.float64)
 
     with np.errstate(all="ignore"):
         if fit.levels or not family.estimates_dispersion:
-            each = (
-                means * (1 - means)
-                if fit.levels
-                else family.distribution.variance(family.link.mean(rows.link))
-            )
+            variance_at = family.distribution.variance
+            each = means * (1 - means) if fit.levels else variance_at(family.link.mean(rows.link))
             spread = ndtri(0.975) * np.sqrt(total(weights * each))
         else:
             # The group's own scatter, so that no variance function is assumed.

@@ -1,9 +1,11 @@
 """What a page is made of. Everything here is plain text, which the template escapes."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVarTuple
 
 from betahat.errors import BetahatError
+
+Given = TypeVarTuple("Given")
 
 _PHONE_CHARACTERS = 42
 
@@ -75,9 +77,9 @@ def absent(words: str) -> Text:
     return Text(words, "absent")
 
 
-def section(title: str, make: Callable[[], Sequence[Block]]) -> Section:
+def section(title: str, make: Callable[[*Given], Sequence[Block]], *given: *Given) -> Section:
     """The blocks that `make` gives, or a sentence that says why there are none."""
     try:
-        return Section(title, make())
+        return Section(title, make(*given))
     except BetahatError as error:
         return Section(title, [absent(str(error))])

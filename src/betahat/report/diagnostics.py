@@ -31,9 +31,8 @@ def how_shown(view: Fit, *, has_rows: bool = True) -> list[Text]:
 def _places(view: Fit, used: Ints) -> list[str]:
     if sampling.is_sample(view):
         return [""] * len(used)
-    return rows.places(
-        view.rows.frame.table, np.array([view.rows.frame.position(row) for row in used], np.intp)
-    )
+    frame = view.rows.frame
+    return rows.places(frame.table, used if frame.rows is None else frame.rows[used])
 
 
 def _outstanding(fit: Fit, diagnosis: Diagnosis) -> Grid:
@@ -94,12 +93,7 @@ def diagnostics(fit: Fit) -> list[Block]:
             canvas.footnote(ax, f"The data shown is {sampling.described(view)}")
 
     def gallery(panels: Sequence[tuple[str, Callable[[Axes], None], str]]) -> Gallery:
-        return Gallery(
-            [
-                picture(name, partial(draw, panel), f"Plot of {name}.", caption)
-                for name, panel, caption in panels
-            ]
-        )
+        return Gallery([picture(name, partial(draw, panel), caption) for name, panel, caption in panels])
 
     if fit.levels:
         words = "Each level should occur about as often as the model predicts."

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from betahat.errors import BetahatError, already_warned, listing, warn
 from betahat.inference.requirements import has_linear_predictor, has_random_effects
 from betahat.models.fit import Fit
-from betahat.plot import canvas, categories, marks, rates, reading, sampling, slices
+from betahat.plot import canvas, categories, marks, rates, reading, sampling, slices, summaries
 from betahat.plot.curves import effect
 from betahat.report import numbers
 from betahat.report.blocks import Block, Gallery, Picture, Text, absent, hint
@@ -58,7 +58,7 @@ def _commonest(view: Fit, name: str) -> tuple[dict[str, list[Any]], str]:
     levels = slices.as_drawn(view, name, reading.values_of(view, name))
     if levels is None or len(levels.labels) <= canvas.CARD_LEVELS:
         return {}, ""
-    kept = numbers.first_rows(-np.bincount(levels.codes[levels.codes >= 0]), canvas.CARD_LEVELS)
+    kept = summaries.commonest(levels.codes[levels.codes >= 0], None, len(levels.labels), canvas.CARD_LEVELS)
     words = f" Only the {len(kept)} commonest of the {len(levels.labels):,} levels are shown."
     return {name: [levels.settings[k] for k in kept]}, words
 
@@ -96,7 +96,7 @@ def _picture(fit: Fit, view: Fit, name: str, partners: list[str]) -> Picture | T
     caption = f"Predicted {title}.{cut}"
     if others := [other for other in partners if other != by]:
         caption += f" The effect also depends on {listing(others, 4)}."
-    return picture(f"the effect of {name}", draw, f"Plot of the predicted {title}.", caption)
+    return picture(f"the effect of {name}", draw, caption, f"Plot of the predicted {title}.")
 
 
 def effects(fit: Fit) -> list[Block]:

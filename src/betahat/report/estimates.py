@@ -1,5 +1,7 @@
 """The tables of coefficients and of tests."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from betahat.design.design import INTERCEPT, contrast_of
@@ -15,10 +17,14 @@ from betahat.report.numbers import amount, column, p_value
 from betahat.support.arrays import Floats, Ints
 from betahat.support.parallel import serial_blas
 
+if TYPE_CHECKING:
+    from betahat.models.panel import PanelFit
+
 # This much of `_work` takes some seconds.
 _MOST_WORK = 2.5e8
 _MOST_OF_A_TERM = 60
 _RATIOS = {"logit": ("Odds ratio", "odds"), "log": ("Ratio", "mean")}
+_OF_INSTRUMENTS = {"weak": "First stage's F for {}", "wu_hausman": "Wu-Hausman", "sargan": "Sargan"}
 
 
 def _is_linear(fit: Fit) -> bool:
@@ -114,10 +120,7 @@ def coefficients(fit: Fit) -> list[Block]:
         labels["Coefficient"][row] += " (aliased)"
     columns = [
         *_label_columns(labels, rows),
-        column("Estimate", estimate),
-        column("Standard error", error, is_minor=True),
-        column("95% from", low),
-        column("95% to", high),
+        *numbers.interval_columns("Estimate", (estimate, error, low, high)),
         *(column("df", df, is_minor=True) for df in dfs),
         column("t" if dfs or np.isfinite(fit.estimates.df) else "z", statistic, is_minor=True),
         column("p-value", p, p_value),
@@ -157,11 +160,8 @@ def tests(fit: ParametricFit) -> list[Block]:
     if (is_glm := not fit.is_least_squares) and fit.has_submodels:
         fit.model.require_rows()
     if _work(fit) > _MOST_WORK:
-        return [
-            absent(
-                "For a model this large the tests would take too long here. anova(fit, type=2) gives them."
-            )
-        ]
+        words = "For a model this large the tests would take too long here. anova(fit, type=2) gives them."
+        return [absent(words)]
     with serial_blas:  # On busy cores, a wide QR on BLAS's threads can take many times as long.
         table = anova(fit, type=2)
     falls = ["deviance" if is_glm else "sumsq"] * fit.has_submodels
@@ -188,8 +188,26 @@ def tests(fit: ParametricFit) -> list[Block]:
         f"Does each term add to the others, apart from those that contain it? These are type 2 {kind}. "
         "A small p-value says that chance alone would seldom add so much, not that the effect is large."
     )
-    return [
-        hint(words),
-        *numbers.cut(len(rows), len(terms), "terms", "the most significant"),
-        Grid(columns),
+    return [hint(words), *numbers.cut(len(rows), len(terms), "terms", "the most significant"), Grid(columns)]
+
+
+def instruments(fit: "PanelFit") -> list[Block]:
+    table = fit.instruments()
+    names = [
+        _OF_INSTRUMENTS[test].format(term) for test, term in zip(table["test"], table["term"], strict=True)
     ]
+    found = np.array(reading.numbers(table, "df", "statistic", "p_value"))
+    rows = np.flatnonzero(found[0])
+    df, statistic, p = found[:, rows]
+    columns = [
+        Column("Test", [names[row] for row in rows], is_text=True),
+        column("Degrees of freedom", df, amount),
+        column("Statistic", statistic),
+        column("p-value", p, p_value),
+    ]
+    words = (
+        "A first stage's F should be well above 10. A small p-value says, for Wu-Hausman, that least squares "
+        "would give other estimates, and for Sargan, that the instruments disagree. "
+        "These tests assume independent errors of equal spread."
+    )
+    return [hint(words), Grid(columns)]

@@ -59,13 +59,8 @@ def _explained(name: str, make: Callable[[], Sequence[Block]]) -> list[Block]:
 
 
 def _figures(table: DataFrame, heading: str) -> list[Column]:
-    estimate, error, low, high = reading.numbers(table, "estimate", "std_error", "conf_low", "conf_high")
-    return [
-        column(heading, estimate),
-        column("Standard error", error, is_minor=True),
-        column("95% from", low),
-        column("95% to", high),
-    ]
+    figures = reading.numbers(table, "estimate", "std_error", "conf_low", "conf_high")
+    return numbers.interval_columns(heading, figures)
 
 
 def _means(fit: Fit, name: str, by: str | None) -> list[Block]:
@@ -158,4 +153,4 @@ def sections(fit: Fit) -> list[Section]:
     factors = [name for name, count in counts.items() if name in hard or count > canvas.CARD_LEVELS]
     others = [name for name in hard if name not in counts]
     parts = (("Marginal means", _all_means, factors), ("Average slopes", _all_slopes, others))
-    return [section(title, partial(make, fit, names, counts)) for title, make, names in parts if names]
+    return [section(title, make, fit, names, counts) for title, make, names in parts if names]

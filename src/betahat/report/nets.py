@@ -40,9 +40,9 @@ def _coefficient_picture(path: Path) -> Picture | Text:
     return picture(
         "the path",
         lambda ax: plot.path(path, ax=ax),
-        "Plot of each coefficient against the penalty λ.",
         "The coefficients shrink toward zero as the penalty λ grows. The first to enter are named. "
         "Each is in its own column's units, so size does not show importance.",
+        "Plot of each coefficient against the penalty λ.",
     )
 
 
@@ -61,8 +61,8 @@ def choice(result: CrossValidation) -> list[Block]:
     drawn = picture(
         "the cross-validation",
         lambda ax: plot.path(result, ax=ax),
-        f"Plot of the cross-validated error against the penalty λ. It is least at {result.lam_min:.3g}.",
         "The error in rows that were held out, at each penalty λ.",
+        f"Plot of the cross-validated error against the penalty λ. It is least at {result.lam_min:.3g}.",
     )
     columns = [
         Column("Rule", ["1 SE rule", "Least error"]),

@@ -50,6 +50,12 @@ def column(
     return Column(heading, [write(float(value)) for value in values], is_minor)
 
 
+def interval_columns(heading: str, figures: Iterable[Floats]) -> list[Column]:
+    """`figures` holds the estimates, their standard errors and their two limits."""
+    names = (heading, "Standard error", "95% from", "95% to")
+    return [column(name, x, is_minor=name == names[1]) for name, x in zip(names, figures, strict=True)]
+
+
 def first_rows(priority: Floats | Ints, most: int = MOST_ROWS) -> Ints:
     """The rows that a table has room for, those of the lowest `priority`, in their own order."""
     return np.sort(np.argsort(priority, kind="stable")[:most])

@@ -1,6 +1,5 @@
 """Which sections the page of each kind of result has."""
 
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from betahat.errors import BetahatError
@@ -10,7 +9,6 @@ from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
 from betahat.report import (
     estimates,
-    instruments,
     marginal,
     nets,
     overview,
@@ -37,26 +35,26 @@ class Outline(NamedTuple):
 
 def _of_fit(fit: Fit, search: Section | None = None) -> Outline:
     sections = [
-        section("Model", lambda: overview.model(fit)),
+        section("Model", overview.model, fit),
         *([search] if search else []),
-        section("How well it fits", lambda: overview.figures(fit)),
-        *([section("Tuning", lambda: searches.tuning(fit, tuned))] if (tuned := fit.search) else []),
-        section("Coefficients", lambda: estimates.coefficients(fit)),
+        section("How well it fits", overview.figures, fit),
+        *([section("Tuning", searches.tuning, fit, tuned)] if (tuned := fit.search) else []),
+        section("Coefficients", estimates.coefficients, fit),
     ]
     if has_instruments(fit):
-        sections.append(section("Instruments", partial(instruments.tests, fit)))
+        sections.append(section("Instruments", estimates.instruments, fit))
     if has_random_effects(fit):
-        sections.append(section("Random effects", partial(random_effects.variances_and_plots, fit)))
+        sections.append(section("Random effects", random_effects.variances_and_plots, fit))
     if has_smooths(fit):
-        sections.append(section("Smooths", partial(smooths.table, fit)))
-        sections.append(section("Shapes of the smooths", partial(smooths.plots, fit)))
+        sections.append(section("Smooths", smooths.table, fit))
+        sections.append(section("Shapes of the smooths", smooths.plots, fit))
     if has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests or fit.takes_smooths):
-        sections.append(section("Tests of terms", lambda: estimates.tests(fit)))
+        sections.append(section("Tests of terms", estimates.tests, fit))
     sections += [
         *marginal.sections(fit),
-        section("Effects", lambda: effects(fit)),
-        section("Diagnostics", lambda: diagnostics(fit)),
-        section("Rows left out", lambda: rows.left_out(fit.model)),
+        section("Effects", effects, fit),
+        section("Diagnostics", diagnostics, fit),
+        section("Rows left out", rows.left_out, fit.model),
     ]
     notes = overview.notes(fit) + [searches.AFTER_SELECTION] * bool(search)
     return Outline(fit.title, fit.formula, notes, sections)
@@ -66,12 +64,12 @@ def _of_net(result: Path | CrossValidation) -> Outline:
     path = result.path
     title, model = path.title.partition(" path,")[0], path.model
     sections = [
-        section("Model", lambda: nets.model(path)),
-        section("Choice of penalty", lambda: nets.choice(result))
+        section("Model", nets.model, path),
+        section("Choice of penalty", nets.choice, result)
         if isinstance(result, CrossValidation)
-        else section("Path", lambda: nets.path_taken(path)),
-        section("Coefficients", lambda: nets.coefficients(result)),
-        section("Rows left out", lambda: rows.left_out(model)),
+        else section("Path", nets.path_taken, path),
+        section("Coefficients", nets.coefficients, result),
+        section("Rows left out", rows.left_out, model),
     ]
     formula = "" if path.is_of_matrix else str(model.design.terms)
     return Outline(f"{title} path" if result is path else f"{title}, cross-validated", formula, [], sections)
@@ -81,9 +79,9 @@ def outline(result: Result, criterion: str) -> Outline:
     if isinstance(result, Fit):
         return _of_fit(result)
     if isinstance(result, Selection):
-        return _of_fit(result.fit, section("Search", lambda: searches.steps(result)))
+        return _of_fit(result.fit, section("Search", searches.steps, result))
     if isinstance(result, Subsets):
-        return _of_fit(result.best(criterion), section("Search", lambda: searches.subsets(result, criterion)))
+        return _of_fit(result.best(criterion), section("Search", searches.subsets, result, criterion))
     if isinstance(result, Path | CrossValidation):
         return _of_net(result)
     raise BetahatError(

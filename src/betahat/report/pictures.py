@@ -46,7 +46,7 @@ def _rasterize_crowds(ax: Axes) -> None:
         line.set_rasterized(len(line.get_xydata()) > _MOST_VECTOR_MARKS)  # type: ignore[arg-type]
 
 
-def picture(name: str, draw: Callable[[Axes], object], alt: str, caption: str) -> Picture | Text:
+def picture(name: str, draw: Callable[[Axes], object], caption: str, alt: str = "") -> Picture | Text:
     """What `draw` puts in a panel, or a sentence that says why it cannot. `name` fits after "the plot of"."""
     image = BytesIO()
     try:
@@ -66,4 +66,4 @@ def picture(name: str, draw: Callable[[Axes], object], alt: str, caption: str) -
         warn(f"In the plot of {name}: {warning}")
     width, height = (round(100 * inches) for inches in figure.get_size_inches())
     address = "data:image/svg+xml;base64," + b64encode(image.getvalue()).decode()
-    return Picture(address, width, height, alt, caption)
+    return Picture(address, width, height, alt or f"Plot of {name}.", caption)

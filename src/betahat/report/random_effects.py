@@ -1,14 +1,13 @@
 """A mixed model's variances, and a plot of each term's random effects."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
 from betahat.plot import canvas
-from betahat.plot.caterpillar import MOST_PANELS, Caterpillar, caterpillars
+from betahat.plot.estimates import MOST_PANELS, Caterpillar, caterpillars
 from betahat.report import numbers
-from betahat.report.blocks import Block, Column, Gallery, Grid, hint
+from betahat.report.blocks import Block, Column, Gallery, Grid, Picture, Text, hint
 from betahat.report.pictures import picture
 from betahat.tables.frames import columns_of
 
@@ -30,18 +29,18 @@ def _tables(fit: "MixedFit") -> list[Block]:
     return grids
 
 
-def _draw(one: Caterpillar, ax: Axes) -> None:
-    canvas.figure_of(ax).set_figheight(one.inches)
-    one.draw(ax)
+def _picture(one: Caterpillar) -> Picture | Text:
+    def draw(ax: Axes) -> None:
+        canvas.figure_of(ax).set_figheight(one.inches)
+        one.draw(ax)
+
+    caption = f"How each {one.group} departs in {one.term}."
+    return picture(f"the effects of {one.term} by {one.group}", draw, caption)
 
 
 def variances_and_plots(fit: "MixedFit") -> list[Block]:
     found = caterpillars(fit)
-    pictures = [
-        picture(name, partial(_draw, one), f"Plot of {name}.", f"How each {one.group} departs in {one.term}.")
-        for one in found[:MOST_PANELS]
-        for name in [f"the effects of {one.term} by {one.group}"]
-    ]
+    pictures = [_picture(one) for one in found[:MOST_PANELS]]
     return [
         hint(
             "The coefficients are those of a typical group. A standard deviation says how far the groups "

@@ -49,12 +49,8 @@ def steps(result: Selection) -> list[Block]:
             column("p-value", shown["p_value"], p_value),
         ]
         caption = "The p-value of each term when it was dropped, from the top down."
-    drawn = picture(
-        "the search",
-        lambda ax: plot.steps(result, ax=ax),
-        "Plot of the search's steps, which the table lists.",
-        caption,
-    )
+    alt = "Plot of the search's steps, which the table lists."
+    drawn = picture("the search", lambda ax: plot.steps(result, ax=ax), caption, alt)
     return [
         Text(f"{result.title}. The rest of the page describes the model that it ended with."),
         Gallery([drawn]),
@@ -83,21 +79,13 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
     )
     size = ranking.sizes[ranking.best]
     alt = f"Plot of {ranking.name} by the size of the subset. It is best at size {size}."
+    caption = f"{ranking.name} by size. The large point is the one chosen."
     return [
         Text(
             f"{method} found subsets of each size. By {ranking.name} the best has size {size}, "
             "and the rest of the page describes it."
         ),
-        Gallery(
-            [
-                picture(
-                    "the subsets",
-                    ranking.draw,
-                    alt,
-                    f"{ranking.name} by size. The large point is the one chosen.",
-                )
-            ]
-        ),
+        Gallery([picture("the subsets", ranking.draw, caption, alt)]),
         hint(_OTHER_SCALE),
         *numbers.cut(len(rows), len(ranking.found), "subsets", f"the best by {ranking.name}"),
         Grid(columns, chosen=int(np.searchsorted(rows, ranking.best))),
@@ -109,4 +97,4 @@ def tuning(fit: Fit, search: Search) -> list[Block]:
     caption = "The estimated error at each value tried. The dashed line marks the one chosen."
     if search.parameter == "step":
         name, caption = "the loss at each step", "The loss as training went on."
-    return [Gallery([picture(name, lambda ax: plot.tuning(fit, ax=ax), f"Plot of {name}.", caption)])]
+    return [Gallery([picture(name, lambda ax: plot.tuning(fit, ax=ax), caption)])]

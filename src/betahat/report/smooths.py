@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 def table(fit: "AdditiveFit") -> list[Block]:
-    names = [part.name for part in term_parts(fit.model.design) if part.smooth]
-    found = np.array(reading.numbers(fit.smooths(), "edf", "ref_df", "statistic", "p_value"))
+    smooths = fit.smooths()
+    names = list(smooths["term"])
+    found = np.array(reading.numbers(smooths, "edf", "ref_df", "statistic", "p_value"))
     rows = numbers.first_rows(found[-1])
     edf, ref_df, statistic, p = found[:, rows]
     columns = [
@@ -53,10 +54,7 @@ def plots(fit: "AdditiveFit") -> list[Block]:
         words += " A surface is blank far from the data."
     if any(panel.is_random for panel in panels):
         words += " Random effects lie near their line if they are normal."
-    pictures = [
-        picture(panel.part.name, panel.draw, f"Plot of {panel.part.name}.", f"The smooth {panel.part.name}.")
-        for panel in panels
-    ]
+    pictures = [picture(panel.part.name, panel.draw, f"The smooth {panel.part.name}.") for panel in panels]
     return [
         hint(words),
         *numbers.cut(len(panels), len(parts), "smooths", "the first that have at most two variables"),

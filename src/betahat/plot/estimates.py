@@ -1,5 +1,6 @@
-"""The caterpillar plot of a mixed model's random effects."""
+"""Figures with a row for each estimate: the coefficients, and a caterpillar of random effects."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ from scipy.special import ndtri
 
 from betahat.data.opening import as_table
 from betahat.data.table import Table
+from betahat.design.design import INTERCEPT
 from betahat.design.expressions.values import as_factor, column
-from betahat.errors import BetahatError, choose, probability
-from betahat.inference.requirements import has_random_effects
+from betahat.errors import BetahatError, choose, did_you_mean, probability
+from betahat.inference.requirements import has_random_effects, require_coefficients
 from betahat.models.fit import Fit
-from betahat.plot import canvas, reading
-from betahat.plot.arguments import require_fit
+from betahat.plot import canvas, categories, marks, reading
+from betahat.plot.arguments import refuse_other_results, require_fit
 from betahat.support.arrays import Ints
 from betahat.support.calls import public
 
@@ -22,9 +24,69 @@ if TYPE_CHECKING:
     from betahat.models.mixed.fit import MixedFit
 
 MOST_PANELS = 12
+_MOST_COEFFICIENTS = 50
 _MOST_NAMED = 40
 # More lines than this would merge into a block that shows only the widest.
 _MOST_INTERVALS = 120
+
+
+@public
+def coefficients(
+    fit: Fit, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+) -> Figure:
+    """Plot estimates with their Wald intervals. Of more than fifty, the most significant are shown.
+
+    Args:
+        fit: A fit that has `coef`.
+        terms: The names of the coefficients. The default is all but intercepts and thresholds.
+        level: The confidence level of the intervals.
+        ax: The axes to draw in. The default is a new figure.
+
+    Returns:
+        The figure.
+
+    >>> fit = bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states"))
+    >>> bh.plot.coefficients(fit, level=0.9).axes[0].get_xlabel()
+    'Estimate and 90% interval'
+    """
+    refuse_other_results(fit, "plot.coefficients")
+    fit = require_coefficients(fit, "plot.coefficients")
+    tidy = fit.tidy(level)
+    # The columns of smooths come last, and mean nothing singly.
+    names = list(fit.coef)[: len(tidy)]
+    table = np.array(reading.numbers(tidy, "estimate", "conf_low", "conf_high", "statistic"))
+    if terms is None:
+        columns = [fit.model.design.names[k] for k in fit.owners] if fit.levels else names
+        terms = [name for name, column in zip(names, columns, strict=True) if column != INTERCEPT] or names
+    terms = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [str(terms)]
+    places = {name: place for place, name in enumerate(names)}
+    for name in terms:
+        if name not in places:
+            raise BetahatError(f"There is no coefficient {name!r}.{did_you_mean(str(name), names)}")
+    rows, title = np.array([places[name] for name in terms], dtype=np.intp), ""
+    if not len(rows):
+        raise BetahatError("There is no coefficient to draw. Name at least one.")
+    if len(rows) > _MOST_COEFFICIENTS:
+        title = f"The {_MOST_COEFFICIENTS} most significant of {len(rows):,}"
+        rows = np.sort(rows[np.argsort(-np.abs(table[3, rows]))[:_MOST_COEFFICIENTS]])
+    figures, heights = table[:3, rows], np.arange(len(rows))
+    labels = [canvas.shortened(names[row]) for row in rows]
+    ax = canvas.panel(ax, 4.4 + 0.06 * max(map(len, labels)), 1.2 + 0.22 * len(rows))
+    ax.axvline(0, **marks.DOTTED)
+    groups = [(heights, canvas.BLUE)]
+    if "outcome" in reading.column_names(tidy):
+        outcomes = as_factor(as_table(tidy).column("outcome")).with_levels(fit.levels).codes[rows]
+        groups = [(heights[outcomes == k], categories.colours(fit)[k]) for k in np.unique(outcomes).tolist()]
+        title = title or f"Log odds against {fit.levels[0]}"
+    for group, colour in groups:
+        marks.ranges(ax, group, figures[:, group], colour)
+    for k in np.flatnonzero(~np.isfinite(estimate := figures[0])).tolist():
+        labels[k] += " (aliased)" if np.isnan(estimate[k]) else " (+∞)" if estimate[k] > 0 else " (−∞)"
+    canvas.row_ticks(ax, labels)
+    canvas.ticks(ax.xaxis)
+    canvas.label(ax, f"Estimate and {100 * level:g}% interval", "")
+    canvas.title(ax, title)
+    return canvas.figure_of(ax)
 
 
 class Caterpillar(NamedTuple):
@@ -46,7 +108,7 @@ class Caterpillar(NamedTuple):
         estimate, margin, count = estimate[rows], ndtri((1 + level) / 2) * error[rows], len(rows)
         ranks, is_named = np.arange(1, count + 1), count <= _MOST_NAMED
         some = np.linspace(0, count - 1, min(count, _MOST_INTERVALS)).round().astype(np.intp)
-        ax.axvline(0, color="black", linewidth=0.7, linestyle=":")
+        ax.axvline(0, **marks.DOTTED)
         ends = (estimate - margin)[some], (estimate + margin)[some]
         ax.hlines(ranks[some], *ends, color=canvas.BLUE, alpha=0.55, linewidth=1.4 if is_named else 0.6)
         style = "o" if count <= _MOST_INTERVALS else "-"
@@ -61,8 +123,7 @@ class Caterpillar(NamedTuple):
         across = f"Effect and {100 * level:g}% interval" if margin.any() else "Effect, whose variance is zero"
         up = "" if is_named else f"Rank among {count:,} levels"
         canvas.label(ax, across, up)
-        title = f"{self.term} by {self.group}"
-        ax.set_title(canvas.plain(title, 28), fontsize=canvas.SMALL + 1, loc="left")
+        canvas.title(ax, f"{self.term} by {self.group}", 28)
         if len(some) < count and margin.any():
             canvas.footnote(ax, f"Intervals at {len(some)} evenly spaced ranks")
 
@@ -127,8 +188,6 @@ def ranef(
         canvas.figure_of(axes[0]).set_figheight((inches + 0.3) * rows)
     for one, panel in zip(shown, axes, strict=True):
         one.draw(panel, level)
-    figure = canvas.figure_of(axes[0])
-    if len(shown) < len(found):
-        note = f"The first {len(shown)} of {len(found)} terms. Pick others by group and term"
-        figure.suptitle(note, fontsize=canvas.SMALL, color=canvas.GREY)
+    note = f"The first {len(shown)} of {len(found)} terms. Pick others by group and term"
+    canvas.headnote(figure := canvas.figure_of(axes[0]), note * (len(shown) < len(found)))
     return figure
