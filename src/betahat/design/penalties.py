@@ -9,8 +9,19 @@ from betahat.data.table import read_matrix, read_vector
 from betahat.design.design import Design
 from betahat.design.labels import matching
 from betahat.errors import BetahatError, did_you_mean, listing
-from betahat.linalg.spectrum import Split
+from betahat.linalg.spectrum import Split, restricted
 from betahat.support.arrays import Floats
+
+# Unless a large factor can be eliminated, a fit holds about a dozen square matrices, at 0.2 GB each.
+MAX_DENSE_COLUMNS = 5_000
+
+
+def require_dense_size(width: int, reason: str) -> None:
+    if width > MAX_DENSE_COLUMNS:
+        raise BetahatError(
+            f"The model is too wide for memory: it has {width:,} columns, and the limit is "
+            f"{MAX_DENSE_COLUMNS:,} where {reason}. Drop terms, merge levels, or use glmnet with alpha=0."
+        )
 
 
 def column_weights(
@@ -37,7 +48,7 @@ def column_weights(
 
 
 class Penalty(NamedTuple):
-    """A weight for each term by its label, or else a matrix over named columns."""
+    """A weight for each term by its label, or else a matrix or its diagonal over named columns."""
 
     by_term: Mapping[str, float] | None
     omega: Floats | None = None
@@ -49,16 +60,19 @@ class Penalty(NamedTuple):
             return Penalty(
                 {label: weight for label, weight in self.by_term.items() if label in design.term_columns}
             )
+        if design.names is self.names:
+            return self
         if not set(design.names) <= set(self.names):
             raise BetahatError(
                 "The penalty was given column by column, so no column can be added. Give it by term."
             )
         assert self.omega is not None
         place = {name: column for column, name in enumerate(self.names)}
-        kept = [place[name] for name in design.names]
-        return Penalty(None, self.omega[np.ix_(kept, kept)], design.names)
+        kept = np.array([place[name] for name in design.names], np.intp)
+        return Penalty(None, _compact(restricted(self.omega, kept)), design.names)
 
     def matrix(self, design: Design) -> Floats:
+        """Only its diagonal, if it is zero elsewhere."""
         return _as_matrix(self.by_term, design) if self.omega is None else self.omega
 
 
@@ -68,7 +82,12 @@ def read_penalty(given: Any, design: Design) -> Penalty:
     matrix = _as_matrix(given, design)
     if not isinstance(given, Mapping):
         return Penalty(None, matrix, design.names)
-    return Penalty({label: float(matrix[span[0], span[0]]) for label, span in design.term_columns.items()})
+    return Penalty({label: float(matrix[span[0]]) for label, span in design.term_columns.items()})
+
+
+def _compact(matrix: Floats) -> Floats:
+    is_diagonal = matrix.ndim == 2 and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+    return matrix.diagonal().copy() if is_diagonal else matrix
 
 
 def _as_matrix(given: Any, design: Design) -> Floats:
@@ -79,20 +98,23 @@ def _as_matrix(given: Any, design: Design) -> Floats:
             f'penalty must be a matrix, its diagonal, or a dict such as {{"g": 1}}; got {given!r}.'
         )
     if isinstance(given, Mapping) or not np.ndim(next(iter(np.asarray(given, dtype=object)), 0)):
-        matrix: Floats = np.diag(
-            column_weights(given, "penalty", width, lambda: design.term_columns, default=0.0)
-        )
+        matrix = np.array(column_weights(given, "penalty", width, lambda: design.term_columns, default=0.0))
     elif (matrix := read_matrix(given, "penalty")).shape != (width, width):
         raise BetahatError(
             f"penalty must be {width:,} × {width:,}, a row for each of the model's columns"
             f"{' with the intercept' * design.terms.intercept}, but is {matrix.shape[1]:,} × {len(matrix):,}."
         )
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(matrix := _compact(matrix)).all():
         raise BetahatError("penalty must be finite. To force coefficients to zero, use lam=inf.")
-    if (gaps := np.abs(matrix - matrix.T)).max(initial=0.0) > 1e-10 * np.abs(matrix).max(initial=0.0):
+    if matrix.ndim == 1:
+        is_negative = matrix.min(initial=0.0) < 0
+    elif (gaps := np.abs(matrix - matrix.T)).max() > 1e-10 * np.abs(matrix).max():
         row, column = (design.names[j] for j in np.unravel_index(gaps.argmax(), gaps.shape))
         raise BetahatError(f"penalty must be symmetric, but its two entries for {row} and {column} differ.")
-    matrix = (matrix + matrix.T) / 2
-    if (matrix.diagonal() < 0).any() or Split.of(matrix).least < -1e-8:
+    else:
+        require_dense_size(width, "the penalty is not diagonal")
+        matrix = (matrix + matrix.T) / 2
+        is_negative = matrix.diagonal().min() < 0 or Split.of(matrix).least < -1e-8
+    if is_negative:
         raise BetahatError("penalty must be positive semidefinite, but it is negative for some coefficients.")
     return matrix

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from betahat.errors import ConvergenceError, listing
-from betahat.estimation.family_parameter import Round, estimate_parameter
 from betahat.estimation.irls import Iterate, Optimum, Subspace, irls
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood, PenalisedLikelihood
@@ -17,7 +16,7 @@ from betahat.families.distributions import Distribution
 from betahat.linalg.basis import Basis
 from betahat.linalg.factorize import invert_upper, ordered_cholesky
 from betahat.linalg.least_squares import Decomposition
-from betahat.linalg.spectrum import Spectrum, Split
+from betahat.linalg.spectrum import Spectrum, Split, restricted
 from betahat.linalg.triangle import Triangle
 from betahat.support.arrays import Floats
 
@@ -31,6 +30,9 @@ class Shrunk(NamedTuple):
     on_edge: bool = False
     # lam × b'Ωb, where IRLS found the solution.
     penalty: float = 0.0
+    # If a large factor was eliminated: a diagonal that adds to the covariance, and whether ten digits remain.
+    separate: Floats | None = None
+    is_accurate: bool = True
 
 
 def ridge_root(gram: Floats, ridge: Floats) -> Floats:
@@ -42,14 +44,14 @@ class RidgeProblem:
     """A likelihood with a penalty that is diagonal in some coordinates, which `span` maps to working ones.
 
     `first` is weighted least squares on the model: for a linear model, the unpenalised fit itself.
+    `structure` shows the aliased columns.
     """
 
     separation_advice = "Penalise them too, with lam above zero, or use glm."
 
-    def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
-        self.likelihood, self._first = likelihood, first
-        self.structure = _structure(first, penalty)
-        self.kept = np.flatnonzero(self.structure.decomposition.kept)
+    def __init__(self, likelihood: Likelihood, first: Solution, structure: Solution) -> None:
+        self.likelihood, self._first, self.structure = likelihood, first, structure
+        self.kept = structure.decomposition.kept.nonzero()[0]
 
     def under(self, distribution: Distribution) -> Self:
         """The same problem with another value of the family's parameter."""
@@ -80,15 +82,15 @@ class RidgeProblem:
         point = self.likelihood.at(span @ coordinates, observed=False)
         return point.deviance, span.T @ np.asarray(point.information) @ span
 
-    def refuse_runaway(self, optimum: Optimum, span: Floats) -> None:
+    def refuse_runaway(self, optimum: Optimum, span: Floats | None) -> None:
         """A step that gains nothing, yet still moves some rows far, is on its way to infinity."""
         last, likelihood = optimum.last, self.likelihood
         is_suspect = last.is_slow or last.gain >= 0.01 * last.point.least_row_information > 0
         if is_suspect and likelihood.family.link.limits[0] is not None and not optimum.on_edge:
-            step = span @ last.step
+            step, reached = (one if span is None else span @ one for one in (last.step, optimum.coefficients))
 
             def moves(part: Likelihood) -> Floats:
-                mean = part.family.link.mean(part.eta(span @ optimum.coefficients))
+                mean = part.family.link.mean(part.eta(reached))
                 room = (
                     np.minimum(mean.value, mean.complement)
                     if part.family.distribution.high == 1
@@ -106,9 +108,14 @@ class RidgeProblem:
 
     def solution(self, shrunk: Shrunk) -> "PenalisedSolution":
         basis = self._first.basis
-        found = replace(self.structure.decomposition, basis=basis)
+        found = self.structure.decomposition
         return PenalisedSolution(
-            found, shrunk.working, basis.to_model(shrunk.working), self._first.total_weight, shrunk.root
+            found if found.basis is basis else replace(found, basis=basis),
+            shrunk.working,
+            basis.to_model(shrunk.working),
+            self._first.total_weight,
+            shrunk.root,
+            shrunk.separate,
         )
 
 
@@ -116,40 +123,35 @@ class PenalisedProblem(RidgeProblem):
     """One penalty, in the coordinates of its `Spectrum`."""
 
     def __init__(self, likelihood: Likelihood, first: Solution, penalty: Floats) -> None:
-        super().__init__(likelihood, first, penalty)
-        split = Split.of(penalty[np.ix_(self.kept, self.kept)])
+        super().__init__(likelihood, first, structure_under(first, penalty))
+        split = Split.of(restricted(penalty, self.kept))
         self.spectrum = Spectrum.of(first.decomposition.triangle.factor, self.kept, split)
         self.span = first.basis.to_working(self.spectrum.directions)
         self._latest: Floats | None = None
 
+    @property
+    def strengths(self) -> Floats:
+        """The lambdas at which each penalised coordinate is halved."""
+        return self.spectrum.strengths[self.spectrum.free :]
+
     def solve(self, lam: float) -> Shrunk:
-        spectrum = self.spectrum
         if not self.likelihood.family.is_linear:
             return self._by_irls(lam)
-        root = self.span / np.sqrt(spectrum.strengths + spectrum.ridge(lam))
-        working = self.span @ spectrum.solution(lam)
-        return Shrunk(working, root, float(spectrum.rss(lam)), float(spectrum.retained(lam).sum()))
-
-    def with_best_parameter(self, lam: float) -> "PenalisedProblem":
-        """The problem under the family's parameter that is most likely, given the means that it leads to."""
-
-        def refit(earlier: PenalisedProblem, distribution: Distribution) -> Round[PenalisedProblem]:
-            shrunk = (problem := earlier.under(distribution)).solve(lam)
-            return Round(problem, problem.likelihood, shrunk.working, shrunk.deviance + shrunk.penalty)
-
-        return estimate_parameter(refit(self, self.likelihood.family.distribution), refit).found
+        spectrum, ridge = self.spectrum, self.spectrum.ridge(lam)
+        edf, rss = spectrum.edf_and_rss(np.array([lam]))
+        root = self.span / np.sqrt(spectrum.strengths + ridge)
+        return Shrunk(self.span @ spectrum.solution(ridge), root, rss.item(), edf.item())
 
     def _by_irls(self, lam: float) -> Shrunk:
         spectrum, likelihood = self.spectrum, self.likelihood
         is_total = (
-            lam > 1e16 * spectrum.strengths[spectrum.free :].max(initial=0.0) * len(likelihood.model.data)
-            and spectrum.strengths[spectrum.free :].all()
+            lam > 1e16 * self.strengths.max(initial=0.0) * len(likelihood.model.data) and self.strengths.all()
         )
         used = slice(spectrum.free if is_total or lam == np.inf else None)
         span, ridge = self.span[:, used], spectrum.ridge(lam)[used]
         # A tuning search comes down from large lambdas, and each solution starts the next.
         start = (
-            spectrum.solution(lam)
+            spectrum.solution(spectrum.ridge(lam))
             if self._latest is None or not likelihood.family.is_concave
             else self._latest
         )
@@ -164,24 +166,29 @@ class PenalisedProblem(RidgeProblem):
 
 @dataclass(frozen=True, eq=False)
 class PenalisedSolution(Solution):
+    # The covariance at dispersion one is this times its transpose, plus any `separate` diagonal.
     shrunk_root: Floats
+    separate: Floats | None = None
 
     @property
     def root(self) -> Floats:
-        return self.shrunk_root
+        if self.separate is None:
+            return self.shrunk_root
+        return np.hstack([self.shrunk_root, np.diag(np.sqrt(self.separate))[:, self.separate > 0]])
 
     @property
-    def halves(self) -> tuple[Floats, float]:
-        return self.shrunk_root, 0.0
+    def halves(self) -> tuple[Floats, Floats | float]:
+        return self.shrunk_root, 0.0 if self.separate is None else self.separate
 
 
-def _structure(first: Solution, penalty: Floats) -> Solution:
+def structure_under(first: Solution, penalty: Floats) -> Solution:
     """The columns that neither the data nor the penalty determines are the aliased ones."""
     found = first.decomposition
-    if found.kept[:-1].all() or not penalty.any():
+    if found.rank == len(penalty) or not penalty.any():
         return first
     # Any positive weight on the penalty gives the same answer, so take one that suits each column's size.
-    rows = (penalty @ Split.of(penalty).penalised).T
+    directions = Split.of(penalty).penalised.T
+    rows = directions * penalty if penalty.ndim == 1 else directions @ penalty
     sizes = np.where(found.spread[:-1] > 0, found.spread[:-1], 1.0)
     rows /= np.abs(rows / sizes).max(axis=1, keepdims=True)
     stacked = np.vstack([found.triangle.factor, np.column_stack([rows, np.zeros(len(rows))])])

@@ -1,6 +1,7 @@
 """Linear and generalised linear models with a quadratic penalty."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
@@ -22,16 +23,19 @@ from betahat.design.folds import (
 )
 from betahat.design.model import Model
 from betahat.design.new_data import scored_on
-from betahat.design.penalties import Penalty, read_penalty
+from betahat.design.penalties import Penalty, read_penalty, require_dense_size
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, DataError, generator, listing
 from betahat.estimation import sandwich
+from betahat.estimation.family_parameter import Round, estimate_parameter
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.linear_predictor import broken_relations
 from betahat.estimation.penalized import PenalisedProblem
-from betahat.estimation.response import read_response
+from betahat.estimation.penalized_levels import AbsorbedProblem, TooWeak
+from betahat.estimation.response import Response, read_response
 from betahat.estimation.starts import set_up
-from betahat.estimation.tuning import CRITERIA, tune
+from betahat.estimation.tuning import CRITERIA, Problem, gcv, tune
+from betahat.families.distributions import Distribution
 from betahat.families.family import Family, read_family
 from betahat.models import saved
 from betahat.models.fit import Search
@@ -44,6 +48,7 @@ from betahat.support.calls import public
 # Lambda is chosen again until the family's parameter moves by less than this.
 _SETTLED = 1e-3
 _MOST_TUNINGS = 8
+_NEARLY_DEPENDENT = "some columns nearly depend on each other, despite the penalty"
 
 
 @public
@@ -132,6 +137,34 @@ def penalized(
         return settings.fit(model, is_given=not isinstance(penalty, Penalty))
 
 
+def _obstacle(model: Model, penalty: Floats) -> str:
+    """What keeps a large factor from being eliminated, if anything."""
+    if not model.encoder.layout.absorbable:
+        return "it has no large factor in treatment coding"
+    if penalty.ndim == 2:
+        return "the penalty is not diagonal"
+    return "the intercept is penalised" if model.design.terms.intercept and penalty[0] else ""
+
+
+def _problem(response: Response, penalty: Floats, *, eliminates: bool) -> Problem:
+    """If `eliminates`, a large factor is eliminated where the model allows it."""
+    likelihood, first = set_up(response, held=np.append(penalty > 0, False) if eliminates else None)
+    if eliminates and (gram := first.decomposition.absorbed):
+        return AbsorbedProblem(likelihood, first, gram, penalty)
+    require_dense_size(len(penalty), _NEARLY_DEPENDENT)
+    return PenalisedProblem(likelihood, first, penalty)
+
+
+def _with_best_parameter(problem: Problem, lam: float) -> Problem:
+    """The problem under the family's parameter that is most likely, given the means that it leads to."""
+
+    def refit(earlier: Problem, distribution: Distribution) -> Round[Problem]:
+        shrunk = (problem := earlier.under(distribution)).solve(lam)
+        return Round(problem, problem.likelihood, shrunk.working, shrunk.deviance + shrunk.penalty)
+
+    return estimate_parameter(refit(problem, problem.likelihood.family.distribution), refit).found
+
+
 class PenalizedSettings(NamedTuple):
     family: Family
     penalty: Penalty
@@ -146,16 +179,22 @@ class PenalizedSettings(NamedTuple):
         lam = self.lam if is_given or matrix.any() else 0.0
         settings = self._replace(penalty=penalty, lam=lam)
         sandwich.check_kind(self.vcov, response.model)
+        matrix = matrix if lam != 0 else np.zeros(len(matrix))
         with model.solving():
-            problem = PenalisedProblem(*set_up(response), matrix * (lam != 0))
-            problem, lam, tried = settings._settled(problem, matrix)
-            shrunk = problem.solve(lam)
-        settings = settings._replace(family=problem.likelihood.family)
+            if not (obstacle := _obstacle(model, matrix)):
+                with suppress(TooWeak):
+                    return settings._solved(response, matrix, eliminates=True)
+            require_dense_size(len(matrix), obstacle or _NEARLY_DEPENDENT)
+            return settings._solved(response, matrix, eliminates=False)
+
+    def _solved(self, response: Response, matrix: Floats, *, eliminates: bool) -> "PenalizedFit":
+        problem, lam, tried = self._settled(_problem(response, matrix, eliminates=eliminates), matrix)
+        if not (shrunk := problem.solve(lam)).is_accurate:
+            raise TooWeak
+        settings = self._replace(family=problem.likelihood.family)
         return PenalizedFit(response.model, settings, *concluded(problem, shrunk, lam), tried)
 
-    def _settled(
-        self, problem: PenalisedProblem, matrix: Floats
-    ) -> tuple[PenalisedProblem, float, dict[str, Floats] | None]:
+    def _settled(self, problem: Problem, matrix: Floats) -> tuple[Problem, float, dict[str, Floats] | None]:
         """The problem under any estimate of the family's parameter, its lambda, and the lambdas tried."""
         for _ in range(_MOST_TUNINGS):
             lam, tried = self.lam, None
@@ -165,13 +204,13 @@ class PenalizedSettings(NamedTuple):
                 lam = float(tried["lam"][::-1][tried["criterion"][::-1].argmin()])
             if not (self.family.estimates_parameter and (before := problem.likelihood.family.with_parameter)):
                 break
-            problem = problem.with_best_parameter(lam)
+            problem = _with_best_parameter(problem, lam)
             after = problem.likelihood.family.with_parameter
             if tried is None or (after and abs(after.position - before.position) < _SETTLED):
                 break
         return problem, float(lam), tried
 
-    def _tuned(self, problem: PenalisedProblem, matrix: Floats) -> dict[str, Floats]:
+    def _tuned(self, problem: Problem, matrix: Floats) -> dict[str, Floats]:
         response = problem.likelihood.response
         if self.lam != "validation":
             return tune(problem, str(self.lam), None)
@@ -179,7 +218,7 @@ class PenalizedSettings(NamedTuple):
             scored = read_response(scored_on(response.model, validation), self.family).model
         else:
             training, scored = held_out(response.model, validation, generator(self.seed.value))
-            problem = PenalisedProblem(*set_up(response.on(training)), matrix)
+            problem = _problem(response.on(training), matrix, eliminates=isinstance(problem, AbsorbedProblem))
         # A row that no lambda lets the model predict cannot help to choose one.
         if not (structure := problem.structure).decomposition.kept[:-1].all():
             scored = scored.where(lambda part: ~broken_relations(structure, part)[0])
@@ -206,8 +245,9 @@ class PenalizedFit(ShrunkFit):
     @property
     def tuning(self) -> DataFrame:
         """Each `lam` tried, with its `edf` and `criterion`. For a given lam, that one with its GCV."""
-        gcv = self.nobs * self.deviance / self.df_residual**2 if self.df_residual > 0 else np.inf
-        given = {"lam": np.array([self.lam]), "edf": np.array([self.edf]), "criterion": np.array([gcv])}
+        with np.errstate(all="ignore"):
+            lam, edf, value = np.array([[self.lam], [self.edf], [gcv(self.nobs, self.deviance, self.edf)]])
+        given = {"lam": lam, "edf": edf, "criterion": value}
         return make_table(self.model.library, deepcopy(self._tried or given))
 
     @property
@@ -235,7 +275,7 @@ class PenalizedFit(ShrunkFit):
         by_term, by_column = mapping(NUMBER), array(model.design.width, model.design.width)
         penalty = Codec(
             lambda given: (
-                {"matrix": by_column.write(given.omega)}
+                {"matrix": by_column.write(np.diag(given.omega) if given.omega.ndim == 1 else given.omega)}
                 if given.by_term is None
                 else {"terms": by_term.write(given.by_term)}
             ),

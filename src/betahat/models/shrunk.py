@@ -15,6 +15,7 @@ from betahat.families.family import Family
 from betahat.models import family_parameters, saved
 from betahat.models.linear import LinearPredictorFit
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, optional, record
+from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
 
@@ -31,14 +32,17 @@ def concluded(problem: RidgeProblem, shrunk: Shrunk, lam: Any) -> tuple[Solution
     problem.likelihood.rows.release()
     for note in [EDGE_NOTE] * shrunk.on_edge + problem.likelihood.family.notes:
         warn(note)
-    structure = None if problem.structure.decomposition.kept[:-1].all() else problem.structure
+    structure = None if len(problem.kept) == problem.likelihood.model.design.width else problem.structure
     return problem.solution(shrunk), structure, Outcome(lam, shrunk.deviance, shrunk.edf, shrunk.on_edge)
 
 
 def saved_fields(model: Model, lam: Codec) -> saved.Fields:
-    root = ("shrunk_root", array("columns", ""))
+    def solution(root: Floats, **fields: Any) -> Solution:
+        return PenalisedSolution(shrunk_root=root, **fields)
+
+    root = ("root", array("columns", ""))
     return {
-        "solution": ("_solution", saved.solution(model, PenalisedSolution, covariance_root=root)),
+        "solution": ("_solution", saved.solution(model, solution, covariance_root=root)),
         "structure": ("_structure", optional(saved.solution(model))),
         "result": ("_outcome", record(Outcome, lam=lam, deviance=NUMBER, edf=NUMBER, on_edge=FLAG)),
     }

@@ -20,11 +20,11 @@ from betahat.estimation.family_parameter import Round, best_parameter
 from betahat.estimation.irls import Optimum
 from betahat.estimation.least_squares import Solution, part
 from betahat.estimation.likelihood import Likelihood
-from betahat.estimation.penalized import RidgeProblem, Shrunk, ridge_root
+from betahat.estimation.penalized import RidgeProblem, Shrunk, ridge_root, structure_under
 from betahat.estimation.smoothing.criteria import REML, Criterion, Quadratic, Solved
 from betahat.estimation.smoothing.newton import NOT_CONVERGED, minimum, noise, rival_minimum
 from betahat.estimation.smoothing.posterior import Posterior
-from betahat.linalg.factorize import invert_upper
+from betahat.linalg.spectrum import Freed
 from betahat.solvers.scalar import minimise
 from betahat.support.arrays import Floats
 
@@ -67,19 +67,19 @@ class SmoothingProblem(RidgeProblem):
         self, likelihood: Likelihood, first: Solution, penalties: Penalties, method: type[Criterion]
     ) -> None:
         is_sought, lams = np.isnan(penalties.lams), np.nan_to_num(penalties.lams)
-        super().__init__(likelihood, first, np.diag((is_sought + lams > 0) @ penalties.weights))
+        super().__init__(
+            likelihood, first, structure_under(first, (is_sought + lams > 0) @ penalties.weights)
+        )
         self._method, weights = method, penalties.weights[:, self.kept]
         is_free = (is_sought + lams) @ weights == 0
         self._free = int(is_free.sum())
 
         factor = first.decomposition.triangle.factor
         x, y = factor[:, self.kept], factor[:, -1]
-        basis, triangle = np.linalg.qr(x[:, is_free])
-        inverse, shared = invert_upper(triangle), basis.T @ x[:, ~is_free]
-        x[:, is_free], x[:, ~is_free] = basis, x[:, ~is_free] - basis @ shared
+        x[:, is_free], whitening, x[:, ~is_free], slopes = Freed.of(x[:, is_free], x[:, ~is_free])
         self._directions = np.eye(len(is_free))
-        self._directions[np.ix_(is_free, is_free)] = inverse
-        self._directions[np.ix_(is_free, ~is_free)] = -inverse @ shared
+        self._directions[np.ix_(is_free, is_free)] = whitening
+        self._directions[np.ix_(is_free, ~is_free)] = -slopes
         directions = np.zeros((len(factor), len(is_free)))
         directions[self.kept] = self._directions
         self.span = first.basis.to_working(directions)
