@@ -8,7 +8,6 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.data.streams import local
 
 
 def sample(rows=200):
@@ -45,7 +44,7 @@ def test_saved_and_pickled(tmp_path, formula, family, settings):
 
 @MODELS
 def test_streamed(monkeypatch, formula, family, settings):
-    monkeypatch.setattr(local, "PART_ROWS", 70)
+    monkeypatch.setattr("betahat.data.streams.source.PART_ROWS", 70)
     fit, streamed = (bh.gam(formula, data, family, **settings) for data in (DATA, DATA.lazy()))
     assert_close(streamed.predict(DATA), fit.fitted, 1e-5)
     assert_close([streamed.edf, streamed.aic], [fit.edf, fit.aic], 1e-6)

@@ -3,7 +3,6 @@ import polars as pl
 import pytest
 from streams.sample_data import DATA, write_parts
 
-from betahat.data.streams import local
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +18,7 @@ def csv(tmp_path_factory):
 @pytest.fixture(params=["parquet", "csv", "lazy", "dask"])
 def source(request, monkeypatch):
     """`DATA` in each streamed form, and always in several parts."""
-    monkeypatch.setattr(local, "PART_ROWS", 700)
+    monkeypatch.setattr("betahat.data.streams.source.PART_ROWS", 700)
     if request.param == "lazy":
         return pl.concat([DATA[:900].lazy(), DATA[900:].lazy()])
     if request.param == "dask":

@@ -1,6 +1,7 @@
 """Queries that give their rows in another order each time that they run."""
 
 import dask.dataframe as dd
+import distributed  # noqa: F401  Dask reads its settings when given Arrow's file system.
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +9,6 @@ from streams.sample_data import DATA, assert_same_fit, assert_same_table, in_pol
 from support import assert_close
 
 import betahat as bh
-from betahat.data.streams import local
 from betahat.design.folds import held_out
 from betahat.plot.sampling import in_sample
 
@@ -17,7 +17,7 @@ ROWS = DATA.with_row_index("id")
 
 @pytest.fixture(params=["polars", "dask"])
 def shuffled(request, monkeypatch):
-    monkeypatch.setattr(local, "PART_ROWS", 700)
+    monkeypatch.setattr("betahat.data.streams.source.PART_ROWS", 700)
     random = np.random.default_rng(0)
     if request.param == "polars":
         return ROWS.lazy().map_batches(lambda rows: rows[random.permutation(len(rows))], streamable=False)
@@ -105,3 +105,12 @@ def test_a_plots_sample_has_whole_rows(shuffled, monkeypatch):
     monkeypatch.setattr("betahat.plot.sampling.SAMPLE_ROWS", 500)
     table = in_sample(bh.lm("y ~ x", shuffled)).rows.frame.table
     assert_close(table.column("y"), ROWS["y"][table.column("id")])
+
+
+def test_partitions_do_not_depend_on_the_columns_read(tmp_path):
+    for number, part in enumerate(ROWS.with_columns(copy="x").iter_slices(300)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    frame = dd.read_parquet(tmp_path, filesystem="arrow")
+    stream = bh.lm("y ~ x + twice", frame.assign(twice=2 * frame.z)).model.data
+    sample = stream.sample(200, 0, any_column=True).table
+    assert_close(sample.column("copy"), sample.column("x"))

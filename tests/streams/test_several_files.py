@@ -66,7 +66,7 @@ def test_a_year_of_either_century_is_refused(tmp_path):
 @pytest.mark.parametrize("room", [0, 70, 1000])
 def test_codes_kept_between_passes_change_nothing(tmp_path, monkeypatch, room):
     monkeypatch.setattr("betahat.data.streams.codes.MOST_BYTES", room)
-    monkeypatch.setattr("betahat.data.streams.local.PART_ROWS", 7)
+    monkeypatch.setattr("betahat.data.streams.source.PART_ROWS", 7)
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"won": random.choice(["no", "yes"], 90), "g": random.choice(["b", "a", None], 90)})
     frame.loc[70:, "g"] = frame.g[70:].replace("b", "A c")

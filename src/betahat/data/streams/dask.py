@@ -2,17 +2,19 @@
 
 import io
 import pickle
-from collections.abc import Callable, Generator, Hashable, Sequence
-from functools import reduce
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import cloudpickle
 import dask
+import numpy as np
 from dask.callbacks import Callback
 
 from betahat.data.libraries import PandasTable
 from betahat.data.results import DataFrame
-from betahat.data.streams.source import Source
+from betahat.data.streams.source import Source, part_rows, placed
 from betahat.data.table import Place, Table
 from betahat.errors import already_warned
 from betahat.support import parallel, progress
@@ -20,6 +22,9 @@ from betahat.support import parallel, progress
 Result = TypeVar("Result")
 
 _MERGED_AT_ONCE = 8
+# Just under the size from which glibc maps an allocation by itself. The most make 60 MB.
+_BLOCK_BYTES = 120_000
+_MOST_BLOCKS = 500
 
 
 class _WithoutSources(cloudpickle.Pickler):  # type: ignore[misc]
@@ -46,8 +51,28 @@ def _table(partition: Any, number: int) -> Table:
     return table
 
 
-def _run(partition: Any, work: _Packed, partition_info: dict[str, Any]) -> Any:
-    with parallel.serial_blas:
+@contextmanager
+def _reusing_memory(rows: int) -> Iterator[None]:
+    """Hold a gap open in the heap, where each chunk's arrays can take the place of the last one's.
+
+    Dask starts its workers with MALLOC_TRIM_THRESHOLD_. glibc then gets new pages from the system for every
+    array that fits no gap, which triples the time of a pass. Freeing the last block returns them all.
+    """
+    last = [np.empty(_BLOCK_BYTES, np.uint8) for _ in range(min(rows // 50, _MOST_BLOCKS))][-1:]
+    yield
+    del last
+
+
+def _fold_partition(partition: Any, number: int, work: _Packed, merge: _Packed) -> Any:
+    size = part_rows(partition.shape[1])
+    parts = (partition.iloc[start : start + size] for start in range(0, len(partition) or 1, size))
+    tables = placed((PandasTable(part, is_unshared=True) for part in parts), f"partition {number}", number)
+    with _reusing_memory(len(partition)), parallel.serial_blas:
+        return reduce(merge.unpacked(), map(partial(parallel.as_worker, work.unpacked()), tables))
+
+
+def _map_partition(partition: Any, work: _Packed, partition_info: dict[str, Any]) -> Any:
+    with _reusing_memory(len(partition)), parallel.serial_blas:
         return parallel.as_worker(work.unpacked(), _table(partition, partition_info["number"]))
 
 
@@ -71,8 +96,13 @@ class DaskSource(Source):
     def _columns(self, names: Sequence[str]) -> Any:
         return self._frame[[label for label in self._frame.columns if str(label) in names]]
 
+    def _partitions(self, names: Sequence[str]) -> Any:
+        # Dask would join more files into a partition when fewer columns are read, and so move the rows.
+        with dask.config.set({"optimization.tune.active": False}):
+            return self._columns(names).to_delayed()
+
     def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
-        for number, partition in enumerate(self._columns(names).to_delayed()):
+        for number, partition in enumerate(self._partitions(names)):
             yield _table(dask.delayed(_first_values)(partition).compute(), number)
 
     def _fold(
@@ -80,8 +110,8 @@ class DaskSource(Source):
     ) -> Result:
         packed, merging = dask.delayed(_Packed(work)), dask.delayed(_Packed(merge))
         tasks = [
-            dask.delayed(_run)(partition, packed, {"number": number})
-            for number, partition in enumerate(self._columns(names).to_delayed())
+            dask.delayed(_fold_partition)(partition, number, packed, merging)
+            for number, partition in enumerate(self._partitions(names))
         ]
         while len(tasks) > 1:
             starts = range(0, len(tasks), _MERGED_AT_ONCE)
@@ -101,7 +131,7 @@ class DaskSource(Source):
         frame = self._columns(names)
         with already_warned():
             meta = work(_table(frame._meta, 0))  # noqa: SLF001
-        return frame.map_partitions(_run, _Packed(work), meta=meta)
+        return frame.map_partitions(_map_partition, _Packed(work), meta=meta)
 
 
 def _first_values(partition: Any) -> Any:

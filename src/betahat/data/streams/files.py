@@ -19,8 +19,8 @@ from betahat.data.files.source import Format, identify
 from betahat.data.files.table import FileTable, LoadedFiles, Spellings
 from betahat.data.streams.batches import Batches, ParquetBatches, TextBatches, WholeFile
 from betahat.data.streams.codes import KeptCodes
-from betahat.data.streams.local import LocalSource, placed
-from betahat.data.streams.source import changed, kind_in_words, require_kinds
+from betahat.data.streams.local import LocalSource
+from betahat.data.streams.source import changed, kind_in_words, placed, require_kinds
 from betahat.data.table import Table, first_clock
 from betahat.errors import DataError, NoRows, in_part, spelled
 from betahat.support.text import count

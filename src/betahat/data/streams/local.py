@@ -11,17 +11,13 @@ import polars as pl
 from betahat.data.files.parquet import READ_ERRORS
 from betahat.data.libraries import PolarsTable
 from betahat.data.results import DataFrame
-from betahat.data.streams.source import Source
-from betahat.data.table import Place, Table
+from betahat.data.streams.source import Source, part_rows, placed
+from betahat.data.table import Table
 from betahat.errors import DataError, already_warned, gist
 from betahat.support import parallel, progress
 
 Result = TypeVar("Result")
-Part = TypeVar("Part", bound=Table)
 
-# The size of a part. Its model's variables take a few times as much.
-PART_CELLS = 2_400_000
-PART_ROWS = 400_000
 _MOST_THREADS = 8
 
 
@@ -93,18 +89,10 @@ def frames_of(frame: pl.LazyFrame, names: Sequence[str]) -> Iterator[pl.DataFram
     # A name such as ^x$ would be taken for a pattern, so columns are picked by position.
     stored = frame.collect_schema().names()
     frame = frame.select(pl.nth([stored.index(name) for name in names]))
-    found = iter(frame.collect_batches(chunk_size=min(PART_CELLS // len(names) + 1, PART_ROWS)))
+    found = iter(frame.collect_batches(chunk_size=part_rows(len(names))))
     first = next(found, None)
     yield frame.clear().collect() if first is None else first
     yield from found
-
-
-def placed(tables: Iterator[Part], name: str, number: int) -> Iterator[Part]:
-    first_row = 0
-    for table in tables:
-        table.place = Place(name, number, first_row)
-        first_row += table.height
-        yield table
 
 
 @contextmanager

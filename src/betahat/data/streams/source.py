@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,12 +13,16 @@ from betahat.data.columns import Column
 from betahat.data.factor import Factor
 from betahat.data.results import DataFrame
 from betahat.data.streams.order import order_sums
-from betahat.data.table import ColumnsTable, Table
+from betahat.data.table import ColumnsTable, Place, Table
 from betahat.errors import BetahatError, BetahatWarning, DataError, already_warned, in_part, warn, worded
 from betahat.support.arrays import Floats
 
 Result = TypeVar("Result")
+Part = TypeVar("Part", bound=Table)
 
+# The size of a part. Its model's variables take a few times as much.
+PART_CELLS = 2_400_000
+PART_ROWS = 400_000
 _HEAD_ROWS = 200
 _MOST_WARNINGS = 3
 _SCALE = 2.0**-64
@@ -183,6 +187,18 @@ class Source(ABC):
         return self._mapped(
             [name for name in dict.fromkeys(names) if name in self] or self.names[:1], on_part
         )
+
+
+def part_rows(columns: int) -> int:
+    return min(PART_CELLS // columns + 1, PART_ROWS)
+
+
+def placed(tables: Iterator[Part], name: str, number: int) -> Iterator[Part]:
+    first_row = 0
+    for table in tables:
+        table.place = Place(name, number, first_row)
+        first_row += table.height
+        yield table
 
 
 def changed(what: str) -> DataError:
