@@ -8,7 +8,7 @@ from pathlib import Path
 from saving.examples import NEW
 
 import betahat as bh
-from betahat.saving.file import _checksum
+from betahat.saving.checksum import checksum
 
 KEPT = Path(__file__).parent.parent / "saving" / "version-1"
 WRONG = [None, True, "", "x", "g", "sum", "cbind", "log", "-", [], [[]], [1, 2], {}, {"type": "column"}]
@@ -24,7 +24,7 @@ def kept(name):
 
 
 def write(content, path):
-    path.write_text(json.dumps(content | {"checksum": _checksum(content)}))
+    path.write_text(json.dumps(content | {"checksum": checksum(json.dumps(content))}))
     return path
 
 

@@ -15,7 +15,7 @@ from saving.examples import DATA, ENV, MODELS, NEW, answers, fitted
 from support import assert_close
 
 import betahat as bh
-from betahat.saving.file import _checksum
+from betahat.saving.checksum import checksum
 
 KEPT = Path(__file__).parent / "version-1"
 
@@ -212,7 +212,9 @@ def test_a_wrong_field_is_refused_even_under_a_right_checksum(name, tmp_path):
             del node[key]
         else:
             node[key] = wrong[random.integers(len(wrong))]
-        (tmp_path / "model.json").write_text(json.dumps(content | {"checksum": _checksum(content)}))
+        (tmp_path / "model.json").write_text(
+            json.dumps(content | {"checksum": checksum(json.dumps(content))})
+        )
         try:
             bh.load(tmp_path / "model.json", ENV)
         except bh.BetahatError:

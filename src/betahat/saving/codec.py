@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,7 +26,8 @@ def require(condition: object, problem: str) -> None:
 
 
 def _of_type(value: Any, *kinds: type) -> Any:
-    require(type(value) in kinds, f"a {type(value).__name__} stands where a {kinds[0].__name__} should")
+    if type(value) not in kinds:
+        raise ValueError(f"a {type(value).__name__} stands where a {kinds[0].__name__} should")
     return value
 
 
@@ -126,11 +128,11 @@ def upper_triangle(size: str) -> Codec:
         count = len(_of_type(rows, list))
         require(_fits((count,), (size,), sizes), "a matrix has the wrong size")
         require(
-            [len(entries) for entries in rows] == list(range(count, 0, -1)), "a triangle has the wrong shape"
+            [len(_of_type(one, list)) for one in rows] == list(range(count, 0, -1)),
+            "a triangle has the wrong shape",
         )
         matrix = np.zeros((count, count))
-        for place, entries in enumerate(rows):
-            matrix[place, place:] = row.read(entries, sizes)
+        matrix[~np.tri(count, k=-1, dtype=bool)] = row.read(list(chain.from_iterable(rows)), sizes)
         return matrix
 
     return Codec(lambda matrix: [row.write(entries[place:]) for place, entries in enumerate(matrix)], read)

@@ -72,6 +72,9 @@ _DESIGN = record(
     serial=optional(record(Serial, time=_PER_ROW, lag=optional(COUNT))),
     subset=_PER_ROW,
 )
+# Its keys that are fields of `Terms`, and of `Inputs`.
+_OF_TERMS = ("response", "intercept", "terms", "offsets", "absorbed", "instrumented", "instruments", "random")
+_OF_INPUTS = ("weights", "cluster", "serial", "subset")
 _ROW_COUNTS = record(
     RowCounts,
     used=("rows", COUNT),
@@ -86,14 +89,7 @@ _ROW_COUNTS = record(
 def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
     design, terms = model.design, model.design.terms
     stored = SimpleNamespace(
-        response=terms.response,
-        intercept=terms.intercept,
-        terms=terms.terms,
-        offsets=terms.offsets,
-        absorbed=terms.absorbed,
-        instrumented=terms.instrumented,
-        instruments=terms.instruments,
-        random=terms.random,
+        **{name: getattr(terms, name) for name in _OF_TERMS},
         variables=[variable for variable in design.variables.values() if not variable.inputs],
         smooths=[variable for variable in design.variables.values() if variable.inputs],
         contrasts=design.contrasts,
@@ -101,10 +97,7 @@ def write_model(model: Model, predictors: Iterable[str]) -> dict[str, Any]:
         columns=design.names,
         predictors=predictors,
         matrix_columns=model.matrix_names,
-        weights=model.inputs.weights,
-        cluster=model.inputs.cluster,
-        serial=model.inputs.serial,
-        subset=model.inputs.subset,
+        **{name: getattr(model.inputs, name) for name in _OF_INPUTS},
     )
     constants = [
         term[0]
@@ -130,18 +123,7 @@ def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespac
     )
     pins = {frozenset(pin.codings): pin for pin in stored.parts_of_terms}
     expressions = {label: parse_expression(label) for label in variables}
-    terms = Terms(
-        stored.response,
-        stored.terms,
-        stored.intercept,
-        stored.offsets,
-        expressions,
-        pins,
-        stored.absorbed,
-        stored.instrumented,
-        stored.instruments,
-        stored.random,
-    )
+    terms = Terms(expressions=expressions, pins=pins, **{name: getattr(stored, name) for name in _OF_TERMS})
     terms.right_side()  # Terms too deep to write out are refused.
     # A few terms can stand for a great many columns, so no more are made than the file lists.
     most_columns = MAX_COLUMNS if pins else max(len(stored.columns), MAX_COLUMNS)
@@ -154,10 +136,5 @@ def read_design(file: dict[str, Any]) -> tuple[Design, RowCounts, SimpleNamespac
 def read_model(file: dict[str, Any], env: Environment) -> Model:
     design, counts, stored = read_design(file)
     table = ColumnsTable(dict.fromkeys(stored.predictors, DataError("A saved model keeps no data.")), 0)
-    return Model(
-        design,
-        Encoder(design),
-        counts,
-        Inputs(table, env, stored.weights, stored.cluster, stored.subset, serial=stored.serial),
-        stored.matrix_columns,
-    )
+    inputs = Inputs(table, env, **{name: getattr(stored, name) for name in _OF_INPUTS})
+    return Model(design, Encoder(design), counts, inputs, stored.matrix_columns)

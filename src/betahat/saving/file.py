@@ -1,6 +1,5 @@
 """Writing and opening a model's file."""
 
-import hashlib
 import json
 import os
 import stat
@@ -17,6 +16,7 @@ from betahat.design.model import Model
 from betahat.errors import BetahatError, FormulaError, already_warned, listing, worded
 from betahat.formula.parser import parse_expression, parse_formula
 from betahat.formula.syntax import Call, Expression, walk
+from betahat.saving.checksum import checksum, has_checksum
 from betahat.saving.codec import Codec, require
 from betahat.saving.design import read_design, read_model, write_model
 from betahat.saving.plans import TEXTS
@@ -25,21 +25,7 @@ from betahat.support.atomic import replacing
 FORMAT = "betahat model"
 VERSION = 2
 MAX_BYTES = 2_000_000_000
-
-
-def _as_floats(value: Any) -> Any:
-    """Adding zero turns a whole number into a float, and -0.0 into 0.0."""
-    if isinstance(value, dict):
-        return {key: _as_floats(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [item + 0.0 if type(item) is float else _as_floats(item) for item in value]
-    return value + 0.0 if isinstance(value, int | float) and not isinstance(value, bool) else value
-
-
-def _checksum(content: Any) -> str:
-    """A hash of the values, not the text, so reformatting the file or writing 1.0 as 1 keeps it valid."""
-    text = json.dumps(_as_floats(content), allow_nan=False, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def _users_functions(formula: str, model: Model) -> list[str]:
@@ -89,9 +75,9 @@ def write(
             read_design(content)
         except ValueError as error:
             raise BetahatError(f"The model is not saved, because it would not open again: {error}") from None
-        content["checksum"] = _checksum(content)
-        lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
-        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+        lines = ",\n".join(f'"{key}": {_encode(value)}' for key, value in content.items())
+        digest = checksum("{" + lines + "}")
+        file.write(f'{{\n{lines},\n"checksum": "{digest}"\n}}\n'.encode())
 
 
 def _bytes(path: str) -> bytes:
@@ -110,8 +96,7 @@ def _bytes(path: str) -> bytes:
         raise BetahatError(f"{path} cannot be read: {error.strerror or error}.{hint}") from None
 
 
-def _content(path: str) -> dict[str, Any]:
-    data = _bytes(path)
+def _content(path: str, data: bytes) -> dict[str, Any]:
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -170,9 +155,9 @@ def read(
     if not isinstance(path, str | os.PathLike):
         raise BetahatError(f"load takes a file's path; got a {type(path).__name__}.")
     name, given = os.path.expanduser(os.fsdecode(path)), Environment(env)
-    content = _content(name)
+    content = _content(name, data := _bytes(name))
     try:
-        require(content.pop("checksum") == _checksum(content), "its content does not match its checksum")
+        require(has_checksum(data, content.pop("checksum")), "its content does not match its checksum")
         require(content["version"] in (1, VERSION), "its version is not known")
         if content["version"] == 1:
             content = _from_version_1(content)

@@ -1,4 +1,4 @@
-"""A grouping's saved form. Its inputs are saved as plain variables, and named here by their labels."""
+"""A grouping's saved form."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
-from betahat.saving.codec import TEXT, Codec, converted, record, require, sequence
+from betahat.saving.codec import TEXT, Codec, record, require, sequence
+from betahat.saving.plans import INPUTS
 from betahat.support.arrays import Array
 
 
@@ -42,5 +43,4 @@ def grouping_codec(model: Model) -> Codec:
             )
         return Grouping(name, variables, levels)
 
-    labels = converted(sequence(TEXT), lambda inputs: [one.label for one in inputs], tuple)
-    return record(grouping, name=TEXT, inputs=labels, levels=sequence(_NUMBERS))
+    return record(grouping, name=TEXT, inputs=INPUTS, levels=sequence(_NUMBERS))

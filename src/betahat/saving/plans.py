@@ -46,6 +46,9 @@ from betahat.saving.codec import (
 )
 
 TEXTS, NUMBERS = sequence(TEXT), sequence(NUMBER)
+VECTOR, MATRIX = array(""), array("", "")
+# The inputs of a smooth or a grouping are saved as plain variables, and named there by their labels.
+INPUTS = converted(TEXTS, lambda inputs: [one.label for one in inputs], tuple)
 _FACTOR_KINDS = ("text", "logical", "factor", "ordered")
 
 
@@ -119,7 +122,7 @@ def _contrast_matrix(levels: tuple[str, ...], columns: Any, names: tuple[str, ..
 def contrast_codec(*other_kinds: str) -> Codec:
     """A contrast's name, or its matrix."""
     name = one_of((*CONTRASTS, *other_kinds))
-    matrix = record(_contrast_matrix, levels=TEXTS, columns=array("", ""), names=TEXTS)
+    matrix = record(_contrast_matrix, levels=TEXTS, columns=MATRIX, names=TEXTS)
     return Codec(
         lambda kind: (name if isinstance(kind, str) else matrix).write(kind),
         lambda kind, sizes: (name if isinstance(kind, str) else matrix).read(kind, sizes),
@@ -141,21 +144,20 @@ _TRANSFORMS = {
         Cut, _check_cut, breaks=NUMBERS, labels=_LEVELS, right=FLAG, include_lowest=FLAG, ordered=FLAG
     ),
 }
-_VECTOR, _MATRIX = array(""), array("", "")
 
 
 def _write_numbers(values: Any) -> dict[str, Any]:
     # A float would not hold every long identifier, so integers are written as text.
     if values.dtype.kind in "iu":
         return {"integers": [str(value) for value in values.tolist()]}
-    return {"rows": _MATRIX.write(values)} if values.ndim == 2 else {"values": _VECTOR.write(values)}
+    return {"rows": MATRIX.write(values)} if values.ndim == 2 else {"values": VECTOR.write(values)}
 
 
 def _read_numbers(stored: Any, sizes: Any) -> Any:
     if "integers" in stored:
         integers = [int(text) for text in TEXTS.read(stored["integers"], sizes)]
         return np.array(integers, dtype=np.uint64 if max(integers, default=0) >= 2**63 else np.int64)
-    return _MATRIX.read(stored["rows"], sizes) if "rows" in stored else _VECTOR.read(stored["values"], sizes)
+    return MATRIX.read(stored["rows"], sizes) if "rows" in stored else VECTOR.read(stored["values"], sizes)
 
 
 def _check_basis(basis: Expansion) -> None:
@@ -170,12 +172,10 @@ _VALUES: Mapping[str, tuple[type, Codec]] = {
     "numbers": (np.ndarray, Codec(_write_numbers, _read_numbers)),
     "labels": (
         Factor,
-        record(
-            _labels, codes=_VECTOR, levels=TEXTS, kind=one_of(_FACTOR_KINDS), literal=("is_literal", FLAG)
-        ),
+        record(_labels, codes=VECTOR, levels=TEXTS, kind=one_of(_FACTOR_KINDS), literal=("is_literal", FLAG)),
     ),
-    "columns": _kind(NamedColumns, _check_columns, columns=_MATRIX, names=TEXTS),
-    "basis": _kind(Expansion, _check_basis, curve=_CURVE, x=_VECTOR),
+    "columns": _kind(NamedColumns, _check_columns, columns=MATRIX, names=TEXTS),
+    "basis": _kind(Expansion, _check_basis, curve=_CURVE, x=VECTOR),
 }
 
 

@@ -1,4 +1,4 @@
-"""A smooth's saved form. Its inputs are saved as plain variables, and named here by their labels."""
+"""A smooth's saved form."""
 
 from collections.abc import Mapping
 from math import prod
@@ -16,7 +16,6 @@ from betahat.saving.codec import (
     FLAG,
     TEXT,
     Codec,
-    array,
     converted,
     optional,
     record,
@@ -24,8 +23,7 @@ from betahat.saving.codec import (
     sequence,
     tagged,
 )
-
-_VECTOR, _MATRIX = array(""), array("", "")
+from betahat.saving.plans import INPUTS, MATRIX, VECTOR
 
 
 def _cubic(**fields: Any) -> Cubic:
@@ -50,31 +48,26 @@ _MARGINS: Mapping[str, tuple[type, Codec]] = {
     "cubic": (
         Cubic,
         record(
-            _cubic,
-            knots=_VECTOR,
-            values=_MATRIX,
-            curvatures=_MATRIX,
-            slopes=_MATRIX,
-            cyclic=("is_cyclic", FLAG),
+            _cubic, knots=VECTOR, values=MATRIX, curvatures=MATRIX, slopes=MATRIX, cyclic=("is_cyclic", FLAG)
         ),
     ),
     "thin plate": (
         ThinPlate,
-        record(_thin_plate, origin=_VECTOR, centres=_MATRIX, order=COUNT, weights=_MATRIX),
+        record(_thin_plate, origin=VECTOR, centres=MATRIX, order=COUNT, weights=MATRIX),
     ),
 }
 SMOOTH = record(
     SimpleNamespace,
     label=TEXT,
-    inputs=converted(sequence(TEXT), lambda inputs: [one.label for one in inputs], tuple),
+    inputs=INPUTS,
     smooth=record(
         Smooth,
         name=TEXT,
         margins=sequence(tagged(lambda: _MARGINS)),
-        rotation=optional(_MATRIX),
+        rotation=optional(MATRIX),
         # By column, so that a smooth with no penalty keeps its width.
-        penalties=converted(_MATRIX, np.transpose, np.transpose),
-        lams=_VECTOR,
+        penalties=converted(MATRIX, np.transpose, np.transpose),
+        lams=VECTOR,
         by=("has_by", FLAG),
     ),
 )
