@@ -1,7 +1,9 @@
 """Time fits to Parquet files that are read a part at a time, and print Markdown. See docs/large-data.md."""
 
 import argparse
+import atexit
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -20,6 +22,7 @@ JOBS = {
     "glm-spline": (f"event {SPLINES}", "binomial", ["event", *"xzwgh"], 20),
     "glm-numeric": (f"won ~ {' + '.join(NUMBERS)}", "binomial", ["won", *NUMBERS], 10),
 }
+WAYS = ("files", "LazyFrame", "cluster", "persisted")
 
 
 def write_file(path, number):
@@ -30,9 +33,8 @@ def write_file(path, number):
     g, h = random.integers(10, size=FILE_ROWS), random.integers(20, size=FILE_ROWS)
     eta = np.sin(x / 2) * (0.3 + g / 10) + 0.2 * np.cos(z) + h / 40 + 0.2 * w
     columns = {"y": eta + noise, "event": random.logistic(size=FILE_ROWS) < eta, "x": x, "z": z, "w": w}
-    columns |= {
-        name: pl.Series([f"{name}{k}" for k in range(20)]).gather(own) for name, own in (("g", g), ("h", h))
-    }
+    for name, codes in (("g", g), ("h", h)):
+        columns[name] = pl.Series([f"{name}{k}" for k in range(20)]).gather(codes)
     if number < JOBS["glm-numeric"][3]:
         u = random.normal(size=(len(NUMBERS), FILE_ROWS))
         won = random.logistic(size=FILE_ROWS) < np.linspace(-0.5, 0.5, len(u)) @ u
@@ -49,24 +51,31 @@ def ours(job, folder, count, way):
 
     import betahat as bh
 
-    formula, family, _, _ = JOBS[job]
+    formula, family, columns, _ = JOBS[job]
 
     def fit(data):
         fitted = bh.lm(formula, data) if family == "gaussian" else bh.glm(formula, data, family)
         fitted.tidy()
-        return fitted._model.data.source.passes, list(fitted.coef.values())[1]
+        return fitted.model.data.source.passes, list(fitted.coef.values())[1]
 
     fit(bh.read(files_of(folder, 1)[0], stream=True))  # Loads the libraries and the compiled kernels.
-    if way == "cluster":
+    if way in ("cluster", "persisted"):
         import dask.dataframe as dd
-        from distributed import Client, LocalCluster
+        from distributed import Client, wait
 
-        client = Client(LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None))
+        client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        atexit.register(client.shutdown)
         fit(dd.read_parquet(files_of(folder, 2)))
-        return lambda: (client, fit(dd.read_parquet(files_of(folder, count))))[1]
+        frame = dd.read_parquet(files_of(folder, count), columns=columns)
+
+        def held():
+            wait(persisted := frame.persist())
+            return persisted
+
+        return lambda: fit(held() if way == "persisted" else frame)
     if way == "LazyFrame":
         return lambda: fit(pl.scan_parquet(files_of(folder, count)))
-    (links := Path(tempfile.mkdtemp(dir=folder, prefix="_"))).mkdir(exist_ok=True)
+    links = Path(tempfile.mkdtemp(dir=folder, prefix="_"))
     for path in map(Path, files_of(folder, count)):
         (links / path.name).symlink_to(path)
     return lambda: fit(links)
@@ -118,29 +127,25 @@ def measure(*arguments, python=sys.executable):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
-def report(folder, scale, peer):
-    sizes = {job: max(round(own[3] * scale), 2) for job, own in JOBS.items()}
+def report(folder, scale, peer, only):
+    sizes = {job: max(round(most * scale), 2) for job, (*_, most) in JOBS.items()}
     for number in range(max(sizes.values())):
         if not (path := folder / f"part-{number:04}.parquet").exists():
             write_file(path, number)
     print("| Job | Data | Rows | Time | Passes | Peak memory | Over reading |")
     print("|---|---|---:|---:|---:|---:|---:|")
     for job, count in sizes.items():
-        for way, files in (
-            ("files", -(-count // 10)),
-            ("files", count),
-            ("LazyFrame", count),
-            ("cluster", count),
-        ):
+        ways = [("files", -(-count // 10)), *((way, count) for way in WAYS)]
+        for way, files in (pair for pair in ways if re.search(only, f"{job} {pair[0]}")):
             seconds, peak, passes, answer = measure("ours", job, folder, files, way)
             ratio = seconds / (passes * measure("reading", job, folder, files, "")[0])
-            memory = "" if way == "cluster" else f"{peak:,.0f} MB"
+            memory = "" if way in ("cluster", "persisted") else f"{peak:,.0f} MB"
             rows = f"{files * FILE_ROWS:,}"
             print(
                 f"| `{job}` | {way} | {rows} | {seconds:.2f} s | {passes} | {memory} | {ratio:.1f} |",
                 flush=True,
             )
-    for solver in ("lbfgs", "newton") if peer else ():
+    for solver in ("lbfgs", "newton") if peer and not only else ():
         seconds, peak, _, theirs = measure("dask_ml", job, folder, count, solver, python=peer)
         error = abs(theirs / answer - 1)
         print(
@@ -152,6 +157,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the files here; they take 4 GB")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the rows by this")
+    parser.add_argument("--only", metavar="REGEX", default="", help="some rows, such as 'glm-spline cluster'")
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has Dask-ML")
     parser.add_argument("--work", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -160,4 +166,4 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             (folder := (options.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
-            report(folder, options.scale, options.peer)
+            report(folder, options.scale, options.peer, options.only)

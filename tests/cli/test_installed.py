@@ -14,7 +14,8 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.cli.arguments import parsers
+from betahat.cli.arguments import COMMANDS, command_parser
+from betahat.models.registry import FITS
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses a POSIX shell")
 ROOT = Path(__file__).resolve().parents[2]
@@ -86,7 +87,8 @@ def test_the_manuals_commands_run(page):
 
 
 def test_the_examples_in_the_help_are_well_formed():
-    for name, parser in parsers()[1].items():
+    for name in COMMANDS:
+        parser = command_parser(name, FITS)
         for line in parser.epilog.splitlines()[1:]:
             assert shlex.split(line)[:2] == ["betahat", name]
             assert parser.parse_args(shlex.split(line)[2:]).data

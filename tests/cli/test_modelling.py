@@ -83,7 +83,21 @@ def test_a_new_kind_needs_only_its_entry_in_the_registry(run, monkeypatch):
     monkeypatch.setitem(FITS, "novel", SimpleNamespace(function=novel))
     run("fit", "--tau", "0.9", "states.csv", "Frost ~ 1", "--model=novel", "--no-reml", "--method", "1")
     assert seen == {"tau": 0.9, "reml": False, "method": "1"}
-    assert "[novel] The quantile. Default: 0.5." in " ".join(run("fit", "--help").out.split())
+    assert "--tau VALUE The quantile. Default: 0.5." in help_of(run, "--model=novel")
+    assert "novel] " in help_of(run)
+
+
+def help_of(run, *flags):
+    return " ".join(run("fit", *flags, "--help").out.split())
+
+
+def test_the_help_says_each_thing_once(run):
+    general = help_of(run)
+    assert "--lag VALUE [lm, glm, " in general
+    assert general.count("the most rows apart") == general.count("Newey and West") == 1
+    assert "[nls] A first guess for each parameter" in general
+    assert "the most rows apart" in help_of(run, "--model", "penalized")
+    assert not any("As in" in help_of(run, "--model", kind) for kind in FITS)
 
 
 def test_a_name_may_hold_commas_and_equals_signs():

@@ -7,7 +7,6 @@ from typing import Any
 import betahat
 from betahat.cli.model_flags import add_flags, has_anova, has_tests
 from betahat.errors import BetahatError
-from betahat.families.family import FAMILIES, read_family
 from betahat.models.registry import FITS
 from betahat.support.spellings import ANOVA_TYPES, CONTRAST_KINDS
 
@@ -62,6 +61,8 @@ def _share(text: str) -> float:
 
 
 def _family(text: str) -> str:
+    from betahat.families.family import read_family
+
     try:
         name = read_family(text, None).name
     except BetahatError as error:
@@ -80,11 +81,8 @@ def _table_file(path: str) -> str:
 
 
 def _add_data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="a file of data; a folder; a pattern in quotes; or - for standard input",
-    )
+    words = "a file of data; a folder; a pattern in quotes; or - for standard input"
+    parser.add_argument("data", metavar="DATA", help=words)
 
 
 def _add_reading(parser: ArgumentParser) -> None:
@@ -111,11 +109,14 @@ def _add_reading(parser: ArgumentParser) -> None:
 
 
 def _add_model(parser: ArgumentParser) -> Any:
+    from betahat.families.family import FAMILIES
+
     add = parser.add_argument_group("the model").add_argument
     add(
         "--model",
         choices=list(FITS),
-        help="the kind of model (default: lm, or glm with --family or --link; given (1 | g), lmer or glmer)",
+        metavar="KIND",
+        help=f"{', '.join(FITS)} (default: lm, or glm with --family or --link; given (1 | g), lmer or glmer)",
     )
     add("--family", type=_family, metavar="F", help=", ".join(FAMILIES))
     add("--link", help="the family's link, such as log or probit")
@@ -238,10 +239,18 @@ def _predict(parser: ArgumentParser, _: Iterable[str]) -> None:
     add("-o", "--output", metavar="FILE", help=".csv .tsv .xlsx .parquet .html .tex .md (default: print CSV)")
 
 
-def parsers(
-    kinds: Iterable[str] = FITS, command: str = "fit"
-) -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    """The program's parser, and each command's. That of `command` has the flags of these kinds of model."""
+# Each command's purpose, and the function that adds its flags.
+COMMANDS = {
+    "fit": ("fit a model and print its summary", _fit),
+    "anova": ("test a model's terms, or compare nested models", _anova),
+    "select": ("choose among a formula's terms", _select),
+    "effects": ("give marginal means and their contrasts, or average slopes", _effects),
+    "predict": ("add a saved model's predictions to a table", _predict),
+}
+
+
+def program_parser() -> ArgumentParser:
+    """For a line that names no command."""
     program = ArgumentParser(
         "betahat",
         description="Regression with R's formulas and R's numbers.",
@@ -250,24 +259,24 @@ def parsers(
     )
     program.add_argument("--version", action="version", version=f"betahat {betahat.__version__}")
     commands = program.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-    for name, purpose, describe in (
-        ("fit", "fit a model and print its summary", _fit),
-        ("anova", "test a model's terms, or compare nested models", _anova),
-        ("select", "choose among a formula's terms", _select),
-        ("effects", "give marginal means and their contrasts, or average slopes", _effects),
-        ("predict", "add a saved model's predictions to a table", _predict),
-    ):
-        parser = commands.add_parser(
-            name,
-            help=purpose,
-            description=f"{purpose[0].upper()}{purpose[1:]}.",
-            epilog=f"examples:\n{_EXAMPLES[name]}",
-            formatter_class=RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        parser.register("action", None, _Once)
-        describe(parser, kinds if name == command else ())
-        _add_reading(parser)
-        parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
-        parser.usage = f"%(prog)s {_OPERANDS.get(name, 'DATA FORMULA')} [options]"
-    return program, dict(commands.choices)
+    for name, (purpose, _) in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    return program
+
+
+def command_parser(name: str, kinds: Iterable[str]) -> ArgumentParser:
+    """With the flags of these kinds of model."""
+    purpose, describe = COMMANDS[name]
+    parser = ArgumentParser(
+        f"betahat {name}",
+        usage=f"%(prog)s {_OPERANDS.get(name, 'DATA FORMULA')} [options]",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog=f"examples:\n{_EXAMPLES[name]}",
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.register("action", None, _Once)
+    describe(parser, kinds)
+    _add_reading(parser)
+    parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
+    return parser

@@ -4,26 +4,21 @@ import gc
 import os
 import sys
 import warnings
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from io import TextIOWrapper
 
-from betahat.cli import effects, modelling, predicting
-from betahat.cli.arguments import parsers
+from betahat.cli.arguments import COMMANDS, command_parser, program_parser
 from betahat.cli.invocation import Invocation
 from betahat.errors import BetahatError, BetahatWarning, UsageError, as_flags
 from betahat.models.registry import FITS
 from betahat.support import progress
 from betahat.support.text import printable
 
-_COMMANDS = {
-    "fit": modelling.fit,
-    "anova": modelling.anova,
-    "select": modelling.select,
-    "effects": effects.effects,
-    "predict": predicting.predict,
-}
+# The module of each command's function, if it is not modelling.py.
+_MODULES = {"effects": "effects", "predict": "predicting"}
 # What a shell reports of a program ended by SIGINT, and by SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -39,26 +34,30 @@ def _kinds_in_use(argv: Sequence[str]) -> list[str]:
     return list(FITS) if {"-h", "--help"} & set(argv) else ["glm" if given.family or given.link else "lm"]
 
 
-def main(argv: Sequence[str]) -> int:
-    program, commands = parsers(kinds=())
-    if not argv or argv[0] not in commands:
-        program.parse_args(argv)
-        program.print_help(sys.stderr)
-        return 2
-    is_fitting = argv[0] != "predict"
-    parser = (parsers(_kinds_in_use(argv), argv[0])[1] if is_fitting else commands)[argv[0]]
+def _parsed(argv: Sequence[str]) -> tuple[ArgumentParser, Namespace]:
+    parser = command_parser(argv[0], _kinds_in_use(argv))
     arguments, surplus = parser.parse_known_intermixed_args(argv[1:])
-    if surplus and is_fitting:  # It may be a flag of another kind, which gets a better message.
-        arguments, surplus = parsers(FITS, argv[0])[1][argv[0]].parse_known_intermixed_args(argv[1:])
+    if surplus:  # It may be a flag of another kind, which gets a better message.
+        arguments, surplus = command_parser(argv[0], FITS).parse_known_intermixed_args(argv[1:])
     if surplus:
         hint = "" if surplus[0].startswith("-") else ". Put a formula, or a pattern of files, in quotes"
         parser.error(printable(f"unrecognized arguments: {' '.join(surplus[:5])}{hint}"))
+    return parser, arguments
+
+
+def main(argv: Sequence[str]) -> int:
+    if not argv or argv[0] not in COMMANDS:
+        (program := program_parser()).parse_args(argv)
+        program.print_help(sys.stderr)
+        return 2
+    parser, arguments = _parsed(argv)
+    command = getattr(import_module(f"betahat.cli.{_MODULES.get(argv[0], 'modelling')}"), argv[0])
     with Invocation(arguments) as invocation, warnings.catch_warnings(), as_flags():
         warnings.simplefilter("always", BetahatWarning)
         warnings.showwarning = lambda message, *_, **__: invocation.warn(str(message))
         try:
             with progress.task(argv[0], not arguments.no_progress):
-                printed = _COMMANDS[argv[0]](invocation)
+                printed = command(invocation)
             print(printed, end="\n" if printed else "", flush=True)
             return 0
         except UsageError as error:
@@ -75,6 +74,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def run() -> None:
+    # Importing the libraries would set off several searches of every object, for no garbage.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

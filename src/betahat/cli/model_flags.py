@@ -17,6 +17,7 @@ _NOT_FLAGS = ("formula", "data", "env", "progress", *SHARED)
 _TEXT = ("weights", "subset", "cluster", "time")
 # It keeps a model's arguments apart from the command's, which may have the same names.
 _PREFIX = "model argument "
+_ONLY_IN_PYTHON = " or (an array|a NumPy generator)"
 # The same command gives the same answer.
 SEED = 0
 
@@ -35,10 +36,25 @@ def has_anova(kind: str) -> bool:
     return has_tests(kind) or bool(FITS[kind].member(FITS[kind].class_name).takes_smooths)
 
 
-def _descriptions(kind: str) -> dict[str, str]:
-    """Each argument's entry in the docstring."""
-    entries = re.findall(r"^    (\w+): (.*(?:\n {5,}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)
-    return dict(entries)
+def _description(kind: str, name: str) -> str:
+    """An argument's entry in the docstring, with any that it refers to written out."""
+    entry = re.search(rf"^    {name}: (.*(?:\n {{5,}}.*)*)", inspect.getdoc(FITS[kind].function) or "", re.M)
+    words = re.sub(_ONLY_IN_PYTHON, "", " ".join(entry[1].split())) if entry else ""
+    if (other := re.match(r"As in `(\w+)`", words)) and other[1] in FITS:
+        first, rest = _description(other[1], name), words[other.end() :]
+        return (first.partition(" By default")[0] if "By default" in rest else first).removesuffix(".") + rest
+    return words
+
+
+def _help(kind: str, parameter: inspect.Parameter) -> str:
+    words = _description(kind, parameter.name)
+    default = SEED if parameter.name == "seed" else parameter.default
+    if default is parameter.empty:
+        return f"{words} Required."
+    if default is None or default is False:
+        return words
+    shown = "on" if default is True else ",".join(map(str, default)) if type(default) is tuple else default
+    return f"{words} Default: {shown}."
 
 
 def add_flags(parser: ArgumentParser, kinds: Iterable[str], taken: Iterable[str] = ()) -> None:
@@ -46,32 +62,30 @@ def add_flags(parser: ArgumentParser, kinds: Iterable[str], taken: Iterable[str]
 
     Only their modules are imported.
     """
-    helps: dict[str, list[str]] = {}
-    switches = set()
-    for kind in kinds:
-        described = _descriptions(kind)
+    # Arguments with one name, type and default mean the same, and the first kind's words serve for all.
+    meanings: dict[str, dict[str, list[str]]] = {}
+    for kind in (kinds := list(kinds)):
         for name, parameter in parameters(kind).items():
-            if name in (*_NOT_FLAGS, *taken) or parameter.kind is parameter.VAR_KEYWORD:
-                continue
-            default = SEED if name == "seed" else parameter.default
-            words = described.get(name, "")
-            if default is parameter.empty:
-                words += " Required."
-            elif isinstance(default, bool):
-                switches.add(name)
-            elif words and default is not None:
-                words += f" Default: {','.join(map(str, default)) if type(default) is tuple else default}."
-            helps.setdefault(name, []).append(f"[{kind}] {words}")
+            if name not in (*_NOT_FLAGS, *taken) and parameter.kind is not parameter.VAR_KEYWORD:
+                meanings.setdefault(name, {}).setdefault(str(parameter), []).append(kind)
+    if not meanings:
+        return
+    is_general = len(kinds) > 1
     add = parser.add_argument_group(
-        "for some kinds of model",
-        "Write a list as 16,8, values by name as a=1,b=2, a pair of bounds or knots as a=0:1,\n"
-        "a table as its file, and None as none.",
+        "for the kinds of model in brackets" if is_general else f"for {kinds[0]}",
+        "Write a list as 16,8, values by name as a=1,b=2, a pair of bounds or knots as\n"
+        "a=0:1, a table as its file, and None as none."
+        + " For one kind's own details, give\n--model KIND with --help."
+        * is_general,
     ).add_argument
-    for name, lines in helps.items():
+    for name, by_meaning in meanings.items():
+        sentences = []
+        for takers in by_meaning.values():
+            parameter = parameters(takers[0])[name]
+            sentences.append(f"[{', '.join(takers)}] " * is_general + _help(takers[0], parameter))
         with as_flags():
-            flag = spelled(name)
-        words = " ".join(lines).replace("%", "%%")
-        if name in switches:
+            flag, words = spelled(name), " ".join(sentences).replace("%", "%%")
+        if isinstance(parameter.default, bool):
             add(flag, dest=_PREFIX + name, action=BooleanOptionalAction, help=words)
         else:
             add(flag, dest=_PREFIX + name, action="append", metavar="VALUE", help=words)
