@@ -1,4 +1,7 @@
 import pytest
+from files.reading import DEFAULTS
+
+from betahat.data.streams.batches import TextBatches
 
 
 @pytest.fixture
@@ -10,3 +13,14 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def batched(monkeypatch):
+    """Opens a text file, to be read `size` bytes at a time."""
+
+    def batched(path, options=DEFAULTS, *, size):
+        monkeypatch.setattr("betahat.data.files.text.BLOCK_BYTES", size)
+        return TextBatches(path, options, {})
+
+    return batched

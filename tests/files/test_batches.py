@@ -4,10 +4,9 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
+from files.reading import read_file
 
 from betahat.data.files.options import Known, ReadOptions
-from betahat.data.files.reader import read_file
-from betahat.data.streams.batches import TextBatches
 from betahat.errors import DataError
 
 
@@ -18,7 +17,7 @@ def in_batches(source, names):
 @pytest.mark.parametrize(
     "save", [str.encode, lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())]
 )
-def test_batches_give_the_values_of_the_whole_file(write, save):
+def test_batches_give_the_values_of_the_whole_file(write, batched, save):
     random = np.random.default_rng(2)
     x, g = [*random.integers(0, 99, 399).tolist(), 1.5], random.choice(["é", 'a\n"b"'], 400).tolist()
     rows = [f'{one},"{level.replace(chr(34), chr(34) * 2)}",?\n' for one, level in zip(x, g, strict=True)]
@@ -26,7 +25,7 @@ def test_batches_give_the_values_of_the_whole_file(write, save):
         write(save("Title\nx,g,other\n" + "".join(rows) + "Total,,\n\n")),
         ReadOptions(skip_last=1),
     )
-    source = pickle.loads(pickle.dumps(TextBatches(path, options, size=300)))
+    source = pickle.loads(pickle.dumps(batched(path, options, size=300)))
     assert source.names == ("x", "g", "other")
     assert in_batches(source, ["x", "g"]).to_dict(as_series=False) == {"x": x, "g": g}
     tables, whole = list(source.batches(["x"])), read_file(path, options)
@@ -49,16 +48,16 @@ def test_batches_give_the_values_of_the_whole_file(write, save):
         ("13/01/2020", "01/13/2020"),
     ],
 )
-def test_a_late_change_of_type_names_its_cell(write, early, late):
+def test_a_late_change_of_type_names_its_cell(write, batched, early, late):
     path = write("k\tv\n" + f"1\t{early}\n" * 200 + f"1\t{late}\n" * 200)
     with pytest.raises(DataError, match=rf"line \d+, column 'v': '{late}'"):
-        list(TextBatches(path, size=100).batches(["v"]))
-    assert in_batches(TextBatches(path, size=100), ["k"]).height == 400
+        list(batched(path, size=100).batches(["v"]))
+    assert in_batches(batched(path, size=100), ["k"]).height == 400
 
 
-def test_what_early_rows_settle_holds_for_later_ones(write):
+def test_what_early_rows_settle_holds_for_later_ones(write, batched):
     path = write("d,code,late\n" + "13/01/2020,007,\n" + "01/02/2020,1,\n" * 200 + "01/02/2020,1,x\n")
-    source = TextBatches(path, size=100).expecting({"code": Known("factor")})
+    source = batched(path, size=100).expecting({"code": Known("factor")})
     frame = in_batches(source, source.names)
     assert [str(cell) for cell in frame.row(0) + frame.row(-1)] == [
         "2020-01-13",
@@ -70,13 +69,13 @@ def test_what_early_rows_settle_holds_for_later_ones(write):
     ]
 
 
-def test_a_windows_character_may_first_appear_late(write):
+def test_a_windows_character_may_first_appear_late(write, batched):
     path = write(("k,g\n" + "1,a\n" * 20_000 + "2,é\n").encode("cp1252"))
     with pytest.raises(DataError, match=r"line 20002 is not in UTF-8.*cp1252"):
-        list(TextBatches(path, size=10_000).batches(["g"]))
-    assert in_batches(TextBatches(path, ReadOptions(encoding="cp1252"), size=10_000), ["g"])["g"][-1] == "é"
+        list(batched(path, size=10_000).batches(["g"]))
+    assert in_batches(batched(path, ReadOptions(encoding="cp1252"), size=10_000), ["g"])["g"][-1] == "é"
 
 
-def test_totals_are_found_in_the_last_batch(write):
+def test_totals_are_found_in_the_last_batch(write, batched):
     with pytest.raises(DataError, match="line 202 looks like a row of totals"):
-        list(TextBatches(write("g,x\n" + "a,1\n" * 200 + "Total,200\n"), size=100).batches(["x"]))
+        list(batched(write("g,x\n" + "a,1\n" * 200 + "Total,200\n"), size=100).batches(["x"]))

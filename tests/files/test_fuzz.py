@@ -7,10 +7,9 @@ from contextlib import suppress
 import polars as pl
 import pytest
 import xlsxwriter
+from files.reading import read_file
 
 from betahat.data.files.options import Known, ReadOptions
-from betahat.data.files.reader import read_file
-from betahat.data.streams.batches import TextBatches
 from betahat.errors import BetahatError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
@@ -72,7 +71,7 @@ def damaged(data, chance):
     return data
 
 
-def use(path, options):
+def use(batched, path, options):
     with suppress(BetahatError):
         for table in (
             (whole := read_file(path, options)),
@@ -84,22 +83,22 @@ def use(path, options):
                 with suppress(BetahatError):
                     assert len(table.column(name)) == table.height
     with suppress(BetahatError):
-        source = TextBatches(path, options, size=20)
+        source = batched(path, options, size=20)
         list(source.batches(source.names))
 
 
-def test_every_failure_on_text_is_ours(write):
+def test_every_failure_on_text_is_ours(write, batched):
     for seed in range(ROUNDS):
         chance = random.Random(seed)
         pools = [chance.sample(CELLS, chance.randint(1, 3)) for _ in range(chance.randint(1, 4))]
         rows = [[f"c{at}" for at in range(len(pools))]]
         rows += [[chance.choice(pool) for pool in pools] for _ in range(chance.randrange(12))]
         content = "\n".join(map(chance.choice(",;\t ").join, rows)).encode()
-        use(write(damaged(content, chance)), ReadOptions(**chance.choice(OPTIONS)))
+        use(batched, write(damaged(content, chance)), ReadOptions(**chance.choice(OPTIONS)))
 
 
 @pytest.mark.parametrize("kind", ["excel", "parquet"])
-def test_every_failure_on_a_binary_file_is_ours(write, kind):
+def test_every_failure_on_a_binary_file_is_ours(write, batched, kind):
     out = io.BytesIO()
     if kind == "parquet":
         pl.DataFrame({"c0": ["1", "x"], "c1": [1.5, None]}).write_parquet(out)
@@ -107,7 +106,7 @@ def test_every_failure_on_a_binary_file_is_ours(write, kind):
         with xlsxwriter.Workbook(out) as book:
             book.add_worksheet().write_column(0, 0, ["c0", 1, 2])
     for seed in range(ROUNDS // 3):
-        use(write(damaged(out.getvalue(), random.Random(seed))), ReadOptions())
+        use(batched, write(damaged(out.getvalue(), random.Random(seed))), ReadOptions())
 
 
 def test_cells_are_those_that_the_csv_module_finds(write):

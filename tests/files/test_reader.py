@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+from files.reading import read_file
 
 import betahat as bh
 from betahat.data.files.options import Known, ReadOptions, option
-from betahat.data.files.reader import read_file
 from betahat.errors import BetahatError, DataError, as_flags
 
 RANDOM = np.random.default_rng(1)
@@ -308,9 +308,9 @@ def test_parquet_keeps_its_types(tmp_path):
 
 def test_libraries_are_loaded_only_when_needed(write):
     code = (
-        "import sys, betahat.data.files.reader as reader\n"
+        "import sys\nfrom betahat import read\n"
         "assert 'polars' not in sys.modules\n"
-        "reader.read_file(sys.argv[1]).to_polars()\n"
+        "read(sys.argv[1]).to_polars()\n"
         "assert not {'pandas', 'pyarrow', 'python_calamine'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write("a,b,c\n1,x,2020-01-02\n")], check=True)

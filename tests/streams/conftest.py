@@ -4,7 +4,6 @@ import pytest
 from streams.sample_data import DATA, write_parts
 
 
-
 @pytest.fixture(scope="session")
 def parquet(tmp_path_factory):
     return write_parts(DATA, tmp_path_factory.mktemp("parquet"), "parquet")

@@ -7,7 +7,6 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.data.streams.batches import TextBatches
 
 either_way = pytest.mark.parametrize("stream", [True, False])
 
@@ -123,7 +122,7 @@ def test_the_time_zone_is_that_of_all_the_parts(tmp_path, zone, stream):
 
 
 def test_the_time_zone_of_one_streamed_file_is_that_of_the_file_read_whole(tmp_path, monkeypatch):
-    monkeypatch.setitem(TextBatches.__init__.__kwdefaults__, "size", 4000)
+    monkeypatch.setattr("betahat.data.files.text.BLOCK_BYTES", 4000)
     times = pd.date_range("2024-01-01", periods=1200, freq="5h", tz="Europe/Berlin")
     rows = pd.DataFrame({"t": times, "y": times.hour + np.sin(range(1200))})
     rows.to_csv(path := tmp_path / "hours.csv", index=False)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from betahat.data.files.options import ReadOptions
-from betahat.data.files.reader import read_file
-from betahat.data.files.source import FilePath, identify, is_compressed
+from betahat.data.files.source import FilePath, Format, identify, is_compressed
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.errors import BetahatError, DataError
@@ -18,6 +17,8 @@ from betahat.support.calls import forwarding
 STREAM_TEXT_BYTES = 512_000_000
 STREAM_PARQUET_CELLS = 50_000_000
 _COMPRESSION_RATIO = 4
+# Counting a Parquet file's cells takes as long as reading a small one, which is therefore taken to fit.
+_CELLS_IN_A_BYTE = 1_000
 MAX_FILES = 100_000
 # The records of Spark, Arrow and Dask, Excel's lock files, editors' backups, and the files of Windows itself.
 _IS_NOT_DATA = re.compile(r"_[^=]*|~\$.*|.*~|thumbs\.db|desktop\.ini", re.IGNORECASE).fullmatch
@@ -64,8 +65,12 @@ def read(path: FilePath, *, stream: bool | None = None, **options: Any) -> Table
     if not isinstance(stream, bool | None):
         raise BetahatError(f"stream must be True, False or None; got {stream!r}.")
     chosen, many = ReadOptions(**options), _listed(path)
-    if many is None and not (stream or (stream is None and _is_large(path, chosen))):
-        return read_file(path, chosen)
+    if many is None and not stream:
+        name, kind = identify(path, chosen)
+        if stream is False or not _is_large(name, kind):
+            from betahat.data.files.reader import read_as
+
+            return read_as(kind, name, chosen, {})
     from betahat.data.streams.files import FilesSource
 
     source = FilesSource(*(many or ([os.fsdecode(path)], os.fsdecode(path))), chosen)
@@ -83,14 +88,13 @@ def files_named(path: str) -> list[str]:
     return many[0] if (many := _listed(path)) else [path]
 
 
-def _is_large(given: FilePath, options: ReadOptions) -> bool:
-    path, kind = identify(given, options)
-    if kind == "parquet":
+def _is_large(path: str, kind: Format) -> bool:
+    size = os.path.getsize(path)
+    if kind == "parquet" and size * _CELLS_IN_A_BYTE > STREAM_PARQUET_CELLS:
         from betahat.data.files.parquet import shape
 
         rows, columns = shape(path)
         return rows * len(columns) > STREAM_PARQUET_CELLS
-    size = os.path.getsize(path)
     if kind != "text" or size * _COMPRESSION_RATIO <= STREAM_TEXT_BYTES:
         return False
     return size > STREAM_TEXT_BYTES or is_compressed(path)

@@ -24,8 +24,7 @@ class AmbiguousCell(Exception):
 
 
 def first(mask: pl.Series) -> int | None:
-    places = mask.arg_true()
-    return int(places[0]) if len(places) else None
+    return int(mask.arg_true()[0]) if mask.any() else None
 
 
 class Labels(NamedTuple):

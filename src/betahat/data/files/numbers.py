@@ -26,9 +26,14 @@ class Marks:
 
     @staticmethod
     def of(sample: Rows, separator: str, options: ReadOptions) -> "Marks":
-        marked = (cell for row in sample for cell in row if "," in cell or "." in cell)
-        seen = {marks_of(cell) for cell in marked if not may_be_codes(cell, separator)}
-        return Marks(options.decimal, frozenset(seen & {".", ","}), separator)
+        marked = [cell for row in sample for cell in row if "," in cell or "." in cell]
+
+        def is_shown(mark: str) -> bool:
+            # Most cells are bare numbers with the other mark, which is quick to see.
+            rest = (cell for cell in marked if not cell.lstrip("-").replace(_OTHER[mark], "", 1).isdecimal())
+            return any(marks_of(cell) == mark and not may_be_codes(cell, separator) for cell in rest)
+
+        return Marks(options.decimal, frozenset(filter(is_shown, _OTHER)), separator)
 
     @property
     def decimal(self) -> str:

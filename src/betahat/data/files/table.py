@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from betahat.data.clock import Clock
 from betahat.data.columns import Column, clock_of
 from betahat.data.files.describing import Described
 from betahat.data.files.header import Header
@@ -113,9 +112,6 @@ class FileTable(LoadedFiles):
         """The file's line, or the sheet's row, on which a row starts."""
         return self._cells.line(position)
 
-    def clock(self, name: str) -> Clock | None:
-        return clock_of(self._typed(name).values) if name in self else None
-
     def offsets(self, name: str) -> "pl.DataFrame | None":
         """The offsets from UTC, if the column holds timestamps that were written with them."""
         return self._typed(name).offsets if name in self else None
@@ -180,4 +176,6 @@ class FileTable(LoadedFiles):
         return self.typed_columns[name]
 
     def _read(self, place: int, name: str) -> Column:
-        return self._typed(self.names[place]).column(f"In {self.path}, {name[0].lower()}{name[1:]}")
+        typed = self._typed(self.names[place])
+        self._clocks[self.names[place]] = clock_of(typed.values) if typed.values.dtype.is_temporal() else None
+        return typed.column(f"In {self.path}, {name[0].lower()}{name[1:]}")

@@ -58,25 +58,23 @@ class TextFile:
                 start = re.compile(rb"(?:[^\r\n]*\r?\n){%d}" % self._lines_above).match(data.data)
                 if start and (cells := self._regular(data[start.end() :], self._lines_above + 1, file)):
                     return cells
-        return self._cells(
-            b"".join(block for block, _, _ in self._blocks(BLOCK_BYTES)), self._lines_above + 1
-        )
+        return self._cells(b"".join(block for block, _, _ in self._blocks()), self._lines_above + 1)
 
-    def parts(self, size: int) -> Iterator[tuple[Cells, bool]]:
-        """The cells of about `size` bytes at a time, and whether they are the last."""
-        for block, line, is_last in self._blocks(size):
+    def parts(self) -> Iterator[tuple[Cells, bool]]:
+        """The cells of a block at a time, and whether they are the last."""
+        for block, line, is_last in self._blocks():
             yield self._cells(block, line), is_last
 
-    def _blocks(self, size: int) -> Iterator[tuple[bytes, int, bool]]:
+    def _blocks(self) -> Iterator[tuple[bytes, int, bool]]:
         held, line, above = b"", self._lines_above + 1, self._lines_above
-        for block in self._source.blocks(size):
+        for block in self._source.blocks(BLOCK_BYTES):
             if above:
                 lines = re.split(rb"\r\n|\n|\r", block, maxsplit=above)
                 block, above = lines[-1] if len(lines) > above else b"", above - len(lines) + 1
             # The rows to leave off must all lie in the last block.
             if (
                 held
-                and len(block) >= size
+                and len(block) >= BLOCK_BYTES
                 and without_last(block, self._options.skip_last + 1, self._separator)
             ):
                 yield held, line, False

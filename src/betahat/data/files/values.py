@@ -123,6 +123,8 @@ class ColumnReader:
 
     def read(self, cells: Cells) -> Values:
         found = self._values(cells)
+        if self._expected is None:
+            return found
         dtype = found.values.dtype
         # The model's clock judges times of day and durations.
         kind = "date" if dtype in (pl.Date, pl.Datetime) else "time" if dtype.is_temporal() else "number"
@@ -131,7 +133,7 @@ class ColumnReader:
         ) is not None:
             raise DataError(
                 f"In {cells.path}, {cells.where(place)}, column {self._name!r}: "
-                f"'{cells.written[place, self._place]}' is not {_NOUNS[str(self._expected)]}, "
+                f"'{cells.written[place, self._place]}' is not {_NOUNS[self._expected]}, "
                 "as the model expects." + " Write dates as in 2024-01-31." * (self._expected == "date")
             )
         return found
@@ -260,8 +262,8 @@ class ColumnReader:
 
     def _typed(self, cells: pl.Series, codes: Ints, source: Cells) -> pl.Series:
         """The value of each distinct cell."""
-        has_blanks = bool((cells == "").any())
-        cells = _without(cells, cells == "")
+        has_blanks = (is_blank := cells == "").any()
+        cells = _without(cells, is_blank)
         if self._options.missing:
             cells = _without(cells, self._is_declared_missing(cells))
         if (place := first(cells.str.contains(spellings.EXCEL_ERROR))) is not None:
@@ -275,9 +277,9 @@ class ColumnReader:
             return self._levels(words, cells, has_blanks)
         if words.null_count() == len(words):
             return words.cast(pl.Float64)
-        present = _without(cells, cells.str.to_lowercase().is_in(spellings.MISSING_NUMBER))
-        is_nothing = present.str.to_lowercase().is_in(spellings.NOTHING)
-        present = _without(present, is_nothing)
+        lower = cells.str.to_lowercase()
+        is_nothing = lower.is_in(spellings.NOTHING)
+        present = _without(cells, lower.is_in(spellings.MISSING_NUMBER) | is_nothing)
         has_units = present.str.contains(spellings.IS_AMOUNT).any()
         bare = without_units(present) if has_units else present
         fits = matches(bare)

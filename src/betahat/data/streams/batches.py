@@ -14,10 +14,10 @@ from betahat.data.files.cells import Cells
 from betahat.data.files.header import Header
 from betahat.data.files.numbers import Marks
 from betahat.data.files.options import Known, ReadOptions
-from betahat.data.files.reader import DEFAULTS, check_rows, read_as, require_rows
+from betahat.data.files.reader import check_rows, read_as, require_rows
 from betahat.data.files.source import Format
 from betahat.data.files.table import FileTable, Reading, Spellings
-from betahat.data.files.text import BLOCK_BYTES, TextFile
+from betahat.data.files.text import TextFile
 from betahat.data.streams.codes import KeptCodes, as_bytes
 from betahat.data.streams.local import frames_of
 
@@ -48,23 +48,14 @@ class Batches(ABC):
 
 
 class TextBatches(Batches):
-    def __init__(
-        self,
-        path: str,
-        options: ReadOptions = DEFAULTS,
-        spellings: Spellings | None = None,
-        *,
-        size: int = BLOCK_BYTES,
-    ) -> None:
-        """`size` is the number of bytes of text in a batch."""
-        self._text, self._size = TextFile(path, options), size
-        met = {} if spellings is None else spellings
-        super().__init__(Reading(path, self._text.header, options, self._text.marks, spellings=met))
+    def __init__(self, path: str, options: ReadOptions, spellings: Spellings) -> None:
+        self._text = text = TextFile(path, options)
+        super().__init__(Reading(path, text.header, options, text.marks, spellings=spellings))
 
     def batches(self, names: Sequence[str]) -> Iterator[FileTable]:
         readers = {name: self.reading.reader(name) for name in names}
         rows = 0
-        for cells, is_last in self._text.parts(self._size):
+        for cells, is_last in self._text.parts():
             if is_last:
                 check_rows(cells, self.reading, is_whole=not rows)
             if cells.height:
