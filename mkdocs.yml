@@ -60,6 +60,7 @@ nav:
   - Coming from R: coming-from-r.md
   - Coming from statsmodels: coming-from-statsmodels.md
   - Data and formulas:
+      - data.md
       - formulas.md
       - files.md
       - large-data.md
@@ -79,6 +80,7 @@ nav:
   - After the fit:
       - checks.md
       - tests.md
+      - robust.md
       - effects.md
       - dependence.md
       - bootstrap.md

@@ -1,4 +1,4 @@
-"""The documentation's code runs, and its links lead somewhere."""
+"""The documentation's code runs and draws its pictures, and its links lead somewhere."""
 
 import re
 import runpy
@@ -13,27 +13,42 @@ from matplotlib.figure import Figure
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+GALLERY = runpy.run_path(str(ROOT / "docs/theme/gallery.py"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_code_blocks_run(page, tmp_path, monkeypatch):
+def test_code_blocks_run_and_draw_the_pictures(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
-    blocks = list(BLOCK.finditer(text))
-    assert len(blocks) == text.count("```python")
-    namespace = {"__name__": "__main__"}
-    for block in blocks:
-        # The padding makes a traceback give the line's number in the page.
-        padding = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(padding + block[1], str(page), "exec"), namespace)
+    assert len(GALLERY["BLOCK"].findall(text)) == text.count("```python")
+    GALLERY["run_examples"](page)
+    assert set(GALLERY["pictures_on"](page)) <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_each_picture_is_on_one_page():
+    shown = [name for page in PAGES for name in GALLERY["pictures_on"](page)]
+    assert sorted(shown) == sorted(path.name for path in ROOT.glob("docs/gallery/*"))
+
+
+def test_each_page_is_in_the_navigation_once():
+    navigation = (ROOT / "mkdocs.yml").read_text(encoding="utf-8").partition("\nnav:")[2]
+    listed = re.findall(r" ([\w-]+\.md)$", navigation, re.MULTILINE)
+    assert sorted(listed) == sorted(path.name for path in ROOT.glob("docs/*.md"))
+
+
+def test_each_models_page_opens_with_a_picture_and_ends_with_its_method():
+    navigation = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    for name in re.findall(r"\S+\.md", re.search(r"- Models:\n((?: +- \S+\.md\n)+)", navigation)[1]):
+        opening, *sections = (ROOT / "docs" / name).read_text(encoding="utf-8").split("\n## ")
+        assert "](gallery/" in opening.partition("```python")[2], name
+        assert sections[-1].startswith(("Method\n", "The method\n")), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.+)$", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
