@@ -9,10 +9,9 @@ import numpy as np
 
 from betahat.design.expressions.advice import instead_of
 from betahat.design.expressions.functions import builtin_name, is_builtin, match_arguments
-from betahat.design.expressions.plan import apply
 from betahat.design.expressions.rowwise import ROWWISE
 from betahat.design.expressions.user import UserFunction
-from betahat.design.expressions.values import column, length, numeric
+from betahat.design.expressions.values import call_with, column, length, numeric
 from betahat.errors import DataError, FormulaError, blaming, worded
 from betahat.formula.syntax import Call, Expression, Name, Number, Sum, deparse, names_in
 from betahat.models.nls.derivatives import partials
@@ -56,7 +55,7 @@ class Curve:
         if step.function == "[":
             return np.concatenate([[np.nan], *arguments[1:]])[np.nan_to_num(arguments[0]).astype(np.intp)]
         if not step.is_from_env:
-            value = apply(step.function, arguments, step.names)
+            value = call_with(ROWWISE[step.function], zip(step.names, arguments, strict=True))
             return value if isinstance(value, np.ndarray) else numeric(value)
         with blaming(step.function):
             value = self.user_function(step, arguments, env).run(None)[0]

@@ -5,6 +5,7 @@ the range of x suggests, with the linear ones fitted by least squares at every p
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,11 @@ _MOST_POINTS = 150
 _SAMPLE_ROWS = 30_000
 
 
+def _geometric(low: float, high: float, count: int) -> Floats:
+    """As `np.geomspace`, in a tenth of its time."""
+    return np.asarray(low * (high / low) ** (np.arange(count) / (count - 1)))
+
+
 def _pairs(first: Floats, second: Floats) -> tuple[Floats, Floats]:
     return np.repeat(first, len(second)), np.tile(second, len(first))
 
@@ -31,7 +37,7 @@ def _midpoints(x: Floats) -> Floats:
 
 
 def _widths(x: Floats) -> Floats:
-    return np.asarray(np.ptp(x) * np.geomspace(0.01, 1, 7))
+    return np.asarray(np.ptp(x) * _geometric(0.01, 1, 7))
 
 
 def _both_signs(values: Floats) -> Floats:
@@ -41,20 +47,20 @@ def _both_signs(values: Floats) -> Floats:
 def _scales(x: Floats, count: int) -> Floats:
     """Lengths from below the first gap in x to beyond its whole range."""
     gaps = x[x > x[0]] - x[0]
-    return np.geomspace(max(gaps[0] / 3, gaps[-1] * 1e-5), 20 * gaps[-1], count)
+    return _geometric(max(gaps[0] / 3, gaps[-1] * 1e-5), 20 * gaps[-1], count)
 
 
 def _michaelis_grid(x: Floats) -> tuple[Floats]:
     sizes = np.abs(x[x != 0])
     # A negative K puts the curve's pole on either side of the data.
-    near, gaps = np.array([0.1, 0.5, 0.9]), np.ptp(x) * np.geomspace(0.03, 30, 7)
+    near, gaps = np.array([0.1, 0.5, 0.9]), np.ptp(x) * _geometric(0.03, 30, 7)
     poles = np.concatenate([x[0] * near, x[-1] / near, x[0] - gaps, x[-1] + gaps])
-    return (np.append(np.geomspace(sizes.min() / 30, 30 * sizes.max(), 40), -poles),)
+    return (np.append(_geometric(sizes.min() / 30, 30 * sizes.max(), 40), -poles),)
 
 
 def _offset_grid(x: Floats) -> tuple[Floats, Floats]:
     # The curve crosses zero this many of its own scales before the first x.
-    scales, lags = _pairs(_scales(x, 24), np.append(0.0, _both_signs(np.geomspace(0.02, 5, 9))))
+    scales, lags = _pairs(_scales(x, 24), np.append(0.0, _both_signs(_geometric(0.02, 5, 9))))
     return -np.log(scales), x[0] - lags * scales
 
 
@@ -66,9 +72,9 @@ def _gompertz_grid(x: Floats) -> tuple[Floats, Floats]:
 def _weibull_grid(x: Floats) -> tuple[Floats, Floats]:
     sizes = np.abs(x[x != 0])
     scales = np.concatenate(
-        [np.geomspace(sizes.min(), 3 * sizes.max(), 10), np.linspace(sizes.min(), sizes.max(), 8)]
+        [_geometric(sizes.min(), 3 * sizes.max(), 10), np.linspace(sizes.min(), sizes.max(), 8)]
     )
-    scales, powers = _pairs(scales, np.geomspace(0.3, 20, 12))
+    scales, powers = _pairs(scales, _geometric(0.3, 20, 12))
     # Far from zero, it takes a greater power to rise within the range of x.
     powers *= max(sizes.max() / np.ptp(x) / 2, 1)
     return -powers * np.log(scales), powers
@@ -234,6 +240,7 @@ def condensed(x: Floats, y: Floats, weights: Floats | None) -> Points:
     )
 
 
+@cache
 def standard_curve(name: str) -> Curve:
     return compile_curve(parse_expression(MODELS[name].formula), MODELS[name].parameters.split(), {})
 
@@ -259,4 +266,11 @@ def guesses(name: str, points: Points, count: int) -> Floats:
     rss = np.sum((root * points.y - (solved * columns).sum(axis=1)) ** 2, axis=1)
     trials[linear] = (solved[..., 0] / norms).T
     order = np.argsort(rss)
-    return np.asarray(trials.T[order[np.isfinite(trials.sum(axis=0)[order])][:count]])
+    order = order[np.isfinite(trials.sum(axis=0)[order])][:count]
+    if len(grid) == 1:  # Along one parameter, the points on a dip's sides would only lead to it again.
+        along = np.argsort(grid[0])
+        is_side = np.zeros(len(rss), dtype=bool)
+        is_side[along[1:]] = (rises := np.diff(rss[along])) > 0
+        is_side[along[:-1]] |= rises < 0
+        order = order[~is_side[order]]
+    return np.asarray(trials.T[order])

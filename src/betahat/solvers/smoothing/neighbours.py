@@ -71,7 +71,7 @@ def _side(points: Points, targets: Floats, window: Window, targets_are_points: b
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
     """Zero where there is nothing to divide by."""
-    return np.asarray(np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0))
+    return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
 
 
 def merge(one: Floats, other: Floats) -> Floats:
@@ -91,8 +91,13 @@ def merge(one: Floats, other: Floats) -> Floats:
 def local_moments(points: Points, targets: Floats, window: Window) -> Floats:
     """The local moments for ascending targets."""
     targets_are_points = targets is points.x
-    below = _side(points, targets, window, targets_are_points)
-    above = _side(points.mirrored(), -targets[::-1], window, targets_are_points)
+
+    def side(is_above: bool) -> _Side:
+        these = points.mirrored() if is_above else points
+        at = these.x if targets_are_points else -targets[::-1] if is_above else targets
+        return _side(these, at, window, targets_are_points)
+
+    below, above = parallel.each(side, (False, True), threaded=len(targets) > _TARGETS_WORTH_THREADS)
     bounds = (
         below.starts,
         below.stops,

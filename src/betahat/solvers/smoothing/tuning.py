@@ -5,6 +5,7 @@ from math import ceil, exp, log
 
 import numpy as np
 
+from betahat.solvers.scalar import minimise
 from betahat.solvers.smoothing.neighbours import Window
 from betahat.solvers.smoothing.smoother import Sample, Smooth
 from betahat.support import progress
@@ -13,6 +14,8 @@ from betahat.support.arrays import Floats
 CRITERIA: dict[str, Callable[[Smooth], float]] = {"cv": Smooth.cv, "gcv": Smooth.gcv}
 # From this many points the criterion is smooth and costly, so the search takes longer steps.
 _MANY_POINTS = 5_000
+# And from this many, the grid's steps grow as its span does.
+_GRID_GROWS_FROM = 20_000
 _MOST_GRID = 400
 # At this many times the range of x, a local fit is all but the global one.
 _WIDEST = 1e4
@@ -42,10 +45,9 @@ def _log_reaches(sample: Sample, step: float) -> Floats:
 
 def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> dict[str, Floats]:
     """Each bandwidth tried, in order, with its edf and criterion: a grid, then Brent's search in dips."""
-    from scipy.optimize import minimize_scalar
-
-    is_large = len(sample.points.x) >= _MANY_POINTS
-    step, most_dips, tolerance = (1.0, 2, 2e-3) if is_large else (0.15, 4, 1e-5)
+    is_large = (points := len(sample.points.x)) >= _MANY_POINTS
+    step, most_dips, precision = (1.0, 2, 5e-3) if is_large else (0.15, 4, 1e-5)
+    step *= min(1 + log(max(points / _GRID_GROWS_FROM, 1)) / 4, 2)
     sample = sample.ascending() if is_large else sample
     grid = _log_reaches(sample, step) - log(window_for(1.0).reach)
     tried: dict[float, tuple[float, float]] = {}
@@ -60,16 +62,13 @@ def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> di
         on_grid = np.array([criterion(power) for power in grid])
         around, edges = np.pad(on_grid, 1, constant_values=np.inf), np.pad(grid, 1, mode="edge")
         dips = np.flatnonzero((on_grid <= around[:-2]) & (on_grid < around[2:]))
-        ceiling = on_grid[on_grid < np.inf].max(initial=0.0)
         for dip in dips[np.argsort(on_grid[dips])][:most_dips]:
             # A smooth dip falls no further between the grid's points than its higher side rises.
             floor = 2 * on_grid[dip] - on_grid[max(dip - 1, 0) : dip + 2].max()
             if is_large and floor > min(value for _, value in tried.values()):
                 continue
-            minimize_scalar(
-                lambda power: min(criterion(power), ceiling),
-                bounds=edges[[dip, dip + 2]],
-                options={"xatol": tolerance},
-            )
+            three = slice(start := min(max(dip - 1, 0), len(grid) - 3), start + 3)
+            known = dict(zip(grid[three].tolist(), on_grid[three].tolist(), strict=True))
+            minimise(criterion, known, edges[dip], edges[dip + 2], precision)
     table = np.array([(bandwidth, *tried[bandwidth]) for bandwidth in sorted(tried)])
     return dict(zip(("bandwidth", "edf", "criterion"), table.T, strict=True))
