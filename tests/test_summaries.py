@@ -154,6 +154,6 @@ def test_the_probability_of_a_condition_is_named_plainly():
 def test_the_hint_for_studentised_residuals_gives_them():
     with pytest.raises(AttributeError) as caught:
         _ = FIT.rstudent
-    studentised = eval(str(caught.value).partition(" Write ")[2][:-1], {"fit": FIT})
+    studentised = eval(str(caught.value).partition(" Write ")[2][:-1], {"fit": FIT, "bh": bh})
     shifted = FIT.update(". ~ . + first", STATES.with_columns(first=np.arange(50) == 0))
     assert studentised[0] == pytest.approx(shifted.tidy()["statistic"][-1])

@@ -30,7 +30,11 @@ _RENAMED = {
     "fit_intercept": "intercept",
     "sep delimiter": "separator",
     "dec": "decimal",
+    "R nsim n_resamples": "reps",
+    "specs": "variables",
+    "q quantile": "tau",
 }
+_CONVERGES = "Leave it out: a fit goes on to convergence, or raises an error."
 # Advice on other arguments, for any function that has the argument that heads the group.
 _ADVICE = {
     "formula": {
@@ -40,9 +44,19 @@ _ADVICE = {
         "freq_weights": "Repeat the rows, since weights= adds no degrees of freedom.",
         "trace verbose disp": "Leave it out: no steps are printed.",
     },
+    "reml": {"control": _CONVERGES},
+    "tau": {"method": "Leave it out: the solution is exact at every size."},
+    "select": {"discrete": "Leave it out: large data needs no binning."},
+    "theta": {"nAGQ": "glmer has Laplace's approximation only, which is nAGQ = 1."},
+    "random": {
+        "re_form": "For re.form = NA, write random=False.",
+        "allow_new_levels": 'Write unseen="population".',
+    },
     "cluster": {
+        "Hess": "Leave it out: the covariance is always found.",
+        "fixef": "Write them after a bar in the formula, as in y ~ x | g.",
         "cov_kwds": 'For clusters, write cluster="g", with the name of their column.',
-        "control maxit maxiter epsilon": "Leave it out: a fit goes on to convergence, or raises an error.",
+        "control maxit maxiter epsilon": _CONVERGES,
         "singular_ok": "Leave it out: an aliased column always gets the coefficient NaN.",
     },
     "bounds": {
@@ -88,11 +102,19 @@ _MEMBERS = {
         "df_resid": "fit.df_residual",
         "scale": "fit.dispersion",
         "get_prediction": "fit.interval(newdata)",
-        "get_influence": "fit.augment()",
+        "get_influence": "bh.influence(fit)",
+        "get_margeff": "bh.slopes(fit)",
+        "rstudent": 'bh.influence(fit)["student_resid"]',
         "hatvalues": 'fit.augment()["hat"]',
         "cooks_distance": 'fit.augment()["cooksd"]',
         "rstandard": 'fit.augment()["std_resid"]',
         "f_test wald_test linearHypothesis": 'bh.wald(fit, "x = 0")',
+    },
+    "ranef": {
+        "fixef fe_params": "fit.coef",
+        "random_effects": "fit.ranef()",
+        "VarCorr cov_re": "fit.variances()",
+        "isSingular": "fit.singular",
     },
     "iterations": {"iter": "fit.iterations"},
     "adj_r_squared": {
@@ -100,7 +122,6 @@ _MEMBERS = {
         "rsquared_adj": "fit.adj_r_squared",
         "fvalue fstatistic": 'fit.glance()["statistic"]',
         "f_pvalue": 'fit.glance()["p_value"]',
-        "rstudent": 'fit.augment()["std_resid"] * fit.sigma / fit.augment()["sigma"]',
         "ssr rss": "fit.deviance",
         "anova": "bh.anova(fit)",
     },
@@ -145,7 +166,26 @@ _FUNCTIONS = {
     "anova_lm": "bh.anova(fit)",
     "cv_glm": 'bh.compare({"name": fit}, folds=10)',
     "contrasts": 'bh.model_matrix("~ g", data) to see a coding, or contrasts={"g": "sum"} to set one',
-    "termplot": "bh.plot.effects(fit)",
+    "termplot": "bh.plot.terms(fit)",
+    "feols": 'bh.lm("y ~ x | g", data)',
+    "fepois feglm": 'bh.glm("y ~ x | g", data, family)',
+    "ivreg": 'bh.lm("y ~ x | price ~ tax", data)',
+    "logit": 'bh.glm(formula, data, "binomial")',
+    "logistf": 'bh.glm(formula, data, "binomial", firth=True)',
+    "mnlogit": "bh.multinom(formula, data)",
+    "clm": "bh.polr(formula, data)",
+    "quantreg": "bh.rq(formula, data, tau=0.5)",
+    "bam": "bh.gam(formula, data)",
+    "mixedlm lme": 'bh.lmer("y ~ x + (1 | g)", data)',
+    "ranef": "fit.ranef()",
+    "fixef": "fit.coef for a mixed model, or fit.fixef() for absorbed effects",
+    "VarCorr": "fit.variances()",
+    "boot bootMer": "bh.bootstrap(fit)",
+    "avg_slopes margins": "bh.slopes(fit)",
+    "pairs": "bh.emmeans(fit, variables).contrast()",
+    "deltaMethod": 'bh.delta(fit, "a / b")',
+    "bptest dwtest resettest": "bh.checks(fit)",
+    "stargazer modelsummary etable": "bh.table(fits)",
     "stepAIC": "bh.step(fit).fit",
     "summary": "fit.summary()",
     "predict": "fit.predict(newdata)",
@@ -179,12 +219,14 @@ def _write(name: str, value: object) -> str:
 def _for_predict(name: str, value: object, *, is_path: bool) -> str:
     word = value if isinstance(value, str) else ""
     match name, word:
-        case ("type" | "which", "response" | "mean") | ("interval", "none"):
+        case ("type" | "which", "response" | "mean" | "probs") | ("interval", "none"):
             return "Leave it out: that is what predict gives by default."
         case "type" | "which", "link" | "linear":
             return 'Write scale="link".'
         case "type", "class":
-            return "predict gives probabilities. Compare them with a threshold, as in predict(...) > 0.5."
+            return 'For multinom and polr, write scale="class". For two classes, write predict(...) > 0.5.'
+        case "type", "terms" if not is_path:
+            return "Write fit.predict_terms(newdata)."
         case "type", "coefficients" | "coef" | "nonzero" if is_path:
             return "Write .coef(lam) in place of .predict()."
         case "interval" | "se_fit" | "se" | "level", _ if is_path:
@@ -219,6 +261,8 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return "Leave it out: the table always has std_error."
         case "step", "k":
             return _write("criterion", value) + ' For k = log(n), write criterion="bic".'
+        case "polr", "method":
+            return _write("link", word.replace("logistic", "logit"))
         case "update", "newdata":
             return _write("data", value)
         case "nnet" | "ksmooth", "offset" | "exposure":
