@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.support.arrays import Array, Floats, Mask
-from betahat.support.jit import helper
+from betahat.support.jit import each_row, helper
 
 # Sums of squares this close are tied, and the subset with the earlier units wins.
 TIE = 1e-11
@@ -39,6 +39,13 @@ class BestSubsets(NamedTuple):
         rss, members, columns = (values[rows][filled] for values in (self.rss, self.members, self.columns))
         return zip(rss.tolist(), members, columns.tolist(), strict=True)
 
+    def merge(self, other: "BestSubsets") -> None:
+        """Enter what a copy of the table has found since."""
+        is_new = np.isfinite(other.rss) & (other.members != self.members).any(axis=2)
+        is_new &= other.rss <= self.bound[:, None]
+        for rss, members, columns in zip(other.rss[is_new], other.members[is_new], other.columns[is_new], strict=True):
+            record(self, rss, members, np.count_nonzero(members), columns)
+
 
 @helper
 def limit(best: BestSubsets, units: int, columns: int) -> float:
@@ -47,46 +54,39 @@ def limit(best: BestSubsets, units: int, columns: int) -> float:
         return -np.inf
     by_columns = best.most_units + 1 + columns
     bound: float = best.bound[units]
-    return max(bound, best.bound[by_columns]) if by_columns < len(best.bound) else bound
-
-
-@helper
-def _insert(best: BestSubsets, row: int, places: int, rss: float, members: Mask, columns: int) -> None:
-    """Put a subset in its place in a row and move the worse ones down, unless it is there already."""
-    place = places
-    for other in range(places - 1, -1, -1):
-        first_difference = 0
-        while (
-            first_difference < len(members)
-            and members[first_difference] == best.members[row, other, first_difference]
-        ):
-            first_difference += 1
-        held = best.rss[row, other]
-        if first_difference == len(members) and held < np.inf:
-            return
-        is_earlier = first_difference < len(members) and members[first_difference]
-        if rss < held * (1 - TIE) or (rss <= held * (1 + TIE) and is_earlier):
-            place = other
-    for moved in range(places - 1, place - 1, -1):
-        is_new = moved == place
-        best.rss[row, moved] = rss if is_new else best.rss[row, moved - 1]
-        best.columns[row, moved] = columns if is_new else best.columns[row, moved - 1]
-        for unit in range(len(members)):
-            best.members[row, moved, unit] = members[unit] if is_new else best.members[row, moved - 1, unit]
+    if by_columns < len(best.bound) and best.bound[by_columns] > bound:
+        bound = best.bound[by_columns]
+    return bound
 
 
 @helper
 def record(best: BestSubsets, rss: float, members: Mask, units: int, columns: int) -> None:
-    """Enter a subset wherever it is good enough."""
-    if units > best.most_units:
-        return
-    if rss <= best.bound[units]:
-        places = best.rss.shape[1]
-        _insert(best, units, places, rss, members, columns)
-        best.bound[units] = best.rss[units, places - 1] * (1 + 2 * TIE)
-    first = best.most_units + 1 + columns
-    if first < len(best.bound) and rss <= best.bound[first]:
-        _insert(best, first, 1, rss, members, columns)
+    """Enter a subset in its rows, where it is good enough and new, and move the worse ones down."""
+    for row in (units, best.most_units + 1 + columns):
+        if units > best.most_units or row >= len(best.bound) or rss > best.bound[row]:
+            continue
+        place = places = best.rss.shape[1] if row == units else 1
+        for other in range(places - 1, -1, -1):
+            held, differs = best.rss[row, other], 0
+            while differs < len(members) and members[differs] == best.members[row, other, differs]:
+                differs += 1
+            is_same = differs == len(members)
+            if is_same and held < np.inf:
+                place = places
+                break
+            if rss < held * (1 - TIE) or (rss <= held * (1 + TIE) and members[differs]):
+                place = other
+        for moved in range(places - 1, place - 1, -1):
+            is_new = moved == place
+            best.rss[row, moved] = rss if is_new else best.rss[row, moved - 1]
+            best.columns[row, moved] = columns if is_new else best.columns[row, moved - 1]
+            source = members if is_new else best.members[row, moved - 1]
+            for unit in each_row(len(members)):
+                best.members[row, moved, unit] = source[unit]
+        if row == units:
+            best.bound[row] = best.rss[row, places - 1] * (1 + 2 * TIE)
+            continue
         # No criterion prefers a subset with more columns and a worse fit.
-        for row in range(first, len(best.bound)):
-            best.bound[row] = min(best.bound[row], rss * (1 + 2 * TIE))
+        for wider in range(row, len(best.bound)):
+            if rss * (1 + 2 * TIE) < best.bound[wider]:
+                best.bound[wider] = rss * (1 + 2 * TIE)

@@ -7,11 +7,10 @@ import numpy as np
 
 from betahat.linalg.projection import Groups, bounds_of
 from betahat.linalg.triangle import Triangle
-from betahat.solvers.subsets.best import BestSubsets, limit, record
+from betahat.solvers.subsets.best import BestSubsets, limit
 from betahat.solvers.subsets.tree import DROPPED, FIXED, FREE, Cholesky, Root, Workspace, search
 from betahat.support import parallel
 from betahat.support.arrays import Array
-from betahat.support.jit import Kernel
 
 # The inner loop works with an inverse Gram matrix, so it is accurate only up to this variance inflation.
 _MOST_INFLATION = 1e5
@@ -93,20 +92,9 @@ def _share_out(
         copies = [best, *(deepcopy(best) for _ in range(threads - 1))]
         results = parallel.each(work, [(copies[k], tasks[k::threads]) for k in range(threads)])
         for other in copies[1:]:
-            merge(best, other)
+            best.merge(other)
         tasks = np.concatenate([left for left, _ in results])
         # Small subtrees go last, to be taken first: that keeps the list short, and tightens the bounds early.
         tasks = tasks[np.argsort(-np.count_nonzero(tasks == FREE, axis=1), kind="stable")]
         report(sum(visited for _, visited in results))
         turn = min(2 * turn, _LONGEST_TURN)
-
-
-@Kernel
-def merge(best: BestSubsets, other: BestSubsets) -> None:
-    for row in range(len(other.rss)):
-        for place in range(other.rss.shape[1]):
-            if other.rss[row, place] < np.inf:
-                members, units = other.members[row, place], 0
-                for unit in range(len(members)):
-                    units += members[unit]
-                record(best, other.rss[row, place], members, units, other.columns[row, place])

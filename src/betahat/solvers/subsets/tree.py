@@ -87,51 +87,46 @@ class Workspace(NamedTuple):
         return Workspace._make([*marks, *tables, *levels, np.empty(root.bounds[size] + 1)])
 
 
-@helper
-def _step(steps: Cholesky, depth: int, column: int, first: int) -> float:
-    """Take the step from `depth`, for the columns from `first` on. Returns the sum of squares it moves."""
-    earlier = steps.factor
-    new, source = earlier[depth, first:], steps.matrix[column, first:]
-    for i in each_row(len(new)):
-        new[i] = source[i]
-    # Four earlier steps at a time, so that `new` is read and written less often.
-    for t in range(0, depth - 3, 4):
-        a, b = earlier[t, first:], earlier[t + 1, first:]
-        c, d = earlier[t + 2, first:], earlier[t + 3, first:]
-        wa, wb, wc, wd = a[column - first], b[column - first], c[column - first], d[column - first]
-        for i in each_row(len(new)):
-            new[i] -= (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
-    for t in range(depth - depth % 4, depth):
-        a, wa = earlier[t, first:], earlier[t, column]
-        for i in each_row(len(new)):
-            new[i] -= wa * a[i]
-    scale = 1 / np.sqrt(steps.diagonal[depth, column])
-    effect: float = steps.right_side[depth, column] * scale
-    old_diagonal, diagonal = steps.diagonal[depth, first:], steps.diagonal[depth + 1, first:]
-    old_side, side = steps.right_side[depth, first:], steps.right_side[depth + 1, first:]
-    for i in each_row(len(new)):
-        new[i] *= scale
-        diagonal[i] = old_diagonal[i] - new[i] * new[i]
-        side[i] = old_side[i] - effect * new[i]
-    return effect * effect
+# Each level of helpers is optimised again in its caller, so the compiler is given only one.
 
 
 @helper
 def _take(steps: Cholesky, depth: int, start: int, stop: int, first: int) -> float:
-    """Take a step for each column of a unit."""
-    moved = 0.0
+    """Take a unit's steps from `depth`, for the columns from `first` on. Returns the sum of squares moved."""
+    earlier, moved = steps.factor, 0.0
     for column in range(start, stop):
-        moved += _step(steps, depth + column - start, column, first)
+        new, source = earlier[depth, first:], steps.matrix[column, first:]
+        for i in each_row(len(new)):
+            new[i] = source[i]
+        # Four earlier steps at a time, so that `new` is read and written less often.
+        for t in range(0, depth - 3, 4):
+            a, b = earlier[t, first:], earlier[t + 1, first:]
+            c, d = earlier[t + 2, first:], earlier[t + 3, first:]
+            wa, wb, wc, wd = a[column - first], b[column - first], c[column - first], d[column - first]
+            for i in each_row(len(new)):
+                new[i] -= (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
+        for t in range(depth - depth % 4, depth):
+            a, wa = earlier[t, first:], earlier[t, column]
+            for i in each_row(len(new)):
+                new[i] -= wa * a[i]
+        scale = 1 / np.sqrt(steps.diagonal[depth, column])
+        effect = steps.right_side[depth, column] * scale
+        old_diagonal, diagonal = steps.diagonal[depth, first:], steps.diagonal[depth + 1, first:]
+        old_side, side = steps.right_side[depth, first:], steps.right_side[depth + 1, first:]
+        for i in each_row(len(new)):
+            new[i] *= scale
+            diagonal[i] = old_diagonal[i] - new[i] * new[i]
+            side[i] = old_side[i] - effect * new[i]
+        moved, depth = moved + effect * effect, depth + 1
     return moved
 
 
 @helper
-def _would_move(steps: Cholesky, depth: int, start: int, stop: int) -> float:
-    """The sum of squares that a unit's steps would move. A single column needs no step for that."""
-    if stop > start + 1:
-        return _take(steps, depth, start, stop, start)
-    side = steps.right_side[depth, start]
-    return float(side * side / steps.diagonal[depth, start])
+def _would_move(steps: Cholesky, depth: int, column: int) -> float:
+    """The sum of squares that a single column's step would move, which needs no step."""
+    side: float = steps.right_side[depth, column]
+    diagonal: float = steps.diagonal[depth, column]
+    return side * side / diagonal
 
 
 @Kernel
@@ -188,7 +183,8 @@ def search(
                 # The parent's order is nearly right, which suits an insertion sort.
                 for place in range(free[level]):
                     unit = order[level, place]
-                    unit_cost = _would_move(dropping, depth, bounds[unit], bounds[unit + 1])
+                    start, stop = bounds[unit], bounds[unit + 1]
+                    unit_cost = _take(dropping, depth, start, stop, start) if stop > start + 1 else _would_move(dropping, depth, start)
                     while place > 0 and cost[level, place - 1] < unit_cost:
                         cost[level, place] = cost[level, place - 1]
                         order[level, place] = order[level, place - 1]
@@ -223,8 +219,8 @@ def search(
                     if not is_worthy and child <= next_up:
                         gain = 0.0
                         for place in range(j + 1, free[level]):
-                            unit = order[level, place]
-                            gain = max(gain, _would_move(fixing, held, bounds[unit], bounds[unit + 1]))
+                            start, stop = bounds[order[level, place]], bounds[order[level, place] + 1]
+                            gain = max(gain, _take(fixing, held, start, stop, start) if stop > start + 1 else _would_move(fixing, held, start))
                         is_worthy = alone[held] - gain <= next_up
             if not is_worthy:
                 level -= 1
