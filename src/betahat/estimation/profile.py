@@ -11,6 +11,7 @@ from betahat.estimation.joint_profile import joint_limits
 from betahat.estimation.linear_predictor import reported
 from betahat.estimation.maximum import Maximum
 from betahat.estimation.restricted import Restrictions
+from betahat.solvers.scalar import root
 from betahat.support import progress
 from betahat.support.arrays import Floats
 
@@ -153,11 +154,9 @@ class _Profile:
 
 def crossing(excess: Callable[[float], float], inside: float, stride: float) -> float:
     """Where `excess` turns positive, going from `inside` in the direction of `stride`."""
-    from scipy.optimize import brentq
-
     for doubling in range(_MOST_DOUBLINGS):
         if excess(inside + stride) > 0:
-            return float(brentq(excess, inside, inside + stride, xtol=1e-8 * abs(stride)))
+            return root(excess, inside, inside + stride, 1e-8 * abs(stride))
         if doubling > 4 and abs(excess(inside + stride) - excess(inside)) < 1e-5:
             break  # The deviance has levelled off.
         inside, stride = inside + stride, 2 * stride

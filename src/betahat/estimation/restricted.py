@@ -1,6 +1,5 @@
 """Fits with only some of a model's columns, or with one coefficient held, on the rows already encoded."""
 
-import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.design.variations import only_columns
 from betahat.errors import ConvergenceError
-from betahat.estimation.irls import Iterate, Optimum, Subspace, irls
+from betahat.estimation.irls import Iterate, Optimum, Point, Subspace, irls
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood
 from betahat.estimation.maximum import Maximum, maximise
@@ -76,27 +75,36 @@ class Restrictions:
         factor = self._found.factor[:-1]
         return np.asarray(span @ ((factor @ span).T @ (factor @ target)))
 
-    def fit(self, columns: Ints, near: Optimum | None = None) -> Restriction:
+    def fit(self, columns: Ints, near: Optimum | None = None, *, contains_near: bool = False) -> Restriction:
         """The fit with only these columns, started from another fit or from the whole one."""
         if self.is_wide and (afresh := self.afresh(columns)):
             return Restriction(
                 afresh.structure.decomposition.rank, afresh.finite.optimum.deviance, None, afresh
             )
-        span, near = self.span(columns), near or self.whole
+        # A smaller model's last pass serves as this one's first.
+        span, first = self.span(columns), near.last.point if near and contains_near else None
+        near = near or self.whole
         target = self.structure.working if near is None else near.coefficients
         with self.likelihood.model.solving():
-            if optimum := self.quickly(self.nearest(target, span, near), span):
+            if (
+                optimum := self._climb(first, span)
+                if first
+                else self.quickly(self.nearest(target, span, near), span)
+            ):
                 return Restriction(span.shape[1], optimum.deviance, optimum)
             afresh = self.afresh(columns)
         return Restriction(span.shape[1], afresh.finite.optimum.deviance if afresh else np.nan, None, afresh)
 
     def quickly(self, start: Floats, span: Floats) -> Optimum | None:
         """The maximum along `span` from `start`, if it is the only one and plain Newton steps reach it."""
-        likelihood, slow_steps = self.likelihood, 0
-        if (
-            not likelihood.family.is_concave
-            or (point := likelihood.at(start, observed=True)).deviance == np.inf
-        ):
+        likelihood = self.likelihood
+        return (
+            self._climb(likelihood.at(start, observed=True), span) if likelihood.family.is_concave else None
+        )
+
+    def _climb(self, point: Point, span: Floats) -> Optimum | None:
+        slow_steps = 0
+        if point.deviance == np.inf or not self.likelihood.family.is_concave:
             return None
 
         def gives_up(iterate: Iterate) -> bool:
@@ -105,7 +113,7 @@ class Restrictions:
             return slow_steps > _MOST_SLOW_STEPS
 
         with suppress(ConvergenceError):
-            optimum = irls(likelihood, point, self.subspace(span), gives_up)
+            optimum = irls(self.likelihood, point, self.subspace(span), gives_up)
             if optimum.last.converged and not (optimum.last.is_slow or optimum.on_edge):
                 return optimum
         return None
@@ -166,7 +174,8 @@ class GeneralizedSubmodels(Submodels):
     def _restricted(self, columns: Ints, near: Ints | None = None) -> Restriction:
         if (key := np.sort(columns).tobytes()) not in self._known:
             start = None if near is None or self._restrictions.is_wide else self._restricted(near).optimum
-            self._known[key] = self._restrictions.fit(np.sort(columns), start)
+            contains_near = near is not None and set(near.tolist()) <= set(columns.tolist())
+            self._known[key] = self._restrictions.fit(np.sort(columns), start, contains_near=contains_near)
         return self._known[key]
 
     def deviance(self, columns: Ints, near: Ints | None = None) -> tuple[int, float]:
@@ -179,10 +188,9 @@ class GeneralizedSubmodels(Submodels):
         rank, deviance, optimum, _ = current = self._restricted(columns)
         # Each holds a square matrix, and a search has no more use for the others.
         self._known = {columns.tobytes(): current}
-        whole, reach = (optimum and self._restrictions.quadratic(optimum)) or (
-            self._restrictions.structure.decomposition.triangle,
-            np.inf,
-        )
+        with self._restrictions.likelihood.model.solving():
+            quadratic = optimum and self._restrictions.quadratic(optimum)
+        whole, reach = quadratic or (self._restrictions.structure.decomposition.triangle, np.inf)
         ranks, rises = changes(whole, whole.select(columns), columns, drops, adds)
         distance = np.maximum(reach * np.sqrt(np.abs(rises)), 1e-3)
         rise = 2 * (np.expm1(-distance) + distance) / distance**2
@@ -195,17 +203,12 @@ class GeneralizedSubmodels(Submodels):
         return rank + ranks, np.maximum(deviance * (1 - 1e-9) + least, 0.0)
 
     def dispersion(self, columns: Ints) -> float:
-        likelihood = self._restrictions.likelihood
+        likelihood, structure = self._restrictions.likelihood, self._restrictions.structure
         if not likelihood.family.estimates_dispersion:
             return 1.0
         rank, _, optimum, afresh = self._restricted(columns)
-        if afresh:
-            likelihood, optimum = afresh.finite.likelihood, afresh.finite.optimum
-        if optimum is None or rank >= self.rows:
-            return np.nan
-        at = optimum.coefficients
-        squares = likelihood.over(lambda part: np.sum(part.response.pearson(part.eta(at)) ** 2), operator.add)
-        return float(squares) / (self.rows - rank)
+        found = afresh.finite if afresh else optimum and Maximum(likelihood, structure, optimum)
+        return found.pearson / (self.rows - rank) if found and rank < self.rows else np.nan
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
         response = self._restrictions.likelihood.response

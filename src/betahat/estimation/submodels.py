@@ -151,12 +151,12 @@ class LinearSubmodels(Submodels):
     def _whole(self) -> Triangle:
         return self._solution.decomposition.triangle
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         return self._whole.rounding
 
     def _select(self, columns: Ints) -> Triangle:
-        if np.array_equal(columns, np.arange(self.design.width)):
+        if len(columns) == self.design.width and np.array_equal(columns, np.arange(len(columns))):
             return self._whole
         if self._latest is None or columns.tobytes() != self._latest[0]:
             self._latest = columns.tobytes(), self._whole.select(columns)
@@ -181,13 +181,9 @@ class LinearSubmodels(Submodels):
 
     def in_order(self) -> list[Gain]:
         kept, gains, rss = self._whole.kept, self._whole.effects**2, self._whole.rss
+        ranks = np.append(0, kept.cumsum()).tolist()
         return [
-            Gain(
-                int(kept[start:stop].sum()),
-                gains[start:stop].sum(),
-                int(kept[:stop].sum()),
-                rss + gains[stop:].sum(),
-            )
+            Gain(ranks[stop] - ranks[start], gains[start:stop].sum(), ranks[stop], rss + gains[stop:].sum())
             for start, stop in pairwise(self.design.bounds)
         ]
 
@@ -207,7 +203,7 @@ class AbsorbedSubmodels(LinearSubmodels):
         factors = (np.linalg.cholesky(its).T for its in (gram.border[:, gram.others], gram.within_levels))
         self._without, self._with = (Triangle(r + r[:, :1] * shift, tolerance) for r in factors)
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         return self._without.rounding
 

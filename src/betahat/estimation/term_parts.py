@@ -51,13 +51,16 @@ def contributions(model: Model, parts: Sequence[TermPart], coefficients: Floats,
     return values
 
 
+def column_sums(part: Model) -> Floats:
+    """Of rows in memory, with a last one for the response."""
+    return np.asarray(
+        part.total(lambda run: (block := part.block(run)).weighted_sums(np.ones((1, len(block)))))[0]
+    )
+
+
 def column_means(model: Model) -> Floats:
     """Unweighted, as R centres terms."""
-
-    def sums(part: Model) -> Floats:
-        return part.total(lambda run: (block := part.block(run)).weighted_sums(np.ones((1, len(block)))))
-
-    return np.asarray(model.over(sums, operator.add)[0, :-1] / model.counts.rows)
+    return np.asarray(model.over(column_sums, operator.add)[:-1] / model.counts.rows)
 
 
 class TermValues(NamedTuple):

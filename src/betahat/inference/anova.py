@@ -112,12 +112,11 @@ def _sum_coded(fit: Tested) -> Tested:
     _require_unaliased(fit)
     design = fit.model.design
     factors = [label for label, variable in design.variables.items() if variable.levels is not None]
+    if not factors:
+        return fit
     with already_warned():
-        return (
-            fit.settings.fit(fit.model.recoded(design.terms, dict.fromkeys(factors, "sum")))
-            if factors
-            else fit
-        )
+        recoded: Tested = fit.settings.fit(fit.model.recoded(design.terms, dict.fromkeys(factors, "sum")))
+    return recoded
 
 
 def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
@@ -142,10 +141,8 @@ def _terms_table(fit: ParametricFit, kind: int) -> DataFrame:
     if fit.is_least_squares:
         # As in R, a sequential table leaves out a term that is wholly aliased.
         shown = np.flatnonzero((df > 0) | (kind != 1))
-        df, sumsq = (
-            np.append(df[shown], fit.df_residual),
-            np.append(np.where(df, fall, np.nan)[shown], fit.deviance),
-        )
+        sumsq = np.append(np.where(df, fall, np.nan)[shown], fit.deviance)
+        df = np.append(df[shown], fit.df_residual)
         labels = [*(fit.terms[row] for row in shown), "Residuals"]
         columns = {"term": labels, "df": df.astype(np.int64), "sumsq": sumsq, "meansq": sumsq / df}
         tests = np.column_stack([tests[:, shown], [np.nan] * 2])

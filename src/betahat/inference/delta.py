@@ -43,8 +43,7 @@ def delta(fit: Fit, *expressions: str, level: float = 0.95) -> DataFrame:
         rows = np.array([_linearised(fit, expression) for expression in expressions])
         found = Estimated.of(fit, np.column_stack([rows[:, 0], fit.estimates.working_gradients(rows[:, 1:])]))
     warn_of_inestimable(fit, list(expressions), found.estimate)
-    low, high = found.limits(critical_value(level, found.df))
-    results = {"estimate": found.estimate, "std_error": found.std_error, "conf_low": low, "conf_high": high}
+    results = found.columns(critical_value(level, found.df))
     return make_table(fit.model.library, {"term": list(expressions), **results})
 
 

@@ -12,20 +12,14 @@ from betahat.design.contrasts import contrast
 from betahat.design.design import Coded, Design
 from betahat.formula.terms import Term, contains
 from betahat.inference.requirements import structure_of
+from betahat.linalg.factorize import ordered_basis
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats, Ints
 
 
 def _independent(columns: Floats, sizes: Floats) -> Ints:
     """Those that have more than a rounding error of `sizes` outside the span of the earlier ones."""
-    basis, kept = np.empty((len(columns), 0)), []
-    for place, rest in enumerate(columns.T):
-        for _ in range(2):
-            rest = rest - basis @ (rest @ basis)
-        if (size := np.linalg.norm(rest)) > 1e-9 * sizes[place]:
-            basis = np.column_stack([basis, rest / size])
-            kept.append(place)
-    return np.array(kept, np.intp)
+    return np.flatnonzero(ordered_basis(columns, 1e-9 * sizes).any(axis=0))
 
 
 def after(fit: ParametricFit, term: Term, earlier: Sequence[Term]) -> Floats:

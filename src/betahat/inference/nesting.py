@@ -127,12 +127,8 @@ def repeats(large: Model, small: Model) -> bool:
     def is_line_of_curve(term: Sequence[Coded]) -> bool:
         """With the intercept, every polynomial and every spline holds a straight line."""
         variable = term[0].variable
-        if (
-            len(term) > 1
-            or variable.curve is not None
-            or variable.levels is not None
-            or not one.terms.intercept
-        ):
+        is_number = len(term) == 1 and variable.curve is None and variable.levels is None
+        if not (is_number and one.terms.intercept):
             return False
         alone = (other[0].variable for other in one.coded if len(other) == 1)
         return any(other.curve and has_same_values(variable, other.label) for other in alone)
@@ -144,11 +140,8 @@ def repeats(large: Model, small: Model) -> bool:
         return not large.inputs.env and set(other.names) <= set(one.names)
     present = set(map(columns, one.coded))
     rest = [term for term in other.coded if columns(term) in present or not is_line_of_curve(term)]
-    labels = {
-        *other.terms.offsets,
-        *other.terms.groupings,
-        *(member.variable.label for term in rest for member in term),
-    }
+    labels = {member.variable.label for term in rest for member in term}
+    labels.update(other.terms.offsets, other.terms.groupings)
     return (
         one.terms.intercept >= other.terms.intercept
         and present.issuperset(map(columns, rest))
@@ -174,7 +167,6 @@ def _spans(large: Model, smaller: Model, solution: Solution) -> bool:
     if smaller.design.terms.offsets or model.design.terms.offsets:
         size, shift, offset = np.sqrt(model.over(lambda part: np.sum(found(part) ** 2, axis=1), operator.add))
         mixture[1] = (size or 1.0) / shift if shift > 1e-12 * offset else 0.0
-    last = least_squares(model, lambda part: (mixture @ found(part), None)).decomposition.triangle.factor[
-        :, -1
-    ]
+    solved = least_squares(model, lambda part: (mixture @ found(part), None))
+    last = solved.decomposition.triangle.factor[:, -1]
     return bool(abs(last[-1]) <= _OUTSIDE * np.linalg.norm(last))

@@ -1,12 +1,13 @@
 """A fit's predictors as the user knows them: columns of the data, whatever terms are made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from betahat.data.columns import Column
 from betahat.data.factor import Factor
+from betahat.design.design import Design
 from betahat.design.expressions.learners import Categorize
 from betahat.design.expressions.plan import Apply, Learned, Read, columns_read, steps
 from betahat.errors import BetahatError, already_warned, did_you_mean, listing
@@ -26,10 +27,13 @@ def factor_columns(fit: Fit) -> set[str]:
     return {argument.name for argument in (*arguments, *groupings) if isinstance(argument, Read)}
 
 
+def columns_in(design: Design, terms: Iterable[Iterable[str]]) -> set[str]:
+    """The columns of the data that some terms read."""
+    return {name for term in terms for label in term for name in columns_read(design.variables[label].plan)}
+
+
 def absorbed_columns(fit: Fit) -> set[str]:
-    design = fit.model.design
-    labels = (label for term in design.terms.absorbed for label in term)
-    return {name for label in labels for name in columns_read(design.variables[label].plan)}
+    return columns_in(fit.model.design, fit.model.design.terms.absorbed)
 
 
 def require_unabsorbed(fit: Fit, names: object) -> None:

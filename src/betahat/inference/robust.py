@@ -94,20 +94,14 @@ def between(small: ParametricFit, large: ParametricFit) -> tuple[float, float]:
 def _outside(small: LinearPredictorFit, large: LinearPredictorFit, effects: Effects) -> float:
     """The chi-square for what the large fit has outside the small model's column space."""
     solution = large.predictor.solution
-    structure, response, predictor, smaller = (
-        small.predictor.structure,
-        large.response,
-        large.predictor,
-        small.model,
-    )
+    structure, smaller = small.predictor.structure, small.model
+    response, predictor = large.response, large.predictor
     orthonormal = structure.root[:, structure.decomposition.kept[:-1]]
 
     def products(part: Model) -> Floats:
         """Of the large model's columns with the small one's, and with the difference of their offsets."""
-        inner, weights = (
-            smaller.in_part(part.frame.table),
-            FittedRows(response.on(part), predictor).working_weights,
-        )
+        inner = smaller.in_part(part.frame.table)
+        weights = FittedRows(response.on(part), predictor).working_weights
         shift = part.frame.full_offset - inner.frame.full_offset
 
         def work(rows: slice) -> Floats:
@@ -118,8 +112,7 @@ def _outside(small: LinearPredictorFit, large: LinearPredictorFit, effects: Effe
         return part.total(work)
 
     found = solution.decomposition
-    coordinates = reading_both(large.model, smaller).over(products, operator.add) @ (
-        found.inverse * found.kept
-    )
+    sums = reading_both(large.model, smaller).over(products, operator.add)
+    coordinates = sums @ (found.inverse * found.kept)
     directions = complement(np.linalg.qr(coordinates[:-1].T)[0].T, np.flatnonzero(found.kept))
     return effects._replace(values=effects.values + coordinates[-1]).along(directions)

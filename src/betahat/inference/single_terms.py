@@ -160,28 +160,13 @@ def _table(
     """`df` and `change` are what each term's model adds to the fit's rank and deviance."""
     deviances = np.maximum(fit.test_deviance + np.append(0.0, change), fit.submodels.least)
     ranks = fit.df_model + np.append(0.0, df)
+    family, sizes = fit.family_instance, {"deviance": deviances}
     with np.errstate(divide="ignore", invalid="ignore"):
         aic = fit.submodels.criterion(deviances, ranks)
-        if not fit.is_least_squares:
-            sizes = {"deviance": deviances}
-            if (
-                fit.family_instance.estimates_dispersion and fit.family_instance.name != "gaussian"
-            ):  # R holds the dispersion here.
-                aic = (
-                    fit.aic
-                    + (deviances - fit.test_deviance) / fit.test_dispersion
-                    + 2 * (ranks - fit.df_model)
-                )
-        else:
+        if fit.is_least_squares:
             sizes = {"sumsq": np.append(np.nan, np.abs(change)), "rss": deviances}
-    return make_table(
-        fit.model.library,
-        {
-            "term": ["<none>", *map(label, terms)],
-            "df": np.append(np.nan, np.abs(df)),
-            **sizes,
-            "aic": aic,
-            "statistic": np.append(np.nan, test[0]),
-            "p_value": np.append(np.nan, test[1]),
-        },
-    )
+        elif family.estimates_dispersion and family.name != "gaussian":  # R holds the dispersion here.
+            aic = fit.aic + (deviances - fit.test_deviance) / fit.test_dispersion + 2 * (ranks - fit.df_model)
+    columns = {"df": np.append(np.nan, np.abs(df)), **sizes, "aic": aic}
+    columns |= {"statistic": np.append(np.nan, test[0]), "p_value": np.append(np.nan, test[1])}
+    return make_table(fit.model.library, {"term": ["<none>", *map(label, terms)], **columns})

@@ -1,6 +1,8 @@
 """Moving among the models that some terms can make, one term at a time and always on the same rows."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +53,8 @@ class Walk:
             spans = [self._spans[coded] for coded in code_terms(terms, design.variables, design.contrasts)]
         else:
             spans = [self._term_spans[term] for term in terms.terms]
-        return np.array(
-            [0] * terms.intercept + sorted(column for span in spans for column in span), dtype=np.intp
-        )
+        spans.sort(key=attrgetter("start"))
+        return np.fromiter(chain(range(terms.intercept), *spans), np.intp)
 
     def droppable(self) -> list[Term]:
         return [term for term in self.terms.droppable() if term not in self._constant]
@@ -66,7 +67,12 @@ class Walk:
 
     def columns_after(self, term: Term) -> Ints:
         """The columns of the model that lacks this term if the current one has it, and the reverse."""
-        return self._columns(self._toggled(term))
+        if self.is_recoded:
+            return self._columns(self._toggled(term))
+        span = self._term_spans[term]
+        start, stop = self.columns.searchsorted([span.start, span.stop]).tolist()
+        added = np.arange(span.start, span.stop if start == stop else 0)
+        return np.concatenate([self.columns[:start], added, self.columns[stop:]])
 
     def _outlook(self, drops: Sequence[Term], adds: Sequence[Term]) -> tuple[Floats, Floats]:
         """The rank after each move, and a deviance that it cannot get below."""
@@ -93,9 +99,8 @@ class Walk:
         if is_idle[: len(drops)].any():
             term = drops[np.flatnonzero(is_idle[: len(drops)])[-1]]
             return Move(term, self.rank, self.deviance, np.nan)
-        hopes = np.where(
-            is_idle, np.inf, np.nan_to_num(score(ranks, deviances), nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        )
+        hopes = score(ranks, deviances)
+        hopes = np.where(is_idle | np.isnan(hopes), np.inf, hopes)
         best = None
         for k in np.argsort(hopes, kind="stable").tolist():
             # Among moves that differ only by rounding, the first in the formula wins.
@@ -113,8 +118,8 @@ class Walk:
         return models, self.deviance if models is self.models else models.deviance(self.columns)[1]
 
     def take(self, move: Move) -> None:
-        self.terms = self._toggled(move.term)
-        self.columns, self.rank, self.deviance = self._columns(self.terms), move.rank, move.deviance
+        self.columns, self.terms = self.columns_after(move.term), self._toggled(move.term)
+        self.rank, self.deviance = move.rank, move.deviance
 
     def fit(self) -> ParametricFit:
         """An ordinary fit of the current terms."""

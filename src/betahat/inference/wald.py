@@ -67,9 +67,7 @@ def _of_large_factor(fit: ParametricFit, hypotheses: tuple[str, ...]) -> tuple[i
     """The test of whole terms, if that is what is asked, without a restriction for each level."""
     terms = fit.model.design.term_columns
     labels = [matching(_without_zero(hypothesis), terms) for hypothesis in hypotheses]
-    is_terms = len(set(labels) & (set(terms) - set(fit.coef))) and len(set(labels) & set(terms)) == len(
-        labels
-    )
+    is_terms = len(set(labels) & set(terms)) == len(labels) and not set(labels) <= set(fit.coef)
     if not (is_terms and fit.predictor.low_rank and np.isfinite(fit.estimates.std_errors).all()):
         return None
     tested = np.concatenate([terms[label] for label in labels])

@@ -137,23 +137,11 @@ class Subsets(text.Printable):
         return self._as_fit(subsets[int(np.nanargmin(values))])
 
     def _report(self) -> text.Report:
-        figures = self._figures(self._by_size)
-        rows = (
-            [
-                str(len(subset.units)),
-                *(text.number(values[k], 5) for values in figures.values()),
-                subset.label,
-            ]
-            for k, subset in enumerate(self._by_size)
-        )
-        table = text.Table(["size", *figures, "terms"], rows, words=[len(figures) + 1])
-        title = (
-            "exact" if self.method == "exhaustive" else f"by {self.method} search, which may miss the best"
-        )
+        figures, rows = self._figures(self._by_size), []
+        for subset, *values in zip(self._by_size, *figures.values(), strict=True):
+            rows.append([str(len(subset.units)), *(text.number(value, 5) for value in values), subset.label])
+        how = "exact" if self.method == "exhaustive" else f"by {self.method} search, which may miss the best"
+        title = f"Subsets for {self._model.response_label} on {len(self._model.data):,} rows, {how}"
         return text.Report(
-            (
-                f"Subsets for {self._model.response_label} on {len(self._model.data):,} rows, {title}",
-                "",
-                table,
-            )
+            (title, "", text.Table(["size", *figures, "terms"], rows, words=[len(figures) + 1]))
         )

@@ -1,6 +1,6 @@
-"""The least value of a smooth function of one number, by Brent's (1973) method: parabolas or golden sections.
+"""The least value, or a zero, of a smooth function of one number.
 
-SciPy's takes longer to import than most fits, and cannot start from values that are known already.
+SciPy's searches take longer to import than most fits, and cannot start from values that are known already.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,7 +19,8 @@ def minimise(
 ) -> tuple[float, float]:
     """A local minimum between `low` and `high`, and its value, from three or more `known` values.
 
-    The function's curvature should change little over one unit. Its values may be infinite.
+    Brent's (1973) method takes parabolas or golden sections. The function's curvature should change
+    little over one unit. Its values may be infinite.
     """
     values, last, earlier = dict(known), inf, inf
     best = min(values, key=values.__getitem__)
@@ -46,3 +47,24 @@ def minimise(
         if values[best + step] < values[best]:
             best += step
     return best, values[best]
+
+
+def root(function: Callable[[float], float], one: float, other: float, precision: float) -> float:
+    """A zero between two points, at just one of which the function is positive.
+
+    Chandrupatla's (1997) method interpolates the inverse where that is safe, and otherwise bisects.
+    """
+    # The bracket runs from the latest point, a, to b. The point c has just left it.
+    a, b, fa, fb = one, other, function(one), function(other)
+    share = fa / (fa - fb)
+    for _ in range(_MOST_STEPS):
+        if fa == 0 or (margin := precision / 2 + 1e-15 * abs(a)) >= abs(b - a) / 2:
+            break
+        least = margin / abs(b - a)
+        value = function(x := a + min(max(least, share), 1 - least) * (b - a))
+        c, fc, b, fb = (a, fa, b, fb) if (value > 0) == (fa > 0) else (b, fb, a, fa)
+        a, fa = x, value
+        along, up, share = (a - b) / (c - b), (fa - fb) / (fc - fb), 0.5
+        if up**2 < along and (1 - up) ** 2 < 1 - along:
+            share = fa / (fb - fc) * (fc / (fb - fa) - (c - a) / (b - a) * fb / (fc - fa))
+    return float(a if abs(fa) < abs(fb) else b)

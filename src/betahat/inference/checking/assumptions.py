@@ -48,6 +48,20 @@ def checks(fit: Fit) -> DataFrame:
     """
     fit = require_leverage(fit, "checks")
     require_residuals(fit, "checks")
+    with fit.rows.model.solving():
+        tried = _outcomes(fit)
+    if not (found := {name: outcome for name, outcome in tried.items() if outcome}):
+        raise BetahatError(
+            "No check applies to this fit: reset needs an unpenalised mean that could bend, and "
+            "independent rows or clusters; the others need independent rows with normal errors or counts. "
+            "Use plot.diagnostics."
+        )
+    columns = dict(zip(Outcome._fields, np.array(list(found.values()), dtype=np.float64).T, strict=True))
+    return make_table(fit.model.library, {"test": list(found), **columns})
+
+
+def _outcomes(fit: ParametricFit) -> dict[str, Outcome | None]:
+    """None for a test that does not apply."""
     hat, residuals, family = Hat(fit), fit.rows.residuals("pearson"), fit.family_instance
     is_series = fit.model.counts.clusters is None
     is_independent = is_series and not fit.model.inputs.serial
@@ -56,7 +70,7 @@ def checks(fit: Fit) -> DataFrame:
     if is_independent and family.distribution.is_discrete:
         pearson = pearson_of_counts(lambda work: work(fit.rows))
     has_distribution = is_normal or (pearson is not None and not family.is_quasi)
-    tried = {
+    return {
         "breusch_pagan": _breusch_pagan(hat, residuals, fit.df_model) if is_normal else None,
         "durbin_watson": _durbin_watson(hat, residuals)
         if is_series and family.is_linear and fit.model.frame.time is None
@@ -66,14 +80,6 @@ def checks(fit: Fit) -> DataFrame:
         "outlier": _outlier(fit) if has_distribution else None,
         "dispersion": None if pearson is None or family.with_parameter else _dispersion(fit, pearson),
     }
-    if not (found := {name: outcome for name, outcome in tried.items() if outcome}):
-        raise BetahatError(
-            "No check applies to this fit: reset needs an unpenalised mean that could bend, and "
-            "independent rows or clusters; the others need independent rows with normal errors or counts. "
-            "Use plot.diagnostics."
-        )
-    columns = dict(zip(Outcome._fields, np.array(list(found.values()), dtype=np.float64).T, strict=True))
-    return make_table(fit.model.library, {"test": list(found), **columns})
 
 
 def _durbin_watson(hat: Hat, residuals: Floats) -> Outcome:
@@ -91,7 +97,7 @@ def _breusch_pagan(hat: Hat, residuals: Floats, df_model: float) -> Outcome | No
         return [block.weighted_sums(amounts[:, run]), *block.moments()]
 
     sums, *moments = hat.totals(work)
-    gram = hat.block(slice(0, 1)).layout.gram(moments)[np.ix_(hat.used, hat.used)]
+    gram = hat.layout.gram(moments)[np.ix_(hat.used, hat.used)]
     norms = np.sqrt(gram.diagonal())
     totals, scores = sums[:, hat.used] / norms
     centred = gram / np.outer(norms, norms) - np.outer(totals, totals) / n

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from math import sqrt
 
 import numpy as np
 from scipy.special import chdtri
@@ -13,6 +14,7 @@ from betahat.inference.checking.hat import Hat, require_leverage, require_residu
 from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
+from betahat.solvers.scalar import minimise, root
 from betahat.support.calls import public
 from betahat.support.text import r_number
 
@@ -66,38 +68,37 @@ def boxcox(fit: Fit, *, level: float = 0.95) -> BoxCox:
     >>> found.conf_low < 0 < found.conf_high < 1
     True
     """
-    from scipy.optimize import brentq, minimize_scalar
-
     drop = chdtri(1, 1 - probability("level", level)) / 2
     fit = require_leverage(fit, "boxcox")
-    hat = _suitable_hat(fit)
+    with fit.model.solving():
+        hat = _suitable_hat(fit)
     logs = np.log(fit.rows.y)
     # Over its geometric mean, the response's powers all have a Jacobian of one.
     logs -= (centre := logs.mean())
     # The squares of larger powers would overflow.
-    reach = min(LARGEST_POWER, 300 / np.abs(logs).max())
-    at_one = np.log(fit.deviance) - 2 * centre
+    reach = min(LARGEST_POWER, 300 / float(np.abs(logs).max()))
+    at_one, shared = np.log(fit.deviance) - 2 * centre, fit.loglik
 
     @cache
     def loglik(power: float) -> float:
         transformed = np.expm1(power * logs) / power if power else logs
         (left,) = hat.residuals((transformed * hat.root_weights)[None])
-        return float(fit.loglik + hat.rows / 2 * (at_one - np.log(max(left @ left, 1e-300))))
+        return float(shared + hat.rows / 2 * (at_one - np.log(max(left @ left, 1e-300))))
 
-    search = minimize_scalar(lambda x: -loglik(x), bounds=(-reach, reach), options={"xatol": 1e-7})
-    best = float(search.x)
+    def excess(power: float) -> float:  # The square root makes it nearly linear, and so quick to solve.
+        return sqrt(max(loglik(best) - loglik(power), 0.0)) - sqrt(drop)
 
-    def limit(end: float) -> float:
-        def excess(power: float) -> float:  # The root makes it nearly linear, and so quick to solve.
-            return float(np.sqrt(max(loglik(best) - loglik(power), 0.0)) - np.sqrt(drop))
-
-        return float(brentq(excess, best, end, xtol=1e-8) if excess(end) > 0 else np.copysign(np.inf, end))
-
+    with fit.model.solving():
+        known = {power: -loglik(power) for power in (-reach / 10, 0.0, reach / 10)}
+        best = minimise(lambda power: -loglik(power), known, -reach, reach, 1e-7)[0]
+        low, high = (
+            root(excess, best, end, 1e-8) if excess(end) > 0 else end * np.inf for end in (-reach, reach)
+        )
     if abs(best) > reach - 1e-4:
         warn(f"The likelihood still rises at a power of {best:.3g}, where the search ends.")
     if fit.estimates.is_robust:
         warn("The Box-Cox interval assumes independent errors of equal variance, whatever the fit's vcov.")
-    return BoxCox(best, limit(-reach), limit(reach), level, loglik, reach, fit.model.library)
+    return BoxCox(best, low, high, level, loglik, reach, fit.model.library)
 
 
 def _suitable_hat(fit: ParametricFit) -> Hat:

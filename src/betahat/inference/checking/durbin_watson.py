@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from betahat.inference.checking.hat import Hat
+from betahat.solvers import scalar
 from betahat.support import parallel
 from betahat.support.arrays import Floats
 
@@ -39,12 +40,11 @@ def _chance_below_zero(weights: Floats) -> float:
     cancels, so that a tiny chance keeps its digits.
     """
     from scipy.integrate import quad
-    from scipy.optimize import brentq
 
     if weights.min() > -1e-12 or weights.max() < 1e-12:
         return float(weights.max() < 1e-12)
     weights = weights / weights.min()
-    saddle = brentq(lambda s: np.sum(weights / (1 - 2 * s * weights)) - 1 / s, 1e-12, 0.5 - 1e-12)
+    saddle = scalar.root(lambda s: np.sum(weights / (1 - 2 * s * weights)) - 1 / s, 1e-12, 0.5 - 1e-12, 1e-12)
     tilted = 2 * weights / (1 - 2 * saddle * weights)
     width = (tilted @ tilted / 2 + saddle**-2) ** -0.5
 

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import BetahatError
+from betahat.estimation.likelihood import WorkingRows
 from betahat.inference.requirements import has_coefficients, has_linear_predictor, has_random_effects
 from betahat.linalg.block import Block, Layout, add_all
 from betahat.models.fit import require_fit
 from betahat.models.parametric import ParametricFit
-from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
-from betahat.support.lazy import cached_property
 
 # Wider blocks that have factors or splines are multiplied as sparse arrays.
 _MOST_DENSE_COLUMNS = 100
@@ -47,56 +46,51 @@ def require_residuals(fit: ParametricFit, caller: str) -> None:
 
 
 class Hat:
-    def __init__(self, fit: ParametricFit) -> None:
+    def __init__(self, fit: ParametricFit, *, keeps_rows: bool = True) -> None:
         self._fit, self._model, weights = fit, fit.rows.model, fit.rows.working_weights
         self.rows = len(self._model.frame)
         self.covariance = fit.predictor.unscaled_covariance
         # The other columns are aliased, or hold the response.
         self.used = self.covariance.diagonal() > 0
         self.root_weights = np.ones(self.rows) if weights is None else np.sqrt(weights)
+        self._columns: WorkingRows | Floats
+        if has_linear_predictor(fit):
+            self._columns = WorkingRows(self._model, fit.predictor.solution.basis, keeps=keeps_rows)
+            self.layout = self._columns.basis.layout
+        else:  # All at once, as a user's function may need.
+            with np.errstate(all="ignore"):
+                ones, every = np.ones(self.rows), np.arange(self.rows)
+                self._columns = fit.predictor.gradient(self._model, ones, every, self.rows).T
+            self.layout = Layout(len(self.used), np.arange(len(self.used)), ())
 
     @property
     def is_projection(self) -> bool:
         """Whether no penalty shrinks the fit."""
         return bool(abs(np.sum(np.asarray(self._fit.rows.leverage)) - self.used.sum()) < 1e-4)
 
-    @cached_property
-    def _derivatives(self) -> Floats:
-        """All at once, as a user's function may need."""
-        every = np.arange(self.rows)
-        return self._fit.predictor.gradient(self._model, np.ones(self.rows), every, self.rows).T
-
     def block(self, rows: slice | Ints) -> Block:
-        """Rows of X, before their weights."""
-        if not has_linear_predictor(fit := self._fit):
-            width = len(self._derivatives)
-            return Block(Layout(width, np.arange(width), ()), self._derivatives[:, rows].copy(), ())
-        model, run = self._model, rows
-        if not isinstance(run, slice):
-            model, run = model.subset(run), slice(0, len(run))
-        return fit.predictor.solution.basis.convert(model.block(run))
+        """One of the model's chunks of X, or any of its rows, before their weights."""
+        if not isinstance(columns := self._columns, WorkingRows):
+            return Block(self.layout, columns[:, rows].copy(), ())
+        if isinstance(rows, slice):
+            return columns.block(rows)
+        return columns.basis.convert(self._model.subset(rows).block(slice(0, len(rows))))
 
     def matrix(self, rows: Ints) -> Any:
         """Rows of X, as a dense or a sparse array."""
         block, roots = self.block(rows), self.root_weights[rows, None]
-        if block.cells and block.layout.width > _MOST_DENSE_COLUMNS:
+        if block.cells and self.layout.width > _MOST_DENSE_COLUMNS:
             return (block.tosparse().T * roots).tocsr()
         return block.toarray().T * roots
 
     def totals(self, work: Callable[[slice], list[Floats]]) -> list[Floats]:
-        with np.errstate(all="ignore"):
-            self.block(slice(0, 1))  # So that the threads find any derivatives ready.
-            return parallel.fold(work, self._model.encoder.chunks(self.rows), add_all)
+        return self._model.fold(work, add_all)
 
     def residuals(self, vectors: Floats) -> Floats:
         """I - H times each row of `vectors`."""
-        weighted, left = vectors * self.root_weights, vectors.copy()
-        (sums,) = self.totals(lambda run: [self.block(run).weighted_sums(weighted[:, run])])
-        coefficients = self.covariance @ sums.T
-
-        def subtract(run: slice) -> list[Floats]:
-            left[:, run] -= self.block(run).dot(coefficients) * self.root_weights[run]
-            return []
-
-        self.totals(subtract)
-        return left
+        model, roots = self._model, self.root_weights
+        sums = model.total(lambda run: self.block(run).weighted_sums(vectors[:, run] * roots[run]))
+        slopes = self.covariance @ sums.T
+        return model.by_row(
+            lambda run: vectors[:, run] - self.block(run).dot(slopes) * roots[run], (len(vectors),)
+        )

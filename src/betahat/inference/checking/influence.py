@@ -4,13 +4,13 @@ import numpy as np
 
 from betahat.data.results import DataFrame
 from betahat.errors import BetahatError
-from betahat.inference.checking.hat import require_leverage
+from betahat.inference.checking.hat import Hat, require_leverage
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
-# The work holds three arrays of this size, at 2 GB each.
+# The work holds two arrays of this size, at 2 GB each.
 MAX_DFBETAS = 250_000_000
 
 
@@ -74,12 +74,19 @@ def dfbetas(fit: Fit) -> DataFrame:
             f"dfbetas for {count:,} rows and {len(names):,} coefficients is too large for memory; the limit "
             f"is {MAX_DFBETAS:,} entries. The cooksd of influence sums up each row's."
         )
-    known, weights = fit.influence, 1.0 if rows.working_weights is None else rows.working_weights
+    known, hat = fit.influence, Hat(fit, keeps_rows=False)
     # A link that falls as the mean rises turns the residual's sign.
     residuals = np.copysign(rows.residuals("deviance"), rows.residuals("working"))
-    with np.errstate(all="ignore"):
-        amounts = residuals * np.sqrt(weights) / (np.where(known["hat"] < 1, 1 - known["hat"], np.nan))
-        scores = predictor.gradient(rows.model, amounts / known["sigma"], np.arange(count), count)
-        changes = predictor.to_model(predictor.unscaled_covariance) @ scores.T
-        changes /= np.where(predictor.has_variance, predictor.unscaled_std_errors, np.nan)[:, None]
+    with rows.model.solving():
+        amounts = (
+            residuals
+            * hat.root_weights
+            / np.where(known["hat"] < 1, 1 - known["hat"], np.nan)
+            / known["sigma"]
+        )
+        std_errors = np.where(predictor.has_variance, predictor.unscaled_std_errors, np.nan)
+        pulls = predictor.to_model(hat.covariance) / std_errors[:, None]
+        changes = rows.model.by_row(
+            lambda run: pulls @ hat.block(run).toarray() * amounts[run], (len(names),)
+        )
     return rows.frame.table.aligned(rows.frame.rows, dict(zip(names, changes, strict=True)))

@@ -1,6 +1,5 @@
 """How well a fit predicts rows that it has not seen."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -62,9 +61,8 @@ def score(fit: Fit, data: Any, weights: Weights, unseen: str, column: str | None
     inputs = replace(model.inputs, weights=_weights(fit, weights))
     opened = new_data.open_new(model, data, [*predictor.plans(model), plan.plan], inputs.weights)
     names = [*fit.predictors, *(name for name in columns_read(plan.plan) if name not in inputs.env)]
-    names += [name for name in names_read(inputs.weights) if name in opened] + (
-        [] if column is None else [column]
-    )
+    names += [name for name in names_read(inputs.weights) if name in opened]
+    names += [] if column is None else [column]
     require_columns(names := list(dict.fromkeys(names)), opened)
     library = opened.library if library_of(data) else model.library
 
@@ -94,20 +92,9 @@ def score(fit: Fit, data: Any, weights: Weights, unseen: str, column: str | None
     parts = work(opened) if isinstance(opened, Table) else opened.fold(names, work, list.__iadd__) or []
     if not any(len(part.y) for part in parts):
         raise DataError("The new data has no row with all that the model uses.")
-
-    def whole(field: Callable[[Scored], Floats]) -> Floats:
-        return np.concatenate([field(part) for part in parts], axis=-1)
-
-    return Scored(
-        whole(lambda part: part.y),
-        whole(lambda part: part.link),
-        whole(lambda part: part.means),
-        whole(lambda part: part.weights),
-        whole(lambda part: part.offset),
-        None if column is None else joined([part.column for part in parts if part.column is not None]),
-        parts[0].clock,
-        library,
-    )
+    y, link, means, cases, offset = (np.concatenate([part[k] for part in parts], axis=-1) for k in range(5))
+    values = None if column is None else joined([part.column for part in parts if part.column is not None])
+    return Scored(y, link, means, cases, offset, values, parts[0].clock, library)
 
 
 @public

@@ -16,7 +16,9 @@ from betahat.design.variations import only_columns
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.predictor import Predictor
+from betahat.estimation.term_parts import column_sums
 from betahat.families.family import Family
+from betahat.inference.marginal.settings import used
 from betahat.linalg.block import Block, Cells, add_all
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
@@ -76,9 +78,7 @@ class Averager:
         self._model, self._family, self._basis = model, family, solution.basis
         design, frame, self._moving = model.design, model.frame, moving
         self._columns, self._others = self._moving.columns, self._moving.others
-        self._first, self._pattern = patterns_of(
-            [frame.table.column(name)[frame.in_table(slice(None))] for name in self._others], len(frame)
-        )
+        self._first, self._pattern = patterns_of([used(model, name) for name in self._others], len(frame))
 
         staying = solution.coefficients.copy()
         self._slopes = np.append(staying[self._columns], 0.0)
@@ -134,16 +134,11 @@ class Averager:
         shifts = moved.by_row(lambda run: moved.block(run).dot(self._slopes))
         shifts = moved.frame.scatter(moved.frame.plus_offset(shifts))
         totals, gradients, slope_sums = self._sums(shifts.reshape(count, patterns))
-        used = moved.frame.in_table(slice(None))
-        amounts, setting = slope_sums.reshape(-1)[used], np.repeat(np.arange(count), patterns)[used]
+        kept = moved.frame.in_table(slice(None))
+        amounts, setting = slope_sums.reshape(-1)[kept], np.repeat(np.arange(count), patterns)[kept]
         moving = moved.total(lambda run: moved.block(run).group_sums(amounts[run], setting[run], count))
         gradients[:, self._columns] = moving[:, :-1]
         return totals, gradients
-
-    @cached_property
-    def _column_sums(self) -> Floats:
-        model = self._model
-        return model.total(lambda run: (block := model.block(run)).weighted_sums(np.ones((1, len(block)))))
 
     def _sums(self, shifts: Floats) -> tuple[Floats, Floats, Floats]:
         """By setting, the sums of the mean, of its slope times each column, and of its slope by pattern."""
@@ -152,7 +147,7 @@ class Averager:
             # The slope is one everywhere, so no row need be visited for each setting.
             sizes = np.bincount(self._pattern, minlength=patterns).astype(np.float64)
             totals = self._base.sum() + shifts @ sizes
-            return totals, np.tile(self._column_sums, (count, 1)), np.tile(sizes, (count, 1))
+            return totals, np.tile(column_sums(model), (count, 1)), np.tile(sizes, (count, 1))
 
         rows = len(self._base)
         is_by_row = patterns == rows and (self._pattern == np.arange(rows)).all()

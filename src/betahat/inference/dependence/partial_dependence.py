@@ -19,7 +19,7 @@ from betahat.inference.dependence.averaging import Averager, Moving, is_plain
 from betahat.inference.dependence.estimator import as_fit, estimator_subject
 from betahat.inference.dependence.subject import FitSubject, Subject
 from betahat.inference.marginal.quantities import Estimated
-from betahat.inference.marginal.settings import read_values
+from betahat.inference.marginal.settings import read_values, used
 from betahat.inference.predictors import (
     check_predictors,
     factor_columns,
@@ -56,8 +56,7 @@ def _streamed_values(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
         )
 
     def work(part: Model) -> list[list[Column]]:
-        frame = part.frame
-        return [[few(name, frame.table.column(name)[frame.in_table(slice(None))]) for name in names]]
+        return [[few(name, used(part, name)) for name in names]]
 
     levels = factor_columns(fit)
     parts = fit.model.over(work, list.__iadd__)

@@ -8,7 +8,6 @@ import numpy as np
 
 from betahat.data.factor import Factor
 from betahat.data.table import free_name
-from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.values import as_factor, is_na
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
@@ -17,6 +16,7 @@ from betahat.inference.dependence.adaptive_terms import adaptive_terms
 from betahat.inference.dependence.estimator import estimator_mean, fixed_folds
 from betahat.inference.dependence.std_error import fitted_from_sums
 from betahat.inference.dependence.subject import Reduced, Subject, cross_fitted
+from betahat.inference.predictors import columns_in
 from betahat.models.lm import LinearSettings
 from betahat.support.arrays import Floats, Ints
 
@@ -114,8 +114,7 @@ def _learning(subject: Subject, rest: Model, learner: Any, fold: Ints | None) ->
     from sklearn.utils import _safe_indexing
 
     if hasattr(learner, "formula"):  # A formula names the data's own columns.
-        plans = (rest.design.variables[label].plan for term in rest.design.terms.terms for label in term)
-        read = {name for plan in plans for name in columns_read(plan)}
+        read = columns_in(rest.design, rest.design.terms.terms)
         names = [name for name in subject.predictors if name in read]
         features = subject.frame.table.native_edited(names, subject.frame.rows, {})
     else:

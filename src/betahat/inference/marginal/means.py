@@ -11,14 +11,13 @@ import numpy as np
 from betahat.data.columns import Column
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import read_vector
-from betahat.design.expressions.plan import columns_read
 from betahat.design.expressions.values import is_number
 from betahat.errors import BetahatError, already_warned, choose, listing, probability
 from betahat.estimation.estimates import critical_value, logit_limits
 from betahat.inference.marginal.multiplicity import ADJUSTMENTS, adjusted
-from betahat.inference.marginal.quantities import Estimated, combined, warn_of_inestimable
+from betahat.inference.marginal.quantities import TEST_COLUMNS, Estimated, combined, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed
-from betahat.inference.predictors import check_predictors, require_unabsorbed
+from betahat.inference.predictors import check_predictors, columns_in, require_unabsorbed
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit, require_fit
 from betahat.support import text
@@ -30,17 +29,7 @@ MAX_GRID_ROWS = 5_000_000
 MAX_CONTRASTS = 20_000
 MAX_COMPARED = 5_000
 _R_KINDS = {"trt.vs.ctrl": "control", "consec": "consecutive"}
-_RESULTS = (
-    "contrast",
-    "outcome",
-    "estimate",
-    "std_error",
-    "df",
-    "statistic",
-    "p_value",
-    "conf_low",
-    "conf_high",
-)
+_RESULTS = ("contrast", "outcome", "df", *TEST_COLUMNS)
 
 
 @public
@@ -98,7 +87,7 @@ def _linked(fit: Fit, names: Sequence[str]) -> list[list[str]]:
         return [list(names)]
     design, sets = fit.model.design, [[name] for name in names]
     for term in (*design.terms.terms, *((offset,) for offset in design.terms.offsets)):
-        read = {name for label in term for name in columns_read(design.variables[label].plan)}
+        read = columns_in(design, [term])
         if len(touched := [one for one in sets if read.intersection(one)]) > 1:
             sets = [one for one in sets if one not in touched] + [[name for one in touched for name in one]]
     return sets
@@ -179,12 +168,13 @@ class MarginalMeans(text.Printable):
                 limits = family.limits_of_mean(estimate, found.limits(critical))
                 std_error = std_error * np.abs(family.link.mean(estimate).slope)
                 estimate = family.inverse_link(estimate)
+        low, high = limits
         return {
             "estimate": estimate,
             "std_error": std_error,
             "df": found.df,
-            "conf_low": limits[0],
-            "conf_high": limits[1],
+            "conf_low": low,
+            "conf_high": high,
         }
 
     def tidy(self) -> DataFrame:
@@ -278,21 +268,15 @@ class MarginalMeans(text.Printable):
         found = Estimated.of(self.fit, sums)
         tests, critical = found.tests(self.fit), critical_value(self.level, found.df)
         if (known := ~np.isnan(tests["statistic"]) & (found.std_error > 0)).any():
-            correlation = partial(
-                _correlation, self.fit, found.gradients[known] / found.std_error[known, None]
-            )
+            scaled = found.gradients[known] / found.std_error[known, None]
             tests["p_value"][known], critical[known] = adjusted(
-                adjust, tests["statistic"][known], found.df[known], self.level, correlation
+                adjust,
+                tests["statistic"][known],
+                found.df[known],
+                self.level,
+                partial(_correlation, self.fit, scaled),
             )
-        low, high = found.limits(critical)
-        return {
-            "estimate": found.estimate,
-            "std_error": found.std_error,
-            "df": found.df,
-            **tests,
-            "conf_low": low,
-            "conf_high": high,
-        }
+        return found.columns(critical, df=found.df, **tests)
 
     @property
     def notes(self) -> list[str]:
@@ -327,18 +311,10 @@ class MarginalMeans(text.Printable):
             for label, *figures in zip(labels, *results.values(), strict=True)
         )
         ends = (f"{share:g}%" for share in (50 - 50 * self.level, 50 + 50 * self.level))
-        table = text.Table(
-            [" ".join(self._focus) + ": outcome" * bool(levels), "Estimate", "Std. Error", "df", *ends], rows
-        )
-        return text.Report(
-            (
-                f"Marginal means of {self.fit.model.response_label}",
-                "",
-                table,
-                "",
-                *map(text.Paragraph, self.notes),
-            )
-        )
+        first = " ".join(self._focus) + ": outcome" * bool(levels)
+        table = text.Table([first, "Estimate", "Std. Error", "df", *ends], rows)
+        title = f"Marginal means of {self.fit.model.response_label}"
+        return text.Report((title, "", table, "", *map(text.Paragraph, self.notes)))
 
 
 def _correlation(fit: Fit, gradients: Floats) -> Floats:

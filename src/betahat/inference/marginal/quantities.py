@@ -11,6 +11,8 @@ from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
 from betahat.support.arrays import Floats, Mask
 
+TEST_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+
 
 def combined(weights: Floats, sums: Floats) -> Floats:
     """weights @ sums, in which a row that is NaN spoils only the combinations that use it."""
@@ -51,6 +53,11 @@ class Estimated(NamedTuple):
 
     def limits(self, critical: Floats) -> Floats:
         return np.asarray(self.estimate + np.array([[-1], [1]]) * critical * self.std_error)
+
+    def columns(self, critical: Floats, **between: Floats) -> dict[str, Floats]:
+        """For a table, with any others `between` the standard error and the limits."""
+        (low, high), first = self.limits(critical), {"estimate": self.estimate, "std_error": self.std_error}
+        return {**first, **between, "conf_low": low, "conf_high": high}
 
 
 class Solutions(NamedTuple):

@@ -15,11 +15,12 @@ from betahat.errors import BetahatError, already_warned, listing, probability, w
 from betahat.estimation.estimates import critical_value
 from betahat.inference.dependence.averaging import patterns_of
 from betahat.inference.marginal.changes import Change, Changer, bend_scale
-from betahat.inference.marginal.quantities import Estimated, warn_of_inestimable
+from betahat.inference.marginal.quantities import TEST_COLUMNS, Estimated, warn_of_inestimable
 from betahat.inference.marginal.settings import Predictors, crossed, used
 from betahat.inference.predictors import (
     absorbed_columns,
     check_predictors,
+    columns_in,
     require_unabsorbed,
     without_random_effects,
 )
@@ -30,30 +31,9 @@ from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
 MAX_GROUPS = 2_000
-_JUMPING = {
-    *COMPARISONS,
-    "%in%",
-    "%%",
-    "%/%",
-    "floor",
-    "ceiling",
-    "round",
-    "trunc",
-    "sign",
-    "signif",
-    "as.integer",
-}
-_RESULTS = (
-    "term",
-    "contrast",
-    "outcome",
-    "estimate",
-    "std_error",
-    "statistic",
-    "p_value",
-    "conf_low",
-    "conf_high",
-)
+_ROUNDING = ("floor", "ceiling", "round", "trunc", "sign", "signif", "as.integer")
+_JUMPING = {*COMPARISONS, *_ROUNDING, "%in%", "%%", "%/%"}
+_RESULTS = ("term", "contrast", "outcome", *TEST_COLUMNS)
 
 # For each group, by its labels or numbers: how many rows it has, and its sums as setting × contrast × column.
 _Groups: TypeAlias = dict[tuple[Any, ...], tuple[float, Floats]]
@@ -150,24 +130,14 @@ def slopes(
         for name, its in zip(within, zip(*keys, strict=True), strict=True)
     }
     values |= {name: its[setting] for name, its in settings.items()}
-    low, high = found.limits(critical_value(level, found.df))
-    results = {
-        "estimate": found.estimate,
-        "std_error": found.std_error,
-        **found.tests(fit),
-        "conf_low": low,
-        "conf_high": high,
-    }
+    results = found.columns(critical_value(level, found.df), **found.tests(fit))
     return make_table(fit.model.library, columns | predictors.columns(values, _RESULTS) | results)
 
 
 def _in_terms(fit: Fit) -> list[str]:
     """The predictors, less those that only an offset reads, and those whose effects are absorbed."""
     design = fit.model.design
-    offsets, terms = (
-        {name for label in labels for name in columns_read(design.variables[label].plan)}
-        for labels in (design.terms.offsets, design.terms.variables)
-    )
+    offsets, terms = columns_in(design, [design.terms.offsets]), columns_in(design, [design.terms.variables])
     left_out = (offsets - terms) | absorbed_columns(fit)
     return [name for name in fit.predictors if name not in left_out]
 
@@ -204,11 +174,7 @@ def _is_infinite(fit: Fit, name: str) -> bool:
     if not (has_coefficients(fit) and fit.structure is not None):
         return False
     design = fit.model.design
-    reading = (
-        term
-        for term in design.terms.terms
-        if any(name in columns_read(design.variables[label].plan) for label in term)
-    )
+    reading = (term for term in design.terms.terms if name in columns_in(design, [term]))
     return bool(np.isinf(np.asarray(fit.coef)[np.isin(fit.owners, design.columns(reading))]).any())
 
 
@@ -218,15 +184,11 @@ def _sums(
     changer = Changer(fit.predictor, fit.family_instance, fit.predictors, fit.weights_count_cases)
 
     def at(model: Model, place: int) -> Floats:
-        moved = (
-            changer.edited(model, {name: x[place : place + 1] for name, x in settings.items()})
-            if settings
-            else model
-        )
+        setting = {name: values[place : place + 1] for name, values in settings.items()}
+        moved = changer.edited(model, setting) if setting else model
         is_whole = len(moved.frame) == len(model.frame)
-        return np.vstack(changer.sums(moved if is_whole else model, changes, changer.cases(model))) * (
-            1.0 if is_whole else np.nan
-        )
+        sums = np.vstack(changer.sums(moved if is_whole else model, changes, changer.cases(model)))
+        return sums if is_whole else sums * np.nan
 
     def work(part: Model) -> _Groups:
         columns = [used(part, name) for name in by]
@@ -239,11 +201,8 @@ def _sums(
             for place, rows in enumerate(runs[: len(firsts)]):
                 key, model = tuple(its[place] for its in labels), part if rows is None else part.subset(rows)
                 if all(value is not None and value == value for value in key):
-                    earlier = found.get(key, (0, 0.0))
-                    found[key] = (
-                        earlier[0] + changer.cases(model).sum(),
-                        earlier[1] + np.array([at(model, k) for k in range(count)]),
-                    )
+                    sums = np.array([at(model, k) for k in range(count)])
+                    merge(found, {key: (changer.cases(model).sum(), sums)})
         return found
 
     def merge(these: _Groups, those: _Groups) -> _Groups:

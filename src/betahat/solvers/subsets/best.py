@@ -43,8 +43,10 @@ class BestSubsets(NamedTuple):
         """Enter what a copy of the table has found since."""
         is_new = np.isfinite(other.rss) & (other.members != self.members).any(axis=2)
         is_new &= other.rss <= self.bound[:, None]
-        for rss, members, columns in zip(other.rss[is_new], other.members[is_new], other.columns[is_new], strict=True):
-            record(self, rss, members, np.count_nonzero(members), columns)
+        for rss, members, columns in zip(
+            other.rss[is_new], other.members[is_new], other.columns[is_new], strict=True
+        ):
+            record(self, rss, members, int(members.sum()), columns)
 
 
 @helper

@@ -184,7 +184,11 @@ def search(
                 for place in range(free[level]):
                     unit = order[level, place]
                     start, stop = bounds[unit], bounds[unit + 1]
-                    unit_cost = _take(dropping, depth, start, stop, start) if stop > start + 1 else _would_move(dropping, depth, start)
+                    unit_cost = (
+                        _take(dropping, depth, start, stop, start)
+                        if stop > start + 1
+                        else _would_move(dropping, depth, start)
+                    )
                     while place > 0 and cost[level, place - 1] < unit_cost:
                         cost[level, place] = cost[level, place - 1]
                         order[level, place] = order[level, place - 1]
@@ -220,7 +224,12 @@ def search(
                         gain = 0.0
                         for place in range(j + 1, free[level]):
                             start, stop = bounds[order[level, place]], bounds[order[level, place] + 1]
-                            gain = max(gain, _take(fixing, held, start, stop, start) if stop > start + 1 else _would_move(fixing, held, start))
+                            gain = max(
+                                gain,
+                                _take(fixing, held, start, stop, start)
+                                if stop > start + 1
+                                else _would_move(fixing, held, start),
+                            )
                         is_worthy = alone[held] - gain <= next_up
             if not is_worthy:
                 level -= 1
