@@ -33,6 +33,24 @@ def test_observed_shares_count_the_weights():
     assert shares == pytest.approx(np.array([[0.1, 0.5], [0.3, 0.3], [0.6, 0.2]]))
 
 
+def test_rows_with_counts_give_the_shares_of_their_cases():
+    rng = np.random.default_rng(2)
+    x, y, counts = rng.normal(size=300).round(1), rng.integers(3, size=300), rng.integers(1, 5, size=300)
+    weighted = categories.shares(x, y, 1.0 * counts, [2, 0], is_level=False)
+    cases = categories.shares(x.repeat(counts), y.repeat(counts), np.ones(counts.sum()), [2, 0], False)
+    assert np.array(weighted) == pytest.approx(np.array(cases))
+    assert len(weighted[0].x) == 10
+
+
+def test_calibration_sets_the_outcomes_side_by_side_at_each_level():
+    data = {"g": list("aaaabbbb"), "y": [1, 1, 2, 3, 1, 2, 3, 3]}
+    ax = bh.plot.calibration(bh.polr("ordered(y) ~ g", data), data, "g").axes[0]
+    places = np.array([line.get_xdata() for line in ax.lines[1::2]])
+    assert places.round().tolist() == [[0, 1]] * 3
+    assert (np.diff(places, axis=0) > 0).all()
+    assert ax.get_ylabel() == "share of y"
+
+
 def test_partial_dependence_is_the_mean_prediction(fit):
     table, x = bh.partial_dependence(fit, "g"), fit.rows.frame.table.column("x")
     assert list(table["outcome"]) == list(fit.levels) * 2

@@ -236,8 +236,7 @@ def names_of_rows(fit: Fit, rows: Ints, labels: str | None) -> list[str]:
     """What to call some of the rows used."""
     if labels is None and has_sampled_rows(fit):
         return [""] * len(rows)
-    frame = fit.rows.frame
-    return reading.row_names(frame.table, rows if frame.rows is None else frame.rows[rows], labels)
+    return reading.row_names(fit.rows.frame.table, np.asarray(fit.rows.frame.in_table(rows)), labels)
 
 
 @public

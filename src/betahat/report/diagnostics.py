@@ -31,8 +31,7 @@ def how_shown(view: Fit, *, has_rows: bool = True) -> list[Text]:
 def _places(view: Fit, used: Ints) -> list[str]:
     if sampling.is_sample(view):
         return [""] * len(used)
-    frame = view.rows.frame
-    return rows.places(frame.table, used if frame.rows is None else frame.rows[used])
+    return rows.places(view.rows.frame.table, np.asarray(view.rows.frame.in_table(used)))
 
 
 def _outstanding(fit: Fit, diagnosis: Diagnosis) -> Grid:
