@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import betahat as bh
 from betahat.estimation.panel import groups
 from betahat.linalg import crossed
-from betahat.linalg.pairs import tabulator
+from betahat.linalg.pairs import pair_counts, tabulator
 from betahat.support.jit import Kernel
 
 
@@ -79,6 +80,18 @@ def test_the_route_for_many_rows_agrees_with_dummy_variables(monkeypatch, factor
     np.testing.assert_allclose(fit.fitted, dummies.fitted, rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.parametrize("sizes", [(5, 3), (2**16 - 1, 2**16 - 1), (2**16, 2**16), (300_000, 70_000)])
+def test_tables_of_pairs(sizes):
+    rng = np.random.default_rng(4)
+    codes = [size - 1 - rng.integers(3, size=100) * (size // 3) for size in sizes]
+    weights = rng.random(100)
+    for (table, _), amounts in (
+        (pair_counts(codes, sizes), np.ones(100)),
+        (tabulator(codes, sizes)(weights), weights),
+    ):
+        assert abs(table - sparse.csr_array((amounts, codes), shape=sizes)).max() < 1e-13
+
+
 @pytest.mark.parametrize("columns", [1, 4, 6])
 def test_the_fused_product_solves_the_normal_equations(monkeypatch, columns):
     monkeypatch.setattr(crossed, "_FUSED_FROM_ENTRIES", 0)
@@ -87,7 +100,7 @@ def test_the_fused_product_solves_the_normal_equations(monkeypatch, columns):
     data, sizes, weights = panel(rng), (40, 15, 6), rng.uniform(1, 2, 1_500)
     codes, y = [data[name] for name in "ghk"], rng.normal(size=(1_500, columns))
     dummies = np.hstack([np.eye(size)[x] for x, size in zip(codes, sizes, strict=True)])
-    system = crossed.Crossed(sizes, weights @ dummies, *tabulator(codes, sizes, is_reused=True)(weights))
+    system = crossed.Crossed(sizes, weights @ dummies, *tabulator(codes, sizes)(weights))
     effects = system.solve(dummies.T * weights @ y, weights @ y**2, 1e-9)
     root = np.sqrt(weights)[:, None]
     expected = np.linalg.lstsq(root * dummies, root * y, rcond=1e-10)[0]

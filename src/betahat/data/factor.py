@@ -117,9 +117,11 @@ def coded_numbers(values: Floats | Ints) -> tuple[Array, Ints]:
         # Counting is several times faster than sorting.
         codes = values.astype(np.intp)
         codes -= int(low)
-        seen = np.bincount(codes) > 0
+        seen = np.zeros(int(high - low) + 1, dtype=bool)
+        seen[codes] = True
         distinct = np.flatnonzero(seen) + int(low)
-        codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]
+        if not seen.all():  # In its default mode, take would write to a copy first.
+            (np.cumsum(seen) - 1).take(codes, out=codes, mode="clip")
     else:
         distinct, codes = np.unique(values, return_inverse=True)
         if np.isnan(distinct[-1:]).any():

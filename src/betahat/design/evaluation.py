@@ -320,8 +320,10 @@ def _learn_all(terms: Terms, inputs: Inputs, learner: Learner) -> dict[str, Eval
         if isinstance(given, Expression)
         for node in walk(given)
     )
-    items = parallel.each(lambda pair: learned(learner, *pair), list(pairs.values()), threaded=threaded)
-    return dict(zip(pairs, items, strict=True))
+    # A cluster is often a variable too, and two threads would each read its column.
+    first = [pair for key, pair in pairs.items() if key not in _CLUSTERS]
+    items = iter(parallel.each(lambda pair: learned(learner, *pair), first, threaded=threaded))
+    return {key: learned(learner, *pair) if key in _CLUSTERS else next(items) for key, pair in pairs.items()}
 
 
 def _in_subset(item: Evaluated) -> Mask:

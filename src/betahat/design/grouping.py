@@ -95,9 +95,9 @@ class Grouping:
         return self
 
     def only(self, kept: Mask) -> "Grouping":
-        if kept.all():
-            return self
         places = np.append(np.where(kept, kept.cumsum() - 1, MISSING), [_UNCODED, MISSING])
+        # These are held for as long as the fit is, so they are made small.
+        places = places.astype(np.min_scalar_type(-len(places)))
         found = {table: places[codes] for table, codes in self._found.items()}
         return replace(self, levels=tuple(x[kept] for x in self.levels)).knowing(found)
 
@@ -112,7 +112,7 @@ class Grouping:
         if (known := self._found.get(frame.table)) is not None:
             codes = known[picked]
             if codes.min(initial=0) > _UNCODED:
-                return codes
+                return codes.astype(np.intp, copy=False)
         self._found[frame.table] = known = self._look_up(
             [frame.sources[one.label].reshape(-1) for one in self.inputs]
         )

@@ -52,6 +52,11 @@ class Solution:
         return self.decomposition.inverse[:, :-1]
 
     @property
+    def orthonormal(self) -> Floats:
+        """From coordinates in which the kept columns are orthonormal, to the working coefficients."""
+        return self.decomposition.inverse[:, self.decomposition.kept]
+
+    @property
     def halves(self) -> tuple[Floats, Floats | float]:
         """T and d, such that that covariance is T T' + diag(d)."""
         gram = self.decomposition.absorbed

@@ -15,6 +15,7 @@ from betahat.errors import BetahatError, DataError, choose, row_name, setting, s
 from betahat.estimation.absorbed_sandwich import absorbed_sandwich
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.linalg.low_rank import LowRank
+from betahat.support import parallel
 from betahat.support.arrays import Array, Floats, Ints, Mask
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -90,7 +91,8 @@ def covariance(
         return np.full_like(predictor.unscaled_covariance, np.nan)
     scores = model.remembered(scores)
     # Scores are squared against squared columns, which could leave the range of a float.
-    size = float(np.abs(scores(model.some_rows)).max(initial=0.0)) or 1.0
+    some = scores(model.some_rows)
+    size = float(max(some.max(initial=0.0), -some.min(initial=0.0))) or 1.0
 
     def scaled(part: Model) -> Floats:
         if kind not in ("HC2", "HC3"):
@@ -113,18 +115,22 @@ def covariance(
     elif model.is_streamed:
         meat = clusters / (clusters - 1) * _between_streamed_clusters(model, predictor, scaled)
     else:
-        meat = _between_clusters(model, predictor, scaled(model))
+        with parallel.blas_for(rows, model.design.width):
+            meat = _between_clusters(model, predictor, scaled(model))
     bread = predictor.unscaled_covariance
     return np.asarray(correction * (bread * size) @ meat @ (bread * size))
 
 
 def is_nested(model: Model, grouping: Grouping) -> bool:
     """Whether each of a grouping's levels lies in one cluster, of any one cluster variable."""
-    return any(
-        _is_nested_in(model, grouping, way)
-        for way in range(len(each_of(model.inputs.cluster)))
-        if model.counts.clusters
+    if not 0 < (model.counts.clusters or 0) <= len(grouping):
+        return False
+    ways, labels = each_of(model.inputs.cluster), [one.label for one in grouping.inputs]
+    # A bootstrap's clusters are copies of those that the variable names.
+    is_named = (
+        any(isinstance(way, str) and way in labels for way in ways) and not model.some_rows.frame.is_resample
     )
+    return is_named or any(_is_nested_in(model, grouping, way) for way in range(len(ways)))
 
 
 def _is_nested_in(model: Model, grouping: Grouping, way: int) -> bool:

@@ -93,11 +93,11 @@ class Crossed:
         def slab(levels: slice) -> _Slab:
             its = ends[levels.start : levels.stop + 1]
             data, pattern = border.data[its[0] : its[-1]], (border.indices[its[0] : its[-1]], its - its[0])
-            inverse, shape = self._inverse[levels, 0], (len(its) - 1, border.shape[1])
-            shares = data * inverse.repeat(np.diff(its))
-            transposed = csc_array((data, *pattern), shape=shape[::-1])
-            taken = csc_array((data * shares, *pattern), shape=shape[::-1]) @ np.ones(shape[0])
-            return _Slab(levels, transposed, csr_array((shares, *pattern), shape=shape), taken)
+            rows = csr_array((data, *pattern), shape=(len(its) - 1, border.shape[1]))
+            shares, pattern = self._inverse[levels, 0].repeat(np.diff(its)), (rows.indices, rows.indptr)
+            shares *= data
+            taken = csc_array((data * shares, *pattern), shape=rows.shape[::-1]) @ np.ones(rows.shape[0])
+            return _Slab(levels, rows.T, csr_array((shares, *pattern), shape=rows.shape), taken)
 
         # A slab's product is a whole table, so it must be long enough to pay for one.
         runs = parallel.runs(border.nnz, max(_SLAB_ENTRIES, 4 * border.shape[1]))

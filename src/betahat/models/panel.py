@@ -15,17 +15,18 @@ from betahat.estimation import sandwich
 from betahat.estimation.effects import Effects
 from betahat.estimation.least_squares import Solution, model_target
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.panel.groups import Groups, learn_groups
+from betahat.estimation.panel.groups import Groups
 from betahat.estimation.panel.instruments import two_stage
 from betahat.estimation.panel.likelihood import maximise_within
+from betahat.estimation.panel.perfect_rows import learn_groups
 from betahat.estimation.panel.predictor import PanelPredictor
 from betahat.estimation.panel.within import WithinEncoder, regress_within
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.estimation.resampling import Resampling
-from betahat.estimation.response import read_response
+from betahat.estimation.response import Response, read_response
 from betahat.families.family import GAUSSIAN, Family
 from betahat.linalg.crossed import Crossed
-from betahat.linalg.pairs import tabulator
+from betahat.linalg.pairs import pair_counts
 from betahat.models import family_parameters, saved, summary
 from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
@@ -69,7 +70,7 @@ def _rank_with_copies(model: Model, groups: Groups, copied: tuple[str, ...]) -> 
     )
     every = sorted(split, key=np.max, reverse=True)
     sizes, totals = tuple(int(codes.max()) + 1 for codes in every), np.hstack(list(map(np.bincount, every)))
-    crossed = Crossed(sizes, totals.astype(np.float64), *tabulator(every, sizes)(np.ones(len(clusters))))
+    crossed = Crossed(sizes, totals.astype(np.float64), *pair_counts(every, sizes))
     return crossed.rank(tuple(crossed.components(0, place) for place in range(1, len(every))))
 
 
@@ -98,7 +99,8 @@ class PanelSettings(NamedTuple):
                 f"a part at a time. {model.data.source.remedy}"
             )
         with model.solving():
-            groups, response = learn_groups(read_response(model, family))
+            # Any numbers suit a linear model, so it needs no pass to check them.
+            groups, response = learn_groups((Response if family.is_linear else read_response)(model, family))
             sandwich.check_kind(self.vcov, model := response.model)
             stages = two_stage(model, groups) if terms.instrumented else None
             if family.is_linear:
@@ -126,7 +128,12 @@ class PanelSettings(NamedTuple):
         )
         scoring = replace(predictor, encoder=stages.predicted) if stages else None
         kind = AbsorbedGeneralizedFit if self.is_from_glm else PanelFit
-        fit = kind(model, self, predictor, _Outcome(deviance, absorbed, squares, tests), scoring)
+        known = (
+            {"_is_perfect": bool(left > 0 and deviance**0.5 <= 1e-14 * within.magnitude)}
+            if family.is_linear
+            else {}
+        )
+        fit = kind(model, self, predictor, _Outcome(deviance, absorbed, squares, tests), scoring, known=known)
         for note in fit._absorption_notes + fit._instrument_notes:
             warn(note)
         return fit
@@ -389,7 +396,7 @@ class PanelFit(TermsFit):
 
     @classmethod
     def _saved_form(cls, model: Model) -> Codec:
-        dense = replace(model, encoder=WithinEncoder(model.design, Groups(()), np.empty((0, 0))))
+        dense = replace(model, encoder=WithinEncoder.plain(model.design))
 
         def predictor(
             solution: Solution, groupings: Any, projections: Floats, levels: Floats, components: Any

@@ -20,14 +20,9 @@ from betahat.support.arrays import Floats, Ints, Mask
 SINGULAR = 1e-8
 
 
-def orthonormal(structure: Solution) -> Floats:
-    """From coordinates in which the kept columns are orthonormal, to the working coefficients."""
-    return structure.decomposition.inverse[:, structure.decomposition.kept]
-
-
 def fixed_solution(structure: Solution, shift: Floats, root: Floats) -> Solution:
     """The fixed effects `shift` from the structure's, with their covariance's root. Both are orthonormal."""
-    span, basis = orthonormal(structure), structure.basis
+    span, basis = structure.orthonormal, structure.basis
     working = structure.working + span @ shift
     return PenalisedSolution(
         structure.decomposition, working, basis.to_model(working), structure.total_weight, span @ root

@@ -14,7 +14,7 @@ from betahat.estimation.irls import IMPLICIT, Point, irls
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.likelihood import Likelihood
 from betahat.estimation.maximum import maximise
-from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution, orthonormal
+from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution
 from betahat.estimation.mixed.random_effects import RandomEffects, RandomRows
 from betahat.estimation.mixed.search import covariance_root, minimise
 from betahat.estimation.response import Response
@@ -247,7 +247,7 @@ def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstima
             f"There is separation: {names} would be infinite. Merge levels, or drop those terms."
         )
     structure = plain.solution
-    span, basis = orthonormal(structure), structure.basis
+    span, basis = structure.orthonormal, structure.basis
     x = model.by_row(lambda run: basis.convert(model.block(run)).dot(span), (span.shape[1],))
     eta = plain.likelihood.eta(plain.optimum.coefficients)
     problem = _Problem(random, plain.likelihood, random.rows(frame, slice(0, len(frame))), x, eta)

@@ -15,7 +15,7 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import DataError
 from betahat.estimation.least_squares import Solution, least_squares
-from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution, orthonormal
+from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution
 from betahat.estimation.mixed.random_effects import RandomEffects
 from betahat.estimation.mixed.search import covariance_root, minimise
 from betahat.linalg.block import add_all
@@ -67,7 +67,7 @@ class LinearProblem:
             return parallel.fold(work, part.encoder.chunks(len(y), 2 * longest), add_all)
 
         (log_weights,), *tables = model.over(in_part, add_all)
-        count, turn = len(pattern.levels), np.column_stack([orthonormal(structure), found.inverse[:, -1]])
+        count, turn = len(pattern.levels), np.column_stack([structure.orthonormal, found.inverse[:, -1]])
         gram = Symmetric(tables[:count], dict(zip(pattern.keys, tables[2 * count :], strict=True)))
         sums = [turn.T @ table.swapaxes(1, 2) for table in tables[count : 2 * count]]
         return LinearProblem(random, structure, gram, sums, len(model.data), float(log_weights), reml)

@@ -14,7 +14,7 @@ import numpy as np
 
 from betahat.errors import ConvergenceError
 from betahat.estimation.least_squares import Solution
-from betahat.estimation.mixed.estimate import FittedBlock, orthonormal
+from betahat.estimation.mixed.estimate import FittedBlock
 from betahat.estimation.mixed.laplace import estimate_laplace
 from betahat.estimation.mixed.linear import LinearPoint, LinearProblem
 from betahat.estimation.mixed.random_effects import RandomEffects
@@ -65,7 +65,7 @@ class Surface:
         """Steps of about a standard error, and no longer than a variance's parameter where that is flat."""
         floor = np.zeros(len(self.best))
         floor[: self._count] = 1 / (1 + self.best[: self._count] ** 2)
-        floor[self._count + orthonormal(self.solution).shape[1] :] = 1.0
+        floor[self._count + self.solution.orthonormal.shape[1] :] = 1.0
         scale = 1 / np.sqrt(np.abs(self.curvature.diagonal()) + floor)
         curvatures, axes = np.linalg.eigh((self.curvature + np.diag(floor)) * scale * scale[:, None])
         return np.asarray(scale[:, None] * axes * np.sqrt(2 / np.maximum(np.abs(curvatures), 1e-4)))
@@ -129,7 +129,7 @@ class Surface:
     def of_fixed(self, names: Sequence[str], critical: float) -> Floats:
         """The lower and the upper limit of each fixed effect."""
         solution, limits = self.solution, np.full((2, len(names)), np.nan)
-        slopes = self.unit * solution.basis.to_model(orthonormal(solution))
+        slopes = self.unit * solution.basis.to_model(solution.orthonormal)
         shift = slice(self._count, self._count + slopes.shape[1])
         with progress.task("profile") as task:
             for done, column in enumerate(np.flatnonzero(solution.decomposition.kept[:-1]).tolist()):

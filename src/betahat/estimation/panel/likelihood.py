@@ -1,32 +1,35 @@
 """A generalised linear model with absorbed effects: IRLS on the slopes and the effects together."""
 
+import operator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.errors import BetahatError, ConvergenceError, listing
-from betahat.estimation.irls import IMPLICIT, Point, irls
-from betahat.estimation.least_squares import part
+from betahat.estimation.irls import IMPLICIT, Iterate, Point, irls
+from betahat.estimation.least_squares import Solution, part
 from betahat.estimation.likelihood import Likelihood, WorkingRows
-from betahat.estimation.panel.groups import Groups
-from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within, runs_in
+from betahat.estimation.panel.groups import THREADS_FROM_ROWS, Groups, summed
+from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within
 from betahat.estimation.response import Response
 from betahat.estimation.starts import first_step
-from betahat.linalg.block import add_all
 from betahat.linalg.crossed import Crossed
 from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
+from betahat.support.lazy import cached_property
 
-# Newton's method corrects an inexact step, so the effects in one are found only roughly.
-_STEP_PRECISION = 1e-3
+# Newton's method corrects an inexact step, so the effects in one are found only as precisely as it needs.
+_PRECISIONS = (1e-3, 1e-5, 1e-7, 1e-9)
+# If the effects leave less than this of a predictor's information, its rows have lost their weight.
+_LEAST_SHARE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
 class _AbsorbedLikelihood(Likelihood):
-    """Its coefficients are those of `columns`, and then the effects."""
+    """Its coefficients are those of `columns`, which start orthonormal, and then the effects."""
 
     groups: Groups = field(kw_only=True)
     codes: list[Ints] = field(kw_only=True)
@@ -37,43 +40,31 @@ class _AbsorbedLikelihood(Likelihood):
 
     def change(self, coefficients: Floats, rows: slice) -> Floats:
         slopes, effects = coefficients[: len(self.columns)], coefficients[len(self.columns) :]
-        negated = -slopes @ self.columns[:, rows]
-        self.groups.subtract(negated[None], [x[rows] for x in self.codes], effects)
+        negated = self.groups.less(-slopes @ self.columns[:, rows], [x[rows] for x in self.codes], effects)
         return np.negative(negated, out=negated)
-
-    def _eta(self, coefficients: Floats, rows: slice) -> Floats:
-        return self.model.frame.plus_offset(self.change(coefficients, rows), rows)
-
-    def eta(self, coefficients: Floats) -> Floats:
-        return self.model.by_row(partial(self._eta, coefficients))
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
         family, response, width = self.family, self.response, len(self.columns)
         weights = np.empty(len(response.y))
 
-        def work(stretch: slice) -> list[Floats]:
-            """The deviance, and the sums of [W X, score, W]: by level, and times each column."""
-            deviance, products = np.zeros(1), np.zeros((width + 2, width))
-            sums = np.zeros((len(self.projections), width + 2))
-            for run in runs_in(stretch, width + 2):
-                y, prior, columns = response.y[run], part(response.weights, run), self.columns[:, run]
-                mean = family.link.mean(eta := self._eta(coefficients, run))
-                deviance += (
-                    family.deviance(y, prior, eta, mean) if family.accepts(eta, mean.value) else np.inf
-                )
-                if not deviance[0] < np.inf:
-                    break
-                terms = np.empty((width + 2, len(y)))
-                terms[-2], terms[-1] = family.derivatives(y, prior, eta, mean)
-                if not family.is_canonical:
-                    terms[-1] = family.curvature(y, eta, mean) * (1.0 if prior is None else prior)
-                weights[run] = terms[-1]
-                np.multiply(columns, terms[-1], out=terms[:-2])
-                products += terms @ columns.T
-                self.groups.add_sums(sums, [x[run] for x in self.codes], np.ones(len(y)), terms)
-            return [deviance, sums, products]
+        def add(run: slice, sums: Floats, products: Floats, deviance: Floats) -> None:
+            """The sums of [W X, score, W], by level and times each column."""
+            y, prior, columns = response.y[run], part(response.weights, run), self.columns[:, run]
+            mean = family.link.mean(eta := self.model.frame.plus_offset(self.change(coefficients, run), run))
+            deviance += family.deviance(y, prior, eta, mean) if family.accepts(eta, mean.value) else np.inf
+            if not deviance < np.inf:
+                return
+            terms = np.empty((width + 2, len(y)))
+            terms[-2], terms[-1] = family.derivatives(y, prior, eta, mean)
+            if not family.is_canonical:
+                terms[-1] = family.curvature(y, eta, mean) * (1.0 if prior is None else prior)
+            weights[run] = terms[-1]
+            np.multiply(columns, terms[-1], out=terms[:-2])
+            products += terms @ columns.T
+            self.groups.add_sums(sums, [x[run] for x in self.codes], np.ones(len(y)), terms)
 
-        (deviance,), sums, products = parallel.fold(work, self.groups.stretches(len(weights)), add_all)
+        shapes = (len(self.projections), width + 2), (width + 2, width), (1,)
+        sums, products, (deviance,) = summed(add, len(weights), *shapes)
         if not deviance < np.inf:
             return Point(coefficients, np.inf, coefficients, None, 0.0)
         score, information = (
@@ -81,6 +72,14 @@ class _AbsorbedLikelihood(Likelihood):
             _Information(self, weights, sums, products[:-2], deviance),
         )
         return Point(coefficients, float(deviance), score, information, float(weights.min()))
+
+
+class _Eliminated(NamedTuple):
+    # As level × column, the effects that fit each column and then the score.
+    solved: Floats
+    # The information that they leave the columns, and the least share of it in any direction.
+    reduced: Floats
+    share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,23 +91,90 @@ class _Information:
     gram: Floats
     deviance: float
 
-    def solve(self, score: Floats) -> Floats | None:
-        """Newton's step, with the effects eliminated."""
+    @cached_property
+    def eliminated(self) -> _Eliminated:
+        """Found more precisely the less the effects leave, since that is a difference."""
         likelihood, gram, start = self.likelihood, self.gram, self.likelihood.projections
-        of_slopes, of_effects = score[: len(gram)], score[len(gram) :]
         crossed = Crossed(
             likelihood.groups.sizes, self.sums[:, -1].copy(), *likelihood.tabulate(self.weights)
         )
-        sums = np.column_stack([self.sums[:, :-2], of_effects])
+        sums, scale = np.ascontiguousarray(self.sums[:, :-1]), np.sqrt(np.abs(gram.diagonal()) + 1e-300)
         # Near the maximum the score is mostly rounding, which no effects could match.
-        pull = crossed.explained(of_effects) + 1e-3 * likelihood.tolerances(self.deviance).noise
-        solved = crossed.solve(sums, np.append(gram.diagonal(), pull), _STEP_PRECISION, start)
-        start[:, :-1] = projections = solved[:, :-1]
+        pull = crossed.explained(sums[:, -1]) + 1e-3 * likelihood.tolerances(self.deviance).noise
+        for precision in _PRECISIONS:
+            squares = np.append(gram.diagonal(), pull * (_PRECISIONS[0] / precision) ** 2)
+            solved = crossed.solve(sums, squares, precision, start)
+            start[:, :-1] = solved[:, :-1]
+            reduced = gram - sums[:, :-1].T @ solved[:, :-1]
+            share = np.abs(np.linalg.eigvalsh(reduced / scale / scale[:, None])).min(initial=1.0)
+            if share > 100 * precision:
+                break
+        return _Eliminated(solved, reduced, share)
+
+    def solve(self, score: Floats) -> Floats | None:
+        """Newton's step."""
+        of_slopes, of_effects = np.split(score, [len(self.gram)])
         try:
-            step = np.linalg.solve(gram - sums[:, :-1].T @ projections, of_slopes - of_effects @ projections)
+            solved, reduced, _ = self.eliminated
+            step = np.linalg.solve(reduced, of_slopes - of_effects @ solved[:, :-1])
         except np.linalg.LinAlgError:
             return None
-        return np.append(step, solved[:, -1] - projections @ step)
+        return np.append(step, solved[:, -1] - solved[:, :-1] @ step)
+
+
+def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Solution, Point]:
+    """With the regression of IRLS's first step, and the point to start from."""
+    model, family = response.model, response.family
+    frame, average = model.frame, response.average
+    codes = groups.codes(frame)
+    preparations: list[Any] = [
+        partial(tabulator, codes, groups.sizes),
+        partial(first_step, response, average),
+    ]
+    tabulate, guess = parallel.each(operator.call, preparations, threaded=len(frame) >= THREADS_FROM_ROWS)
+    first = regress_within(model, groups, lambda _: guess, tabulate)
+    solution, span = first.solution, first.solution.orthonormal
+    rows = WorkingRows(replace(model, encoder=first.encoder), solution.basis, keeps=False)
+    likelihood = _AbsorbedLikelihood(
+        rows,
+        response,
+        groups=groups,
+        codes=codes,
+        tabulate=tabulate,
+        columns=model.by_row(lambda run: rows.block(run).dot(span[:, 1:]), (span.shape[1] - 1,)),
+        projections=np.zeros((len(first.levels), span.shape[1])),
+    )
+    # The first grouping's effects stand in for the intercept.
+    is_first = np.arange(len(first.levels)) < groups.sizes[0]
+    constant, *slopes = (solution.decomposition.factor @ solution.working)[solution.decomposition.kept]
+    start = likelihood.at(np.append(slopes, first.levels + is_first * constant * span[0, 0]), observed=True)
+    if start.deviance == np.inf:
+        level = family.link.eta(np.array([average])) - frame.full_offset.mean()
+        start = likelihood.at(np.append(np.zeros(len(slopes)), is_first * level), observed=True)
+    if start.deviance == np.inf:
+        raise ConvergenceError(
+            f"No valid means were found from which to start. Use another link than {family.link.name}."
+        )
+    return likelihood, solution, start
+
+
+def _watch_for_separation(likelihood: _AbsorbedLikelihood, structure: Solution, iterate: Iterate) -> bool:
+    """Under separation, a step moves rows although the gain or a predictor's information is spent."""
+    is_spent = iterate.converged or iterate.point.information.eliminated.share < _LEAST_SHARE
+    if not (is_spent and likelihood.family.distribution.has_mass_at_ends):
+        return False
+    model, slopes = likelihood.model, iterate.step[: len(likelihood.columns)]
+    if not (moved := np.count_nonzero(np.abs(model.by_row(partial(likelihood.change, iterate.step))) > 0.1)):
+        return False
+    names = "some absorbed effects"
+    if np.abs(slopes @ likelihood.columns).max() > 1e-3:
+        sizes = np.abs(structure.basis.to_model(structure.orthonormal[:, 1:] @ slopes))
+        sizes = (sizes * structure.decomposition.spread)[1:-1]
+        names = listing(model.design.named(np.append(False, sizes > 1e-3 * sizes.max())))
+    raise ConvergenceError(
+        f"There is separation: {names} would be infinite, and {moved:,} rows fitted exactly. "
+        "Merge levels, or drop those terms."
+    )
 
 
 def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
@@ -119,57 +185,20 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"Absorbed effects need a link that always gives a valid mean, which {family.link.name} "
             f"does not. Use the {family.distribution.links[0]} link."
         )
-    frame, average = model.frame, response.average
-    codes = groups.codes(frame)
-    preparations: list[Any] = [
-        partial(tabulator, codes, groups.sizes, is_reused=True),
-        partial(first_step, response, average),
-    ]
-    tabulate, guess = parallel.each(
-        lambda job: job(), preparations, threaded=len(groups.stretches(len(frame))) > 1
-    )
-    first = regress_within(model, groups, lambda _: guess, tabulate)
-    solution = first.solution
-    kept = np.flatnonzero(solution.decomposition.kept)[1:]
-    rows = WorkingRows(replace(model, encoder=first.encoder), solution.basis, keeps=False)
-    columns = model.by_row(lambda run: rows.block(run).dense[kept], (len(kept),))
-    more: dict[str, Any] = {
-        "codes": codes,
-        "tabulate": tabulate,
-        "projections": np.zeros((len(first.levels), len(kept) + 1)),
-    }
-    likelihood = _AbsorbedLikelihood(rows, response, groups=groups, columns=columns, **more)
-    is_first = np.arange(len(first.levels)) < groups.sizes[0]
-    start = likelihood.at(
-        np.append(solution.working[kept], first.levels + is_first * solution.working[0]), observed=True
-    )
-    if start.deviance == np.inf:
-        level = family.link.eta(np.array([average])) - frame.full_offset.mean()
-        start = likelihood.at(np.append(np.zeros(len(kept)), is_first * level), observed=True)
-    if start.deviance == np.inf:
-        raise ConvergenceError(
-            f"No valid means were found from which to start. Use another link than {family.link.name}."
-        )
-    optimum = irls(likelihood, start, IMPLICIT)
-    if (
-        family.distribution.has_mass_at_ends
-        and (moves := np.abs(model.by_row(partial(likelihood.change, optimum.last.step)))).max() > 0.1
-    ):
-        sizes = np.abs(optimum.last.step[: len(kept)]) * np.abs(columns).max(axis=1)
-        names = [model.design.names[column] for column in kept[sizes > 1e-3]]
-        raise ConvergenceError(
-            f"There is separation: {listing(names) or 'some absorbed effects'} would be infinite, and "
-            f"{np.count_nonzero(moves > 0.1):,} rows fitted exactly. Merge levels, or drop those terms."
-        )
-    eta = likelihood.eta(optimum.coefficients)
+    likelihood, structure, start = _set_up(response, groups)
+    optimum = irls(likelihood, start, IMPLICIT, partial(_watch_for_separation, likelihood, structure))
+    eta, weights = np.empty((2, len(response.y)))
 
-    def derivatives(run: slice) -> Floats:
-        prior, mean = part(response.weights, run), family.link.mean(eta[run])
-        return np.array(family.derivatives(response.y[run], prior, eta[run], mean))
+    def find_step(run: slice) -> Floats:
+        eta[run] = likelihood.change(optimum.coefficients, run)
+        its = model.frame.plus_offset(eta[run], run)
+        score, weights[run] = family.derivatives(
+            response.y[run], part(response.weights, run), its, family.link.mean(its)
+        )
+        return score / weights[run]
 
-    score, weights = model.by_row(derivatives, (2,))
+    step = model.by_row(find_step)
     if weights.max() < WIDE_WEIGHTS * weights.min():
         # At the maximum, working residuals change no coefficient. An exact fit would take more passes.
-        eta += score / weights
-    target = eta - frame.full_offset, weights
-    return regress_within(model, groups, lambda _: target, tabulate), optimum.deviance
+        eta += step
+    return regress_within(model, groups, lambda _: (eta, weights), likelihood.tabulate), optimum.deviance

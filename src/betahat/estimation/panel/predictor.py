@@ -11,9 +11,10 @@ from betahat.design.grouping import on_grouped
 from betahat.design.model import Model
 from betahat.errors import row_name, warn
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.panel.groups import Groups
+from betahat.estimation.panel.groups import Groups, summed
 from betahat.estimation.panel.within import WithinEncoder
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.kernels import add_to_cells
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.text import count
 
@@ -66,20 +67,32 @@ class PanelPredictor(ParametricPredictor):
     def to_model(self, working: Floats) -> Floats:
         return self.inner.to_model(working)[self.shown]
 
-    def fitted_link(self, model: Model) -> Floats:
-        link = self.inner.fitted_link(self._within(model))
-        return (
-            link + self.groups.spread(self.groups.codes(model.frame), self.levels)
-            if self.groups.sizes
-            else link
+    def _plus_effects(self, model: Model, link: Floats, effects: Floats) -> Floats:
+        negated, frame = -effects, model.frame
+        model.fold(
+            lambda run: self.groups.less(link[run], self.groups.codes(frame, run), negated), lambda a, _: a
         )
+        return link
+
+    def _net_effects(self, coefficients: Floats) -> Floats:
+        """What each level adds to the plain columns times these coefficients."""
+        return self.levels - self.encoder.projections @ coefficients[1:-1]
+
+    def fitted_link(self, model: Model) -> Floats:
+        link = self.inner.fitted_link(replace(model, encoder=WithinEncoder.plain(model.design)))
+        if not self.groups.sizes:
+            return link
+        solution = self.inner.solution
+        return self._plus_effects(model, link, self._net_effects(solution.basis.to_model(solution.working)))
 
     def link(self, model: Model) -> Floats:
-        link, codes = self.inner.link(self._within(model)), self.groups.codes(model.frame)
-        if not codes:
+        if not (codes := self.groups.codes(model.frame)):
+            return self.inner.link(self._within(model))
+        if not (is_known := np.min(codes, axis=0) >= 0).all():
+            link = np.full(len(is_known), np.nan)
+            link[is_known] = self.link(model.subset(np.flatnonzero(is_known)))
             return link
-        link += self.groups.spread(codes, self.levels)
-        link[np.min(codes, axis=0) < 0] = np.nan
+        link = self._plus_effects(model, self.inner.link(self._within(model)), self.levels)
         for grouping, its, sets in zip(self.groups.groupings[1:], codes[1:], self.components, strict=True):
             if (
                 sets.any()
@@ -95,7 +108,13 @@ class PanelPredictor(ParametricPredictor):
         return link
 
     def gradient(self, model: Model, amounts: Floats, groups: Ints, count: int) -> Floats:
-        return self.inner.gradient(self._within(model), amounts, groups, count)
+        within, basis = self._within(model), self.inner.solution.basis
+
+        def add(run: slice, sums: Floats) -> None:
+            columns = basis.convert(within.block(run)).dense
+            add_to_cells(sums.reshape(-1), groups[run].astype(np.intp, copy=False), amounts[run], columns)
+
+        return summed(add, len(groups), (count, basis.layout.width))[0]
 
     def variance(self, model: Model, covariance: Floats) -> Floats:
         """It leaves out the noise in the effects of the row's own groups."""
@@ -110,7 +129,7 @@ class PanelPredictor(ParametricPredictor):
     def effects(self) -> list[Floats]:
         """Each grouping's. In each connected set, a later grouping's first level is zero."""
         coefficients = self.inner.solution.coefficients
-        first, *others = self.groups.split(self.levels - self.encoder.projections @ coefficients[1:-1])
+        first, *others = self.groups.split(self._net_effects(coefficients))
         first += coefficients[0]
         for its, sets in zip(others, self.components, strict=True):
             bases = its[np.unique(sets[len(first) :], return_index=True)[1]]
@@ -119,8 +138,7 @@ class PanelPredictor(ParametricPredictor):
         return [first, *others]
 
     def averaged(self, model: Model) -> "PanelPredictor":
-        encoder = WithinEncoder(model.design, Groups(()), np.empty((0, 0)))
-        return _AveragedPredictor(self.inner, encoder, np.empty(0), ())
+        return _AveragedPredictor(self.inner, WithinEncoder.plain(model.design), np.empty(0), ())
 
 
 class _AveragedPredictor(PanelPredictor):

@@ -4,6 +4,7 @@ One pass sums the columns by level, which gives the projections. Then an encoder
 of rows, so the ordinary solver and covariances serve. The intercept stays, as the mean of the effects.
 """
 
+import operator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -15,10 +16,10 @@ from betahat.design.encoder import Encoder
 from betahat.design.frame import Frame
 from betahat.design.model import Model
 from betahat.estimation.least_squares import Solution, Target, least_squares
-from betahat.estimation.panel.groups import Groups
+from betahat.estimation.panel.groups import Groups, run_length, summed, summing_jobs
 from betahat.linalg.block import Block, Layout, add_all
 from betahat.linalg.crossed import Crossed, too_weakly_connected
-from betahat.linalg.pairs import Tabulator, tabulator
+from betahat.linalg.pairs import Tabulator, pair_counts, tabulator
 from betahat.support import parallel
 from betahat.support.arrays import Floats
 
@@ -41,7 +42,11 @@ class WithinEncoder(Encoder):
         self.groups, self.projections = groups, np.ascontiguousarray(projections)
         width = design.width + 1 if mixing is None else mixing.shape[1]
         self.layout = Layout(width, np.arange(width), ())
-        self._chunk_rows = _run_length(design.width + 1)
+        self._chunk_rows = run_length(design.width + 1)
+
+    @staticmethod
+    def plain(design: Design) -> "WithinEncoder":
+        return WithinEncoder(design, Groups(()), np.empty((0, 0)))
 
     def encode(self, frame: Frame, rows: slice, response: Floats | None = None) -> Block:
         columns = _dense(self._plain.encode(frame, rows, response))
@@ -58,6 +63,8 @@ class Within:
     # The response's projection, by level, with a mean of zero over the rows.
     levels: Floats
     crossed: Crossed | None
+    # The response's norm, against which the residuals are rounded.
+    magnitude: float
 
 
 class _Tables(NamedTuple):
@@ -76,22 +83,21 @@ class _Tables(NamedTuple):
 
 def _tables(groups: Groups, target: Target, tabulate: Tabulator | None, model: Model) -> _Tables:
     (y, given), codes = target(model), groups.codes(model.frame)
-    # Counts take half the memory of weights.
-    weights: Any = np.ones(len(y), np.uint32) if given is None else given
     width = model.design.width + 1
 
-    def summed(stretch: slice) -> list[Floats]:
-        sums, squares = np.zeros((sum(groups.sizes), width)), np.zeros(width)
-        for run in runs_in(stretch, width):
-            columns = _dense(model.block(run, y[run]))
-            groups.add_sums(sums, [x[run] for x in codes], np.asarray(weights[run], np.float64), columns)
-            squares += np.vecdot(columns, columns if given is None else columns * weights[run])
-        return [sums, squares]
+    def add(run: slice, sums: Floats, squares: Floats) -> None:
+        columns = _dense(model.block(run, y[run]))
+        # The first column is all ones.
+        groups.add_sums(sums, [x[run] for x in codes], columns[0] if given is None else given[run], columns)
+        squares += np.vecdot(columns, columns if given is None else columns * given[run])
 
-    stretches = groups.stretches(len(y))
-    jobs: list[Any] = [partial(tabulate or tabulator(codes, groups.sizes), weights)]
-    jobs += [partial(summed, stretch) for stretch in stretches]
-    pairs, *parts = parallel.each(lambda job: job(), jobs, threaded=len(stretches) > 1)
+    def tabulated() -> list[Any]:
+        if given is None:
+            return pair_counts(codes, groups.sizes)
+        return (tabulate or tabulator(codes, groups.sizes))(given)
+
+    jobs = summing_jobs(add, len(y), [(sum(groups.sizes), width), (width,)])
+    pairs, *parts = parallel.each(operator.call, [tabulated, *jobs], threaded=len(jobs) > 1)
     sums, squares = reduce(add_all, parts)
     extremes = (1.0, 1.0) if given is None else (given.min(initial=np.inf), given.max(initial=0.0))
     return _Tables(Crossed(groups.sizes, sums[:, 0].copy(), *pairs), sums, squares, extremes)
@@ -115,19 +121,16 @@ def _refine(
     def residual_sums(part: Model) -> list[Floats]:
         (y, weights), codes = target(part), groups.codes(part.frame)
 
-        def work(stretch: slice) -> list[Floats]:
-            leading, trailing = np.zeros(projections.shape), np.zeros(projections.shape)
-            for run in runs_in(stretch, len(means)):
-                its, ones = [x[run] for x in codes], np.ones(run.stop - run.start)
-                residuals = _dense(part.block(run, y[run]))[1:] - means[1:, None]
-                groups.subtract(residuals, its, projections)
-                residuals *= 1.0 if weights is None else weights[run]
-                rounded = (residuals + bound) - bound
-                groups.add_sums(leading, its, ones, rounded)
-                groups.add_sums(trailing, its, ones, residuals - rounded)
-            return [leading, trailing]
+        def add(run: slice, leading: Floats, trailing: Floats) -> None:
+            its, ones = [x[run] for x in codes], np.ones(run.stop - run.start)
+            residuals = _dense(part.block(run, y[run]))[1:] - means[1:, None]
+            groups.subtract(residuals, its, projections)
+            residuals *= 1.0 if weights is None else weights[run]
+            rounded = (residuals + bound) - bound
+            groups.add_sums(leading, its, ones, rounded)
+            groups.add_sums(trailing, its, ones, residuals - rounded)
 
-        return parallel.fold(work, groups.stretches(len(y)), add_all)
+        return summed(add, len(y), projections.shape, projections.shape)
 
     for _ in range(_MOST_REFINEMENTS):
         sums = np.add(*model.over(residual_sums, add_all))
@@ -143,23 +146,12 @@ def _dense(block: Block) -> Floats:
     return block.toarray() if block.cells else block.dense
 
 
-def runs_in(stretch: slice, width: int) -> list[slice]:
-    """Runs of rows that stay in the cache."""
-    step = _run_length(width)
-    return [
-        slice(start, min(start + step, stretch.stop)) for start in range(stretch.start, stretch.stop, step)
-    ]
-
-
-def _run_length(width: int) -> int:
-    return min(max(300_000 // width, 512), 32_768)
-
-
 def regress_within(model: Model, groups: Groups, target: Target, tabulate: Tabulator | None = None) -> Within:
     """For rows in memory, a caller that has a way to `tabulate` their pairs of levels may pass it."""
     if not groups.sizes:
-        encoder = WithinEncoder(model.design, groups, np.empty((0, 0)))
-        return Within(encoder, least_squares(replace(model, encoder=encoder), target), np.empty(0), None)
+        encoder = WithinEncoder.plain(model.design)
+        solution = least_squares(replace(model, encoder=encoder), target)
+        return Within(encoder, solution, np.empty(0), None, solution.decomposition.magnitude[-1])
     target = model.remembered(target)
     tables = model.over(partial(_tables, groups, target, tabulate), _Tables.merged)
     crossed, sums, squares, (lightest, heaviest) = tables
@@ -173,7 +165,10 @@ def regress_within(model: Model, groups: Groups, target: Target, tabulate: Tabul
 
     def within(part: Model) -> tuple[Floats, Floats | None]:
         y, weights = target(part)
-        return part.by_row(lambda run: y[run] - groups.spread(groups.codes(part.frame, run), levels)), weights
+        return part.by_row(
+            lambda run: groups.less(y[run].copy(), groups.codes(part.frame, run), levels)
+        ), weights
 
     floor = np.append(_ABSORBED_SHARE * np.sqrt(centred[:-1]), 0.0)
-    return Within(encoder, least_squares(replace(model, encoder=encoder), within, floor), levels, crossed)
+    solution = least_squares(replace(model, encoder=encoder), within, floor)
+    return Within(encoder, solution, levels, crossed, squares[-1] ** 0.5)
