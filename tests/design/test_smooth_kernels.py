@@ -46,3 +46,31 @@ def test_a_thin_plate_sums_its_radial_functions(dimension, radial):
     terms = np.column_stack([radial(cdist(points.T, centres.T)), np.ones(1_500), points.T])
     found = ThinPlate(np.zeros(dimension), centres, 2, weights).columns(points)
     np.testing.assert_allclose(found.T, terms @ weights, atol=1e-12)
+
+
+SHAPES = {
+    "square": lambda rng, n: rng.random((2, n)),
+    "skewed": lambda rng, n: np.array([rng.lognormal(0, 1.5, n), rng.normal(size=n)]),
+    "narrow": lambda rng, n: rng.random((2, n)) * [[1e5], [1]],
+    "towns": lambda rng, n: (
+        np.random.default_rng(1).random((2, 9))[:, np.arange(n) % 9] + rng.normal(0, 1e-4, (2, n))
+    ),
+    "line": lambda rng, n: np.array([rng.random(n), np.zeros(n)]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_local_series_are_exact_to_rounding(shape):
+    rng = np.random.default_rng(0)
+    centres, weights, turn = SHAPES[shape](rng, 1_000), rng.standard_normal((1_003, 3)), rng.random((3, 2))
+    points = np.hstack([centres, SHAPES[shape](rng, 1_000), 3 * centres[:, :50], [[np.nan], [0]]])
+    squares = cdist(points.T, centres.T, "sqeuclidean")
+    terms = np.column_stack([xlogy(squares, squares) / (16 * np.pi), np.ones(len(squares)), points.T])
+    plate = ThinPlate(np.zeros(2), centres, 2, weights).quickened().times(turn)
+    assert len(plate.series.cells) > 8
+    errors = np.abs(plate.columns(points).T - terms @ weights @ turn) / (
+        np.abs(terms) @ np.abs(weights) @ turn
+    )
+    assert errors[:-1].max() < 5e-15
+    assert np.isnan(errors[-1]).all()
+    assert plate.columns(points[:, :0]).shape == (2, 0)

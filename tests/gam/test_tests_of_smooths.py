@@ -36,9 +36,14 @@ DATA = sample()
 @pytest.mark.parametrize("df", [1, 2.5, 30, 1e4, 1e8, np.inf])
 def test_equal_weights_have_the_tail_of_f_or_chi_square(count, df):
     statistics = count * np.append(np.geomspace(1e-14, 1e8, 67), np.linspace(0.7, 2, 27))
-    exact = (
-        special.chdtrc(count, statistics) if df == np.inf else special.fdtrc(count, df, statistics / count)
-    )
+    if df == np.inf:
+        exact = special.chdtrc(count, statistics)
+    else:  # Each form where its argument is small. Older versions of `fdtrc` round one near 1.
+        exact = np.where(
+            statistics < df,
+            special.betaincc(count / 2, df / 2, statistics / (statistics + df)),
+            special.betainc(df / 2, count / 2, df / (statistics + df)),
+        )
     found = [weighted_tail(np.full(count, 3.0), 3 * statistic, df) for statistic in statistics]
     assert_allclose(found, exact, rtol=1e-6, atol=1e-280)
 

@@ -98,6 +98,39 @@ def test_robust_errors(monkeypatch, options):
     assert_same(*both_ways(monkeypatch, "y ~ x + g", penalty={"g": 1}, lam=2, **options))
 
 
+def test_tests_of_terms_and_means(monkeypatch):
+    fits = both_ways(monkeypatch, "y ~ x + g + h", penalty={"g": 1}, lam=2)
+    for work in (
+        lambda fit: bh.wald(fit, "g"),
+        lambda fit: bh.wald(fit, "gs1 = gs2"),
+        lambda fit: bh.compare({"ridge": fit}),
+    ):
+        assert_close(*(work(fit).select(pl.selectors.numeric()).to_numpy() for fit in fits), 1e-7)
+
+
+@pytest.mark.parametrize("penalty", [{"g": 1}, {"x": 1}])
+@pytest.mark.parametrize("absent", ["s0", "s7"])
+def test_a_level_that_is_missing_from_a_fold(monkeypatch, absent, penalty):
+    def without(fit):
+        return fit.settings.fit(fit.model.subset(np.flatnonzero(DATA["g"] != absent)))
+
+    found = without(fit := bh.penalized("y ~ x + g", DATA, penalty=penalty, lam=2))
+    monkeypatch.setattr(Layout, "absorbable", property(lambda _: None))
+    assert found.predictor.low_rank
+    assert_close(found.coef, (plain := without(fit)).coef, 1e-8)
+    assert_close([found.edf, *found.estimates.std_errors], [plain.edf, *plain.estimates.std_errors], 1e-8)
+
+
+@pytest.mark.parametrize(("response", "family", "lam"), [("y", "gaussian", "gcv"), ("n", "poisson", 2)])
+def test_streamed_rows(response, family, lam):
+    streamed, held = (
+        bh.penalized(f"{response} ~ within + g", data, family, penalty={"g": 1}, lam=lam)
+        for data in (DATA.lazy(), DATA)
+    )
+    assert streamed.model.is_streamed
+    assert_close(streamed.coef, held.coef, 1e-5)
+
+
 def test_a_response_far_from_zero_with_little_noise(monkeypatch):
     data = DATA.with_columns(y=1e4 + pl.col("within") + pl.col("y") / 1e4)
     assert_same(*both_ways(monkeypatch, "y ~ x + g", data, penalty={"g": 1}, lam=1e-6), 1e-7)

@@ -28,6 +28,7 @@ from betahat.formula.bars import PARTS
 from betahat.formula.reading import read_terms, require_only, update_terms
 from betahat.formula.syntax import Expression, Name, deparse
 from betahat.formula.terms import Terms
+from betahat.support import parallel
 from betahat.support.arrays import Floats
 
 _MOST_REMEMBERED_VARIABLES = 100
@@ -109,7 +110,8 @@ def build(
     if smooths:
         from betahat.design.smooths.learning import learn_smooths
 
-        variables = {**variables, **learn_smooths(smooths, variables, rows, inputs)}
+        with parallel.serial_blas:
+            variables = {**variables, **learn_smooths(smooths, variables, rows, inputs)}
     codings = {**given.contrasts, **read_contrasts(contrasts, variables)}
     is_few = len(variables) <= _MOST_REMEMBERED_VARIABLES
     if is_few and not codings and all(variable.bare_column for variable in variables.values()):

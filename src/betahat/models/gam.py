@@ -9,8 +9,8 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.design.model import Model
+from betahat.design.penalties import MAX_DENSE_COLUMNS
 from betahat.design.preparing import prepare
-from betahat.design.smooths.learning import MAX_SMOOTH_COLUMNS
 from betahat.design.smooths.smooth import SmoothTerm, penalties_of, smooth_terms
 from betahat.design.smooths.syntax import read_knots
 from betahat.errors import BetahatError, choose, listing, warn
@@ -97,7 +97,7 @@ def gam(
             subset,
             contrasts=contrasts,
             env=env,
-            most_columns=MAX_SMOOTH_COLUMNS,
+            most_columns=MAX_DENSE_COLUMNS,
             streams=True,
             knots=settings.knots,
         )

@@ -41,7 +41,7 @@ def _thin_plate(**fields: Any) -> ThinPlate:
     require(len(plate.centres) == plate.dimension < 2 * plate.order <= 20, "a smooth has the wrong order")
     functions = plate.centres.shape[1] + polynomial_terms(plate.dimension, plate.order)
     require(len(plate.weights) == functions, "a smooth has the wrong shape")
-    return plate
+    return plate.quickened()
 
 
 _MARGINS: Mapping[str, tuple[type, Codec]] = {

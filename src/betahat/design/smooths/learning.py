@@ -15,6 +15,7 @@ from betahat.design.bases.numbers import interpolated
 from betahat.design.evaluation import Inputs
 from betahat.design.expressions.learning import Learner
 from betahat.design.frame import Frame
+from betahat.design.penalties import MAX_DENSE_COLUMNS
 from betahat.design.smooths import cubic, thin_plate
 from betahat.design.smooths.points import Points, column_means, find_points
 from betahat.design.smooths.smooth import Margin, Smooth, SmoothVariable, curve_names, has_levels
@@ -23,11 +24,12 @@ from betahat.design.streams.stream import Stream
 from betahat.design.variables import Variable, Variables
 from betahat.errors import BetahatError, DataError, blaming, did_you_mean, listing, warn
 from betahat.formula.syntax import deparse
+from betahat.linalg.block import row_products
 from betahat.support.arrays import Floats
 
-# The search for smoothing parameters holds about ten square matrices of this size, at 0.2 GB each.
-MAX_SMOOTH_COLUMNS = 5_000
 _DEFAULT_SIZE = 10
+# Up to this many, a thin plate's series would not pay.
+_FEW_ROWS = 5_000
 _LEAST_SIZE = {"cr": 3, "cc": 4, "ps": 4}
 # A thin-plate spline's default number of penalised columns, in one variable, in two, and in more.
 _DEFAULT_WIGGLES = (8, 27, 100)
@@ -95,9 +97,9 @@ def _draft(written: Written, variables: Variables, learner: Learner) -> _Draft:
         )
     else:
         width = prod(one.size or 0 for one in draft.settings)
-    if (width := width * len(curve_names("", written.by is not None, inputs))) > MAX_SMOOTH_COLUMNS:
+    if (width := width * len(curve_names("", written.by is not None, inputs))) > MAX_DENSE_COLUMNS:
         raise BetahatError(
-            f"there would be {width:,} columns, too many for memory: the limit is {MAX_SMOOTH_COLUMNS:,}. "
+            f"there would be {width:,} columns, too many for memory: the limit is {MAX_DENSE_COLUMNS:,}. "
             + ("Merge levels" if draft.is_random else "Lower k, or use fewer variables")
         )
     return draft
@@ -139,6 +141,8 @@ def _margin(settings: MarginSettings, points: Points, knots: Mapping[str, Floats
     if len(settings.labels) > 1 and knots.keys() & settings.labels:
         raise BetahatError("knots can be given only for a basis in one variable")
     margin, root = _basis(settings, points, knots.get(settings.labels[0]))
+    if isinstance(margin, thin_plate.ThinPlate) and (points.rows is None or points.rows.shape[1] > _FEW_ROWS):
+        margin = margin.quickened()
     found = _Penalised(margin, root, margin.columns(points.typical))
     if settings.basis != "tp":
         return found
@@ -244,31 +248,38 @@ def learn_smooths(
             settings = [] if draft.is_random else draft.settings
             margins[label] = [_margin(one, points[one.labels], inputs.knots or {}) for one in settings]
 
+    def means_of(products: Sequence[tuple[Sequence[_Penalised], Sequence[str]]]) -> list[Floats]:
+        if all(one.rows is not None for one in points.values()):  # The typical points are the rows.
+            return [row_products([one.typical for one in its]).mean(axis=1) for its, _ in products]
+        return column_means(rows, [([one.margin for one in its], names) for its, names in products])
+
     centred = [
         (label, place, one.labels)
         for label, draft in drafts.items()
         for place, one in enumerate(draft.settings)
         if draft.written.function == "ti"
     ]
-    means = column_means(rows, [([margins[label][place].margin], names) for label, place, names in centred])
+    means = means_of([([margins[label][place]], names) for label, place, names in centred])
     for (label, place, _), mean in zip(centred, means, strict=True):
         margins[label][place] = margins[label][place].times(_orthogonal_to(mean))
 
-    bases: dict[str, list[Margin]] = {label: [] for label in drafts}
     penalties = {label: _random_penalty(draft, points) for label, draft in drafts.items() if draft.is_random}
     for label in drafts.keys() - penalties:
         its, settings = margins[label], drafts[label].settings
         if drafts[label].written.function != "s":
             its = [_by_values(one, how, points[how.labels]) for one, how in zip(its, settings, strict=True)]
-        its, penalties[label] = _diagonal(its, is_by_row=points[settings[0].labels].rows is not None)
-        bases[label] = [one.margin for one in its]
+        margins[label], penalties[label] = _diagonal(
+            its, is_by_row=points[settings[0].labels].rows is not None
+        )
 
     constrained = [label for label, draft in drafts.items() if draft.sums_to_zero]
-    products = [(bases[label], [one.label for one in drafts[label].inputs]) for label in constrained]
-    centres = dict(zip(constrained, column_means(rows, products), strict=True))
+    products = [(margins[label], [one.label for one in drafts[label].inputs]) for label in constrained]
+    centres = dict(zip(constrained, means_of(products), strict=True))
     return {
         label: SmoothVariable.of(
-            label, _finished(draft, bases[label], penalties[label], centres.get(label)), draft.inputs
+            label,
+            _finished(draft, [one.margin for one in margins[label]], penalties[label], centres.get(label)),
+            draft.inputs,
         )
         for label, draft in drafts.items()
     }

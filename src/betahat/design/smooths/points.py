@@ -41,7 +41,7 @@ class Points(NamedTuple):
         return self.centres if self.rows is None else self.rows
 
 
-def _sources(frame: Frame, labels: Sequence[str], rows: slice = slice(None)) -> list[Array]:
+def values_of(frame: Frame, labels: Sequence[str], rows: slice = slice(None)) -> list[Array]:
     return [frame.sources[label].reshape(-1)[frame.in_table(rows)] for label in labels]
 
 
@@ -75,7 +75,7 @@ def find_points(rows: Frame | Stream, groups: Sequence[tuple[str, ...]]) -> list
 
     def work(frame: Frame) -> list[Points]:
         def one(labels: tuple[str, ...]) -> Points:
-            sources = _sources(frame, labels)
+            sources = values_of(frame, labels)
             points = (sources[0][None] if len(labels) == 1 else np.array(sources)).astype(
                 np.float64, copy=False
             )
@@ -105,7 +105,7 @@ def column_means(
 
     def work(frame: Frame) -> list[Floats]:
         return parallel.fold(
-            lambda run: [sums(margins, _sources(frame, labels, run)) for margins, labels in products],
+            lambda run: [sums(margins, values_of(frame, labels, run)) for margins, labels in products],
             parallel.runs(len(frame), _ROWS_AT_ONCE),
             add_all,
         )

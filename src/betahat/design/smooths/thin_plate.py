@@ -8,20 +8,23 @@ it is a natural cubic spline, so it is evaluated as one, and E is never formed.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from math import comb, factorial, gamma, pi
+from math import ceil, comb, factorial, gamma, pi
 
 import numpy as np
 
 from betahat.design.smooths.cubic import Cubic
+from betahat.design.smooths.local_series import LocalSeries
+from betahat.linalg.lanczos import leading_eigenpairs
 from betahat.support import parallel
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Array, Floats
 from betahat.support.jit import Kernel, each_row
 
 MOST_POINTS = 2_000
 _DISTANCES_AT_ONCE = 65_536
 _POINTS_FOR_A_THREAD = 512
-# Up to this many points for each eigenvector that is wanted, it is as quick to find them all.
-_POINTS_FOR_ALL = 8
+_CENTRES_FOR_SERIES = 1_000
+# BLAS multiplies this many rows of E at a time without copying them.
+_TILE = 25
 
 
 def default_order(dimension: int) -> int:
@@ -64,6 +67,20 @@ def _radial(points: Floats, centres: Floats, order: int) -> Floats:
     return values
 
 
+def _radial_in_runs(
+    take: Callable[[slice, Floats], object], points: Floats, centres: Floats, order: int
+) -> None:
+    """Hand over `_radial` for one run of the points after another, each small enough to stay in cache."""
+
+    def work(rows: slice) -> None:
+        step = max(_DISTANCES_AT_ONCE // centres.shape[1], 1)
+        for start in range(rows.start, rows.stop, step):
+            run = slice(start, min(start + step, rows.stop))
+            take(run, _radial(points[:, run], centres, order))
+
+    parallel.each(work, parallel.runs(points.shape[1], _POINTS_FOR_A_THREAD))
+
+
 def _radial_factor(dimension: int, order: int) -> float:
     power, scale = order - dimension / 2, 4**order * pi ** (dimension / 2) * factorial(order - 1)
     return float((gamma(-power) if dimension % 2 else (-1) ** (int(power) + 1) / gamma(power + 1)) / scale)
@@ -78,6 +95,18 @@ class ThinPlate:
     order: int
     # (the centres, then the monomials) × column
     weights: Floats
+    # The same radial functions in a form that is quicker to sum.
+    series: LocalSeries | None = None
+
+    def quickened(self) -> "ThinPlate":
+        """With any `series`, which takes as long to make as the columns of 5,000 points."""
+        if (self.dimension, self.order) != (2, 2) or self.centres.shape[1] < _CENTRES_FOR_SERIES:
+            return self
+        return replace(self, series=LocalSeries.of(self.centres, self._radial_weights))
+
+    @property
+    def _radial_weights(self) -> Floats:
+        return self.weights[: self.centres.shape[1]] * _radial_factor(self.dimension, self.order)
 
     @property
     def dimension(self) -> int:
@@ -88,50 +117,23 @@ class ThinPlate:
         return int(self.weights.shape[1])
 
     def times(self, matrix: Floats) -> "ThinPlate":
-        return replace(self, weights=self.weights @ matrix)
+        return replace(self, weights=self.weights @ matrix, series=self.series and self.series.times(matrix))
 
     def columns(self, points: Floats) -> Floats:
         points, count = points - self.origin[:, None], self.centres.shape[1]
-        columns = self.weights[count:].T @ _monomials(points, self.order)
-        weights = self.weights[:count] * _radial_factor(self.dimension, self.order)
+        sums, weights = np.empty((points.shape[1], self.width)), self._radial_weights
+        rest = self.series.fill(sums, points) if self.series else np.arange(len(sums))
 
-        def add_radial(rows: slice) -> None:
-            some, theirs = points[:, rows], columns[:, rows]
-            for run in parallel.runs(some.shape[1], _DISTANCES_AT_ONCE // count):
-                theirs[:, run] += (_radial(some[:, run], self.centres, self.order) @ weights).T
+        def take(rows: slice, radial: Floats) -> None:
+            sums[rest[rows]] = radial @ weights
 
-        parallel.each(add_radial, parallel.runs(points.shape[1], _POINTS_FOR_A_THREAD))
+        _radial_in_runs(take, points[:, rest], self.centres, self.order)
+        columns: Floats = self.weights[count:].T @ _monomials(points, self.order)
+        columns += sums.T
         return columns
 
     def sums(self, points: Floats) -> Floats:
         return np.asarray(self.columns(points).sum(axis=1))
-
-
-def _largest(values: Floats, vectors: Floats, count: int) -> tuple[Floats, Floats]:
-    """The eigenpairs of greatest size, from the highest eigenvalue to the lowest."""
-    chosen = np.sort(np.argsort(-np.abs(values))[:count])[::-1]
-    return values[chosen], vectors[:, chosen]
-
-
-def _lanczos(product: Callable[[Floats], Floats], size: int, count: int) -> tuple[Floats, Floats]:
-    """Lanczos's method with full reorthogonalisation, for eigenvalues that are distinct and fall quickly."""
-    most = min(size, 4 * count + 40)
-    basis, projected = np.empty((most + 1, size)), np.zeros((most + 1, most + 1))
-    start = np.random.default_rng(0).standard_normal(size)
-    basis[0] = start / np.linalg.norm(start)
-    for step in range(1, most + 1):
-        new, known = product(basis[step - 1]), basis[:step]
-        for _ in range(2):
-            shares = known @ new
-            new -= shares @ known
-            projected[step - 1, step - 1] += shares[-1]
-        projected[step, step - 1] = length = np.sqrt(new @ new)
-        basis[step] = new / length
-        if step == most or (step >= 1.6 * count + 4 and step % 4 == 0):
-            values, vectors = _largest(*np.linalg.eigh(projected[:step, :step]), count)
-            if length * np.abs(vectors[-1]).max() <= 1e-9 * np.abs(values).min():
-                break
-    return values, known.T @ vectors
 
 
 def _truncated(values: Floats, vectors: Floats, monomials: Floats) -> tuple[Floats, Floats]:
@@ -150,26 +152,28 @@ def _in_one_variable(knots: Floats, origin: float, size: int) -> tuple[Cubic, Fl
     # (a - b)³ / 12 is the sum of these at a, times the powers at b.
     cubes = powers[::-1] * np.array([[1], [-3], [3], [-1]]) / 12
 
-    def signed_sums(terms: Floats) -> Floats:
-        """At each knot, the terms before it less those after it. Its own cancels later."""
-        running = terms.cumsum(axis=-1)
-        return np.asarray(2 * running - running[..., -1:])
+    # As complex numbers, two running sums cost no more than one.
+    paired, paired_cubes = powers[::2] + 1j * powers[1::2], 2 * (cubes[::2] - 1j * cubes[1::2])
 
-    def product(vectors: Floats) -> Floats:
-        return np.asarray((signed_sums(powers * vectors[..., None, :]) * cubes).sum(axis=-2))
+    def running_sums(vectors: Floats) -> Array:
+        return np.asarray((paired * vectors[:, None]).cumsum(axis=-1))
 
-    if len(x) <= _POINTS_FOR_ALL * size:
-        leading = _largest(*np.linalg.eigh(np.abs(x - x[:, None]) ** 3 / 12), size)
-    else:
-        leading = _lanczos(product, len(x), size)
-    weights, root = _truncated(*leading, powers[:2])
-    sums = signed_sums(powers[:2] * weights.T[:, None])
+    def from_sums(running: Array) -> Floats:
+        """At each knot, the terms before it less those after it. Its own is zero."""
+        terms = (running * paired_cubes).real
+        return np.asarray(terms[:, 0] + terms[:, 1] - running[..., -1].copy().view(np.float64) @ cubes)
+
+    weights, root = _truncated(
+        *leading_eigenpairs(lambda rows: from_sums(running_sums(rows)), len(x), size, 1), powers[:2]
+    )
+    running = running_sums(weights.T)
+    sums = 2 * running[:, 0] - running[:, 0, -1:]
     ends = x[[0, -1], None]
     slopes = np.array([[-1], [1]]) * (ends - x) ** 2 @ weights / 4
     return Cubic(
         knots,
-        np.hstack([product(weights.T).T, powers[:2].T]),
-        np.hstack([(x * sums[:, 0] - sums[:, 1]).T / 2, np.zeros((len(x), 2))]),
+        np.hstack([from_sums(running).T, powers[:2].T]),
+        np.hstack([(x * sums.real - sums.imag).T / 2, np.zeros((len(x), 2))]),
         np.hstack([slopes, [[0.0, 1.0]] * 2]),
     ), root
 
@@ -179,16 +183,19 @@ def thin_plate(points: Floats, origin: Floats, size: int, order: int) -> tuple[C
     if len(points) == 1 and order == 2:
         return _in_one_variable(points[0], float(origin[0]), size)
     centres = points - origin[:, None]
-    radial, monomials = _radial(centres, centres, order), _monomials(centres, order)
-    radial *= _radial_factor(len(centres), order)
-    if len(radial) <= _POINTS_FOR_ALL * size:
-        pairs = np.linalg.eigh(radial)
-    else:
-        from scipy.sparse.linalg import eigsh
+    count, monomials = centres.shape[1], _monomials(centres, order)
+    radial = np.zeros((-(-count // _TILE), _TILE, count))
+    _radial_in_runs(radial.reshape(-1, count).__setitem__, centres, centres, order)
 
-        with parallel.serial_blas:
-            pairs = eigsh(radial, size, v0=np.random.default_rng(0).standard_normal(len(radial)))
-    weights, root = _truncated(*_largest(*pairs, size), monomials)
+    def product(vectors: Floats) -> Floats:
+        right = np.multiply(vectors.T, _radial_factor(len(centres), order), order="C")
+        runs = parallel.runs(len(radial), _POINTS_FOR_A_THREAD // _TILE)
+        tiles = np.concatenate(parallel.each(lambda run: radial[run] @ right, runs))
+        return tiles.reshape(-1, len(vectors))[:count].T
+
+    # Points on a grid have repeated eigenvalues, and the larger E is, the more it pays to read it seldom.
+    block = 4 * ceil(size * count / 15_000)
+    weights, root = _truncated(*leading_eigenpairs(product, count, size, block), monomials)
     both = np.zeros((len(weights) + len(monomials), size))
     both[: len(weights), : -len(monomials)] = weights
     both[len(weights) :, -len(monomials) :] = np.eye(len(monomials))

@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.design.model import Model
+from betahat.design.smooths.points import values_of
 from betahat.design.smooths.smooth import SmoothTerm, has_levels
 from betahat.support.arrays import Floats, Ints, Mask
 
@@ -29,7 +30,7 @@ def points_and_residuals(term: SmoothTerm, frame: Frame, residuals: Floats) -> F
     variable, multiplier = term.variable, np.ones(len(residuals))
     if not variable.smooth.margins:
         return np.empty((1, 0))
-    sources = [frame.sources[one.label].reshape(-1)[frame.in_table(slice(None))] for one in variable.inputs]
+    sources = values_of(frame, [one.label for one in variable.inputs])
     for by in variable.multipliers:
         values = sources.pop()
         multiplier *= values == (by.levels or ()).index(term.level) if has_levels(by) else values
