@@ -42,9 +42,8 @@ def profile_limits(maximum: Maximum, std_errors: Floats, critical: float, disper
         limits = joint_limits(maximum, dispersion * critical**2)
     # An infinite estimate or limit, or one near an edge, takes a search with brackets.
     rest, least = np.where(np.isnan(limits).any(axis=0), values, np.nan), maximum.finite.optimum.deviance
-    return np.where(
-        np.isnan(rest), limits, limits_within(whole, finite, rest, least, scales, critical, dispersion)
-    )
+    searched = limits_within(whole, finite, rest, least, scales, critical, dispersion)
+    return np.where(np.isnan(rest), limits, searched)
 
 
 def limits_within(
@@ -59,42 +58,41 @@ def limits_within(
 ) -> Floats:
     """The same from restricted fits: those of `finite` for the finite `values`, and of `whole` for others.
 
-    If the likelihood may have several maxima, each limit must stand up to `challenge`.
+    A value that is NaN is skipped. If there may be several maxima, each limit must stand up to `challenge`.
     """
     kept, model = np.flatnonzero(~np.isnan(values)), whole.likelihood.model
-    limits = np.full((2, len(values)), np.nan)
-    highest = least_deviance + dispersion * critical**2
+    limits, highest = np.full((2, len(values)), np.nan), least_deviance + dispersion * critical**2
+
+    def search(column: int, value: float) -> None:
+        profile = _Profile(finite if np.isfinite(value) else whole, column)
+        arm = critical * (profile.unit if std_errors is None else std_errors[column])
+
+        @cache
+        def excess(held: float) -> float:
+            rise = 0.0 if held == value else profile.deviance(held) - least_deviance
+            return root_excess(rise, dispersion, critical)
+
+        limits[:, column] = _limits(excess, value, arm, profile)
+        for side, stride in enumerate((-arm / 4, arm / 4)):
+            for _ in range(_MOST_CHALLENGES):
+                if not (challenge and profile.finds_below(highest - 1e-5, limits[side, column], challenge)):
+                    break
+                excess.cache_clear()
+                limits[side, column] = crossing(excess, limits[side, column], stride)
+
     with progress.task("profile") as task, model.solving():
-        for done, column in enumerate(kept if dispersion > 0 else ()):
+        for done, column in enumerate(kept.tolist() if dispersion > 0 else ()):
             task.show(done, len(kept))
-            value = values[column]
-            profile = _Profile(finite if np.isfinite(value) else whole, int(column))
-
-            @cache
-            def excess(held: float, profile: _Profile = profile, value: float = value) -> float:
-                rise = 0.0 if held == value else profile.deviance(held) - least_deviance
-                return root_excess(rise, dispersion, critical)
-
-            scale = profile.unit if std_errors is None else std_errors[column]
             try:
-                limits[:, column] = _limits(excess, value, critical * scale, profile)
-                for side, stride in enumerate((-critical * scale, critical * scale) if challenge else ()):
-                    for _ in range(_MOST_CHALLENGES):
-                        limit = limits[side, column]
-                        if not (challenge and profile.finds_below(highest - 1e-5, limit, challenge)):
-                            break
-                        excess.cache_clear()
-                        limits[side, column] = crossing(excess, limit, stride / 4)
+                search(column, values[column])
             except ConvergenceError:
                 warn_of_failed_profile(model.design.names[column])
     return limits
 
 
-def _limits(
-    excess: Callable[[float], float], value: float, stride: float, profile: "_Profile"
-) -> list[float]:
+def _limits(excess: Callable[[float], float], value: float, arm: float, profile: "_Profile") -> list[float]:
     if np.isfinite(value):
-        return [crossing(excess, value, side * stride) for side in (-1, 1)]
+        return [crossing(excess, value, side * arm) for side in (-1, 1)]
     stride, inside = float(np.copysign(profile.unit, value)), profile.origin
     for _ in range(_MOST_DOUBLINGS):
         if excess(inside) < 0:
@@ -134,18 +132,16 @@ class _Profile:
 
     def deviance(self, held: float) -> float:
         """Infinite where there is no valid fit."""
-        target = held
+        target, fits = held, self._restrictions
         for _ in range(_MOST_HALVINGS):
             known = min(self._solved, key=lambda value: abs(value - target))
             start = self._solved[known] + (target - known) * self._slope
-            if optimum := self._restrictions.quickly(start, self._span):
+            if optimum := fits.quickly(start, self._span):
                 self._solved[target] = optimum.coefficients
                 if target == held:
                     return optimum.deviance
                 target = held
-            elif target == held and (
-                afresh := self._restrictions.afresh(self._others, held * self._held_column)
-            ):
+            elif target == held and (afresh := fits.afresh(self._others, held * self._held_column)):
                 return afresh.finite.optimum.deviance
             else:  # Approach in shorter steps, which the valid region may allow.
                 target = (known + target) / 2

@@ -66,11 +66,8 @@ class Restrictions:
     def nearest(self, target: Floats, span: Floats, near: Optimum | None) -> Floats:
         """The point of `span` whose linear predictor is nearest to `target`'s, in the weights of `near`."""
         if near is not None and self.likelihood.family.is_canonical:
-            point = near.last.point
-            step = self.subspace(span).solve(
-                point._replace(score=np.asarray(point.information) @ target), check=False
-            )
-            if step is not None:
+            pulled = near.last.point._replace(score=np.asarray(near.last.point.information) @ target)
+            if (step := self.subspace(span).solve(pulled, check=False)) is not None:
                 return step
         factor = self._found.factor[:-1]
         return np.asarray(span @ ((factor @ span).T @ (factor @ target)))
@@ -78,34 +75,27 @@ class Restrictions:
     def fit(self, columns: Ints, near: Optimum | None = None, *, contains_near: bool = False) -> Restriction:
         """The fit with only these columns, started from another fit or from the whole one."""
         if self.is_wide and (afresh := self.afresh(columns)):
-            return Restriction(
-                afresh.structure.decomposition.rank, afresh.finite.optimum.deviance, None, afresh
-            )
-        # A smaller model's last pass serves as this one's first.
-        span, first = self.span(columns), near.last.point if near and contains_near else None
-        near = near or self.whole
+            rank = afresh.structure.decomposition.rank
+            return Restriction(rank, afresh.finite.optimum.deviance, None, afresh)
+        span, near = self.span(columns), near or self.whole
         target = self.structure.working if near is None else near.coefficients
         with self.likelihood.model.solving():
-            if (
-                optimum := self._climb(first, span)
-                if first
-                else self.quickly(self.nearest(target, span, near), span)
-            ):
+            if near and contains_near:  # A smaller model's last pass serves as this one's first.
+                optimum = self._climb(near.last.point, span)
+            else:
+                optimum = self.quickly(self.nearest(target, span, near), span)
+            if optimum:
                 return Restriction(span.shape[1], optimum.deviance, optimum)
             afresh = self.afresh(columns)
         return Restriction(span.shape[1], afresh.finite.optimum.deviance if afresh else np.nan, None, afresh)
 
     def quickly(self, start: Floats, span: Floats) -> Optimum | None:
         """The maximum along `span` from `start`, if it is the only one and plain Newton steps reach it."""
-        likelihood = self.likelihood
-        return (
-            self._climb(likelihood.at(start, observed=True), span) if likelihood.family.is_concave else None
-        )
+        point = self.likelihood.at(start, observed=True) if self.likelihood.family.is_concave else None
+        return self._climb(point, span) if point and point.deviance < np.inf else None
 
     def _climb(self, point: Point, span: Floats) -> Optimum | None:
         slow_steps = 0
-        if point.deviance == np.inf or not self.likelihood.family.is_concave:
-            return None
 
         def gives_up(iterate: Iterate) -> bool:
             nonlocal slow_steps
@@ -158,9 +148,8 @@ class GeneralizedSubmodels(Submodels):
     def of(whole: Maximum) -> "GeneralizedSubmodels":
         models = GeneralizedSubmodels(restrictions := Restrictions.of(whole))
         rank, deviance = whole.structure.decomposition.rank, whole.finite.optimum.deviance
-        models._known[np.arange(models.design.width).tobytes()] = Restriction(
-            rank, deviance, restrictions.whole, whole
-        )
+        every = np.arange(models.design.width).tobytes()
+        models._known[every] = Restriction(rank, deviance, restrictions.whole, whole)
         return models
 
     def within(self, model: Model) -> Submodels:
@@ -174,7 +163,9 @@ class GeneralizedSubmodels(Submodels):
     def _restricted(self, columns: Ints, near: Ints | None = None) -> Restriction:
         if (key := np.sort(columns).tobytes()) not in self._known:
             start = None if near is None or self._restrictions.is_wide else self._restricted(near).optimum
-            contains_near = near is not None and set(near.tolist()) <= set(columns.tolist())
+            contains_near = (
+                start is not None and near is not None and set(near.tolist()) <= set(columns.tolist())
+            )
             self._known[key] = self._restrictions.fit(np.sort(columns), start, contains_near=contains_near)
         return self._known[key]
 
@@ -195,11 +186,8 @@ class GeneralizedSubmodels(Submodels):
         distance = np.maximum(reach * np.sqrt(np.abs(rises)), 1e-3)
         rise = 2 * (np.expm1(-distance) + distance) / distance**2
         fall = 2 * (distance + (1 - distance) * np.log1p(-distance)) / distance**2
-        least = np.where(
-            ranks < 0,
-            np.nan_to_num(0.999 * rise) * rises,
-            np.where(distance < 1, 1.001 * fall * rises, -np.inf),
-        )
+        after_adding = np.where(distance < 1, 1.001 * fall * rises, -np.inf)
+        least = np.where(ranks < 0, np.nan_to_num(0.999 * rise) * rises, after_adding)
         return rank + ranks, np.maximum(deviance * (1 - 1e-9) + least, 0.0)
 
     def dispersion(self, columns: Ints) -> float:

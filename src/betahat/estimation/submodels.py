@@ -60,9 +60,8 @@ class Submodels(ABC):
 
     def bounds(self, columns: Ints, drops: Sequence[range], adds: Sequence[range]) -> tuple[Floats, Floats]:
         """The rank after each group of columns leaves or joins, and a deviance that it cannot get below."""
-        moves = [np.setdiff1d(columns, group) for group in drops] + [
-            np.union1d(columns, group) for group in adds
-        ]
+        moves = [np.setdiff1d(columns, group) for group in drops]
+        moves += [np.union1d(columns, group) for group in adds]
         ranks, deviances = np.transpose([self.deviance(move, columns) for move in moves])
         return ranks, deviances
 
@@ -188,9 +187,8 @@ class LinearSubmodels(Submodels):
         ]
 
     def criterion(self, deviance: Floats, rank: Floats, penalty: float = 2.0) -> Floats:
-        return np.asarray(
-            self.rows * np.log(np.maximum(deviance, self.rounding) / self.rows) + penalty * rank
-        )
+        misfit = self.rows * np.log(np.maximum(deviance, self.rounding) / self.rows)
+        return np.asarray(misfit + penalty * rank)
 
 
 class AbsorbedSubmodels(LinearSubmodels):
@@ -237,9 +235,8 @@ class AbsorbedSubmodels(LinearSubmodels):
                 continue
             triangle = self._without if start < first else self._with
             squares, (low, high) = triangle.effects**2, np.searchsorted(self._others, [start, stop])
-            gains.append(
-                Gain(stop - start, squares[low:high].sum(), stop, triangle.rss + squares[high:].sum())
-            )
+            remaining = triangle.rss + squares[high:].sum()
+            gains.append(Gain(stop - start, squares[low:high].sum(), stop, remaining))
         return gains
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing
 from betahat.estimation.estimates import joint_test
-from betahat.formula.terms import Term, contains, label
+from betahat.formula.terms import Term, label
 from betahat.inference import robust
 from betahat.inference.nesting import require_comparable
 from betahat.inference.requirements import has_smooths, structure_of
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from betahat.models.gam import AdditiveFit
 
 
-def terms_table(fit: "AdditiveFit", *, ignores_relatives: bool) -> DataFrame:
+def terms_table(fit: "AdditiveFit", kind: int) -> DataFrame:
     """Wald tests of the parametric terms, and then the smooths' tests."""
     design, values = fit.model.design, fit.estimates.values
     smooths = {term.variable.label for term in fit.smooth_terms}
@@ -33,11 +33,7 @@ def terms_table(fit: "AdditiveFit", *, ignores_relatives: bool) -> DataFrame:
             return 0, 0.0
         return len(columns), chi_square_of(fit, np.eye(len(values))[columns], values[columns])
 
-    def test(term: Term) -> Sequence[float]:
-        relatives = [other for other in parametric if ignores_relatives and contains(other, term)]
-        return list(np.subtract(jointly([term, *relatives]), jointly(relatives)))
-
-    df, chi_square = np.reshape([test(term) for term in parametric], (-1, 2)).T
+    df, chi_square = robust.less_relatives(parametric, jointly, kind)
     figures = np.hstack([[df, *fit.estimates.joint_test(chi_square, df)], fit.smooth_tests[1:]])
     return robust.table(fit, [*map(label, parametric), *(term.name for term in fit.smooth_terms)], *figures)
 

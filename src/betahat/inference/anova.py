@@ -74,7 +74,7 @@ def anova(
             return additive.comparison(fits) if any(map(has_smooths, fits)) else _compare(fits)
         if is_gam(fit):
             require_test(fit, test)
-            return additive.terms_table(_sum_coded(fit) if kind == 3 else fit, ignores_relatives=kind == 2)
+            return additive.terms_table(_sum_coded(fit) if kind == 3 else fit, int(kind))
         fit = require_terms(fit, "anova")
         require_test(fit, test)
         return _terms_table(fit, int(kind))

@@ -12,9 +12,8 @@ from betahat.support.arrays import Floats, Ints
 
 def _trained(fit: Fit, training: Ints) -> Fit:
     # Predictions need no covariance, and the training rows may be a single cluster.
-    trained: Fit = fit.settings.fit(
-        fit.model.with_frame(replace(fit.model.frame.subset(training), cluster=None))
-    )
+    frame = replace(fit.model.frame.subset(training), cluster=None)
+    trained: Fit = fit.settings.fit(fit.model.with_frame(frame))
     return trained
 
 

@@ -1,7 +1,8 @@
 """Wald tests of terms and of nested models: for a robust covariance, or a fit that has no other test."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -26,20 +27,22 @@ def _without(
     return effects.beyond(design.columns(rest, intercept=True))
 
 
+def less_relatives(
+    terms: Sequence[Term], jointly: Callable[[list[Term]], tuple[int, float]], kind: int
+) -> Floats:
+    """Each term's df and chi-square. Type 2 is what it adds to the test of its relatives, as in R's car."""
+    relatives = {term: [other for other in terms if kind == 2 and contains(other, term)] for term in terms}
+    added = [np.subtract(jointly([term, *others]), jointly(others)) for term, others in relatives.items()]
+    return np.reshape(added, (-1, 2)).T
+
+
 def of_terms(fit: ParametricFit, kind: int) -> tuple[Floats, Floats, Floats]:
     """Each term's degrees of freedom, statistic and p-value, for tests of type 1, 2 or 3."""
-    effects, design = fit.effects, fit.model.design
-
-    def test(term: Term) -> Sequence[float]:
-        if kind == 1:
-            return effects.in_turn(design.columns([term]))
-        # Type 2 is what the term adds to the test of those that contain it, as in R's car package.
-        relatives = [other for other in design.terms.terms if kind == 2 and contains(other, term)]
-        return list(
-            np.subtract(_without(fit, effects, [term, *relatives]), _without(fit, effects, relatives))
-        )
-
-    df, chi_square = np.reshape([test(term) for term in design.terms.terms], (-1, 2)).T
+    effects, design, terms = fit.effects, fit.model.design, fit.model.design.terms.terms
+    if kind == 1:
+        df, chi_square = np.reshape([effects.in_turn(design.columns([term])) for term in terms], (-1, 2)).T
+    else:
+        df, chi_square = less_relatives(terms, partial(_without, fit, effects), kind)
     return df, *fit.estimates.joint_test(chi_square, df)
 
 

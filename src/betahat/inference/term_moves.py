@@ -60,10 +60,8 @@ class Walk:
         return [term for term in self.terms.droppable() if term not in self._constant]
 
     def _toggled(self, term: Term) -> Terms:
-        present = self.terms.terms
-        return self.terms.with_terms(
-            [other for other in present if other != term] if term in present else [*present, term]
-        )
+        others = [other for other in self.terms.terms if other != term]
+        return self.terms.with_terms(others if term in self.terms.terms else [*others, term])
 
     def columns_after(self, term: Term) -> Ints:
         """The columns of the model that lacks this term if the current one has it, and the reverse."""
@@ -80,10 +78,8 @@ class Walk:
             exact = [self.models.deviance(self.columns_after(term), self.columns) for term in (*drops, *adds)]
             ranks, deviances = np.array(exact).T
             return ranks, deviances
-        spans = self._term_spans
-        return self.models.bounds(
-            self.columns, [spans[term] for term in drops], [spans[term] for term in adds]
-        )
+        leaving, joining = ([self._term_spans[term] for term in some] for some in (drops, adds))
+        return self.models.bounds(self.columns, leaving, joining)
 
     def best_move(
         self, drops: Sequence[Term], adds: Sequence[Term], score: Score, to_beat: float

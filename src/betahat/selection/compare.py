@@ -96,9 +96,8 @@ def _merits(fit: Fit, clustered: Model | None) -> dict[str, float]:
     if fit.model.is_streamed or not has_linear_predictor(fit):
         return merits | {"loocv": np.nan}
     frame = replace(fit.model.frame, cluster=clustered.frame.cluster)
-    return merits | {
-        "loocv": replace(fit, model=fit.model.with_frame(frame), known=fit.known.copy()).merits["loocv"]
-    }
+    with_clusters = replace(fit, model=fit.model.with_frame(frame), known=fit.known.copy())
+    return merits | {"loocv": with_clusters.merits["loocv"]}
 
 
 def _mallows(figures: Mapping[str, Floats], rows: int) -> Floats:

@@ -65,6 +65,11 @@ def _penalty(criterion: str | float, rows: int) -> float:
     return 2.0 if criterion.lower() == "aic" else log(rows)
 
 
+def _lacking(fit: ParametricFit, wanted: Sequence[Term]) -> list[Term]:
+    present = set(map(frozenset, fit.model.design.terms.terms))
+    return [term for term in wanted if frozenset(term) not in present]
+
+
 def _limits(fit: ParametricFit, scope: Scopes) -> tuple[set[frozenset[str]], Scope]:
     """The terms that must stay, and the upper scope."""
     if isinstance(scope, dict) and set(scope) <= {"lower", "upper"}:  # R's list(lower = , upper = ).
@@ -74,8 +79,7 @@ def _limits(fit: ParametricFit, scope: Scopes) -> tuple[set[frozenset[str]], Sco
     if is_labels or not isinstance(scope, tuple | list) or len(scope) != 2:
         return set(), scope  # type: ignore[return-value]
     lower = () if scope[0] is None else read_scope(fit, scope[0]).terms
-    present = set(map(frozenset, fit.model.design.terms.terms))
-    if absent := [label(term) for term in lower if frozenset(term) not in present]:
+    if absent := list(map(label, _lacking(fit, lower))):
         raise FormulaError(
             f"The lower scope has {listing(absent)}, which the fit lacks. Start from a fit that has it."
         )
@@ -121,20 +125,17 @@ def step(
     with progress_bar.task("step", progress) as task, np.errstate(divide="ignore", invalid="ignore"):
         model = fit.model
         if upper is not None:
-            terms, wider = model.design.terms, read_scope(fit, upper)
-            present = set(map(frozenset, terms.terms))
-            new = [term for term in wider.terms if frozenset(term) not in present]
+            new = _lacking(fit, (wider := read_scope(fit, upper)).terms)
             if new and direction != "backward":
-                model = widened(fit, merge_terms(terms, wider, new))
+                model = widened(fit, merge_terms(model.design.terms, wider, new))
         walk, penalty = Walk(fit, model), _penalty(criterion, len(model.data))
 
         def score(rank: Floats, deviance: Floats) -> Floats:
             return walk.models.criterion(deviance, rank, penalty)
 
         value = float(score(np.array(walk.rank), np.array(walk.deviance)))
-        if fit.family_instance.estimates_dispersion and (
-            walk.deviance <= walk.models.rounding or walk.rank >= len(model.data)
-        ):
+        is_perfect = walk.deviance <= walk.models.rounding or walk.rank >= len(model.data)
+        if is_perfect and fit.family_instance.estimates_dispersion:
             raise BetahatError(
                 "The starting model fits perfectly, so its AIC is not finite. Start from a smaller one."
             )
@@ -187,9 +188,8 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
     """
     fit = require_submodels(fit, "eliminate")
     probability("alpha", alpha)
-    if fit.family_instance.estimates_dispersion and not (
-        fit.df_residual and fit.deviance > fit.submodels.rounding
-    ):
+    is_estimated = fit.family_instance.estimates_dispersion
+    if is_estimated and not (fit.df_residual and fit.deviance > fit.submodels.rounding):
         raise BetahatError(
             "The starting model fits perfectly, so no term can be tested. Start from a smaller one."
         )
@@ -197,10 +197,8 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
         walk = Walk(fit, fit.model)
 
         def test(rank: Floats | int, deviance: Floats | float) -> tuple[Floats, Floats]:
-            df_error = fit.nobs - walk.rank if fit.family_instance.estimates_dispersion else np.inf
-            return joint_test(
-                (deviance - walk.deviance) / dispersion, np.maximum(walk.rank - rank, 0), df_error
-            )
+            df, df_error = np.maximum(walk.rank - rank, 0), fit.nobs - walk.rank if is_estimated else np.inf
+            return joint_test((deviance - walk.deviance) / dispersion, df, df_error)
 
         rows: list[tuple[Any, ...]] = []
         while True:
@@ -216,6 +214,5 @@ def eliminate(fit: Fit, alpha: float = 0.05, *, progress: bool = True) -> Select
                 break
             rows.append((label(move.term), walk.rank - move.rank, *map(float, figures)))
             walk.take(move)
-        return Selection(
-            walk.fit(), f"Backward elimination at {alpha:g}", _columns("term df statistic p_value", rows)
-        )
+        steps = _columns("term df statistic p_value", rows)
+        return Selection(walk.fit(), f"Backward elimination at {alpha:g}", steps)

@@ -1,7 +1,5 @@
 """Tests of what a fit assumes of its errors."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
@@ -11,7 +9,7 @@ from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError
 from betahat.estimation.overdispersion import pearson_of_counts, score_p_value
 from betahat.inference.checking.durbin_watson import durbin_watson
-from betahat.inference.checking.hat import Hat, require_leverage, require_residuals
+from betahat.inference.checking.hat import Hat, Outcome, require_leverage, require_residuals
 from betahat.inference.checking.influence import deletion_measures
 from betahat.inference.requirements import has_linear_predictor
 from betahat.models.fit import Fit
@@ -21,12 +19,6 @@ from betahat.support.calls import public
 
 # Royston's (1992) p-value is calibrated up to here.
 MOST_SHAPIRO_ROWS = 5_000
-
-
-class Outcome(NamedTuple):
-    statistic: float
-    df: float
-    p_value: float
 
 
 @public
@@ -66,25 +58,18 @@ def _outcomes(fit: ParametricFit) -> dict[str, Outcome | None]:
     is_series = fit.model.counts.clusters is None
     is_independent = is_series and not fit.model.inputs.serial
     is_normal = is_independent and family.is_linear
-    pearson = None
+    is_in_order, pearson = is_series and family.is_linear and fit.model.frame.time is None, None
     if is_independent and family.distribution.is_discrete:
         pearson = pearson_of_counts(lambda work: work(fit.rows))
     has_distribution = is_normal or (pearson is not None and not family.is_quasi)
     return {
         "breusch_pagan": _breusch_pagan(hat, residuals, fit.df_model) if is_normal else None,
-        "durbin_watson": _durbin_watson(hat, residuals)
-        if is_series and family.is_linear and fit.model.frame.time is None
-        else None,
+        "durbin_watson": durbin_watson(hat, residuals) if is_in_order else None,
         "reset": _reset(fit, hat) if hat.is_projection and fit.model.inputs.has_independent_units else None,
         "shapiro_wilk": _shapiro_wilk(fit, residuals) if is_normal else None,
         "outlier": _outlier(fit) if has_distribution else None,
         "dispersion": None if pearson is None or family.with_parameter else _dispersion(fit, pearson),
     }
-
-
-def _durbin_watson(hat: Hat, residuals: Floats) -> Outcome:
-    statistic, p_value = durbin_watson(hat, residuals)
-    return Outcome(statistic, np.nan, p_value)
 
 
 def _breusch_pagan(hat: Hat, residuals: Floats, df_model: float) -> Outcome | None:

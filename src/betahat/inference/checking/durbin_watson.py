@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from betahat.inference.checking.hat import Hat
+from betahat.inference.checking.hat import Hat, Outcome
 from betahat.solvers import scalar
 from betahat.support import parallel
 from betahat.support.arrays import Floats
@@ -17,13 +17,12 @@ from betahat.support.arrays import Floats
 MOST_EXACT_ROWS = 500
 
 
-def durbin_watson(hat: Hat, residuals: Floats) -> tuple[float, float]:
-    """The statistic and its p-value."""
+def durbin_watson(hat: Hat, residuals: Floats) -> Outcome:
     statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
     if hat.rows > MOST_EXACT_ROWS:
-        return statistic, _normal(hat, statistic)
+        return Outcome(statistic, np.nan, _normal(hat, statistic))
     with parallel.blas_for(hat.rows, hat.rows):
-        return statistic, _exact(hat, statistic)
+        return Outcome(statistic, np.nan, _exact(hat, statistic))
 
 
 def _exact(hat: Hat, statistic: float) -> float:

@@ -6,7 +6,7 @@ squares, to first order for other fits, and on average over its prior for a fit 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from betahat.support.arrays import Floats, Ints
 
 # Wider blocks that have factors or splines are multiplied as sparse arrays.
 _MOST_DENSE_COLUMNS = 100
+
+
+class Outcome(NamedTuple):
+    """Of a test on the residuals."""
+
+    statistic: float
+    df: float
+    p_value: float
 
 
 def require_leverage(given: object, caller: str) -> ParametricFit:

@@ -22,9 +22,8 @@ def deletion_measures(fit: ParametricFit) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         student = deleted = deviance / (sigma * np.sqrt(slack))
         if not fit.family_instance.is_linear:
-            student = np.copysign(
-                np.sqrt(deviance**2 + hat * rows.residuals("pearson") ** 2 / slack), deviance
-            )
+            pearson = rows.residuals("pearson")
+            student = np.copysign(np.sqrt(deviance**2 + hat * pearson**2 / slack), deviance)
             student /= sigma if fit.family_instance.estimates_dispersion else 1.0
         return {
             "hat": hat,
@@ -78,12 +77,8 @@ def dfbetas(fit: Fit) -> DataFrame:
     # A link that falls as the mean rises turns the residual's sign.
     residuals = np.copysign(rows.residuals("deviance"), rows.residuals("working"))
     with rows.model.solving():
-        amounts = (
-            residuals
-            * hat.root_weights
-            / np.where(known["hat"] < 1, 1 - known["hat"], np.nan)
-            / known["sigma"]
-        )
+        slack = np.where(known["hat"] < 1, 1 - known["hat"], np.nan)
+        amounts = residuals * hat.root_weights / (slack * known["sigma"])
         std_errors = np.where(predictor.has_variance, predictor.unscaled_std_errors, np.nan)
         pulls = predictor.to_model(hat.covariance) / std_errors[:, None]
         changes = rows.model.by_row(

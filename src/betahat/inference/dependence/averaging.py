@@ -77,7 +77,7 @@ class Averager:
     def __init__(self, model: Model, solution: Solution, family: Family, moving: Moving) -> None:
         self._model, self._family, self._basis = model, family, solution.basis
         design, frame, self._moving = model.design, model.frame, moving
-        self._columns, self._others = self._moving.columns, self._moving.others
+        self._columns, self._others = moving.columns, moving.others
         self._first, self._pattern = patterns_of([used(model, name) for name in self._others], len(frame))
 
         staying = solution.coefficients.copy()
@@ -124,9 +124,7 @@ class Averager:
 
     def _batch(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
         if blocks := self._relabelled(settings, count):
-            totals, gradients, slope_sums = self._sums(
-                np.array([block.dot(self._slopes) for block in blocks])
-            )
+            totals, gradients, slope_sums = self._sums(np.array([one.dot(self._slopes) for one in blocks]))
             for block, gradient, amounts in zip(blocks, gradients, slope_sums, strict=True):
                 gradient[self._columns] = block.weighted_sums(amounts[None])[0, :-1]
             return totals, gradients
@@ -151,9 +149,8 @@ class Averager:
 
         rows = len(self._base)
         is_by_row = patterns == rows and (self._pattern == np.arange(rows)).all()
-        if rows >= _MANY_PATTERNS and (
-            is_by_row or (patterns == 1 and count * rows <= 10 * _NUMBERS_AT_ONCE)
-        ):
+        is_shared = patterns == 1 and count * rows <= 10 * _NUMBERS_AT_ONCE
+        if rows >= _MANY_PATTERNS and (is_by_row or is_shared):
             # No shift need be looked up, and a setting at a time keeps the arrays in the cache.
             totals, slopes = np.empty(count), np.empty((count, rows))
             for k, shift in enumerate(shifts):
@@ -190,11 +187,10 @@ def patterns_of(columns: Sequence[Column], rows: int) -> tuple[Ints, Ints]:
             levels = np.unique(column, return_inverse=True)[1]
         codes = codes * (levels.max() + 1) + levels
         # Number the combinations from zero: by counting where they are few, since that is faster.
-        codes = (
-            np.unique(codes, return_inverse=True)[1]
-            if codes.max() > rows
-            else (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-        )
+        if codes.max() > rows:
+            codes = np.unique(codes, return_inverse=True)[1]
+        else:
+            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     first = np.empty(codes.max() + 1, dtype=np.intp)
     first[codes] = np.arange(rows)
     return first, codes

@@ -47,13 +47,11 @@ def _streamed_values(fit: Fit, names: Sequence[str]) -> dict[str, Column]:
         if isinstance(values, Factor):
             return values[np.unique(values.codes, return_index=True)[1]]
         values = values[np.isfinite(values)].astype(np.float64)
-        distinct = np.unique(values if name in levels else values[:2_000])
-        if name not in levels and len(distinct) <= _POINTS:
+        if name in levels or len(distinct := np.unique(values[:2_000])) <= _POINTS:
             distinct = np.unique(values)
         ends = [values.min(), values.max()] if len(values) else []
-        return np.concatenate(
-            [distinct if name in levels else distinct[:_POINTS], ends, values[:: len(values) // 1_000 + 1]]
-        )
+        sample = values[:: len(values) // 1_000 + 1]
+        return np.concatenate([distinct if name in levels else distinct[:_POINTS], ends, sample])
 
     def work(part: Model) -> list[list[Column]]:
         return [[few(name, used(part, name)) for name in names]]

@@ -83,9 +83,8 @@ def covariance_test(
         # A row's error also enters the predictions for the other folds.
         pulls = loadings * root
         for k in range(fold.max() + 1):
-            loadings -= (
-                root * (fold != k) * _Projection(rest, weights * (fold != k)).apply(pulls * (fold == k))
-            )
+            others = _Projection(rest, weights * (fold != k))
+            loadings -= root * (fold != k) * others.apply(pulls * (fold == k))
     loadings -= root * whole.apply(loadings * root)
     residuals -= root * whole.apply((residuals * root)[None])[0]
     # What the first order misses, as when a GLM extrapolates to a fold, counts as noise.

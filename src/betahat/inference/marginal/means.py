@@ -100,9 +100,8 @@ def _means(fit: Fit, focus: Mapping[str, Column], others: Mapping[str, Column]) 
 
     def average(names: Sequence[str]) -> Floats:
         grid, count = crossed({**focus, **{name: others[name] for name in names}}, MAX_GRID_ROWS)
-        model = fit.predictor.on(
-            some, some.frame.table.edited(fit.predictors, np.zeros(count, np.intp), firsts | grid)
-        )
+        table = some.frame.table.edited(fit.predictors, np.zeros(count, np.intp), firsts | grid)
+        model = fit.predictor.on(some, table)
         groups = (np.arange(count) % cells)[model.frame.in_table(slice(None))]
         sums = fit.predictor.linearised(model, fit.family_instance if fit.levels else None, groups, cells)
         sums[..., np.bincount(groups, minlength=cells) < count // cells, :] = np.nan
@@ -246,9 +245,7 @@ class MarginalMeans(text.Printable):
         """
         if not isinstance(kind, str | Mapping):
             raise BetahatError('A contrast\'s weights need a name, as in {"a against b": [1, -1, 0]}.')
-        name = (
-            "" if isinstance(kind, Mapping) else choose("kind", _R_KINDS.get(str(kind), kind), CONTRAST_KINDS)
-        )
+        name = choose("kind", _R_KINDS.get(kind, kind), CONTRAST_KINDS) if isinstance(kind, str) else ""
         adjust = choose("adjust", CONTRAST_KINDS.get(name, "none") if adjust is None else adjust, ADJUSTMENTS)
         if adjust == "tukey" and name != "pairwise":
             raise BetahatError('Tukey\'s adjustment is for all pairs. "dunnett" is exact for any contrasts.')
@@ -306,10 +303,7 @@ class MarginalMeans(text.Printable):
             for level in levels or [""]
             for label in self._labels(list(self._focus))
         ]
-        rows = (
-            [label, *map(text.number, figures)]
-            for label, *figures in zip(labels, *results.values(), strict=True)
-        )
+        rows = zip(labels, *(map(text.number, column) for column in results.values()), strict=True)
         ends = (f"{share:g}%" for share in (50 - 50 * self.level, 50 + 50 * self.level))
         first = " ".join(self._focus) + ": outcome" * bool(levels)
         table = text.Table([first, "Estimate", "Std. Error", "df", *ends], rows)

@@ -87,11 +87,8 @@ def slopes(
         for name in names
     ]
     # A derivative that depends on the step has met a jump, so a longer step is tried where there may be one.
-    checks = [
-        one._replace(share=4 * one.share)
-        for one in changes
-        if one.levels is None and _may_jump(fit, one.name)
-    ]
+    numeric = [one for one in changes if one.levels is None]
+    checks = [one._replace(share=4 * one.share) for one in numeric if _may_jump(fit, one.name)]
     labels = [(one.name, label) for one in changes + checks for label in _contrasts(predictors, one)]
     with progress_bar.task("slopes", progress), np.errstate(all="ignore"), already_warned():
         groups = _sums(fit, changes + checks, within, settings, count)
@@ -102,12 +99,9 @@ def slopes(
     sums = np.array([total / rows for rows, total in map(groups.__getitem__, keys)])
     sums = sums.reshape(len(keys), count, len(labels), outcomes, -1).transpose(2, 3, 1, 0, 4)
     terms = [name for name, _ in labels[:shown]]
-    stepped = {
-        one.name
-        for one, longer in zip(checks, sums[shown:], strict=True)
-        if _jumps(sums[terms.index(one.name)], longer)
-    }
-    lost = stepped | {one.name for one in changes if one.levels is None and _is_infinite(fit, one.name)}
+    pairs = zip((one.name for one in checks), sums[shown:], strict=True)
+    stepped = {name for name, longer in pairs if _jumps(sums[terms.index(name)], longer)}
+    lost = stepped | {one.name for one in numeric if _is_infinite(fit, one.name)}
     sums[[place for place, name in enumerate(terms) if name in lost]] = np.nan
 
     found = Estimated.of(fit, sums[:shown].reshape(-1, sums.shape[-1]))
@@ -115,9 +109,8 @@ def slopes(
     columns = {
         key: [labels[place][k] for place in contrast.tolist()] for k, key in enumerate(("term", "contrast"))
     }
-    warn_of_inestimable(
-        fit, columns["term"], np.where(np.isin(columns["term"], list(stepped)), 0.0, found.estimate)
-    )
+    is_stepped = np.isin(columns["term"], list(stepped))
+    warn_of_inestimable(fit, columns["term"], np.where(is_stepped, 0.0, found.estimate))
     if stepped:
         warn(
             f"The prediction changes with {listing(sorted(stepped))} in steps, so there is no slope, and the "
@@ -152,21 +145,16 @@ def _contrasts(predictors: Predictors, change: Change) -> list[str]:
 
 
 def _may_jump(fit: Fit, name: str) -> bool:
-    factors = (one.plan for one in fit.model.design.variables.values() if one.levels is not None)
-    parts = (step for plan in fit.predictor.plans(fit.model) for step in steps(plan))
-    suspects = (
-        step
-        for step in parts
-        if isinstance(step, UserCall) or (isinstance(step, Apply) and step.function in _JUMPING)
-    )
-    return any(name in columns_read(plan) for plan in (*factors, *suspects))
+    suspects = [one.plan for one in fit.model.design.variables.values() if one.levels is not None]
+    for step in (step for plan in fit.predictor.plans(fit.model) for step in steps(plan)):
+        if isinstance(step, UserCall) or (isinstance(step, Apply) and step.function in _JUMPING):
+            suspects.append(step)
+    return any(name in columns_read(plan) for plan in suspects)
 
 
 def _jumps(short: Floats, long: Floats) -> bool:
     """Whether some row lies on a step, or every row on a flat."""
-    return not short.any() or bool(
-        (np.abs(short - long) > 1e-3 * np.abs(short).max(axis=-1, keepdims=True))[..., 0].any()
-    )
+    return not short.any() or bool((np.abs(short - long)[..., 0] > 1e-3 * np.abs(short).max(axis=-1)).any())
 
 
 def _is_infinite(fit: Fit, name: str) -> bool:
