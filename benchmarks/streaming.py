@@ -69,7 +69,8 @@ def ours(job, folder, count, way):
         frame = dd.read_parquet(files_of(folder, count), columns=columns)
 
         def held():
-            wait(persisted := frame.persist())
+            # Dask 2026.11 loses the partitions if some of a file's columns are persisted as they are read.
+            wait(persisted := frame.map_partitions(lambda partition: partition).persist())
             return persisted
 
         return lambda: fit(held() if way == "persisted" else frame)

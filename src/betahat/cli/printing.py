@@ -51,18 +51,12 @@ def _tests_title(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: 
     measure = "deviance" if "deviance" in tests[0] else "variance"
     statistic = "F" if fits[-1].family_instance.estimates_dispersion else "chi-square"
     heading = f"Analysis of {measure}" if fits[-1].has_submodels else "Wald tests"
-    if len(fits) > 1 and any(map(has_smooths, fits)):
-        heading = "Analysis of deviance"
-    if len(fits) == 1 and kind == 1 and has_smooths(fits[0]):
-        title = [f"{heading}: {fits[0].formula}", f"{statistic} tests: {_TYPES[3]}"]
-    elif len(fits) == 1:
-        title = [
-            f"{heading}: {fits[0].formula}",
-            f"Type {kind} {statistic} tests: {_TYPES[kind]}",
-        ]
-    else:
-        title = [f"{heading}: {statistic} tests of each model against the one before it"]
-    return title
+    if len(fits) > 1:
+        heading = "Analysis of deviance" if any(map(has_smooths, fits)) else heading
+        return [f"{heading}: {statistic} tests of each model against the one before it"]
+    if kind == 1 and has_smooths(fits[0]):
+        return [f"{heading}: {fits[0].formula}", f"{statistic} tests: {_TYPES[3]}"]
+    return [f"{heading}: {fits[0].formula}", f"Type {kind} {statistic} tests: {_TYPES[kind]}"]
 
 
 def tests_for_file(fits: Sequence[Fit], tests: Sequence[Mapping[str, Any]], kind: int) -> "bh.FormattedTable":

@@ -271,7 +271,7 @@ VARIABLE = converted(
         plan=PLAN,
         suffixes=TEXTS,
         basis=("curve", optional(_CURVE)),
-        levels=optional(TEXTS),
+        levels=_LEVELS,
         ordered=FLAG,
     ),
     _without_rows,

@@ -26,9 +26,8 @@ class _Entry(NamedTuple):
 def _first_values(table: Table, name: str) -> list[str]:
     if isinstance(column := table.column(name)[:_FIRST_ROWS], Factor):
         return ["NA" if code < 0 else column.levels[code] for code in column.codes]
-    write = (
-        clock.text if (clock := table.clock(name)) else "{:.6g}".format if column.dtype.kind == "f" else str
-    )
+    clock = table.clock(name)
+    write = clock.text if clock else "{:.6g}".format if column.dtype.kind == "f" else str
     return ["NA" if np.isnan(value) else write(value) for value in column.tolist()]
 
 

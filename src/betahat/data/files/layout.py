@@ -112,11 +112,9 @@ class _Split:
             is_possible &= not all(
                 marks_of(",".join(row)) or is_value(row[0]) & (len(row) == 1) for row in self.rows[1:]
             )
-        return (
-            (is_wordy, is_wordy and self.separator != " ", self.fitting * (self.width > 1))
-            if is_possible
-            else None
-        )
+        if not is_possible:
+            return None
+        return is_wordy, is_wordy and self.separator != " ", self.fitting * (self.width > 1)
 
 
 def _first_lines(source: TextSource, options: ReadOptions) -> str:
@@ -136,9 +134,7 @@ def find_layout(source: TextSource, options: ReadOptions) -> Layout:
     text, skip = _first_lines(source, options), options.skip or 0
     splits = [_Split(text, mark, options) for mark in options.separator or _SEPARATORS if mark in text]
     possible = [split for split in splits if options.separator or split.score()]
-    best = max(possible, key=lambda split: split.score() or (), default=None) or _Split(
-        text, NO_SEPARATOR, options
-    )
+    best = max(possible or [_Split(text, NO_SEPARATOR, options)], key=lambda split: split.score() or ())
     if not text.strip(_SEPARATORS + "\r\n") or not best.rows:
         raise NoRows(
             f"{source.path} is empty{', but for the rows skipped' * bool(skip or options.skip_last)}."

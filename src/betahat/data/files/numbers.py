@@ -57,13 +57,8 @@ def cast(cells: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """Null where it fails. Unlike a series, a frame casts on every core."""
     if len(cells) < 10_000:
         return cells.cast(dtype, strict=False)
-    return (
-        cells.to_frame()
-        .lazy()
-        .select(pl.first().cast(dtype, strict=False))
-        .collect(engine="streaming")
-        .to_series()
-    )
+    query = cells.to_frame().lazy().select(pl.first().cast(dtype, strict=False))
+    return query.collect(engine="streaming").to_series()
 
 
 def plain_numbers(cells: pl.Series) -> pl.Series:
@@ -132,9 +127,7 @@ def find_mark(cells: pl.Series, fits: dict[str, pl.Series], marks: Marks) -> str
 def to_numbers(cells: pl.Series, mark: str, *, is_percent: bool) -> pl.Series:
     bare = cells.str.replace_all(f"[{_OTHER[mark]} '’\u00a0\u202f]", "")
     bare = bare.str.replace_all("[−–]", "-").str.replace(",", ".", literal=True)
+    if not is_percent:
+        return plain_numbers(bare)
     # Dividing would round twice, and 28.7% would not be the 0.287 that is typed.
-    return (
-        cast(bare + "e-2", pl.Float64).fill_null(cast(bare, pl.Float64) / 100)
-        if is_percent
-        else plain_numbers(bare)
-    )
+    return cast(bare + "e-2", pl.Float64).fill_null(cast(bare, pl.Float64) / 100)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, NamedTuple
 
-from betahat.errors import BetahatError, listing, setting, spelled, whole_number, worded
+from betahat.errors import BetahatError, choose, setting, spelled, whole_number, worded
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd"), "case": ("merge", "keep")}
@@ -53,13 +53,8 @@ class ReadOptions:
             return BetahatError(f"{spelled(name)} must be {wanted}; got {getattr(self, name)!r}.")
 
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) is not None and not (
-                isinstance(value, str) and value in choices
-            ):
-                raise refuse(name, f"one of {listing(map(repr, choices))}")
-        for name in ("keep_totals", "keep_na", "rename_duplicates"):
-            if not isinstance(getattr(self, name), bool):
-                raise refuse(name, "True or False")
+            if (value := getattr(self, name)) is not None:
+                choose(spelled(name), value, choices)
         for name, kinds in (("missing", (str, Real)), ("factors", (str,)), ("numbers", (str,))):
             value = getattr(self, name)
             values = value if isinstance(value, list | tuple | set | frozenset) else [value]
@@ -74,12 +69,8 @@ class ReadOptions:
             settle(name, whole_number(spelled(name), getattr(self, name), 0))
         if set(self.numbers) & set(self.factors):
             raise refuse("numbers", f"other columns than those of {spelled('factors')}")
-        if self.separator is not None:
-            mark = (
-                _NAMED_SEPARATORS.get(self.separator, self.separator)
-                if isinstance(self.separator, str)
-                else ""
-            )
+        if (given := self.separator) is not None:
+            mark = _NAMED_SEPARATORS.get(given, given) if isinstance(given, str) else ""
             if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
                 raise refuse("separator", "one character such as ';', or 'tab' or 'space'")
             settle("separator", mark)

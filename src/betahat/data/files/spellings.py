@@ -19,6 +19,8 @@ def _number(decimal: str, thousands: str) -> str:
 
 # By decimal mark. Some cells, such as 1,234, match both.
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+# Every number, date, time and truth value has one of these. Most columns of words have none.
+SIGN_OF_VALUE = r"(?i)[-–—0-9]|inf|true|false"
 # A number with a unit, or with an accountant's trailing minus.
 MEASURE = r"^[-+−]?[0-9][0-9.,]* ?[^0-9]{0,8}$"
 # Two answers to "tick all that apply".

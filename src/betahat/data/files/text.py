@@ -20,10 +20,8 @@ from betahat.support.arrays import Array
 Schema: TypeAlias = dict[str, type[pl.DataType]]
 
 BLOCK_BYTES = 1 << 24
-_INTEGER, _PLAIN = (
-    re.compile(r"-?[0-9]*").fullmatch,
-    re.compile(r"(-?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?)?").fullmatch,
-)
+_INTEGER = re.compile(r"-?[0-9]*").fullmatch
+_PLAIN = re.compile(r"(-?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?)?").fullmatch
 
 
 def _count(data: bytes | Array, character: str) -> int:
@@ -72,11 +70,8 @@ class TextFile:
                 lines = re.split(rb"\r\n|\n|\r", block, maxsplit=above)
                 block, above = lines[-1] if len(lines) > above else b"", above - len(lines) + 1
             # The rows to leave off must all lie in the last block.
-            if (
-                held
-                and len(block) >= BLOCK_BYTES
-                and without_last(block, self._options.skip_last + 1, self._separator)
-            ):
+            is_full = len(block) >= BLOCK_BYTES
+            if held and is_full and without_last(block, self._options.skip_last + 1, self._separator):
                 yield held, line, False
                 held, line = b"", line + _count(held, "\n")
             held += block

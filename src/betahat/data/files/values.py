@@ -59,19 +59,16 @@ class Values(NamedTuple):
             return replace(column, kind="ordered")
         if self.is_declared_factor and isinstance(column, Factor):
             # The user has said that it is meant, so it must not be questioned for holding numbers.
-            numbers = dict(
-                zip(column.levels, cast(pl.Series(column.levels, dtype=pl.String), pl.Float64), strict=True)
-            )
+            as_numbers = cast(pl.Series(column.levels, dtype=pl.String), pl.Float64)
+            numbers = dict(zip(column.levels, as_numbers, strict=True))
             key = collation_key if None in numbers.values() else numbers.__getitem__
             column = replace(column.with_levels(tuple(sorted(column.levels, key=key))), kind="factor")
         if self.codes is None:
             return column
         # With narrow codes, `take` is several times as fast as indexing.
-        return (
-            replace(column, codes=column.codes.take(self.codes))
-            if isinstance(column, Factor)
-            else column.take(self.codes)
-        )
+        if isinstance(column, Factor):
+            return replace(column, codes=column.codes.take(self.codes))
+        return column.take(self.codes)
 
 
 def _encoded(cells: pl.Series) -> tuple[pl.Series, Ints]:
@@ -204,11 +201,9 @@ class ColumnReader:
                 f"{option('factors', [self._name])} for levels, or {option('numbers', [self._name])} for "
                 f"numbers. Name any codes that mean no answer with {spelled('missing')}."
             )
-        every = (
-            {value: labels.by_value.get(value, level_name(value)) for value in occurring}
-            if bare
-            else labels.by_value
-        )
+        every = labels.by_value
+        if bare:
+            every = {value: every.get(value, level_name(value)) for value in occurring}
         levels = pl.Enum(list(dict.fromkeys(label for label in every.values() if label not in absent)))
         distinct = pl.Series(occurring, dtype=values.dtype)
         names = pl.Series([every[value] for value in occurring], dtype=pl.String)
@@ -223,12 +218,7 @@ class ColumnReader:
             column = _without(column, self._is_declared_missing(column.cast(pl.String)))
         if labels and (found := self._labelled(column, labels, cells.path)):
             return found
-        if (
-            not self._is_factor
-            or column.dtype == pl.Enum
-            or column.dtype.is_nested()
-            or column.dtype == pl.Binary
-        ):
+        if not self._is_factor or column.dtype in (pl.Enum, pl.Binary) or column.dtype.is_nested():
             return Values(column)
         distinct = column.unique().drop_nulls()
         names = pl.Series([level_name(one) if one == one else None for one in distinct], dtype=pl.String)
@@ -277,6 +267,10 @@ class ColumnReader:
             return self._levels(words, cells, has_blanks)
         if words.null_count() == len(words):
             return words.cast(pl.Float64)
+        may_be_text = self._kind in (None, "text") and not (self._expected or self._is_number)
+        if may_be_text and not cells.str.contains(spellings.SIGN_OF_VALUE).any():
+            self._kind = "text"
+            return self._levels(words, cells, has_blanks)
         lower = cells.str.to_lowercase()
         is_nothing = lower.is_in(spellings.NOTHING)
         present = _without(cells, lower.is_in(spellings.MISSING_NUMBER) | is_nothing)
@@ -320,12 +314,8 @@ class ColumnReader:
             self._settle_unit(present, bare)
         marks = self._marks
         # Where these signs come first, as in $1,200, commas group digits.
-        if (
-            has_units
-            and "," not in marks.seen
-            and fits["."].all()
-            and present.str.contains("^[-(]?[$£¥₹]").any()
-        ):
+        has_sign_first = has_units and present.str.contains("^[-(]?[$£¥₹]").any()
+        if has_sign_first and "," not in marks.seen and fits["."].all():
             marks = replace(marks, given=marks.given or ("." if marks.trusts_points else None))
         if mark := find_mark(bare, fits, marks):
             self._marks = replace(self._marks, met=mark)
@@ -414,9 +404,9 @@ class ColumnReader:
         every = pl.concat([known, cells])
         keys = every.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
         pairs = zip(keys.str.replace(r"(\w)\.$", "$1").to_list(), every.to_list(), strict=True)
-        usual = pl.Series([self._spellings.setdefault(*pair) for pair in pairs], dtype=pl.String)[
-            len(known) :
-        ]
+        usual = pl.Series(
+            [self._spellings.setdefault(*pair) for pair in pairs][len(known) :], dtype=pl.String
+        )
         if len(known):
             usual = cells.zip_with(cells.is_in(self._known_levels).fill_null(False), usual)
         if self._options.case is None and (place := first(usual != cells)) is not None:

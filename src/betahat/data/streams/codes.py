@@ -38,12 +38,8 @@ class KeptCodes:
 
     def keep(self, path: str, name: str, parts: Sequence[Factor | None]) -> None:
         coded = [part for part in parts if part is not None]
-        if (
-            coded
-            and len(coded) == len(parts)
-            and (whole := as_bytes(joined(coded)))
-            and len(whole) <= self.room
-        ):
+        whole = as_bytes(joined(coded)) if 0 < len(coded) == len(parts) else None
+        if whole and len(whole) <= self.room:
             self._columns[path, name] = whole
             self.room -= len(whole)
 

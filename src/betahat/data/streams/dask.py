@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from dask.callbacks import Callback
 from betahat.data.libraries import PandasTable
 from betahat.data.results import DataFrame
 from betahat.data.streams.source import Source, part_rows, placed
-from betahat.data.table import Place, Table
+from betahat.data.table import Table
 from betahat.errors import already_warned
 from betahat.support import parallel, progress
 
@@ -45,10 +45,8 @@ class _Packed:
         return pickle.loads(self._bytes)
 
 
-def _table(partition: Any, number: int) -> Table:
-    table = PandasTable(partition, is_unshared=True)
-    table.place = Place(f"partition {number}", number)
-    return table
+def _tables(parts: Iterable[Any], number: int) -> Iterator[Table]:
+    return placed((PandasTable(part, is_unshared=True) for part in parts), f"partition {number}", number)
 
 
 @contextmanager
@@ -66,14 +64,15 @@ def _reusing_memory(rows: int) -> Iterator[None]:
 def _fold_partition(partition: Any, number: int, work: _Packed, merge: _Packed) -> Any:
     size = part_rows(partition.shape[1])
     parts = (partition.iloc[start : start + size] for start in range(0, len(partition) or 1, size))
-    tables = placed((PandasTable(part, is_unshared=True) for part in parts), f"partition {number}", number)
     with _reusing_memory(len(partition)), parallel.serial_blas:
-        return reduce(merge.unpacked(), map(partial(parallel.as_worker, work.unpacked()), tables))
+        return reduce(
+            merge.unpacked(), map(partial(parallel.as_worker, work.unpacked()), _tables(parts, number))
+        )
 
 
 def _map_partition(partition: Any, work: _Packed, partition_info: dict[str, Any]) -> Any:
     with _reusing_memory(len(partition)), parallel.serial_blas:
-        return parallel.as_worker(work.unpacked(), _table(partition, partition_info["number"]))
+        return parallel.as_worker(work.unpacked(), *_tables([partition], partition_info["number"]))
 
 
 def _merge(merge: _Packed, *results: Any) -> Any:
@@ -103,7 +102,7 @@ class DaskSource(Source):
 
     def parts(self, names: Sequence[str]) -> Generator[Table, None, None]:
         for number, partition in enumerate(self._partitions(names)):
-            yield _table(dask.delayed(_first_values)(partition).compute(), number)
+            yield from _tables([dask.delayed(_first_values)(partition).compute()], number)
 
     def _fold(
         self, names: Sequence[str], work: Callable[[Table], Result], merge: Callable[[Result, Result], Result]
@@ -130,7 +129,7 @@ class DaskSource(Source):
     def _mapped(self, names: Sequence[str], work: Callable[[Table], DataFrame]) -> DataFrame:
         frame = self._columns(names)
         with already_warned():
-            meta = work(_table(frame._meta, 0))  # noqa: SLF001
+            meta = work(*_tables([frame._meta], 0))  # noqa: SLF001
         return frame.map_partitions(_map_partition, _Packed(work), meta=meta)
 
 

@@ -38,11 +38,9 @@ def _opened(
         if kind == "parquet":
             file = ParquetBatches(path, options, keys, codes)
             return file if file.rows else None
-        return (
-            TextBatches(path, options, spellings)
-            if kind == "text"
-            else WholeFile(path, kind, options, spellings)
-        )
+        if kind == "text":
+            return TextBatches(path, options, spellings)
+        return WholeFile(path, kind, options, spellings)
     except NoRows:
         return None
 
@@ -55,13 +53,11 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _require_columns(path: str, present: Sequence[str], names: Sequence[str]) -> None:
-    for name in names:
-        if name not in present:
-            raise DataError(
-                f"{path} has no column named {name!r}, which other files have. "
-                "Give them all the same columns."
-            )
+def _require_in(path: str, present: Sequence[str], name: str) -> None:
+    if name not in present:
+        raise DataError(
+            f"{path} has no column named {name!r}, which other files have. Give them all the same columns."
+        )
 
 
 def _type_remedy(name: str) -> str:
@@ -122,7 +118,7 @@ class FilesSource(Described, LocalSource):
 
     def _require_column(self, name: str) -> None:
         for file in self.files:
-            _require_columns(file.path, file.names, [name])
+            _require_in(file.path, file.names, name)
 
     def to_polars(self) -> pl.DataFrame:
         """All the rows, in memory."""
@@ -164,8 +160,8 @@ class FilesSource(Described, LocalSource):
     def _tables(
         self, names: Sequence[str], read: Callable[[Batches], Iterator[FileTable]]
     ) -> Generator[FileTable, None, None]:
-        for file in self.files:
-            _require_columns(file.path, file.names, names)
+        for name in names:
+            self._require_column(name)
         for number, file in enumerate(self.files):
             yield from placed(self._watched(file.path, read(file)), file.path, number)
 
@@ -213,7 +209,7 @@ class _Joined(LoadedFiles):
     def _read(self, place: int, name: str) -> Column:
         label, kind = self.names[place], ""
         for table in self._native:
-            _require_columns(table.place.name, table.names, [label])
+            _require_in(table.place.name, table.names, label)
             with in_part(table.place.name, table.place.first_row):
                 require_kinds(table, {label: (kind := kind or kind_in_words(table, label))}, _type_remedy)
         return joined([table.column(label) for table in self._native])

@@ -111,6 +111,10 @@ class Source(ABC):
         """The clock of a whole column, given that of its first part."""
         return first
 
+    def first_part(self, names: Sequence[str]) -> Table:
+        with closing(self.parts(names)) as parts:
+            return next(parts)
+
     def head(self, names: Sequence[str]) -> Table:
         """A few values of each of these columns, which show its kind. They may not be from the same rows."""
         if wanted := [
@@ -130,12 +134,8 @@ class Source(ABC):
             self._clocks |= {name: self._whole_clock(name, clock) for name, clock in clocks.items()}
             self.first_values |= found
         unread = DataError("This column has not been read.")
-        head = ColumnsTable(
-            {name: self.first_values.get(name, unread) for name in self.names},
-            _HEAD_ROWS,
-            self.library,
-            self._clocks,
-        )
+        columns = {name: self.first_values.get(name, unread) for name in self.names}
+        head = ColumnsTable(columns, _HEAD_ROWS, self.library, self._clocks)
         head.declared_missing = self.declared_missing
         return head
 
@@ -146,7 +146,7 @@ class Source(ABC):
         merge: Callable[[Result, Result], Result],
     ) -> Result | None:
         """One pass: do `work` on each part, and merge in order the results that are not None."""
-        head = self.head(names := [name for name in dict.fromkeys(names) if name in self] or self.names[:1])
+        head = self.head(names := self._to_read(names))
         kinds = {name: kind_in_words(head, name) for name in names}
         watched = names if self.is_opaque else ()
         remedy = self.type_remedy
@@ -184,9 +184,11 @@ class Source(ABC):
             with in_part(table.place.name, table.place.first_row):
                 return work(table)
 
-        return self._mapped(
-            [name for name in dict.fromkeys(names) if name in self] or self.names[:1], on_part
-        )
+        return self._mapped(self._to_read(names), on_part)
+
+    def _to_read(self, names: Sequence[str]) -> Sequence[str]:
+        """It takes at least one column to count the rows."""
+        return [name for name in dict.fromkeys(names) if name in self] or self.names[:1]
 
 
 def part_rows(columns: int) -> int:

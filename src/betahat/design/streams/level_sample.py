@@ -4,7 +4,7 @@ Evaluating an expression on them gives its levels, in the order that all the row
 for that order need no second version for streamed data.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from betahat.support.arrays import Ints, Mask
 
 MAX_LEVELS = 100_000
 # The first rows are kept too, to show roughly where the numeric columns lie.
-_ORDINARY_ROWS = 64
+ORDINARY_ROWS = 64
 
 
 class LevelSample(NamedTuple):
@@ -30,25 +30,17 @@ class LevelSample(NamedTuple):
     ) -> "LevelSample":
         rows = np.arange(min(table.height, FIRST_ROWS)) if used is None else np.flatnonzero(used)
         found = {label: _one_row_each(factor, used, rows) for label, factor in factors.items()}
-        kept = sorted(
-            {
-                *rows[:_ORDINARY_ROWS].tolist(),
-                *(row for by_level in found.values() for row in by_level.values()),
-            }
-        )
-        return _within_limit(_only(table, names, found, kept, 0))
+        return _within_limit(_only(table, names, found, rows[:ORDINARY_ROWS].tolist(), 0))
 
     def merged(self, other: "LevelSample") -> "LevelSample":
         new = {
             label: {level: row for level, row in by_level.items() if level not in self.rows.get(label, ())}
             for label, by_level in other.rows.items()
         }
-        ordinary = range(min(_ORDINARY_ROWS - self.table.height, other.table.height))
-        if not (
-            kept := sorted({*ordinary, *(row for by_level in new.values() for row in by_level.values())})
-        ):
+        ordinary = range(min(ORDINARY_ROWS - self.table.height, other.table.height))
+        if not (ordinary or any(new.values())):
             return self
-        more = _only(other.table, other.table.names, new, kept, self.table.height)
+        more = _only(other.table, other.table.names, new, ordinary, self.table.height)
         rows = {
             label: {**self.rows.get(label, {}), **more.rows.get(label, {})} for label in {*self.rows, *new}
         }
@@ -65,8 +57,14 @@ def _one_row_each(factor: Factor, used: Mask | None, rows: Ints) -> dict[str, in
 
 
 def _only(
-    table: Table, names: Sequence[str], rows: Mapping[str, Mapping[str, int]], kept: list[int], first: int
+    table: Table,
+    names: Sequence[str],
+    rows: Mapping[str, Mapping[str, int]],
+    ordinary: Iterable[int],
+    first: int,
 ) -> LevelSample:
+    """The levels' rows and the ordinary ones, numbered from `first`."""
+    kept = sorted({*ordinary, *(row for by_level in rows.values() for row in by_level.values())})
     place = {row: first + k for k, row in enumerate(kept)}
     return LevelSample(
         table.edited(names, np.array(kept, dtype=np.intp), {}),

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -21,7 +21,7 @@ from betahat.design.expressions.plan import Evaluator, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, unusable_rows
 from betahat.design.frame import Frame, RowCounts
-from betahat.design.streams.level_sample import LevelSample
+from betahat.design.streams.level_sample import ORDINARY_ROWS, LevelSample
 from betahat.design.variables import Variable
 from betahat.errors import DataError, already_warned, blaming, warn
 from betahat.support.arrays import Array, Floats, Mask
@@ -113,16 +113,18 @@ class Stream:
 
         return self.source.fold(self.names, on_part, merge)
 
+    def _keys(self, frame: Frame) -> Array:
+        return row_keys(frame.table, self.names)[frame.in_table(slice(None))]
+
     def joined(self, rule: Callable[[Frame], Floats]) -> Floats:
         """The value that `rule` gives for each row. Every call gives the rows in the same order."""
-        names = self.names if self.source.is_opaque else None
+        is_opaque = self.source.is_opaque
 
         def work(frame: Frame) -> list[tuple[Floats, Array | None]]:
-            keys = None if names is None else row_keys(frame.table, names)[frame.in_table(slice(None))]
-            return [(rule(frame), keys)]
+            return [(rule(frame), self._keys(frame) if is_opaque else None)]
 
         values, keys = zip(*self.fold(work, list.__iadd__) or (), strict=True)
-        if names is None:
+        if not is_opaque:
             return np.concatenate(values, axis=-1)
         found = np.concatenate(keys)
         if (places := former_places(found, _first_keys.setdefault(self, found))) is None:
@@ -139,7 +141,7 @@ class Stream:
         """A random number for each row of a part, which stays with that row in every pass."""
 
         def repeats(frame: Frame) -> int:
-            keys = np.sort(row_keys(frame.table, self.names)[frame.in_table(slice(None))])
+            keys = np.sort(self._keys(frame))
             return int(np.count_nonzero(keys[1:] == keys[:-1]))
 
         if self.source.is_opaque:
@@ -192,11 +194,9 @@ class Stream:
         """The stream with more columns in each part. Its level sample is then merely its first rows."""
         if (names := tuple(dict.fromkeys([*self.names, *more]))) == self.names:
             return self
-        with closing(self.source.parts(names)) as parts:
-            first = next(parts)
-        return replace(
-            self, names=names, level_sample=first.edited(names, np.arange(min(first.height, 64)), {})
-        )
+        first = self.source.first_part(names)
+        rows = np.arange(min(first.height, ORDINARY_ROWS))
+        return replace(self, names=names, level_sample=first.edited(names, rows, {}))
 
     def without_predictors(self) -> "Stream":
         """The same rows with only the response, weights and offset, unless predictors decide the rows."""
@@ -214,8 +214,7 @@ class Stream:
         """A random sample of about `rows` rows, in memory. With `any_column`, unused columns can be read."""
         names = list(self.names)
         if any_column and self.source.is_reordered:  # A later pass would sample other rows.
-            with closing(self.source.parts(self.source.names)) as parts:
-                first = next(parts)
+            first = self.source.first_part(self.source.names)
             for name in (name for name in first.names if name not in self.names):
                 with suppress(DataError):
                     first.column(name)
