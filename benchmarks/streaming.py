@@ -1,7 +1,6 @@
 """Time fits to Parquet files that are read a part at a time, and print Markdown. See docs/large-data.md."""
 
 import argparse
-import atexit
 import json
 import re
 import resource
@@ -23,6 +22,7 @@ JOBS = {
     "glm-numeric": (f"won ~ {' + '.join(NUMBERS)}", "binomial", ["won", *NUMBERS], 10),
 }
 WAYS = ("files", "LazyFrame", "cluster", "persisted")
+CLIENTS = []
 
 
 def write_file(path, number):
@@ -64,7 +64,7 @@ def ours(job, folder, count, way):
         from distributed import Client, wait
 
         client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-        atexit.register(client.shutdown)
+        CLIENTS.append(client)
         fit(dd.read_parquet(files_of(folder, 2)))
         frame = dd.read_parquet(files_of(folder, count), columns=columns)
 
@@ -115,12 +115,19 @@ def dask_ml(job, folder, count, solver):
     return fit
 
 
+def cpu_seconds():
+    """Of this process, and of any cluster's workers."""
+    return time.process_time() + sum(sum(client.run(time.process_time).values()) for client in CLIENTS)
+
+
 def work(contestant, job, folder, count, way):
     run = globals()[contestant](job, Path(folder), int(count), way)
-    start = time.perf_counter()
+    cpu, start = cpu_seconds(), time.perf_counter()
     passes, answer = run()
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    print(json.dumps([seconds, peak, passes, answer]))
+    print(json.dumps([seconds, cpu_seconds() - cpu, peak, passes, answer]))
+    for client in CLIENTS:
+        client.shutdown()
 
 
 def measure(*arguments, python=sys.executable):
@@ -128,26 +135,24 @@ def measure(*arguments, python=sys.executable):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
-def report(folder, scale, peer, only):
-    sizes = {job: max(round(most * scale), 2) for job, (*_, most) in JOBS.items()}
+def report(folder, scale, most_files, peer, only):
+    sizes = {job: min(max(round(files * scale), 2), most_files) for job, (*_, files) in JOBS.items()}
     for number in range(max(sizes.values())):
         if not (path := folder / f"part-{number:04}.parquet").exists():
             write_file(path, number)
-    print("| Job | Data | Rows | Time | Passes | Peak memory | Over reading |")
-    print("|---|---|---:|---:|---:|---:|---:|")
+    print("| Job | Data | Rows | Time | CPU time | Passes | Peak memory | Over reading |")
+    print("|---|---|---:|---:|---:|---:|---:|---:|")
     for job, count in sizes.items():
         ways = [("files", -(-count // 10)), *((way, count) for way in WAYS)]
         for way, files in (pair for pair in ways if re.search(only, f"{job} {pair[0]}")):
-            seconds, peak, passes, answer = measure("ours", job, folder, files, way)
+            seconds, cpu, peak, passes, answer = measure("ours", job, folder, files, way)
             ratio = seconds / (passes * measure("reading", job, folder, files, "")[0])
             memory = "" if way in ("cluster", "persisted") else f"{peak:,.0f} MB"
             rows = f"{files * FILE_ROWS:,}"
-            print(
-                f"| `{job}` | {way} | {rows} | {seconds:.2f} s | {passes} | {memory} | {ratio:.1f} |",
-                flush=True,
-            )
+            times = f"{seconds:.2f} s | {cpu:.1f} s"
+            print(f"| `{job}` | {way} | {rows} | {times} | {passes} | {memory} | {ratio:.1f} |", flush=True)
     for solver in ("lbfgs", "newton") if peer and not only else ():
-        seconds, peak, _, theirs = measure("dask_ml", job, folder, count, solver, python=peer)
+        seconds, _, peak, _, theirs = measure("dask_ml", job, folder, count, solver, python=peer)
         error = abs(theirs / answer - 1)
         print(
             f"Dask-ML, {solver}, on `{job}`: {seconds:.1f} s, {peak:,.0f} MB, off by {error:.0e}", flush=True
@@ -158,6 +163,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the files here; they take 4 GB")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the rows by this")
+    parser.add_argument("--files", type=int, default=10**6, help="the most files for any job")
     parser.add_argument("--only", metavar="REGEX", default="", help="some rows, such as 'glm-spline cluster'")
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has Dask-ML")
     parser.add_argument("--work", nargs=5, help=argparse.SUPPRESS)
@@ -167,4 +173,4 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             (folder := (options.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
-            report(folder, options.scale, options.peer, options.only)
+            report(folder, options.scale, options.files, options.peer, options.only)
