@@ -36,8 +36,12 @@ class WorkingRows:
 
     def _clear(self) -> None:
         layout = self.basis.layout
-        # Dense columns are gathered again faster than fresh memory can be had for them.
-        is_kept = self._keeps and (layout.parts or len(self.model.data) * layout.width <= _NUMBERS_AT_REST)
+        # Dense columns, but for a smooth's, are gathered again faster than fresh memory can be had for them.
+        is_kept = self._keeps and (
+            layout.parts
+            or len(self.model.data) * layout.width <= _NUMBERS_AT_REST
+            or any(variable.inputs for variable in self.model.design.variables.values())
+        )
         # One large array gets huge pages, which many small ones would not. Unused pages cost nothing.
         rows = min(len(self.model.data), _NUMBERS_WHILE_FITTING // layout.numbers_per_row) if is_kept else 0
         self._store: tuple[dict[int, Block], Floats] = {}, np.empty((rows, layout.numbers_per_row))
