@@ -188,6 +188,14 @@ def test_a_functions_name_does_not_make_its_argument_a_factor():
     assert ticks(plot.effect(bh.lm("y ~ factor(k + 1)", DATA), "k").axes[0]) == list("123456789")
 
 
+def test_a_users_own_logarithm_is_not_undone():
+    fit = bh.lm("log(x) ~ z", DATA, env={"log": np.log1p})
+    (ax,) = plot.effect(fit, "z").axes
+    assert (ax.get_ylabel(), ax.get_yscale()) == ("log(x)", "linear")
+    assert_allclose(points(ax)[1], np.log1p(DATA.x))
+    assert_allclose(ax.lines[0].get_ydata(), fit.predict({"z": ax.lines[0].get_xdata()}))
+
+
 def test_a_table_is_not_a_way_to_draw_the_rows():
     with pytest.raises(bh.BetahatError, match=r"got a DataFrame\. The plot needs no table"):
         plot.effect(LEVELS, "x", data=DATA)

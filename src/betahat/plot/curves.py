@@ -18,7 +18,7 @@ from betahat.plot import arguments, canvas, categories, facets, marks, rates, re
 from betahat.plot.arguments import require_fit
 from betahat.plot.facets import Cell
 from betahat.plot.sampling import sampling
-from betahat.plot.scene import Scene, read_scene
+from betahat.plot.scene import Scene, predictor_owners, read_scene
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
@@ -41,11 +41,10 @@ def _box_places(ax: Axes, scene: Scene) -> Floats:
 def _draw_boxes(ax: Axes, scene: Scene, cell: Cell, places: Floats, colour: str) -> None:
     scale = ax.xaxis.get_transform()
     x, y = summaries.finite(scale.transform(scene.x[cell.rows]), scene.response.values[cell.rows])
-    rows = summaries.groups(np.searchsorted((places[1:] + places[:-1]) / 2, x), len(places))
     gap, count = np.diff(places).min() if len(places) > 1 else 1.0, scene.facets.colour_count
     centres, half = places + gap * marks.dodge(cell.colour, count), 0.3 * gap / count
     left, middle, right = (scale.inverted().transform(centres + step) for step in (-half, 0, half))
-    marks.boxes(ax, middle, [y[group] for group in rows], right - left, colour)
+    marks.boxes(ax, middle, y, np.searchsorted((places[1:] + places[:-1]) / 2, x), right - left, colour)
 
 
 def _positions(scene: Scene, cell: Cell) -> Floats:
@@ -241,11 +240,8 @@ def _caption(scene: Scene, bands: Mapping[str, str | None]) -> str:
     idle = set.intersection(*(set(rates.exposures(fit)) for fit in scene.fits.values())) if is_idle else ()
     if not (held := {name: value for name, value in scene.held.items() if name not in idle}):
         return ""
-    tables = [fit.rows.frame.table for fit in scene.fits.values()]
-    parts = (
-        slices.setting_text(name, value, next(filter(None, (table.clock(name) for table in tables)), None))
-        for name, value in held.items()
-    )
+    owners = predictor_owners(scene.fits)
+    parts = (slices.setting_text(owners[name], name, value) for name, value in held.items())
     # Spaces that do not break keep each name on the same line as its value.
     return "At " + listing((part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts), 10)
 
@@ -370,7 +366,7 @@ def effects(fit: Fit, *, level: float = 0.95) -> Figure:
             marks.rug(ax, scene.x)
         ax.set_xlabel(canvas.plain(name, 30))
         if others := partners[name]:
-            held = (slices.setting_text(key, scene.held[key], reading.clock_of(fit, key)) for key in others)
+            held = (slices.setting_text(fit, key, scene.held[key]) for key in others)
             ax.set_title(canvas.plain(f"Only at {listing(held, 3)}", 32), fontsize=canvas.SMALL)
     figure = canvas.figure_of(axes[0])
     if scene.outcomes:

@@ -24,6 +24,8 @@ from betahat.support.arrays import Floats
 from betahat.support.calls import forwarding
 
 _MOST_CURVES = 7
+# A legend's entries and its title.
+_Key = tuple[list[tuple[Artist, str]], str] | None
 
 
 def _draw_surface(ax: Axes, x: Floats, y: Floats, estimate: Floats, name: str) -> None:
@@ -35,14 +37,14 @@ def _draw_surface(ax: Axes, x: Floats, y: Floats, estimate: Floats, name: str) -
 
 def _draw_curves(
     ax: Axes, table: Table, x: Floats | Factor, by: facets.Split | None, colours: Sequence[str] = ()
-) -> list[tuple[Artist, str]]:
-    """Draw them, and return the entries of their legend."""
+) -> _Key:
+    """Draw them, and return their legend."""
     figures = [column(table.column(name)) for name in ("estimate", "conf_low", "conf_high") if name in table]
     groups = summaries.groups(by.codes, len(by.labels)) if by else [np.arange(table.height)]
     whole = Band(np.asarray(x.codes if isinstance(x, Factor) else x, np.float64), *figures)
     bands = [whole.at(rows) for rows in groups]
     lines = marks.estimates(ax, bands, colours or canvas.colours(len(bands)), isinstance(x, Factor))
-    return list(zip(lines, by.labels, strict=True)) if by else []
+    return (list(zip(lines, by.labels, strict=True)), by.name) if by else None
 
 
 def _suits_legend(values: Floats | Factor) -> int:
@@ -116,10 +118,8 @@ def _outcomes(fit: Fit, table: Table) -> facets.Split:
     return facets.Split(reading.outcome_name(fit), fit.levels, fit.levels, codes)
 
 
-def _draw_dependence(
-    ax: Axes, model: Fit | None, table: Table, count: int, options: dict[str, Any]
-) -> tuple[list[tuple[Artist, str]], str] | None:
-    """Draw a table whose first `count` columns are predictors. Return any legend's entries and title."""
+def _draw_dependence(ax: Axes, model: Fit | None, table: Table, count: int, options: dict[str, Any]) -> _Key:
+    """Draw a table whose first `count` columns are predictors."""
     axes, data, key = {}, reading.data_of(model, options), None
     for name in table.names[:count]:
         if isinstance(values := reading.result_column(table, name, data.clock(name)), Factor):
@@ -132,14 +132,13 @@ def _draw_dependence(
     if reading.on_log_axis(model, name, first):
         ax.set_xscale("log")
     if model and model.levels and not others:
-        by = _outcomes(model, table)
-        key = _draw_curves(ax, table, first, by, categories.colours(model)), by.name
+        key = _draw_curves(ax, table, first, _outcomes(model, table), categories.colours(model))
     elif not others:
         _draw_curves(ax, table, first, None)
     elif _suits_legend(second := axes[others[0]]):
         clock, chosen = data.clock(others[0]), None if isinstance(second, Factor) else np.unique(second)
         chosen = clock.as_result(chosen) if clock and chosen is not None else chosen
-        key = _draw_curves(ax, table, first, facets.split(others[0], second, chosen, clock=clock)), others[0]
+        key = _draw_curves(ax, table, first, facets.split(others[0], second, chosen, clock=clock))
     else:
         _draw_surface(ax, np.asarray(first), np.asarray(second), column(table.column("estimate")), title)
         canvas.ticks(ax.yaxis, data.clock(title := others[0]))

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from betahat.data.clock import Clock
 from betahat.data.factor import Factor
@@ -54,13 +55,12 @@ def cloud(ax: Axes, x: Floats, y: Floats) -> None:
         bins([ax], [(x, y)])
 
 
-def boxes(
-    ax: Axes, places: Floats, values: Sequence[Floats], width: float | Floats, colour: str = GREY
-) -> None:
-    """A box at each place that has values."""
+def boxes(ax: Axes, places: Floats, y: Floats, codes: Ints, width: ArrayLike, colour: str = GREY) -> None:
+    """A box at each place that has rows. `codes` holds each row's place, or -1 for none."""
     # Whiskers are measured on the axis's scale, or a log axis would show outliers on one side only.
     scale = ax.yaxis.get_transform()
-    values = [scale.transform(group[np.isfinite(group)]) for group in values]
+    groups = summaries.groups(np.where(np.isfinite(y), codes, -1), len(places))
+    values = [scale.transform(y[rows]) for rows in groups]
     filled = np.flatnonzero([len(group) for group in values])
     if not len(filled):
         return
@@ -172,13 +172,11 @@ def scatter_with_trend(
     averaged = y if averaged is None else averaged
     if isinstance(x, Factor):
         x = x.with_levels(x.occurring())
-        rows = summaries.groups(x.codes, len(x.levels))
-        places, values = np.arange(len(rows), dtype=float), [y[group] for group in rows]
-        boxes(ax, places, values, 0.6)
+        places = np.arange(len(x.levels), dtype=float)
+        boxes(ax, places, y, x.codes, 0.6)
         # A binary response's boxes look alike even where their means differ.
-        means = [
-            np.average(averaged[group], weights=None if weights is None else weights[group]) for group in rows
-        ]
+        groups = summaries.groups(x.codes, len(places))
+        means = [np.average(averaged[k], weights=None if weights is None else weights[k]) for k in groups]
         bars(ax, Band(places, np.array(means)), RED, "D")
         canvas.level_ticks(ax, x.levels)
     else:

@@ -7,9 +7,9 @@ import numpy as np
 
 from betahat.data.opening import as_table
 from betahat.data.table import Table
-from betahat.design.expressions.plan import columns_read
 from betahat.errors import already_warned
 from betahat.formula.syntax import Call, Name, deparse
+from betahat.inference.predictors import columns_in
 from betahat.models.fit import Fit
 from betahat.plot import reading
 from betahat.support.arrays import Floats
@@ -22,17 +22,14 @@ def has_rate(fit: Fit) -> bool:
 
 def exposures(fit: Fit) -> list[str]:
     """The predictors that only the offset reads, and on which a rate therefore does not depend."""
-    if not has_rate(fit):
-        return []
-    design = fit.model.design
-    read = {name for label in design.terms.variables for name in columns_read(design.variables[label].plan)}
-    return [name for name in fit.predictors if name not in read]
+    read = columns_in(fit.model.design, [fit.model.design.terms.variables])
+    return [name for name in fit.predictors if name not in read] if has_rate(fit) else []
 
 
 def rate_name(fit: Fit, response: str) -> str:
     """Such as "claims / holders". `response` names the response in its original units."""
     terms, is_log_link = fit.model.design.terms, fit.family_instance.link.name == "log"
-    log = terms.response if isinstance(terms.response, Call) and reading.logged(terms.response) else None
+    log = reading.logged_response(fit)
     # The logarithm that an offset must be for it to cancel the response's or the link's.
     cancels = None if bool(log) == is_log_link else log.function.removeprefix("np.") if log else "log"
     for label in terms.offsets:

@@ -14,7 +14,7 @@ from betahat.design.expressions.values import as_factor, column, is_na
 from betahat.errors import BetahatError, DataError
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, Expression, Name, deparse, walk
-from betahat.inference.predictors import factor_columns
+from betahat.inference.predictors import columns_in, factor_columns
 from betahat.models.fit import Fit
 from betahat.support.arrays import Floats, Ints
 
@@ -49,9 +49,7 @@ def _named_column(table: Table, name: str) -> Floats | Factor:
 
 def values_of(fit: Fit, name: str) -> Floats | Factor:
     """Any column of the fit's data, in the rows used."""
-    frame = fit.rows.frame
-    values = _named_column(frame.table, name)
-    return values if frame.rows is None else values[frame.rows]
+    return _named_column(fit.rows.frame.table, name)[fit.rows.frame.in_table(slice(None))]
 
 
 def row_names(table: Table, positions: Ints, labels: str | None = None) -> list[str]:
@@ -107,13 +105,8 @@ def partners(fit: Fit) -> dict[str, list[str]]:
 
 def random_groupings(fit: Fit) -> list[set[str]]:
     """For each grouping with random effects, the columns that make it and are not fixed predictors too."""
-    design, fixed = fit.model.design, fit.population.predictors
-    return [
-        {name for label in group for name in columns_read(design.variables[label].plan)}
-        & {name for name in fit.predictors if name not in fixed}
-        for term in design.terms.random
-        for group in term.groups
-    ]
+    design, only_random = fit.model.design, set(fit.predictors) - set(fit.population.predictors)
+    return [columns_in(design, [one]) & only_random for term in design.terms.random for one in term.groups]
 
 
 def group_columns(fit: Fit) -> set[str]:
@@ -154,6 +147,12 @@ def logged(node: Expression) -> Expression | None:
         case Call(function, (inner,)) if function.removeprefix("np.") in ("log", "log2", "log10"):
             return inner
     return None
+
+
+def logged_response(fit: Fit) -> Call | None:
+    """The response, if it is a logarithm. A function of that name from `env` may be anything."""
+    node, env = fit.model.design.terms.response, fit.model.inputs.env
+    return node if isinstance(node, Call) and logged(node) and node.function not in env else None
 
 
 def on_log_axis(fit: Fit | None, name: str, values: Floats | Factor) -> bool:

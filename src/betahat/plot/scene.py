@@ -9,8 +9,8 @@ import numpy as np
 from betahat.data.clock import Clock
 from betahat.data.columns import joined
 from betahat.data.factor import Factor
-from betahat.errors import BetahatError, did_you_mean, listing
-from betahat.inference.predictors import factor_columns
+from betahat.errors import BetahatError, listing
+from betahat.inference.predictors import check_predictors, factor_columns
 from betahat.models.fit import Fit
 from betahat.plot import canvas, facets, rates, reading, slices
 from betahat.plot.facets import Cell, Facets, Split
@@ -148,16 +148,16 @@ def _outcomes(fit: Fit, name: str, chosen: Any, rows: int) -> Split:
     return Split(name, [fit.levels.index(level) for level in levels], levels, np.zeros(rows, np.intp))
 
 
+def predictor_owners(fits: Mapping[str, Fit]) -> dict[str, Fit]:
+    """For each predictor, the first fit that has it."""
+    return {column: fit for fit in reversed([*fits.values()]) for column in fit.predictors}
+
+
 def read_scene(
-    fits: Mapping[str, Fit],
-    name: str,
-    by: str | None,
-    facet: str | Sequence[str] | None,
-    at: Mapping[str, Any],
+    fits: Mapping[str, Fit], name: str, by: str | None, facet: Any, at: Mapping[str, Any]
 ) -> Scene:
     first = next(iter(fits.values()))
-    # Reversed, so that a predictor's values come from the first fit that has it.
-    owners = {column: fit for fit in reversed([*fits.values()]) for column in fit.predictors}
+    owners = predictor_owners(fits)
     facet, down = facets.read_facet(facet, first.rows.frame.table.names)
     varied = [name, *facet, *([] if by is None else [by])]
     if len({fit.levels for fit in fits.values()}) > 1:
@@ -169,9 +169,7 @@ def read_scene(
         at = dict(at)
         chosen = at.pop(outcome, None)
     for column in (name, *(column for column in at if column not in varied)):
-        if not isinstance(column, str) or column not in owners:
-            hint = did_you_mean(str(column), owners) or f" The predictors are: {listing(owners)}."
-            raise BetahatError(f"The model has no predictor {column!r}.{hint}")
+        check_predictors([column], list(owners))
     if len(set(map(str, varied))) < len(varied):
         raise BetahatError(f"The predictor, by and facet must all differ; got {listing(varied)}.")
 
@@ -202,9 +200,7 @@ def read_scene(
             raise BetahatError(f"{name} runs along the x axis, so at cannot hold it. For a range, use xlim.")
         levels = facets.split(name, values, at[name], is_level=True, clock=reading.clock_of(owner, name))
     x = np.asarray(values) if levels is None else np.where(levels.codes < 0, np.nan, levels.codes)
-    y = np.concatenate(
-        [response.values for key, response in zip(fits, responses, strict=True) if key in rows]
-    )
+    y = np.concatenate([one.values for key, one in zip(fits, responses, strict=True) if key in rows])
     is_log = levels is None and any(reading.on_log_axis(fit, name, values) for fit in fits.values())
     layout = Facets(
         None if by is None else split(by, columns[by]), [split(key, columns[key]) for key in facet], down

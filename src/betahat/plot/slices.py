@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from betahat.data.clock import Clock
 from betahat.data.factor import Factor, level_name
 from betahat.data.opening import as_table
 from betahat.data.table import ColumnsTable
@@ -36,8 +35,7 @@ class Response(NamedTuple):
 
 
 def _unlogged(fit: Fit, values: Floats) -> Floats:
-    node = fit.model.design.terms.response
-    if node is None or reading.logged(node) is None:
+    if not (node := reading.logged_response(fit)):
         return values
     with np.errstate(over="ignore"):
         return undo(node, fit.model.inputs.env).value(values)
@@ -67,11 +65,11 @@ def target_name(fit: Fit) -> str:
 
 def response_of(fit: Fit, *, as_rate: bool = False, exposure: Mapping[str, Any] | None = None) -> Response:
     """With `as_rate`, any offset is taken out or, given an `exposure`, made that of the exposure."""
-    inner, y = reading.logged(fit.model.design.terms.response or Name("y")), fit.rows.y
+    log, y = reading.logged_response(fit), fit.rows.y
     if fit.levels:
         return Response(response_name(fit), y, False)
-    name = reading.display_name(inner) if inner else response_name(fit)
-    is_log = bool(inner) or (fit.family_instance.link.name == "log" and bool(y.min() > 0))
+    name = reading.display_name(log.arguments[0]) if log else response_name(fit)
+    is_log = bool(log) or (fit.family_instance.link.name == "log" and bool(y.min() > 0))
     if not (as_rate and rates.has_rate(fit)):
         return Response(name, _unlogged(fit, y), is_log)
     offset = fit.rows.frame.full_offset
@@ -103,9 +101,10 @@ def typical(fit: Fit, name: str) -> Any:
     return known[name]
 
 
-def setting_text(name: str, value: Any, clock: Clock | None) -> str:
+def setting_text(fit: Fit, name: str, value: Any) -> str:
     if not isinstance(value, float):
         return f"{name} = {level_name(value)}"
+    clock = reading.clock_of(fit, name)
     return f"{name} = {clock.text(value) if clock else facets.short_number(value)}"
 
 

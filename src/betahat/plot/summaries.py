@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,18 +68,15 @@ def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:
     It follows means, not medians as lowess does, because a good model's residuals have mean zero
     however skewed they are.
     """
-    usable = np.isfinite(x) & np.isfinite(y) & (True if weights is None else weights > 0)
-    if not usable.all():
-        x, y, weights = x[usable], y[usable], None if weights is None else weights[usable]
+    weights = np.ones(len(x)) if weights is None else weights
+    if not (usable := np.isfinite(x) & np.isfinite(y) & (weights > 0)).all():
+        x, y, weights = x[usable], y[usable], weights[usable]
     if not len(x) or (low := x.min()) == (high := x.max()):
         return Band(x[:0], y[:0])
     shares = np.linspace(0, 1, _TREND_BINS + 1)[1:-1]
     edges = np.union1d(np.quantile(sample(x), shares), low + (high - low) * shares)
-    sums = parallel.fold(
-        lambda run: _bin_sums(edges, x[run], y[run], None if weights is None else weights[run]),
-        parallel.runs(len(x), _ROWS_AT_ONCE),
-        operator.add,
-    )
+    runs = parallel.runs(len(x), _ROWS_AT_ONCE)
+    sums = parallel.fold(lambda run: _bin_sums(edges, x[run], y[run], weights[run]), runs, operator.add)
     sums = sums[:, sums[0] > 0]
     counts, (centres, means, zeroth, first, second) = sums[0], sums[1:] / sums[0]
     smoother = _local_linear(centres, counts, span=float(np.clip(2.5 * len(x) ** -0.25, 0.1, 0.8)))
@@ -90,15 +86,12 @@ def trend(x: Floats, y: Floats, weights: Floats | None = None) -> Band:
     return Band(centres, smooth, smooth - margin, smooth + margin)
 
 
-def _bin_sums(edges: Floats, x: Floats, y: Floats, weights: Floats | None) -> Floats:
+def _bin_sums(edges: Floats, x: Floats, y: Floats, weights: Floats) -> Floats:
     """In each bin, the sums of w, wx, wy, w², w²y and w²y²."""
-    total = partial(np.bincount, np.searchsorted(edges, x), minlength=len(edges) + 1)
-    if weights is None:
-        counts, sums = total(), total(y)
-        return np.array([counts, total(x), sums, counts, sums, total(y * y)])
+    bins = np.searchsorted(edges, x)
     weighted = weights * y
     parts = (weights, weights * x, weighted, weights * weights, weights * weighted, weighted * weighted)
-    return np.array([total(values) for values in parts])
+    return np.array([np.bincount(bins, values, len(edges) + 1) for values in parts])
 
 
 def _local_linear(centres: Floats, counts: Floats, span: float) -> Floats:
@@ -110,9 +103,8 @@ def _local_linear(centres: Floats, counts: Floats, span: float) -> Floats:
     farthest = np.maximum((counts[order].cumsum(axis=1) < span * counts.sum()).sum(axis=1), 3)
     reach = np.take_along_axis(np.sort(np.abs(gaps), axis=1), farthest[:, None], axis=1)
     # Where rows crowd, so short a reach would draw wiggles too narrow to read.
-    weights = (
-        counts * np.maximum(1 - np.abs(gaps / np.maximum(1.01 * reach, max(span / 3, 0.08))) ** 3, 0.0) ** 3
-    )
+    reach = np.maximum(1.01 * reach, max(span / 3, 0.08))
+    weights = counts * np.maximum(1 - np.abs(gaps / reach) ** 3, 0.0) ** 3
     weights /= weights.sum(axis=1, keepdims=True)
     middle = np.sum(weights * gaps, axis=1, keepdims=True)
     spread = np.sum(weights * (gaps - middle) ** 2, axis=1, keepdims=True)

@@ -195,8 +195,7 @@ class Panel:
         if residuals and not (others or is_multiplied):
             values = self._partial_residuals()[self._rows]
             if first.levels:
-                groups = summaries.groups(seen.astype(np.intp), len(x))
-                marks.boxes(ax, x.astype(float), [values[rows] for rows in groups], 0.6)
+                marks.boxes(ax, x.astype(float), values, seen.astype(np.intp), 0.6)
             else:
                 marks.cloud(ax, seen, values)
         elif not first.levels:

@@ -114,10 +114,8 @@ def _axis(rows: Scored, against: str | None) -> tuple[Floats | None, tuple[str, 
         raise DataError(f"{against} is missing in all the rows, so there is nothing to draw by it.")
     if not isinstance(values, Factor):
         return np.asarray(values, dtype=np.float64), ()
-    if len(levels := values.occurring()) > _MOST_LEVELS:
-        raise BetahatError(
-            f"{against} has {len(levels):,} levels, and the limit is {_MOST_LEVELS}. Merge some."
-        )
+    if (count := len(levels := values.occurring())) > _MOST_LEVELS:
+        raise BetahatError(f"{against} has {count:,} levels, and the limit is {_MOST_LEVELS}. Merge some.")
     return np.where(values.missing, np.nan, values.with_levels(levels).codes), levels
 
 

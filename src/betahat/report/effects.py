@@ -78,9 +78,8 @@ def _picture(fit: Fit, view: Fit, name: str, partners: list[str]) -> Picture | T
         if len(kept) < len(fit.levels):
             cut += f" Only the {len(kept)} commonest of the {len(fit.levels)} outcomes are shown."
     # A crowd of coloured points hides intervals.
-    is_crowded = (
-        by and _level_count(view, name) and _MOST_COLOURED < len(view.rows.frame) <= marks.MOST_POINTS
-    )
+    count = len(view.rows.frame)
+    is_crowded = by and _level_count(view, name) and _MOST_COLOURED < count <= marks.MOST_POINTS
     data = None if _hides_rows(fit) or is_crowded else "points"
 
     def draw(ax: Axes) -> None:
@@ -111,16 +110,13 @@ def effects(fit: Fit) -> list[Block]:
     words += f", with a 95% confidence interval for {target}." if fit.population.has_bands else "."
     words += " The absorbed effects are at their mean." * bool(fit.model.design.terms.absorbed)
     words += " It is for a typical group, whose random effects are zero." * has_random_effects(fit)
-    if (response := fit.model.design.terms.response) and reading.logged(response) and not fit.levels:
+    if reading.logged_response(fit) and not fit.levels:
         words += " The response is shown in its own units"
         words += ", in which that is a geometric mean." if target == "the mean" else "."
     if rates.has_rate(fit) and names[0] not in rates.exposures(fit):
         words += " The offset is taken out of both the data and the prediction."
     if len(names) > 1:
-        held = (
-            slices.setting_text(other, slices.typical(view, other), view.rows.frame.table.clock(other))
-            for other in names
-        )
+        held = (slices.setting_text(view, other, slices.typical(view, other)) for other in names)
         words += f" The others stay at their median or commonest level: {listing(held, _MOST_HELD)}."
         if not _hides_rows(fit):
             words += " The data shown is not adjusted for them, so it need not centre on the prediction."

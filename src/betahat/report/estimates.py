@@ -79,9 +79,8 @@ def _reading_hints(fit: ParametricFit, has_outcomes: bool) -> list[str]:
     ]
     if references and design.terms.intercept and not design.terms.pins:
         hints.append(f"Levels are compared with {listing(references, 12)}.")
-    if any(variable.curve is not None for variable in variables) or any(
-        len(term) > 1 for term in design.terms.terms
-    ):
+    has_curves = any(variable.curve is not None for variable in variables)
+    if has_curves or any(len(term) > 1 for term in design.terms.terms):
         hints.append(
             "The columns of a curve or an interaction act together: read those from the effect plots."
         )

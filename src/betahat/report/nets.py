@@ -56,8 +56,12 @@ def path_taken(path: Path) -> list[Block]:
     ]
 
 
+def _rules(result: CrossValidation) -> dict[str, int]:
+    return {"1 SE rule": result.one_se_index, "Least error": result.min_index}
+
+
 def choice(result: CrossValidation) -> list[Block]:
-    rows = [result.one_se_index, result.min_index]
+    rows = list(_rules(result).values())
     drawn = picture(
         "the cross-validation",
         lambda ax: plot.path(result, ax=ax),
@@ -65,7 +69,7 @@ def choice(result: CrossValidation) -> list[Block]:
         f"Plot of the cross-validated error against the penalty λ. It is least at {result.lam_min:.3g}.",
     )
     columns = [
-        Column("Rule", ["1 SE rule", "Least error"]),
+        Column("Rule", list(_rules(result))),
         *_figures(result.path, rows),
         column("Held-out deviance", result.estimate[rows]),
         column("Standard error", result.std_error[rows], is_minor=True),
@@ -79,11 +83,7 @@ def choice(result: CrossValidation) -> list[Block]:
 
 def coefficients(result: Path | CrossValidation) -> list[Block]:
     path = result.path
-    at = (
-        {"At the least λ": -1}
-        if isinstance(result, Path)
-        else {"1 SE rule": result.one_se_index, "Least error": result.min_index}
-    )
+    at = {"At the least λ": -1} if isinstance(result, Path) else _rules(result)
     is_used = path.coefs != 0
     entry, used = is_used.argmax(axis=0), np.flatnonzero(is_used[list(at.values())].any(axis=0))
     rows = used[np.argsort(entry[used], kind="stable")][: numbers.MOST_ROWS]

@@ -14,12 +14,12 @@ _MINUS = "\N{MINUS SIGN}"
 _NONE = "\N{EN DASH}"
 
 
-def number(value: float, digits: int = 4) -> str:
+def number(value: float) -> str:
     if math.isnan(value):
         return _NONE
     if math.isinf(value):
         return "∞" if value > 0 else f"{_MINUS}∞"
-    written = text.number(value, digits).removesuffix(".")
+    written = text.number(value)
     if written.lstrip("-").isdigit():
         written = f"{int(written):,}"
     return written.replace("-", _MINUS)

@@ -7,16 +7,7 @@ from betahat.inference.requirements import has_coefficients, has_instruments, ha
 from betahat.models.fit import Fit
 from betahat.models.net.cross_validation import CrossValidation
 from betahat.models.net.path import Path
-from betahat.report import (
-    estimates,
-    marginal,
-    nets,
-    overview,
-    random_effects,
-    rows,
-    searches,
-    smooths,
-)
+from betahat.report import estimates, marginal, nets, overview, random_effects, rows, searches, smooths
 from betahat.report.blocks import Section, section
 from betahat.report.diagnostics import diagnostics
 from betahat.report.effects import effects

@@ -83,9 +83,7 @@ def _which(model: Model, frame: Frame, positions: Ints) -> list[Block]:
     blocks: list[Block] = []
     if gaps:
         worst = sorted(gaps, key=lambda name: -gaps[name].sum())[:_MOST_COLUMNS]
-        counts = numbers.column(
-            "Rows left out that lack it", [gaps[name].sum() for name in worst], numbers.amount
-        )
+        counts = Column("Rows left out that lack it", [numbers.amount(gaps[name].sum()) for name in worst])
         blocks += [
             Grid([Column("Column", worst), counts]),
             *numbers.cut(len(worst), len(gaps), "columns with gaps", "those with the most"),

@@ -28,10 +28,8 @@ def steps(result: Selection) -> list[Block]:
     shown = {name: values[: numbers.MOST_ROWS] for name, values in history.items()}
     df = column("Degrees of freedom", shown["df"], amount)
     if is_step:
-        moves = [
-            f"{action.capitalize()} {term}".strip()
-            for action, term in zip(shown["action"], shown["term"], strict=True)
-        ]
+        pairs = zip(shown["action"], shown["term"], strict=True)
+        moves = [f"{action.capitalize()} {term}".strip() for action, term in pairs]
         columns = [
             Column("Step", moves),
             df,
@@ -72,11 +70,8 @@ def subsets(result: Subsets, criterion: str) -> list[Block]:
             for key, name in CRITERIA.items()
         ),
     ]
-    method = (
-        "An exact search"
-        if result.method == "exhaustive"
-        else f"A {result.method} search, which may miss the best,"
-    )
+    is_exact = result.method == "exhaustive"
+    method = "An exact search" if is_exact else f"A {result.method} search, which may miss the best,"
     size = ranking.sizes[ranking.best]
     alt = f"Plot of {ranking.name} by the size of the subset. It is best at size {size}."
     caption = f"{ranking.name} by size. The large point is the one chosen."

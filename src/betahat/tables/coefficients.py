@@ -49,9 +49,8 @@ def coefficient_lines(fit: ParametricFit, level: float, exponentiate: bool, base
         outcome = tidy["outcome"][place] if "outcome" in tidy else ""
         if term in before:
             lines[outcome, before[term]] = Line(int(exponentiate), is_base=True)
-        lines[outcome, term] = Line._make(
-            [*(_number(tidy[name][place]) for name in Line._fields[:-1]), False]
-        )
+        figures = (_number(tidy[name][place]) for name in Line._fields[:-1])
+        lines[outcome, term] = Line._make([*figures, False])
     return lines
 
 
