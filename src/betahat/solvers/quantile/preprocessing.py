@@ -106,7 +106,7 @@ class QuantileProblem:
     @cached_property
     def _whole(self) -> Program:
         x = self._rows.take(np.arange(len(self._y)))
-        return Program(x, self._y, self._jitter, self._weights, np.sqrt(np.vecdot(x, x, axis=0)))
+        return Program(x, self._y, self._jitter, self._weights, np.sqrt(np.vecdot(x.T, x.T)))
 
     def _program(self, rows: Ints) -> Program:
         by_row = self._y, self._jitter, self._weights, self._lengths

@@ -49,7 +49,7 @@ def nearest_basis(program: Program, coefficients: Floats) -> Ints:
     """Independent rows with small residuals: the smallest, or else by Gram-Schmidt with pivoting."""
     x = program.x
     distances = np.abs(program.y - coefficients.dot(x))
-    basis = distances.argpartition(len(x) - 1)[: len(x)]
+    basis: Ints = distances.argpartition(len(x) - 1)[: len(x)]
     if abs(np.linalg.det(x[:, basis] / program.lengths[basis])) > 1e-6:
         return basis
     nearness = 1 / (distances / (distances.mean() or 1.0) + 1e-12) ** 2
