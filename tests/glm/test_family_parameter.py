@@ -54,6 +54,20 @@ def test_tweedie_loglik_is_the_sum_of_its_series(power, shift):
     assert fit.loglik == pytest.approx(-best.fun, rel=1e-8)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_tweedie_loglik_is_the_best_of_several_maxima_in_the_dispersion(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.gamma(50.0 * rng.poisson((0.5, 2, 8)[seed % 3], 8))
+    fit = bh.glm("y ~ 1", {"y": y}, "tweedie", power=1.02)
+
+    def misfit(position):
+        return -tweedie_loglik(y, fit.fitted, 1.02, np.exp(position))
+
+    near = min(np.arange(1.5, 5, 0.03), key=misfit)
+    best = optimize.minimize_scalar(misfit, bounds=(near - 0.03, near + 0.03), options={"xatol": 1e-8})
+    assert fit.loglik == pytest.approx(-best.fun, rel=1e-8)
+
+
 @each_family
 def test_the_estimate_beats_its_neighbours_and_counts_in_aic(family):
     fit, name = bh.glm("y ~ x", sample(family), family), FAMILIES[family]

@@ -6,7 +6,7 @@ in log y. So the rows' weights are moved onto a grid, and the series is summed t
 """
 
 from dataclasses import dataclass
-from math import exp, log
+from math import copysign, exp, inf, log
 from numbers import Real
 from typing import Any, Self
 
@@ -24,6 +24,11 @@ _LEAST_POWER, _MOST_POWER = 1.01, 1.99
 _FEW_EVENTS = 64.0
 # Past this, the series has reached its asymptote.
 _MOST_EVENTS = 1e12
+# Past this, its derivatives would cancel, and the asymptote's are the better.
+_MANY_EVENTS = 1e6
+# With a greater shape the density has bumps, and the likelihood may have several maxima in the dispersion.
+_SMOOTH_SHAPE = 2.0
+_MOST_STEPS = 100
 # The step in the position for central differences.
 _NUDGE = 1e-3
 _NEIGHBOURS = {0: "gaussian", 1: "quasipoisson", 2: "gamma", 3: "inverse_gaussian"}
@@ -33,30 +38,34 @@ def _log_series(log_events: Floats, shape: float) -> Floats:
     """log(y × density) at a mean of y, from the expected number of gamma variables and their shape.
 
     It is Wright's generalised Bessel function, with each term in Stirling's form so that none overflows.
+    Two more rows hold its derivatives by `log_events`, from the mean and the variance of that number.
     """
-    from scipy.special import logsumexp
 
     def total(expected: Floats, counts: Floats) -> Floats:
         gap = counts - expected
         terms = (1 + shape) * (gap - counts * np.log1p(gap / expected))
-        return np.asarray(
-            logsumexp(terms - (stirling_error(counts) + stirling_error(shape * counts)), axis=1)
-        )
+        terms -= np.add(*stirling_error(np.array([counts, shape * counts])))
+        top = terms.max(axis=1)
+        shares, slopes = np.exp(terms - top[:, None]), (1 + shape) * gap
+        area = shares.sum(axis=1)
+        slope, square = np.vecdot(shares, slopes) / area, np.vecdot(shares, slopes * slopes) / area
+        return np.array([top + np.log(area), slope, square - slope * slope - (1 + shape) * expected[:, 0]])
 
     within = log_events.clip(-600.0, log(_MOST_EVENTS))
-    sums = (log_events - within) * np.where(log_events > 0, 0.5, 1 + shape)
-    events = np.exp(within)[:, None]
+    events, sums = np.exp(within)[:, None], np.empty((3, len(within)))
     if (few := events[:, 0] < _FEW_EVENTS).any():
         most = events[few].max()
-        sums[few] += total(events[few], np.arange(1.0, most + 9 * np.sqrt(most) + 12))
+        sums[:, few] = total(events[few], np.arange(1.0, most + 9 * np.sqrt(most) + 12))
     if not few.all():
         # The terms form a bell, so two in each standard deviation give its area to full precision.
         strides = np.maximum(np.floor(np.sqrt(events[~few] / (1 + shape)) / 2), 1.0)
         counts = np.rint(events[~few]) + strides * np.arange(-40, 41)
         # A count that is out of range is moved to where its term is nothing.
-        sums[~few] += total(events[~few], np.where(counts > 0, counts, 9 * events[~few]))
-        sums[~few] += np.log(strides[:, 0])
-    return np.asarray(sums + log(shape) / 2 - log(2 * np.pi))
+        sums[:, ~few] = total(events[~few], np.where(counts > 0, counts, 9 * events[~few]))
+        sums[0, ~few] += np.log(strides[:, 0])
+        sums[1:, events[:, 0] > _MANY_EVENTS] = [[0.5], [0.0]]
+    sums[0] += (log_events - within) * sums[1] + (log(shape) / 2 - log(2 * np.pi))
+    return sums
 
 
 @dataclass(frozen=True)
@@ -145,35 +154,56 @@ class Tweedie(WithParameter, WithSeries):
         )
 
     def _profile(self, deviance: float, grid: LogGrid) -> float:
-        from scipy.optimize import minimize_scalar
-
         if not len(grid.nodes):  # Zeros alone become certain as the dispersion grows.
             return 0.0
         if not 0 < deviance < np.inf:
             return np.inf if deviance == 0 else -deviance
-        positive = grid.weights.sum()
+        # Newton's method in the dispersion's logarithm.
+        (position, stride), below, above = self._first_position(deviance, grid), -inf, inf
+        for _ in range(_MOST_STEPS):
+            misfit = deviance / 2 / exp(position)
+            value, slope, curvature = self._saturated(grid, exp(position)) - [misfit, -misfit, misfit]
+            step = -slope / curvature if curvature * stride < -abs(slope) else copysign(stride, slope)
+            if abs(step) < 1e-6:
+                return float(value + slope * step / 2)
+            below, above = (position, above) if slope > 0 else (below, position)
+            position = position + step if below < position + step < above else (below + above) / 2
+        return float(value)
 
-        def misfit(shift: float) -> float:
-            """The saddlepoint approximation gives a dispersion, whose logarithm moves by `shift`."""
-            saturated = self.saturated_loglik(grid, deviance / positive * exp(shift))
-            return float(exp(-shift) / 2 - saturated / positive)
-
-        return float(-positive * minimize_scalar(misfit, bracket=(-0.2, 0.0)).fun)
+    def _first_position(self, deviance: float, grid: LogGrid) -> tuple[float, float]:
+        """A logarithm of the dispersion near the best, and the longest step that is safe from there."""
+        saddlepoint, shape = log(deviance / grid.weights.sum()), self._shape
+        if shape <= _SMOOTH_SHAPE:
+            return saddlepoint, 1.0
+        # Beyond its bumps the series is all but straight, so a short table serves for every dispersion.
+        stride = 0.1 / shape**0.5
+        knots = np.concatenate([[-1e4], np.arange(-1.0, log(shape) + 2, stride), [1e4]])
+        series, log_events = _log_series(knots, shape)[0], self._log_events(grid, 1.0)
+        positions = saddlepoint + np.arange(-log(2 + 2 * shape), 2.0, stride)
+        saturated = [grid.weights @ np.interp(log_events - position, knots, series) for position in positions]
+        return float(positions[np.argmax(saturated - deviance / 2 / np.exp(positions))]), stride
 
     def grid(self, y: Floats, weights: Floats) -> LogGrid:
         return LogGrid.of(y, weights, SPACING / max(self._shape, 1.0))
 
+    def _log_events(self, grid: LogGrid, dispersion: float) -> Floats:
+        """At each node, the logarithm of the expected number of gamma variables."""
+        return (2 - self.value) * grid.spacing * grid.nodes - log((2 - self.value) * dispersion)
+
+    def _saturated(self, grid: LogGrid, dispersion: float) -> Floats:
+        """The log-likelihood, and its two derivatives by the dispersion's logarithm."""
+        value, slope, curvature = _log_series(self._log_events(grid, dispersion), self._shape)
+        return np.asarray(np.array([value - grid.spacing * grid.nodes, -slope, curvature]) @ grid.weights)
+
     def saturated_loglik(self, grid: LogGrid, dispersion: float) -> float:
-        logs = grid.nodes * grid.spacing
-        log_events = (2 - self.value) * logs - log((2 - self.value) * dispersion)
-        return float(grid.weights @ (_log_series(log_events, self._shape) - logs))
+        return float(self._saturated(grid, dispersion)[0])
 
     def _nudged(self) -> list[Self]:
         return [self.at(self.position + step) for step in (-_NUDGE, 0.0, _NUDGE)]
 
     def parameter_sums(self, y: Floats, means: Floats, weights: Floats) -> Sums:
         deviances = [2 * weights @ near.half_deviance(y, Mean(means, means)) for near in self._nudged()]
-        return self.loglik_sums(y, weights, weights)[0], *deviances
+        return self.grid(y, weights), *deviances
 
     def parameter_derivatives(self, sums: Sums) -> tuple[float, float]:
         grid, *deviances = sums
