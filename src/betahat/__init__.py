@@ -76,12 +76,8 @@ if TYPE_CHECKING:
     from betahat.inference.single_terms import add1 as add1, drop1 as drop1
     from betahat.inference.vif import vif as vif
     from betahat.inference.wald import wald as wald
-    from betahat.models.categorical.fit import (
-        MultinomialFit as MultinomialFit,
-        OrdinalFit as OrdinalFit,
-        multinom as multinom,
-        polr as polr,
-    )
+    from betahat.models.categorical.multinom import MultinomialFit as MultinomialFit, multinom as multinom
+    from betahat.models.categorical.polr import OrdinalFit as OrdinalFit, polr as polr
     from betahat.models.firth import FirthFit as FirthFit
     from betahat.models.fit import Fit as Fit
     from betahat.models.gam import AdditiveFit as AdditiveFit, gam as gam

@@ -1,178 +1,43 @@
-"""Multinomial logistic regression, and cumulative link models for ordered categories."""
+"""What the fits share whose response is a category."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from math import log
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from betahat.data.factor import Factor
-from betahat.design.evaluation import read_serial
 from betahat.design.model import Model
-from betahat.design.preparing import prepare
 from betahat.errors import (
     BetahatError,
     ConvergenceError,
-    DataError,
-    FormulaError,
     SeparationWarning,
     choose,
     listing,
     setting,
     warn,
-    worded,
 )
 from betahat.estimation import sandwich
 from betahat.estimation.estimates import critical_value, logit_limits, std_errors_from
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.submodels import RefittedSubmodels, Submodels
-from betahat.families.categorical import BaselineLogits, CategoricalFamily, CumulativeLinks, Multinomial
+from betahat.families.categorical import CategoricalFamily, Multinomial
 from betahat.families.links import LINKS
 from betahat.models import saved, summary
-from betahat.models.categorical.likelihood import Layout, MultinomialLayout, OrdinalLayout
+from betahat.models.categorical.likelihood import Layout
 from betahat.models.categorical.maximum import Maximum, maximise
 from betahat.models.categorical.predictor import CategoricalPredictor
 from betahat.models.categorical.response import CategoricalResponse, CategoricalRows, level_weights
 from betahat.models.parametric import ParametricFit
 from betahat.saving.codec import COUNT, NUMBER, Codec, array, one_of, optional, require
 from betahat.saving.plans import TEXTS
-from betahat.support import progress as progress_bar, text
+from betahat.support import text
 from betahat.support.arrays import Floats, Ints
-from betahat.support.calls import public
 from betahat.support.lazy import cached_property, figure
 
 # The information is a square matrix of this size, and is summed for each pair of outcomes.
 MAX_COEFFICIENTS = 5_000
-_LINKS = ("logit", "probit", "cloglog", "cauchit")
-
-
-@public
-def multinom(
-    formula: Any,
-    data: Any,
-    *,
-    weights: Any = None,
-    subset: Any = None,
-    vcov: str = "classical",
-    cluster: Any = None,
-    lag: int | None = None,
-    time: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
-    env: Mapping[str, Any] | None = None,
-    progress: bool = True,
-) -> "MultinomialFit":
-    """Fit a multinomial logistic regression, as R's `nnet::multinom` does.
-
-    Args:
-        formula: As in `lm`. The response is a factor, text or numbers, and its first level is the base.
-        data: As in `lm`.
-        weights: How many cases each row stands for: a column, an expression or an array.
-        subset: As in `lm`.
-        vcov: "classical", "HC0", "HC1" or "HAC".
-        cluster: A column or an array of groups, within which responses may be correlated; or a list of them.
-        lag: As in `lm`.
-        time: As in `lm`.
-        contrasts: As in `lm`.
-        env: As in `lm`.
-        progress: Whether a long call shows a bar.
-
-    Returns:
-        The fit, with a set of coefficients for each level but the first.
-
-    >>> fit = bh.multinom("passengerClass ~ sex", bh.datasets.load("titanic"))
-    >>> fit.levels, fit.predict({"sex": "male"}).round(2)
-    (('1st', '2nd', '3rd'), array([[0.21, 0.2 , 0.58]]))
-    """
-    with progress_bar.task("multinom", progress):
-        model = prepare(
-            formula,
-            data,
-            weights,
-            subset,
-            cluster=cluster,
-            serial=read_serial(vcov, lag, time),
-            contrasts=contrasts,
-            env=env,
-            streams=True,
-        )
-        if model.design.terms.offsets:
-            raise FormulaError(
-                "multinom takes no offset, since it is not clear which outcomes it would shift."
-            )
-        fit: MultinomialFit = CategoricalSettings(MultinomialFit, "logit", vcov).fit(model)
-        return fit
-
-
-@public
-def polr(
-    formula: Any,
-    data: Any,
-    *,
-    link: str = "logit",
-    weights: Any = None,
-    subset: Any = None,
-    vcov: str = "classical",
-    cluster: Any = None,
-    lag: int | None = None,
-    time: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
-    env: Mapping[str, Any] | None = None,
-    progress: bool = True,
-) -> "OrdinalFit":
-    """Fit a proportional odds or other cumulative link model, as R's `MASS::polr` does.
-
-    The link of the probability of level k or a lower one is the threshold ζₖ less X b.
-
-    Args:
-        formula: As in `lm`. The response is a categorical, whose levels are in order, or numbers.
-        data: As in `lm`.
-        link: "logit", "probit", "cloglog" or "cauchit".
-        weights: How many cases each row stands for: a column, an expression or an array.
-        subset: As in `lm`.
-        vcov: "classical", "HC0", "HC1" or "HAC".
-        cluster: A column or an array of groups, within which responses may be correlated; or a list of them.
-        lag: As in `lm`.
-        time: As in `lm`.
-        contrasts: As in `lm`.
-        env: As in `lm`.
-        progress: Whether a long call shows a bar.
-
-    Returns:
-        The fit, whose coefficients are the slopes and then the thresholds.
-
-    >>> list(bh.polr("ordered(passengerClass) ~ sex", bh.datasets.load("titanic")).coef)
-    ['sexmale', '1st|2nd', '2nd|3rd']
-    """
-    settings = CategoricalSettings(
-        OrdinalFit, choose("link", "logit" if link == "logistic" else link, _LINKS), vcov
-    )
-    with progress_bar.task("polr", progress):
-        model = prepare(
-            formula,
-            data,
-            weights,
-            subset,
-            cluster=cluster,
-            serial=read_serial(vcov, lag, time),
-            contrasts=contrasts,
-            env=env,
-            streams=True,
-        )
-        if isinstance(value := model.response_as_given, Factor) and value.kind == "text":
-            label, levels = model.response_label, listing(map(repr, value.occurring()))
-            raise DataError(
-                f"The response {label} is plain text, which has no order. "
-                f"{worded('Make it a categorical, or', 'In the formula,')} write "
-                f"ordered({label}, levels = c(...)) with its levels from low to high. They are {levels}."
-            )
-        if not (model.design.terms.intercept or model.matrix_names):
-            raise FormulaError("The thresholds stand for the intercept. Take the 0 or -1 out of the formula.")
-        if not model.design.terms.intercept:
-            model = model.recoded(replace(model.design.terms, intercept=True))
-        fit: OrdinalFit = settings.fit(model)
-        return fit
+CATEGORY_LINKS = ("logit", "probit", "cloglog", "cauchit")
 
 
 class CategoricalSettings(NamedTuple):
@@ -415,7 +280,7 @@ class CategoricalFit(ParametricFit):
             "iterations": COUNT,
         }
         parts: saved.Fields = {
-            "link": one_of(_LINKS),
+            "link": one_of(CATEGORY_LINKS),
             **saved.VCOV,
             "levels": TEXTS,
             "level_weights": ("_level_weights", array("")),
@@ -427,35 +292,3 @@ class CategoricalFit(ParametricFit):
             parts,
             {"null_deviance": NUMBER, "robust_covariance": ("_robust_covariance", optional(square))},
         )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MultinomialFit(CategoricalFit):
-    """The result of `multinom`. A coefficient's name is its outcome, a colon, and its column."""
-
-    title = "Multinomial logistic model"
-    _family_class = BaselineLogits
-    _layout_class = MultinomialLayout
-
-    @staticmethod
-    def _size(columns: int, links: int) -> int:
-        return columns * links
-
-    def _heading(self) -> str:
-        return f"Log odds of {listing(self.levels[1:])}, each against {self.levels[0]}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OrdinalFit(CategoricalFit):
-    """The result of `polr`."""
-
-    title = "Ordinal model"
-    _family_class = CumulativeLinks
-    _layout_class = OrdinalLayout
-
-    @staticmethod
-    def _size(columns: int, links: int) -> int:
-        return columns - 1 + links
-
-    def _heading(self) -> str:
-        return f"Link: {self.link}; levels: {' < '.join(self.levels)}. A positive slope favours higher levels"

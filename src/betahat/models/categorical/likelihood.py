@@ -16,6 +16,7 @@ from betahat.families.categorical import BaselineLogits, CategoricalFamily, Cumu
 from betahat.linalg.block import Block, add_all
 from betahat.models.categorical.response import CategoricalResponse
 from betahat.support.arrays import Floats, Ints, Mask
+from betahat.support.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class MultinomialLayout(Layout):
 
     family: BaselineLogits
 
-    @property
+    @cached_property
     def free(self) -> Ints:
         return np.flatnonzero(np.tile(self.kept, self.links))
 
@@ -104,7 +105,7 @@ class MultinomialLayout(Layout):
     def owners(self) -> Ints:
         return np.tile(np.arange(len(self.kept) - 1), self.links)
 
-    @property
+    @cached_property
     def metric(self) -> Floats:
         return np.kron(np.eye(self.links), self.structure.decomposition.factor * self.kept)
 
@@ -178,7 +179,7 @@ class OrdinalLayout(Layout):
 
     family: CumulativeLinks
 
-    @property
+    @cached_property
     def free(self) -> Ints:
         return np.flatnonzero(np.append(self.kept, [True] * self.links))[1:]
 
@@ -186,11 +187,12 @@ class OrdinalLayout(Layout):
     def owners(self) -> Ints:
         return np.append(np.arange(1, len(self.kept) - 1), [0] * self.links)
 
-    @property
+    @cached_property
     def metric(self) -> Floats:
         factor, width = self.structure.decomposition.factor * self.kept, len(self.kept)
         # Each threshold meets the slopes as the intercept would, with the sign reversed.
-        root = np.pad(factor, (0, self.links))
+        root = np.zeros((width + self.links,) * 2)
+        root[:width, :width] = factor
         root[0, width:] = -factor[0, 0] / self.links
         root[width:, width:] = factor[0, 0] * (np.eye(self.links) - 1 / self.links)
         return root
@@ -225,8 +227,8 @@ class OrdinalLayout(Layout):
         observed: bool,
     ) -> list[Floats]:
         latent, levels = self._latent(block, working, offset), self.links + 1
-        cuts = np.pad(working[len(self.kept) :], 1, mode="edge")
-        found = self.family.interval(y, cuts[1:].take(y) - latent, cuts.take(y) - latent)
+        cuts = working[len(self.kept) :]
+        found = self.family.interval(y, *(cuts.take(at, mode="clip") - latent for at in (y, y - 1)))
         upper, lower, losses = found.upper, found.lower, found.minus_log
         # Without the bends, this is the outer product of the scores, which is never indefinite.
         at_upper = upper - found.upper_bend if observed else upper
@@ -250,9 +252,8 @@ class OrdinalLayout(Layout):
         thresholds = (
             np.diag(shared[:-1] + shared[1:] - crossed[:, 0]) - np.diag(between, 1) - np.diag(between, -1)
         )
-        return np.append(gram[-1], upper[:-1] - lower[1:]), np.block(
-            [[gram, crossed.T], [crossed, thresholds]]
-        )
+        information = np.concatenate([np.hstack([gram, crossed.T]), np.hstack([crossed, thresholds])])
+        return np.concatenate([gram[-1], upper[:-1] - lower[1:]]), information
 
     def margins(self, y: Ints, moves: Floats) -> Floats:
         padded, rows = np.pad(moves, ((1, 1), (0, 0))), np.arange(len(y))
@@ -273,12 +274,11 @@ class CategoricalLikelihood:
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
         def on_part(model: Model) -> list[Floats]:
-            is_whole = model is self.rows.model
-            rows = self.rows if is_whole else WorkingRows(model, self.rows.basis, keeps=False)
-            y, frame = (
-                (self.response if is_whole else CategoricalResponse(model, self.family)).codes,
-                model.frame,
-            )
+            rows, response, frame = self.rows, self.response, model.frame
+            if model is not rows.model:
+                rows = WorkingRows(model, rows.basis, keeps=False)
+                response = CategoricalResponse(model, self.family)
+            y = response.codes
 
             def work(run: slice) -> list[Floats]:
                 weights, offset = part(frame.weights, run), part(frame.offset, run)

@@ -54,7 +54,7 @@ def _search(likelihood: CategoricalLikelihood, start: Floats | None = None) -> O
         start = layout.start(weights / weights.sum(), float(model.some_rows.frame.full_offset.mean()))
     if (point := likelihood.at(start, observed=True)).deviance == np.inf:
         raise ConvergenceError("Some row's level has probability zero at the start. Check the offset.")
-    return irls(likelihood, point, Subspace(layout.free, np.pad(layout.metric, ((0, 1), (0, 0)))))
+    return irls(likelihood, point, Subspace(layout.free, np.vstack([layout.metric, 0 * start])))
 
 
 def _from_sample(kind: type[Layout], family: CategoricalFamily, model: Model) -> tuple[Layout, Floats] | None:
