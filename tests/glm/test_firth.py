@@ -99,6 +99,17 @@ def test_profile_limits_against_brute_force(is_weighted):
     assert_allclose(2 * (fit.penalized_loglik - np.array(found)), stats.chi2.ppf(0.95, 1), rtol=1e-6)
 
 
+@pytest.mark.parametrize("rows", [60, 500])
+def test_profile_limits_that_are_near_walds_against_brute_force(rows):
+    fit = firth("y ~ x + z", data := sample(5, rows))
+    matrix, y = fit.model_matrix().to_numpy(), data["y"].to_numpy()
+    limits = fit.confint(method="profile").drop("term").to_numpy()
+    found = [best(matrix, y, {j: limit}) for j, pair in enumerate(limits) for limit in pair]
+    assert_allclose(2 * (fit.penalized_loglik - np.array(found)), stats.chi2.ppf(0.95, 1), rtol=1e-7)
+    assert (limits[:, 0] < np.asarray(fit.coef)).all()
+    assert (limits[:, 1] > np.asarray(fit.coef)).all()
+
+
 def test_elimination_takes_each_models_own_penalty():
     fit = firth("y ~ x + z + u + g", sample(1))
     history = bh.eliminate(fit, 0.001).history

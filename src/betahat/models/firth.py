@@ -8,11 +8,11 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import BetahatError, setting, warn, worded
 from betahat.estimation.estimates import Estimates, critical_value
-from betahat.estimation.firth import FirthMaximum, FirthRestrictions, FirthSubmodels, maximise_penalised
+from betahat.estimation.firth.maximum import FirthMaximum, maximise_penalised
+from betahat.estimation.firth.restricted import FirthRestrictions, FirthSubmodels, profile_limits
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
-from betahat.estimation.profile import limits_within
-from betahat.estimation.response import Response, read_response
+from betahat.estimation.response import read_response
 from betahat.estimation.submodels import Submodels
 from betahat.families.family import Family, read_family
 from betahat.models import saved
@@ -83,17 +83,8 @@ class FirthFit(LinearPredictorFit):
         return self._found
 
     @property
-    def _restrictions(self) -> FirthRestrictions:
-        found = self._maximum
-        return FirthRestrictions(found.likelihood, found.solution, found.optimum)
-
-    @property
     def family_instance(self) -> Family:
         return self.settings.family
-
-    @cached_property
-    def response(self) -> Response:
-        return self._found.likelihood.response.on(self.model) if self._found else super().response
 
     @property
     def iterations(self) -> int:
@@ -111,7 +102,7 @@ class FirthFit(LinearPredictorFit):
 
     def nested_deviance(self, smaller: ParametricFit, both: Model) -> float:
         assert smaller.structure is not None
-        return self._restrictions.of_model(smaller.model, smaller.structure, both)
+        return FirthRestrictions.at(self._maximum).of_model(smaller.model, smaller.structure, both)
 
     @cached_property
     def predictor(self) -> LinearPredictor:
@@ -124,14 +115,11 @@ class FirthFit(LinearPredictorFit):
 
     @property
     def submodels(self) -> Submodels:
-        return FirthSubmodels(self._restrictions)
+        return FirthSubmodels(FirthRestrictions.at(self._maximum))
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
-        fits, estimates, critical = self._restrictions, self.estimates, critical_value(level, np.inf)
-        least = self._maximum.optimum.deviance
-        low, high = limits_within(
-            fits, fits, estimates.values, least, estimates.std_errors, critical, 1.0, fits.challenged
-        )
+        values, std_errors = self.estimates.values, self.estimates.std_errors
+        low, high = profile_limits(self._maximum, values, std_errors, critical_value(level, np.inf))
         return {"conf_low": low, "conf_high": high}
 
     @property
