@@ -132,7 +132,7 @@ def test_every_member_that_a_hint_offers_exists():
     cv = bh.cv_glmnet("y ~ x + z", DATA, seed=1)
     results = [("fit", one) for one in (FIT, COUNTS, bh.ksmooth("y ~ x", DATA))]
     results += [("cv", cv), ("path", cv.path), ("selection", bh.step(FIT))]
-    results += [("subsets", bh.regsubsets("y ~ x + z", DATA))]
+    results += [("subsets", bh.regsubsets("y ~ x + z", DATA)), ("fit", bh.lmer("y ~ x + (1 | g)", DATA))]
     names = {name for table in spellings._MEMBERS.values() for theirs in table for name in theirs.split()}
     hinted = set()
     for variable, result in results:

@@ -99,7 +99,7 @@ def test_a_kernel_that_is_barely_used_is_not_compiled(monkeypatch):
     monkeypatch.setattr(jit.Kernel, "seconds_uncompiled", np.inf)
     monkeypatch.setattr(jit, "SECONDS_EACH", 0.01)
     ticks = iter(np.arange(100) * 0.004)
-    monkeypatch.setattr(jit, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(jit, "thread_time", lambda: next(ticks))
     kernel, values, modes = jit.Kernel(double), np.ones(1), []
     for _ in range(5):
         modes.append(kernel.runs_compiled)

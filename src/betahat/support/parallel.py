@@ -54,7 +54,7 @@ def blas_for(rows: int, width: int) -> AbstractContextManager[None]:
 
     Between the two its threads gain nothing, and after each call they spin on the cores that ours need.
     """
-    if rows * width * width <= 200_000:
+    if width <= 25 and rows * width * width <= 200_000:
         return nullcontext()
     return serial_blas if width < 600 else blas.Limit(cores.cap() or sys.maxsize)
 

@@ -8,7 +8,7 @@ order, so the results agree to the last bit.
 
 from collections.abc import Callable
 from functools import update_wrapper
-from time import perf_counter
+from time import thread_time
 from typing import ClassVar, Generic, ParamSpec, TypeVar
 
 from betahat.support.jit.primitives import add_at, add_four_at, dot, each_row, helper, pick
@@ -53,8 +53,8 @@ class Kernel(Generic[Arguments, Result]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if self.runs_compiled:
             return self.compiled(*args, **kwargs)
-        start = perf_counter()
+        start = thread_time()
         result = self.source(*args, **kwargs)
-        Kernel.seconds_uncompiled += (seconds := perf_counter() - start)
+        Kernel.seconds_uncompiled += (seconds := thread_time() - start)
         self._seconds += seconds
         return result
