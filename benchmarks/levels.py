@@ -393,6 +393,22 @@ def grouped(rng: Random, groups: int, spread: float) -> Errors:
     }
 
 
+def grouped_counts(rng: Random, family: str, groups: int, spread: float) -> Errors:
+    """The same for glmer, with 5 to 15 rows in a group."""
+    g, mean = np.repeat(np.arange(groups), 5 + np.arange(groups) % 11), MEANS[family]
+    effects, data = spread * rng.normal(size=groups + 1), {"g": g, "x": rng.normal(size=len(g)), "a": g % 2}
+    data["y"] = rng.binomial(1, mean(effects[g])) if family == "binomial" else rng.poisson(mean(effects[g]))
+    fit, new = bh.glmer("y ~ a + x + (1 | g)", data, family), {"g": [1, groups], "x": [1.0, 1.0], "a": [1, 1]}
+    seen, unseen = misses(fit.interval(new, unseen="population"), mean(effects[[1, groups]]))
+    return {
+        "between": rejects(fit.tidy(), "a"),
+        "within": rejects(fit.tidy(), "x"),
+        "typical group": misses(fit.interval(new, random=False), mean(0.0), 0),
+        "seen group": seen,
+        "new group": unseen,
+    }
+
+
 SCENARIOS = {
     **{
         f"{family} {errors}": Scenario(partial(regression, family=family, errors=errors), 500)
@@ -422,6 +438,17 @@ SCENARIOS = {
             partial(grouped, groups=groups, spread=spread), 500
         )
         for groups, spread in ((12, 1.0), (12, 0.5), (40, 0.5))
+    },
+    **{
+        f"glmer {family} {groups} groups of spread {spread}": Scenario(
+            partial(grouped_counts, family=family, groups=groups, spread=spread), 500
+        )
+        for family, groups, spread in (
+            ("binomial", 12, 0.5),
+            ("binomial", 40, 1.0),
+            ("poisson", 12, 1.0),
+            ("poisson", 40, 0.5),
+        )
     },
     **{f"curve {model}": Scenario(partial(curve, model=model), 500) for model in CURVES},
     **{

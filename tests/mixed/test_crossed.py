@@ -6,7 +6,7 @@ from support import assert_close
 
 import betahat as bh
 from betahat.estimation.mixed import linear
-from betahat.linalg import blocked
+from betahat.linalg import blocked, pattern
 from betahat.support.jit import Kernel
 
 
@@ -22,13 +22,13 @@ def rows(spread):
 def as_if_large(monkeypatch):
     def switch():
         monkeypatch.setattr(linear, "_COSTLY_DENSE", 1)
+        monkeypatch.setattr(blocked, "_LEVELS_AT_ONCE", 50)
         for name, value in {
             "_SMALL": 0,
             "_FILLED": 2,
             "_ENTRIES_AT_ONCE": 2_000,
-            "_LEVELS_AT_ONCE": 50,
         }.items():
-            monkeypatch.setattr(blocked, name, value)
+            monkeypatch.setattr(pattern, name, value)
 
     return switch
 

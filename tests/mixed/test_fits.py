@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import optimize, special
 from scipy.special import expit
 from streams.sample_data import write_parts
 from support import assert_close
 
 import betahat as bh
 from betahat.errors import BetahatError, ConvergenceError, DataError, FormulaError
-from betahat.estimation.mixed import random_effects
+from betahat.estimation.mixed import learning
 
 RANDOM = np.random.default_rng(0)
 G, H = RANDOM.integers(20, size=200), RANDOM.integers(6, size=200)
@@ -123,12 +124,57 @@ def test_a_singular_fit_names_the_variance(terms, effects, note):
     assert [note in one.replace("g:s", "s:g") for one in fit.notes] == [True]
 
 
-def test_groups_that_separate_the_outcomes_get_a_note(tmp_path):
-    fit = bh.glmer("b ~ x + (1 | g)", changed(b=X + U[G] > 0))
-    assert spreads(fit)[0] >= 100
-    assert ["the groups of g all but separate" in note for note in fit.notes] == [True]
+def in_groups(family, groups, rows, spread, intercept, slope, seed=0):
+    rng = np.random.default_rng(seed)
+    g, x = np.arange(groups).repeat(rows), rng.normal(size=groups * rows)
+    eta = intercept + slope * x + spread * rng.normal(size=groups)[g]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(1, special.expit(eta))
+    return {"y": y, "x": x, "g": g}
+
+
+def spread_by_quadrature(data, family):
+    """The standard deviation at the maximum of the exact likelihood."""
+    nodes = np.linspace(-6, 6, 241)
+    x, y = (data[name].reshape(data["g"].max() + 1, -1, 1) for name in "xy")
+
+    def criterion(parameters):
+        eta = parameters[0] + parameters[1] * x + parameters[2] * nodes
+        rows = y * eta - (np.exp(eta.clip(max=30)) if family == "poisson" else np.logaddexp(0, eta))
+        return -special.logsumexp(rows.sum(axis=1) - nodes**2 / 2, axis=1).sum()
+
+    return abs(optimize.minimize(criterion, [0, 1, 3]).x[2])
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        ("binomial", 100, 2, 5, 0, 1),
+        ("binomial", 60, 5, 3, -4, 1),
+        ("binomial", 20, 6, 10, 0, 15, 1),
+        ("poisson", 100, 2, 2, -4, 0.3),
+    ],
+)
+def test_groups_that_all_but_separate_get_a_warning(design, tmp_path):
+    data, family = in_groups(*design), design[0]
+    with pytest.warns(bh.BetahatWarning, match="the groups of g all but separate"):
+        fit = bh.glmer("y ~ x + (1 | g)", data, family)
+    assert 1.8 * spread_by_quadrature(data, family) < spreads(fit)[0] < 40
+    assert ["all but separate" in note for note in fit.notes] == [True]
     fit.save(tmp_path / "fit.json")
     assert bh.load(tmp_path / "fit.json").notes == fit.notes
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_groups_that_separate_completely_get_a_warning(link):
+    with pytest.warns(bh.BetahatWarning, match="all but separate"):
+        bh.glmer("b ~ x + (1 | g)", changed(b=X + U[G] > 0), link=link)
+
+
+def test_a_large_variance_that_the_rows_settle_is_not_taken_for_separation():
+    fit = bh.glmer("y ~ x + (1 | g)", data := in_groups("binomial", 30, 60, 10, 0, 20))
+    assert spreads(fit)[0] == pytest.approx(spread_by_quadrature(data, "binomial"), rel=0.05)
+    assert spreads(fit)[0] > 14
+    assert not fit.notes
 
 
 def test_a_slope_in_small_units_is_not_taken_for_separation():
@@ -174,7 +220,7 @@ class TestTheSameModelWrittenOtherwise:
 def test_a_rare_level_may_vary(monkeypatch):
     data = changed(f=np.where(np.arange(200) < 3, "rare", "common"))
     expected = bh.lmer("y ~ x + (f | h)", data)
-    monkeypatch.setattr(random_effects, "_SAMPLE_ROWS", 5)
+    monkeypatch.setattr(learning, "_SAMPLE_ROWS", 5)
     assert bh.lmer("y ~ x + (f | h)", data).loglik == pytest.approx(expected.loglik, abs=1e-7)
 
 

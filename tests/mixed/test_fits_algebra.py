@@ -10,8 +10,8 @@ import betahat as bh
 from betahat.design.preparing import prepare
 from betahat.errors import ConvergenceError
 from betahat.estimation.mixed import laplace, linear, search
-from betahat.estimation.mixed.random_effects import learn_random_effects
-from betahat.linalg.blocked import Factor
+from betahat.estimation.mixed.learning import learn_random_effects
+from betahat.linalg.blocked import BlockedCholesky
 
 
 def rows(count=240, levels=24, crossed=5):
@@ -62,7 +62,7 @@ def test_the_factor_is_that_of_the_dense_covariance(terms, size, singular):
     if singular:
         sizes, axes = np.linalg.eigh(roots[-1])
         roots[-1] = axes[:, 1:] * sizes[1:] @ axes[:, 1:].T
-    factor, parts = Factor(z.pattern, z.gram(w), roots), dense_columns(z)
+    factor, parts = BlockedCholesky(z.pattern, z.gram(w), roots), dense_columns(z)
     whole = np.hstack(parts)
     sigma = block_diag(*(np.kron(np.eye(n), a @ a) for n, a in zip(z.pattern.levels, roots, strict=True)))
     v = np.diag(1 / w) + whole @ sigma @ whole.T

@@ -6,7 +6,7 @@ system is sparse enough to be factorised.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from betahat.errors import ConvergenceError
 from betahat.linalg.kernels import add_round_trip
 from betahat.support import parallel
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints, spans
 from betahat.support.jit import Kernel
 from betahat.support.lazy import cached_property
 
@@ -153,11 +153,10 @@ class Crossed:
 
     def loses_links(self) -> bool:
         """Whether a level that seems singled out has links to others, too light to survive rounding."""
-        starts, is_singled_out = np.cumsum([0, *self.sizes[1:]]), np.isinf(self._diagonal)
-        for start, stop in pairwise(starts):
-            if is_singled_out[start:stop].any():
-                cells = self.border[:, start:stop] > 0
-                if (cells.T @ (np.diff(cells.indptr) > 1))[is_singled_out[start:stop]].any():
+        for span in spans(self.sizes[1:]):
+            if (is_singled_out := np.isinf(self._diagonal[span])).any():
+                cells = self.border[:, span] > 0
+                if (cells.T @ (np.diff(cells.indptr) > 1))[is_singled_out].any():
                     return True
         return False
 
@@ -218,13 +217,13 @@ class Crossed:
             earlier = np.where(is_open, size, np.inf)
         return False
 
-    def components(self, one: int, other: int) -> Ints:
+    def _components(self, one: int, other: int) -> Ints:
         """For the levels of one factor and then of a later one, which connected set of both each is in."""
         from scipy.sparse import csgraph, csr_array
 
-        starts = np.cumsum([0, 0, *self.sizes[1:]])
-        table = self.border if one == 0 else self.inner[starts[one] : starts[one + 1]]
-        table = table if len(self.sizes) == 2 else table[:, starts[other] : starts[other + 1]]
+        places = spans((0, *self.sizes[1:]))
+        table = self.border if one == 0 else self.inner[places[one]]
+        table = table if len(self.sizes) == 2 else table[:, places[other]]
         (rows, columns), ends = table.shape, table.indptr
         graph = csr_array(
             (table.data, table.indices + rows, np.pad(ends, (0, columns), "edge")),
@@ -232,8 +231,14 @@ class Crossed:
         )
         return np.asarray(csgraph.connected_components(graph, connection="weak")[1])
 
-    def rank(self, with_first: Sequence[Ints]) -> int:
-        """That of D, given each other factor's `components` with the first.
+    @cached_property
+    def components(self) -> tuple[Ints, ...]:
+        """Those of the first factor with each later one."""
+        return tuple(self._components(0, place) for place in range(1, len(self.sizes)))
+
+    @property
+    def rank(self) -> int:
+        """That of D.
 
         Past two factors it is exact for few levels. Otherwise it may be a little high, which is cautious.
         """
@@ -244,7 +249,7 @@ class Crossed:
                 (np.linalg.eigvalsh(self._complement().toarray() * scale * scale[:, None]) > 1e-11).sum()
             )
         repeats = (
-            max([sets.max(), *(self.components(earlier, place).max() for earlier in range(1, place))]) + 1
-            for place, sets in enumerate(with_first, 1)
+            max([sets.max(), *(self._components(earlier, place).max() for earlier in range(1, place))]) + 1
+            for place, sets in enumerate(self.components, 1)
         )
         return sum(sizes) - int(sum(repeats))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.data.factor import coded_numbers
 from betahat.data.results import DataFrame, make_table
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
@@ -13,20 +12,17 @@ from betahat.design.streams.stream import Stream
 from betahat.errors import BetahatError, listing, setting, spelled, warn
 from betahat.estimation import sandwich
 from betahat.estimation.effects import Effects
-from betahat.estimation.least_squares import Solution, model_target
+from betahat.estimation.least_squares import Solution
 from betahat.estimation.linear_predictor import LinearPredictor
+from betahat.estimation.panel.estimate import Outcome, estimate_panel
 from betahat.estimation.panel.groups import Groups
-from betahat.estimation.panel.instruments import two_stage
-from betahat.estimation.panel.likelihood import maximise_within
 from betahat.estimation.panel.perfect_rows import learn_groups
 from betahat.estimation.panel.predictor import PanelPredictor
-from betahat.estimation.panel.within import WithinEncoder, regress_within
+from betahat.estimation.panel.within import WithinEncoder
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.estimation.resampling import Resampling
 from betahat.estimation.response import Response, read_response
 from betahat.families.family import GAUSSIAN, Family
-from betahat.linalg.crossed import Crossed
-from betahat.linalg.pairs import pair_counts
 from betahat.models import family_parameters, saved, summary
 from betahat.models.linear import TermsFit
 from betahat.saving.codec import (
@@ -51,29 +47,6 @@ from betahat.support.lazy import cached_property, figure
 _WEAK = 10.0
 
 
-class _Outcome(NamedTuple):
-    deviance: float
-    # The degrees of freedom that the effects take.
-    absorbed: int
-    # For a linear model, the sum of squares that the effects alone leave.
-    within_squares: float
-    # The statistic, df and p-value of each test of the instruments.
-    tests: Floats | None
-
-
-def _rank_with_copies(model: Model, groups: Groups, copied: tuple[str, ...]) -> int:
-    """That of the effects if each copy of a cluster has its own. They come out equal, so one is fitted."""
-    keys, clusters = model.frame.clusters
-    split = (
-        coded_numbers(codes * len(keys) + clusters)[1] if one.name in copied else codes
-        for one, codes in zip(groups.groupings, groups.codes(model.frame), strict=True)
-    )
-    every = sorted(split, key=np.max, reverse=True)
-    sizes, totals = tuple(int(codes.max()) + 1 for codes in every), np.hstack(list(map(np.bincount, every)))
-    crossed = Crossed(sizes, totals.astype(np.float64), *pair_counts(every, sizes))
-    return crossed.rank(tuple(crossed.components(0, place) for place in range(1, len(every))))
-
-
 class PanelSettings(NamedTuple):
     family: Family = GAUSSIAN
     vcov: str = "classical"
@@ -82,7 +55,7 @@ class PanelSettings(NamedTuple):
     copied: tuple[str, ...] = ()
 
     def fit(self, model: Model) -> "PanelFit":
-        family, terms = self.family, model.design.terms
+        family = self.family
         if self.vcov in ("HC2", "HC3"):
             raise BetahatError(
                 f"{self.vcov} needs leverages, which absorbed effects and instruments do not give. "
@@ -101,39 +74,11 @@ class PanelSettings(NamedTuple):
         with model.solving():
             # Any numbers suit a linear model, so it needs no pass to check them.
             groups, response = learn_groups((Response if family.is_linear else read_response)(model, family))
-            sandwich.check_kind(self.vcov, model := response.model)
-            stages = two_stage(model, groups) if terms.instrumented else None
-            if family.is_linear:
-                within = stages.within if stages else regress_within(model, groups, model_target)
-                factor = stages.triangle.factor if stages else within.solution.decomposition.triangle.factor
-                deviance, squares = (
-                    stages.rss if stages else float(factor[-1, -1] ** 2),
-                    float(np.sum(factor[1:, -1] ** 2)),
-                )
-            else:
-                (within, deviance), squares = maximise_within(response, groups), np.nan
-            crossed, solution = within.crossed, within.solution
-            components = (
-                tuple(crossed.components(0, place) for place in range(1, len(groups.sizes)))
-                if crossed
-                else ()
-            )
-            absorbed = crossed.rank(components) if crossed else 0
-            if self.copied:
-                absorbed = _rank_with_copies(model, groups, self.copied)
-            left = len(model.data) - solution.decomposition.rank - max(absorbed - 1, 0)
-            tests = stages.diagnostics(len(model.data), left, terms.intercept) if stages else None
-        predictor = PanelPredictor(
-            LinearPredictor(solution, solution), within.encoder, within.levels, components
-        )
-        scoring = replace(predictor, encoder=stages.predicted) if stages else None
+            sandwich.check_kind(self.vcov, response.model)
+            predictor, outcome, predicted, is_perfect = estimate_panel(response, groups, self.copied)
         kind = AbsorbedGeneralizedFit if self.is_from_glm else PanelFit
-        known = (
-            {"_is_perfect": bool(left > 0 and deviance**0.5 <= 1e-14 * within.magnitude)}
-            if family.is_linear
-            else {}
-        )
-        fit = kind(model, self, predictor, _Outcome(deviance, absorbed, squares, tests), scoring, known=known)
+        known = {"_is_perfect": is_perfect} if family.is_linear else {}
+        fit = kind(response.model, self, predictor, outcome, predicted, known=known)
         for note in fit._absorption_notes + fit._instrument_notes:
             warn(note)
         return fit
@@ -151,7 +96,7 @@ class PanelFit(TermsFit):
 
     settings: PanelSettings
     _predictor: PanelPredictor
-    _outcome: _Outcome
+    _outcome: Outcome
     # With instruments, the same on the predicted columns. A loaded fit has its covariance instead.
     _predicted: PanelPredictor | None = None
 
@@ -412,24 +357,18 @@ class PanelFit(TermsFit):
             )
             return PanelPredictor(LinearPredictor(solution, solution), encoder, levels, components)
 
-        def opened(family: Family, vcov: str, outcome: _Outcome, known: Any, **parts: Any) -> PanelFit:
+        def opened(family: Family, vcov: str, outcome: Outcome, known: Any, **parts: Any) -> PanelFit:
             settings = PanelSettings(family, vcov, cls is AbsorbedGeneralizedFit)
             return cls(model, settings, predictor(**parts), outcome, known=known)
 
         whole_numbers = converted(array(""), np.asarray, lambda x: x.astype(np.intp))
+        outcome = record(
+            Outcome, deviance=NUMBER, absorbed=COUNT, within_squares=NUMBER, tests=optional(array(3, ""))
+        )
         parts: saved.Fields = {
             "family": ("family_instance", saved.FAMILY),
             **saved.VCOV,
-            "outcome": (
-                "_outcome",
-                record(
-                    _Outcome,
-                    deviance=NUMBER,
-                    absorbed=COUNT,
-                    within_squares=NUMBER,
-                    tests=optional(array(3, "")),
-                ),
-            ),
+            "outcome": ("_outcome", outcome),
             "solution": ("structure", saved.solution(dense)),
             "groupings": ("_groups.groupings", sequence(grouping_codec(model))),
             "projections": ("_predictor.encoder.projections", converted(array(""), np.ravel, np.asarray)),

@@ -60,6 +60,11 @@ class FittedBlock:
         half[np.vecdot(half, half) * sizes < SINGULAR / 2] = 0.0
         return half @ half.T
 
+    def variance_left(self, gram: Floats) -> float:
+        """That of a level's effects given the other blocks', on average, from its diagonal of Z'WZ."""
+        inner = np.eye(len(self.root)) + self.root @ np.moveaxis(gram, 2, 0) @ self.root
+        return float(np.trace(self.root @ np.linalg.inv(inner).mean(axis=0) @ self.root))
+
     @property
     def singular_sets(self) -> list[slice]:
         return [
@@ -96,9 +101,8 @@ class MixedPredictor(ParametricPredictor):
             total = np.zeros(rows.stop - rows.start)
             for one in self.blocks:
                 codes = one.block.grouping.codes(frame, rows)
-                total += (one.block.columns(frame, rows) * one.modes.take(codes, axis=1)).sum(axis=0) * (
-                    codes >= 0
-                )
+                columns = one.block.columns(frame, rows)
+                total += (columns * one.modes.take(codes, axis=1)).sum(axis=0) * (codes >= 0)
             return total
 
         return model.by_row(work)

@@ -19,8 +19,8 @@ from betahat.estimation.mixed.random_effects import RandomEffects, RandomRows
 from betahat.estimation.mixed.search import covariance_root, minimise
 from betahat.estimation.response import Response
 from betahat.families.family import Family
-from betahat.linalg.blocked import Factor
-from betahat.support.arrays import Floats
+from betahat.linalg.blocked import BlockedCholesky
+from betahat.support.arrays import Floats, unflattened
 from betahat.support.lazy import cached_property
 
 _NUDGE = 1e-3
@@ -60,33 +60,22 @@ class _Conditional(Likelihood):
     fixed: Floats = field(kw_only=True)
 
     def blocks(self, flat: Floats) -> list[Floats]:
-        shapes = list(zip(self.z.pattern.widths, self.z.pattern.levels, strict=True))
-        pieces = np.split(flat, np.cumsum([width * levels for width, levels in shapes]))
-        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)]
+        return unflattened(flat, list(zip(self.z.pattern.widths, self.z.pattern.levels, strict=True)))
 
     def modes(self, coefficients: Floats) -> list[Floats]:
         return [root @ root @ its for root, its in zip(self.roots, self.blocks(coefficients), strict=True)]
 
     def at(self, coefficients: Floats, *, observed: bool) -> Point:
-        family, y, prior, modes = (
-            self.family,
-            self.response.y,
-            self.response.weights,
-            self.modes(coefficients),
-        )
+        family, y, prior = self.family, self.response.y, self.response.weights
+        modes = self.modes(coefficients)
         mean = family.link.mean(eta := self.fixed + self.z.dot(modes))
         deviance = family.deviance(y, prior, eta, mean) + float(coefficients @ _flat(modes))
         if not (deviance < np.inf and family.accepts(eta, mean.value)):
             return Point(coefficients, np.inf, coefficients, None, 0.0)
         score, weights = family.derivatives(y, prior, eta, mean, observed=observed)
         excess = _flat(self.z.sums(score[None])) - coefficients
-        return Point(
-            coefficients,
-            deviance,
-            _flat(self.modes(excess)),
-            _Information(self, eta, score, weights, excess),
-            0.0,
-        )
+        information = _Information(self, eta, score, weights, excess)
+        return Point(coefficients, deviance, _flat(self.modes(excess)), information, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +88,9 @@ class _Information:
     excess: Floats
 
     @cached_property
-    def factor(self) -> Factor:
+    def factor(self) -> BlockedCholesky:
         z = self.conditional.z
-        return Factor(z.pattern, z.gram(self.weights), self.conditional.roots)
+        return BlockedCholesky(z.pattern, z.gram(self.weights), self.conditional.roots)
 
     def solve(self, score: Floats) -> Floats | None:
         try:
@@ -117,11 +106,8 @@ class _LaplacePoint:
     def __init__(self, problem: _Problem, parameters: Floats, near: "_LaplacePoint | None") -> None:
         self.problem, self.parameters = problem, parameters
         variances, shift, self._position = problem.split(parameters)
-        z, self.roots, self.response = (
-            problem.z,
-            problem.random.roots(variances),
-            problem.response(self._position),
-        )
+        z, self.roots = problem.z, problem.random.roots(variances)
+        self.response = problem.response(self._position)
         fixed = problem.eta + shift @ problem.x
         conditional = _Conditional(problem.likelihood.rows, self.response, z=z, roots=self.roots, fixed=fixed)
         start = None
@@ -129,7 +115,8 @@ class _LaplacePoint:
             rows = near.observed
             sums = z.sums((rows.score + rows.weights * (rows.eta - fixed))[None])
             start = conditional.at(
-                _flat(Factor(z.pattern, rows.factor.gram, self.roots).solve(sums).pulls), observed=True
+                _flat(BlockedCholesky(z.pattern, rows.factor.gram, self.roots).solve(sums).pulls),
+                observed=True,
             )
         if start is None or not start.deviance < np.inf:
             start = conditional.at(np.zeros(np.dot(z.pattern.widths, z.pattern.levels)), observed=True)
@@ -191,9 +178,8 @@ class _LaplacePoint:
                 response.loglik(np.array(family.deviance(response.y, response.weights, eta, mean)))
             )
             values.append(direct + float(self._spread @ weights + self._through_modes[1] @ score))
-        return [(values[2] - values[0]) / (2 * _NUDGE)], [
-            abs(values[2] - 2 * values[1] + values[0]) / _NUDGE**2 + 1e-6
-        ]
+        below, here, above = values
+        return [(above - below) / (2 * _NUDGE)], [abs(above - 2 * here + below) / _NUDGE**2 + 1e-6]
 
     @cached_property
     def gradient(self) -> Floats:
@@ -266,9 +252,8 @@ def estimate_laplace(response: Response, random: RandomEffects) -> LaplaceEstima
         )
 
     best, hessian = search(problem, np.concatenate([0.6 * random.identity, np.zeros(len(x)), position]))
-    count, constant = len(best.parameters) - len(position), 0.0
-    if not position:
-        constant = -2 * float(response.loglik(np.zeros(())))
+    count = len(best.parameters) - len(position)
+    constant = 0.0 if position else -2 * float(response.loglik(np.zeros(())))
     final = best.family
     if (
         position

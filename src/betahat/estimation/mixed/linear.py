@@ -14,14 +14,13 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.errors import DataError
-from betahat.estimation.least_squares import Solution, least_squares
+from betahat.estimation.least_squares import Solution, least_squares, model_target
 from betahat.estimation.mixed.estimate import FittedBlock, fixed_solution
 from betahat.estimation.mixed.random_effects import RandomEffects
 from betahat.estimation.mixed.search import covariance_root, minimise
-from betahat.linalg.block import add_all
-from betahat.linalg.blocked import Factor, Pattern, Symmetric
+from betahat.linalg.blocked import BlockedCholesky
 from betahat.linalg.factorize import invert_upper
-from betahat.support import parallel
+from betahat.linalg.pattern import Pattern, Symmetric
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
@@ -45,32 +44,15 @@ class LinearProblem:
 
     @staticmethod
     def of(model: Model, random: RandomEffects, *, reml: bool) -> "LinearProblem":
-        structure, pattern = least_squares(model), random.pattern
+        structure = least_squares(model)
         found = structure.decomposition
         if len(model.data) <= found.rank or found.rss**0.5 <= 1e-15 * found.magnitude[-1]:
             raise DataError("The fixed effects fit every row exactly, so there are no variances to estimate.")
-
-        def in_part(part: Model) -> list[Floats]:
-            y, frame = part.response_less_offset(), part.frame
-
-            def work(run: slice) -> list[Floats]:
-                weights = np.ones(1) if frame.weights is None else frame.weights[run]
-                block, z = found.basis.convert(part.block(run, y[run])), random.rows(frame, run)
-                sums = (
-                    np.array([block.group_sums(column * weights, codes, count) for column in columns])
-                    for codes, columns, count in zip(z.codes, z.columns, pattern.levels, strict=True)
-                )
-                diagonals, links = z.gram(weights)
-                return [np.log(weights).sum(keepdims=True), *diagonals, *sums, *links.values()]
-
-            longest = max([*pattern.levels, *map(len, pattern.keys.values())])
-            return parallel.fold(work, part.encoder.chunks(len(y), 2 * longest), add_all)
-
-        (log_weights,), *tables = model.over(in_part, add_all)
-        count, turn = len(pattern.levels), np.column_stack([structure.orthonormal, found.inverse[:, -1]])
-        gram = Symmetric(tables[:count], dict(zip(pattern.keys, tables[2 * count :], strict=True)))
-        sums = [turn.T @ table.swapaxes(1, 2) for table in tables[count : 2 * count]]
-        return LinearProblem(random, structure, gram, sums, len(model.data), float(log_weights), reml)
+        gram, sums, log_weights = random.tables(model, found.basis, model_target)
+        turn = np.column_stack([structure.orthonormal, found.inverse[:, -1]]).T
+        return LinearProblem(
+            random, structure, gram, [turn @ its for its in sums], len(model.data), log_weights, reml
+        )
 
     def of_block(self, k: int) -> "LinearProblem":
         """With the effects of one grouping alone."""
@@ -92,7 +74,7 @@ class LinearProblem:
 class LinearPoint:
     def __init__(self, problem: LinearProblem, parameters: Floats) -> None:
         self.problem, self.parameters, self.roots = problem, parameters, problem.random.roots(parameters)
-        factor = Factor(problem.random.pattern, problem.gram, self.roots)
+        factor = BlockedCholesky(problem.random.pattern, problem.gram, self.roots)
         self.solved = factor.solve(problem.sums)
         triangle = np.linalg.cholesky(np.eye(len(self.solved.explained)) - self.solved.explained).T
         # The fixed effects' covariance is the dispersion × root root'. `share` is of least squares' RSS.
@@ -172,7 +154,7 @@ class LinearPoint:
                 variances, axes = np.linalg.eigh(before + change[its, its])
                 least = np.vecdot(axes.T @ before, axes.T) / 10
                 moved[its, its] = axes * np.sqrt(np.maximum(variances, least)) @ axes.T
-            parameters.append(moved[np.triu(block.directions).nonzero()[1:]])
+            parameters.append(block.parameters(moved))
         return np.concatenate(parameters), float(downhill @ step) / 2
 
     def covariance_changes(self) -> Floats:

@@ -15,10 +15,10 @@ from betahat.design.model import Model
 from betahat.estimation.estimates import Estimates
 from betahat.estimation.least_squares import Solution
 from betahat.estimation.mixed.estimate import FittedBlock
-from betahat.estimation.mixed.random_effects import RandomEffects, learn_random_effects
-from betahat.linalg.block import add_all
-from betahat.linalg.blocked import Factor, Pair, Pattern, Symmetric
-from betahat.support import parallel
+from betahat.estimation.mixed.learning import learn_pattern
+from betahat.estimation.mixed.random_effects import RandomEffects, bilinear
+from betahat.linalg.blocked import BlockedCholesky
+from betahat.linalg.pattern import Pair, Pattern, Symmetric
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 
@@ -42,28 +42,13 @@ class GroupSums(NamedTuple):
         blocks: Sequence[FittedBlock],
         weights_in: Callable[[Model], Floats | None],
     ) -> "GroupSums":
-        pattern, count = learn_random_effects(model, has_residual=False).pattern, len(blocks)
-        random = RandomEffects(tuple(one.block for one in blocks), pattern)
-
-        def in_part(part: Model) -> list[Floats]:
-            frame, every = part.frame, weights_in(part)
-
-            def work(run: slice) -> list[Floats]:
-                weights = np.ones(run.stop - run.start) if every is None else every[run]
-                block, z = solution.basis.convert(part.block(run)), random.rows(frame, run)
-                sums = (
-                    np.array([block.group_sums(column * weights, codes, levels).T for column in columns])
-                    for codes, columns, levels in zip(z.codes, z.columns, pattern.levels, strict=True)
-                )
-                diagonals, links = z.gram(weights)
-                return [*diagonals, *sums, *links.values()]
-
-            longest = max([*pattern.levels, *map(len, pattern.keys.values())])
-            return parallel.fold(work, part.encoder.chunks(len(frame), 2 * longest), add_all)
-
-        tables = model.over(in_part, add_all)
-        keys = list(pattern.keys.values())
-        return GroupSums(keys, tables[:count], tables[2 * count :], tables[count : 2 * count])
+        its = tuple(one.block for one in blocks)
+        random = RandomEffects(its, learn_pattern(model, its))
+        with np.errstate(divide="ignore"):  # A weight can be zero.
+            gram, sums, _ = random.tables(
+                model, solution.basis, lambda part: (np.zeros(len(part.frame)), weights_in(part))
+            )
+        return GroupSums(list(random.pattern.keys.values()), gram.diagonals, list(gram.links.values()), sums)
 
 
 class Spread(NamedTuple):
@@ -83,10 +68,6 @@ class Spread(NamedTuple):
     def df(self) -> Floats:
         with np.errstate(all="ignore"):
             return np.where(self.uncertainty > 0, (self.variance / self.uncertainty) ** 2, np.inf)
-
-
-def _form(left: Floats, middle: Floats, right: Floats) -> Floats:
-    return np.asarray(np.einsum("ai,abi,bi->i", left, middle, right))
 
 
 def _df(one: FittedBlock) -> float:
@@ -113,7 +94,7 @@ def with_new_groups(
     spread: Spread, model: Model, one: FittedBlock, dispersion: float, is_new: Floats | float = 1.0
 ) -> Spread:
     """With a block's own variance added in the rows that are in new groups."""
-    columns = one.root.T @ one.block.columns(model.frame, slice(0, len(model.frame)))
+    columns = one.root.T @ one.block.columns(model.frame)
     return spread.plus(dispersion * is_new * np.sum(columns**2, axis=0), _df(one))
 
 
@@ -144,12 +125,12 @@ class PredictionError:
         return list(map(_raised, self.fitted, self.sums.diagonals))
 
     @cached_property
-    def _factor(self) -> Factor:
+    def _factor(self) -> BlockedCholesky:
         sums, pairs = self.sums, list(combinations(range(len(self.fitted)), 2))
         widths, levels = zip(*(one.modes.shape for one in self.fitted), strict=True)
         pattern = Pattern(levels, widths, dict(zip(pairs, sums.keys, strict=True)))
         gram = Symmetric(list(sums.diagonals), dict(zip(pairs, sums.links, strict=True)))
-        return Factor(pattern, gram, self._roots)
+        return BlockedCholesky(pattern, gram, self._roots)
 
     @cached_property
     def blocks(self) -> list[FittedBlock]:
@@ -189,10 +170,7 @@ class PredictionError:
         frame, blocks = model.frame, self.blocks
         codes = [one.block.grouping.codes(frame) for one in blocks]
         # An unseen group has no fitted effect, so its columns count as zero here.
-        z = [
-            one.block.columns(frame, slice(0, len(frame))) * (its >= 0)
-            for one, its in zip(blocks, codes, strict=True)
-        ]
+        z = [one.block.columns(frame) * (its >= 0) for one, its in zip(blocks, codes, strict=True)]
 
         def made_up(run: slice) -> Floats:
             parts = (
@@ -203,11 +181,11 @@ class PredictionError:
 
         conditional = np.zeros(len(frame))
         for one, columns, its in zip(blocks, z, codes, strict=True):
-            conditional += _form(columns, one.conditional_covariance.take(its, axis=2), columns)
+            conditional += bilinear(columns, one.conditional_covariance.take(its, axis=2), columns)
         for k, j in combinations(range(len(blocks)), 2):
             rows = np.flatnonzero((codes[k] >= 0) & (codes[j] >= 0))
             between = self._between((k, j), codes[k][rows], codes[j][rows])
-            conditional[rows] += 2 * _form(z[k][:, rows], between, z[j][:, rows])
+            conditional[rows] += 2 * bilinear(z[k][:, rows], between, z[j][:, rows])
         spread = of_fixed(model, self.solution, self.estimates, made_up)
         # The more a group's effect is shrunk, the more its variance rests on the few groups, not the rows.
         prior = sum(

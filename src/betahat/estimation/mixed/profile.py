@@ -20,7 +20,7 @@ from betahat.estimation.mixed.linear import LinearPoint, LinearProblem
 from betahat.estimation.mixed.random_effects import RandomEffects
 from betahat.estimation.profile import warn_of_failed_profile
 from betahat.estimation.response import Response
-from betahat.linalg.blocked import Factor
+from betahat.linalg.blocked import BlockedCholesky
 from betahat.support import progress
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
@@ -184,7 +184,7 @@ def linear_surface(problem: LinearProblem, solution: Solution, blocks: Sequence[
 
     def evaluate(x: Floats) -> tuple[float, Floats]:
         roots, residual, precision = random.roots(x[:count]), np.append(-x[count:-1], 1.0), exp(-x[-1])
-        factor = Factor(random.pattern, problem.gram, roots)
+        factor = BlockedCholesky(random.pattern, problem.gram, roots)
         solved = factor.solve(problem.sums)
         left = precision * (residual - solved.explained @ residual)
         pulls = [residual @ its for its in solved.pulls]
@@ -196,10 +196,7 @@ def linear_surface(problem: LinearProblem, solution: Solution, blocks: Sequence[
         gradient = np.concatenate([random.gradient(roots, slopes), -2 * left[:-1], [rows - squares]])
         return factor.log_determinant + rows * x[-1] + squares, gradient
 
-    parameters = [
-        np.tensordot(one.block.directions, one.root, 2) / one.block.directions.sum((1, 2)) for one in blocks
-    ]
-    point = LinearPoint(problem, np.concatenate(parameters))
+    point = LinearPoint(problem, np.concatenate([one.block.parameters(one.root) for one in blocks]))
     of_fixed = 2 * rows / point.share * np.linalg.inv(point.root @ point.root.T)
     return Surface(
         random,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -13,21 +13,15 @@ from betahat.design.encoder import Encoder
 from betahat.design.frame import Frame
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
-from betahat.design.streams.stream import Stream
-from betahat.errors import BetahatError, DataError, FormulaError, listing
+from betahat.estimation.least_squares import Target
 from betahat.formula.terms import Term, Terms
-from betahat.linalg.blocked import Pair, Pattern, Symmetric
-from betahat.linalg.factorize import invert_upper, r_factor
-from betahat.support.arrays import Floats, Ints
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import add_all
+from betahat.linalg.pattern import Pair, Pattern, Symmetric
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Ints, spans
 from betahat.support.lazy import cached_property
 
-# Of the effects that are crossed with the largest grouping's. A square matrix of this size takes 5 GB.
-# lmer holds one, or two if a variance is near zero. glmer holds several.
-MAX_CROSSED_EFFECTS = 25_000
-MAX_VARYING_COLUMNS = 30
-_SAMPLE_ROWS = 2_000
-# A column is aliased if the earlier ones leave less than this share of its length.
-_ALIASED = 1e-11
 _FEW_EFFECTS, _NEGLIGIBLE_ROOT = 500, 1e-3
 
 
@@ -62,17 +56,15 @@ class RandomBlock:
     @cached_property
     def sets(self) -> list[slice]:
         """The places of each design's columns."""
-        ends = np.cumsum([design.width for design in self.designs]).tolist()
-        return [slice(end - design.width, end) for end, design in zip(ends, self.designs, strict=True)]
+        return spans(design.width for design in self.designs)
 
     @cached_property
     def _encoders(self) -> list[Encoder]:
         return list(map(Encoder, self.designs))
 
-    def columns(self, frame: Frame, rows: slice) -> Floats:
-        return self.whitening.T @ np.vstack(
-            [one.encode(frame, rows).toarray()[:-1] for one in self._encoders]
-        )
+    def columns(self, frame: Frame, rows: slice | None = None) -> Floats:
+        blocks = (one.encode(frame, rows or slice(0, len(frame))) for one in self._encoders)
+        return self.whitening.T @ np.vstack([block.toarray()[:-1] for block in blocks])
 
     @cached_property
     def directions(self) -> Floats:
@@ -84,6 +76,14 @@ class RandomBlock:
         for direction, (a, b) in zip(directions, places, strict=True):
             direction[a, b] = direction[b, a] = 1.0
         return directions
+
+    def parameters(self, root: Floats) -> Floats:
+        return root[np.triu(self.directions).nonzero()[1:]]
+
+
+def bilinear(left: Floats, blocks: Floats, right: Floats) -> Floats:
+    """left' block right, for each row of the data."""
+    return np.asarray(np.einsum("ai,abi,bi->i", left, blocks, right))
 
 
 class RandomRows(NamedTuple):
@@ -124,20 +124,12 @@ class RandomRows(NamedTuple):
 
     def quadratic(self, matrix: Symmetric) -> Floats:
         """z' matrix z, for each row z."""
-
-        def form(k: int, j: int, table: Floats, places: Ints) -> Floats:
-            return np.asarray(
-                np.einsum("ai,abi,bi->i", self.columns[k], table.take(places, axis=2), self.columns[j])
-            )
-
-        parts = [form(k, k, table, self.codes[k]) for k, table in enumerate(matrix.diagonals)]
-        return sum(
-            (
-                *parts[1:],
-                *(2 * form(*pair, matrix.links[pair], places) for pair, places in self.links.items()),
-            ),
-            parts[0],
-        )
+        total = np.zeros(len(self.codes[0]))
+        for z, table, codes in zip(self.columns, matrix.diagonals, self.codes, strict=True):
+            total += bilinear(z, table.take(codes, axis=2), z)
+        for (k, j), places in self.links.items():
+            total += 2 * bilinear(self.columns[k], matrix.links[k, j].take(places, axis=2), self.columns[j])
+        return total
 
 
 def _places(keys: Ints, wanted: Ints) -> Ints:
@@ -171,11 +163,34 @@ class RandomEffects:
         }
         return RandomRows(pattern, codes, [block.columns(frame, rows) for block in self.blocks], links)
 
+    def tables(self, model: Model, basis: Basis, target: Target) -> tuple[Symmetric, list[Floats], float]:
+        """From one pass: Z'WZ, each block's Z'W[X y] as effect × working column × level, and log|W|."""
+        pattern, count = self.pattern, len(self.blocks)
+        longest = max([*pattern.levels, *map(len, pattern.keys.values())])
+
+        def in_part(part: Model) -> list[Floats]:
+            y, every = target(part)
+
+            def work(run: slice) -> list[Floats]:
+                weights = np.ones(1) if every is None else every[run]
+                block, z = basis.convert(part.block(run, y[run])), self.rows(part.frame, run)
+                sums = (
+                    np.array([block.group_sums(column * weights, codes, levels) for column in columns])
+                    for codes, columns, levels in zip(z.codes, z.columns, pattern.levels, strict=True)
+                )
+                diagonals, links = z.gram(weights)
+                return [np.log(weights).sum(keepdims=True), *diagonals, *sums, *links.values()]
+
+            return parallel.fold(work, part.encoder.chunks(len(y), 2 * longest), add_all)
+
+        (log_weights,), *found = model.over(in_part, add_all)
+        gram = Symmetric(found[:count], dict(zip(pattern.keys, found[2 * count :], strict=True)))
+        return gram, [table.swapaxes(1, 2) for table in found[count : 2 * count]], float(log_weights)
+
     @cached_property
     def spans(self) -> list[slice]:
         """The places of each block's parameters."""
-        ends = np.cumsum([len(block.directions) for block in self.blocks]).tolist()
-        return [slice(end - len(block.directions), end) for end, block in zip(ends, self.blocks, strict=True)]
+        return spans(len(block.directions) for block in self.blocks)
 
     @property
     def identity(self) -> Floats:
@@ -200,7 +215,7 @@ class RandomEffects:
                         continue
                     lower, face = root.copy(), parameters.copy()
                     lower[its, its] -= size * np.outer(axis, axis)
-                    face[span] = lower[np.triu(block.directions).nonzero()[1:]]
+                    face[span] = block.parameters(lower)
                     yield face
 
     def changes(self, roots: Sequence[Floats]) -> list[Floats]:
@@ -231,113 +246,3 @@ class RandomEffects:
                 block.directions @ slope, block.directions, ((1, 2), (2, 1))
             )
         return hessian
-
-
-def _whitened(block: RandomBlock, model: Model, sample: Frame, weight: float) -> RandomBlock:
-    def triangle_of(frame: Frame, its: slice) -> Floats:
-        return r_factor(block.columns(frame, slice(0, len(frame)))[its].T)
-
-    def aliased(triangle: Floats) -> list[int]:
-        pivots = np.append(np.abs(triangle.diagonal()), np.zeros(triangle.shape[1] - len(triangle)))
-        return np.flatnonzero(pivots <= _ALIASED * np.linalg.norm(triangle, axis=0)).tolist()
-
-    def whitening(its: slice) -> Floats:
-        triangle = triangle_of(sample, its) / np.sqrt(len(sample))
-        if aliased(triangle):  # The sample may have missed a rare level.
-            triangle = model.over(
-                lambda part: triangle_of(part.frame, its), lambda *both: r_factor(np.vstack(both))
-            )
-            triangle = triangle / np.sqrt(len(model.data))
-        if places := aliased(triangle):
-            raise DataError(
-                f"{block.names[its][places[0]]} is zero or a combination of the other terms that vary by "
-                f"{block.grouping.name}, so it has no variance to estimate. Take it out of them."
-            )
-        return invert_upper(triangle * np.sign(triangle.diagonal())[:, None])
-
-    whole = block.whitening.copy()
-    for its in block.sets:
-        whole[its, its] = whitening(its)
-    return replace(block, whitening=whole / np.sqrt(weight))
-
-
-def _check(block: RandomBlock, rows: int, *, has_residual: bool) -> None:
-    name, levels, names = block.grouping.name, len(block.grouping), block.names
-    if levels < 2:
-        raise DataError(f"{name} has only one level in the rows used, so it has no variance to estimate.")
-    if len(set(names)) < len(names):
-        twice = listing(dict.fromkeys(one for one in names if names.count(one) > 1))
-        raise FormulaError(
-            f"{name} has the random effect {twice} twice. To leave out an intercept, write (0 + x | {name})."
-        )
-    if len(names) > MAX_VARYING_COLUMNS:
-        raise FormulaError(
-            f"{len(names):,} columns would vary by {name}, and the limit is {MAX_VARYING_COLUMNS}. "
-            f"For an effect of each level of a factor h within it, write (1 | {name}:h)."
-        )
-    if has_residual and levels >= rows:
-        raise DataError(
-            f"{name} has a level for each row, so its variance cannot be told from the residual's."
-        )
-    if (effects := levels * max(design.width for design in block.designs)) + has_residual > rows:
-        raise DataError(
-            f"{name} has {effects:,} random effects for {rows:,} rows, too many to estimate their "
-            "variances. Let fewer terms vary."
-        )
-
-
-def learn_random_effects(model: Model, *, has_residual: bool) -> RandomEffects:
-    rows, data = len(model.data), model.data
-    if not model.design.terms.random:
-        raise FormulaError("The formula has no random effect, such as (1 | g). Without one, use lm or glm.")
-    if isinstance(data, Stream):
-        sample = data.sample(min(_SAMPLE_ROWS, rows), 0)
-    else:
-        sample = (
-            model.frame
-            if rows <= _SAMPLE_ROWS
-            else model.frame.subset(np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS))
-        )
-    # Variances are relative to the residual's, whose scale the weights set. This makes it a typical row's.
-    weight = float(sample.weights.mean()) if has_residual and sample.weights is not None else 1.0
-    blocks = []
-    for group, designs in varying_designs(model.design).items():
-        block = RandomBlock(
-            Grouping.learn(model, group, ":"), tuple(designs), np.eye(sum(one.width for one in designs))
-        )
-        _check(block, rows, has_residual=has_residual)
-        blocks.append(_whitened(block, model, sample, weight))
-    blocks.sort(key=lambda block: -len(block.grouping))
-    groupings, pairs = [block.grouping for block in blocks], list(combinations(range(len(blocks)), 2))
-
-    def distinct(keys: Ints) -> Ints:
-        keys.sort()
-        return np.asarray(keys[np.append(True, keys[1:] != keys[:-1])])
-
-    def linked(part: Model) -> list[Ints]:
-        codes = [grouping.codes(part.frame) for grouping in groupings]
-        return [distinct(codes[k] * len(groupings[j]) + codes[j]) for k, j in pairs]
-
-    keys = (
-        model.over(linked, lambda a, b: [distinct(np.append(*both)) for both in zip(a, b, strict=True)])
-        if pairs
-        else []
-    )
-    pattern = Pattern(
-        tuple(map(len, groupings)),
-        tuple(len(block.names) for block in blocks),
-        dict(zip(pairs, keys, strict=True)),
-    )
-    for (k, j), links in pattern.keys.items():
-        if len(links) == pattern.levels[j] and set(blocks[k].names) & set(blocks[j].names):
-            raise DataError(
-                f"{groupings[k].name} and {groupings[j].name} put the rows in the same groups, so their "
-                "variances cannot be told apart. Keep one of them."
-            )
-    if pattern.dense_size > MAX_CROSSED_EFFECTS:
-        raise BetahatError(
-            f"{listing(groupings[j].name for j in pattern.spans)} would have {pattern.dense_size:,} "
-            f"effects crossed with {groupings[pattern.last_sparse].name}, "
-            f"and the limit is {MAX_CROSSED_EFFECTS:,}."
-        )
-    return RandomEffects(tuple(blocks), pattern)

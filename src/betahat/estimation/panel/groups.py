@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from betahat.design.grouping import Grouping
 from betahat.linalg.block import add_all
 from betahat.linalg.kernels import add_to_cells, subtract_cells
 from betahat.support import parallel
-from betahat.support.arrays import Floats, Ints
+from betahat.support.arrays import Floats, Ints, spans
 from betahat.support.lazy import cached_property
 
 THREADS_FROM_ROWS = 100_000
@@ -62,11 +61,15 @@ class Groups:
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.groupings))
 
+    @cached_property
+    def spans(self) -> list[slice]:
+        return spans(self.sizes)
+
     def codes(self, frame: Frame, rows: slice = slice(None)) -> list[Ints]:
         return [grouping.codes(frame, rows) for grouping in self.groupings]
 
     def split(self, table: Floats) -> list[Floats]:
-        return [table[start:stop] for start, stop in pairwise(accumulate(self.sizes, initial=0))]
+        return [table[span] for span in self.spans]
 
     def sums(self, codes: Sequence[Ints], values: Floats | None) -> Floats:
         """D' values."""

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, combinations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -90,17 +90,12 @@ def _unravelled(model: Model, groups: Groups, lost: Mask, counts: Floats) -> Mas
 
     It sums the codes of each level's rows. Once a level has one row left, those sums are that row's codes.
     """
-    starts = list(accumulate(groups.sizes, initial=0))
 
     def work(part: Model) -> Floats:
         codes = groups.codes(part.frame)
         is_left = ~_touches(groups, codes, lost)
-        return np.array(
-            [
-                groups.sums(codes, np.where(is_left, x + float(start), 0.0))
-                for x, start in zip(codes, starts, strict=False)
-            ]
-        )
+        levels = (x + float(span.start) for x, span in zip(codes, groups.spans, strict=True))
+        return np.array([groups.sums(codes, x * is_left) for x in levels])
 
     sums, left = model.over(work, operator.add).astype(np.int64).tolist(), counts.astype(np.int64).tolist()
     lone = np.flatnonzero(counts == 1).tolist()

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from betahat.data.results import DataFrame, make_table
-from betahat.design.grouping import Grouping
 from betahat.design.model import Model
 from betahat.design.new_data import UNSEEN
 from betahat.errors import BetahatError, listing
@@ -22,14 +21,10 @@ from betahat.estimation.mixed.estimate import (
 )
 from betahat.estimation.mixed.prediction_error import GroupSums, PredictionError, of_fixed, with_new_groups
 from betahat.estimation.mixed.profile import Surface, Variance
-from betahat.estimation.mixed.random_effects import RandomBlock, varying_designs
-from betahat.estimation.penalized import PenalisedSolution
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.estimation.resampling import Resampling, Simulated
-from betahat.models import saved, summary
+from betahat.models import summary
 from betahat.models.parametric import ParametricFit
-from betahat.saving.codec import NUMBER, array, converted, record, require, sequence
-from betahat.saving.groupings import grouping_codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
@@ -117,11 +112,8 @@ class MixedFit(ParametricFit):
     def _variance_rows(self) -> list[tuple[str, str | None, str | None, float]]:
         rows: list[tuple[str, str | None, str | None, float]] = []
         for one in self._blocks:
-            group, names, covariance = (
-                one.block.grouping.name,
-                one.block.names,
-                one.covariance * self.dispersion,
-            )
+            group, names = one.block.grouping.name, one.block.names
+            covariance = one.covariance * self.dispersion
             spreads = np.sqrt(covariance.diagonal())
             with np.errstate(all="ignore"):
                 correlations = (covariance / spreads / spreads[:, None]).clip(-1.0, 1.0)
@@ -224,16 +216,14 @@ class MixedFit(ParametricFit):
         for one in self._blocks:
             for its in one.singular_sets:
                 names, variances = one.block.names[its], one.covariance.diagonal()[its]
-                if zeros := [name for name, variance in zip(names, variances, strict=True) if not variance]:
-                    what = (
-                        f"the variance of {zeros[0]} is zero"
-                        if len(zeros) == 1
-                        else f"the variances of {listing(zeros)} are zero"
-                    )
+                zeros = [name for name, variance in zip(names, variances, strict=True) if not variance]
+                if len(zeros) == 1:
+                    what = f"the variance of {zeros[0]} is zero"
+                elif zeros:
+                    what = f"the variances of {listing(zeros)} are zero"
                 else:
-                    what = f"the effects of {listing(names)} are perfectly " + (
-                        "correlated" if len(names) == 2 else "dependent"
-                    )
+                    how = "correlated" if len(names) == 2 else "dependent"
+                    what = f"the effects of {listing(names)} are perfectly {how}"
                 notes.append(
                     f"The fit is singular: for {one.block.grouping.name}, {what}. That is the best fit "
                     "to this data, and a model with fewer random effects may fit as well."
@@ -274,12 +264,8 @@ class MixedFit(ParametricFit):
     def _group_sums(self) -> GroupSums:
         self.model.require_rows()
         conditional = replace(self, _is_conditional=True, _is_in_new_groups=False)
-        return GroupSums.of(
-            self.model,
-            self._solution,
-            self._blocks,
-            conditional._for_parts(lambda rows: rows.working_weights),
-        )
+        weights_in = conditional._for_parts(lambda rows: rows.working_weights)
+        return GroupSums.of(self.model, self._solution, self._blocks, weights_in)
 
     @cached_property
     def _prediction_error(self) -> PredictionError:
@@ -360,7 +346,7 @@ class MixedFit(ParametricFit):
         """Each draw has new random effects."""
         frame, links = self.model.frame, np.tile(self.population.rows.link, (nsim, 1))
         for one in self._blocks:
-            codes, columns = one.block.grouping.codes(frame), one.block.columns(frame, slice(0, len(frame)))
+            codes, columns = one.block.grouping.codes(frame), one.block.columns(frame)
             for column in self.sigma * one.root.T @ columns:
                 links += random.standard_normal((nsim, len(one.block.grouping))).take(codes, axis=1) * column
         return self.family_instance.inverse_link(links)
@@ -395,47 +381,3 @@ class MixedFit(ParametricFit):
             f"Log-likelihood: {text.number(self.loglik, 6)}, AIC: {text.number(self.aic, 6)}",
             f"Groups: {groups}",
         ]
-
-
-_TABLES = sequence(array("", "", ""))
-_KEYS = sequence(converted(array(""), lambda keys: keys, lambda keys: keys.astype(np.intp)))
-SAVED_FIGURES: saved.Fields = {
-    "group_sums": (
-        "_group_sums",
-        record(GroupSums, keys=_KEYS, diagonals=_TABLES, links=_TABLES, fixed=_TABLES),
-    ),
-    **saved.QUANTILES,
-}
-
-
-def saved_fields(model: Model) -> saved.Fields:
-    """Those of a `MixedFit`, in order."""
-    designs = {":".join(group): tuple(its) for group, its in varying_designs(model.design).items()}
-
-    def block(grouping: Grouping, whitening: Floats) -> RandomBlock:
-        return RandomBlock(grouping, designs[grouping.name], whitening)
-
-    def fitted(**fields: Any) -> FittedBlock:
-        one = FittedBlock(**fields)
-        width, levels = len(one.block.names), len(one.block.grouping)
-        shapes = one.block.whitening.shape, one.root.shape, one.modes.shape, one.conditional_covariance.shape
-        require(
-            shapes == ((width, width), (width, width), (width, levels), (width, width, levels)),
-            "a random effect has the wrong shape",
-        )
-        return one
-
-    matrix = array("", "")
-    blocks = record(
-        fitted,
-        block=record(block, grouping=grouping_codec(model), whitening=matrix),
-        root=matrix,
-        modes=matrix,
-        conditional_covariance=array("", "", ""),
-    )
-    root = ("shrunk_root", array("columns", ""))
-    return {
-        "solution": ("_solution", saved.solution(model, PenalisedSolution, covariance_root=root)),
-        "blocks": ("_blocks", sequence(blocks)),
-        "criterion": ("_criterion", NUMBER),
-    }

@@ -8,21 +8,23 @@ import numpy as np
 
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, warn
 from betahat.estimation.mixed.laplace import estimate_laplace
+from betahat.estimation.mixed.learning import learn_random_effects
 from betahat.estimation.mixed.profile import Surface, laplace_surface
-from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.estimation.response import read_response
 from betahat.families.family import Family, read_family
 from betahat.models import family_parameters, saved
-from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
+from betahat.models.mixed.fit import MixedFit
+from betahat.models.mixed.saved_form import SAVED_FIGURES, saved_fields
 from betahat.saving.codec import NUMBER, Codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.calls import public
 from betahat.support.lazy import cached_property
 
-# With a standard deviation this large on the link scale, nearly every group's probability is 0 or 1.
-_SEPARATING = 100.0
+# The error of Laplace's approximation grows with the variance that the rows leave a group's effect, since a
+# row's information changes e-fold with each unit of a logit or a log. From here on, estimates are far off.
+_MOST_VARIANCE_LEFT = 10.0
 
 
 @public
@@ -87,9 +89,12 @@ class GeneralizedMixedSettings(NamedTuple):
             random = learn_random_effects(response.model, has_residual=False)
         with random.solving(model):
             solution, blocks, family, criterion, _ = estimate_laplace(response, random)
-        return GeneralizedMixedFit(
+        fit = GeneralizedMixedFit(
             response.model, GeneralizedMixedSettings(family), solution, blocks, criterion
         )
+        for note in fit._separation_notes:
+            warn(note)
+        return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,16 +122,23 @@ class GeneralizedMixedFit(MixedFit):
         return [f"Family: {self.family}, link: {self.link}{theta}; fitted by Laplace's approximation"]
 
     @property
-    def notes(self) -> list[str]:
-        # A block's columns are whitened, so the size of its root does not depend on their units.
-        spreads = {one.block.grouping.name: float(np.linalg.norm(one.root)) for one in self._blocks}
+    def _separation_notes(self) -> list[str]:
+        most, link = _MOST_VARIANCE_LEFT, self.family_instance.link
+        if self.family == "binomial":  # The logistic curve's slope at one half is 1/4.
+            most /= (4 * link.mean(link.eta(np.array([0.5]))).slope.item()) ** 2
+        # Whitened columns have no units. The first test is a bound that spares a pass.
         return [
-            f"With the other terms, the groups of {name} all but separate the outcomes: their effects have a "
-            f"standard deviation of {text.number(spread, 3)} on the link scale. The estimates and tests mean "
-            "little. Drop terms, or merge levels."
-            for name, spread in spreads.items()
-            if self.family == "binomial" and spread >= _SEPARATING
-        ] + super().notes
+            f"With the other terms, the groups of {one.block.grouping.name} all but separate the outcomes. "
+            "Laplace's approximation fails there, so the variance, the coefficients and their tests can be "
+            "far off. Drop terms, or merge levels."
+            for place, one in enumerate(self._blocks)
+            if np.trace(one.conditional_covariance).mean() >= most
+            and one.variance_left(self._group_sums.diagonals[place]) >= most
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._separation_notes + super().notes
 
     @classmethod
     def _saved_form(cls, model: Model) -> Codec:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned
+from betahat.estimation.mixed.learning import learn_random_effects
 from betahat.estimation.mixed.linear import LinearProblem, Satterthwaite, estimate_linear
 from betahat.estimation.mixed.profile import Surface, linear_surface
-from betahat.estimation.mixed.random_effects import learn_random_effects
 from betahat.models import saved
-from betahat.models.mixed.fit import SAVED_FIGURES, MixedFit, saved_fields
+from betahat.models.mixed.fit import MixedFit
+from betahat.models.mixed.saved_form import SAVED_FIGURES, saved_fields
 from betahat.saving.codec import FLAG, NUMBER, Codec, array, converted
 from betahat.support import progress as progress_bar
 from betahat.support.arrays import Floats
