@@ -11,9 +11,9 @@ from functools import update_wrapper
 from time import thread_time
 from typing import ClassVar, Generic, ParamSpec, TypeVar
 
-from betahat.support.jit.primitives import add_at, add_four_at, dot, each_row, helper, pick
+from betahat.support.jit.primitives import add_at, add_four_at, dot, each_between, each_row, helper, pick
 
-__all__ = ["Kernel", "add_at", "add_four_at", "dot", "each_row", "helper", "pick"]
+__all__ = ["Kernel", "add_at", "add_four_at", "dot", "each_between", "each_row", "helper", "pick"]
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -59,6 +59,11 @@ def _each_row(count: Any) -> Any:
     return lambda count: range(count)
 
 
+@overload(primitives.each_between, jit_options=OPTIONS, strict=False)
+def _each_between(start: Any, stop: Any) -> Any:
+    return lambda start, stop: range(numba.uintp(start), numba.uintp(stop))
+
+
 @overload(primitives.pick, jit_options=OPTIONS, strict=False)
 def _pick(table: Any, at: Any) -> Any:
     return lambda table, at: _load(table, at)

@@ -27,6 +27,11 @@ def each_row(count: int) -> Iterable[Any]:
     return (slice(count),)
 
 
+def each_between(start: int, stop: int) -> Iterable[Any]:
+    """`each_row` from a start that is not negative. It is quicker to compile than a loop over a slice."""
+    return (slice(start, stop),)
+
+
 def pick(table: Floats, at: Any) -> Any:
     """table[at], for an index that is known not to be negative."""
     return table.take(at)
