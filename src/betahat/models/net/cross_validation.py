@@ -13,10 +13,9 @@ from betahat.design.folds import Folds, read_folds
 from betahat.design.model import Model
 from betahat.errors import choose
 from betahat.estimation.estimates import Coefficients
-from betahat.families.family import read_family
-from betahat.models.net.job import Job, Options, read_job, require_variation
+from betahat.models.net.job import Job, read_job, require_variation
 from betahat.models.net.path import BY_LAMBDA, Path, trace
-from betahat.models.net.problem import Net, from_moments
+from betahat.models.net.problem import from_moments
 from betahat.saving.codec import Codec, record
 from betahat.support import parallel, progress as progress_bar, text
 from betahat.support.arrays import Floats, Ints, read_only
@@ -88,22 +87,8 @@ def cv_glmnet(
     >>> round(cv.lam_min, 3), round(cv.lam_1se, 3)
     (0.025, 0.122)
     """
-    options = Options(
-        alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
-    )
     with progress_bar.task("cv_glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(
-            formula,
-            data,
-            weights,
-            subset,
-            offset,
-            contrasts,
-            env,
-            read_family(family, link, theta=theta, power=power),
-            options,
-        )
-        job = job.complete()
+        job = read_job(**locals()).complete()
         chosen = read_folds(folds, job.predictors.model, seed)
         is_grouped = len(chosen.model.data) >= _FEWEST_GROUPED * chosen.size
         with job.solving():
@@ -116,10 +101,6 @@ def cv_glmnet(
     return CrossValidation(path, read_only(estimate), read_only(np.sqrt(variance)))
 
 
-def _coefficients(net: Net, lambdas: Floats) -> Floats:
-    return net.to_user(np.array([found.coefficients for found in net.follow(lambdas)]))
-
-
 def _from_sums(job: Job, folds: Folds) -> tuple[Path, Floats, Floats]:
     """One pass gives each fold's sums of products, and those give every fit and every error."""
     sums, shift = job.predictors.moments(folds)
@@ -128,7 +109,7 @@ def _from_sums(job: Job, folds: Folds) -> tuple[Path, Floats, Floats]:
     path = trace(job, from_moments(job.settings, whole, shift, whole))
 
     def error(held_out: Floats) -> Floats:
-        coefs = _coefficients(from_moments(job.settings, whole - held_out, shift, whole), path.lambdas)
+        coefs = from_moments(job.settings, whole - held_out, shift, whole).coefficients(path.lambdas)
         residual = np.column_stack([-coefs, np.ones(len(coefs))])
         residual[:, 0] += residual @ shift
         return np.asarray(np.maximum(np.vecdot(residual @ held_out, residual), 0.0) / held_out[0, 0])
@@ -147,7 +128,7 @@ def _from_rows(job: Job, fold: Ints, is_grouped: bool) -> tuple[Path, Floats, Fl
 
     def deviances(k: int) -> Floats:
         test = tests[k]
-        coefs = _coefficients(job.net(np.flatnonzero(fold != k)), path.lambdas)
+        coefs = job.net(np.flatnonzero(fold != k)).coefficients(path.lambdas)
         eta = coefs[:, 1:] @ matrix[:, test] + coefs[:, :1] + job.offset[test]
         if family.distribution.high == 1:
             eta = eta.clip(*family.link.eta(np.array([_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY])))

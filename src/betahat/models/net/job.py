@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from betahat.data.table import read_vector
 from betahat.design.penalties import column_weights
 from betahat.errors import BetahatError, DataError, listing, probability, spelled, whole_number
 from betahat.estimation.response import Response, read_response
-from betahat.families.family import Family
+from betahat.families.family import Family, read_family
 from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
 from betahat.solvers.net.follow import FEW_ACTIVE, MOST_GRAM_COLUMNS
@@ -26,19 +26,6 @@ MAX_LAMBDAS = 10_000
 _ROW_COST = 10_000
 # With fewer numbers than this, BLAS keeps to one thread by itself.
 _FEWEST_THREADED = 5_000
-
-
-class Options(NamedTuple):
-    """The arguments of `glmnet` that set the penalty, as they were given."""
-
-    alpha: float
-    lambdas: ArrayLike | None
-    nlambda: int
-    lambda_min_ratio: float | None
-    penalty_factor: ArrayLike | Mapping[str, float] | None
-    standardize: bool
-    intercept: bool
-    rescale: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +51,12 @@ class Job:
 
     def posed(self) -> tuple["Job", Net]:
         """The complete job, and its problem."""
-        # A Gram matrix shows any value that is not finite, which spares a pass to look for one.
+        # The sums of squares show any value that is not finite, which spares a pass to look for one.
         with self.solving():
-            job = self if self.uses_gram else self.complete()
             try:
-                return job, job.net()
+                return self, self.net()
             except DataError:
-                if (rest := job.complete()) is job:
+                if (rest := self.complete()) is self:
                     raise
             return rest, rest.net()
 
@@ -130,15 +116,22 @@ def _with_response(predictors: Predictors, family: Family) -> tuple[Predictors, 
 def read_job(
     formula: Any,
     data: Any,
-    weights: Any,
-    subset: Any,
-    offset: Any,
-    contrasts: Any,
-    env: Any,
-    family: Family,
-    options: Options,
+    family: Any,
+    link: str | None,
+    theta: float | None,
+    power: float | None,
+    alpha: float,
+    lambdas: ArrayLike | None,
+    nlambda: int,
+    lambda_min_ratio: float | None,
+    penalty_factor: ArrayLike | Mapping[str, float] | None,
+    standardize: bool,
+    intercept: bool,
+    rescale: bool,
+    **others: Any,
 ) -> Job:
-    alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale = options
+    """It takes all the arguments of `glmnet` or `cv_glmnet` by name."""
+    family = read_family(family, link, theta=theta, power=power)
     if family.estimates_parameter:
         (name,) = family.parameters
         raise BetahatError(
@@ -150,9 +143,8 @@ def read_job(
     given = None if lambdas is None else np.sort(read_lambdas(lambdas, "lambdas"))[::-1].copy()
     if max(whole_number("nlambda", nlambda), 0 if given is None else len(given)) > MAX_LAMBDAS:
         raise BetahatError(f"A path may have {MAX_LAMBDAS:,} lambdas at most.")
-    predictors, allows_intercept = read_predictors(
-        formula, data, weights, subset, offset, contrasts, env, family.is_linear
-    )
+    rest = (others[name] for name in ("weights", "subset", "offset", "contrasts", "env"))
+    predictors, allows_intercept = read_predictors(formula, data, family.is_linear, *rest)
     predictors, response = _with_response(predictors if family.is_linear else predictors.complete(), family)
     if not predictors.width:
         raise BetahatError("The elastic net needs at least one predictor.")

@@ -17,8 +17,8 @@ from betahat.design.new_data import UNSEEN, columns_needed
 from betahat.design.variations import with_constant, without_constant
 from betahat.errors import BetahatError, DataError, choose, worded
 from betahat.estimation.estimates import Coefficients
-from betahat.families.family import Family, read_family
-from betahat.models.net.job import Job, Options, read_job, read_lambdas
+from betahat.families.family import Family
+from betahat.models.net.job import Job, read_job, read_lambdas
 from betahat.models.net.predictors import FormulaPredictors, MatrixPredictors, Predictors, WithOffset
 from betahat.models.net.problem import Net, Settings
 from betahat.models.saved import FAMILY
@@ -89,35 +89,20 @@ def glmnet(
     Murder       -0.201855
     Income               0
     """
-    options = Options(
-        alpha, lambdas, nlambda, lambda_min_ratio, penalty_factor, standardize, intercept, rescale
-    )
     with progress_bar.task("glmnet", progress), np.errstate(all="ignore"):
-        job = read_job(
-            formula,
-            data,
-            weights,
-            subset,
-            offset,
-            contrasts,
-            env,
-            read_family(family, link, theta=theta, power=power),
-            options,
-        )
-        job, net = job.posed()
+        job, net = read_job(**locals()).posed()
         with job.solving():
             return trace(job, net)
 
 
-def _has_levelled_off(ratios: list[float], family: Family) -> bool:
-    """R's rules for ending a path of its own choosing."""
-    if len(ratios) < 5:
-        return False
+def _levelled_off(ratios: Floats, family: Family) -> Ints:
+    """The lengths at which R would end a path of its own choosing, given the shares of deviance explained."""
+    late = ratios[4:]
     if family.name == "poisson":
-        return ratios[-1] > 0.999 or ratios[-1] - ratios[-5] < 1e-4 * ratios[-1]
-    return ratios[-1] > 0.999 or ratios[-1] - ratios[-2] < 1e-5 * (
-        ratios[-1] if family.name == "gaussian" else 1
-    )
+        is_flat = late - ratios[:-4] < 1e-4 * late
+    else:
+        is_flat = late - ratios[3:-1] < 1e-5 * (late if family.name == "gaussian" else 1)
+    return np.flatnonzero(is_flat | (late > 0.999)) + 5
 
 
 def trace(job: Job, net: Net) -> "Path":
@@ -130,18 +115,18 @@ def trace(job: Job, net: Net) -> "Path":
                 + worded(" Give lambdas=.", "")
             )
         lambdas = job.default_lambdas(net.largest_lambda)
-    coefs, ratios = np.empty((len(lambdas), job.predictors.width + 1)), []
+    coefs, ratios = np.empty((len(lambdas), job.predictors.width + 1)), np.zeros(len(lambdas))
+    count, null = 0, net.null.losses[0]
     with progress_bar.task("glmnet") as task:
-        for k, found in enumerate(net.follow(lambdas)):
-            task.show(k, len(lambdas))
-            coefs[k] = found.coefficients
-            ratios.append(max(1 - found.loss / net.null.loss, 0.0) if net.null.loss > 0 else 0.0)
-            if job.lambdas is None and _has_levelled_off(ratios, job.settings.family):
+        for b, losses in net.follow(lambdas):
+            new = slice(count, count := count + len(b))
+            task.show(count, len(lambdas))
+            net.to_user(b, coefs[new])
+            ratios[new] = np.maximum(1 - losses / null, 0.0) if null > 0 else 0.0
+            if job.lambdas is None and len(ends := _levelled_off(ratios[:count], job.settings.family)):
+                count = ends[0]
                 break
-    count = len(ratios)
-    lambdas, coefs, dev_ratio = map(
-        read_only, (lambdas[:count], net.to_user(coefs[:count]), np.array(ratios))
-    )
+    lambdas, coefs, dev_ratio = (read_only(values[:count]) for values in (lambdas, coefs, ratios))
     return Path(lambdas, coefs, dev_ratio, job.predictors.detached(), net.settings, net)
 
 
@@ -207,7 +192,7 @@ class Path(text.Printable):
             )
         start = None if above < 0 else (float(self.lambdas[above]), self._net.to_solver(self.coefs[above]))
         with np.errstate(all="ignore"):
-            return self._net.to_user(next(self._net.follow(lams, start)).coefficients)
+            return np.asarray(self._net.coefficients(lams, start)[0])
 
     @public
     def coef(self, lam: float) -> Coefficients:

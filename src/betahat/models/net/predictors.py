@@ -190,10 +190,11 @@ class MatrixPredictors(Predictors):
         return {name: (j,) for j, name in enumerate(self.names)}
 
     def sizes(self) -> Floats:
-        values = self.values
-        return np.asarray(
-            abs(values).max(axis=0).toarray() if self.is_sparse else abs(values[:16]).max(axis=0)
-        )
+        if not self.is_sparse:
+            return np.asarray(abs(self.values[:16]).max(axis=0))
+        sizes = np.zeros(self.width)
+        np.maximum.at(sizes, self.values.indices, np.abs(self.values.data))
+        return sizes
 
     def on(self, model: Model) -> Predictors:
         if len(model.frame) == self.values.shape[0]:
@@ -255,9 +256,9 @@ class MatrixPredictors(Predictors):
             return sums
 
         size = max(_NUMBERS_AT_ONCE // self.width, 4 * count * self.width) if is_dense else len(y)
-        sums = parallel.fold(
-            work, parallel.runs(len(y), size), operator.iadd, per_core=2 if fold is None else 1
-        )
+        # Short runs take little memory, and spend nearly all their time in BLAS.
+        per_core = 4 if fold is None and size * self.width <= 2 * _NUMBERS_AT_ONCE else 1
+        sums = parallel.fold(work, parallel.runs(len(y), size), operator.iadd, per_core=per_core)
         return Moments(sums, np.concatenate([[0.0], shift, [y_shift]]))
 
     def predict(
@@ -317,12 +318,12 @@ def _faulty_rows(values: Any) -> tuple[Mask, Mask]:
 def read_predictors(
     formula: Any,
     data: Any,
+    streams: bool,
     weights: Any,
     subset: Any,
     offset: Any,
     contrasts: Mapping[str, str] | None,
     env: Mapping[str, Any] | None,
-    streams: bool,
 ) -> tuple[Predictors, bool]:
     """The predictors, and whether the formula allows an intercept."""
     if isinstance(formula, str) or is_table(formula) or isinstance(data, str | PathLike):

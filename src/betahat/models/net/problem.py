@@ -12,8 +12,9 @@ from betahat.estimation.maximum import maximise
 from betahat.estimation.response import Response
 from betahat.families.family import Family
 from betahat.solvers.net.active_set import BARRED, Penalty
-from betahat.solvers.net.follow import GramProblem, Problem, RowsProblem, follow
+from betahat.solvers.net.follow import follow
 from betahat.solvers.net.loss import Loss, Solved, Squares
+from betahat.solvers.net.problems import GramProblem, Problem, RowsProblem
 from betahat.solvers.net.scaling import Scaling, standardised
 from betahat.support.arrays import Floats, Mask
 from betahat.support.lazy import cached_property
@@ -21,6 +22,7 @@ from betahat.support.lazy import cached_property
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
 _MOST_CHECKED = 2_000
+_KEPT_BYTES = 16_000_000
 
 
 class Settings(NamedTuple):
@@ -66,7 +68,7 @@ class Net:
         l2 = (1 - settings.alpha) * self._factors * self._weights**2
         if settings.rescale and settings.family.is_linear:
             # R scales the response, and so in effect the ridge term.
-            l2 /= np.sqrt(2 * self.null.loss) or 1.0
+            l2 /= np.sqrt(2 * self.null.losses[0]) or 1.0
         return Penalty(l1, l2)
 
     def _follow(self, penalty: Penalty, barred: Mask, lams: Floats, start: Floats) -> Iterator[Solved]:
@@ -81,17 +83,20 @@ class Net:
     @cached_property
     def null(self) -> Solved:
         """The fit with the intercept and the offset alone."""
-        return self._with_only(np.arange(len(self._factors)) == 0, self.problem.start)
+        problem = self.problem
+        if problem.starts_at_null:
+            return Solved(problem.start[None], np.maximum(problem.at_start[0], [0.0]))
+        return self._with_only(np.arange(len(self._factors)) == 0, problem.start)
 
     @cached_property
     def unpenalised(self) -> Solved:
         free = self._factors == 0
         if not (free & ~self._barred)[1:].any():
             return self.null
-        return self._checked(self._with_only(free, self.null.coefficients))
+        return self._checked(self._with_only(free, self.null.coefficients[0]))
 
     def _checked(self, found: Solved) -> Solved:
-        """A solution with no penalty, unless it is infinite or beyond a Gram matrix's precision."""
+        """One solution with no penalty, unless it is infinite or beyond a Gram matrix's precision."""
         problem, used = self.problem, np.flatnonzero(found.coefficients)
         if not 1 < len(used) <= _MOST_CHECKED:
             return found
@@ -106,7 +111,7 @@ class Net:
         elif (loss := problem.loss).family.distribution.has_mass_at_ends:
             x = problem.columns.take(used).matrix
             x = x.toarray() if problem.columns.is_sparse else x
-            means = loss.family.inverse_link(found.coefficients[used] @ x + loss.offset)
+            means = loss.family.inverse_link(found.coefficients[0, used] @ x + loss.offset)
             if np.abs(loss.y - means).min() < 1e-5:
                 model = prepare(x.T, loss.y, weights=None, contrasts=None, env=None)
                 if maximise(Response(model, loss.family)).separation:
@@ -120,39 +125,61 @@ class Net:
     def largest_lambda(self) -> float:
         """The least lambda at which every penalised coefficient is zero."""
         penalised = (self._factors > 0) & ~self._barred
-        score = self.problem.score(self.unpenalised.coefficients)[penalised]
+        score = self.problem.score(self.unpenalised.coefficients[0])[penalised]
         ratios = np.abs(score) / (self._factors * self._weights)[penalised]
         return float(ratios.max(initial=0.0)) / max(self.settings.alpha, _LEAST_ALPHA)
 
     def follow(self, lams: Floats, start: tuple[float, Floats] | None = None) -> Iterator[Solved]:
-        """The solution at each of the falling `lams`, from the top of the path or from another solution."""
-        above, b = start or (self.largest_lambda, self.unpenalised.coefficients)
-        if self.settings.alpha >= _LEAST_ALPHA:  # No penalised column can be in yet.
-            empty = int(np.count_nonzero(lams >= self.largest_lambda * (1 - 1e-12)))
-            yield from [self.unpenalised] * empty
+        """The solutions at the falling `lams`, a few at a time, from the top of the path or from `start`."""
+        top, largest = self.unpenalised, self.largest_lambda
+        above, b = start or (largest, top.coefficients[0])
+        # No penalised column can be in yet.
+        if self.settings.alpha >= _LEAST_ALPHA and (empty := np.count_nonzero(lams >= largest * (1 - 1e-12))):
+            yield Solved(np.broadcast_to(top.coefficients, (empty, len(b))), top.losses.repeat(empty))
             lams = lams[empty:]
-        # The solvers count on a warm start, so a long way down is taken in steps.
-        steps: list[tuple[float, bool]] = []
-        for lam in lams.tolist():
-            while isinstance(self.problem, RowsProblem) and above / 2 > max(lam, 1e-6 * self.largest_lambda):
-                steps.append((above := above / 2, False))
-            steps.append((lam, True))
-            above = min(above, lam)
-        solutions = self._follow(self.penalty, self._barred, np.array([lam for lam, _ in steps]), b)
-        for (lam, is_wanted), found in zip(steps, solutions, strict=False):
-            if is_wanted:
-                yield found if lam > 1e-11 * self.largest_lambda else self._checked(found)
+        is_wanted = np.ones(len(lams), bool)
+        if isinstance(self.problem, RowsProblem):
+            lams, is_wanted = _in_steps(above, lams, 1e-6 * largest)
+        for found in self._follow(self.penalty, self._barred, lams, b):
+            count = len(found.losses)
+            is_held, wanted = lams[:count] > 1e-11 * largest, is_wanted[:count]
+            if (plain := wanted & is_held).any():
+                yield found if plain.all() else Solved(found.coefficients[plain], found.losses[plain])
+            for k in np.flatnonzero(wanted & ~is_held):
+                yield self._checked(Solved(found.coefficients[k, None], found.losses[k, None]))
+            lams, is_wanted = lams[count:], is_wanted[count:]
 
-    def to_user(self, b: Floats) -> Floats:
-        """Coefficients of the user's columns, the intercept first, from one or more rows of the solver's."""
-        out: Floats = b / np.append(1.0, self.scaling.scale)
-        out[..., 0] += self.y_centre - out[..., 1:] @ self.scaling.centre
+    @cached_property
+    def _scales(self) -> Floats:
+        return np.append(1.0, self.scaling.scale)
+
+    def to_user(self, b: Floats, out: Floats | None = None) -> Floats:
+        """Coefficients of the user's columns, the intercept first, from rows of the solver's."""
+        out = np.divide(b, self._scales, out=out)
+        out[:, 0] += self.y_centre - out[:, 1:] @ self.scaling.centre
         out += 0.0  # No zero is to be negative.
         return out
+
+    def coefficients(self, lams: Floats, start: tuple[float, Floats] | None = None) -> Floats:
+        """The user's coefficients at each of `lams`."""
+        return self.to_user(np.concatenate([found.coefficients for found in self.follow(lams, start)]))
 
     def to_solver(self, coefficients: Floats) -> Floats:
         slopes = coefficients[1:] * np.where(self.scaling.usable, self.scaling.scale, 0.0)
         return np.append(coefficients[0] - self.y_centre + coefficients[1:] @ self.scaling.centre, slopes)
+
+
+def _in_steps(above: float, lams: Floats, least: float) -> tuple[Floats, Mask]:
+    """The solvers count on a warm start, so a long way down is taken in halves. The mask marks `lams`."""
+    steps, is_wanted = [], []
+    for lam in lams.tolist():
+        while above > 2 * lam and above > 2 * least:
+            steps.append(above := above / 2)
+            is_wanted.append(False)
+        steps.append(lam)
+        is_wanted.append(True)
+        above = min(above, lam)
+    return np.array(steps), np.array(is_wanted, bool)
 
 
 def _require_finite(values: Floats) -> None:
@@ -176,6 +203,9 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:
+    # glibc keeps as much free memory as twice the largest array that it has seen freed. Otherwise it gives the
+    # solver's temporary arrays back to the system at every step, and their page faults take a third of the time.
+    np.empty(_KEPT_BYTES, np.uint8)
     # Copies in any case, since kernels are compiled for contiguous, writable arrays.
     y, weights, offset = y.copy(), weights / weights.sum(), offset.copy()
     columns, scaling = standardised(matrix, weights, settings.intercept)

@@ -70,7 +70,7 @@ def _remove(upper: Floats, active: Ints, place: int, last: int) -> None:
 
 
 @Kernel
-def _minimise(  # noqa: C901, PLR0912, PLR0915 - In several functions it takes half as long again to compile.
+def _minimise(
     hessian: Floats,
     targets: Floats,
     l1: Floats,
@@ -83,7 +83,10 @@ def _minimise(  # noqa: C901, PLR0912, PLR0915 - In several functions it takes h
     count: int,
     has_ridge: bool,
 ) -> int:
-    """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if it cycles."""
+    """Replace each lam's row of `targets` by its solution. Returns the active count, or -1 if it cycles.
+
+    It is one function because Numba compiles a helper again within each caller.
+    """
     b, signs, product, excess = vectors[0], vectors[1], vectors[2], vectors[3]
     step, link, width = vectors[4], vectors[5], targets.shape[1]
     t, turns, has_moved, factored = 0, 0, True, 0 if has_ridge else count
@@ -115,7 +118,7 @@ def _minimise(  # noqa: C901, PLR0912, PLR0915 - In several functions it takes h
 
         # Extend the factor to the active columns, and then to those with the most excess.
         before = count
-        while factored < before + _ADMITTED_AT_ONCE:
+        for _ in range(factored, count + _ADMITTED_AT_ONCE):
             if factored == count:
                 j, bar = -1, least
                 for other in range(width):

@@ -3,13 +3,15 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.linalg.gram import weighted_gram
 from betahat.support import parallel
-from betahat.support.arrays import Array, Floats, Ints
+from betahat.support.arrays import Floats, Ints
 from betahat.support.jit import Kernel
 from betahat.support.lazy import cached_property
 
@@ -18,7 +20,8 @@ NUMBERS_AT_ONCE = 250_000
 _FEWEST_COMPILED = 5_000
 # So many rows, for each of several lambdas, stay in the cache.
 _MOST_ROWS = 4_000
-# Up to this many rows, single precision screens columns well enough, in half the memory traffic.
+_SLABS = 8
+# Up to this many rows, single precision screens columns well enough.
 _SINGLE_PRECISION_ROWS = 5_000
 
 
@@ -35,6 +38,25 @@ class Chunk(NamedTuple):
     matrix: Any
     # SciPy is slow to make this.
     transposed: Any
+    # Dense rows are multiplied in so many equal parts, which are small enough for BLAS not to copy them.
+    slabs: int
+
+    def _split(self, values: Floats) -> Floats:
+        return values.reshape(len(values), self.slabs, -1).swapaxes(0, 1)
+
+    def predict(self, b: Floats) -> Floats:
+        if self.slabs == 1:
+            return product(b, self.matrix)
+        out = np.empty((len(b), self.matrix.shape[1]), b.dtype)
+        np.matmul(b, self._split(self.matrix), out=self._split(out))
+        return out
+
+    def products(self, scores: Floats) -> Floats:
+        """Each column's product with each row of `scores`."""
+        if self.slabs == 1:
+            return product(scores, self.transposed)
+        by_rows = scores.T.copy().reshape(self.slabs, -1, len(scores))
+        return np.asarray((self._split(self.matrix) @ by_rows).sum(axis=0).T)
 
 
 @Kernel
@@ -72,7 +94,7 @@ class Columns:
         return self.matrix.tocsc()
 
     def take(self, columns: Ints) -> "Columns":
-        return Columns(self.matrix[columns])
+        return Columns(self.matrix if np.array_equal(columns, np.arange(len(self))) else self.matrix[columns])
 
     def gram(self, weights: Floats, first: int = 0) -> Floats:
         """The weighted products of the columns from `first` on with all of them."""
@@ -96,23 +118,38 @@ class Columns:
             matrix, size = self.by_rows, max(_MOST_ROWS, len(self))
         else:
             matrix, size = self.matrix, min(max(NUMBERS_AT_ONCE // len(self), 2_000), _MOST_ROWS)
-        runs = parallel.runs(matrix.shape[1], size)
-        parts = [matrix[:, rows] for rows in runs] if len(runs) > 1 else [matrix]
-        return [Chunk(rows, part, part.T) for rows, part in zip(runs, parts, strict=True)]
+        starts = [_SLABS * run.start for run in parallel.runs(matrix.shape[1] // _SLABS, size // _SLABS)]
+        chunks = []
+        for start, stop in pairwise([*starts, matrix.shape[1]]):
+            part = matrix[:, start:stop] if len(starts) > 1 else matrix
+            is_split = not self.is_sparse and part.size > NUMBERS_AT_ONCE // 4
+            chunks.append(
+                Chunk(slice(start, stop), part, part.T, gcd(stop - start, _SLABS) if is_split else 1)
+            )
+        return chunks
+
+    def _by_runs(self, work: Callable[[slice], Any]) -> None:
+        """Do `work` on runs of dense columns."""
+        parallel.each(work, parallel.runs(len(self), max(4 * NUMBERS_AT_ONCE // self.matrix.shape[1], 1)))
 
     @cached_property
-    def _single(self) -> Array | None:
-        is_worthwhile = not self.is_sparse and self.matrix.shape[1] <= _SINGLE_PRECISION_ROWS
-        return self.matrix.astype(np.float32) if is_worthwhile and self.matrix.size > 200_000 else None
+    def single(self) -> "Columns":
+        """Dense columns in single precision, whose products take half the time."""
+        out = np.empty(self.matrix.shape, np.float32)
+        self._by_runs(lambda run: np.copyto(out[run], self.matrix[run]))
+        return Columns(out)
 
-    def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def screen(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
         """Each column's product with each row of `scores`, and a bound on its rounding error."""
-        if self._single is None:
-            return product(scores, self.matrix.T), np.zeros((len(scores), 1))
+        if self.is_sparse or len(weights) > _SINGLE_PRECISION_ROWS or self.matrix.size < NUMBERS_AT_ONCE:
+            return product(scores, self.matrix.T), 0.0
         # By Cauchy-Schwarz, no product with a standardised column is larger.
         size = np.sqrt(np.vecdot(scores, scores / weights))[:, None] + 1e-300
-        products = (scores / size).astype(np.float32) @ self._single.T
-        return products * size, (len(weights) + 2) * 2.0**-24 * size
+        # BLAS is twice as quick with the long side on the left.
+        left, right = self.single.matrix, (scores / size).T.astype(np.float32, order="C")
+        out = np.empty((len(scores), len(self)))
+        self._by_runs(lambda run: np.multiply((left[run] @ right).T, size, out=out[:, run]))
+        return out, (len(weights) + 2) * 2.0**-24 * size
 
     def __getstate__(self) -> dict[str, Any]:
         return {"matrix": self.matrix}

@@ -15,9 +15,9 @@ import numpy as np
 
 from betahat.solvers.net.active_set import Penalty
 from betahat.solvers.net.sparse_gram import Lines, SparseGram
-from betahat.support.arrays import Array, Floats
+from betahat.support.arrays import Array, Floats, Ints
 from betahat.support.jit import Kernel
-from betahat.support.jit.lanes import LANES, as_table, greater, lesser, load, store, table
+from betahat.support.jit.lanes import LANES, greater, lesser, load, store, table
 
 # After this many sweeps the later lambdas, which are the slowest, no longer hold up the others.
 _PATIENCE = 25
@@ -32,38 +32,36 @@ _NO_ROWS = np.empty(0, np.float32)
 class Hessian(NamedTuple):
     """The loss's Hessian at each lambda, divided by `unit` so that single precision can hold it."""
 
-    # The columns with the rows' weights, or else minus the Gram matrix with no weights.
+    # The numbers of the columns that are swept.
+    swept: Ints
+    # Those columns with the rows' weights, or else minus the Gram matrix with no weights.
     lines: Lines
     weights: Array
     diagonal: Array
     unit: Floats
-    rows: Any = None
+    matrix: Any = None
 
     @staticmethod
-    def of_rows(matrix: Any, curvature: Floats) -> "Hessian":
-        """`curvature` is a table or a vector."""
-        unit = np.ones(len(curvature)) @ curvature + 1e-300
-        weights = _in_single(curvature, unit)
-        values = matrix.data.astype(np.float32)
-        single, squares = (
-            type(matrix)((v, matrix.indices, matrix.indptr), matrix.shape) for v in (values, values**2)
-        )
-        return Hessian(Lines.of(single), weights, squares @ weights + 1e-20, unit, single.T)
+    def of_rows(single: Any, swept: Ints, curvature: Floats) -> "Hessian":
+        """From the columns in single precision. `curvature` may have a row for each lane."""
+        unit = curvature.sum(axis=-1) + 1e-300
+        weights, matrix = _in_single(curvature.T, unit), single[swept]
+        squares = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+        return Hessian(swept, Lines.of(matrix), weights, squares @ weights + 1e-20, unit, matrix)
 
     @staticmethod
     def of_gram(gram: Any) -> "Hessian":
         lines = Lines.of(gram)._replace(values=-gram.data.astype(np.float32))
-        return Hessian(lines, _NO_ROWS, gram.diagonal().astype(np.float32) + 1e-20, np.ones(1))
+        diagonal = gram.diagonal().astype(np.float32) + 1e-20
+        return Hessian(np.arange(len(diagonal)), lines, _NO_ROWS, diagonal, np.ones(1))
 
     @staticmethod
     def of_grams(gram: SparseGram, curvature: Floats) -> "Hessian":
-        sums = gram.sums(curvature)
+        sums, lines = gram.sums(curvature), Lines.of(gram.pattern)
         unit = sums[gram.diagonal].max(axis=0) + 1e-300
-        lines = Lines.of(gram.pattern)
         values = _in_single(sums, -unit).take(lines.values, axis=0, out=table(len(lines.values)), mode="clip")
-        return Hessian(
-            lines._replace(values=values), _NO_ROWS, _in_single(sums[gram.diagonal], unit) + 1e-20, unit
-        )
+        diagonal = _in_single(sums[gram.diagonal], unit) + 1e-20
+        return Hessian(np.arange(len(diagonal)), lines._replace(values=values), _NO_ROWS, diagonal, unit)
 
 
 def _in_single(values: Floats, unit: Floats) -> Array:
@@ -71,114 +69,123 @@ def _in_single(values: Floats, unit: Floats) -> Array:
     return np.asarray(np.multiply(values, 1 / unit, out=out, casting="same_kind"))
 
 
-class _Quadratic(NamedTuple):
-    """The quadratic to minimise: tables, or vectors where the lambdas do not differ."""
+@Kernel
+def _pose(swept: Ints, b: Floats, scores: Floats, l1: Floats, l2: Floats, given: Floats, out: Array) -> None:
+    """Write three rows of `out` for each swept column, in units of the tolerance.
 
-    # One for each data row. The others have one for each column.
-    curvature: Array
-    # The KKT residual at the known point on a coefficient that is to be positive, or negative.
-    if_positive: Array
-    if_negative: Array
-    to_zero: Array
-    diagonal: Array
-    with_ridge: Array
+    They are its KKT residual if it is to be positive, the same if negative, and its step to zero.
+    """
+    lam, per_score, per_step = load(given, 0), 1 / load(given, 1), -1 / load(given, 2)
+    for place in range(len(swept)):
+        j = swept[place]
+        smooth, bound = load(scores, j) - lam * load(l2, j) * load(b, j), lam * load(l1, j)
+        store(out, 3 * place, (smooth - bound) * per_score)
+        store(out, 3 * place + 1, (smooth + bound) * per_score)
+        store(out, 3 * place + 2, load(b, j) * per_step)
 
 
 @Kernel
-def _sweep(starts: Array, rows: Array, values: Array, model: _Quadratic, now: Array, largest: Array) -> None:
+def _move(swept: Ints, b: Floats, steps: Array, posed: Array, given: Floats, out: Floats) -> None:
+    for place in range(len(swept)):
+        j, step = swept[place], load(steps, place)
+        store(out, j, (load(b, j) + step * load(given, 2)) * (step != load(posed, 3 * place + 2)))
+
+
+@Kernel
+def _sweep(
+    starts: Array,
+    rows: Array,
+    values: Array,
+    curvature: Array,
+    diagonal: Array,
+    with_ridge: Array,
+    posed: Array,
+    now: Array,
+    largest: Array,
+) -> None:
     """Minimise along each column in turn. `now` has the change in each row's score, and then the steps."""
-    width, height = len(starts) - 1, len(model.curvature)
-    curvature, if_positive, if_negative, to_zero, diagonal, with_ridge = model
+    width, height = len(starts) - 1, len(curvature)
     most = load(largest, 0) * 0
     # There and back makes the iteration symmetric. With momentum, one way alone can spiral outward.
     for turn in range(2 * width - 1):
-        j = min(turn, 2 * width - 2 - turn)
+        j = turn if turn < width else 2 * width - 2 - turn
+        first, last = starts[j], starts[j + 1]
         old, bend = load(now, height + j), load(with_ridge, j)
         score, scale = load(diagonal, j) * old, 1 / bend
         part = old * 0
-        for k in range(starts[j], starts[j + 1]):
+        for k in range(first, last):
             part = part + load(values, k) * load(now, rows[k])
             if k % _TERMS == 0:  # In one long sum, the rounding would keep the sweeps from settling.
                 score, part = score + part, old * 0
         score = score + part
-        low, high = (load(if_positive, j) + score) * scale, (load(if_negative, j) + score) * scale
-        new = greater(low, lesser(load(to_zero, j), high))
+        low, high = (load(posed, 3 * j) + score) * scale, (load(posed, 3 * j + 1) + score) * scale
+        new = greater(low, lesser(load(posed, 3 * j + 2), high))
         store(now, height + j, new)
         change = new - old
-        most = greater(most, (greater(change, old - new) - _NOISE * greater(new, 0 - new)) * bend)
-        for k in range(starts[j], starts[j + 1] if height else starts[j]):
+        most = greater(most, (abs(change) - _NOISE * abs(new)) * bend)
+        for k in range(first, last if height else first):
             store(now, rows[k], load(now, rows[k]) - change * (load(values, k) * load(curvature, rows[k])))
     store(largest, 0, most)
 
 
 @Kernel
-def _add_momentum(now: Array, before: Array, ahead: Array, runs: Array, share: Array) -> None:
+def _add_momentum(now: Array, before: Array, ahead: Array, runs: Array) -> None:
     """Add momentum to `now`, which the last sweep reached from `ahead`. It becomes `before`."""
-    height, uphill = len(now) - len(ahead), load(share, 0) * 0
+    height, uphill = len(now) - len(ahead), load(runs, 0) * 0
     for j in range(len(ahead)):
         step = load(now, height + j)
         uphill = uphill + (load(ahead, j) - step) * (step - load(before, height + j))
-    store(share, 0, uphill)
-    for lane in range(LANES):
-        runs[lane] = 0 if share[0, lane] > 0 else runs[lane] + 1
-        share[0, lane] = runs[lane] / (runs[lane] + 3)
+    run = (load(runs, 0) + 1) * (1 - (greater(uphill, 0) != 0))
+    store(runs, 0, run)
+    share = run / (run + 3)
     for i in range(len(now)):
         here = load(now, i)
-        there = here + load(share, 0) * (here - load(before, i))
+        there = here + share * (here - load(before, i))
         store(before, i, here)
         store(now, i, there)
         if i >= height:
             store(ahead, i - height, there)
 
 
-def leading(lanes: int) -> int:
-    """How many of the first lambdas `descend` is sure to work on to the end."""
-    return (lanes + 1) // 2
-
-
 def descend(
     hessian: Hessian,
-    score: Floats,
     penalty: Penalty,
+    lams: Floats,
     b: Floats,
+    scores: Floats,
     errors: Floats,
     tolerance: Floats,
     most_sweeps: int,
+    urgent: int,
 ) -> tuple[Floats, int]:
-    """Minimise the quadratics that have the columns' `score` at `b`. Returns how many sweeps it took, too.
+    """Minimise the quadratics that have the table of `scores` at `b`. Returns how many sweeps it took, too.
 
-    The arrays have a row for each lambda. `errors`, the largest KKT residuals, are to fall to `tolerance`.
+    `errors`, each lambda's largest KKT residual, are to fall to `tolerance`. That is sure only of the
+    first lambdas, which are `urgent`.
     """
-    weights, diagonal, weight = hessian.weights, hessian.diagonal, np.reshape(hessian.unit, (-1, 1))[: len(b)]
-    unit = tolerance[:, None] / weight
-    smooth, bound = (score - penalty.l2 * b) / tolerance[:, None], penalty.l1 / tolerance[:, None]
-    to_zero, width, height = as_table(b / -unit), len(diagonal), len(weights)
-    model = _Quadratic(
-        weights,
-        as_table(smooth - bound),
-        as_table(smooth + bound),
-        to_zero,
-        diagonal,
-        diagonal.reshape(width, -1) + as_table(penalty.l2 / weight) if penalty.l2.any() else diagonal,
-    )
+    swept, lines, weights, diagonal, unit, matrix = hessian
+    width, height, with_ridge = len(swept), len(weights), diagonal
+    if penalty.l2.any():
+        with_ridge = diagonal.reshape(width, -1) + _in_single(np.outer(penalty.l2[swept], lams), unit)
+    given, posed = np.array([lams, tolerance, tolerance / unit]), table(3 * width)
+    _pose.compiled(swept, b, scores, *penalty, given, posed)
     now, before, ahead = table(height + width), table(height + width), table(width)
-    largest, share, runs = table(1), table(1), np.zeros(LANES)
-    least, idle = np.inf, 0
+    largest, runs, least, idle = table(1), table(1), np.inf, 0
     for sweeps in range(most_sweeps):
-        _sweep.compiled(*hessian.lines, model, now, largest)
-        met = largest[0, : len(b)]
+        _sweep.compiled(*lines, weights, diagonal, with_ridge, posed, now, largest)
+        met = largest[0]
         if not sweeps:  # Among correlated columns, a sweep understates the KKT residual.
             scale = np.maximum(errors / tolerance / (met + 1e-20), 1.0) * (met > 0)
             first = (met * scale).max()
-        error = (met * scale)[: len(b) if sweeps < _PATIENCE else leading(len(b))].max()
+        error = max((met * scale).tolist()[: LANES if sweeps < _PATIENCE else urgent])
         least, idle = (error, 0) if error < least else (least, idle + 1)
         # Near the goal and far from the start, it may be rounding that stops the progress.
         if not error > 1 or (least < first / 30 and idle > 5 * least + sweeps / 4):
             break
-        _add_momentum.compiled(now, before, ahead, runs, share)
+        _add_momentum.compiled(now, before, ahead, runs)
         if height and sweeps % _REFRESH == _REFRESH - 1:
             for state in (now, before):
-                state[:height] = -(hessian.rows @ state[height:]) * weights.reshape(height, -1)
-    steps = now[height:]
-    moved = b + np.nan_to_num(steps.T[: len(b)]) * unit
-    return np.where((steps == to_zero).T[: len(b)], 0.0, moved), sweeps + 1
+                state[:height] = -(matrix.T @ state[height:]) * weights.reshape(height, -1)
+    moved = table(len(b), np.float64)
+    _move.compiled(swept, b, now[height:], posed, given, moved)
+    return moved, sweeps + 1

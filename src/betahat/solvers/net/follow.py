@@ -1,26 +1,25 @@
 """The path from one lambda to the next, each warm-started from the last. `_methods` says how it is solved."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
 from betahat.solvers.net import ridge
 from betahat.solvers.net.active_set import BARRED, ActiveSet, Penalty
-from betahat.solvers.net.columns import Columns
 from betahat.solvers.net.elimination import MOST_REFACTORED
-from betahat.solvers.net.loss import Loss, Solved, Squares
+from betahat.solvers.net.loss import Solved
 from betahat.solvers.net.newton import NOT_CONVERGED
+from betahat.solvers.net.problems import GramProblem, Problem, RowsProblem
 from betahat.solvers.net.strong_rule import UNSCREENED, StrongRulePath
-from betahat.solvers.net.working_set import LINEAR_TOLERANCE, GramSet, RowsSet
-from betahat.support.arrays import Floats, Ints
+from betahat.solvers.net.working_set import LINEAR_TOLERANCE
+from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
 if TYPE_CHECKING:
-    from betahat.solvers.net.lambda_batch import SparseLoss
+    from betahat.solvers.net.sparse_loss import SparseLoss
 
 # Least squares is solved to `LINEAR_TOLERANCE` up to this width, however its columns are stored.
 MOST_GRAM_COLUMNS = 2_000
@@ -33,94 +32,16 @@ _DESCENT_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-9
 # only at lambdas of this many tolerances.
 _LEAST_LAMBDA = 1_000
 _FEW_ROWS = 1_000
+# With no more values in a row, a pass over all the columns costs little more than the family's work does.
+_SHORT_ROW = 20
 _LAMBDAS_AT_ONCE = 50
 
 # From falling lambdas and a warm start, it yields solutions for as long as it suits the problem.
 Method = Callable[[Floats, Floats], Iterator[Solved]]
 
 
-@dataclass(frozen=True, eq=False)
-class GramProblem:
-    """Least squares, from the Gram matrix."""
-
-    squares: Squares
-    is_linear = True
-
-    @property
-    def start(self) -> Floats:
-        return np.zeros(len(self.squares.target))
-
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
-        return self.squares.at(b)
-
-    def score(self, b: Floats) -> Floats:
-        return self.at(b)[1]
-
-    def gram(self, columns: Ints) -> Floats:
-        return np.asarray(self.squares.gram[np.ix_(columns, columns)])
-
-    def working_set(self) -> GramSet:
-        return GramSet(self.squares)
-
-
-@dataclass(frozen=True, eq=False)
-class RowsProblem:
-    """Any family, from the rows."""
-
-    columns: Columns
-    loss: Loss
-    intercept: bool
-
-    @property
-    def is_linear(self) -> bool:
-        return self.loss.family.is_linear
-
-    @property
-    def start(self) -> Floats:
-        b = np.zeros(len(self.columns))
-        b[0] = self.loss.level if self.intercept and not self.is_linear else 0.0  # There y is centred.
-        return b
-
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
-        matrix = self.columns.matrix
-        value, score = self.loss.at(b @ matrix if b[1:].any() else np.full(matrix.shape[1], b[0]))
-        return value, np.asarray(matrix @ score)
-
-    def score(self, b: Floats) -> Floats:
-        return self.at_start[1] if np.array_equal(b, self.start) else self.at(b)[1]
-
-    def gram(self, columns: Ints) -> Floats:
-        return self.columns.take(columns).gram(self.loss.weights)
-
-    @cached_property
-    def at_start(self) -> tuple[Floats, Floats]:
-        return self.at(self.start)
-
-    @cached_property
-    def size(self) -> float:
-        """The root mean square of the rows' scores at the start: the unit of the KKT conditions."""
-        loss, linear = self.loss, np.full(len(self.loss.y), self.start[0])
-        value, score = loss.at(linear)
-        if value == np.inf:
-            raise ConvergenceError(
-                f"With every coefficient at zero the {loss.family.link.name} link gives no valid mean, "
-                "so the path has no start. Add an intercept, or use another link."
-            )
-        typical = np.sqrt(np.sum(score * score / loss.weights))
-        if not loss.family.is_linear:  # A few huge residuals may not loosen the conditions for the rest.
-            typical = min(typical, 2 * np.abs(score).sum())
-        return float(max(typical, 1e-6 * loss.curvature(linear).sum() * (not loss.family.is_linear))) or 1.0
-
-    def working_set(self) -> RowsSet:
-        value, score = self.at_start
-        return RowsSet(self.columns, self.loss, float(value), score, self.size)
-
-
-Problem = GramProblem | RowsProblem
-
-
 def follow(problem: Problem, penalty: Penalty, lams: Floats, start: Floats) -> Iterator[Solved]:
-    """The solution at each of the falling `lams`."""
+    """The solutions at the falling `lams`, a few at a time."""
     return _in_turn([*_methods(problem, penalty), _give_up], lams, start)
 
 
@@ -128,38 +49,32 @@ def _methods(problem: Problem, penalty: Penalty) -> list[Method]:
     """The methods that suit a problem, in order. Each takes over at the lambda where the last one stops."""
     width, has_ridge = len(problem.start), bool(penalty.l2.any())
     is_penalised = has_ridge or bool(penalty.l1[penalty.l1 < BARRED].any())
-    is_large_ridge = problem.is_linear and width > MOST_REFACTORED and ridge.is_ridge(penalty)
+    active_set = partial(_screened, problem, penalty)
+    methods: list[Method] = []
+    if problem.is_linear and width > MOST_REFACTORED and ridge.is_ridge(penalty):
+        methods.append(lambda lams, _: ridge.follow(problem.at, penalty, lams))
     if isinstance(problem, GramProblem):
-        is_small_gram = width <= (MOST_REFACTORED if has_ridge else UNSCREENED)
-        is_sparse = is_compiled = False
-    else:
-        # Coordinate descent crawls near as many non-zeros as rows. With few rows the active set stays small
-        # in the lasso, which has no more than that, and wherever there are not many more columns.
-        is_bounded = len(problem.loss.y) <= _FEW_ROWS and (width <= 2 * _FEW_ROWS or not has_ridge)
-        is_sparse, is_compiled = problem.columns.is_sparse and not is_bounded, problem.columns.is_compiled
-        is_small_gram = False
-    descends = is_sparse and is_penalised and width > MOST_REFACTORED
-    active_set, descent = partial(_screened, problem, penalty), _Descent(cast(RowsProblem, problem), penalty)
+        is_small = width <= (MOST_REFACTORED if has_ridge else UNSCREENED)
+        return [*methods, partial(_unscreened, problem, penalty) if is_small else partial(active_set, np.inf)]
 
-    table: list[tuple[bool, Method]] = [
-        (is_large_ridge, lambda lams, _: ridge.follow(problem.at, penalty, lams)),
-        (is_small_gram, partial(_unscreened, cast(GramProblem, problem), penalty)),
-        (not is_sparse, partial(active_set, np.inf)),
-        (descends and not is_compiled, partial(active_set, FEW_ACTIVE)),  # It may finish without Numba.
-        (descends, descent.where_sweeps_are_cheap),
-        (descends, partial(active_set, FEW_ACTIVE)),
-        (descends, descent.alternating_with_active_set),
-        (is_sparse, partial(active_set, _MOST_EXACT)),
-        (is_sparse, descent.to_the_end),
-    ]
-    return [method for applies, method in table if applies]
+    # Coordinate descent crawls near as many non-zeros as rows. With few rows the active set stays small
+    # in the lasso, which has no more than that, and wherever there are not many more columns.
+    is_bounded = len(problem.loss.y) <= _FEW_ROWS and (width <= 2 * _FEW_ROWS or not has_ridge)
+    if is_bounded or not problem.columns.is_sparse:
+        return [*methods, partial(active_set, np.inf)]
+    descent, while_few = _Descent(problem, penalty), partial(active_set, FEW_ACTIVE)
+    if width > MOST_REFACTORED and (has_ridge or penalty.l1[penalty.l1 < BARRED].any()):
+        if not problem.columns.is_compiled:  # It may finish without Numba.
+            methods.append(while_few)
+        methods += [descent.where_sweeps_are_cheap, while_few, descent.alternating_with_active_set]
+    return [*methods, partial(active_set, _MOST_EXACT), descent.to_the_end]
 
 
 def _in_turn(methods: list[Method], lams: Floats, start: Floats) -> Iterator[Solved]:
     for method in methods:
         for found in method(lams, start) if len(lams) else ():
             yield found
-            lams, start = lams[1:], found.coefficients
+            lams, start = lams[len(found.losses) :], found.coefficients[-1]
 
 
 def _give_up(lams: Floats, start: Floats) -> Iterator[Solved]:
@@ -172,7 +87,7 @@ def _unscreened(problem: GramProblem, penalty: Penalty, lams: Floats, start: Flo
     solver.extend(problem.squares.gram, start)
     for first in range(0, len(lams), _LAMBDAS_AT_ONCE):
         b = solver.minimise(problem.squares.target, penalty, lams[first : first + _LAMBDAS_AT_ONCE])
-        yield from map(Solved, b, problem.at(b)[0].tolist())
+        yield Solved(b, problem.at(b)[0])
 
 
 def _screened(
@@ -190,7 +105,7 @@ class _Descent:
 
     @cached_property
     def _loss(self) -> "SparseLoss":
-        from betahat.solvers.net.lambda_batch import SparseLoss
+        from betahat.solvers.net.sparse_loss import SparseLoss
 
         return SparseLoss(self._problem.columns, self._problem.loss, *self._problem.at_start)
 
@@ -198,22 +113,23 @@ class _Descent:
     def _is_narrow(self) -> bool:
         return self._problem.is_linear and len(self._problem.columns) <= MOST_GRAM_COLUMNS + 1
 
-    def _tolerance(self, active: int) -> float:
-        """The largest KKT residual allowed with so many non-zero coefficients."""
-        problem = self._problem
-        if active > FEW_ACTIVE and not self._is_narrow:
-            return _DESCENT_TOLERANCE * problem.size
+    @cached_property
+    def _tolerances(self) -> tuple[float, float]:
+        """The largest KKT residual allowed with up to `FEW_ACTIVE` non-zero coefficients, and with more."""
+        problem, tight = self._problem, _TIGHT_TOLERANCE * self._problem.size
         if problem.is_linear:
-            return float(LINEAR_TOLERANCE * np.abs(problem.at_start[1]).max() + 1e-14 * problem.size)
-        return _TIGHT_TOLERANCE * problem.size
+            tight = float(LINEAR_TOLERANCE * np.abs(problem.at_start[1]).max() + 1e-14 * problem.size)
+        return tight, tight if self._is_narrow else _DESCENT_TOLERANCE * problem.size
 
     def _descend(self, lams: Floats, start: Floats, *, is_last: bool = False) -> Iterator[Solved]:
         from betahat.solvers.net import lambda_batch
 
         size = self._problem.size
-        tolerance = (lambda _: _DESCENT_TOLERANCE * size) if is_last else self._tolerance
-        most_exact = -1 if is_last else _MOST_EXACT
-        return lambda_batch.follow(self._loss, size, tolerance, most_exact, self._penalty, lams, start)
+        tolerances = (_DESCENT_TOLERANCE * size,) * 2 if is_last else self._tolerances
+        limits = lambda_batch.Limits(
+            size, lambda active: np.where(active <= FEW_ACTIVE, *tolerances), -1 if is_last else _MOST_EXACT
+        )
+        return lambda_batch.follow(self._loss, limits, self._penalty, lams, start)
 
     def _relieve(self, lams: Floats, start: Floats) -> Iterator[Solved]:
         """The active-set method, until its steps have grown about twice as costly."""
@@ -227,13 +143,15 @@ class _Descent:
             left = len(lams)
             for found in _in_turn([self._descend, self._relieve], lams, start):
                 yield found
-                lams, start = lams[1:], found.coefficients
+                lams, start = lams[len(found.losses) :], found.coefficients[-1]
 
     def where_sweeps_are_cheap(self, lams: Floats, start: Floats) -> Iterator[Solved]:
-        """The same, if the Gram matrix is sparse, as a large factor's is, or least squares is narrow."""
-        if self._loss.has_gram or self._is_narrow:
+        """The same, for narrow least squares, many columns in short rows, or a sparse Gram matrix."""
+        matrix = self._problem.columns.matrix
+        is_scattered = matrix.shape[0] > MOST_GRAM_COLUMNS and matrix.nnz <= _SHORT_ROW * matrix.shape[1]
+        if self._is_narrow or is_scattered or self._loss.gram:
             yield from self.alternating_with_active_set(
-                lams[lams > _LEAST_LAMBDA * self._tolerance(0)], start
+                lams[lams > _LEAST_LAMBDA * self._tolerances[0]], start
             )
 
     def to_the_end(self, lams: Floats, start: Floats) -> Iterator[Solved]:

@@ -1,22 +1,25 @@
 """The path for sparse columns, without a dense Gram matrix. Importing this module loads Numba.
 
 A batch of lambdas slides down the path. Each round takes a Newton step for all of them, by
-coordinate descent, and those that meet the KKT conditions make way for new ones.
+coordinate descent, and those that meet the KKT conditions make way for new ones. A large problem has
+two such *strands*, which take alternate lambdas, however many threads there are.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.solvers.net.active_set import Penalty
-from betahat.solvers.net.columns import Columns
-from betahat.solvers.net.coordinate_descent import Hessian, descend, leading
-from betahat.solvers.net.loss import Loss, Solved, Squares
-from betahat.solvers.net.sparse_gram import SparseGram
-from betahat.support.arrays import Floats, Ints, Mask
-from betahat.support.jit.lanes import LANES, table
+from betahat.solvers.net.active_set import HUGE, Penalty
+from betahat.solvers.net.coordinate_descent import descend
+from betahat.solvers.net.loss import Solved
+from betahat.solvers.net.sparse_loss import SparseLoss
+from betahat.support import parallel
+from betahat.support.arrays import Floats, Mask
+from betahat.support.jit import Kernel
+from betahat.support.jit.lanes import LANES, any_positive, greater, lesser, load, store, table
 
 _MOST_ROUNDS, _MOST_SWEEPS = 200, 1_500
 _FEW_ROUNDS = 20
@@ -32,132 +35,137 @@ _BASELINE = 3
 
 
 class _Batch(NamedTuple):
-    """The present coefficients, loss, scores and penalised loss, with a row for each lambda."""
+    """Tables of the coefficients and the scores, and what follows from them at each lambda."""
 
     b: Floats
-    values: Floats
     scores: Floats
+    values: Floats
     objectives: Floats
+    # The largest KKT residual, and how many coefficients are not zero.
+    errors: Floats
+    active: Floats
+    # The columns that are non-zero at some lambda, or nearly so.
+    is_wanted: Mask
 
 
-class SparseLoss:
-    """The loss and its Hessians: from the Gram matrix if that is sparse too, or else from the rows."""
-
-    def __init__(self, columns: Columns, loss: Loss, value: Floats, score: Floats) -> None:
-        """It is given the loss and the scores at the start, where a linear model's coefficients are zero."""
-        self._columns, self._loss, self.is_linear, self.first = columns, loss, loss.family.is_linear, value
-        # Outside least squares each lambda has its own Gram matrix, made again at every step.
-        # That must be very sparse to beat the active-set method on a narrow model.
-        self._gram = SparseGram.of(
-            columns, columns.matrix.nnz // (2 if self.is_linear or len(columns) > 1_000 else 10)
-        )
-        self._squares = None
-        if self._gram and self.is_linear:
-            self._squares = Squares(self._gram.matrix(loss.weights), score, 2 * float(value))
-            self._fixed_hessian = Hessian.of_gram(self._squares.gram)
-        # The rows' IRLS weights, where the loss was last taken.
-        self._curvature = loss.weights if self.is_linear else table(len(loss.y), np.float64)
-        # With columns in order of length, the processor foresees where each one's loop ends.
-        self._order = np.argsort(np.diff(columns.matrix.indptr), kind="stable")
-
-    @property
-    def has_gram(self) -> bool:
-        return self._gram is not None
-
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
-        if self._squares:
-            return self._squares.at(b)
-        if self.is_linear:
-            return self._loss.with_gradient(self._columns, b)
-        return self._loss.with_gradient(self._columns, b, self._curvature)
-
-    def swept(self, is_wanted: Mask) -> Ints:
-        return np.arange(len(is_wanted)) if self._gram else self._order[is_wanted[self._order]]
-
-    def hessian(self, swept: Ints) -> Hessian:
-        """Where the loss was last taken."""
-        if self._squares:
-            return self._fixed_hessian
-        if self._gram:
-            return Hessian.of_grams(self._gram, self._curvature)
-        return Hessian.of_rows(self._columns.matrix[swept], self._curvature)
-
-    def patience(self, active: int, hessian: Hessian) -> float:
-        """About how many sweeps take as long as the active-set method would over one batch."""
-        # Outside least squares, it may factor the Hessian several times for each lambda.
-        exact = active**3 / (100 if self.is_linear else 3) + 300 * len(self._loss.y)
-        return 60 + exact / (len(hessian.lines.places) + 2 * len(self._columns))
+@Kernel
+def _assess(b: Floats, scores: Floats, l1: Floats, l2: Floats, lanes: Floats, is_wanted: Mask) -> None:
+    """After the lambdas in `lanes`, write `Penalty.value`, the largest `kkt_residual` and the non-zeros."""
+    lam = load(lanes, 0)
+    value = error = active = lam * 0
+    for j in range(len(b)):
+        here, bound, ridge = load(b, j), lam * load(l1, j), lam * load(l2, j) * load(b, j)
+        smooth = load(scores, j) - ridge
+        pushed = smooth + here * HUGE
+        residual = smooth - lesser(greater(pushed, 0 - bound), bound)
+        value = value + load(l1, j) * abs(here) * lam + ridge * here * 0.5
+        error = greater(abs(residual), error) + 0 * residual  # A NaN is kept.
+        active = active + (here != 0)
+        is_wanted[j] = any_positive(abs(pushed) - _NEARLY * bound)
+    store(lanes, 1, value)
+    store(lanes, 2, error)
+    store(lanes, 3, active)
 
 
 def _line_search(
-    loss: SparseLoss, penalty: Penalty, lams: Floats, b: Floats, safe: Floats, most: Floats
+    loss: SparseLoss, curvature: Floats, penalty: Penalty, lams: Floats, b: Floats, safe: Floats, most: Floats
 ) -> _Batch:
-    """The batch at `b`, with each row drawn back toward `safe` until its objective is at `most` this."""
-    values, scores = loss.at(b)
+    """The batch at `b`, with each lane drawn back toward `safe` until its objective is at `most` this."""
+    lanes, is_wanted = np.array([lams] * 4), np.empty(len(b), bool)
     for halvings in range(1, _MOST_HALVINGS + 2):
-        objectives = values + penalty.value(b, lams)
-        worse = np.flatnonzero(~(objectives <= most * (1 + 1e-12) + 1e-14 * loss.first))
+        values, scores = loss.at(b, curvature)
+        _assess.compiled(b, scores, *penalty, lanes, is_wanted)
+        worse = np.flatnonzero(~(values + lanes[1] <= most * (1 + 1e-12) + 1e-14 * loss.first))
         if not len(worse) or halvings > _MOST_HALVINGS:
             break
-        back = np.broadcast_to(safe, b.shape)[worse]
-        b[worse] = back + (b[worse] - back) / 2 * (halvings < _MOST_HALVINGS)
-        values, scores = loss.at(b)
-    return _Batch(b, values, scores, objectives)
+        back = np.broadcast_to(safe, b.shape)[:, worse]
+        b[:, worse] = np.where(
+            np.isfinite(b[:, worse]) & (halvings < _MOST_HALVINGS), (back + b[:, worse]) / 2, back
+        )
+    return _Batch(b, scores, values, values + lanes[1], lanes[2], lanes[3], is_wanted)
 
 
-def _warm_starts(known: Floats, b: Floats, lams: Floats, penalty: Penalty) -> Floats:
-    """Starts for `lams`, extrapolated from the solutions `b` at the `known` ones, but not through zero."""
-    back = max(len(b) - 1 - _BASELINE, 0)
-    share = np.minimum((known[-1] - lams) / (known[back] - known[-1] or np.inf), LANES / _BASELINE)
-    starts = b[-1] + share[:, None] * (b[-1] - b[back])
-    starts *= (starts * b[-1] > 0) | (penalty.l1 == 0)
-    return np.asarray(starts)
+def _slide(b: Floats, known: Floats, solved: int, lams: Floats, penalty: Penalty) -> Floats:
+    """Starts for `lams`: the unsolved lanes of `b`, and then extrapolations, though not through zero."""
+    out: Floats = table(len(b), np.float64)
+    kept, back, used = len(known) - solved, max(len(known) - 1 - _BASELINE, 0), np.flatnonzero(b[:, -1])
+    share = np.minimum((known[-1] - lams[kept:]) / (known[back] - known[-1] or np.inf), LANES / _BASELINE)
+    last = b[used, -1]
+    starts = last + share[:, None] * (last - b[used, back])
+    starts *= (starts * last > 0) | (penalty.l1[used] == 0)
+    out[:, :kept], out[used, kept:] = b[:, solved:], starts.T
+    return out
+
+
+class Limits(NamedTuple):
+    # The typical score of a row.
+    size: float
+    # The largest KKT residuals allowed with so many non-zero coefficients.
+    tolerance_for: Callable[[Floats], Floats]
+    # Up to this many non-zeros, the active-set method can take over.
+    most_exact: int
 
 
 def follow(
-    loss: SparseLoss,
-    size: float,
-    tolerance_for: Callable[[int], float],
-    most_exact: int,
-    penalty: Penalty,
-    lams: Floats,
-    start: Floats,
+    loss: SparseLoss, limits: Limits, penalty: Penalty, lams: Floats, start: Floats
 ) -> Iterator[Solved]:
-    """The solutions, until descent stalls or the active-set method would be quicker.
+    """The solutions, until descent stalls or the active-set method would be quicker."""
+    strand = partial(_strand, loss, limits, penalty, start)
+    if loss.is_worth_threads and len(lams) > LANES:
+        return _interleaved([strand(lams[0::2]), strand(lams[1::2])])
+    return strand(lams)
 
-    That method is an option up to `most_exact` non-zeros. `tolerance_for` gives the largest KKT residual
-    allowed with so many non-zeros, and `size` is the typical score of a row.
-    """
-    is_linear, rounds, sweeps = loss.is_linear, 0, 0
-    line_search = partial(_line_search, loss, penalty)
-    batch = line_search(lams[:LANES], np.tile(start, (len(lams[:LANES]), 1)), start, np.array(np.inf))
-    while rounds < _MOST_ROUNDS:
-        run, rounds = lams[:LANES], rounds + 1
-        is_near = (np.abs(batch.scores) / run[:, None]).max(axis=0) > _NEARLY * penalty.l1
-        free = loss.swept(batch.b.any(axis=0) | is_near)
-        of_free, b, scores = penalty.of(free), batch.b.take(free, axis=1), batch.scores.take(free, axis=1)
-        errors = np.abs(of_free.kkt_residual(b, scores, run[:, None])).max(axis=1, initial=0.0)
-        active = int(np.count_nonzero(b[0]))
-        tolerance = tolerance_for(active)
-        solved = int(np.append(errors <= tolerance, False).argmin())
-        if solved >= leading(len(run)):
-            yield from map(Solved, batch.b[:solved], batch.values.tolist())
+
+def _interleaved(strands: list[Iterator[Solved]]) -> Iterator[Solved]:
+    """A solution from each strand in turn, until one runs out. The strands advance on threads."""
+    queues: list[deque[tuple[Floats, float]]] = [deque() for _ in strands]
+    turns = deque(queues)
+    while True:
+        for queue, found in zip(queues, parallel.each(lambda one: next(one, None), strands), strict=True):
+            queue.extend(zip(*found, strict=True) if found else ())
+        ready = []
+        while turns[0]:
+            ready.append(turns[0].popleft())
+            turns.rotate(-1)
+        if not ready:
+            return
+        yield Solved(*map(np.array, zip(*ready, strict=True)))
+
+
+def _strand(
+    loss: SparseLoss, limits: Limits, penalty: Penalty, start: Floats, lams: Floats
+) -> Iterator[Solved]:
+    (size, tolerance_for, most_exact), curvature = limits, loss.new_curvature()
+    line_search, rounds, sweeps = partial(_line_search, loss, curvature, penalty), 0, 0
+    # The first batch is the cheapest, so it is the short one. Spare lanes repeat the last lambda.
+    count, starts = (len(lams) - 1) % LANES + 1, table(len(start), np.float64)
+    run, starts[:] = lams[:count].take(range(LANES), mode="clip"), start[:, None]
+    batch = line_search(run, starts, start[:, None], np.array(np.inf))
+    while (rounds := rounds + 1) <= _MOST_ROUNDS:
+        b, errors, tolerance = batch.b, batch.errors, tolerance_for(batch.active)
+        solved = int(np.append((errors <= tolerance)[:count], False).argmin())
+        found = Solved(b.T[:solved], batch.values[:solved])
+        # Half of the lambdas are not kept waiting by the rest, unless there are no more to come.
+        urgent = min(count, LANES // 2) if count < len(lams) else count
+        if solved >= urgent:
+            yield found
             lams, rounds, sweeps = lams[solved:], 0, 0
             if not len(lams):
                 return
-            new = _warm_starts(run, batch.b, lams[len(run) - solved : LANES], penalty)
-            starts = np.concatenate([batch.b[solved:], new])
-            batch = line_search(lams[:LANES], starts, batch.b[solved - 1], batch.objectives[solved - 1])
+            known, run = run[:count], lams.take(range(LANES), mode="clip")
+            starts, count = _slide(b[:, :count], known, solved, run, penalty), min(len(lams), LANES)
+            batch = line_search(run, starts, b[:, solved - 1, None], batch.objectives[solved - 1])
             continue
-        hessian, left = loss.hessian(free), _MOST_SWEEPS
-        if active <= most_exact:
-            left = min(left, int(loss.patience(active, hessian)) - sweeps)
-            if left <= 0 or rounds > _FEW_ROUNDS:
-                yield from map(Solved, batch.b[:solved], batch.values.tolist())
-                return
-        moved = np.zeros(batch.b.shape)
-        gain = np.clip(_DESERVED * errors / size * (not is_linear), _MOST_GAIN, _LEAST_GAIN)
-        scaled = Penalty(run[:, None] * of_free.l1, run[:, None] * of_free.l2)
+        hessian, left = loss.hessian(batch.is_wanted, curvature), _MOST_SWEEPS
+        if batch.active[0] <= most_exact:
+            left = min(left, int(loss.patience(batch.active[0], hessian)) - sweeps)
+        if left <= 0 or (rounds > _FEW_ROUNDS and batch.active[0] <= most_exact):
+            break
+        gain = np.clip(_DESERVED * errors / size * (not loss.is_linear), _MOST_GAIN, _LEAST_GAIN)
+        if rounds == 1 and not loss.gram:  # This round finds the columns that were missed.
+            gain[:] = _LEAST_GAIN
         goal = np.maximum(tolerance / 2, gain * errors)
-        moved[:, free], used = descend(hessian, scores, scaled, b, errors, goal, left)
-        batch, sweeps = line_search(run, moved, batch.b, batch.objectives), sweeps + used
+        moved, used = descend(hessian, penalty, run, b, batch.scores, errors, goal, left, urgent)
+        batch, sweeps = line_search(run, moved, b, batch.objectives), sweeps + used
+    if solved:
+        yield found

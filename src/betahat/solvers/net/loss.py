@@ -10,12 +10,12 @@ from betahat.solvers.net.columns import Chunk, Columns, product
 from betahat.support.arrays import Floats
 from betahat.support.lazy import cached_property
 
-_NO_TABLE = np.empty((0, 0))
-
 
 class Solved(NamedTuple):
+    """The solutions at one or more lambdas in a row."""
+
     coefficients: Floats
-    loss: float
+    losses: Floats
 
 
 class Squares(NamedTuple):
@@ -41,6 +41,14 @@ class Loss:
     # They sum to one.
     weights: Floats
     offset: Floats
+    # If not, the loss is left at zero, and only the scores are found.
+    has_value: bool = True
+
+    @cached_property
+    def rough(self) -> "Loss":
+        """The scores alone, in single precision."""
+        y, weights, offset = (values.astype(np.float32) for values in (self.y, self.weights, self.offset))
+        return Loss(self.family, y, weights, offset, has_value=False)
 
     @cached_property
     def _has_offset(self) -> bool:
@@ -61,39 +69,43 @@ class Loss:
         return float(min(eta[0] - shifts, key=lambda level: self.at(np.full(len(self.y), level))[0]))
 
     def at(
-        self, linear: Floats, rows: slice = slice(None), curvatures: Floats = _NO_TABLE
+        self, linear: Floats, rows: slice = slice(None), curvatures: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        """The loss and each row's score, for one or several vectors X b. It is infinite where invalid."""
+        """The loss and each row's score, for one or several vectors X b. It is infinite where invalid.
+
+        `curvatures`, if given, gets the rows' IRLS weights, unless the model is linear.
+        """
         family, y, weights = self.family, self.y[rows], self.weights[rows]
         eta = linear + self.offset[rows] if self._has_offset else linear
+        if family.is_linear:
+            score = (residual := y - eta) * weights
+            return np.vecdot(score, residual) / 2, score
         mean = family.link.mean(eta)
         score, information = family.derivatives(y, None, eta, mean)
-        if len(curvatures):
+        score *= weights
+        if not self.has_value:
+            return np.zeros(len(linear)), score
+        if curvatures is not None:
             curvature = information if family.is_canonical else family.curvature(y, eta, mean)
-            curvatures[rows, : len(linear)] = (curvature * weights).T
+            np.multiply(curvature, weights, out=curvatures[:, rows])
         value = family.half_deviances(y, eta, mean) @ weights
         if family.is_constrained:
             pairs = zip(np.atleast_2d(eta), np.atleast_2d(mean.value), strict=True)
             value = np.where(
                 np.reshape([family.accepts(*pair) for pair in pairs], np.shape(value)), value, np.inf
             )
-        return np.where(value < np.inf, value, np.inf), score * weights
+        return np.where(value < np.inf, value, np.inf), score
 
     def curvature(self, linear: Floats) -> Floats:
         eta = linear + self.offset
         return self.family.curvature(self.y, eta, self.family.link.mean(eta)) * self.weights
 
-    def with_gradient(
-        self, columns: Columns, coefficients: Floats, curvatures: Floats = _NO_TABLE
-    ) -> tuple[Floats, Floats]:
-        """The loss and the score of each row of `coefficients`, all from one pass over the columns.
-
-        `curvatures`, if given, is filled with the IRLS weights: data rows × rows of `coefficients`.
-        """
+    def with_gradient(self, columns: Columns, coefficients: Floats) -> tuple[Floats, Floats]:
+        """The loss and the score of each row of `coefficients`, all from one pass over the columns."""
 
         def work(chunk: Chunk) -> Floats:
-            value, score = self.at(product(coefficients, chunk.matrix), chunk.rows, curvatures)
-            return np.concatenate([value[:, None], product(score, chunk.transposed)], axis=1)
+            value, score = self.at(chunk.predict(coefficients), chunk.rows)
+            return np.concatenate([value[:, None], chunk.products(score)], axis=1)
 
         total = columns.total(work)
         return total[:, 0], total[:, 1:]

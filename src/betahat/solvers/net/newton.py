@@ -19,6 +19,8 @@ _MOST_STEPS = 200
 _CONTRACTION = 0.55
 # An error within the tolerance may be this many times what that rate asks.
 _GRACE = 100
+# Rough steps are counted on to shrink it this much at least, so they end before their rounding shows.
+_ROUGH_CONTRACTION = 0.05
 
 NOT_CONVERGED = (
     "The elastic net did not converge at lambda = {:.6g}. The unpenalised columns may separate the "
@@ -53,12 +55,21 @@ def chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Floats
 
     There is no line search. It returns the first few lambdas, those that converged.
     """
+    if working.has_rough and len(lams) > 1:
+        near = _chord_steps(working, newton, lams, b, is_rough=True).b
+        b = np.concatenate([near, b[len(near) :]])
+    return _chord_steps(working, newton, lams, b, is_rough=False)
+
+
+def _chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Floats, is_rough: bool) -> Found:
+    """Rough steps end where the next error is likely to be within the tolerance. They give only `b`."""
     penalty, count = newton.penalty, len(lams)
     found, unsolved = Found(np.empty(b.shape), np.empty(count), np.empty(b.shape)), np.arange(count)
-    # The most that the next error may be.
-    limit, momentum = np.full(count, np.inf), None
+    # The most that the next error may be, and the last one.
+    limit, before, momentum = np.full(count, np.inf), np.zeros(count), None
     while True:
-        values, scores = working.at(b)
+        b = b.astype(np.float32).astype(np.float64) if is_rough else b
+        values, scores = working.at(b, is_rough)
         found.b[unsolved], found.values[unsolved], found.scores[unsolved] = b, values, scores
         residual, tolerance = penalty.kkt_residual(b, scores, lams[:, None]), working.tolerance(b)
         error = np.abs(residual).max(axis=1)
@@ -76,13 +87,16 @@ def chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Floats
         )
         moved = b.copy()
         moved[is_left] = newton.step(lams[is_left], *momentum.point[:, is_left])
-        is_small = np.abs(moved - b).max(axis=1) <= working.longest_last_step
-        is_left &= ~((error <= tolerance) & is_small)
-        b, limit = moved, np.minimum(_CONTRACTION * limit, 2 * error)
+        if is_rough:
+            found.b[unsolved] = moved
+            is_left &= error * np.fmin(error / before, _ROUGH_CONTRACTION) > tolerance / 3
+        else:
+            is_left &= (error > tolerance) | (np.abs(moved - b).max(axis=1) > working.longest_last_step)
+        b, limit, before = moved, np.minimum(_CONTRACTION * limit, 2 * error), error
         if not is_left.any():
             break
         if not is_left.all():
-            unsolved, lams, b, limit = unsolved[is_left], lams[is_left], b[is_left], limit[is_left]
+            unsolved, lams, b, limit, before = (part[is_left] for part in (unsolved, lams, b, limit, before))
             momentum = _Momentum(*(part[:, is_left] for part in momentum))
     return Found(*(part[:count] for part in found))
 

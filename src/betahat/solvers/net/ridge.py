@@ -54,4 +54,4 @@ def follow(at: Callable[[Floats], tuple[Floats, Floats]], penalty: Penalty, lams
             for matrix, image in ((gram, images[count]), (ridge, l2 * new)):
                 matrix[count, : count + 1] = matrix[: count + 1, count] = basis[: count + 1] @ image
             count += 1
-        yield Solved(b, max(float(value - (target + score) @ b / 2), 0.0))
+        yield Solved(b[None], np.maximum(value - (target + score) @ b / 2, [0.0]))

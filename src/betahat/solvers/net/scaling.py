@@ -66,21 +66,19 @@ def standardised(matrix: Any, weights: Floats, intercept: bool) -> tuple[Columns
     if not isinstance(matrix, np.ndarray):
         return _standardised_sparse(matrix, weights, intercept)
     out = np.empty((len(matrix) + 1, len(weights)))
-    out[0] = intercept
+    out[0], is_even = intercept, weights.min() == weights.max()
 
     def work(columns: slice) -> Scaling:
         part = out[1:][columns]
-        part[:] = matrix[columns]
-        first = part[:, 0].copy()
-        part -= first[:, None]  # A constant is then exactly zero.
+        first = matrix[columns, 0]
+        np.subtract(matrix[columns], first[:, None], out=part)  # A constant is then exactly zero.
         rest = part @ weights
         part -= rest[:, None]
-        scaling = Scaling.of(first + rest, (part * part) @ weights, 0.0, intercept)
-        if not intercept:
-            part[:] = matrix[columns]
-        part *= 1 / scaling.scale[:, None]
+        variance = np.vecdot(part, part) * weights[0] if is_even else (part * part) @ weights
+        scaling = Scaling.of(first + rest, variance, 0.0, intercept)
+        np.multiply(part if intercept else matrix[columns], 1 / scaling.scale[:, None], out=part)
         return scaling
 
-    runs = parallel.runs(len(matrix), max(NUMBERS_AT_ONCE // 4 // len(weights), 4))
+    runs = parallel.runs(len(matrix), max(NUMBERS_AT_ONCE // 2 // len(weights), 4))
     pieces = parallel.each(work, runs, threaded=matrix.size > 2 * NUMBERS_AT_ONCE)
     return Columns(out), Scaling(*map(np.concatenate, zip(*pieces, strict=True)))

@@ -58,8 +58,9 @@ def _find_pairs(columns: Lines, rows: Lines, cursors: Ints, slots: Ints, latest:
 def _add_products(starts: Ints, values: Floats, slots: Ints, weights: Floats, out: Floats) -> None:
     done = 0
     for i in range(len(weights)):
+        weight = load(weights, i)
         for k in range(starts[i], starts[i + 1]):
-            weighted = load(values, k) * load(weights, i)
+            weighted = load(values, k) * weight
             for other in range(starts[i], k + np.uint64(1)):
                 store(out, slots[done], load(out, slots[done]) + load(values, other) * weighted)
                 done += 1
@@ -99,9 +100,9 @@ class SparseGram:
         return SparseGram(rows, slots, count, pattern, diagonal)
 
     def sums(self, weights: Floats) -> Floats:
-        """A table with a row for each pair's number, from a table or a vector of the rows' weights."""
+        """A table with a row for each pair's number, from the rows' weights: a vector, or one for each lane."""
         out: Floats = table(self._count + 1, np.float64)
-        _add_products.compiled(self._rows.starts, self._rows.values, self._slots, weights, out)
+        _add_products.compiled(self._rows.starts, self._rows.values, self._slots, weights.T, out)
         return out
 
     def matrix(self, weights: Floats) -> Any:

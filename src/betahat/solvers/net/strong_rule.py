@@ -19,7 +19,8 @@ from betahat.support.arrays import Floats, Ints
 
 # Up to this many columns, screening saves less than it costs.
 UNSCREENED = 250
-_FIRST_BATCH, _LONGEST_BATCH = 8, 16
+# The first batch has half as many lambdas. Up to `_NARROW` columns, batches are twice as long.
+_LONGEST_BATCH, _NARROW = 16, 50
 # A column is admitted if its score is expected to come this near its penalty.
 _NEARLY = 0.96
 # So many columns may be admitted at once, and an eighth as many as are non-zero.
@@ -54,7 +55,8 @@ class StrongRulePath:
         return bool(self._is_allowed[self._working.members].sum() == self._is_allowed.sum())
 
     def follow(self, lams: Floats) -> Iterator[Solved]:
-        length = _FIRST_BATCH
+        longest = _LONGEST_BATCH * (2 if len(self._is_allowed) <= _NARROW else 1)
+        length = longest // 2
         while len(lams):
             batch = self._prepare(lams[:length])
             if not len(batch):
@@ -62,14 +64,14 @@ class StrongRulePath:
             b, values, scores = self._solve(batch)
             count = len(b)
             whole = self._working.widened(b)
-            yield from map(Solved, whole, np.maximum(values, 0.0).tolist())
+            yield Solved(whole, np.maximum(values, 0.0))
             last = np.array([whole[-1], scores[-1]])
             lam, before = (
                 (batch[count - 2], [whole[-2], scores[-2]]) if count > 1 else (self._lam, self._last)
             )
             self._lam, self._last = batch[count - 1], last
             self._slopes = (last - before) / (self._lam - lam or np.inf)
-            lams, length = lams[count:], min(2 * count, _LONGEST_BATCH) if count == len(batch) else count
+            lams, length = lams[count:], min(2 * count, longest) if count == len(batch) else count
 
     def _expected(self, lam: float) -> Floats:
         return self._last + self._slopes * (lam - self._lam) if self._lam < np.inf else self._last
@@ -144,8 +146,9 @@ class StrongRulePath:
         end = start + _AHEAD * (self._expected(lams[-1])[:1, members] - start)
         core = keeps_sign(start, end, self._penalty.of(members))
         newton = NewtonStep(working, self._penalty, middle, start, core)
-        b = np.tile(start, (len(lams), 1))
-        b = newton.step(lams, b, working.at(start[None])[1].repeat(len(lams), axis=0))
+        # Screening's scores are too rough for least squares, whose first step is often its last.
+        score = working.at(start[None])[1] if working.is_linear else self._last[1:, members]
+        b = newton.step(lams, start[None].repeat(len(lams), axis=0), score.repeat(len(lams), axis=0))
         while True:
             found = chord_steps(working, newton, lams, b)
             lams = lams[: len(found.b)]

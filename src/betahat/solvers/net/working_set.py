@@ -15,12 +15,16 @@ LINEAR_TOLERANCE = 1e-11
 _LAST_STEP = 1e-5
 # The Hessian is made again once the rows' weights have moved by this share.
 _DRIFT = 0.02
+# With fewer rows, single precision saves too little.
+_FEWEST_ROUGH = 1_000
 
 
 class WorkingSet(ABC):
     """Coefficients and scores have a column for each of the `members`, and a row for each lambda."""
 
     is_linear = True
+    # Whether `at` is much quicker if it may be rough.
+    has_rough = False
 
     def __init__(self, value: float, score: Floats) -> None:
         """Least squares is given its loss and every column's score, where the coefficients are zero."""
@@ -29,8 +33,8 @@ class WorkingSet(ABC):
         # The Hessian of the first `_known` members, with room for more.
         self._hessian, self._known = np.empty((0, 0)), 0
 
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
-        """The loss and the members' scores."""
+    def at(self, b: Floats, is_rough: bool = False) -> tuple[Floats, Floats]:
+        """The loss and the members' scores. Rough scores have single precision, and come with no loss."""
         return Squares(self.hessian, self._score[self.members], 2 * self._value).at(b)
 
     def widened(self, of_members: Floats) -> Floats:
@@ -105,13 +109,23 @@ class RowsSet(WorkingSet):
         super().__init__(value, score)
         self._all, self._loss, self._size = columns, loss, size
         self.is_linear = loss.family.is_linear
-        self.columns = columns.take(self.members)
+        is_plain = not (self.is_linear or loss.family.is_constrained or columns.is_sparse)
+        self.has_rough = is_plain and len(loss.y) >= _FEWEST_ROUGH
+        self._columns: Columns | None = None
         self.curvature = loss.weights
         # Each column's weight in the sum of outer products that is kept.
         self._shares = np.zeros(len(columns))
         self._outer: Floats | float = 0.0
 
-    def at(self, b: Floats) -> tuple[Floats, Floats]:
+    @property
+    def columns(self) -> Columns:
+        if self._columns is None:
+            self._columns = self._all.take(self.members)
+        return self._columns
+
+    def at(self, b: Floats, is_rough: bool = False) -> tuple[Floats, Floats]:
+        if is_rough:
+            return self._loss.rough.with_gradient(self.columns.single, b.astype(np.float32))
         if self.is_linear and len(self.members) <= len(self.curvature):
             return super().at(b)
         return self._loss.with_gradient(self.columns, b)
@@ -143,12 +157,12 @@ class RowsSet(WorkingSet):
 
     def admit(self, new: Ints) -> None:
         super().admit(new)
-        is_all = np.array_equal(self.members, np.arange(len(self._all)))
-        self.columns = self._all if is_all else self._all.take(self.members)
+        if len(new):
+            self._columns = None
 
     def keep(self, is_kept: Mask) -> None:
         super().keep(is_kept)
-        self.columns = self._all.take(self.members)
+        self._columns = None
 
     def is_wider_than_tall(self, count: int) -> bool:
         return count > len(self.curvature) and not self._all.is_sparse
