@@ -12,7 +12,9 @@ from scipy import sparse
 from support import assert_close
 
 import betahat as bh
-from betahat.solvers.net import follow, lambda_batch
+from betahat.solvers.net import follow, lambda_batch, sparse_loss
+from betahat.solvers.net.loss import Solved
+from betahat.support import parallel
 from betahat.support.jit import Kernel
 
 CANONICAL = MODELS[:3]
@@ -138,6 +140,42 @@ def test_coordinate_descent(family, link, alpha, monkeypatch):
     x, y = problem(4, 1_100, 1_500, family, density=0.01)
     checked_path(x, y, family, link, sparse.csr_array, nlambda=20, alpha=alpha)
     assert calls or (family, alpha) == ("gaussian", 0)  # Linear ridge has its own method.
+
+
+@pytest.mark.parametrize("nlambda", [17, 32])
+@pytest.mark.parametrize(("family", "link"), CANONICAL)
+def test_two_strands_give_one_path_on_any_number_of_threads(family, link, nlambda, monkeypatch):
+    monkeypatch.setattr(sparse_loss, "_FEWEST_THREADED", 0)
+    x, y = problem(22, 1_100, 2_100, family, density=0.007)
+    options = {"nlambda": nlambda, "lambda_min_ratio": 0.2}
+    path = checked_path(x, y, family, link, sparse.csr_array, **options)
+    alone = parallel.as_worker(lambda given: bh.glmnet(given, y, family, **options), sparse.csr_array(x))
+    np.testing.assert_array_equal(path.coefs, alone.coefs)
+
+
+def test_strands_end_at_the_first_gap():
+    def strand(*batches):
+        return (Solved(np.array(batch)[:, None], np.array(batch)) for batch in batches)
+
+    found = lambda_batch._interleaved([strand([0], [2, 4], [6, 8]), strand([1, 3, 5])])
+    assert [value for batch in found for value in batch.losses] == [0, 1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("shape", [(1_001, 8), (9_003, 40)], ids=str)
+@pytest.mark.parametrize(("family", "link"), MODELS)
+def test_many_dense_rows(family, link, shape):
+    x, y = problem(23, *shape, family)
+    x[:, -1] = x[:, 0] + 1e-6 * x[:, -1]
+    checked_path(x, y, family, link, nlambda=20, weights=np.linspace(0.3, 3, len(y)))
+
+
+def test_means_beyond_single_precision():
+    x, y = problem(24, 1_200, 4, "poisson")
+    checked_path(x, 1.0 * (x[:, 0] > 0), "binomial", "logit", lambdas=np.geomspace(0.1, 1e-7, 30))
+    plain = bh.glmnet(x, y, "quasipoisson", nlambda=20)
+    for scale in (1e-50, 1e50):
+        path = bh.glmnet(x, y * scale, "quasipoisson", lambdas=plain.lambdas * scale)
+        assert_close(path.coefs[:, 1:], plain.coefs[:, 1:], 1e-6)
 
 
 def with_factor(seed, rows, levels, family):
@@ -332,13 +370,17 @@ def test_the_path_starts_where_the_first_column_enters(family, link, alpha):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_rows_with_missing_values_are_left_out(form):
-    x, y = problem(12, 40, 4)
+@pytest.mark.parametrize("width", [4, 50])
+def test_rows_with_missing_values_are_left_out(width, form):
+    x, y = problem(12, 40, width)
     x[0, 1] = y[1] = np.nan
     path = bh.glmnet(form(x), y, nlambda=5)
     assert path.nobs == 38
     assert_close(path.coefs, bh.glmnet(x[2:], y[2:], nlambda=5).coefs)
     assert np.isnan(path.predict(form(x[:3]), 10.0)).tolist() == [True, False, False]
+    x[5, 2] = np.inf
+    with pytest.raises(bh.DataError, match="infinite"):
+        bh.glmnet(form(x), y)
 
 
 def test_penalty_factors_by_term():

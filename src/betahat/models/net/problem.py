@@ -22,7 +22,7 @@ from betahat.support.lazy import cached_property
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
 _MOST_CHECKED = 2_000
-_KEPT_BYTES = 16_000_000
+_KEPT_BYTES = 32_000_000
 
 
 class Settings(NamedTuple):
@@ -134,7 +134,8 @@ class Net:
         top, largest = self.unpenalised, self.largest_lambda
         above, b = start or (largest, top.coefficients[0])
         # No penalised column can be in yet.
-        if self.settings.alpha >= _LEAST_ALPHA and (empty := np.count_nonzero(lams >= largest * (1 - 1e-12))):
+        empty = int(np.count_nonzero(lams >= largest * (1 - 1e-12)))
+        if empty and self.settings.alpha >= _LEAST_ALPHA:
             yield Solved(np.broadcast_to(top.coefficients, (empty, len(b))), top.losses.repeat(empty))
             lams = lams[empty:]
         is_wanted = np.ones(len(lams), bool)
@@ -203,8 +204,8 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:
-    # glibc keeps as much free memory as twice the largest array that it has seen freed. Otherwise it gives the
-    # solver's temporary arrays back to the system at every step, and their page faults take a third of the time.
+    # glibc holds on to twice the largest array that it has seen freed. If that is small, it gives back
+    # the solver's temporary arrays at every step, and their page faults take a third of the time.
     np.empty(_KEPT_BYTES, np.uint8)
     # Copies in any case, since kernels are compiled for contiguous, writable arrays.
     y, weights, offset = y.copy(), weights / weights.sum(), offset.copy()

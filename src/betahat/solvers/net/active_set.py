@@ -88,11 +88,11 @@ def _minimise(
     It is one function because Numba compiles a helper again within each caller.
     """
     b, signs, product, excess = vectors[0], vectors[1], vectors[2], vectors[3]
-    step, link, width = vectors[4], vectors[5], targets.shape[1]
+    residual, work, width = vectors[4], vectors[5], targets.shape[1]
     t, turns, has_moved, factored = 0, 0, True, 0 if has_ridge else count
     while t < len(lams):
         lam, turns = lams[t], turns + 1
-        if turns > 100 + 20 * width:
+        if turns > 100 + 10 * width:
             return -1
 
         # The gradient: what is left of it on the active columns, and its excess over the others' penalties.
@@ -112,7 +112,7 @@ def _minimise(
         for k in range(count):
             j = active[k]
             excess[j] = 0.0
-            step[k] = value = targets[t, j] - product[j] - lam * (l2[j] * b[j] + l1[j] * signs[j])
+            residual[k] = value = targets[t, j] - product[j] - lam * (l2[j] * b[j] + l1[j] * signs[j])
             if abs(value) > tolerance:  # No column is admitted until these are solved.
                 has_moved, least = True, math.inf
 
@@ -127,16 +127,17 @@ def _minimise(
                 if j < 0:
                     break
                 value, sign = excess[j], 1.0 if targets[t, j] > product[j] else -1.0
-                active[count], signs[j], step[count], excess[j], has_moved = j, sign, sign * value, 0.0, True
+                active[count], residual[count] = j, sign * value
+                signs[j], excess[j], has_moved = sign, 0.0, True
                 if l1[j] > 0 and 0.3 * value > least:
                     least = 0.3 * value
             j = active[factored]
             for k in range(factored):
-                link[k] = hessian[j, active[k]]
-            _solve_lower(upper, link, factored)
+                work[k] = hessian[j, active[k]]
+            _solve_lower(upper, work, factored)
             pivot = diagonal = abs(hessian[j, j] + lam * l2[j]) + 1e-300
             for k in range(factored):
-                upper[k, factored] = value = link[k]
+                upper[k, factored] = value = work[k]
                 pivot -= value * value
             upper[factored, factored] = math.sqrt(pivot * (pivot > 0) + _LIFT * diagonal)
             # A column that repeats one just admitted may well not be needed.
@@ -147,19 +148,23 @@ def _minimise(
             for i in each_row(width):
                 targets[t, i] = b[i]
             t, turns, factored = t + 1, 0, 0 if has_ridge else count
-            continue
 
-        # Step toward the minimum over the active columns, and drop the first that would change sign.
-        _solve_lower(upper, step, count)
-        length, blocking = 1.0, -1
-        for k in range(count - 1, -1, -1):
-            step[k] = value = (step[k] - dot(upper[k, k + 1 : count], step[k + 1 : count])) / upper[k, k]
-            j = active[k]
-            if l1[j] > 0 and signs[j] * (b[j] + length * value) < 0:
-                length, blocking = -b[j] / value, k
-        for k in range(count):
-            b[active[k]] += length * step[k]
-        if blocking >= 0:
+        # Move to the minimum over the active columns, dropping those that would change sign.
+        while has_moved:
+            for k in range(count):
+                work[k] = residual[k]
+            _solve_lower(upper, work, count)
+            length, blocking = 1.0, -1
+            for k in range(count - 1, -1, -1):
+                work[k] = value = (work[k] - dot(upper[k, k + 1 : count], work[k + 1 : count])) / upper[k, k]
+                j = active[k]
+                if l1[j] > 0 and signs[j] * (b[j] + length * value) < 0:
+                    length, blocking = -b[j] / value, k
+            for k in range(count):
+                b[active[k]] += length * work[k]
+                residual[k - (k > blocking >= 0)] = (1 - length) * residual[k]
+            if blocking < 0:
+                break
             b[active[blocking]] = 0.0
             factored = count = count - 1
             _remove(upper, active, blocking, count)
@@ -209,11 +214,10 @@ class ActiveSet:
         out[way], lams, has_ridge = targets, lams[way].copy(), bool(np.count_nonzero(penalty.l2))
         self._lam, tolerances = lams[-1], _TOLERANCE * np.abs(out).max(axis=1, initial=0.0)
         # A wide problem returns often, to be interruptible.
-        size, state = 1 if self.width > 400 else len(lams), (self._upper, self._active, self._vectors)
+        size, (l1, l2) = 1 if self.width > 400 else len(lams), penalty
         for run in (slice(start, start + size) for start in range(0, len(lams), size)):
-            self._count = _minimise(
-                self._hessian, out[run], *penalty, lams[run], tolerances[run], *state, self._count, has_ridge
-            )
+            state = self._upper, self._active, self._vectors, self._count
+            self._count = _minimise(self._hessian, out[run], l1, l2, lams[run], tolerances[run], *state, has_ridge)
             if self._count < 0:
                 raise ConvergenceError(
                     "The elastic net did not converge: its columns are too nearly dependent."

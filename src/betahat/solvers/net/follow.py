@@ -63,7 +63,7 @@ def _methods(problem: Problem, penalty: Penalty) -> list[Method]:
     if is_bounded or not problem.columns.is_sparse:
         return [*methods, partial(active_set, np.inf)]
     descent, while_few = _Descent(problem, penalty), partial(active_set, FEW_ACTIVE)
-    if width > MOST_REFACTORED and (has_ridge or penalty.l1[penalty.l1 < BARRED].any()):
+    if width > MOST_REFACTORED and is_penalised:
         if not problem.columns.is_compiled:  # It may finish without Numba.
             methods.append(while_few)
         methods += [descent.where_sweeps_are_cheap, while_few, descent.alternating_with_active_set]

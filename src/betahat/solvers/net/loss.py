@@ -78,7 +78,7 @@ class Loss:
         family, y, weights = self.family, self.y[rows], self.weights[rows]
         eta = linear + self.offset[rows] if self._has_offset else linear
         if family.is_linear:
-            score = (residual := y - eta) * weights
+            score: Floats = (residual := y - eta) * weights
             return np.vecdot(score, residual) / 2, score
         mean = family.link.mean(eta)
         score, information = family.derivatives(y, None, eta, mean)

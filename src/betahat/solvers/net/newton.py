@@ -96,7 +96,8 @@ def _chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Float
         if not is_left.any():
             break
         if not is_left.all():
-            unsolved, lams, b, limit, before = (part[is_left] for part in (unsolved, lams, b, limit, before))
+            unsolved, lams, b = unsolved[is_left], lams[is_left], b[is_left]
+            limit, before = limit[is_left], before[is_left]
             momentum = _Momentum(*(part[:, is_left] for part in momentum))
     return Found(*(part[:count] for part in found))
 

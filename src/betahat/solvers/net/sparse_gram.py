@@ -100,7 +100,7 @@ class SparseGram:
         return SparseGram(rows, slots, count, pattern, diagonal)
 
     def sums(self, weights: Floats) -> Floats:
-        """A table with a row for each pair's number, from the rows' weights: a vector, or one for each lane."""
+        """A table with a row for each pair's number, from one vector of weights or one for each lane."""
         out: Floats = table(self._count + 1, np.float64)
         _add_products.compiled(self._rows.starts, self._rows.values, self._slots, weights.T, out)
         return out

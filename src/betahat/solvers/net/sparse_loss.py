@@ -69,16 +69,16 @@ class SparseLoss:
         if self._squares:
             values, scores = self._squares.at(b.T)
             return values, np.ascontiguousarray(scores.T)
-        starts, *entries = self._rows
+        starts, places, entries = self._rows
 
         def work(run: slice) -> Floats:
             sums: Floats = table(len(b) + 1, np.float64)
             for part in parallel.runs(run.stop - run.start, _ROWS_AT_ONCE):
                 rows = slice(run.start + part.start, run.start + part.stop)
                 linear = np.empty((LANES, part.stop - part.start))
-                _predict.compiled(starts[rows.start :], *entries, b, linear.T)
+                _predict.compiled(starts[rows.start :], places, entries, b, linear.T)
                 values, scores = self._loss.at(linear, rows, curvature)
-                _add_scores.compiled(starts[rows.start :], *entries, scores.T, sums)
+                _add_scores.compiled(starts[rows.start :], places, entries, scores.T, sums)
                 sums[-1] += values
             return sums
 

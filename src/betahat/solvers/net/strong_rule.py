@@ -19,7 +19,7 @@ from betahat.support.arrays import Floats, Ints
 
 # Up to this many columns, screening saves less than it costs.
 UNSCREENED = 250
-# The first batch has half as many lambdas. Up to `_NARROW` columns, batches are twice as long.
+# The first batch has half as many lambdas. Cheap rough steps on few columns allow twice as many.
 _LONGEST_BATCH, _NARROW = 16, 50
 # A column is admitted if its score is expected to come this near its penalty.
 _NEARLY = 0.96
@@ -55,7 +55,7 @@ class StrongRulePath:
         return bool(self._is_allowed[self._working.members].sum() == self._is_allowed.sum())
 
     def follow(self, lams: Floats) -> Iterator[Solved]:
-        longest = _LONGEST_BATCH * (2 if len(self._is_allowed) <= _NARROW else 1)
+        longest = _LONGEST_BATCH * (2 if self._working.has_rough and len(self._is_allowed) <= _NARROW else 1)
         length = longest // 2
         while len(lams):
             batch = self._prepare(lams[:length])
