@@ -217,7 +217,9 @@ class ActiveSet:
         size, (l1, l2) = 1 if self.width > 400 else len(lams), penalty
         for run in (slice(start, start + size) for start in range(0, len(lams), size)):
             state = self._upper, self._active, self._vectors, self._count
-            self._count = _minimise(self._hessian, out[run], l1, l2, lams[run], tolerances[run], *state, has_ridge)
+            self._count = _minimise(
+                self._hessian, out[run], l1, l2, lams[run], tolerances[run], *state, has_ridge
+            )
             if self._count < 0:
                 raise ConvergenceError(
                     "The elastic net did not converge: its columns are too nearly dependent."
