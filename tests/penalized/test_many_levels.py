@@ -167,5 +167,3 @@ def test_memory_grows_as_the_levels_do():
     finally:
         tracemalloc.stop()
     assert peak < 6_000**2 * 8 / 4
-    with pytest.raises(bh.BetahatError, match="limit is 5,000 where the intercept is penalised"):
-        bh.penalized("y ~ g", data, penalty=np.ones(6_000), lam=1)

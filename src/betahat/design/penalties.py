@@ -12,16 +12,8 @@ from betahat.errors import BetahatError, did_you_mean, listing
 from betahat.linalg.spectrum import Split, restricted
 from betahat.support.arrays import Floats
 
-# Unless a large factor can be eliminated, a fit holds about a dozen square matrices, at 0.2 GB each.
-MAX_DENSE_COLUMNS = 5_000
-
-
-def require_dense_size(width: int, reason: str) -> None:
-    if width > MAX_DENSE_COLUMNS:
-        raise BetahatError(
-            f"The model is too wide for memory: it has {width:,} columns, and the limit is "
-            f"{MAX_DENSE_COLUMNS:,} where {reason}. Drop terms, merge levels, or use glmnet with alpha=0."
-        )
+# An additive fit holds about a dozen square matrices of this size, at 0.2 GB each.
+MAX_ADDITIVE_COLUMNS = 5_000
 
 
 def column_weights(
@@ -112,7 +104,6 @@ def _as_matrix(given: Any, design: Design) -> Floats:
         row, column = (design.names[j] for j in np.unravel_index(gaps.argmax(), gaps.shape))
         raise BetahatError(f"penalty must be symmetric, but its two entries for {row} and {column} differ.")
     else:
-        require_dense_size(width, "the penalty is not diagonal")
         matrix = (matrix + matrix.T) / 2
         is_negative = matrix.diagonal().min() < 0 or Split.of(matrix).least < -1e-8
     if is_negative:

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.design.model import Model
-from betahat.design.penalties import MAX_DENSE_COLUMNS
+from betahat.design.penalties import MAX_ADDITIVE_COLUMNS
 from betahat.design.preparing import prepare
 from betahat.design.smooths.smooth import SmoothTerm, penalties_of, smooth_terms
 from betahat.design.smooths.syntax import read_knots
@@ -97,7 +97,7 @@ def gam(
             subset,
             contrasts=contrasts,
             env=env,
-            most_columns=MAX_DENSE_COLUMNS,
+            most_columns=MAX_ADDITIVE_COLUMNS,
             streams=True,
             knots=settings.knots,
         )

@@ -23,7 +23,7 @@ from betahat.design.folds import (
 )
 from betahat.design.model import Model
 from betahat.design.new_data import scored_on
-from betahat.design.penalties import Penalty, read_penalty, require_dense_size
+from betahat.design.penalties import Penalty, read_penalty
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, DataError, generator, listing
 from betahat.estimation import sandwich
@@ -48,7 +48,6 @@ from betahat.support.calls import public
 # Lambda is chosen again until the family's parameter moves by less than this.
 _SETTLED = 1e-3
 _MOST_TUNINGS = 8
-_NEARLY_DEPENDENT = "some columns nearly depend on each other, despite the penalty"
 
 
 @public
@@ -137,13 +136,10 @@ def penalized(
         return settings.fit(model, is_given=not isinstance(penalty, Penalty))
 
 
-def _obstacle(model: Model, penalty: Floats) -> str:
-    """What keeps a large factor from being eliminated, if anything."""
-    if not model.encoder.layout.absorbable:
-        return "it has no large factor in treatment coding"
-    if penalty.ndim == 2:
-        return "the penalty is not diagonal"
-    return "the intercept is penalised" if model.design.terms.intercept and penalty[0] else ""
+def _can_eliminate(model: Model, penalty: Floats) -> bool:
+    """Whether there is a large factor, and a diagonal penalty that spares the intercept."""
+    is_diagonal = penalty.ndim == 1 and bool(model.encoder.layout.absorbable)
+    return is_diagonal and not (model.design.terms.intercept and penalty[0])
 
 
 def _problem(response: Response, penalty: Floats, *, eliminates: bool) -> Problem:
@@ -151,7 +147,6 @@ def _problem(response: Response, penalty: Floats, *, eliminates: bool) -> Proble
     likelihood, first = set_up(response, held=np.append(penalty > 0, False) if eliminates else None)
     if eliminates and (gram := first.decomposition.absorbed):
         return AbsorbedProblem(likelihood, first, gram, penalty)
-    require_dense_size(len(penalty), _NEARLY_DEPENDENT)
     return PenalisedProblem(likelihood, first, penalty)
 
 
@@ -181,10 +176,9 @@ class PenalizedSettings(NamedTuple):
         sandwich.check_kind(self.vcov, response.model)
         matrix = matrix if lam != 0 else np.zeros(len(matrix))
         with model.solving():
-            if not (obstacle := _obstacle(model, matrix)):
+            if _can_eliminate(model, matrix):
                 with suppress(TooWeak):
                     return settings._solved(response, matrix, eliminates=True)
-            require_dense_size(len(matrix), obstacle or _NEARLY_DEPENDENT)
             return settings._solved(response, matrix, eliminates=False)
 
     def _solved(self, response: Response, matrix: Floats, *, eliminates: bool) -> "PenalizedFit":

@@ -75,6 +75,12 @@ _ADVICE = {
         "parm": "Leave it out, and pick rows from the table.",
     },
 }
+_INFLUENCE = {
+    "hatvalues": 'fit.augment()["hat"]',
+    "cooks_distance": 'fit.augment()["cooksd"]',
+    "rstandard": 'fit.augment()["std_resid"]',
+    "rstudent": 'bh.influence(fit)["student_resid"]',
+}
 # For a result that has the member that heads the group.
 _MEMBERS = {
     "fitted": {
@@ -102,12 +108,8 @@ _MEMBERS = {
         "df_resid": "fit.df_residual",
         "scale": "fit.dispersion",
         "get_prediction": "fit.interval(newdata)",
-        "get_influence": "bh.influence(fit)",
+        "get_influence": "fit.augment()",
         "get_margeff": "bh.slopes(fit)",
-        "rstudent": 'bh.influence(fit)["student_resid"]',
-        "hatvalues": 'fit.augment()["hat"]',
-        "cooks_distance": 'fit.augment()["cooksd"]',
-        "rstandard": 'fit.augment()["std_resid"]',
         "f_test wald_test linearHypothesis": 'bh.wald(fit, "x = 0")',
     },
     "ranef": {
@@ -122,10 +124,11 @@ _MEMBERS = {
         "rsquared_adj": "fit.adj_r_squared",
         "fvalue fstatistic": 'fit.glance()["statistic"]',
         "f_pvalue": 'fit.glance()["p_value"]',
+        **_INFLUENCE,
         "ssr rss": "fit.deviance",
         "anova": "bh.anova(fit)",
     },
-    "_maximum": {"anova": "bh.anova(fit)"},
+    "_maximum": {"anova": "bh.anova(fit)", **_INFLUENCE},
     "coefs": {
         "coefficients": "path.coefs",
         "beta": "path.coefs[:, 1:]",
@@ -307,7 +310,7 @@ def keyword_hint(function: str, name: str, value: object, known: Collection[str]
 
 def function_hint(name: str) -> str:
     """What follows the error for a name that the package lacks."""
-    ours = _found(name, _FUNCTIONS) or _found(name, _MEMBERS["vcov"])
+    ours = _found(name, _FUNCTIONS) or _found(name, _MEMBERS["vcov"] | _INFLUENCE)
     return f". Write {ours}." if ours else ""
 
 

@@ -15,7 +15,7 @@ from betahat.design.bases.numbers import interpolated
 from betahat.design.evaluation import Inputs
 from betahat.design.expressions.learning import Learner
 from betahat.design.frame import Frame
-from betahat.design.penalties import MAX_DENSE_COLUMNS
+from betahat.design.penalties import MAX_ADDITIVE_COLUMNS
 from betahat.design.smooths import cubic, thin_plate
 from betahat.design.smooths.points import Points, column_means, find_points
 from betahat.design.smooths.smooth import Margin, Smooth, SmoothVariable, curve_names, has_levels
@@ -97,9 +97,9 @@ def _draft(written: Written, variables: Variables, learner: Learner) -> _Draft:
         )
     else:
         width = prod(one.size or 0 for one in draft.settings)
-    if (width := width * len(curve_names("", written.by is not None, inputs))) > MAX_DENSE_COLUMNS:
+    if (width := width * len(curve_names("", written.by is not None, inputs))) > MAX_ADDITIVE_COLUMNS:
         raise BetahatError(
-            f"there would be {width:,} columns, too many for memory: the limit is {MAX_DENSE_COLUMNS:,}. "
+            f"there would be {width:,} columns, too many for memory: the limit is {MAX_ADDITIVE_COLUMNS:,}. "
             + ("Merge levels" if draft.is_random else "Lower k, or use fewer variables")
         )
     return draft
