@@ -157,7 +157,7 @@ def test_strands_end_at_the_first_gap():
     def strand(*batches):
         return (Solved(np.array(batch)[:, None], np.array(batch)) for batch in batches)
 
-    found = lambda_batch._interleaved([strand([0], [2, 4], [6, 8]), strand([1, 3, 5])])
+    found = lambda_batch._interleaved([strand([0], [2, 4], [6, 8]), strand([], [], [], [1, 3, 5])])
     assert [value for batch in found for value in batch.losses] == [0, 1, 2, 3, 4, 5, 6]
 
 

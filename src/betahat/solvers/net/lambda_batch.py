@@ -22,7 +22,7 @@ from betahat.support.jit import Kernel
 from betahat.support.jit.lanes import LANES, any_positive, greater, lesser, load, store, table
 
 _MOST_ROUNDS, _MOST_SWEEPS = 200, 1_500
-_FEW_ROUNDS = 20
+_FEW_ROUNDS, _LONG_WAIT = 20, 100
 _MOST_HALVINGS = 30
 
 # A column is swept if its score comes this near its penalty.
@@ -113,23 +113,24 @@ def follow(
     strand = partial(_strand, loss, limits, penalty, start)
     if loss.is_worth_threads and len(lams) > LANES:
         return _interleaved([strand(lams[0::2]), strand(lams[1::2])])
-    return strand(lams)
+    return (found for found in strand(lams) if len(found.losses))
 
 
 def _interleaved(strands: list[Iterator[Solved]]) -> Iterator[Solved]:
     """A solution from each strand in turn, until one runs out. The strands advance on threads."""
     queues: list[deque[tuple[Floats, float]]] = [deque() for _ in strands]
-    turns = deque(queues)
+    turn = 0
     while True:
-        for queue, found in zip(queues, parallel.each(lambda one: next(one, None), strands), strict=True):
+        latest, ready = parallel.each(lambda one: next(one, None), strands), []
+        for queue, found in zip(queues, latest, strict=True):
             queue.extend(zip(*found, strict=True) if found else ())
-        ready = []
-        while turns[0]:
-            ready.append(turns[0].popleft())
-            turns.rotate(-1)
-        if not ready:
+        while queues[turn]:
+            ready.append(queues[turn].popleft())
+            turn = (turn + 1) % len(strands)
+        if ready:
+            yield Solved(*map(np.array, zip(*ready, strict=True)))
+        if latest[turn] is None:
             return
-        yield Solved(*map(np.array, zip(*ready, strict=True)))
 
 
 def _strand(
@@ -167,5 +168,6 @@ def _strand(
         goal = np.maximum(tolerance / 2, gain * errors)
         moved, used = descend(hessian, penalty, run, b, batch.scores, errors, goal, left, urgent)
         batch, sweeps = line_search(run, moved, b, batch.objectives), sweeps + used
-    if solved:
-        yield found
+        if sweeps > _LONG_WAIT:  # Ctrl-C cannot stop a thread, so a slow batch pauses.
+            yield Solved(b.T[:0], errors[:0])
+    yield found
