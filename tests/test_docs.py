@@ -41,7 +41,7 @@ def test_each_models_page_opens_with_a_picture_and_ends_with_its_method():
     for name in re.findall(r"\S+\.md", re.search(r"- Models:\n((?: +- \S+\.md\n)+)", navigation)[1]):
         opening, *sections = (ROOT / "docs" / name).read_text(encoding="utf-8").split("\n## ")
         assert "](gallery/" in opening.partition("```python")[2], name
-        assert sections[-1].startswith(("Method\n", "The method\n")), name
+        assert sections[-1].startswith("Method\n"), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
