@@ -1,5 +1,7 @@
 """Data that strains the fit, each against a plainer form of the same problem."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -44,9 +46,24 @@ def test_the_cauchit_likelihood_has_its_whole_tails():
     assert fit.loglik == pytest.approx(np.log(chances).sum(), rel=1e-10)
 
 
-def test_separation_that_the_cauchit_link_cannot_follow_is_named():
-    with pytest.raises(bh.ConvergenceError, match="infinite: gc"):
-        bh.polr("y ~ x + g", DATA.assign(y=np.where(DATA.g == "c", 3, DATA.y)), link="cauchit")
+@pytest.mark.parametrize("seed", range(12))
+def test_the_cauchit_link_finds_the_separation_that_the_logit_does(seed):
+    rng, rows = np.random.default_rng(seed), (12, 20, 300)[seed % 3]
+    x, g = rng.normal(size=rows), rng.permutation(rows) % 4
+    data = {"x": x, "g": g, "y": np.digitize(x + 300 * (g == 2) + rng.logistic(size=rows), [-1, 1])}
+    with pytest.warns(bh.SeparationWarning):
+        fits = [bh.polr("y ~ x + factor(g)", data, link=link) for link in ("logit", "cauchit")]
+    np.testing.assert_array_equal(*(np.where(np.isfinite(fit.coef), 0, fit.coef) for fit in fits))
+    np.testing.assert_allclose(fits[1].fitted[g == 2, -1], 1, 1e-7)
+
+
+@pytest.mark.parametrize("far", [1e8, 999_999_999, 1e10])
+@pytest.mark.parametrize("link", [None, "logit", "probit", "cauchit"])
+def test_a_wild_row_that_is_fitted_exactly_changes_nothing(link, far):
+    wild = pd.concat([DATA, DATA[:1].assign(x=far, y=3)], ignore_index=True)
+    function = partial(bh.polr, link=link) if link else bh.multinom
+    tables = [function("y ~ year + x", data).tidy()[["estimate", "std_error"]] for data in (wild, DATA)]
+    np.testing.assert_allclose(*tables, 1e-5)
 
 
 def test_the_advice_on_ordering_text_works_in_a_command(tmp_path, capfd):

@@ -152,7 +152,7 @@ def test_an_empty_cell_gives_one_infinite_coefficient():
     assert_close(fit.predict({"g": "b"}), [[2 / 3, 1 / 3, 0]], 1e-8)
 
 
-@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 def test_separation_in_an_ordinal_model(link):
     data = drawn(200).with_columns(y=pl.when(pl.col("g") == "c").then(3).otherwise("y"))
     with pytest.warns(bh.SeparationWarning, match=r"infinite: gc\."):

@@ -75,7 +75,7 @@ def best_parameter(fit: Round[Found]) -> WithParameter:
     def sums(part: Model) -> Sums:
         response, fitted = likelihood.response.on(part), means(part)
         y, weights = response.y, response.full_weights
-        runs = [slice(first, first + _RUN) for first in range(0, len(y) or 1, _RUN)]
+        runs = parallel.runs(len(y) or 1, _RUN)
         with np.errstate(all="ignore"):
             return parallel.fold(
                 lambda run: distribution.parameter_sums(y[run], fitted[run], weights[run]), runs, add_sums

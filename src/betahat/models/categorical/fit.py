@@ -10,11 +10,9 @@ import numpy as np
 from betahat.design.model import Model
 from betahat.errors import (
     BetahatError,
-    ConvergenceError,
     SeparationWarning,
     choose,
     listing,
-    setting,
     warn,
 )
 from betahat.estimation import sandwich
@@ -50,15 +48,6 @@ class CategoricalSettings(NamedTuple):
     def family(self, levels: tuple[str, ...]) -> CategoricalFamily:
         return self.result._family_class(Multinomial(), LINKS[self.link], levels=levels)
 
-    def _refuse_separation(self, model: Model, levels: tuple[str, ...]) -> None:
-        """Cauchy tails near their limits too slowly to prove separation, which no link changes."""
-        found = maximise(self.result._layout_class, self._replace(link="logit").family(levels), model)
-        if len(infinite := np.array(found.layout.labels(model.design)["term"])[found.infinite != 0]):
-            raise ConvergenceError(
-                f"Separation: these coefficients are infinite: {listing(infinite, 20)}. The cauchit link "
-                f"cannot reach that limit. Use {setting('link', 'logit')}, merge levels or drop terms."
-            ) from None
-
     def fit(self, model: Model) -> Any:
         sandwich.check_kind(choose("vcov", self.vcov, ("classical", "HC0", "HC1", "HAC")), model)
         weights = level_weights(model, self.levels)
@@ -68,12 +57,7 @@ class CategoricalSettings(NamedTuple):
                 f"The model has {count:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}. "
                 "Drop terms, or merge levels."
             )
-        try:
-            maximum = maximise(self.result._layout_class, family, model)
-        except ConvergenceError:
-            if self.link == "cauchit":
-                self._refuse_separation(model, family.levels)
-            raise
+        maximum = maximise(self.result._layout_class, family, model)
         fit = self.result(
             model, self._replace(levels=family.levels), maximum, np.array(list(weights.values()))
         )
