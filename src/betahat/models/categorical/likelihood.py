@@ -53,6 +53,10 @@ class Layout(ABC):
     def metric(self) -> Floats:
         """A root of the information that the coefficients would have if every row's were 1."""
 
+    def projected(self, directions: Floats, working: Floats) -> Floats:
+        """The part of some coefficients along directions that are orthonormal in that metric."""
+        return np.asarray(directions @ ((self.metric @ directions).T @ (self.metric @ working)))
+
     @abstractmethod
     def labels(self, design: Design) -> dict[str, list[str]]:
         """The columns that name the fit's coefficients in a table."""

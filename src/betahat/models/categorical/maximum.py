@@ -1,4 +1,4 @@
-"""The search for the maximum of a likelihood of categories, and what separation makes of it."""
+"""The search for the maximum of a likelihood of categories."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +16,8 @@ from betahat.families.categorical import CategoricalFamily
 from betahat.linalg.factorize import invert_upper, r_factor
 from betahat.models.categorical.likelihood import CategoricalLikelihood, Layout
 from betahat.models.categorical.response import CategoricalResponse, level_weights
-from betahat.support.arrays import Array, Floats, Mask
+from betahat.models.categorical.separation import infinite_signs
+from betahat.support.arrays import Array, Floats
 
 # A direction whose information is below this share of the most that it could have has none.
 _NO_INFORMATION = 1e-7
@@ -28,8 +29,6 @@ _FARTHER = 300.0
 _WILD = 1e3
 # With more rows, the last step is too short to change the information in its sixth digit.
 _MANY_ROWS = 50_000
-# For each flat direction, how many margins may be gathered to settle one sign.
-_MOST_MARGINS = 50
 
 
 class Maximum(NamedTuple):
@@ -89,11 +88,6 @@ def _axes(layout: Layout, point: Point) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _along(layout: Layout, directions: Floats, working: Floats) -> Floats:
-    """The projection on some of the principal directions."""
-    return np.asarray(directions @ ((layout.metric @ directions).T @ (layout.metric @ working)))
-
-
 def _beyond(likelihood: CategoricalLikelihood, point: Point) -> Optimum | None:
     """The fit far out along the directions that have lost their information, if it is no worse there.
 
@@ -101,7 +95,7 @@ def _beyond(likelihood: CategoricalLikelihood, point: Point) -> Optimum | None:
     """
     shares, directions = _axes(likelihood.layout, point)
     if (is_flat := shares < _STALLED).any():
-        outward = _along(likelihood.layout, directions[:, is_flat], point.coefficients)
+        outward = likelihood.layout.projected(directions[:, is_flat], point.coefficients)
         start = likelihood.at(point.coefficients + _FARTHER * outward, observed=True)
         with suppress(ConvergenceError):
             found = irls(likelihood, start, _subspace(likelihood.layout, directions[:, ~is_flat]))
@@ -176,97 +170,6 @@ def maximise(kind: type[Layout], family: CategoricalFamily, model: Model) -> Max
             return tamed
         infinite: Floats = np.zeros(len(layout.owners))
         if optimum.last.is_slow and (is_flat := shares < (_STALLED if is_cauchit else _NO_INFORMATION)).any():
-            infinite = _infinite(likelihood, optimum, directions, is_flat)
+            infinite = infinite_signs(likelihood, optimum, directions, is_flat)
     covariance = _covariance(shares, directions)
     return Maximum(layout, optimum.coefficients, covariance, infinite, optimum.deviance, optimum.iterations)
-
-
-class _Effect(NamedTuple):
-    """What a direction of the coefficients does to the rows' margins."""
-
-    harm: float
-    gain: float
-    # The gradient of the margin that is harmed most.
-    worst: Floats
-
-    @property
-    def is_harmless(self) -> bool:
-        return self.harm < 1e-5 * self.gain
-
-    def merged(self, other: "_Effect") -> "_Effect":
-        return (self if self.harm >= other.harm else other)._replace(gain=max(self.gain, other.gain))
-
-
-def _effect(likelihood: CategoricalLikelihood, direction: Floats) -> _Effect:
-    layout = likelihood.layout
-
-    def on_part(model: Model) -> _Effect:
-        rows = WorkingRows(model, layout.structure.basis, keeps=False)
-        y = CategoricalResponse(model, layout.family).codes
-
-        def work(run: slice) -> _Effect:
-            block = rows.block(run)
-            margins = layout.margins(y[run], layout.eta(block, direction, None))
-            if not margins.size:
-                return _Effect(0.0, 0.0, np.zeros_like(direction))
-            which, row = np.unravel_index(margins.argmin(), margins.shape)
-            amounts = np.zeros((layout.links, len(block)))
-            amounts[:, row] = layout.margins(np.full(layout.links, y[run][row]), np.eye(layout.links))[which]
-            worst = layout.gradient(block, amounts, np.zeros(len(block), np.intp), 1)[0]
-            return _Effect(-margins[which, row], margins.max(), worst)
-
-        return model.fold(work, _Effect.merged)
-
-    return likelihood.rows.model.over(on_part, _Effect.merged)
-
-
-def _signs(likelihood: CategoricalLikelihood, flat: Floats, gradients: Floats, guesses: Floats) -> Floats:
-    """For coefficients with these gradients along `flat`, the sign that every harmless direction gives.
-
-    By Farkas's lemma there is one only if the gradient is a positive sum of those of margins. Otherwise it
-    is NaN. The margins are gathered as they are needed, so that the rows need not be held.
-    """
-    from scipy.optimize import nnls
-
-    margins = [np.zeros(flat.shape[1])]
-
-    def is_never_negative(gradient: Floats) -> bool:
-        for _ in range(_MOST_MARGINS * len(gradient)):
-            known = np.array(margins).T
-            lowering = known @ nnls(known, gradient)[0] - gradient
-            if np.linalg.norm(lowering) < 1e-4:
-                return True
-            if (effect := _effect(likelihood, flat @ lowering)).is_harmless:
-                break
-            margins.append((margin := effect.worst @ flat) / np.linalg.norm(margin))
-        return False
-
-    units = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
-    return np.array(
-        [
-            next((sign for sign in (guess, -guess) if is_never_negative(sign * unit)), np.nan)
-            for unit, guess in zip(units, np.copysign(1.0, guesses), strict=True)
-        ]
-    )
-
-
-def _infinite(
-    likelihood: CategoricalLikelihood, optimum: Optimum, directions: Floats, is_flat: Mask
-) -> Floats:
-    """The signs of the infinite coefficients, once a direction is shown to harm no row and help some.
-
-    Such a direction proves separation (Albert and Anderson, 1984). It is sought among the flat ones.
-    """
-    layout, flat = likelihood.layout, directions[:, is_flat]
-    gradients = layout.to_model(flat)
-    for hint in (optimum.last.step, optimum.coefficients):
-        direction = _along(layout, flat, hint)
-        if _effect(likelihood, direction).is_harmless:
-            sizes, signs = np.linalg.norm(gradients, axis=1), np.zeros(len(gradients))
-            moves = sizes > 1e-5 * np.linalg.norm(layout.to_model(directions), axis=1)
-            signs[moves] = _signs(likelihood, flat, gradients[moves], layout.to_model(direction)[moves])
-            return signs
-    raise ConvergenceError(
-        "The likelihood is flat in some direction, so the fit has no single maximum. "
-        "Drop terms, or merge rare levels."
-    )
