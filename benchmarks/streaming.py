@@ -63,9 +63,10 @@ def ours(job, folder, count, way):
         import dask.dataframe as dd
         from distributed import Client, wait
 
-        client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        quiet = {"dashboard_address": None, "silence_logs": "ERROR"}
+        client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet)
         CLIENTS.append(client)
-        fit(dd.read_parquet(files_of(folder, 2)))
+        fit(dd.read_parquet(files_of(folder, 4)))
         frame = dd.read_parquet(files_of(folder, count), columns=columns)
 
         def held():
