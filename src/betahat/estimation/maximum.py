@@ -203,8 +203,11 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
             raise
         return _search(likelihood, new, point, rebasings - 1)
     if watch.found is None:
-        if optimum.last.is_slow and not likelihood.family.distribution.is_discrete and not optimum.on_edge:
-            _refuse_runaway(likelihood, structure, optimum)
+        if optimum.last.is_slow and not optimum.on_edge:
+            if rebasings and (onward := _past_wild_rows(likelihood, structure, optimum)):
+                return _search(*onward, rebasings - 1)
+            if not likelihood.family.distribution.is_discrete:
+                _refuse_runaway(likelihood, structure, optimum)
         return Maximum(likelihood, structure, optimum, expected=expected)
     likelihood.rows.release()
     inner = search(likelihood.response.on(likelihood.model.where(watch.found.overlaps)))
@@ -212,6 +215,31 @@ def _search(likelihood: Likelihood, structure: Solution, start: Point, rebasings
         watch.found if inner.separation is None else watch.found.then(inner.separation, likelihood.model)
     )
     return Maximum(likelihood, structure, optimum, separation, inner.finite)
+
+
+def _past_wild_rows(
+    likelihood: Likelihood, structure: Solution, optimum: Optimum
+) -> tuple[Likelihood, Solution, Point] | None:
+    """The fit to the rows that the last step left still, if it is a better start for all the rows.
+
+    A row with a huge value holds nearly all the information until it is fitted exactly. The gains on the
+    way there are so small that the search seems to have converged.
+    """
+    if not likelihood.family.distribution.has_mass_at_ends:
+        return None
+    step, response = optimum.last.step, likelihood.response
+    still = likelihood.model.where(lambda part: np.abs(likelihood.on(part).rows.dot(step)) < 0.01)
+    if not 0 < len(still.data) < len(likelihood.model.data):
+        return None
+    try:
+        inner = search(response.on(still))
+    except ConvergenceError:
+        return None
+    if inner.separation or inner.structure.decomposition.rank != structure.decomposition.rank:
+        return None
+    whole = replace(likelihood, rows=WorkingRows(likelihood.model, inner.structure.basis))
+    point = whole.at(inner.optimum.coefficients, observed=True)
+    return (whole, inner.structure, point) if point.deviance < optimum.deviance else None
 
 
 def _weighted_anew(likelihood: Likelihood, coefficients: Floats, least_weight: float) -> Solution:

@@ -165,7 +165,9 @@ class Response:
 
         def work(rows: slice) -> Floats:
             mean = family.link.mean(eta[rows])
-            return (y[rows] - mean.value) * np.sqrt(weights[rows] / family.distribution.variance(mean))
+            # The variance itself may underflow where a row is fitted exactly.
+            squares = family.distribution.over_variance(misses := y[rows] - mean.value, mean) * misses
+            return np.copysign(np.sqrt(weights[rows] * squares), misses)
 
         return self.model.by_row(work)
 

@@ -18,7 +18,7 @@ from betahat.estimation.irls import Iterate, Optimum, Point, Stuck, Subspace, ir
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.response import Response
-from betahat.estimation.starts import first_sample, set_up
+from betahat.estimation.starts import first_sample, set_up, without_outliers
 from betahat.support.arrays import Floats
 
 # Past this variance inflation the determinant loses digits, so the search takes new working columns.
@@ -139,28 +139,42 @@ def maximise_penalised(response: Response, start: Floats | None = None) -> Firth
         starts = [] if start is None else [structure.basis.to_working(np.append(start, 0.0) * kept)]
         if not starts or likelihood.information(starts[0]) is None:
             starts = _starts(response, structure)
-        for _ in range(_MOST_REBASINGS):
-            if (point := likelihood.best_start(starts)).deviance == np.inf:
-                break
-            limit = min(1 / _MOST_INFLATION, point.least_row_information / 100)
+        best = _search(likelihood, structure, starts)
+        # The penalty favours coefficients at which a wild row keeps its weight, however badly the rest fit.
+        for tame in without_outliers(plain, structure):
+            if tame.deviance < best.deviance - kept.sum():
+                with suppress(ConvergenceError):
+                    rebased, weighted = _rebased(likelihood, tame.coefficients)
+                    rival = _search(rebased, weighted, [weighted.working])
+                    best = min(best, rival, key=lambda one: one.optimum.deviance)
+        plain.rows.release()
+    return best
 
-            def is_inflated(iterate: Iterate, limit: float = limit) -> bool:
-                return iterate.point.least_row_information < limit
 
-            subspace = Uphill(np.flatnonzero(kept), structure.decomposition.system)
-            try:
-                optimum = irls(likelihood, point, subspace, is_inflated)
-            except Stuck as stuck:
-                reached = stuck.coefficients
-            else:
-                if not is_inflated(optimum.last) and is_sparse(likelihood, optimum):
-                    neutral = likelihood.neutral(np.zeros(len(kept)), np.eye(len(kept))[:, kept])
-                    optimum = challenged(likelihood, optimum, neutral, subspace)
-                if not is_inflated(optimum.last):
-                    return _finished(likelihood, structure, optimum)
-                reached = optimum.last.point.coefficients
-            likelihood, structure = _rebased(likelihood, reached)
-            starts = [structure.working]
+def _search(likelihood: FirthLikelihood, structure: Solution, starts: list[Floats]) -> FirthMaximum:
+    kept = likelihood.kept
+    for _ in range(_MOST_REBASINGS):
+        if (point := likelihood.best_start(starts)).deviance == np.inf:
+            break
+        limit = min(1 / _MOST_INFLATION, point.least_row_information / 100)
+
+        def is_inflated(iterate: Iterate, limit: float = limit) -> bool:
+            return iterate.point.least_row_information < limit
+
+        subspace = Uphill(np.flatnonzero(kept), structure.decomposition.system)
+        try:
+            optimum = irls(likelihood, point, subspace, is_inflated)
+        except Stuck as stuck:
+            reached = stuck.coefficients
+        else:
+            if not is_inflated(optimum.last) and is_sparse(likelihood, optimum):
+                neutral = likelihood.neutral(np.zeros(len(kept)), np.eye(len(kept))[:, kept])
+                optimum = challenged(likelihood, optimum, neutral, subspace)
+            if not is_inflated(optimum.last):
+                return _finished(likelihood, structure, optimum)
+            reached = optimum.last.point.coefficients
+        likelihood, structure = _rebased(likelihood, reached)
+        starts = [structure.working]
     raise failure()
 
 
