@@ -17,6 +17,18 @@ def test_gram_matrices_over_several_chunks(first, form):
     assert_close(Columns(form(matrix)).gram(weights, first), (matrix[first:] * weights) @ matrix.T)
 
 
+@pytest.mark.parametrize("shape", [(5_003, 300), (61, 5_000), (30, 40)], ids=str)
+def test_screening_is_within_its_bound(shape):
+    rng = np.random.default_rng(2)
+    matrix, weights = rng.normal(size=shape), np.full(shape[1], 1 / shape[1])
+    matrix /= np.sqrt(matrix**2 @ weights)[:, None]
+    scores = rng.normal(size=(3, shape[1])) * [[1e-60], [1], [1e60]]
+    found, bound = Columns(matrix).screen(scores, weights)
+    size = np.abs(scores).sum(axis=1, keepdims=True)
+    assert (np.abs(found - scores @ matrix.T) <= bound + 1e-15 * size).all()
+    assert (bound < 1e-3 * size).all()
+
+
 def test_a_sparse_gram_matrix():
     rng = np.random.default_rng(3)
     matrix, weights = rng.normal(size=(90, 200)) * (rng.random((90, 200)) < 0.03), rng.random(200)

@@ -20,7 +20,8 @@ NUMBERS_AT_ONCE = 250_000
 _FEWEST_COMPILED = 5_000
 # So many rows, for each of several lambdas, stay in the cache.
 _MOST_ROWS = 4_000
-_SLABS = 8
+# BLAS is up to twice as quick on slabs that are small enough for it not to copy them.
+_SLABS, _NUMBERS_IN_SLAB = 8, 60_000
 # Up to this many rows, single precision screens columns well enough.
 _SINGLE_PRECISION_ROWS = 5_000
 
@@ -38,7 +39,7 @@ class Chunk(NamedTuple):
     matrix: Any
     # SciPy is slow to make this.
     transposed: Any
-    # Dense rows are multiplied in so many equal parts, which are small enough for BLAS not to copy them.
+    # Dense rows are multiplied in so many equal parts.
     slabs: int
 
     def _split(self, values: Floats) -> Floats:
@@ -145,10 +146,15 @@ class Columns:
             return product(scores, self.matrix.T), 0.0
         # By Cauchy-Schwarz, no product with a standardised column is larger.
         size = np.sqrt(np.vecdot(scores, scores / weights))[:, None] + 1e-300
-        # BLAS is twice as quick with the long side on the left.
         left, right = self.single.matrix, (scores / size).T.astype(np.float32, order="C")
-        out = np.empty((len(scores), len(self)))
-        self._by_runs(lambda run: np.multiply((left[run] @ right).T, size, out=out[:, run]))
+        out, height = np.empty((len(scores), len(self))), _NUMBERS_IN_SLAB // len(weights)
+
+        def work(run: slice) -> None:
+            slabs, rest = np.split(left[run], [(run.stop - run.start) // height * height])
+            products = (slabs.reshape(-1, height, len(weights)) @ right).reshape(-1, len(scores))
+            np.multiply(np.concatenate([products, rest @ right]).T, size, out=out[:, run])
+
+        self._by_runs(work)
         return out, (len(weights) + 2) * 2.0**-24 * size
 
     def __getstate__(self) -> dict[str, Any]:
