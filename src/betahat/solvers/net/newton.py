@@ -36,18 +36,11 @@ class Found(NamedTuple):
     scores: Floats
 
 
-class _Momentum(NamedTuple):
-    """Where the last step went from, and the direction before it. Each is coefficients and scores."""
-
-    point: Floats
-    way: Floats
-
-    def improve(self, here: Floats, residual: Floats, ridge: Floats) -> "_Momentum":
-        """Go to the minimum in the plane of the last two moves, which makes the steps conjugate gradients."""
-        move, image = here - self.point, ridge * self.way[0] - self.way[1]
-        move -= (np.vecdot(move[0], image) / (np.vecdot(self.way[0], image) + 1e-300))[:, None] * self.way
-        length = np.vecdot(residual, move[0]) / (np.vecdot(move[0], ridge * move[0] - move[1]) + 1e-300)
-        return _Momentum(here + length.clip(-1, 1)[:, None] * move, move)
+def _along_last_move(here: Floats, last: Floats, residual: Floats, ridge: Floats) -> Floats:
+    """The minimum on the line through two points, each of which is coefficients and scores."""
+    move = here - last
+    length = np.vecdot(residual, move[0]) / (np.vecdot(move[0], ridge * move[0] - move[1]) + 1e-300)
+    return np.asarray(here + length.clip(-1, 1)[:, None] * move)
 
 
 def chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Floats) -> Found:
@@ -65,8 +58,8 @@ def _chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Float
     """Rough steps end where the next error is likely to be within the tolerance. They give only `b`."""
     penalty, count = newton.penalty, len(lams)
     found, unsolved = Found(np.empty(b.shape), np.empty(count), np.empty(b.shape)), np.arange(count)
-    # The most that the next error may be, and the last one.
-    limit, before, momentum = np.full(count, np.inf), np.zeros(count), None
+    # The most that the next error may be, the last one, and where the last step went from.
+    limit, before, point = np.full(count, np.inf), np.zeros(count), None
     while True:
         b = b.astype(np.float32).astype(np.float64) if is_rough else b
         values, scores = working.at(b, is_rough)
@@ -80,13 +73,9 @@ def _chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Float
         if not is_left[0] or (working.is_linear and (error <= tolerance).all()):
             break
         here = np.array([b, scores])
-        momentum = (
-            momentum.improve(here, residual, lams[:, None] * penalty.l2)
-            if momentum
-            else _Momentum(here, 0 * here)
-        )
+        point = here if point is None else _along_last_move(here, point, residual, lams[:, None] * penalty.l2)
         moved = b.copy()
-        moved[is_left] = newton.step(lams[is_left], *momentum.point[:, is_left])
+        moved[is_left] = newton.step(lams[is_left], *point[:, is_left])
         if is_rough:
             found.b[unsolved] = moved
             is_left &= error * np.fmin(error / before, _ROUGH_CONTRACTION) > tolerance / 3
@@ -97,8 +86,7 @@ def _chord_steps(working: WorkingSet, newton: NewtonStep, lams: Floats, b: Float
             break
         if not is_left.all():
             unsolved, lams, b = unsolved[is_left], lams[is_left], b[is_left]
-            limit, before = limit[is_left], before[is_left]
-            momentum = _Momentum(*(part[:, is_left] for part in momentum))
+            limit, before, point = limit[is_left], before[is_left], point[:, is_left]
     return Found(*(part[:count] for part in found))
 
 
