@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 from scipy.linalg import block_diag
 from support import assert_close
 
@@ -68,10 +69,26 @@ def test_bands_of_glmer(tmp_path):
     fit = bh.glmer("k ~ 1 + (1 | g)", DATA, "poisson")
     fit.save(tmp_path / "fit.json")
     band = bh.load(tmp_path / "fit.json").interval({"g": [14, 99]}, unseen="population")
-    prior = fit.variances()["estimate"][0] ** 2
-    conditional = 1 / (fit.fitted[DATA["g"].to_numpy() == 14].sum() + 1 / prior)
-    expected = [conditional + (conditional / prior) ** 2 * fit.vcov[0, 0], prior + fit.vcov[0, 0]]
+    fitted, variance = fit.variances()["estimate"][0] ** 2, fit.vcov[0, 0]
+    # The inverse variance of each group's mean. One step of scoring toward REML raises the groups' variance.
+    sums = np.bincount(DATA["g"].to_numpy().astype(int), fit.fitted)
+    precisions = 1 / (fitted + 1 / sums)
+    prior = fitted + variance
+    variance += (prior - fitted) * variance**2 * (precisions @ precisions)
+    conditional = 1 / (sums[14] + 1 / prior)
+    expected = [conditional + (conditional / prior) ** 2 * variance, prior + variance]
     assert_close(band["std_error"] / band["fit"], np.sqrt(expected), 1e-6)
+
+
+def test_a_typical_groups_band_is_students_where_the_groups_means_are_exact():
+    means = np.array([9.0, 9.5, 10.5, 11.0, 11.5, 12.5])
+    fit = bh.glmer(
+        "k ~ 1 + (1 | g)", {"g": np.arange(6).repeat(2), "k": np.rint(np.exp(means)).repeat(2)}, "poisson"
+    )
+    band = fit.interval({"g": 0}, random=False)
+    width = np.log(band["upper"][0] / band["lower"][0])
+    # One step gives 7/6 of the variance by maximum likelihood, where REML has 6/5.
+    assert width == pytest.approx(2 * stats.t.ppf(0.975, 5) * np.sqrt(means.var() * 7 / 36), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -110,3 +110,13 @@ def test_a_predictor_that_separates_is_named(kind, firms, more, terms):
     data = chain(kind, firms, 8).with_columns(flag=1.0 * ((pl.col("y") == 0) & (pl.col("z") > 0.5)))
     with pytest.raises(bh.ConvergenceError, match=r"separation: (flag|x, I\(x \+ flag\)) would be infinite"):
         bh.glm(f"y ~ {terms} | worker + firm{more}", data, **OPTIONS[kind])
+
+
+@pytest.mark.parametrize("wild", [1e4, 1e5, 1e6])
+@pytest.mark.parametrize("kind", ["rare counts", "binary"])
+def test_a_wild_predictor_is_not_taken_for_separation(kind, wild):
+    data = chain(kind, 6, 60)
+    data[0, "z"], data[0, "y"] = -wild, 0
+    fit = bh.glm("y ~ z | worker + firm", data, **OPTIONS[kind])
+    dummies = bh.glm("y ~ z + factor(worker) + factor(firm)", data, **OPTIONS[kind])
+    assert fit.coef["z"] == pytest.approx(dummies.coef["z"], rel=1e-7)

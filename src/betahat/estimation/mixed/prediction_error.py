@@ -77,17 +77,36 @@ def _df(one: FittedBlock) -> float:
     return max((levels - 1) * float(np.mean(settled**2)), min(levels - 1, _FEWEST_DF))
 
 
+class Between(NamedTuple):
+    """The part of the fixed effects' covariance that one block's variances cause."""
+
+    fitted: Floats
+    # The same with the variances as the bands take them, and their df.
+    raised: Floats
+    df: float
+
+
 def of_fixed(
-    model: Model, solution: Solution, estimates: Estimates, made_up: Callable[[slice], Floats] | None = None
+    model: Model,
+    solution: Solution,
+    estimates: Estimates,
+    between: Sequence[Between],
+    made_up: Callable[[slice], Floats] | None = None,
 ) -> Spread:
     """Of x'b, or of u'b if given x - u for some rows."""
     each = np.eye(len(solution.working))
 
     def work(run: slice) -> Floats:
         gradients = (solution.basis.convert(model.block(run)).dot(each) - (made_up(run) if made_up else 0)).T
-        return np.array([estimates.delta(gradients) ** 2, estimates.df_of(gradients)])
+        within = estimates.delta(gradients) ** 2 - sum(
+            np.vecdot(gradients @ one.fitted, gradients) for one in between
+        )
+        spread = Spread(np.zeros(()), np.zeros(())).plus(np.maximum(within, 0.0), estimates.df_of(gradients))
+        for one in between:
+            spread = spread.plus(np.vecdot(gradients @ one.raised, gradients), one.df)
+        return np.array(spread)
 
-    return Spread(np.zeros(()), np.zeros(())).plus(*model.by_row(work, (2,)))
+    return Spread(*model.by_row(work, (2,)))
 
 
 def with_new_groups(
@@ -98,7 +117,18 @@ def with_new_groups(
     return spread.plus(dispersion * is_new * np.sum(columns**2, axis=0), _df(one))
 
 
-def _raised(one: FittedBlock, gram: Floats) -> Floats:
+def _along(axes: Floats, blocks: Floats) -> Floats:
+    return np.asarray(np.einsum("ak,abl,bk->kl", axes, blocks, axes))
+
+
+class _Bias(NamedTuple):
+    """For each level of a block: Z'V⁻¹Z, and what REML takes from it for the fixed effects."""
+
+    informations: Floats
+    taken: Floats
+
+
+def _raised(one: FittedBlock, gram: Floats, bias: _Bias | None) -> Floats:
     """The root, with each variance at least the standard error that an estimate of zero would have.
 
     The data cannot show that a variance is smaller, and a band that took it for zero would be far too narrow.
@@ -106,9 +136,11 @@ def _raised(one: FittedBlock, gram: Floats) -> Floats:
     root = np.zeros_like(one.root)
     for its in one.block.sets:
         sizes, axes = np.linalg.eigh(one.root[its, its])
-        informations = np.einsum("ak,abl,bk->kl", axes, gram[its, its], axes)
-        least = np.sqrt(2 / np.vecdot(informations, informations))
-        root[its, its] = axes * np.sqrt(np.maximum(sizes**2, least)) @ axes.T
+        variances, least = sizes**2, np.sqrt(2 / np.square(_along(axes, gram[its, its])).sum(axis=1))
+        if bias:  # One step of Fisher scoring, from maximum likelihood toward REML.
+            informations, taken = (_along(axes, blocks[its, its]) for blocks in bias)
+            variances += taken.sum(axis=1) / np.square(informations).sum(axis=1)
+        root[its, its] = axes * np.sqrt(np.maximum(variances, least)) @ axes.T
     return root
 
 
@@ -119,18 +151,48 @@ class PredictionError:
     solution: Solution
     estimates: Estimates
     dispersion: float
+    # Whether the estimates take the variances for known, and these are by maximum likelihood, as in glmer.
+    is_naive: bool
 
-    @cached_property
-    def _roots(self) -> list[Floats]:
-        return list(map(_raised, self.fitted, self.sums.diagonals))
-
-    @cached_property
-    def _factor(self) -> BlockedCholesky:
+    def _factor_at(self, roots: Sequence[Floats]) -> BlockedCholesky:
         sums, pairs = self.sums, list(combinations(range(len(self.fitted)), 2))
         widths, levels = zip(*(one.modes.shape for one in self.fitted), strict=True)
         pattern = Pattern(levels, widths, dict(zip(pairs, sums.keys, strict=True)))
         gram = Symmetric(list(sums.diagonals), dict(zip(pairs, sums.links, strict=True)))
-        return BlockedCholesky(pattern, gram, self._roots)
+        return BlockedCholesky(pattern, gram, roots)
+
+    @cached_property
+    def _sensitivities(self) -> list[tuple[Floats, _Bias]]:
+        """How the fixed effects move with each level's effects, as effect × coefficient × level."""
+        factor, covariance = self._factor_at([one.root for one in self.fitted]), self.estimates.covariance
+        pulls = factor.solve(self.sums.fixed).pulls
+        return [
+            (moves := covariance @ its, _Bias(informations, np.einsum("apl,bpl->abl", moves, its)))
+            for its, informations in zip(pulls, factor.invert(overwrite=True).informations, strict=True)
+        ]
+
+    @cached_property
+    def _roots(self) -> list[Floats]:
+        biases = [bias for _, bias in self._sensitivities] if self.is_naive else [None] * len(self.fitted)
+        return list(map(_raised, self.fitted, self.sums.diagonals, biases))
+
+    @cached_property
+    def _factor(self) -> BlockedCholesky:
+        return self._factor_at(self._roots)
+
+    @cached_property
+    def between(self) -> list[Between]:
+        """For each block, if the estimates are naive."""
+
+        def caused(one: FittedBlock, moves: Floats) -> Floats:
+            half = np.tensordot(one.root, moves, 1)
+            return np.asarray(np.tensordot(half, half, ((0, 2), (0, 2))))
+
+        parts = zip(self.fitted, self.blocks, self._sensitivities, strict=True) if self.is_naive else ()
+        return [
+            Between(caused(one, moves), caused(raised, moves), _df(raised))
+            for one, raised, (moves, _) in parts
+        ]
 
     @cached_property
     def blocks(self) -> list[FittedBlock]:
@@ -143,7 +205,7 @@ class PredictionError:
         """C Z'WX"""
         return self._factor.solve(self.sums.fixed).modes
 
-    def _between(self, pair: Pair, ones: Ints, others: Ints) -> Floats:
+    def _linking(self, pair: Pair, ones: Ints, others: Ints) -> Floats:
         """The conditional covariance of two blocks' effects, at these levels of each."""
         factor, (k, j) = self._factor, pair
         pattern, wanted = factor.pattern, ones * factor.pattern.levels[j] + others
@@ -184,9 +246,9 @@ class PredictionError:
             conditional += bilinear(columns, one.conditional_covariance.take(its, axis=2), columns)
         for k, j in combinations(range(len(blocks)), 2):
             rows = np.flatnonzero((codes[k] >= 0) & (codes[j] >= 0))
-            between = self._between((k, j), codes[k][rows], codes[j][rows])
-            conditional[rows] += 2 * bilinear(z[k][:, rows], between, z[j][:, rows])
-        spread = of_fixed(model, self.solution, self.estimates, made_up)
+            linking = self._linking((k, j), codes[k][rows], codes[j][rows])
+            conditional[rows] += 2 * bilinear(z[k][:, rows], linking, z[j][:, rows])
+        spread = of_fixed(model, self.solution, self.estimates, self.between, made_up)
         # The more a group's effect is shrunk, the more its variance rests on the few groups, not the rows.
         prior = sum(
             np.sum((one.root.T @ columns) ** 2, axis=0) for one, columns in zip(blocks, z, strict=True)

@@ -20,6 +20,7 @@ from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
+from betahat.support.text import count
 
 # Newton's method corrects an inexact step, so the effects in one are found only as precisely as it needs.
 _PRECISIONS = (1e-3, 1e-5, 1e-7, 1e-9)
@@ -67,10 +68,8 @@ class _AbsorbedLikelihood(Likelihood):
         sums, products, (deviance,) = summed(add, len(weights), *shapes)
         if not deviance < np.inf:
             return Point(coefficients, np.inf, coefficients, None, 0.0)
-        score, information = (
-            np.append(products[-2], sums[:, -2]),
-            _Information(self, weights, sums, products[:-2], deviance),
-        )
+        score = np.append(products[-2], sums[:, -2])
+        information = _Information(self, weights, sums, products[:-2], deviance)
         return Point(coefficients, float(deviance), score, information, float(weights.min()))
 
 
@@ -95,9 +94,8 @@ class _Information:
     def eliminated(self) -> _Eliminated:
         """Found more precisely the less the effects leave, since that is a difference."""
         likelihood, gram, start = self.likelihood, self.gram, self.likelihood.projections
-        crossed = Crossed(
-            likelihood.groups.sizes, self.sums[:, -1].copy(), *likelihood.tabulate(self.weights)
-        )
+        totals = self.sums[:, -1].copy()
+        crossed = Crossed(likelihood.groups.sizes, totals, *likelihood.tabulate(self.weights))
         sums, scale = np.ascontiguousarray(self.sums[:, :-1]), np.sqrt(np.abs(gram.diagonal()) + 1e-300)
         # Near the maximum the score is mostly rounding, which no effects could match.
         pull = crossed.explained(sums[:, -1]) + 1e-3 * likelihood.tolerances(self.deviance).noise
@@ -127,11 +125,8 @@ def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, So
     model, family = response.model, response.family
     frame, average = model.frame, response.average
     codes = groups.codes(frame)
-    preparations: list[Any] = [
-        partial(tabulator, codes, groups.sizes),
-        partial(first_step, response, average),
-    ]
-    tabulate, guess = parallel.each(operator.call, preparations, threaded=len(frame) >= THREADS_FROM_ROWS)
+    jobs: list[Any] = [partial(tabulator, codes, groups.sizes), partial(first_step, response, average)]
+    tabulate, guess = parallel.each(operator.call, jobs, threaded=len(frame) >= THREADS_FROM_ROWS)
     first = regress_within(model, groups, lambda _: guess, tabulate)
     solution, span = first.solution, first.solution.orthonormal
     rows = WorkingRows(replace(model, encoder=first.encoder), solution.basis, keeps=False)
@@ -164,7 +159,14 @@ def _watch_for_separation(likelihood: _AbsorbedLikelihood, structure: Solution, 
     if not (is_spent and likelihood.family.distribution.has_mass_at_ends):
         return False
     model, slopes = likelihood.model, iterate.step[: len(likelihood.columns)]
-    if not (moved := np.count_nonzero(np.abs(model.by_row(partial(likelihood.change, iterate.step))) > 0.1)):
+    moves = model.by_row(partial(likelihood.change, iterate.step))
+    if not (is_moved := np.abs(moves) > 0.1).any():
+        return False
+    # A row with a wild predictor moves far on any step, but not for its size.
+    eta = model.frame.plus_offset(model.by_row(partial(likelihood.change, iterate.point.coefficients)))
+    is_moved &= np.abs(moves) > 1e-3 * np.abs(eta)
+    is_harmed = is_moved & (moves * likelihood.family.escapes(likelihood.response.y) <= 0)
+    if not is_moved.any() or (is_harmed.any() and not iterate.converged):
         return False
     names = "some absorbed effects"
     if np.abs(slopes @ likelihood.columns).max() > 1e-3:
@@ -172,7 +174,7 @@ def _watch_for_separation(likelihood: _AbsorbedLikelihood, structure: Solution, 
         sizes = (sizes * structure.decomposition.spread)[1:-1]
         names = listing(model.design.named(np.append(False, sizes > 1e-3 * sizes.max())))
     raise ConvergenceError(
-        f"There is separation: {names} would be infinite, and {moved:,} rows fitted exactly. "
+        f"There is separation: {names} would be infinite, and {count(int(is_moved.sum()), 'row')} fitted exactly. "
         "Merge levels, or drop those terms."
     )
 

@@ -26,18 +26,11 @@ _PERFECT = "an absorbed effect that fits them perfectly"
 def learn_groups(response: Response) -> tuple[Groups, Response]:
     """The groups, and the response in the rows that tell anything of the coefficients."""
     model = response.model
-    groups = Groups.of(
-        parallel.each(
-            lambda term: Grouping.learn(model, term, "^"),
-            model.design.terms.absorbed,
-            threaded=_is_large(model),
-        )
-    )
+    learn = partial(Grouping.learn, model, joint="^")
+    groups = Groups.of(parallel.each(learn, model.design.terms.absorbed, threaded=_is_large(model)))
     while groups.sizes:
         groups, response = _without_perfect_levels(groups, response)
-        if not (
-            response.family.distribution.has_mass_at_ends and (rows := _separated(groups, response)).any()
-        ):
+        if (rows := _separated(groups, response)) is None:
             break
         response = response.on(response.model.with_frame(leave_out(response.model.frame, rows, _PERFECT)))
     return groups, response
@@ -122,18 +115,19 @@ def _without(groups: Groups, lost: Mask, part: Model) -> Frame:
     return leave_out(part.frame, _touches(groups, groups.codes(part.frame), lost), _PERFECT)
 
 
-def _separated(groups: Groups, response: Response) -> Mask:
+def _separated(groups: Groups, response: Response) -> Mask | None:
     """The rows that the effects of some two groupings together fit perfectly, by running off to infinity.
 
     Write a direction of the effects as a[g] - b[h]. It does no harm to a row that cannot escape if a = b,
     and to one that can if a >= b or a <= b. Let each such inequality be an arc between two levels. All can be
     strict but those on a cycle. So a row is separated if its levels are not strongly connected.
     """
-    codes, ways = groups.codes(response.model.frame), response.family.escapes(response.y)
+    family = response.family
+    if not (family.distribution.has_mass_at_ends and len(groups.sizes) > 1):
+        return None
+    ways, factors = family.escapes(response.y), zip(groups.codes(response.model.frame), groups.sizes, strict=True)
     separated = np.zeros(len(ways), dtype=bool)
-    for (ones, first), (others, second) in (
-        combinations(zip(codes, groups.sizes, strict=True), 2) if ways.any() else ()
-    ):
+    for (ones, first), (others, second) in combinations(factors, 2):
         step = max(len(ways) // (_SAMPLED_PER_LEVEL * (first + second)), 1)
         # Once a sample's sets are merged, few rows are left that join two.
         sets = _strong_sets(ones[::step], first + others[::step], ways[::step], first + second)
@@ -143,7 +137,7 @@ def _separated(groups: Groups, response: Response) -> Mask:
             sets = _strong_sets(tails, heads, ways[rows], len(sets))
             rows = rows[sets[tails] != sets[heads]]
         separated[rows] = True
-    return separated
+    return separated if separated.any() else None
 
 
 def _strong_sets(ones: Ints, others: Ints, ways: Floats, count: int) -> Ints:

@@ -269,15 +269,17 @@ class MixedFit(ParametricFit):
 
     @cached_property
     def _prediction_error(self) -> PredictionError:
+        is_naive = self._find_df is None
         return PredictionError(
-            self._group_sums, self._blocks, self._solution, self.estimates, self.dispersion
+            self._group_sums, self._blocks, self._solution, self.estimates, self.dispersion, is_naive
         )
 
     def _link_variance(self, model: Model, new_weights: Floats | float | None) -> tuple[Floats, Any]:
         if self._is_conditional:
             spread = self._prediction_error.spread(model)
         else:
-            spread = of_fixed(model, self._solution, self.estimates)
+            between = () if self._find_df else self._prediction_error.between
+            spread = of_fixed(model, self._solution, self.estimates, between)
             for one in self._prediction_error.blocks if self._is_in_new_groups else ():
                 spread = with_new_groups(spread, model, one, self.dispersion)
         whole = (
