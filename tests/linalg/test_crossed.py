@@ -58,6 +58,22 @@ def test_a_chain_with_links_near_rounding_is_exact_or_refused(length, powers):
     assert "too weakly connected" in message
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("more", ["t", "t + region"])
+def test_a_long_chain_with_further_factors_is_exact(more, seed):
+    data, *_ = chain(6_000, 0)
+    rng = np.random.default_rng(seed)
+    t, x = np.arange(24_000) % 4, rng.normal(size=24_000)
+    y = x + rng.normal(size=24_000) + 4 * np.sin(data["h"] / 1_000)
+    data |= {"t": t, "region": data["h"] // 100, "x": x + data["h"] / 2_000, "y": y}
+    # Only the differences within pairs are left, and t gives the first and the second pairs an intercept.
+    pairs = {name: data[name][::2] - data[name][1::2] for name in "xy"} | {"t": t[::2]}
+    expected = bh.lm("y ~ x + t", pairs)
+    fit = bh.lm(f"y ~ x | g + h + {more}", data)
+    assert fit.coef["x"] == pytest.approx(expected.coef["x"], rel=1e-10)
+    assert fit.deviance == pytest.approx(expected.deviance / 2, rel=1e-10)
+
+
 def panel(rng, rows=1_500):
     g, h, k = (rng.integers(size, size=rows) for size in (40, 15, 6))
     x, z = rng.normal(size=(2, rows))

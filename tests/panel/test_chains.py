@@ -104,7 +104,7 @@ def test_a_long_chain_solves_the_likelihood_equations(kind, years):
 
 @pytest.mark.parametrize("terms", ["x + flag", "x + I(x + flag)"])
 @pytest.mark.parametrize("more", ["", " + year"])
-@pytest.mark.parametrize("firms", [12, 100])
+@pytest.mark.parametrize("firms", [12, 100, 400])
 @pytest.mark.parametrize("kind", ["rare counts", "binary", "probit"])
 def test_a_predictor_that_separates_is_named(kind, firms, more, terms):
     data = chain(kind, firms, 8).with_columns(flag=1.0 * ((pl.col("y") == 0) & (pl.col("z") > 0.5)))
@@ -112,7 +112,7 @@ def test_a_predictor_that_separates_is_named(kind, firms, more, terms):
         bh.glm(f"y ~ {terms} | worker + firm{more}", data, **OPTIONS[kind])
 
 
-@pytest.mark.parametrize("wild", [1e4, 1e5, 1e6])
+@pytest.mark.parametrize("wild", [1e4, 1e6, 1e8])
 @pytest.mark.parametrize("kind", ["rare counts", "binary"])
 def test_a_wild_predictor_is_not_taken_for_separation(kind, wild):
     data = chain(kind, 6, 60)

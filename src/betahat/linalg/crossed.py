@@ -137,7 +137,12 @@ class Crossed:
             return None
         scale = 1 / np.sqrt(self._diagonal)
         matrix = diags_array(scale) @ self._complement() @ diags_array(scale)
-        matrix = (matrix + diags_array(np.where(scale > 0, 1e-10, 1.0))).tocsr()
+        ridge = np.where(scale > 0, 1e-10, 1.0)
+        # Holding the heaviest level of each set keeps the factor from magnifying rounding along its shift.
+        for sets, span in zip(self._shifting_sets, spans(self.sizes[1:]), strict=True):
+            order = np.argsort(np.where(scale[span] > 0, scale[span], np.inf))
+            ridge[span][order[np.unique(sets[order], return_index=True)[1]]] = 1.0
+        matrix = (matrix + diags_array(ridge)).tocsr()
         places = np.argsort(csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True))
         if (
             places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1])
@@ -237,6 +242,16 @@ class Crossed:
         return tuple(self._components(0, place) for place in range(1, len(self.sizes)))
 
     @property
+    def _shifting_sets(self) -> list[Ints]:
+        """For each later factor's levels, sets that can shift while an earlier factor makes up for it."""
+        return [
+            max([sets, *(self._components(earlier, place) for earlier in range(1, place))], key=np.max)[
+                -self.sizes[place] :
+            ]
+            for place, sets in enumerate(self.components, 1)
+        ]
+
+    @property
     def rank(self) -> int:
         """That of D.
 
@@ -248,8 +263,4 @@ class Crossed:
             return sizes[0] + int(
                 (np.linalg.eigvalsh(self._complement().toarray() * scale * scale[:, None]) > 1e-11).sum()
             )
-        repeats = (
-            max([sets.max(), *(self._components(earlier, place).max() for earlier in range(1, place))]) + 1
-            for place, sets in enumerate(self.components, 1)
-        )
-        return sum(sizes) - int(sum(repeats))
+        return sum(sizes) - sum(int(sets.max()) + 1 for sets in self._shifting_sets)

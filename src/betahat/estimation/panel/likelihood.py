@@ -8,24 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.errors import BetahatError, ConvergenceError, listing
-from betahat.estimation.irls import IMPLICIT, Iterate, Point, irls
-from betahat.estimation.least_squares import Solution, part
+from betahat.estimation.irls import IMPLICIT, MOST_ITERATIONS, Iterate, Optimum, Point, irls
+from betahat.estimation.least_squares import part
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.panel.groups import THREADS_FROM_ROWS, Groups, summed
 from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within
 from betahat.estimation.response import Response
 from betahat.estimation.starts import first_step
-from betahat.linalg.crossed import Crossed
+from betahat.linalg.crossed import Crossed, too_weakly_connected
 from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
 from betahat.support.lazy import cached_property
 from betahat.support.text import count
 
-# Newton's method corrects an inexact step, so the effects in one are found only as precisely as it needs.
-_PRECISIONS = (1e-3, 1e-5, 1e-7, 1e-9)
-# If the effects leave less than this of a predictor's information, its rows have lost their weight.
-_LEAST_SHARE = 1e-7
+# Newton's method corrects an inexact step, so the effects in one are found only roughly.
+_STEP_PRECISION = 1e-3
+# What the effects leave of the columns' information is a difference, and below this share their error shows.
+_LEAST_SHARE = 0.1
+_LITTLE_GAIN = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class _AbsorbedLikelihood(Likelihood):
     codes: list[Ints] = field(kw_only=True)
     tabulate: Tabulator = field(kw_only=True)
     columns: Floats = field(kw_only=True)
+    # What each of them moves the model's columns by, in units of those columns' spreads.
+    loadings: Floats = field(kw_only=True)
     # The columns' latest projections, from which the next start.
     projections: Floats = field(kw_only=True)
 
@@ -72,6 +75,18 @@ class _AbsorbedLikelihood(Likelihood):
         information = _Information(self, weights, sums, products[:-2], deviance)
         return Point(coefficients, float(deviance), score, information, float(weights.min()))
 
+    def recentred(self, point: Point) -> tuple["_AbsorbedLikelihood", Point]:
+        """The same likelihood and point, with columns that are about orthonormal under the weights there."""
+        solved, reduced, _ = point.information.eliminated
+        columns, projections = self.columns.copy(), np.ascontiguousarray(solved[:, :-1])
+        self.groups.subtract(columns, self.codes, projections)
+        sizes, axes = np.linalg.eigh(reduced)
+        turn = axes / np.sqrt(np.abs(sizes) + 1e-12 * np.abs(point.information.gram).max())
+        moved = replace(self, columns=turn.T @ columns, loadings=self.loadings @ turn, projections=0 * solved)
+        slopes, effects = np.split(point.coefficients, [len(columns)])
+        coefficients = np.append(np.linalg.solve(turn, slopes), effects + projections @ slopes)
+        return moved, moved.at(coefficients, observed=True)
+
 
 class _Eliminated(NamedTuple):
     # As level × column, the effects that fit each column and then the score.
@@ -92,22 +107,17 @@ class _Information:
 
     @cached_property
     def eliminated(self) -> _Eliminated:
-        """Found more precisely the less the effects leave, since that is a difference."""
         likelihood, gram, start = self.likelihood, self.gram, self.likelihood.projections
         totals = self.sums[:, -1].copy()
         crossed = Crossed(likelihood.groups.sizes, totals, *likelihood.tabulate(self.weights))
         sums, scale = np.ascontiguousarray(self.sums[:, :-1]), np.sqrt(np.abs(gram.diagonal()) + 1e-300)
         # Near the maximum the score is mostly rounding, which no effects could match.
         pull = crossed.explained(sums[:, -1]) + 1e-3 * likelihood.tolerances(self.deviance).noise
-        for precision in _PRECISIONS:
-            squares = np.append(gram.diagonal(), pull * (_PRECISIONS[0] / precision) ** 2)
-            solved = crossed.solve(sums, squares, precision, start)
-            start[:, :-1] = solved[:, :-1]
-            reduced = gram - sums[:, :-1].T @ solved[:, :-1]
-            share = np.abs(np.linalg.eigvalsh(reduced / scale / scale[:, None])).min(initial=1.0)
-            if share > 100 * precision:
-                break
-        return _Eliminated(solved, reduced, share)
+        solved = crossed.solve(sums, np.append(gram.diagonal(), pull), _STEP_PRECISION, start)
+        start[:, :-1] = solved[:, :-1]
+        reduced = gram - sums[:, :-1].T @ solved[:, :-1]
+        shares = np.linalg.eigvalsh(reduced / scale / scale[:, None])
+        return _Eliminated(solved, reduced, np.abs(shares).min(initial=1.0))
 
     def solve(self, score: Floats) -> Floats | None:
         """Newton's step."""
@@ -120,8 +130,8 @@ class _Information:
         return np.append(step, solved[:, -1] - solved[:, :-1] @ step)
 
 
-def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Solution, Point]:
-    """With the regression of IRLS's first step, and the point to start from."""
+def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Point]:
+    """With the point that the regression of IRLS's first step gives."""
     model, family = response.model, response.family
     frame, average = model.frame, response.average
     codes = groups.codes(frame)
@@ -137,6 +147,7 @@ def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, So
         codes=codes,
         tabulate=tabulate,
         columns=model.by_row(lambda run: rows.block(run).dot(span[:, 1:]), (span.shape[1] - 1,)),
+        loadings=(solution.basis.to_model(span[:, 1:]) * solution.decomposition.spread[:, None])[1:-1],
         projections=np.zeros((len(first.levels), span.shape[1])),
     )
     # The first grouping's effects stand in for the intercept.
@@ -150,31 +161,49 @@ def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, So
         raise ConvergenceError(
             f"No valid means were found from which to start. Use another link than {family.link.name}."
         )
-    return likelihood, solution, start
+    return likelihood, start
 
 
-def _watch_for_separation(likelihood: _AbsorbedLikelihood, structure: Solution, iterate: Iterate) -> bool:
-    """Under separation, a step moves rows although the gain or a predictor's information is spent."""
-    is_spent = iterate.converged or iterate.point.information.eliminated.share < _LEAST_SHARE
-    if not (is_spent and likelihood.family.distribution.has_mass_at_ends):
-        return False
-    model, slopes = likelihood.model, iterate.step[: len(likelihood.columns)]
-    moves = model.by_row(partial(likelihood.change, iterate.step))
-    if not (is_moved := np.abs(moves) > 0.1).any():
-        return False
-    # A row with a wild predictor moves far on any step, but not for its size.
-    eta = model.frame.plus_offset(model.by_row(partial(likelihood.change, iterate.point.coefficients)))
-    is_moved &= np.abs(moves) > 1e-3 * np.abs(eta)
-    is_harmed = is_moved & (moves * likelihood.family.escapes(likelihood.response.y) <= 0)
-    if not is_moved.any() or (is_harmed.any() and not iterate.converged):
-        return False
+def _search(likelihood: _AbsorbedLikelihood, point: Point) -> tuple[_AbsorbedLikelihood, Optimum]:
+    last = None
+
+    def has_drifted(iterate: Iterate) -> bool:
+        nonlocal last
+        last = iterate
+        return bool(iterate.point.information.eliminated.share < _LEAST_SHARE)
+
+    for _ in range(MOST_ITERATIONS):
+        try:
+            optimum = irls(likelihood, point, IMPLICIT, has_drifted)
+        except ConvergenceError:  # Separated rows lose their weight, and with it the links that they make.
+            if last and last.gain < _LITTLE_GAIN:
+                _refuse_separation(last)
+            raise
+        if not has_drifted(optimum.last):
+            _refuse_separation(optimum.last)
+            return likelihood, optimum
+        likelihood, point = likelihood.recentred(optimum.last.point)
+    raise too_weakly_connected()
+
+
+def _refuse_separation(last: Iterate) -> None:
+    """Under separation, a step that gains next to nothing still moves rows."""
+    likelihood: _AbsorbedLikelihood = last.point.information.likelihood
+    model, slopes = likelihood.model, last.step[: len(likelihood.columns)]
+    if not likelihood.family.distribution.has_mass_at_ends:
+        return
+    if (moves := np.abs(model.by_row(partial(likelihood.change, last.step)))).max() <= 0.1:
+        return
+    # A row with a wild predictor moves on any step, but not far for its size.
+    sizes = np.abs(model.by_row(partial(likelihood.change, last.point.coefficients)))
+    if not (moved := int(np.sum((moves > 0.1) & (moves > 1e-3 * sizes)))):
+        return
     names = "some absorbed effects"
     if np.abs(slopes @ likelihood.columns).max() > 1e-3:
-        sizes = np.abs(structure.basis.to_model(structure.orthonormal[:, 1:] @ slopes))
-        sizes = (sizes * structure.decomposition.spread)[1:-1]
+        sizes = np.abs(likelihood.loadings @ slopes)
         names = listing(model.design.named(np.append(False, sizes > 1e-3 * sizes.max())))
     raise ConvergenceError(
-        f"There is separation: {names} would be infinite, and {count(int(is_moved.sum()), 'row')} fitted exactly. "
+        f"There is separation: {names} would be infinite, and {count(moved, 'row')} fitted exactly. "
         "Merge levels, or drop those terms."
     )
 
@@ -187,8 +216,7 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"Absorbed effects need a link that always gives a valid mean, which {family.link.name} "
             f"does not. Use the {family.distribution.links[0]} link."
         )
-    likelihood, structure, start = _set_up(response, groups)
-    optimum = irls(likelihood, start, IMPLICIT, partial(_watch_for_separation, likelihood, structure))
+    likelihood, optimum = _search(*_set_up(response, groups))
     eta, weights = np.empty((2, len(response.y)))
 
     def find_step(run: slice) -> Floats:

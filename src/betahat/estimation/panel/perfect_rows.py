@@ -125,7 +125,10 @@ def _separated(groups: Groups, response: Response) -> Mask | None:
     family = response.family
     if not (family.distribution.has_mass_at_ends and len(groups.sizes) > 1):
         return None
-    ways, factors = family.escapes(response.y), zip(groups.codes(response.model.frame), groups.sizes, strict=True)
+    ways, factors = (
+        family.escapes(response.y),
+        zip(groups.codes(response.model.frame), groups.sizes, strict=True),
+    )
     separated = np.zeros(len(ways), dtype=bool)
     for (ones, first), (others, second) in combinations(factors, 2):
         step = max(len(ways) // (_SAMPLED_PER_LEVEL * (first + second)), 1)
