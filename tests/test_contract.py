@@ -69,6 +69,12 @@ def fit(case):
     return result_of(case)
 
 
+@pytest.fixture(scope="module")
+def loaded(fit, tmp_path_factory):
+    fit.save(path := tmp_path_factory.mktemp("saved") / "model.json")
+    return bh.load(path)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
@@ -108,6 +114,15 @@ def test_predictions_for_its_own_rows_are_the_fitted_values(fit):
     assert fit.predict(DATA).shape == ((150, len(fit.levels)) if fit.levels else (150,))
     np.testing.assert_allclose(fit.predict(DATA), fit.predict(), rtol=1e-9)
     assert np.isnan(fit.predict({"x": [np.nan, 0], "z": [0, 0], "site": [0, 0]})[0]).all()
+
+
+@pytest.mark.parametrize("rows", [150, 1, 0])
+def test_new_rows_have_their_own_residuals(fit, loaded, rows):
+    new = DATA.reverse().head(rows)
+    names = fit.family_instance.columns("resid", fit.fitted.T)
+    expected = fit.augment().select(*names).reverse().head(rows).to_numpy()
+    for copy in (fit, loaded):
+        np.testing.assert_allclose(copy.augment(new).select(*names).to_numpy(), expected, atol=1e-8)
 
 
 def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):

@@ -178,7 +178,9 @@ class _LocalPredictor(Predictor):
         return self.estimate(model).value
 
     def fitted_link(self, model: Model) -> Floats:
-        model.require_rows()
+        sample, x = self.sample, _predictor(model)
+        if sample is None or not np.array_equal(x, self.points.x[sample.point_of_row]):
+            return self.link(model)  # New rows, whose residuals are wanted.
         with np.errstate(all="ignore"):
             return self.smooth.values + self.shift
 
