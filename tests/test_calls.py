@@ -36,7 +36,7 @@ def test_an_unknown_keyword_is_named(name):
         (lambda: FIT.predict(type="response"), "Leave it out"),
         (lambda: FIT.predict(type="link", **{"se.fit": True}), r'scale="link"\.\n.*fit\.interval\(newdata\)'),
         (lambda: bh.lm("y ~ x", DATA, subset=[1, 1, 5]), r"np\.isin.*to repeat rows"),
-        (lambda: COUNTS.interval(scale="link"), "built on the link scale"),
+        (lambda: COUNTS.interval(type="link"), 'scale="link"'),
         (lambda: FIT.predict(type="terms"), "predict_terms"),
         (lambda: FIT.predict(type="class"), 'scale="class"'),
         (lambda: bh.polr("y ~ x", DATA, method="logistic"), 'link="logit"'),

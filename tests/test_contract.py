@@ -3,6 +3,8 @@
 import html
 import json
 import pickle
+import re
+import warnings
 from functools import cache
 
 import numpy as np
@@ -36,6 +38,55 @@ CASES = {
 }
 # The kinds that hold a fit for each lambda: the options of their function.
 PATHS = {"glmnet": {}, "cv_glmnet": {"seed": 0}}
+# Everything that takes a fit.
+USES = {
+    "anova": lambda fit: bh.anova(fit, type=2),
+    "anova_of_two": lambda fit: bh.anova(fit, fit),
+    "drop1": bh.drop1,
+    "add1": lambda fit: bh.add1(fit, "~ . + I(z^2)"),
+    "step": bh.step,
+    "eliminate": bh.eliminate,
+    "emmeans": lambda fit: bh.emmeans(fit, "x", at={"x": [0, 1]}).contrast(),
+    "slopes": bh.slopes,
+    "delta": lambda fit: bh.delta(fit, f"2 * `{a_coefficient(fit)}`"),
+    "wald": lambda fit: bh.wald(fit, f"`{a_coefficient(fit)}` = 0"),
+    "vif": bh.vif,
+    "bootstrap": lambda fit: bh.bootstrap(fit, reps=2, seed=0),
+    "checks": bh.checks,
+    "influence": bh.influence,
+    "dfbetas": bh.dfbetas,
+    "boxcox": bh.boxcox,
+    "validate": lambda fit: bh.validate(fit, DATA.head(40)),
+    "compare": lambda fit: bh.compare({"one": fit, "same": fit}),
+    "table": lambda fit: repr(bh.table(fit)),
+    "partial_dependence": lambda fit: bh.partial_dependence(fit, "x", [0, 1]),
+    "dependence": lambda fit: bh.dependence(fit, "x"),
+    "plot.effect": lambda fit: bh.plot.effect(fit, "x", data=None),
+    "plot.terms": lambda fit: bh.plot.terms(fit),
+    "plot.diagnostics": lambda fit: bh.plot.diagnostics(fit),
+}
+_OF_LIKELIHOOD = "add1 step eliminate"
+_OF_LEVERAGE = "checks influence dfbetas boxcox"
+_OF_TERMS = f"anova drop1 {_OF_LIKELIHOOD} vif"
+_OF_GROUPS = f"{_OF_LIKELIHOOD} vif {_OF_LEVERAGE} dependence"
+# The uses that each kind refuses. All the others must work.
+REFUSED = {
+    "lm": "",
+    "glm": "boxcox",
+    "firth": "boxcox",
+    "panel": f"{_OF_GROUPS} plot.terms",
+    "absorbed glm": f"{_OF_GROUPS} plot.terms",
+    "penalized": f"{_OF_TERMS} anova_of_two boxcox",
+    "gam": f"drop1 {_OF_LIKELIHOOD} vif boxcox",
+    "multinom": f"vif {_OF_LEVERAGE} dependence plot.terms",
+    "polr": f"vif {_OF_LEVERAGE} dependence plot.terms",
+    "rq": _OF_GROUPS,
+    "lmer": _OF_GROUPS,
+    "glmer": _OF_GROUPS,
+    "nls": f"{_OF_TERMS} boxcox dependence plot.terms",
+    "nnet": f"{_OF_TERMS} anova_of_two delta wald bootstrap {_OF_LEVERAGE} table plot.terms",
+    "ksmooth": f"{_OF_TERMS} anova_of_two delta wald bootstrap {_OF_LEVERAGE} table plot.terms",
+}
 
 rng = np.random.default_rng(0)
 x, z, noise = rng.normal(size=(3, 150))
@@ -44,6 +95,23 @@ DATA = pl.DataFrame(
     {"x": x, "z": z, "y": 5 + x + noise, "count": rng.poisson(np.exp(x / 2) * rng.gamma(2, size=150))}
     | {"grade": grade, "label": np.array(["a", "b", "c"])[grade], "site": np.arange(150) % 10}
 )
+
+
+def a_coefficient(fit):
+    return list(fit.coef)[1] if getattr(fit, "estimates", None) else "x"
+
+
+def refusals(result):
+    """The message of each use that raises one of our errors. Any other error fails the test."""
+    found = {}
+    for name, use in USES.items():
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", bh.BetahatWarning)
+                use(result)
+        except bh.BetahatError as error:
+            found[name] = str(error)
+    return found
 
 
 def flags(case):
@@ -132,6 +200,68 @@ def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):
         assert type(copy) is type(fit)
         np.testing.assert_allclose(copy.predict(DATA), fit.predict(DATA), rtol=1e-9)
         assert repr(copy.summary()) == repr(fit.summary())
+
+
+def test_each_use_works_or_says_why_not_and_what_to_do(fit, loaded):
+    refused = refusals(fit)
+    assert set(refused) == set(REFUSED[kind_of(fit).name].split())
+    for message in refused.values():
+        assert not re.search(r"[a-z]Fit\b|\b[Aa] [aeio]", message)
+    for name, message in refusals(loaded).items():
+        assert name in refused or "update(data=...)" in message
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_path_given_for_a_fit_is_pointed_to_its_own_members(name):
+    refused = refusals(result := result_of(name))
+    assert set(USES) - set(refused) == {"table"}
+    assert all("plot.path" in message for message in refused.values())
+    with pytest.raises(AttributeError, match="no standard errors"):
+        result.interval(DATA)
+
+
+@pytest.mark.parametrize("name", ["nnet", "ksmooth"])
+def test_a_fit_without_coefficients_says_so(name):
+    with pytest.raises(AttributeError, match="no coefficients"):
+        result_of(name).tidy()
+
+
+def test_a_band_on_the_link_scale_maps_to_that_of_the_response(fit, loaded):
+    if fit.levels or not fit.has_bands:
+        with pytest.raises(bh.BetahatError, match="band"):
+            fit.interval(DATA, scale="link")
+        return
+    link, band = fit.interval(DATA, scale="link"), fit.interval(DATA)
+    np.testing.assert_allclose(link["fit"], fit.predict(DATA, scale="link"))
+    for name in ("fit", "lower", "upper"):
+        np.testing.assert_allclose(fit.family_instance.inverse_link(link[name].to_numpy()), band[name])
+    for other in (fit.interval(scale="link"), loaded.interval(DATA, scale="link")):
+        np.testing.assert_allclose(other.to_numpy(), link.to_numpy(), rtol=1e-7)
+
+
+def test_the_standard_error_of_a_link_is_that_of_its_linear_combination():
+    fit = result_of("glm")
+    matrix = fit.model_matrix().to_numpy()
+    expected = np.sqrt(np.einsum("ij,jk,ik->i", matrix, fit.vcov, matrix))
+    np.testing.assert_allclose(fit.interval(DATA, scale="link")["std_error"], expected)
+    with pytest.raises(bh.BetahatError, match="cannot go with"):
+        fit.interval(DATA, "empirical", scale="link")
+
+
+@pytest.mark.parametrize(
+    "terms", ["ns(x, 3) * label + I(z + 1e6)", "x + I(2 * x) + C(id, sum)", "0 + x + label"]
+)
+def test_a_loaded_linear_model_centres_its_terms_as_before(terms, tmp_path):
+    data = pl.concat([DATA] * 20).with_columns(id=pl.int_range(3000) % 301)
+    (fit := bh.lm(f"y ~ {terms}", data)).save(tmp_path / "model.json")
+    found = bh.load(tmp_path / "model.json").predict_terms(data)
+    np.testing.assert_allclose(found.to_numpy(), fit.predict_terms().to_numpy(), atol=1e-9)
+
+
+def test_the_report_of_a_loaded_fit_says_why_it_has_no_marginal_means(tmp_path):
+    bh.lm("y ~ x * label", DATA).save(tmp_path / "model.json")
+    bh.report.write(bh.load(tmp_path / "model.json"), tmp_path / "page.html")
+    assert "Marginal means" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_the_report_has_its_sections(fit, tmp_path):

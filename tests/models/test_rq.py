@@ -178,7 +178,7 @@ def test_the_trend_of_the_residuals_follows_their_quantile_and_not_their_mean():
         (lambda fit: fit.simulate(), "cannot be simulated"),
         (lambda fit: bh.anova(fit.update(". ~ Murder", tau=0.5), fit), "not nested"),
         (lambda fit: bh.dependence(fit, "Murder"), "is of the 0.7 quantile"),
-        (bh.step, "Wald tests"),
+        (bh.step, "anova and drop1 test its terms"),
     ],
 )
 def test_what_cannot_be_done_is_refused_with_the_reason(fit, call, message):

@@ -368,8 +368,8 @@ def _nothing_left(items: Iterable[Evaluated], rows: int) -> DataError:
     counts = {item.label: int(item.unusable.sum()) for item in items if item.unusable is not None}
     worst = sorted(counts, key=lambda label: -counts[label])
     return DataError(
-        f"No rows are left: each of the {rows:,} lacks a value that the model uses. "
-        f"Missing: {listing(f'{counts[label]:,} in {label}' for label in worst)}."
+        f"No rows are left: each of the {rows:,} lacks a value that the model uses."
+        + f" Missing: {listing(f'{counts[label]:,} in {label}' for label in worst)}." * bool(counts)
     )
 
 

@@ -6,15 +6,20 @@ import numpy as np
 
 from betahat.errors import BetahatError, setting
 from betahat.estimation.least_squares import Solution
-from betahat.models.fit import Fit, require_fit
+from betahat.models.fit import Fit, refuse_path, require_fit
 from betahat.models.linear import LinearPredictorFit
 from betahat.models.parametric import ParametricFit
+from betahat.models.registry import noun_for
 from betahat.support.arrays import Mask
 
 if TYPE_CHECKING:
     from betahat.models.gam import AdditiveFit
     from betahat.models.mixed.fit import MixedFit
     from betahat.models.panel import PanelFit
+
+_WITHOUT_COEFFICIENTS = (
+    "dependence tests a predictor, plot.effects shows its effect, and compare with folds ranks fits."
+)
 
 
 def has_coefficients(fit: object) -> TypeGuard[ParametricFit]:
@@ -43,22 +48,30 @@ def has_random_effects(fit: Fit) -> TypeGuard["MixedFit"]:
 
 def require_coefficients(given: object, caller: str) -> ParametricFit:
     if not has_coefficients(fit := require_fit(given, caller)):
-        raise BetahatError(f"{caller} needs a fit with coefficients; got {type(fit).__name__}.")
+        raise BetahatError(
+            f"{caller} needs a fit with coefficients, and {noun_for(fit)} has none. {_WITHOUT_COEFFICIENTS}"
+        )
     return fit
 
 
-def require_terms(fit: object, caller: str) -> ParametricFit:
+def require_terms(given: object, caller: str) -> ParametricFit:
     """One whose terms can be tested."""
-    if has_coefficients(fit) and has_smooths(fit):
+    if not isinstance(given, Fit):
+        refuse_path(given, caller)
+        raise BetahatError(f"{caller} needs a fit, as from lm or glm; got {type(given).__name__}.")
+    if has_smooths(fit := require_coefficients(given, caller)):
         raise BetahatError(
             f"{caller} does not apply to an additive model, whose smoothness changes with its terms. "
             f"anova tests each term, and {setting('select', True)} lets a smooth shrink to nothing."
         )
-    if not (has_coefficients(fit) and (fit.has_submodels or fit.has_wald_tests)):
-        raise BetahatError(
-            f"{caller} needs a fit whose terms can be tested, as from lm or glm; got {type(fit).__name__}."
-        )
-    return fit
+    if fit.has_submodels or fit.has_wald_tests:
+        return fit
+    why = (
+        "it has parameters in place of terms. Test them with wald, or nested fits with anova(small, large)."
+        if fit.structure is None
+        else "its deviance has no known distribution. wald gives approximate tests, and compare ranks fits."
+    )
+    raise BetahatError(f"{caller} cannot test the terms of {noun_for(fit)}, since {why}")
 
 
 def require_no_bars(given: object, caller: str) -> None:
@@ -73,8 +86,8 @@ def require_submodels(given: object, caller: str) -> ParametricFit:
     require_no_bars(given, caller)
     if not (fit := require_terms(given, caller)).has_submodels:
         raise BetahatError(
-            f"{caller} compares likelihoods, which for a {fit.title.lower()} give no test. "
-            "anova and drop1 give Wald tests of its terms."
+            f"{caller} does not take {noun_for(fit)}. anova and drop1 test its terms. "
+            "To try another, add it with update and test it with anova(small, large)."
         )
     return fit
 

@@ -4,15 +4,10 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.errors import BetahatError, listing, warn
-from betahat.inference.requirements import (
-    has_coefficients,
-    has_linear_predictor,
-    has_smooths,
-    require_no_bars,
-    require_terms,
-)
+from betahat.inference.requirements import has_linear_predictor, has_smooths
 from betahat.linalg.factorize import r_factor
-from betahat.models.fit import Fit
+from betahat.models.fit import Fit, require_fit
+from betahat.models.registry import noun_for
 from betahat.support.arrays import Floats
 from betahat.support.calls import public
 
@@ -30,19 +25,15 @@ def vif(fit: Fit) -> DataFrame:
     >>> bh.vif(bh.lm("Life.Exp ~ Murder + Frost", bh.datasets.load("states")))["gvif"].round(2).to_list()
     [1.41, 1.41]
     """
-    if has_coefficients(fit) and has_smooths(fit):
+    if has_smooths(fit := require_fit(fit, "vif")):
         raise BetahatError(
             "vif does not apply to an additive model, whose penalties change the variances. To see how "
             "far its terms overlap, take the vif of an lm with ns(x, 4) in place of each s(x)."
         )
-    require_no_bars(fit, "vif")
-    fit = require_terms(fit, "vif")
-    if not has_linear_predictor(fit):
-        raise BetahatError("vif needs one linear predictor. The vif of an lm with the same terms is close.")
-    if not fit.has_submodels:
+    if not (has_linear_predictor(fit) and fit.has_submodels):
         raise BetahatError(
-            f"vif needs the covariance of lm or glm, and that of a {fit.title.lower()} has another form. "
-            "The vif of an lm with the same terms measures their collinearity."
+            f"vif needs the covariance of lm or glm, which {noun_for(fit)} does not have. To measure "
+            "collinearity, take the vif of an lm of any numeric response on the same predictors."
         )
     design = fit.model.design
     if len(design.terms.terms) < 2:

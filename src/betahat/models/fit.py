@@ -34,7 +34,7 @@ from betahat.estimation.predictor import Predictor
 from betahat.estimation.resampling import Resampling, of_cases
 from betahat.estimation.response import Response
 from betahat.families.family import GAUSSIAN, Family
-from betahat.models.registry import FITS, kind_of
+from betahat.models.registry import FITS, KINDS, kind_of, noun_for
 from betahat.saving.codec import Codec
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, read_only
@@ -202,10 +202,14 @@ class Fit:
 
     @property
     def _why_no_bands(self) -> str:
-        return f"A {self.title.lower()} has no covariance, and so no bands. Use predict."
+        return f"{noun_for(self, is_first=True)} has no covariance, and so no bands. Use predict."
 
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         """For the mean or, given their weights, for new responses."""
+        raise NotImplementedError
+
+    def _link_band(self, model: Model, level: float) -> dict[str, Floats]:
+        """For the linear predictor."""
         raise NotImplementedError
 
     # The rows.
@@ -398,6 +402,7 @@ class Fit:
         kind: str = "confidence",
         level: float = 0.95,
         *,
+        scale: str = "response",
         back_transform: bool = False,
         weights: Any = None,
         unseen: str = "error",
@@ -410,6 +415,7 @@ class Fit:
             kind: "confidence" for the mean; "prediction" for a new response with normal errors; or
                 "empirical" for a new response, from the quantiles of the residuals.
             level: The share of cases that the band is to cover.
+            scale: "response", or "link" for the linear predictor and its standard error.
             back_transform: Whether to undo a log or sqrt that is written around the response.
             weights: The new rows' weights, for a prediction band: a number, a column, an expression or an
                 array. By default they are computed as the fit's were.
@@ -428,6 +434,7 @@ class Fit:
             raise BetahatError(self._why_no_bands)
         choose("kind", kind, ("confidence", "prediction", "empirical"))
         probability("level", level)
+        is_on_link = self._is_on_link(scale, kind, back_transform)
         whole, distribution = self.model, self.family_instance.distribution
         assert whole.design.terms.response is not None
         inverse = undo(whole.design.terms.response, whole.inputs.env) if back_transform else None
@@ -440,6 +447,8 @@ class Fit:
             weights = new_data.weights_as_fitted(whole, data) if as_fitted else weights
 
         def band(model: Model) -> dict[str, Floats]:
+            if is_on_link:
+                return self._link_band(model, level)
             found = self._band(
                 model, level, new_data.weights(model, weights) if kind == "prediction" else None
             )
@@ -464,6 +473,17 @@ class Fit:
                 )
             library = data.library if library_of(newdata) else whole.library
             return new_data.table_by_rows(data, [*self.predictors, *more], on_new, library)
+
+    def _is_on_link(self, scale: str, kind: str, back_transform: bool) -> bool:
+        """Whether a band is wanted on a scale that is not the response's."""
+        if choose("scale", scale, ("response", "link")) == "response" or self.family_instance.is_linear:
+            return False
+        if self.levels:
+            raise BetahatError("A model of categories has bands only for its probabilities. Leave scale out.")
+        if kind != "confidence" or back_transform:
+            option = "back_transform" if kind == "confidence" else f'kind="{kind}"'
+            raise BetahatError(f'{option} is for the response, so it cannot go with scale="link".')
+        return True
 
     def _empirical_margins(self, level: float) -> Floats:
         tails = np.array([1 - level, 1 + level]) / 2
@@ -612,8 +632,17 @@ def _as_columns(family: Family, values: Mapping[str, Floats]) -> dict[str, Float
     return {name: column for key, one in values.items() for name, column in family.columns(key, one).items()}
 
 
+def refuse_path(given: object, caller: str) -> None:
+    if type(given).__name__ in (kind.class_name for kind in KINDS.values() if not kind.is_fit):
+        raise BetahatError(
+            f"{caller} needs a fit, and an elastic net is a path of them, with no standard errors. "
+            "See it with tidy(), coef(lam), predict(newdata, lam) or plot.path."
+        )
+
+
 def require_fit(fit: object, caller: str) -> Fit:
     if not isinstance(fit, Fit):
+        refuse_path(fit, caller)
         hint = " A selection holds its fit in .fit." * hasattr(fit, "history")
         raise BetahatError(
             f"{caller} needs a fit, as from {listing(FITS, 20)}; got {type(fit).__name__}.{hint}"

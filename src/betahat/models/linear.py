@@ -43,7 +43,7 @@ class TermsFit(ParametricFit):
         success = f"; the success is {self.success}" * bool(self.success)
         return f"Family: {self.family}, link: {self.link}{parameters}{success}"
 
-    def _deviance_lines(self, *of_null: str) -> list[str]:
+    def _deviance_lines(self) -> list[str]:
         """The end of a summary."""
         family, df = self.family_instance, text.degrees(self.df_residual)
         dispersion = (
@@ -51,7 +51,7 @@ class TermsFit(ParametricFit):
         )
         return [
             f"Dispersion: {dispersion}",
-            *of_null,
+            f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom",
             f"Residual deviance: {text.number(self.deviance, 5)} on {df} degrees of freedom",
             *([] if family.is_quasi else [f"AIC: {text.number(self.aic, 5)}"]),
         ]
@@ -148,7 +148,6 @@ class LinearPredictorFit(TermsFit):
         return summary.coefficients(self.estimates, self._tabulated)
 
     def _summary(self) -> list[text.Part]:
-        null = f"Null deviance: {text.number(self.null_deviance, 5)} on {self.df_null:,} degrees of freedom"
         return [
             self._family_line(),
             "",
@@ -156,5 +155,5 @@ class LinearPredictorFit(TermsFit):
             *summary.polynomial_coding(self.model.design),
             *summary.notes(self.notes),
             *self.details,
-            *self._deviance_lines(null),
+            *self._deviance_lines(),
         ]

@@ -123,6 +123,13 @@ class LinearFit(LinearPredictorFit):
         size = self._solution.decomposition.magnitude[-1]
         return bool(self.df_residual and self.deviance**0.5 <= 1e-15 * size)
 
+    def _column_means(self) -> Floats:
+        if self.model.has_rows or self.model.counts.is_weighted:
+            return super()._column_means()
+        # The intercept's row of the triangle holds each column's sum, over the root of the number of rows.
+        sums = self._solution.decomposition.triangle.factor[0, :-1]
+        return np.asarray(sums / sums[0])
+
     def _profile_limits(self, level: float) -> dict[str, Floats]:
         # A linear model's sum of squares is exactly quadratic.
         return self.estimates.limits(level)

@@ -192,7 +192,7 @@ def _response(model: Model, output: str) -> Response:
     if output != "logistic":
         raise DataError(
             f"The response {model.response_label} is a factor. "
-            f"With two levels, use {setting('output', 'logistic')}."
+            f"With two levels, use {setting('output', 'logistic')}; with more, use multinom."
         )
     return _Outcomes(model, GAUSSIAN)
 

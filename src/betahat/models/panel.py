@@ -297,7 +297,8 @@ class PanelFit(TermsFit):
     def details(self) -> list[str]:
         absorbed = [f"{one.name} ({len(one):,})" for one in self._as_written]
         return (
-            [f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed)
+            self._heading
+            + [f"Absorbed effects: {', '.join(absorbed)}"] * bool(absorbed)
             + [f"Two-stage least squares for {listing(self._instrumented)}"] * bool(self._instrumented)
             + super().details
         )
@@ -313,11 +314,18 @@ class PanelFit(TermsFit):
             return self._named(
                 "r_squared adj_r_squared within_r_squared sigma loglik aic bic deviance df_residual nobs"
             )
-        return self._named("null_deviance loglik aic bic deviance df_residual nobs dispersion")
+        return self._named("null_deviance df_null loglik aic bic deviance df_residual nobs dispersion")
+
+    @property
+    def _heading(self) -> list[str]:
+        """The first of the `details`, which go under the title."""
+        return []
 
     def _summary(self) -> list[text.Part]:
         number, family, df = text.number, self.family_instance, f"on {self.df_residual:,} degrees of freedom"
+        heading = self._heading
         parts: list[text.Part] = [
+            *heading,
             "",
             *summary.coefficients(self.estimates),
             *summary.polynomial_coding(self.model.design),
@@ -329,7 +337,7 @@ class PanelFit(TermsFit):
                 if its_df
             )
             parts += ["Instruments:", text.Table(["", "Statistic", "df", "p-value"], rows), ""]
-        parts += [*summary.notes(self.notes), *self.details]
+        parts += [*summary.notes(self.notes), *self.details[len(heading) :]]
         if not family.is_linear:
             return [*parts, *self._deviance_lines()]
         within = f", within: {number(self.within_r_squared)}" * bool(self._groups.sizes)
@@ -400,6 +408,6 @@ class AbsorbedGeneralizedFit(PanelFit):
         return self.dispersion * (self.nobs - 1) / self.df_residual
 
     @property
-    def details(self) -> list[str]:
+    def _heading(self) -> list[str]:
         given = "".join(f", {name}: {x:g}" for name, x in self.family_instance.parameters.items())
-        return [self._family_line(given), *super().details]
+        return [self._family_line(given)]

@@ -24,6 +24,7 @@ from betahat.estimation.predictor import ParametricPredictor
 from betahat.estimation.term_parts import TermValues, column_means, term_parts
 from betahat.linalg.low_rank import LowRank
 from betahat.models.fit import Fit
+from betahat.models.registry import noun_for
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, Ints, Mask, read_only
 from betahat.support.calls import public
@@ -92,7 +93,7 @@ class ParametricFit(Fit):
         return self.dispersion
 
     def _profile_limits(self, level: float) -> dict[str, Floats]:
-        raise BetahatError(f'A {self.title.lower()} has no profile intervals. Use method="wald".')
+        raise BetahatError(f'{noun_for(self, is_first=True)} has no profile intervals. Use method="wald".')
 
     @cached_property
     def coef(self) -> Coefficients:
@@ -205,7 +206,10 @@ class ParametricFit(Fit):
         """What `predict_terms` takes from each column: its unweighted mean, or zero."""
         fit = self._sum_of_terms
         is_centred = self._centres_terms and fit.model.design.terms.intercept
-        return column_means(fit.model) if is_centred else np.zeros(fit.model.design.width)
+        return fit._column_means() if is_centred else np.zeros(fit.model.design.width)
+
+    def _column_means(self) -> Floats:
+        return column_means(self.model)
 
     @public
     def predict_terms(self, newdata: Any = None, *, unseen: str = "error") -> DataFrame:
@@ -475,9 +479,23 @@ class ParametricFit(Fit):
         """That of each row's link, and the degrees of freedom of its band."""
         return self.predictor.variance_by(model, self.estimates.compact_covariance), self.estimates.df
 
+    def _link_spread(
+        self, model: Model, level: float, new_weights: Floats | float | None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Each row's link, its standard error, and the multiples of that at which its band ends."""
+        eta, (variance, df) = self.predictor.link(model), self._link_variance(model, new_weights)
+        variance = np.where(np.isfinite(eta), variance, np.nan)
+        sides = np.array([[-1.0], [1.0]]) * critical_value(level, df)
+        return eta, std_errors_from(variance, is_robust=self.estimates.is_robust), sides
+
+    def _link_band(self, model: Model, level: float) -> dict[str, Floats]:
+        eta, std_error, sides = self._link_spread(model, level, None)
+        lower, upper = eta + sides * std_error
+        return {"fit": eta.copy(), "std_error": std_error, "lower": lower, "upper": upper}
+
     def _band(self, model: Model, level: float, new_weights: Floats | float | None) -> dict[str, Floats]:
         """By the delta method. It is built on the link scale, so it stays within the range of the mean."""
-        family, estimates = self.family_instance, self.estimates
+        family = self.family_instance
         if new_weights is not None and family.name != "gaussian":
             raise BetahatError(
                 f"A prediction band needs normal errors, which a {family.name} model has not. "
@@ -486,14 +504,11 @@ class ParametricFit(Fit):
                     "Use --interval confidence for the mean.",
                 )
             )
-        eta, (variance, df) = self.predictor.link(model), self._link_variance(model, new_weights)
-        variance = np.where(np.isfinite(eta), variance, np.nan)
-        sides = np.array([[-1.0], [1.0]]) * critical_value(level, df)
-        std_error = std_errors_from(variance, is_robust=estimates.is_robust)
+        eta, std_error, sides = self._link_spread(model, level, new_weights)
         fit, ends = family.checked_means(eta), eta + sides * std_error
         if not family.is_linear:
             with np.errstate(all="ignore"):
-                std_error = std_error * np.abs(family.link.mean(eta).slope)
+                std_error = np.asarray(std_error * np.abs(family.link.mean(eta).slope))
                 ends = family.limits_of_mean(eta, ends)
         if new_weights is not None:
             ends = fit + sides * np.sqrt(std_error**2 + self.dispersion / new_weights)

@@ -289,12 +289,14 @@ class QuantileFit(LinearPredictorFit):
 
     def _summary(self) -> list[text.Part]:
         loss, null = text.number(self.deviance, 5), text.number(self.null_deviance, 5)
+        quantile, *details = self.details
         return [
+            quantile,
             "",
             *summary.coefficients(self.estimates),
             *summary.polynomial_coding(self.model.design),
             *summary.notes(self.notes),
-            *self.details,
+            *details,
             f"Null check loss: {null} on {self.df_null:,} degrees of freedom",
             f"Check loss: {loss} on {self.df_residual:,} degrees of freedom",
             f"AIC: {text.number(self.aic, 5)}",

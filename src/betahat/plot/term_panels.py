@@ -23,6 +23,7 @@ from betahat.estimation.term_parts import TermPart, contributions, term_parts
 from betahat.inference.requirements import has_coefficients, has_smooths, structure_of
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
+from betahat.models.registry import noun_for
 from betahat.plot import canvas, facets, marks, reading, slices, summaries
 from betahat.plot.arguments import require_fit
 from betahat.plot.sampling import sampling
@@ -282,7 +283,7 @@ def terms(
     if (fit := require_fit(fit, "plot.terms")).model.design.terms.has_bars:
         raise BetahatError("plot.terms does not take absorbed effects or instruments. Use plot.effects.")
     if not (has_coefficients(fit) and fit.population.predictor.is_additive):
-        raise BetahatError(f"A {fit.title.lower()} is not one sum of terms. Use plot.effects.")
+        raise BetahatError(f"{noun_for(fit, is_first=True)} is not one sum of terms. Use plot.effects.")
     probability("level", level)
     fit.model.require_rows()
     parts = sorted(term_parts(fit.model.design), key=lambda part: part.smooth is None)

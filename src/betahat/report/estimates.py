@@ -10,6 +10,7 @@ from betahat.inference.anova import anova
 from betahat.inference.requirements import has_coefficients, is_aliased
 from betahat.models.fit import Fit
 from betahat.models.parametric import ParametricFit
+from betahat.models.registry import noun_for
 from betahat.plot import reading
 from betahat.report import numbers
 from betahat.report.blocks import Block, Column, Grid, absent, hint
@@ -106,7 +107,8 @@ def _ratios(fit: ParametricFit, labels: dict[str, list[str]], rows: Ints, limits
 
 def coefficients(fit: Fit) -> list[Block]:
     if not has_coefficients(fit):
-        return [absent(f"A {fit.title.lower()} has no coefficients to read or test. See the effect plots.")]
+        noun = noun_for(fit, is_first=True)
+        return [absent(f"{noun} has no coefficients to read or test. See the effect plots.")]
     # The columns of smooths come last, and mean nothing singly.
     if not (names := list(fit.coef)[: len(fit.tidy())]):
         return [absent("The model has no coefficients.")]

@@ -145,9 +145,16 @@ def _all_slopes(fit: Fit, names: list[str], counts: dict[str, int]) -> list[Bloc
 
 
 def sections(fit: Fit) -> list[Section]:
-    """None for a loaded fit, which lacks the rows, or one that has no covariance."""
-    if not (has_coefficients(fit) and fit.model.has_rows):
+    """None for a fit that has no covariance."""
+    if not has_coefficients(fit):
         return []
+    if not fit.model.has_rows:
+        has_factors = any(variable.levels for variable in fit.model.design.variables.values())
+        is_plain = fit.family_instance.link.name == "identity" and all(
+            len(term) == 1 for term in fit.model.design.terms.terms
+        )
+        why = absent("They need the rows of data, which a saved model does not keep.")
+        return [Section("Marginal means", [why])] if has_factors and not is_plain else []
     counts = _level_counts(fit)
     hard = _hard_to_read(fit, counts)
     factors = [name for name, count in counts.items() if name in hard or count > canvas.CARD_LEVELS]

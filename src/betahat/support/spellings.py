@@ -159,6 +159,19 @@ _MEMBERS = {
         "coef": "subsets.fit(size).coef",
     },
 }
+_NET_ADVICE = "An elastic net has no standard errors or residuals: use tidy, coef, predict or bh.plot.path"
+# Members that other results have, and why one that has the member that heads the group lacks them.
+_LACKING = {
+    "fitted": {
+        "coef tidy confint vcov vcov_table model_matrix predict_terms": (
+            "It has no coefficients: see its effects with bh.slopes or bh.plot.effects"
+        ),
+        "aic bic loglik": "It has no likelihood: score it with bh.compare(fits, folds=10)",
+        "simulate": "It gives the response no distribution, but bh.bootstrap resamples its rows",
+    },
+    "coefs": {"glance augment fitted residuals interval confint vcov": _NET_ADVICE},
+    "lam_min": {"augment fitted residuals interval confint vcov": _NET_ADVICE},
+}
 _FUNCTIONS = {
     "ols OLS": "bh.lm(formula, data)",
     "binomial": 'family="binomial"',
@@ -238,7 +251,7 @@ def _for_predict(name: str, value: object, *, is_path: bool) -> str:
             kind = "prediction" if word.startswith("p") else "confidence"
             return f'Write fit.interval(newdata, kind="{kind}").'
         case "se_fit" | "se", _:
-            return "Write fit.interval(newdata), whose std_error is that of the fit on the response scale."
+            return 'Write fit.interval(newdata), which has std_error. For the link scale, add scale="link".'
         case "level", _:
             return f"Write fit.interval(newdata, level={value})."
         case "offset" | "exposure", _:
@@ -257,9 +270,9 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
         case "interval", "interval":
             return _write("kind", "prediction" if word.startswith("p") else "confidence")
         case "interval", "type" if word == "response":
-            return "Leave it out: bands are always on the response scale."
-        case "interval", "type" | "scale" if word == "link":
-            return "Leave it out: a band is built on the link scale, and then taken to that of the response."
+            return "Leave it out: bands are on the response scale by default."
+        case "interval", "type" if word == "link":
+            return _write("scale", word)
         case "interval", "se_fit" | "se":
             return "Leave it out: the table always has std_error."
         case "step", "k":
@@ -270,8 +283,8 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return _write("data", value)
         case "nnet" | "ksmooth", "offset" | "exposure":
             return "This model takes no offset."
-        case "lm", "family":
-            return "Write bh.glm(formula, data, family)."
+        case "lm" | "lmer", "family" | "link":
+            return f"Write bh.g{function}(formula, data, family{', link=link' * (name == 'link')})."
         case "cv_glmnet", "type_measure":
             return "The error is always the mean deviance, which for a Gaussian model is the squared error."
         case "read", "na_strings" | "na_values":
@@ -318,9 +331,10 @@ def hinted_member(result: object, name: str) -> object:
     """A `__getattr__` that says what to write for a member that the result has under another name."""
     if not name.startswith("_") and not hasattr(type(result), name):
         heads = [head for head in _MEMBERS if hasattr(type(result), head) or head in vars(result)]
-        if ours := _first(name.replace(".", "_"), _MEMBERS, heads):
+        ours = _first(name.replace(".", "_"), _MEMBERS, heads)
+        if hint := f"Write {ours}" if ours else _first(name, _LACKING, heads):
             # Without a name, Python adds no guess of its own.
-            raise AttributeError(f"{type(result).__name__} has no {name!r}. Write {ours}.", name=None)
+            raise AttributeError(f"{type(result).__name__} has no {name!r}. {hint}.", name=None)
     return object.__getattribute__(result, name)
 
 

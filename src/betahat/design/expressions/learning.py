@@ -217,7 +217,7 @@ class Learner(Evaluator):
                 f"There is no function named {node.function!r}."
                 f"{instead_of(function, [*FUNCTIONS, *self.env])} "
                 + worded(
-                    f"Supply your own with env={{{node.function!r}: function}}.",
+                    f"A function of your own goes in env={{{node.function!r}: function}}.",
                     "Your own functions need Python.",
                 )
             )

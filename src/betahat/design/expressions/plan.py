@@ -110,7 +110,12 @@ def _of_kind(value: Value, name: str, kind: str) -> Value:
     )
     if numbers is None or (kind == "logical" and (numbers * (1 - numbers) != 0)[~np.isnan(numbers)].any()):
         wanted = "numbers" if kind == "number" else "true or false"
-        found = f"{listing(as_factor(value).levels, 4)} as {'text' if is_text(value) else 'numbers'}"
+        levels = as_factor(value).levels
+        found = (
+            f"{listing(map(repr, levels), 4)} as text"
+            if is_text(value)
+            else f"{listing(levels, 4)} as numbers"
+        )
         raise DataError(f"{name} held {wanted} when the model was fitted, but now has {found}")
     return numbers if kind == "number" else logical(numbers == 1, np.isnan(numbers))
 

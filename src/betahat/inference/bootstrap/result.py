@@ -15,6 +15,7 @@ from betahat.inference.bootstrap.replicates import Replicator
 from betahat.inference.bootstrap.statistic import read_values
 from betahat.inference.requirements import has_coefficients
 from betahat.models.fit import Fit, require_fit
+from betahat.models.registry import noun_for
 from betahat.support import progress as progress_bar, text
 from betahat.support.arrays import Floats, Mask, read_only
 from betahat.support.calls import public
@@ -63,7 +64,7 @@ def bootstrap(
         original = read_values(fit.coef)
     else:
         raise BetahatError(
-            f"A {fit.title.lower()} has no coefficients to bootstrap. "
+            f"{noun_for(fit, is_first=True)} has no coefficients to bootstrap. "
             "Give a statistic, such as lambda fit: fit.predict(newdata)."
         )
     if reps > (most := min(MAX_DRAWS // len(original.numbers), MAX_REPS)):

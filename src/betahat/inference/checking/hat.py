@@ -16,6 +16,7 @@ from betahat.inference.requirements import has_coefficients, has_linear_predicto
 from betahat.linalg.block import Block, Layout, add_all
 from betahat.models.fit import require_fit
 from betahat.models.parametric import ParametricFit
+from betahat.models.registry import noun_for
 from betahat.support.arrays import Floats, Ints
 
 # Wider blocks that have factors or splines are multiplied as sparse arrays.
@@ -37,11 +38,16 @@ def require_leverage(given: object, caller: str) -> ParametricFit:
             f"{caller} assumes independent rows, which a mixed model does not have. "
             "Use plot.diagnostics, or validate on other rows. plot.ranef shows the groups that stand out."
         )
+    if fit.model.design.terms.absorbed and not fit.model.design.terms.instrumented:
+        raise BetahatError(
+            f"{caller} needs leverages, and a model with absorbed effects has no hat matrix. "
+            "Write the groups as a term, as in + factor(firm), or use plot.diagnostics."
+        )
     if not has_coefficients(fit) or fit.rows.leverage is None:
         lacking = "hat matrix" if has_coefficients(fit) else "coefficients"
         raise BetahatError(
-            f"{caller} works from the coefficients and the hat matrix of a least-squares step, and this fit "
-            f"({fit.title}) has no {lacking}. Use plot.diagnostics, or validate on other rows."
+            f"{caller} works from the coefficients and the hat matrix of a least-squares step, and "
+            f"{noun_for(fit)} has no {lacking}. Use plot.diagnostics, or validate on other rows."
         )
     return fit
 

@@ -22,7 +22,7 @@ from betahat.families.family import GAUSSIAN, read_family
 from betahat.inference.dependence.subject import FitSubject, Reduced, Subject, cross_fitted
 from betahat.inference.predictors import nearest_values
 from betahat.inference.requirements import has_coefficients
-from betahat.models.fit import Fit
+from betahat.models.fit import Fit, refuse_path
 from betahat.support.arrays import Floats, Ints, Mask
 
 _DEFAULT_FOLDS = 5
@@ -162,6 +162,7 @@ def _is_second_class(y: Column, classes: Any) -> Mask:
 def estimator_subject(estimator: Any, data: Any, response: str | None, is_refitted: bool) -> EstimatorSubject:
     """Incomplete rows are kept only if the estimator can predict them and will not be fitted again."""
     if not hasattr(estimator, "predict") or not hasattr(estimator, "get_params"):
+        refuse_path(estimator, "This")
         raise BetahatError(f"This needs a fit or a scikit-learn estimator; got {type(estimator).__name__}.")
     if data is None or not isinstance(response, str):
         raise BetahatError("A scikit-learn estimator needs data= and response=, the name of its column.")

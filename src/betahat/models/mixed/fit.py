@@ -295,6 +295,7 @@ class MixedFit(ParametricFit):
         level: float = 0.95,
         *,
         random: bool = True,
+        scale: str = "response",
         back_transform: bool = False,
         weights: Any = None,
         unseen: str = "error",
@@ -309,6 +310,7 @@ class MixedFit(ParametricFit):
             level: The share of cases that the band is to cover.
             random: Whether the band is for the row's own groups. If not, a confidence band is for a typical
                 group, and the others are for a response in a new group.
+            scale: "response", or "link" for the linear predictor and its standard error.
             back_transform: Whether to undo a log or sqrt that is written around the response.
             weights: The new rows' weights, for a prediction band, as for `lm`.
             unseen: As in `predict`. With "population", the band has the variance between groups too.
@@ -338,6 +340,7 @@ class MixedFit(ParametricFit):
             newdata,
             kind,
             level,
+            scale=scale,
             back_transform=back_transform,
             weights=weights,
             unseen=unseen,
