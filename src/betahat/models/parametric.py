@@ -505,10 +505,11 @@ class ParametricFit(Fit):
                 )
             )
         eta, std_error, sides = self._link_spread(model, level, new_weights)
-        fit, ends = family.checked_means(eta), eta + sides * std_error
+        fit = family.checked_means(eta)
+        ends: Floats = eta + sides * std_error
         if not family.is_linear:
             with np.errstate(all="ignore"):
-                std_error = np.asarray(std_error * np.abs(family.link.mean(eta).slope))
+                std_error = std_error * np.abs(family.link.mean(eta).slope)
                 ends = family.limits_of_mean(eta, ends)
         if new_weights is not None:
             ends = fit + sides * np.sqrt(std_error**2 + self.dispersion / new_weights)
