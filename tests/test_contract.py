@@ -1,10 +1,12 @@
 """What every kind of fit can do. A new kind joins by a line in `CASES` or `PATHS`."""
 
+import gc
 import html
 import json
 import pickle
 import re
 import warnings
+import weakref
 from functools import cache
 
 import numpy as np
@@ -200,6 +202,18 @@ def test_saved_pickled_and_updated_copies_agree(fit, tmp_path):
         assert type(copy) is type(fit)
         np.testing.assert_allclose(copy.predict(DATA), fit.predict(DATA), rtol=1e-9)
         assert repr(copy.summary()) == repr(fit.summary())
+
+
+def test_a_fit_that_is_dropped_frees_its_rows_at_once(fit):
+    gc.disable()
+    try:
+        copy = fit.update()
+        copy.summary(), copy.predict(DATA)
+        frame = weakref.ref(copy.model.frame)
+        del copy
+        assert frame() is None
+    finally:
+        gc.enable()
 
 
 def test_each_use_works_or_says_why_not_and_what_to_do(fit, loaded):

@@ -112,6 +112,8 @@ def test_tables_of_pairs(sizes):
 def test_the_fused_product_solves_the_normal_equations(monkeypatch, columns):
     monkeypatch.setattr(crossed, "_FUSED_FROM_ENTRIES", 0)
     monkeypatch.setattr(Kernel, "seconds_uncompiled", np.inf)
+    # It has no whole-array form, so as plain Python it would take seconds.
+    monkeypatch.setattr(Kernel, "__call__", lambda *_: pytest.fail("The kernel ran uncompiled."))
     rng = np.random.default_rng(2)
     data, sizes, weights = panel(rng), (40, 15, 6), rng.uniform(1, 2, 1_500)
     codes, y = [data[name] for name in "ghk"], rng.normal(size=(1_500, columns))

@@ -145,19 +145,20 @@ class Frame:
         return spread
 
     def subset(self, rows: Ints) -> "Frame":
-        def part(values: Any) -> Any:
-            if type(values) is tuple:
-                return tuple(map(part, values))
-            return None if values is None else take(values, rows)
-
         return replace(
             self,
             rows=rows if self.rows is None else self.rows[rows],
             **{
-                name: part(getattr(self, name))
+                name: _taken(getattr(self, name), rows)
                 for name in ("offset", "response", "weights", "cluster", "time")
             },
         )
+
+
+def _taken(values: Any, rows: Ints) -> Any:
+    if type(values) is tuple:
+        return tuple(take(one, rows) for one in values)
+    return None if values is None else take(values, rows)
 
 
 def each_of(given: Any) -> tuple[Any, ...]:

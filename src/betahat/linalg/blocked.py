@@ -240,11 +240,8 @@ class BlockedCholesky:
             """The covariance of the effects of i and j that hold each level of k."""
             if i == j:
                 return covariance.diagonals[j].take(pattern.pairs[k, j][1], axis=2)
-            return (
-                covariance.links[i, j].take(pattern.shared[k, i, j], axis=2)
-                if i < j
-                else _turned(between(k, j, i))
-            )
+            link = covariance.links[pair := (min(i, j), max(i, j))].take(pattern.shared[k, *pair], axis=2)
+            return link if i < j else _turned(link)
 
         for k in range(last, -1, -1):
             later, given = pattern.later(k), self._given[k]

@@ -55,7 +55,7 @@ class _Slab(NamedTuple):
         for start in range(0, x.shape[1], 4):
             (four, out), some = np.zeros((2, len(x), 4)), x[:, start : start + 4]
             four[:, : some.shape[1]] = some
-            add_round_trip(
+            add_round_trip.compiled(
                 out.ravel(), shares.indptr, shares.indices, shares.data, self.transposed.data, four.ravel()
             )
             result[:, start : start + 4] = out[:, : some.shape[1]]

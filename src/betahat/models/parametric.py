@@ -286,14 +286,6 @@ class ParametricFit(Fit):
         """What multiplies the inverse information."""
         return self.dispersion
 
-    def _classical_covariance(self) -> Floats | LowRank:
-        compact = self.predictor.low_rank
-        return (
-            compact.scaled(self._classical_scale)
-            if compact
-            else self._classical_scale * self.predictor.unscaled_covariance
-        )
-
     @cached_property
     def _negative_part(self) -> Floats | None:
         """Only several cluster variables can give a covariance that is not positive semidefinite."""
@@ -335,12 +327,24 @@ class ParametricFit(Fit):
             std_errors = std_errors_from(variances, is_robust=True)
         clusters = self.model.counts.clusters
         df = self.df_residual if clusters is None else clusters - 1
+        scale = self._classical_scale
+
+        # It must not hold the fit, whose rows would then outlive it until Python next looks for cycles.
+        def covariance() -> Floats | LowRank:
+            if robust is not None:
+                return robust
+            return (
+                compact.scaled(scale)
+                if (compact := predictor.low_rank)
+                else scale * predictor.unscaled_covariance
+            )
+
         return Estimates(
             self._names,
             predictor.coefficients,
             read_only(np.where(predictor.has_variance, std_errors, np.nan)),
             df if self.family_instance.estimates_dispersion else inf,
-            lambda: self._classical_covariance() if robust is None else robust,
+            covariance,
             predictor.to_model,
             robust is not None,
             self._is_perfect,
