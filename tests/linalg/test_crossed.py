@@ -1,5 +1,7 @@
 """Absorbed effects where they are hard to find: poorly connected, unevenly weighted, or in many rows."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -112,8 +114,8 @@ def test_tables_of_pairs(sizes):
 def test_the_fused_product_solves_the_normal_equations(monkeypatch, columns):
     monkeypatch.setattr(crossed, "_FUSED_FROM_ENTRIES", 0)
     monkeypatch.setattr(Kernel, "seconds_uncompiled", np.inf)
-    # It has no whole-array form, so as plain Python it would take seconds.
-    monkeypatch.setattr(Kernel, "__call__", lambda *_: pytest.fail("The kernel ran uncompiled."))
+    # It has no whole-array form, so a plain call would take seconds.
+    monkeypatch.setattr(crossed, "add_round_trip", SimpleNamespace(compiled=crossed.add_round_trip.compiled))
     rng = np.random.default_rng(2)
     data, sizes, weights = panel(rng), (40, 15, 6), rng.uniform(1, 2, 1_500)
     codes, y = [data[name] for name in "ghk"], rng.normal(size=(1_500, columns))
@@ -123,6 +125,8 @@ def test_the_fused_product_solves_the_normal_equations(monkeypatch, columns):
     root = np.sqrt(weights)[:, None]
     expected = np.linalg.lstsq(root * dummies, root * y, rcond=1e-10)[0]
     np.testing.assert_allclose(dummies @ effects, dummies @ expected, atol=1e-9)
+    monkeypatch.setattr(crossed, "_FUSED_FROM_ENTRIES", np.inf)
+    np.testing.assert_array_equal(system.solve(dummies.T * weights @ y, weights @ y**2, 1e-9), effects)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

@@ -9,12 +9,12 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.linalg.kernels import add_round_trip
+from betahat.linalg.kernels import add_round_trip, add_to_cells
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints, spans
 from betahat.support.jit import Kernel
@@ -36,29 +36,53 @@ def too_weakly_connected() -> ConvergenceError:
     )
 
 
-class _Slab(NamedTuple):
-    """A run of the border's rows, for one thread."""
+def _padded(columns: Floats) -> Floats:
+    four = np.zeros((len(columns), 4))
+    four[:, : columns.shape[1]] = columns
+    return four
+
+
+@dataclass(frozen=True, eq=False)
+class _Slab:
+    """A run of the border's rows B, for one thread."""
 
     levels: slice
-    transposed: Any
-    # Each row over its total.
-    shares: Any
-    # What the run takes from the diagonal of the Schur complement.
-    taken: Floats
+    ends: Ints
+    cells: Ints
+    values: Floats
+    # Of each row's total.
+    inverse: Floats
+    width: int
 
-    def round_trip(self, x: Floats) -> Floats:
-        """transposed @ shares @ x. The kernel does the same operations in the same order, in one pass."""
-        shares = self.shares
-        if shares.nnz < _FUSED_FROM_ENTRIES or not Kernel.is_compiling():
-            return np.asarray(self.transposed @ (shares @ x))
-        result = np.empty_like(x)
-        for start in range(0, x.shape[1], 4):
-            (four, out), some = np.zeros((2, len(x), 4)), x[:, start : start + 4]
-            four[:, : some.shape[1]] = some
-            add_round_trip.compiled(
-                out.ravel(), shares.indptr, shares.indices, shares.data, self.transposed.data, four.ravel()
-            )
-            result[:, start : start + 4] = out[:, : some.shape[1]]
+    @cached_property
+    def _matrices(self) -> tuple[Any, Any]:
+        from scipy.sparse import csr_array
+
+        return (
+            rows := csr_array((self.values, self.cells, self.ends), (len(self.inverse), self.width))
+        ), rows.T
+
+    def taken(self) -> Floats:
+        """What the run takes from the diagonal of the Schur complement."""
+        taken, shares = np.zeros(self.width), self.inverse.repeat(np.diff(self.ends))
+        shares *= self.values
+        add_to_cells(taken, self.cells.astype(np.intp), shares, self.values[None])
+        return taken
+
+    def round_trip(self, x: Floats, effects: Floats) -> Floats:
+        """Take the rows' means of B x from `effects`, and give B' effects. If empty, they stand for zeros.
+
+        The kernel does the same operations in the same order as SciPy, in one pass.
+        """
+        if len(self.values) < _FUSED_FROM_ENTRIES or not Kernel.is_compiling():
+            there, back = self._matrices
+            change = -self.inverse[:, None] * (there @ x)
+            return np.asarray(back @ (np.add(effects, change, out=effects) if len(effects) else change))
+        result, matrix = np.empty_like(x), (self.ends, self.cells, self.values, self.inverse)
+        for some in (slice(start, start + 4) for start in range(0, x.shape[1], 4)):
+            out, moved, count = np.zeros((len(x), 4)), _padded(effects[:, some]), x[:, some].shape[1]
+            add_round_trip.compiled(out.ravel(), moved.ravel(), *matrix, _padded(x[:, some]).ravel())
+            result[:, some], effects[:, some] = out[:, :count], moved[:, :count]
         return result
 
 
@@ -86,34 +110,29 @@ class Crossed:
 
     @cached_property
     def _slabs(self) -> list[_Slab]:
-        from scipy.sparse import csc_array, csr_array
-
         border, ends = self.border, self.border.indptr
 
         def slab(levels: slice) -> _Slab:
             its = ends[levels.start : levels.stop + 1]
-            data, pattern = border.data[its[0] : its[-1]], (border.indices[its[0] : its[-1]], its - its[0])
-            rows = csr_array((data, *pattern), shape=(len(its) - 1, border.shape[1]))
-            shares, pattern = self._inverse[levels, 0].repeat(np.diff(its)), (rows.indices, rows.indptr)
-            shares *= data
-            taken = csc_array((data * shares, *pattern), shape=rows.shape[::-1]) @ np.ones(rows.shape[0])
-            return _Slab(levels, rows.T, csr_array((shares, *pattern), shape=rows.shape), taken)
+            entries = border.indices[its[0] : its[-1]], border.data[its[0] : its[-1]]
+            return _Slab(levels, its - its[0], *entries, self._inverse[levels, 0], border.shape[1])
 
         # A slab's product is a whole table, so it must be long enough to pay for one.
         runs = parallel.runs(border.nnz, max(_SLAB_ENTRIES, 4 * border.shape[1]))
         cuts = [*ends.searchsorted([run.start for run in runs]), self.sizes[0]]
-        return parallel.each(slab, [slice(*pair) for pair in pairwise(cuts)])
+        return [slab(slice(*pair)) for pair in pairwise(cuts)]
 
-    def _over_slabs(self, work: Callable[[_Slab], Floats]) -> Floats:
-        return parallel.fold(work, self._slabs, operator.iadd)
+    def _product(self, x: Floats, first: Floats | None = None) -> Floats:
+        """With the Schur complement S: what is left of the other factors once the first is taken out.
 
-    def _unreduced(self, x: Floats) -> Floats:
-        result = self.totals[self.sizes[0] :, None] * x
+        Given the `first` factor's means, it makes them its effects at x, and adds what they contribute.
+        """
+        effects = x[:0] if first is None else first
+        result = parallel.fold(
+            lambda slab: slab.round_trip(x, effects[slab.levels]), self._slabs, operator.iadd
+        )
+        result += self.totals[self.sizes[0] :, None] * x
         return result + self.inner @ x + self.inner.T @ x if self.inner.nnz else result
-
-    def _product(self, x: Floats) -> Floats:
-        """With the Schur complement S: what is left of the other factors once the first is taken out."""
-        return self._unreduced(x) - self._over_slabs(lambda slab: slab.round_trip(x))
 
     def _complement(self) -> Any:
         from scipy.sparse import diags_array
@@ -125,7 +144,7 @@ class Crossed:
     def _diagonal(self) -> Floats:
         """That of S. It is infinite at a level whose rows the first factor already singles out."""
         totals = self.totals[self.sizes[0] :]
-        left = totals - sum(slab.taken for slab in self._slabs)
+        left = totals - parallel.fold(_Slab.taken, self._slabs, operator.iadd)
         return np.where(left > 1e-13 * totals, left, np.inf)
 
     @cached_property
@@ -181,15 +200,8 @@ class Crossed:
         left = np.maximum(squares - np.einsum("ij,ij->j", first, means), 1e-8 * squares)
         x = np.zeros_like(rest) if start is None else start[self.sizes[0] :].copy()
 
-        def first_effects(slab: _Slab) -> Floats:
-            return means[slab.levels] - slab.shares @ x if x.any() else means[slab.levels]
-
         def residual() -> Floats:
-            return (
-                rest
-                - self._unreduced(x)
-                - self._over_slabs(lambda slab: slab.transposed @ first_effects(slab))
-            )
+            return rest - self._product(x, means.copy())
 
         # A diagonal preconditioner understates the error, by the condition number at worst.
         diagonal, enough = self._diagonal[:, None], precision**2 * left
@@ -201,7 +213,8 @@ class Crossed:
                 is_solved = self._iterate(x, residual(), lambda r: r / diagonal, 1e-6 * enough, _MOST_STEPS)
             if not is_solved:
                 raise too_weakly_connected()
-        return np.vstack([*parallel.each(first_effects, self._slabs), x])
+        self._product(x, means)
+        return np.vstack([means, x])
 
     def _iterate(
         self, x: Floats, residual: Floats, precondition: Callable[[Floats], Floats], enough: Floats, most: int

@@ -84,19 +84,27 @@ def subtract_cells(values: Floats, table: Floats, cells: Ints) -> None:
 
 
 @Kernel
-def add_round_trip(out: Floats, ends: Ints, cells: Ints, there: Floats, back: Floats, table: Floats) -> None:
-    """Add B' A table to out, for four columns. A and B are sparse by rows, with values `there` and `back`.
+def add_round_trip(
+    out: Floats, effects: Floats, ends: Ints, cells: Ints, values: Floats, scales: Floats, table: Floats
+) -> None:
+    """For four columns, take scales × (B table) from effects, and add B' effects to out. B is sparse by rows.
 
-    It has no whole-array form.
+    Empty `effects` stand for zeros that nobody reads. It has no whole-array form.
     """
-    for row in range(len(ends) - 1):
+    for row in range(len(scales)):
         a = b = c = d = 0.0
         its = cells[ends[row] : ends[row + 1]]
         for entry in range(len(its)):
-            at, value = 4 * its[entry], pick(there, ends[row] + entry)
+            at, value = 4 * its[entry], pick(values, ends[row] + entry)
             a += value * pick(table, at)
             b += value * pick(table, at + 1)
             c += value * pick(table, at + 2)
             d += value * pick(table, at + 3)
+        scale, at = -scales[row], 4 * row
+        if len(effects):
+            add_four_at(effects, at, scale, (a, b, c, d))
+            four = (pick(effects, at), pick(effects, at + 1), pick(effects, at + 2), pick(effects, at + 3))
+        else:
+            four = (scale * a, scale * b, scale * c, scale * d)
         for entry in range(len(its)):
-            add_four_at(out, 4 * its[entry], pick(back, ends[row] + entry), (a, b, c, d))
+            add_four_at(out, 4 * its[entry], pick(values, ends[row] + entry), four)
