@@ -128,7 +128,7 @@ class Crossed:
         Given the `first` factor's means, it makes them its effects at x, and adds what they contribute.
         """
         effects = x[:0] if first is None else first
-        result = parallel.fold(
+        result: Floats = parallel.fold(
             lambda slab: slab.round_trip(x, effects[slab.levels]), self._slabs, operator.iadd
         )
         result += self.totals[self.sizes[0] :, None] * x
