@@ -39,13 +39,17 @@ def set_up(
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 
-def first_step(response: Response, average: float) -> tuple[Floats, Floats | None]:
-    """The working response and weights at means that are close to the responses."""
+def first_step(
+    response: Response, average: float, means: Floats | None = None
+) -> tuple[Floats, Floats | None]:
+    """The working response and weights at `means`, or at some that are close to the responses."""
     y, family, offset = response.y, response.family, response.model.frame.offset
     if family.is_linear:
         return y if offset is None else y - offset, response.weights
     link = family.link
-    eta = link.eta(family.distribution.first_guess(y, response.full_weights, average))
+    eta = link.eta(
+        family.distribution.first_guess(y, response.full_weights, average) if means is None else means
+    )
     unusable = ~np.isfinite(eta)
     if link.needs_positive_eta:
         unusable |= eta == 0

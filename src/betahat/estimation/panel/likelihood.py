@@ -130,12 +130,22 @@ class _Information:
         return np.append(step, solved[:, -1] - solved[:, :-1] @ step)
 
 
+def _first_step(response: Response, codes: Ints) -> tuple[Floats, Floats | None]:
+    """Counts start from their posterior means for rates exponential about their level's. It saves steps."""
+    y, distribution, average = response.y, response.family.distribution, response.average
+    if not (distribution.is_discrete and distribution.high == np.inf):
+        return first_step(response, average)
+    unit = min(average, 1.0)
+    # The floor keeps a rare event's working response within bounds.
+    shares = 1 / (1 + unit / np.maximum(np.bincount(codes, y) / np.bincount(codes), unit / 10))
+    return first_step(response, average, (y + unit) * shares.take(codes))
+
+
 def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Point]:
     """With the point that the regression of IRLS's first step gives."""
     model, family = response.model, response.family
-    frame, average = model.frame, response.average
-    codes = groups.codes(frame)
-    jobs: list[Any] = [partial(tabulator, codes, groups.sizes), partial(first_step, response, average)]
+    codes = groups.codes(frame := model.frame)
+    jobs: list[Any] = [partial(tabulator, codes, groups.sizes), partial(_first_step, response, codes[0])]
     tabulate, guess = parallel.each(operator.call, jobs, threaded=len(frame) >= THREADS_FROM_ROWS)
     first = regress_within(model, groups, lambda _: guess, tabulate)
     solution, span = first.solution, first.solution.orthonormal
@@ -155,7 +165,7 @@ def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Po
     constant, *slopes = (solution.decomposition.factor @ solution.working)[solution.decomposition.kept]
     start = likelihood.at(np.append(slopes, first.levels + is_first * constant * span[0, 0]), observed=True)
     if start.deviance == np.inf:
-        level = family.link.eta(np.array([average])) - frame.full_offset.mean()
+        level = family.link.eta(np.array([response.average])) - frame.full_offset.mean()
         start = likelihood.at(np.append(np.zeros(len(slopes)), is_first * level), observed=True)
     if start.deviance == np.inf:
         raise ConvergenceError(
