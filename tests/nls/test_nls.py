@@ -7,8 +7,8 @@ from support import assert_close, assert_table
 
 import betahat as bh
 from betahat.data.opening import as_table
-from betahat.design.evaluation import Inputs
 from betahat.design.expressions.user import Environment
+from betahat.design.inputs import Inputs
 from betahat.formula.parser import parse_formula
 from betahat.models.nls.binding import bind
 

@@ -10,9 +10,10 @@ from betahat.data.results import DataFrame
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, learn_frame
+from betahat.design.evaluation import learn_frame
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import Frame
+from betahat.design.inputs import Inputs
 from betahat.errors import BetahatError
 from betahat.formula.reading import read_terms
 from betahat.support.calls import public

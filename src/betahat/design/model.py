@@ -13,10 +13,10 @@ from betahat.data.table import Table
 from betahat.design.contrasts import Contrast
 from betahat.design.design import Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import RESPONSE, Inputs
 from betahat.design.expressions.plan import Constant, Plan
 from betahat.design.expressions.values import Value, column
 from betahat.design.frame import Frame, ResponsePlan, RowCounts
+from betahat.design.inputs import RESPONSE, Inputs
 from betahat.design.streams.stream import Stream
 from betahat.design.variations import pinned_terms
 from betahat.errors import BetahatError, DataError, blaming, listing

@@ -12,10 +12,11 @@ from betahat.data.opening import as_table, new_records, open_data, table_of_matr
 from betahat.data.results import DataFrame, make_table
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
-from betahat.design.evaluation import evaluate_weights, names_read, new_frame, per_row, with_responses
+from betahat.design.evaluation import evaluate_weights, new_frame, with_responses
 from betahat.design.expressions.learners import treating_unseen, unseen_levels
 from betahat.design.expressions.plan import Plan, columns_known, columns_read, require_columns
 from betahat.design.frame import ResponsePlan
+from betahat.design.inputs import names_read, per_row
 from betahat.design.model import Model
 from betahat.errors import DataError, worded
 from betahat.support.arrays import Floats

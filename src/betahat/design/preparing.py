@@ -15,10 +15,11 @@ from betahat.data.table import Table
 from betahat.design.contrasts import read_contrasts
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, Serial, learn_frame, read_inputs
+from betahat.design.evaluation import learn_frame
 from betahat.design.expressions.user import from_python
 from betahat.design.expressions.values import Value, length, numeric, unusable_rows
 from betahat.design.frame import Frame, each_of
+from betahat.design.inputs import Inputs, Serial, read_inputs
 from betahat.design.model import Model
 from betahat.design.rounding import without_rounding
 from betahat.design.streams.learning import learn_stream

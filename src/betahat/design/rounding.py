@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat.design.evaluation import RESPONSE
 from betahat.design.frame import Frame
+from betahat.design.inputs import RESPONSE
 from betahat.design.streams.stream import Stream
 from betahat.linalg.constant import few_distinct, is_recorded, is_rounding, may_be_rounding
 from betahat.support.arrays import Floats

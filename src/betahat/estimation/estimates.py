@@ -155,8 +155,7 @@ class Estimates:
     @cached_property
     def covariance(self) -> Floats:
         """The same in full."""
-        compact = self.compact_covariance
-        return compact.toarray() if isinstance(compact, LowRank) else compact
+        return np.asarray(self.compact_covariance)
 
     @cached_property
     def vcov(self) -> Floats:

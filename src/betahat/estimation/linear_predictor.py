@@ -79,10 +79,7 @@ class LinearPredictor(ParametricPredictor):
         link[inestimable_rows(self.structure, model)] = np.nan
         return link
 
-    def variance(self, model: Model, covariance: Floats) -> Floats:
-        return self.variance_by(model, covariance)
-
-    def variance_by(self, model: Model, covariance: Floats | LowRank) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         basis = self.solution.basis
         layout = basis.layout.for_rows(len(model.frame))
         form = layout.quadratic_form(covariance.bordered() if isinstance(covariance, LowRank) else covariance)

@@ -95,17 +95,13 @@ class ParametricPredictor(Predictor):
         """For each group of rows, the sum of amount × the link's derivatives by the working coefficients."""
 
     @abstractmethod
-    def variance(self, model: Model, covariance: Floats) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         """The variance of each row's link, if the working coefficients have this covariance."""
 
     @property
     def low_rank(self) -> LowRank | None:
         """`unscaled_covariance` in a form that is linear in a large factor's levels, if there is one."""
         return None
-
-    def variance_by(self, model: Model, covariance: Floats | LowRank) -> Floats:
-        """`variance`, for a covariance in either form."""
-        return self.variance(model, covariance.toarray() if isinstance(covariance, LowRank) else covariance)
 
     @property
     def unscaled_std_errors(self) -> Floats:
@@ -131,7 +127,7 @@ class ParametricPredictor(Predictor):
         return model.total(work)
 
     def leverage(self, model: Model, weights: Floats | None) -> Floats | None:
-        leverage = self.variance_by(model, self.low_rank or self.unscaled_covariance)
+        leverage = self.variance(model, self.low_rank or self.unscaled_covariance)
         leverage = leverage * (1.0 if weights is None else weights)
         # A leverage this close to 1 is 1, given the ten digits that a solution is sure to have.
         return np.where(leverage > 1 - 1e-9, 1.0, np.maximum(leverage, 0.0))

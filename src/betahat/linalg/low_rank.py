@@ -38,7 +38,7 @@ class LowRank:
         product = rows * self.separate + rows @ self.sides @ self.core @ self.sides.T
         return np.asarray(product if self.shared is None else product + rows @ self.shared.T @ self.shared)
 
-    def toarray(self) -> Floats:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         whole: Floats = self.sides @ self.core @ self.sides.T
         whole.reshape(-1)[:: len(self) + 1] += self.separate
         if self.shared is not None:

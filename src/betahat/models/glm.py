@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat.data.table import read_vector
-from betahat.design.evaluation import read_serial
+from betahat.design.inputs import read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import BetahatError, SeparationWarning, listing, setting, warn, worded

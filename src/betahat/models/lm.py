@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.design.evaluation import read_serial
+from betahat.design.inputs import read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import prepare
 from betahat.errors import already_warned, warn

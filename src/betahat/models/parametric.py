@@ -481,7 +481,7 @@ class ParametricFit(Fit):
 
     def _link_variance(self, model: Model, new_weights: Floats | float | None) -> tuple[Floats, Any]:
         """That of each row's link, and the degrees of freedom of its band."""
-        return self.predictor.variance_by(model, self.estimates.compact_covariance), self.estimates.df
+        return self.predictor.variance(model, self.estimates.compact_covariance), self.estimates.df
 
     def _link_spread(
         self, model: Model, level: float, new_weights: Floats | float | None

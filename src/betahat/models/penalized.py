@@ -11,7 +11,6 @@ import numpy as np
 
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import Table
-from betahat.design.evaluation import read_serial
 from betahat.design.folds import (
     LOST,
     FixedSeed,
@@ -21,6 +20,7 @@ from betahat.design.folds import (
     read_validation,
     require_validation,
 )
+from betahat.design.inputs import read_serial
 from betahat.design.model import Model
 from betahat.design.new_data import scored_on
 from betahat.design.penalties import Penalty, read_penalty

@@ -18,11 +18,12 @@ from betahat.data.table import Table
 from betahat.design.bases.splines import Spline
 from betahat.design.design import make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, learn_frame
+from betahat.design.evaluation import learn_frame
 from betahat.design.expressions.plan import Evaluator, Learned, Read, UserCall, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import column, numeric
 from betahat.design.frame import Frame
+from betahat.design.inputs import Inputs
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, FormulaError, blaming, choose
 from betahat.formula.reading import read_terms

@@ -6,9 +6,10 @@ import numpy as np
 
 from betahat.data.files.table import FileTable
 from betahat.data.table import Table
-from betahat.design.evaluation import in_subset, wanted
+from betahat.design.evaluation import in_subset
 from betahat.design.expressions.values import is_na
 from betahat.design.frame import Frame
+from betahat.design.inputs import wanted
 from betahat.design.model import Model
 from betahat.errors import listing
 from betahat.formula.parser import parse_expression

@@ -10,9 +10,9 @@ import numpy as np
 from betahat.data.table import ColumnsTable
 from betahat.design.design import MAX_COLUMNS, Design, make_design
 from betahat.design.encoder import Encoder
-from betahat.design.evaluation import Inputs, Serial
 from betahat.design.expressions.user import Environment
 from betahat.design.frame import ResponsePlan, RowCounts
+from betahat.design.inputs import Inputs, Serial
 from betahat.design.model import Model
 from betahat.errors import DataError, already_warned
 from betahat.formula.parser import parse_expression

@@ -285,6 +285,9 @@ def _by_value(function: str, name: str, value: object, known: Collection[str]) -
             return "This model takes no offset."
         case "lm" | "lmer", "family" | "link":
             return f"Write bh.g{function}(formula, data, family{', link=link' * (name == 'link')})."
+        case "gam" | "lmer" | "glmer", "cluster" | "groups":
+            term = 's(g, bs = "re")' if function == "gam" else "(1 | g)"
+            return f"Give the groups a random effect in the formula, as in y ~ x + {term}."
         case "cv_glmnet", "type_measure":
             return "The error is always the mean deviance, which for a Gaussian model is the squared error."
         case "read", "na_strings" | "na_values":

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.bases.numbers import interpolated
-from betahat.design.evaluation import Inputs
 from betahat.design.expressions.learning import Learner
 from betahat.design.frame import Frame
+from betahat.design.inputs import Inputs
 from betahat.design.penalties import MAX_ADDITIVE_COLUMNS
 from betahat.design.smooths import cubic, thin_plate
 from betahat.design.smooths.points import Points, column_means, find_points

@@ -16,15 +16,7 @@ from betahat.data.factor import Factor
 from betahat.data.streams.source import Source
 from betahat.data.table import Table
 from betahat.design.bases.numbers import Numbers, finite
-from betahat.design.evaluation import (
-    RESPONSE,
-    Evaluated,
-    Inputs,
-    check_subtracted,
-    describe_all,
-    learned,
-    wanted,
-)
+from betahat.design.evaluation import Evaluated, check_subtracted, describe_all, learned
 from betahat.design.expressions.learners import Training
 from betahat.design.expressions.learning import Learner, present_values
 from betahat.design.expressions.plan import Constant, Evaluator, Plan, Read, UserCall, columns_read
@@ -32,6 +24,7 @@ from betahat.design.expressions.results import Result
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import Value, as_factor, column, is_na
 from betahat.design.frame import RowCounts, require_some_rows
+from betahat.design.inputs import RESPONSE, Inputs, wanted
 from betahat.design.streams.level_sample import LevelSample
 from betahat.design.streams.numbers import ScatteredNumbers
 from betahat.design.streams.stream import Stream

@@ -16,11 +16,12 @@ from betahat.data.streams.order import former_places, row_keys, uniform_by_value
 from betahat.data.streams.sample import SampleTable
 from betahat.data.streams.source import Source, changed
 from betahat.data.table import Table
-from betahat.design.evaluation import CLUSTER, RESPONSE, SUBSET, WEIGHTS, Evaluated, assemble, complete_rows
+from betahat.design.evaluation import Evaluated, assemble, complete_rows
 from betahat.design.expressions.plan import Evaluator, columns_read
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, unusable_rows
 from betahat.design.frame import Frame, RowCounts
+from betahat.design.inputs import CLUSTER, RESPONSE, SUBSET, WEIGHTS
 from betahat.design.streams.level_sample import ORDINARY_ROWS, LevelSample
 from betahat.design.variables import Variable
 from betahat.errors import DataError, already_warned, blaming, warn

@@ -14,6 +14,7 @@ from betahat.estimation.linear_predictor import LinearPredictor
 from betahat.estimation.mixed.random_effects import RandomBlock
 from betahat.estimation.penalized import PenalisedSolution
 from betahat.estimation.predictor import ParametricPredictor
+from betahat.linalg.low_rank import LowRank
 from betahat.support.arrays import Floats, Ints, Mask
 
 # A variance below this share of the residual's, or of one on the link scale, is zero.
@@ -131,7 +132,7 @@ class MixedPredictor(ParametricPredictor):
     def gradient(self, model: Model, amounts: Floats, groups: Ints, count: int) -> Floats:
         return self.fixed.gradient(model, amounts, groups, count)
 
-    def variance(self, model: Model, covariance: Floats) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         return self.fixed.variance(model, covariance)
 
     def leverage(self, model: Model, weights: Floats | None) -> Floats | None:

@@ -11,6 +11,7 @@ import numpy as np
 from betahat.design.frame import Frame, leave_out, require_some_rows
 from betahat.design.grouping import Grouping
 from betahat.design.model import Model
+from betahat.errors import DataError
 from betahat.estimation.panel.groups import THREADS_FROM_ROWS, Groups
 from betahat.estimation.response import Response
 from betahat.linalg.pairs import pair_counts
@@ -70,11 +71,15 @@ def _without_perfect_levels(groups: Groups, response: Response) -> tuple[Groups,
     if counts[0].all():
         return groups, response
     model = model.changed(partial(_without, groups, lost))
+    if not len(model.data):
+        raise DataError(
+            "No rows are left: each is alone in its level of an absorbed effect, or is fitted exactly by it. "
+            "After the bar, name columns of groups. For an instrument z of x, write y ~ 1 | x ~ z."
+        )
     groups = Groups.of(map(Grouping.only, groups.groupings, (its > 0 for its in groups.split(counts[0]))))
     if _is_large(model):  # Each of these is kept once it is found.
         jobs: list[Any] = [lambda: model.counts, partial(groups.codes, model.frame)]
         parallel.each(operator.call, jobs)
-    require_some_rows(model.counts)
     return groups, response.on(model)
 
 

@@ -15,6 +15,7 @@ from betahat.estimation.panel.groups import Groups, summed
 from betahat.estimation.panel.within import WithinEncoder
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.linalg.kernels import add_to_cells
+from betahat.linalg.low_rank import LowRank
 from betahat.support.arrays import Floats, Ints, Mask
 from betahat.support.text import count
 
@@ -116,7 +117,7 @@ class PanelPredictor(ParametricPredictor):
 
         return summed(add, len(groups), (count, basis.layout.width))[0]
 
-    def variance(self, model: Model, covariance: Floats) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         """It leaves out the noise in the effects of the row's own groups."""
         return self.inner.variance(self._within(model), covariance)
 

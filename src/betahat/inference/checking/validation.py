@@ -10,9 +10,10 @@ from betahat.data.columns import Column, joined, library_of
 from betahat.data.results import DataFrame, make_table
 from betahat.data.table import Table
 from betahat.design import new_data
-from betahat.design.evaluation import names_read, with_responses
+from betahat.design.evaluation import with_responses
 from betahat.design.expressions.learners import treating_unseen
 from betahat.design.expressions.plan import columns_read, require_columns
+from betahat.design.inputs import names_read
 from betahat.errors import BetahatError, DataError, choose, row_name, warn
 from betahat.estimation.predictor import group_totals
 from betahat.models.fit import Fit, require_fit

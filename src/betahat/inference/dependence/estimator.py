@@ -10,12 +10,12 @@ from betahat.data.columns import Column, read_column
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
-from betahat.design.evaluation import Inputs
 from betahat.design.expressions.plan import unknown_column
 from betahat.design.expressions.user import Environment
 from betahat.design.expressions.values import as_factor, column, is_na, numeric
 from betahat.design.folds import assign_folds
 from betahat.design.frame import Frame
+from betahat.design.inputs import Inputs
 from betahat.design.preparing import Updated, additive_terms, build
 from betahat.errors import BetahatError, DataError, blaming, listing, warn
 from betahat.families.family import GAUSSIAN, read_family

@@ -233,7 +233,7 @@ def _averages(fit: Fit, settings: Mapping[str, Column], level: float) -> dict[st
     sides = critical_value(level, df) * np.array([[-1], [1]])
     eta = family.link.eta(estimate)
     limits = family.limits_of_mean(eta, eta + sides * std_error / family.link.mean(eta).slope)
-    link_variance = partial(fit.predictor.variance_by, covariance=fit.estimates.compact_covariance)
+    link_variance = partial(fit.predictor.variance, covariance=fit.estimates.compact_covariance)
 
     def summed_limits(setting: Mapping[str, Column], sides: Floats, part: Model) -> Floats:
         link = predictor.link(model := with_setting(part, setting))

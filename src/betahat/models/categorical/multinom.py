@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from betahat.design.evaluation import read_serial
+from betahat.design.inputs import read_serial
 from betahat.design.preparing import prepare
 from betahat.errors import (
     FormulaError,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from betahat.data.factor import Factor
-from betahat.design.evaluation import read_serial
+from betahat.design.inputs import read_serial
 from betahat.design.preparing import prepare
 from betahat.errors import (
     DataError,

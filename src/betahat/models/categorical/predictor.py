@@ -11,6 +11,7 @@ from betahat.estimation.linear_predictor import inestimable_rows
 from betahat.estimation.predictor import ParametricPredictor, group_totals
 from betahat.families.family import Family
 from betahat.linalg.block import Block
+from betahat.linalg.low_rank import LowRank
 from betahat.models.categorical.maximum import Maximum
 from betahat.support import parallel
 from betahat.support.arrays import Floats, Ints
@@ -74,9 +75,9 @@ class CategoricalPredictor(ParametricPredictor):
         runs = parallel.runs(len(model.frame), max(_NUMBERS_AT_ONCE // len(covariance), 1))
         return np.concatenate(parallel.each(work, runs))
 
-    def variance(self, model: Model, covariance: Floats) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         units = np.eye(self.maximum.layout.links)[:, :, None].repeat(len(model.frame), axis=2)
-        return np.array([self.variance_of(model, unit, covariance) for unit in units])
+        return np.array([self.variance_of(model, unit, np.asarray(covariance)) for unit in units])
 
     def totals(
         self, model: Model, family: Family | None, groups: Ints, count: int, cases: Floats | float = 1.0

@@ -8,13 +8,14 @@ import numpy as np
 from betahat.data.factor import Factor
 from betahat.data.opening import as_table
 from betahat.data.table import Table
-from betahat.design.evaluation import Inputs, evaluate_weights
+from betahat.design.evaluation import evaluate_weights
 from betahat.design.expressions.learners import LevelNumbers
 from betahat.design.expressions.learning import CONSTANTS, Learner
 from betahat.design.expressions.plan import Constant, Evaluator, Learned, Plan
 from betahat.design.expressions.results import Result
 from betahat.design.expressions.values import as_factor, column, is_na, length, take, unusable_rows
 from betahat.design.frame import Frame
+from betahat.design.inputs import Inputs
 from betahat.design.model import Model
 from betahat.design.preparing import Updated, build
 from betahat.design.rounding import without_rounding

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from betahat.data.opening import as_table
-from betahat.design.evaluation import read_inputs, read_serial
 from betahat.design.expressions.values import Value
+from betahat.design.inputs import read_inputs, read_serial
 from betahat.design.model import Model
 from betahat.design.preparing import inherited
 from betahat.errors import BetahatError, DataError, listing, row_name, warn

@@ -11,6 +11,7 @@ from betahat.design.model import Model
 from betahat.errors import BetahatError, row_name, warn
 from betahat.estimation.predictor import ParametricPredictor
 from betahat.linalg.factorize import invert_upper, r_factor
+from betahat.linalg.low_rank import LowRank
 from betahat.models.nls.binding import Binding
 from betahat.solvers.trust_region import column_norms
 from betahat.support import parallel
@@ -74,10 +75,10 @@ class CurvePredictor(ParametricPredictor):
             runs = parallel.each(lambda run: rows.value_and_gradient(self.parameters, run)[:-1], rows.chunks)
             return self._root.T @ np.hstack(runs)
 
-    def variance(self, model: Model, covariance: Floats) -> Floats:
+    def variance(self, model: Model, covariance: Floats | LowRank) -> Floats:
         derivatives = self._derivatives(model)
         with np.errstate(all="ignore"):
-            return np.asarray(np.einsum("ji,ji->i", covariance @ derivatives, derivatives))
+            return np.asarray(np.einsum("ji,ji->i", np.asarray(covariance) @ derivatives, derivatives))
 
     def outer_products(self, model: Model, amounts: Floats) -> Floats:
         # A user's function may need all the rows at once.
