@@ -22,7 +22,6 @@ from betahat.support.lazy import cached_property
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
 _MOST_CHECKED = 2_000
-_KEPT_BYTES = 32_000_000
 
 
 class Settings(NamedTuple):
@@ -204,9 +203,6 @@ def from_moments(settings: Settings, sums: Floats, shift: Floats, whole: Floats)
 
 
 def from_rows(settings: Settings, matrix: Any, y: Floats, weights: Floats, offset: Floats) -> Net:
-    # glibc holds on to twice the largest array that it has seen freed. If that is small, it gives back
-    # the solver's temporary arrays at every step, and their page faults take a third of the time.
-    np.empty(_KEPT_BYTES, np.uint8)
     # Copies in any case, since kernels are compiled for contiguous, writable arrays.
     y, weights, offset = y.copy(), weights / weights.sum(), offset.copy()
     columns, scaling = standardised(matrix, weights, settings.intercept)
