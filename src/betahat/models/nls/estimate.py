@@ -15,7 +15,8 @@ from betahat.solvers.trust_region import MOST_STEPS, Linearised, Outcome, Proble
 from betahat.support import parallel, text
 from betahat.support.arrays import Floats
 
-_CHUNK_ROWS = 25_000
+# A chunk's Jacobian has about this many numbers, so that threads seldom queue for the interpreter lock.
+_CHUNK_NUMBERS, _LEAST_CHUNK_ROWS = 200_000, 25_000
 # With the Jacobian's columns at unit length, a singular value below this is no information.
 _SINGULAR = 1e-9
 _GRID_STARTS = 6
@@ -37,7 +38,8 @@ class Rows:
     @property
     def chunks(self) -> list[slice]:
         # A user's function may not be safe on threads, or may need all the rows.
-        return parallel.runs(self.count, _CHUNK_ROWS if self.curve.is_builtin else max(self.count, 1))
+        size = max(_CHUNK_NUMBERS // (len(self.curve.parameters) + 1), _LEAST_CHUNK_ROWS)
+        return parallel.runs(self.count, size if self.curve.is_builtin else max(self.count, 1))
 
     def values(self, parameters: Floats, run: slice) -> list[Floats]:
         return self.curve.values(

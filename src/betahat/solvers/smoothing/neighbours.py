@@ -18,7 +18,7 @@ from betahat.support.arrays import Floats, Ints, Mask, Rows
 FEW_PAIRS = 50_000
 _PAIRS_AT_ONCE = 32_768
 _TARGETS_WORTH_THREADS = 10_000
-_TARGETS_WORTH_MERGING = 100_000
+_TARGETS_WORTH_MERGING = 20_000
 # The sweep's result stands where cancellation magnifies its rounding by less than this.
 _MOST_CANCELLATION = 3e4
 _SIMILAR_WEIGHTS = 100.0
