@@ -77,6 +77,24 @@ def _is_bare(frame: Any) -> bool:
     return type(frame) is pd.DataFrame and not frame.attrs and frame.flags.allows_duplicate_labels
 
 
+# The labels of the last small frame of floats, which a loop will bring again.
+_last_of_floats: list[Any] = []
+
+
+def _dtypes(frame: Any, labels: list[Any], *, is_small: bool) -> list[Any]:
+    """pandas takes a tenth of a small fit's time to list them.
+
+    Its `values` are at hand, and read-only, just if the frame is one array. For any other they take longer.
+    """
+    is_likely = is_small and len(labels) > 1 and labels == _last_of_floats
+    if is_likely and (values := frame.values).dtype == np.float64 and not values.flags.writeable:
+        return [values.dtype] * len(labels)
+    dtypes: list[Any] = frame.dtypes.values.tolist()
+    is_floats = is_small and not is_likely and set(dtypes) == {np.dtype(np.float64)}
+    _last_of_floats[:] = labels if is_floats and set(map(type, labels)) == {str} else ()
+    return dtypes
+
+
 class PandasTable(_FrameTable):
     library = "pandas"
 
@@ -88,7 +106,7 @@ class PandasTable(_FrameTable):
         is_checked = not self._is_private and height >= _LONG_COLUMN
         self._guarded = guarded_by_pandas(frame) if is_checked else set()
         super().__init__(frame, self._labels, height)
-        self._dtypes = frame.dtypes.values.tolist()
+        self._dtypes = _dtypes(frame, self._labels, is_small=cells <= _FEW_CELLS)
         kinds = {dtype.kind if isinstance(dtype, np.dtype) else "" for dtype in self._dtypes}
         self._is_finite = False
         # pandas hands over a small numeric frame whole in the time it takes to fetch one column.
