@@ -8,6 +8,8 @@ from betahat.support.arrays import Floats
 _LONG = 2_000
 # BLAS's symmetric routine does half the work, but is slower than its general one for so few rows.
 _FEW, _FEW_WEIGHTED = 6, 14
+# Past this many multiplications, OpenBLAS first copies the operands of its general routine.
+_MOST_IN_PLACE = 1_000_000
 _NUMBERS_IN_CACHE = 128_000
 # BLAS multiplies _TILE rows by up to _MOST_TILED others, _SLAB values at a time, without copying them.
 _TILE, _SLAB, _MOST_TILED = 8, 1_024, 120
@@ -17,6 +19,8 @@ def gram_of(rows: Floats) -> Floats:
     """rows @ rows.T."""
     if len(rows) < 2 or rows.shape[1] < _LONG:
         return rows @ rows.T
+    if len(rows) <= _FEW and rows.size * len(rows) > _MOST_IN_PLACE:
+        return sum(map(gram_of, np.array_split(rows, 2, axis=1)), np.zeros(()))
     if len(rows) <= _FEW:
         gram = np.empty((len(rows), len(rows)))
         gram[1:] = rows[1:] @ rows.T

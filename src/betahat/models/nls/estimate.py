@@ -16,7 +16,7 @@ from betahat.support import parallel, text
 from betahat.support.arrays import Floats
 
 # A chunk's Jacobian has about this many numbers, so that threads seldom queue for the interpreter lock.
-_CHUNK_NUMBERS, _LEAST_CHUNK_ROWS = 200_000, 25_000
+_CHUNK_NUMBERS, _LEAST_CHUNK_ROWS = 320_000, 25_000
 # With the Jacobian's columns at unit length, a singular value below this is no information.
 _SINGULAR = 1e-9
 _GRID_STARTS = 6
