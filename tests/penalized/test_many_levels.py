@@ -157,6 +157,15 @@ def test_a_saved_fit_and_its_update(tmp_path):
     assert_close(again.coef, fit.coef)
 
 
+@pytest.mark.parametrize("options", [{"vcov": "HC3"}, {"cluster": "h"}])
+def test_a_saved_fit_keeps_its_robust_errors(tmp_path, options):
+    fit = bh.penalized("y ~ x + g", DATA, penalty={"g": 1}, lam=2, **options)
+    fit.save(tmp_path / "m.json")
+    loaded = bh.load(tmp_path / "m.json")
+    assert_close(loaded.tidy()["std_error"], fit.tidy()["std_error"], 1e-8)
+    assert_close(loaded.interval(DATA).to_numpy(), fit.interval().to_numpy(), 1e-8)
+
+
 def test_memory_grows_as_the_levels_do():
     data = sample(6_000)
     bh.penalized("y ~ x + g", DATA, penalty={"g": 1}, lam=1).summary()

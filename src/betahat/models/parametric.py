@@ -313,11 +313,11 @@ class ParametricFit(Fit):
         predictor, dispersion, robust = self.predictor, self.dispersion, self._robust_covariance
         if robust is None:
             std_errors = np.sqrt(self._classical_scale) * predictor.unscaled_std_errors
-        elif isinstance(robust, LowRank):
-            assert predictor.low_rank
+        elif isinstance(robust, LowRank) and predictor.low_rank:  # A loaded penalised fit has none.
             robust = robust.less_rounding(predictor.low_rank, dispersion)
             std_errors = std_errors_from(robust.model_variances()[:-1], is_robust=True)
         else:
+            robust = np.asarray(robust)
             for note in self._indefinite_notes:
                 warn(note)
             if self._negative_part is not None and self.model.design.terms.absorbed:
