@@ -65,6 +65,7 @@ def test_the_products_give_the_draws_of_fitting_again(formula, options, kept, mo
         ("cbind(count, w) ~ far + offset(z)", "quasibinomial(cloglog)", {"weights": "w"}),
         ("I(count + 0.1) ~ x + z", "gamma", {}),
         ("count ~ x + z", "poisson(identity)", {}),
+        ("I(count + 1) ~ x + z", "poisson(sqrt)", {"weights": "w / 1e9"}),
         ("count ~ x + z", "tweedie", {"power": 1.5}),
         ("count ~ x + z", "negative_binomial", {"theta": 2}),
         ("count ~ x + z", "negative_binomial", {}),

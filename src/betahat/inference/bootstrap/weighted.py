@@ -43,7 +43,9 @@ class WeightedFits:
         self._link, self._y, self._weights = fit.rows.link, fit.rows.y, fit.rows.weights
         self._clusters = None if model.frame.cluster is None else model.frame.clusters[1]
         self._model, self._runs = model, model.chunks
-        self._short_step = np.inf if self._family.is_linear else _SHORT_STEP * fit.sigma
+        # With small weights, resamples differ far less than a fixed dispersion says.
+        spread = min(fit.sigma, np.sqrt(fit.deviance / fit.nobs))
+        self._short_step = np.inf if self._family.is_linear else _SHORT_STEP * spread
         if self._family.link.limits[0] is not None:
             # Under separation the gain fades, but each step still moves some row's link a long way.
             variances = fit.predictor.variance(model, solution.unscaled_covariance)
