@@ -26,3 +26,11 @@ def test_it_finds_those_of_greatest_size(shape, block):
     np.testing.assert_allclose(values, np.sort(exact)[::-1], rtol=0, atol=slack)
     np.testing.assert_allclose(matrix @ vectors, vectors * values, rtol=0, atol=slack)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(20), atol=1e-12)
+
+
+def test_eigenvalues_below_rounding_do_not_call_for_the_whole_matrix():
+    x = np.append(SCATTER[:, 0], 1e4)
+    matrix, asked = np.abs(x - x[:, None]) ** 3, []
+    values, vectors = leading_eigenpairs(lambda rows: asked.append(len(rows)) or rows @ matrix, len(x), 30, 1)
+    assert sum(asked) < 100
+    np.testing.assert_allclose(matrix @ vectors, vectors * values, rtol=0, atol=1e-14 * values.max())

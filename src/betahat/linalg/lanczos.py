@@ -12,6 +12,7 @@ from betahat.support.arrays import Floats
 
 # Up to this many rows for each eigenvector that is wanted, it is as quick to find them all.
 _ROWS_FOR_ALL = 8
+_ROUNDING = 1e-16
 
 
 def _largest(matrix: Floats, count: int) -> tuple[Floats, Floats]:
@@ -47,6 +48,8 @@ def leading_eigenpairs(
             # Each further vector in a block delays convergence by about seven.
             if end >= 1.6 * count + 7 * block and end % 4 == 0:
                 values, vectors = _largest(projected[:end, :end], count)
-                if np.abs(vectors[-block:].T @ lengths).max() <= 1e-9 * np.abs(values).min():
+                # An eigenvalue that is lost in the largest one's rounding never settles.
+                allowed = max(1e-9 * np.abs(values).min(), _ROUNDING * np.abs(values).max())
+                if np.abs(vectors[-block:].T @ lengths).max() <= allowed:
                     return values, known.T @ vectors
     return _largest(product(np.eye(size)), count)
