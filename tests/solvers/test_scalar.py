@@ -40,6 +40,14 @@ def test_it_leaves_the_known_points_but_not_the_bounds(centre, expected):
     assert place == pytest.approx(expected, abs=2e-6)
 
 
+def test_a_lower_value_beyond_the_bounds_does_not_draw_it_away():
+    def function(x):
+        return min((x - 0.3) ** 2, 2 - x)
+
+    place, _ = minimise(function, {x: function(x) for x in (0, 1, 2)}, 0, 1, 1e-6)
+    assert place == pytest.approx(0.3, abs=2e-6)
+
+
 @pytest.mark.parametrize(
     ("function", "ends", "zero", "most_calls"),
     [

@@ -23,7 +23,7 @@ def minimise(
     little over one unit. Its values may be infinite.
     """
     values, last, earlier = dict(known), inf, inf
-    best = min(values, key=values.__getitem__)
+    best = min((x for x in values if low <= x <= high), key=values.__getitem__)
     for _ in range(_MOST_STEPS):
         one, other = sorted(values, key=lambda x: abs(x - best))[1:3]
         left = max((x for x in values if x < best), default=low) - best
