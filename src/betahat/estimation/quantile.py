@@ -46,7 +46,7 @@ class OrthonormalRows:
     def __init__(self, model: Model, structure: Solution) -> None:
         self.model, self._working = model, WorkingRows(model, structure.basis)
         # It takes coefficients of these columns to those of the working ones.
-        self.root = structure.root[:, structure.decomposition.kept[:-1]]
+        self.root = structure.orthonormal
         self.width = self.root.shape[1]
 
     def take(self, rows: Ints) -> Floats:

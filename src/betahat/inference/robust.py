@@ -99,7 +99,7 @@ def _outside(small: LinearPredictorFit, large: LinearPredictorFit, effects: Effe
     solution = large.predictor.solution
     structure, smaller = small.predictor.structure, small.model
     response, predictor = large.response, large.predictor
-    orthonormal = structure.root[:, structure.decomposition.kept[:-1]]
+    orthonormal = structure.orthonormal
 
     def products(part: Model) -> Floats:
         """Of the large model's columns with the small one's, and with the difference of their offsets."""
