@@ -72,6 +72,10 @@ class Predictor(ABC):
         total, gradient = self.totals(model, family, groups, count, cases)
         return total[..., None] if gradient is None else np.concatenate([total[..., None], gradient], axis=-1)
 
+    def column_slopes(self, model: Model, family: Family, columns: Ints, cases: Floats) -> Floats | None:
+        """The derivatives of one group's `linearised` by each of some columns, if there is a quick way."""
+        return None
+
 
 class ParametricPredictor(Predictor):
     """One with coefficients. It works in *working* coordinates, in which nothing cancels badly."""

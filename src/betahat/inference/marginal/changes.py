@@ -93,7 +93,11 @@ class Changer(NamedTuple):
     def sums(self, model: Model, changes: Sequence[Change], cases: Floats) -> list[Floats]:
         """For each change, a row for each contrast, and for each outcome within that."""
         if self.counts_cases or not is_plain(predictor := self.predictor):
-            return [self._in_general(model, change, cases) for change in changes]
+            quick = self._of_bare_columns(model, changes, cases)
+            return [
+                quick[change.name] if change.name in quick else self._in_general(model, change, cases)
+                for change in changes
+            ]
         movers = [Moving(model, [change.name]) for change in changes]
         numeric = [pair for pair in zip(changes, movers, strict=True) if pair[0].levels is None]
 
@@ -112,6 +116,12 @@ class Changer(NamedTuple):
         runs = parallel.runs(len(model.frame), _ROWS_AT_ONCE)
         # Users' functions need not be safe on threads.
         return reduce(add_all, map(work, runs)) if model.inputs.env else parallel.fold(work, runs, add_all)
+
+    def _of_bare_columns(self, model: Model, changes: Sequence[Change], cases: Floats) -> dict[str, Floats]:
+        movers = {one.name: Moving(model, [one.name]) for one in changes if one.levels is None}
+        bare = {name: moving.columns[0] for name, moving in movers.items() if moving.is_bare}
+        found = self.predictor.column_slopes(model, self.family, np.array([*bare.values()], np.intp), cases)
+        return {} if found is None else dict(zip(bare, found, strict=True))
 
     def _in_general(self, model: Model, change: Change, cases: Floats) -> Floats:
         name, levels = change.name, change.levels

@@ -50,6 +50,11 @@ class Layout(ABC):
 
     @property
     @abstractmethod
+    def loadings(self) -> Floats:
+        """For each of a column's coefficients, how it moves the linear predictors."""
+
+    @property
+    @abstractmethod
     def metric(self) -> Floats:
         """A root of the information that the coefficients would have if every row's were 1."""
 
@@ -108,6 +113,10 @@ class MultinomialLayout(Layout):
     @property
     def owners(self) -> Ints:
         return np.tile(np.arange(len(self.kept) - 1), self.links)
+
+    @property
+    def loadings(self) -> Floats:
+        return np.eye(self.links)
 
     @cached_property
     def metric(self) -> Floats:
@@ -190,6 +199,10 @@ class OrdinalLayout(Layout):
     @property
     def owners(self) -> Ints:
         return np.append(np.arange(1, len(self.kept) - 1), [0] * self.links)
+
+    @property
+    def loadings(self) -> Floats:
+        return -np.ones((1, self.links))
 
     @cached_property
     def metric(self) -> Floats:

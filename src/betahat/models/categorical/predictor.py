@@ -19,6 +19,8 @@ from betahat.support.lazy import cached_property
 
 # How many derivatives of single rows are held at once.
 _NUMBERS_AT_ONCE = 500_000
+# For a central difference on the link scale, which is then right to about ten digits.
+_STEP = 2.0**-17
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,3 +92,23 @@ class CategoricalPredictor(ParametricPredictor):
             amounts = unit + 0 * link if family is None else categories.pull_back(link, unit)
             gradients.append(self.gradient(model, amounts * cases, groups, count))
         return np.array([group_totals(row * cases, groups, count) for row in values]), np.array(gradients)
+
+    def column_slopes(self, model: Model, family: Family, columns: Ints, cases: Floats) -> Floats | None:
+        """A column moves every row's link alike, so all columns share the derivatives by the link."""
+        layout, categories = self.maximum.layout, self.maximum.layout.family
+        if not self.has_variance.all() or len(layout.loadings) > 2 * len(columns):
+            return None
+        link, groups = self.fitted_link(model), np.zeros(len(cases), np.intp)
+        places = np.array([np.flatnonzero(layout.owners == column) for column in columns])
+        slopes, gradients = (
+            self.coefficients[places],
+            self.to_model(np.eye(len(self.maximum.working)))[places],
+        )
+        found = []
+        for unit in np.eye(layout.links + 1)[:, :, None]:
+            rates, bends = layout.loadings @ (categories.pull_back(link, unit) @ cases), []
+            for step in _STEP * layout.loadings[:, :, None]:
+                change = categories.pull_back(link + step, unit) - categories.pull_back(link - step, unit)
+                bends.append(self.gradient(model, change * (cases / (2 * _STEP)), groups, 1)[0])
+            found.append(np.column_stack([slopes @ rates, slopes @ np.array(bends) + rates @ gradients]))
+        return np.stack(found, axis=1)
