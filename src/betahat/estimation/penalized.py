@@ -96,7 +96,9 @@ class RidgeProblem:
                     if part.family.distribution.high == 1
                     else mean.value
                 )
-                return np.abs(part.rows.dot(step) * mean.slope / room)
+                # A row with a wild predictor moves on any step, but not far for its size.
+                is_far = np.abs(change := part.rows.dot(step)) > 1e-3 * np.abs(part.rows.dot(reached))
+                return np.where(is_far, np.abs(change * mean.slope / room), 0.0)
 
             if likelihood.largest(moves) > 0.1:
                 sizes = np.abs(self._first.basis.to_model(step) * self._first.decomposition.spread)[:-1]
@@ -157,7 +159,8 @@ class PenalisedProblem(RidgeProblem):
         )
         optimum = self.optimum(span, ridge, spectrum.strengths[used], start[used])
         self.refuse_runaway(optimum, span)
-        self._latest = np.append(optimum.coefficients, np.zeros(len(spectrum.strengths) - len(ridge)))
+        # Slopes of zero are a poor start: there a wild row holds all the information.
+        self._latest = optimum.coefficients if len(ridge) == len(spectrum.strengths) else None
         deviance, gram = self.information(span, optimum.coefficients)
         root = ridge_root(gram, ridge)
         edf, penalty = float(np.sum(root * (gram @ root))), float(ridge @ optimum.coefficients**2)

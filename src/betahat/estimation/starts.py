@@ -11,6 +11,7 @@ from betahat.estimation.irls import Point
 from betahat.estimation.least_squares import Solution, least_squares
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.response import Response
+from betahat.estimation.wild_rows import WildRows
 from betahat.support.arrays import Floats, Mask
 
 # A large model starts from its fit to a sample: this share of the rows, but enough for each column.
@@ -30,12 +31,20 @@ class NoValidStart(ConvergenceError):
 
 
 def set_up(
-    response: Response, *, recode: bool = False, held: Mask | None = None
+    response: Response, *, recode: bool = False, held: Mask | None = None, wild: WildRows | None = None
 ) -> tuple[Likelihood, Solution]:
+    """Any `wild` rows have no say in the working columns or in the first step, unless a column needs them."""
     average = response.average
-    structure = least_squares(
-        response.model, lambda part: first_step(response.on(part), average), recode=recode, held=held
-    )
+
+    def regress(rows: Model) -> Solution:
+        return least_squares(
+            rows, lambda part: first_step(response.on(part), average), recode=recode, held=held
+        )
+
+    structure = regress(response.model)
+    if wild:
+        tame = regress(response.model.where(wild.are_tame))
+        structure = tame if tame.decomposition.rank >= structure.decomposition.rank else structure
     return Likelihood(WorkingRows(response.model, structure.basis), response), structure
 
 

@@ -20,8 +20,9 @@ from betahat.estimation.response import read_response
 from betahat.estimation.smoothing import basis_size
 from betahat.estimation.smoothing.criteria import METHODS
 from betahat.estimation.smoothing.posterior import Posterior
-from betahat.estimation.smoothing.search import SmoothingProblem
+from betahat.estimation.smoothing.search import Smoothed, SmoothingProblem
 from betahat.estimation.starts import set_up
+from betahat.estimation.wild_rows import WildRows, despite_wild_rows
 from betahat.families.family import Family, read_family
 from betahat.models import saved
 from betahat.models.shrunk import ShrunkFit, concluded, saved_fields
@@ -120,9 +121,12 @@ class AdditiveSettings(NamedTuple):
             read_response(model, self.family),
             penalties_of(model.design, select=self.select),
         )
+
+        def search(wild: WildRows | None) -> Smoothed:
+            return SmoothingProblem(*set_up(response, wild=wild), penalties, METHODS[self.criterion]).solve()
+
         with model.solving():
-            problem = SmoothingProblem(*set_up(response), penalties, METHODS[self.criterion])
-            problem, shrunk, lams, posterior = problem.solve()
+            problem, shrunk, lams, posterior = despite_wild_rows(response, search)
         fields = concluded(problem, shrunk, dict(zip(penalties.names, lams.tolist(), strict=True)))
         settings = self._replace(family=problem.likelihood.family)
         fit = AdditiveFit(response.model, settings, *fields, posterior)

@@ -35,6 +35,7 @@ from betahat.estimation.penalized_levels import AbsorbedProblem, TooWeak
 from betahat.estimation.response import Response, read_response
 from betahat.estimation.starts import set_up
 from betahat.estimation.tuning import CRITERIA, Problem, gcv, tune
+from betahat.estimation.wild_rows import WildRows, despite_wild_rows
 from betahat.families.distributions import Distribution
 from betahat.families.family import Family, read_family
 from betahat.models import saved
@@ -142,9 +143,11 @@ def _can_eliminate(model: Model, penalty: Floats) -> bool:
     return is_diagonal and not (model.design.terms.intercept and penalty[0])
 
 
-def _problem(response: Response, penalty: Floats, *, eliminates: bool) -> Problem:
+def _problem(response: Response, penalty: Floats, wild: WildRows | None, *, eliminates: bool) -> Problem:
     """If `eliminates`, a large factor is eliminated where the model allows it."""
-    likelihood, first = set_up(response, held=np.append(penalty > 0, False) if eliminates else None)
+    likelihood, first = set_up(
+        response, held=np.append(penalty > 0, False) if eliminates else None, wild=wild
+    )
     if eliminates and (gram := first.decomposition.absorbed):
         return AbsorbedProblem(likelihood, first, gram, penalty)
     return PenalisedProblem(likelihood, first, penalty)
@@ -175,25 +178,35 @@ class PenalizedSettings(NamedTuple):
         settings = self._replace(penalty=penalty, lam=lam)
         sandwich.check_kind(self.vcov, response.model)
         matrix = matrix if lam != 0 else np.zeros(len(matrix))
-        with model.solving():
+
+        def search(wild: WildRows | None) -> PenalizedFit:
             if _can_eliminate(model, matrix):
                 with suppress(TooWeak):
-                    return settings._solved(response, matrix, eliminates=True)
-            return settings._solved(response, matrix, eliminates=False)
+                    return settings._solved(response, matrix, wild, eliminates=True)
+            return settings._solved(response, matrix, wild, eliminates=False)
 
-    def _solved(self, response: Response, matrix: Floats, *, eliminates: bool) -> "PenalizedFit":
-        problem, lam, tried = self._settled(_problem(response, matrix, eliminates=eliminates), matrix)
+        with model.solving():
+            return despite_wild_rows(response, search)
+
+    def _solved(
+        self, response: Response, matrix: Floats, wild: WildRows | None, *, eliminates: bool
+    ) -> "PenalizedFit":
+        problem, lam, tried = self._settled(
+            _problem(response, matrix, wild, eliminates=eliminates), matrix, wild
+        )
         if not (shrunk := problem.solve(lam)).is_accurate:
             raise TooWeak
         settings = self._replace(family=problem.likelihood.family)
         return PenalizedFit(response.model, settings, *concluded(problem, shrunk, lam), tried)
 
-    def _settled(self, problem: Problem, matrix: Floats) -> tuple[Problem, float, dict[str, Floats] | None]:
+    def _settled(
+        self, problem: Problem, matrix: Floats, wild: WildRows | None
+    ) -> tuple[Problem, float, dict[str, Floats] | None]:
         """The problem under any estimate of the family's parameter, its lambda, and the lambdas tried."""
         for _ in range(_MOST_TUNINGS):
             lam, tried = self.lam, None
             if isinstance(lam, str):
-                tried = self._tuned(problem, matrix)
+                tried = self._tuned(problem, matrix, wild)
                 # Of equally good values, the one that penalises most.
                 lam = float(tried["lam"][::-1][tried["criterion"][::-1].argmin()])
             if not (self.family.estimates_parameter and (before := problem.likelihood.family.with_parameter)):
@@ -204,7 +217,7 @@ class PenalizedSettings(NamedTuple):
                 break
         return problem, float(lam), tried
 
-    def _tuned(self, problem: Problem, matrix: Floats) -> dict[str, Floats]:
+    def _tuned(self, problem: Problem, matrix: Floats, wild: WildRows | None) -> dict[str, Floats]:
         response = problem.likelihood.response
         if self.lam != "validation":
             return tune(problem, str(self.lam), None)
@@ -212,7 +225,9 @@ class PenalizedSettings(NamedTuple):
             scored = read_response(scored_on(response.model, validation), self.family).model
         else:
             training, scored = held_out(response.model, validation, generator(self.seed.value))
-            problem = _problem(response.on(training), matrix, eliminates=isinstance(problem, AbsorbedProblem))
+            problem = _problem(
+                response.on(training), matrix, wild, eliminates=isinstance(problem, AbsorbedProblem)
+            )
         # A row that no lambda lets the model predict cannot help to choose one.
         if not (structure := problem.structure).decomposition.kept[:-1].all():
             scored = scored.where(lambda part: ~broken_relations(structure, part)[0])

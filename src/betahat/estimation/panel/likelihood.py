@@ -1,6 +1,7 @@
 """A generalised linear model with absorbed effects: IRLS on the slopes and the effects together."""
 
 import operator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from betahat.estimation.panel.groups import THREADS_FROM_ROWS, Groups, summed
 from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within
 from betahat.estimation.response import Response
 from betahat.estimation.starts import first_step
+from betahat.estimation.wild_rows import WildRows, despite_wild_rows
 from betahat.linalg.crossed import Crossed, too_weakly_connected
 from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
@@ -141,13 +143,19 @@ def _first_step(response: Response, codes: Ints) -> tuple[Floats, Floats | None]
     return first_step(response, average, (y + unit) * shares.take(codes))
 
 
-def _set_up(response: Response, groups: Groups) -> tuple[_AbsorbedLikelihood, Point]:
+def _set_up(response: Response, groups: Groups, wild: WildRows | None) -> tuple[_AbsorbedLikelihood, Point]:
     """With the point that the regression of IRLS's first step gives."""
     model, family = response.model, response.family
     codes = groups.codes(frame := model.frame)
     jobs: list[Any] = [partial(tabulator, codes, groups.sizes), partial(_first_step, response, codes[0])]
     tabulate, guess = parallel.each(operator.call, jobs, threaded=len(frame) >= THREADS_FROM_ROWS)
     first = regress_within(model, groups, lambda _: guess, tabulate)
+    # The wild rows have no say in the start, unless a level or a column needs them.
+    if wild and all(np.bincount(levels, is_tame := wild.are_tame(model)).all() for levels in codes):
+        weights = is_tame * (1.0 if guess[1] is None else guess[1])
+        with suppress(BetahatError):
+            tame = regress_within(model, groups, lambda _: (guess[0], weights), tabulate)
+            first = tame if tame.solution.decomposition.rank >= first.solution.decomposition.rank else first
     solution, span = first.solution, first.solution.orthonormal
     rows = WorkingRows(replace(model, encoder=first.encoder), solution.basis, keeps=False)
     likelihood = _AbsorbedLikelihood(
@@ -226,7 +234,7 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"Absorbed effects need a link that always gives a valid mean, which {family.link.name} "
             f"does not. Use the {family.distribution.links[0]} link."
         )
-    likelihood, optimum = _search(*_set_up(response, groups))
+    likelihood, optimum = despite_wild_rows(response, lambda wild: _search(*_set_up(response, groups, wild)))
     eta, weights = np.empty((2, len(response.y)))
 
     def find_step(run: slice) -> Floats:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.model import Model
-from betahat.errors import BetahatError, ConvergenceError
+from betahat.errors import BetahatError, ConvergenceError, DataError
 from betahat.estimation.irls import MOST_ITERATIONS, Optimum, Point, Stuck, Subspace, irls
 from betahat.estimation.least_squares import least_squares
 from betahat.estimation.likelihood import WorkingRows
 from betahat.estimation.starts import first_sample
+from betahat.estimation.wild_rows import find_wild_rows
 from betahat.families.categorical import CategoricalFamily
 from betahat.linalg.factorize import invert_upper, r_factor
 from betahat.models.categorical.likelihood import CategoricalLikelihood, Layout
@@ -27,6 +28,8 @@ _STALLED = 1e-13
 _FARTHER = 300.0
 # Far beyond the linear predictor at which a row's probabilities have reached their limits.
 _WILD = 1e3
+# A value this many median deviations out can leave the other rows `_NO_INFORMATION`.
+_SWAMPING = 1e3
 # With more rows, the last step is too short to change the information in its sixth digit.
 _MANY_ROWS = 50_000
 
@@ -40,6 +43,8 @@ class Maximum(NamedTuple):
     infinite: Floats
     deviance: float
     iterations: int
+    # Whether some direction has lost its information. It is not saved.
+    is_flat: bool = False
 
 
 def _likelihood(kind: type[Layout], family: CategoricalFamily, model: Model) -> CategoricalLikelihood:
@@ -152,6 +157,41 @@ def _tamed(likelihood: CategoricalLikelihood, working: Floats) -> Maximum | None
 
 
 def maximise(kind: type[Layout], family: CategoricalFamily, model: Model) -> Maximum:
+    """A failure or a flat direction that the tame rows alone do not have comes from the wild ones."""
+    try:
+        found = _maximum(kind, family, model)
+        if not found.is_flat or (wild := find_wild_rows(model, _SWAMPING)) is None:
+            return found
+    except ConvergenceError:
+        if (wild := find_wild_rows(model, _SWAMPING)) is None:
+            raise
+        found = None
+    try:
+        tame = _maximum(kind, family, model.where(wild.are_tame))
+    except DataError:  # Some level has only wild rows.
+        is_spurious = False
+    else:
+        if _fits_all(tame, model):
+            return tame
+        is_finite = (tame.infinite == 0) & tame.layout.kept[tame.layout.owners]
+        is_spurious = bool(found and found.infinite[is_finite].any())
+    if found is None or is_spurious or find_wild_rows(model):
+        raise ConvergenceError(wild.message)
+    return found
+
+
+def _fits_all(tame: Maximum, model: Model) -> bool:
+    """The maximum of some rows is that of all, if it fits the others exactly and they add no column."""
+    layout = tame.layout
+    with model.solving():
+        whole = _on(layout, model)
+        lost = whole.at(tame.working, observed=True).deviance - tame.deviance
+        return lost <= 10 * whole.tolerances(tame.deviance).enough + 1e-12 * tame.deviance and np.array_equal(
+            layout.kept, _likelihood(type(layout), layout.family, model).layout.kept
+        )
+
+
+def _maximum(kind: type[Layout], family: CategoricalFamily, model: Model) -> Maximum:
     is_cauchit = family.link.name == "cauchit"
     with model.solving():
         sampled = _from_sample(kind, family, model)
@@ -166,10 +206,14 @@ def maximise(kind: type[Layout], family: CategoricalFamily, model: Model) -> Max
         if len(model.data) < _MANY_ROWS:
             point = likelihood.at(optimum.coefficients, observed=True)
         shares, directions = _axes(layout, point)
-        if (shares < _NO_INFORMATION).any() and (tamed := _tamed(likelihood, optimum.coefficients)):
+        if (has_lost := bool((shares < _NO_INFORMATION).any())) and (
+            tamed := _tamed(likelihood, optimum.coefficients)
+        ):
             return tamed
         infinite: Floats = np.zeros(len(layout.owners))
         if optimum.last.is_slow and (is_flat := shares < (_STALLED if is_cauchit else _NO_INFORMATION)).any():
             infinite = infinite_signs(likelihood, optimum, directions, is_flat)
     covariance = _covariance(shares, directions)
-    return Maximum(layout, optimum.coefficients, covariance, infinite, optimum.deviance, optimum.iterations)
+    return Maximum(
+        layout, optimum.coefficients, covariance, infinite, optimum.deviance, optimum.iterations, has_lost
+    )

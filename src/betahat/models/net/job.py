@@ -13,6 +13,7 @@ from betahat.data.table import read_vector
 from betahat.design.penalties import column_weights
 from betahat.errors import BetahatError, DataError, listing, probability, spelled, whole_number
 from betahat.estimation.response import Response, read_response
+from betahat.estimation.wild_rows import FAR, tame_range, wild_message
 from betahat.families.family import Family, read_family
 from betahat.models.net.predictors import Predictors, read_predictors
 from betahat.models.net.problem import Net, Settings, from_moments, from_rows
@@ -94,9 +95,29 @@ class Job:
             return from_moments(self.settings, sums[0], shift, sums[0])
         used = slice(None) if rows is None else rows
         matrix = self.matrix if rows is None else self.matrix[:, rows]
-        return from_rows(
+        net = from_rows(
             self.settings, matrix, self.response.y[used], self.response.full_weights[used], self.offset[used]
         )
+        if rows is None and self.settings.family.distribution.has_mass_at_ends:
+            return replace(net, wild=self._wild_columns(net.scaling.spread))
+        return net
+
+    def _wild_columns(self, spread: Floats) -> dict[int, str]:
+        """Only a column whose spread dwarfs the gaps between its first few values is searched."""
+        matrix, frame, is_sparse = self.matrix, self.response.model.frame, self.predictors.is_sparse
+        if is_sparse:
+            places = np.minimum(matrix.indptr[:-1, None] + np.arange(8), matrix.indptr[1:, None] - 1)
+            first = matrix.data[places] if matrix.nnz else 0.0 * places
+        else:
+            first = matrix[:, :8]
+        gaps = np.abs(np.diff(first))
+        least = np.where(gaps > 0, gaps, 1.0).min(axis=1, initial=np.inf)
+        found = {}
+        for j in np.flatnonzero(spread * len(frame) ** 0.5 > FAR * least).tolist():
+            x = matrix[[j]].toarray()[0] if is_sparse else matrix[j]
+            if message := wild_message(self.predictors.names[j], x, tame_range(x), frame):
+                found[j + 1] = message
+        return found
 
 
 def require_variation(response: Response, where: str) -> None:

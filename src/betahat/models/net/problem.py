@@ -1,7 +1,7 @@
 """An elastic net problem in the solver's standardised terms, and the way back to the user's."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from betahat.support.lazy import cached_property
 # R's stand-in for alpha = 0, where no lambda makes every coefficient zero.
 _LEAST_ALPHA = 1e-3
 _MOST_CHECKED = 2_000
+# In a column that a wild value swamps, the other rows' pull is below the tolerance. So is a smaller penalty.
+_LEAST_FELT = 1e-7
 
 
 class Settings(NamedTuple):
@@ -45,6 +47,8 @@ class Net:
     scaling: Scaling
     # What was subtracted from the user's response.
     y_centre: float = 0.0
+    # For each of the solver's columns that has a wild value, the message that names it.
+    wild: Mapping[int, str] = field(default_factory=dict)
 
     @cached_property
     def _weights(self) -> Floats:
@@ -71,6 +75,9 @@ class Net:
         return Penalty(l1, l2)
 
     def _follow(self, penalty: Penalty, barred: Mask, lams: Floats, start: Floats) -> Iterator[Solved]:
+        for j, message in self.wild.items():
+            if not barred[j] and (lams * (penalty.l1[j] + penalty.l2[j]) < _LEAST_FELT).any():
+                raise ConvergenceError(message)
         # At lambda = 0 a barred column must still stay out.
         l1 = np.where(barred, BARRED, penalty.l1)
         return follow(self.problem, Penalty(l1, penalty.l2), np.maximum(lams, 1e-150), start)
