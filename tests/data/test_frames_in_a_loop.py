@@ -25,3 +25,10 @@ def test_after_a_frame_of_floats(x, names):
     fit = bh.lm("y ~ x", frame := pd.DataFrame({"x": x, "y": Y}))
     assert list(fit.coef)[1:] == names
     assert fit.augment()["x"].dtype == frame["x"].dtype
+
+
+def test_a_missing_label_after_a_frame_of_floats():
+    frame = pd.DataFrame({"y": Y, "x": X, "z": X**2})
+    before = bh.lm("y ~ x", frame)
+    after = bh.lm("y ~ x", frame.set_axis(pd.Index(["y", "x", pd.NA], dtype="string"), axis=1))
+    assert dict(after.coef) == dict(before.coef)

@@ -86,12 +86,14 @@ def _dtypes(frame: Any, labels: list[Any], *, is_small: bool) -> list[Any]:
 
     Its `values` are at hand, and read-only, just if the frame is one array. For any other they take longer.
     """
-    is_likely = is_small and len(labels) > 1 and labels == _last_of_floats
+    # Only text is compared, since a label such as pd.NA is neither equal nor unequal.
+    may_recur = is_small and len(labels) > 1 and set(map(type, labels)) == {str}
+    is_likely = may_recur and labels == _last_of_floats
     if is_likely and (values := frame.values).dtype == np.float64 and not values.flags.writeable:
         return [values.dtype] * len(labels)
     dtypes: list[Any] = frame.dtypes.values.tolist()
-    is_floats = is_small and not is_likely and set(dtypes) == {np.dtype(np.float64)}
-    _last_of_floats[:] = labels if is_floats and set(map(type, labels)) == {str} else ()
+    is_floats = may_recur and not is_likely and set(dtypes) == {np.dtype(np.float64)}
+    _last_of_floats[:] = labels if is_floats else ()
     return dtypes
 
 
