@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.errors import BetahatError, ConvergenceError, listing
-from betahat.estimation.irls import IMPLICIT, MOST_ITERATIONS, Iterate, Optimum, Point, irls
+from betahat.estimation.irls import (
+    IMPLICIT,
+    MOST_ITERATIONS,
+    Iterate,
+    Optimum,
+    Point,
+    Stuck,
+    Tolerances,
+    irls,
+)
 from betahat.estimation.least_squares import part
 from betahat.estimation.likelihood import Likelihood, WorkingRows
 from betahat.estimation.panel.groups import THREADS_FROM_ROWS, Groups, summed
@@ -17,6 +26,7 @@ from betahat.estimation.panel.within import WIDE_WEIGHTS, Within, regress_within
 from betahat.estimation.response import Response
 from betahat.estimation.starts import first_step
 from betahat.estimation.wild_rows import WildRows, despite_wild_rows
+from betahat.families.links import LINKS
 from betahat.linalg.crossed import Crossed, too_weakly_connected
 from betahat.linalg.pairs import Tabulator, tabulator
 from betahat.support import parallel
@@ -76,6 +86,11 @@ class _AbsorbedLikelihood(Likelihood):
         score = np.append(products[-2], sums[:, -2])
         information = _Information(self, weights, sums, products[:-2], deviance)
         return Point(coefficients, float(deviance), score, information, float(weights.min()))
+
+    def tolerances(self, deviance: float) -> Tolerances:
+        """Rows that curve the wrong way are given a positive weight, and then convergence is only linear."""
+        usual = super().tolerances(deviance)
+        return usual if self.family.is_concave else usual._replace(enough=1e-4 * usual.enough)
 
     def recentred(self, point: Point) -> tuple["_AbsorbedLikelihood", Point]:
         """The same likelihood and point, with columns that are about orthonormal under the weights there."""
@@ -226,6 +241,29 @@ def _refuse_separation(last: Iterate) -> None:
     )
 
 
+def _checked_search(
+    response: Response, groups: Groups, wild: WildRows | None
+) -> tuple[_AbsorbedLikelihood, Optimum]:
+    """No link changes separation, but only the logit's steps are sure to show it. So in doubt it is tried."""
+    model, family = response.model, response.family
+    if family.distribution.high != 1 or family.is_canonical:
+        return _search(*_set_up(response, groups, wild))
+
+    def try_logit() -> None:
+        with suppress(Stuck):
+            _search(*_set_up(Response(model, replace(family, link=LINKS["logit"])), groups, wild))
+
+    try:
+        likelihood, optimum = _search(*_set_up(response, groups, wild))
+    except Stuck:
+        try_logit()
+        raise
+    # Separated rows move by at least this much until their probabilities underflow.
+    if np.abs(model.by_row(partial(likelihood.change, optimum.last.step))).max() > 1e-3:
+        try_logit()
+    return likelihood, optimum
+
+
 def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
     """The weighted regression at the maximum, and the deviance there."""
     model, family = response.model, response.family
@@ -234,7 +272,7 @@ def maximise_within(response: Response, groups: Groups) -> tuple[Within, float]:
             f"Absorbed effects need a link that always gives a valid mean, which {family.link.name} "
             f"does not. Use the {family.distribution.links[0]} link."
         )
-    likelihood, optimum = despite_wild_rows(response, lambda wild: _search(*_set_up(response, groups, wild)))
+    likelihood, optimum = despite_wild_rows(response, partial(_checked_search, response, groups))
     eta, weights = np.empty((2, len(response.y)))
 
     def find_step(run: slice) -> Floats:
