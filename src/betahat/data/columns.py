@@ -124,6 +124,8 @@ def _from_numpy(values: Any) -> Column:
         case "b":
             return logical(array)
         case "M":
+            # Nanoseconds since 1970 do not fit in a float, and would round differently from other units.
+            array = array.astype("M8[us]") if array.dtype == "M8[ns]" else array
             return np.asarray((array - np.datetime64(0, "D")) / _DAY)
         case "m":
             return np.asarray(array / _DAY)

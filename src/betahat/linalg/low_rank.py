@@ -82,7 +82,7 @@ class LowRank:
         return Absorbed(self.levels, others, self.diagonal()[self.levels], border)
 
     def scaled(self, by: float) -> "LowRank":
-        shared = None if self.shared is None else self.shared * np.sqrt(by)
+        shared = None if self.shared is None else (self.shared * np.sqrt(by)).tocoo()
         return replace(self, separate=by * self.separate, core=by * self.core, shared=shared)
 
     def less_rounding(self, bread: "LowRank", dispersion: float) -> "LowRank":

@@ -69,6 +69,10 @@ def tune(sample: Sample, window_for: Callable[[float], Window], name: str) -> di
                 continue
             three = slice(start := min(max(dip - 1, 0), len(grid) - 3), start + 3)
             known = dict(zip(grid[three].tolist(), on_grid[three].tolist(), strict=True))
-            minimise(criterion, known, edges[dip], edges[dip + 2], precision)
+            low, high = edges[dip], edges[dip + 2]
+            if not is_large:  # On few points it jumps and bends, so a dip may hold several minima.
+                between = np.linspace(low, high, 9).tolist()[1:-1]
+                known |= {power: criterion(power) for power in between if abs(power - grid[dip]) > precision}
+            minimise(criterion, known, low, high, precision)
     table = np.array([(bandwidth, *tried[bandwidth]) for bandwidth in sorted(tried)])
     return dict(zip(("bandwidth", "edf", "criterion"), table.T, strict=True))
