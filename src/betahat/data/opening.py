@@ -98,7 +98,7 @@ def open_data(data: Any) -> Table | Source:
     if library == "pyarrow" and hasattr(data, "column_names"):
         import pyarrow as pa
 
-        return ArrowTable(pa.table(data))
+        return ArrowTable(data if isinstance(data, pa.Table) else pa.table(data))
     if isinstance(data, str | os.PathLike):
         from betahat.data.paths import read
 
