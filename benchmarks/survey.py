@@ -134,7 +134,7 @@ def first_calls(options, data, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", default=list(CALLS), help="by default, all")
-    parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000, 1_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000, 400_000])
     kinds = ["pandas", "polars", "parquet", "csv"]
     parser.add_argument("--inputs", nargs="+", choices=kinds, default=kinds[:3])
     parser.add_argument("--rscript", help="an Rscript that has the packages that R_SCRIPT lists")

@@ -44,7 +44,7 @@ CALLS = {
     ),
     "glm, Firth": (
         "glm('event ~ x + z + w + g', d, 'binomial', firth=True).tidy()",
-        "logistf(event ~ x + z + w + g, d)",
+        "logistf(event ~ x + z + w + g, d, pl=FALSE)",
     ),
     "lm, absorbed": (
         "lm('level ~ x + z | area + g', d, cluster='area').tidy()",
@@ -179,7 +179,7 @@ CALLS = {
 }
 # These take R minutes from 100,000 rows.
 TOO_SLOW_IN_R = {"ksmooth", "confint, profile", "plot.diagnostics", "slopes", "bootstrap", "bootstrap, glm"}
-TOO_SLOW_IN_R |= {"glm, Firth", "glmer", "nls", "nnet", "multinom"}
+TOO_SLOW_IN_R |= {"glmer", "nls", "nnet", "multinom"}
 
 
 def sample(rows):

@@ -135,8 +135,10 @@ def test_an_interrupt_at_any_moment_restores_blas(request):
         with parallel.serial_blas:
             return parallel.each(abs, range(3))
 
-    def interrupt(_frame, event, _argument):
-        if event in ("call", "c_return") and next(events) == moment:
+    def interrupt(_frame, event, function):
+        # Newer versions report a lock's __enter__ too. An error there would skip its __exit__ in any code.
+        is_return = event == "c_return" and function.__name__ != "__enter__"
+        if (event == "call" or is_return) and next(events) == moment:
             raise KeyboardInterrupt
 
     def is_interrupted():

@@ -104,7 +104,7 @@ def test_a_repeated_column_is_refused():
 @pytest.mark.parametrize("make", [pd.cut, pd.qcut])
 def test_bins_from_pandas_get_treatment_coding(make):
     data = DATA.to_pandas().assign(band=lambda frame: make(frame["x"], 3))
-    means = data.groupby("band")["y"].mean().to_numpy()
+    means = data.groupby("band", observed=True)["y"].mean().to_numpy()
     for table in (data, dict(data), pa.table(data)):
         fit = bh.lm("y ~ band", table)
         assert_close(fit.coef, [means[0], *(means[1:] - means[0])])
@@ -156,7 +156,8 @@ def test_shared_memory_does_not_reach_a_fit(wrap, rows):
     assert_close(fit.augment()["x"], kept["x"])
 
 
-@pytest.mark.parametrize("wrap", SHARING)
+# Before version 3, a pandas frame is copied whole.
+@pytest.mark.parametrize("wrap", SHARING[2 * (pd.__version__ < "3") :])
 def test_an_unused_column_of_a_large_table_is_watched(wrap):
     arrays = {name: np.random.default_rng(ord(name)).normal(size=700_000) for name in "xyz"}
     fit = bh.lm("y ~ x", wrap(arrays))
