@@ -82,9 +82,10 @@ _last_of_floats: list[Any] = []
 
 
 def _dtypes(frame: Any, labels: list[Any], *, is_small: bool) -> list[Any]:
-    """pandas takes a tenth of a small fit's time to list them.
+    """The type of each column. `frame.dtypes` takes a twentieth of a small fit's time, so loops skip it.
 
-    Its `values` are at hand, and read-only, just if the frame is one array. For any other they take longer.
+    `frame.values` is a read-only view only if the frame is one array, which then gives every column's type.
+    For any other frame it is a slow copy, so it is tried only after a frame of floats with the same labels.
     """
     # Only text is compared, since a label such as pd.NA is neither equal nor unequal.
     may_recur = is_small and len(labels) > 1 and set(map(type, labels)) == {str}

@@ -106,11 +106,11 @@ class _Blocks:
         self._model, self._target = model, model.remembered(target)
         first = model.some_rows
         (y, weights), rows = self._target(first), len(first.frame)
-        self.is_one = first is model and len(model.chunks) == 1
-        run = slice(0, rows if self.is_one else min(rows, _SAMPLE_ROWS))
+        self.is_one_block = first is model and len(model.chunks) == 1
+        run = slice(0, rows if self.is_one_block else min(rows, _SAMPLE_ROWS))
         sample = first.block(run, y[run])
         # So that a small model is not encoded twice.
-        self._spare = [(sample, weights)] if self.is_one else []
+        self._spare = [(sample, weights)] if self.is_one_block else []
         self.centring = Basis.centring(sample, part(weights, run), model.design.terms.intercept)
 
     def totals(self, work: Callable[[Block, Floats | None], list[Floats]]) -> list[Floats]:
@@ -141,7 +141,7 @@ def least_squares(
         def work(block: Block, weights: Floats | None) -> list[Floats]:
             weight = np.array([len(block) if weights is None else weights.sum()], dtype=np.float64)
             block = basis.convert(block)
-            return [weight, *(block.dense_if_small() if blocks.is_one else block).moments(weights)]
+            return [weight, *(block.dense_if_small() if blocks.is_one_block else block).moments(weights)]
 
         weight, *moments = blocks.totals(work)
         total_weight = weight.item()

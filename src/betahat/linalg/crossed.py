@@ -74,7 +74,7 @@ class _Slab:
 
         The kernel does the same operations in the same order as SciPy, in one pass.
         """
-        if len(self.values) < _FUSED_FROM_ENTRIES or not Kernel.is_compiling():
+        if len(self.values) < _FUSED_FROM_ENTRIES or not Kernel.numba_pays():
             there, back = self._matrices
             change = -self.inverse[:, None] * (there @ x)
             return np.asarray(back @ (np.add(effects, change, out=effects) if len(effects) else change))

@@ -43,12 +43,13 @@ class Kernel(Generic[Arguments, Result]):
         return self._compiled
 
     @staticmethod
-    def is_compiling() -> bool:
+    def numba_pays() -> bool:
+        """Whether kernels have run uncompiled for as long as loading Numba takes."""
         return Kernel.seconds_uncompiled >= PAYBACK_SECONDS
 
     @property
     def runs_compiled(self) -> bool:
-        return Kernel.seconds_uncompiled >= PAYBACK_SECONDS and self._seconds >= SECONDS_EACH
+        return Kernel.numba_pays() and self._seconds >= SECONDS_EACH
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if self.runs_compiled:

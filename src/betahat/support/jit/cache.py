@@ -68,9 +68,9 @@ class _Files:
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's first readies the whole compiler, which takes longer than its own import.
+        """Load a compiled kernel, which needs only the symbols of Numba's runtime.
 
-        Machine code needs only the symbols of the runtime.
+        Numba's own method first readies the whole compiler, which takes longer than importing Numba.
         """
         rtsys.initialize(context)
         return self._load_overload(signature, context)
